@@ -1,0 +1,36 @@
+"""Every failure that textknn expects. Each message is one line: the cause, then the cure."""
+
+
+class TextKNNError(Exception):
+    """The base of all of textknn's errors."""
+
+
+class UsageError(TextKNNError, ValueError, TypeError):
+    """An argument has a wrong type or value."""
+
+
+class InputError(TextKNNError):
+    """A source or a document cannot be read or learned."""
+
+
+class LimitError(InputError):
+    """An input is past one of the limits in `textknn.limits`."""
+
+
+class StorageError(TextKNNError):
+    """The index cannot be found, opened or written."""
+
+
+class DamagedIndexError(StorageError):
+    """The index file does not hold what was written to it."""
+
+
+class MissingExtraError(TextKNNError, ImportError):
+    """A feature needs an optional dependency."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(feature, extra)
+
+    def __str__(self) -> str:
+        feature, extra = self.args
+        return f'{feature} needs an extra: run pip install ".[{extra}]" in a clone of textknn'
