@@ -4,4 +4,12 @@ DOCUMENT_BYTES = 32 * 2**20
 LABEL_CHARACTERS = 1_000
 ID_CHARACTERS = 4_096
 LABELS = 100_000
+VALUE = 1e18
 RIDGE_NEIGHBORS = 1_024
+
+# Readers. Compressed data may grow to the larger of the next two; docs/sources.md explains them.
+EXPANDED_BYTES = 256 * 2**20
+EXPANSION_RATIO = 200
+ARCHIVE_DEPTH = 4
+WORKBOOK_BYTES = 2**30
+WORKBOOK_CELLS = 50_000_000

@@ -1,0 +1,157 @@
+"""Writes answers where they are safe: beside the user's rows, in cells, and on terminals."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
+
+from textknn.document import Document
+from textknn.errors import StorageError, UsageError
+
+if TYPE_CHECKING:
+    from textknn.readers import Reader
+
+Annotate: TypeAlias = Callable[[Iterator[Document]], Iterable[Sequence[Any]]]
+_Answered: TypeAlias = tuple[dict[str, Any], Sequence[Any]]
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".jsonl": None, ".ndjson": None}
+_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
+_FORMULA = re.compile(r"[\t\r]|[\s\0]*[-+=@＝＋－＠]")
+_BREAKS = re.compile("[\t-\r\x85\u2028\u2029]+")
+_CONTROLS = re.compile("[\0-\x1f\x7f-\x9f\ud800-\udfff]")
+_DIRECTION_MARKS = re.compile("[\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: str) -> str:
+    """`text` on one line, with nothing that a terminal would obey or a TSV reader split at."""
+    if text.isprintable():
+        return text
+    return _CONTROLS.sub("\ufffd", _DIRECTION_MARKS.sub("", _BREAKS.sub(" ", text)))
+
+
+def cell(value: object) -> str:
+    """`value` for a CSV file. What a spreadsheet would run as a formula gets an apostrophe."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, tuple):
+        text = ", ".join(map(str, value))
+    elif isinstance(value, list | dict | bool):
+        text = _json(value).decode()
+    else:
+        text = str(value)
+    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text.strip(" ")) else text
+
+
+def write_labelled(
+    reader: "Reader", path: str | os.PathLike[str], annotate: Annotate, columns: Sequence[str]
+) -> list[str]:
+    """Writes the reader's rows with new columns. The file appears whole or not at all.
+
+    Args:
+        reader: From `read(..., labelled=False)`. A document that is no table's row gets an `id`.
+        path: Its extension chooses between CSV, TSV and JSON Lines.
+        annotate: Gives one tuple of values for each document, in order. It may read ahead.
+        columns: The names of those values.
+
+    Returns:
+        The names that the new columns got, which differ where the user's columns had them.
+    """
+    import tempfile
+
+    path = os.fspath(path)
+    extension = os.path.splitext(path)[1].lower()
+    if extension not in _SEPARATORS:
+        raise UsageError(f"cannot tell how to write {path}: end its name in .csv, .tsv or .jsonl")
+    if reader.uses(path):
+        raise UsageError(f"{path} is an input or the index: give --output another name")
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise UsageError(f"{path} is not a regular file: give --output another name")
+    folder = os.path.dirname(target)
+    try:
+        # The last row may bring a new column, so rows wait on disk until the header is known.
+        with tempfile.TemporaryFile(dir=folder) as spool:
+            theirs, count = _spool(_answered(reader, annotate), spool)
+            ours = _free_names(columns, theirs)
+            with tempfile.TemporaryDirectory(prefix=".textknn-", dir=folder) as scratch:
+                draft = os.path.join(scratch, "draft")
+                _write(draft, _unspool(spool, count), theirs, ours, _SEPARATORS[extension])
+                if os.path.exists(target):
+                    os.chmod(draft, os.stat(target).st_mode)
+                os.replace(draft, target)
+    except OSError as error:
+        raise StorageError(
+            f"cannot write {path}: {error.strerror}; give --output another place"
+        ) from error
+    return ours
+
+
+def _answered(reader: "Reader", annotate: Annotate) -> Iterator[_Answered]:
+    waiting: deque[dict[str, Any]] = deque()
+
+    def documents() -> Iterator[Document]:
+        for document, record in reader.with_records():
+            waiting.append({"id": document.id or document.place} if record is None else record)
+            yield document
+
+    for values in annotate(documents()):
+        yield waiting.popleft(), values
+
+
+def _spool(rows: Iterable[_Answered], spool: IO[bytes]) -> tuple[list[str], int]:
+    import pickle
+
+    names: dict[str, Any] = {}
+    count = 0
+    for row in rows:
+        names.update(row[0])
+        pickle.dump(row, spool)
+        count += 1
+    return list(names), count
+
+
+def _unspool(spool: IO[bytes], count: int) -> Iterator[_Answered]:
+    import pickle
+
+    spool.seek(0)
+    return (pickle.load(spool) for _ in range(count))
+
+
+def _free_names(wanted: Sequence[str], theirs: list[str]) -> list[str]:
+    taken = {name.strip().casefold() for name in theirs}
+    names = []
+    for name in wanted:
+        free, attempt = name, 0
+        while free.casefold() in taken:
+            attempt += 1
+            free = f"predicted_{name}" + (f"_{attempt}" if attempt > 1 else "")
+        taken.add(free.casefold())
+        names.append(free)
+    return names
+
+
+def _write(
+    path: str, rows: Iterable[_Answered], theirs: list[str], ours: list[str], separator: str | None
+) -> None:
+    import csv
+
+    # Without a byte-order mark, Excel reads a CSV file in the system's code page.
+    encoding = "utf-8-sig" if separator == "," else "utf-8"
+    with open(path, "w", encoding=encoding, newline="") as file:
+        if separator is None:
+            for record, values in rows:
+                file.write(_json(record | dict(zip(ours, values, strict=True))).decode() + "\n")
+        else:
+            writer = csv.writer(file, delimiter=separator)
+            writer.writerow(map(cell, theirs + ours))
+            for record, values in rows:
+                writer.writerow(map(cell, [*map(record.get, theirs), *values]))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _json(value: object) -> bytes:
+    import orjson
+
+    return orjson.dumps(value, default=str, option=orjson.OPT_SERIALIZE_NUMPY)

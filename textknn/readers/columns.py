@@ -1,0 +1,215 @@
+"""Chooses a table's text, label and id columns: as asked, else by name, else by content.
+
+The choice of text does not depend on whether labels are wanted, because the index knows a
+document by its text: `forget` has to see what `index` saw.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from textknn.errors import InputError
+from textknn.readers.job import Job
+
+SAMPLE_ROWS = 1_000
+_ROWS_TO_JUDGE_REPEATS = 10
+
+_BODIES = frozenset(
+    """text texts body content contents message msg sms email review comment comments sentence
+    document doc tweet post description abstract article question query utterance feedback phrase
+    passage paragraph narrative transcript input texte texto testo tekst текст 文本 内容""".split()
+)
+_TITLES = frozenset(["title", "subject", "headline"])
+# In falling order of certainty.
+_LABELS = [
+    frozenset(names.split())
+    for names in (
+        "label labels",
+        """class classes category categories target tag tags topic topics intent sentiment polarity
+        genre emotion classification y kategorie klasse catégorie categoria categoría etiqueta
+        метка 标签 类别""",
+        "rating stars score",
+    )
+]
+_ANY_LABEL = frozenset().union(*_LABELS)
+_BOOKKEEPING = frozenset(
+    "id idx index uuid guid no nr row date time timestamp at url link split fold".split()
+)
+_NAME_WORD = re.compile(r"[A-Z]?[a-z]+(?![^\W\d_A-Z])|[^\W\d_]+")
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?")
+# Scripts without spaces have about two characters to a word.
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S+")
+
+
+class Columns(NamedTuple):
+    texts: list[str]
+    label: str | None
+    id: str | None
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def word_count(cell: str) -> int:
+    return len(_WORD.findall(cell, 0, 200))
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.casefold().split())
+
+
+def _words(name: str) -> list[str]:
+    return [word.casefold() for word in _NAME_WORD.findall(name)] or [""]
+
+
+def is_column_name(cell: str, job: Job) -> bool:
+    """Whether a cell reads like the heading of a text, label or id column."""
+    options = job.options
+    asked = [*options.text_columns, options.label_column, options.id_column]
+    if any(name and not name.isdecimal() and _folded(name) == _folded(cell) for name in asked):
+        return True
+    words = _words(cell[:60])
+    known = (_BODIES, _TITLES, _ANY_LABEL, ("id",))
+    return len(words) <= 2 and cell[-1:].isalnum() and any(words[-1] in names for names in known)
+
+
+class Profile:
+    """What a sample of one column looks like."""
+
+    def __init__(self, name: str, values: Sequence[Any]) -> None:
+        self.name = name
+        self.words = _words(name)
+        present = [value for value in values if value is not None]
+        self.cells = [cell for value in present if (cell := str(value).strip())]
+        self.distinct = len(set(self.cells))
+        self.repeats = 2 * self.distinct <= len(self.cells) > 0
+        self.is_nested = any(isinstance(value, dict) for value in present)
+        self.is_sparse = 2 * len(self.cells) < len(values)
+        starts = [cell[:200] for cell in self.cells[:100]]
+        self.is_numeric = bool(starts) and all(map(is_number, starts))
+        self.is_text = not self.is_numeric and all(isinstance(v, str | bytes) for v in present[:1])
+        self.length = sum(map(len, self.cells)) / max(len(values), 1)
+        joined = "".join(starts)
+        self.is_prose = sum(map(word_count, starts)) >= 3 * len(starts) > 0 and sum(
+            map(str.isalpha, joined)
+        ) > 2 * sum(map(str.isdigit, joined))
+
+    @property
+    def label_rank(self) -> int | None:
+        """How surely the name is a label's, from 0; a whole name beats a part of one."""
+        for rank, names in enumerate(_LABELS):
+            if self.words[-1] in names:
+                return 2 * rank + (len(self.words) > 1)
+            if self.words[0] in names and self.words[-1] in ("name", "text", "id", "index"):
+                return 2 * rank + 1
+        return None
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        return self.words[-1] in _BOOKKEEPING or self.words[0] == "unnamed"
+
+
+def choose_columns(sample: Mapping[str, Sequence[Any]], job: Job) -> Columns:
+    """Picks from `sample`, which maps each column's name to its first values."""
+    options = job.options
+    names = list(sample)
+    label = _find(options.label_column, names, job, required=job.needs_labels)
+    id_ = _find(options.id_column, names, job)
+    texts = [str(_find(name, names, job)) for name in options.text_columns]
+    if label in texts:
+        raise InputError(f"{job.file}: {label!r} cannot be both text and label: choose another")
+    free = [Profile(name, sample[name]) for name in names if name not in (label, *texts)]
+    if not texts:
+        texts = _text_columns([column for column in free if column.name != id_])
+    if not texts:
+        raise _undecided("no column of text", "--text-column", names, job)
+    if label is None:
+        labels = _label_columns([c for c in free if c.name not in (id_, *texts)])
+        if len(labels) == 1:
+            label = labels[0]
+        elif job.needs_labels:
+            problem = f"labels could be in {_listed(labels)}" if labels else "no column of labels"
+            raise _undecided(problem, "--label-column, or label all rows with --label", names, job)
+    if id_ is None and not options.labelled:
+        id_ = next((name for name in names if _folded(name) == "id"), None)
+    return Columns(texts, label, id_)
+
+
+def describe(columns: Columns, job: Job) -> None:
+    parts = [f"text from {_listed(columns.texts)}"]
+    if job.needs_labels:
+        parts.append(f"label from {columns.label!r}")
+    elif job.listed and columns.label and job.label:
+        parts.append(f"column {columns.label!r} not used as the label")
+    if columns.id:
+        parts.append(f"id from {columns.id!r}")
+    job.note("; ".join(parts))
+
+
+def _find(asked: str | None, names: list[str], job: Job, required: bool = True) -> str | None:
+    if asked is None or asked in names:
+        return asked
+    for name in names:
+        if _folded(name) == _folded(asked):
+            return name
+    if asked.isdecimal() and 1 <= int(asked) <= len(names):
+        return names[int(asked) - 1]
+    if required:
+        raise _undecided(f"no column {asked!r}", "its name, or its number from 1", names, job)
+    return None
+
+
+def _text_columns(columns: list[Profile]) -> list[str]:
+    usable = [c for c in columns if c.is_text and c.label_rank is None and not c.is_bookkeeping]
+    chosen = [c for c in columns if _folded(c.name) == "text" and not c.is_nested]
+    if not chosen:
+        named = [c for c in usable if c.words[-1] in _BODIES]
+        # A column called "email" can hold addresses, and one called "content" a category.
+        chosen = [c for c in named if c.is_prose and not c.repeats]
+        if not chosen:
+            prose = [c for c in usable if c.is_prose]
+            varied = [c for c in prose if not c.repeats]
+            likeliest = varied or [c for c in prose if c in named] or prose or named or usable
+            chosen = [c for c in varied if not c.is_sparse]
+            chosen += sorted(likeliest, key=lambda column: column.length)[-1:]
+    chosen += [c for c in usable if c.words[-1] in _TITLES and c.cells and not c.repeats]
+    # Titles lead, so that a file with its columns in another order gives the same text.
+    ordered = sorted((c for c in columns if c in chosen), key=lambda c: c.words[-1] not in _TITLES)
+    return [column.name for column in ordered]
+
+
+def _label_columns(columns: list[Profile]) -> list[str]:
+    """The columns that are equally likely to hold the labels."""
+    columns = [column for column in columns if not column.is_nested]
+    ranks = {c.name: c.label_rank for c in columns if c.label_rank is not None}
+    if ranks:
+        return [name for name, rank in ranks.items() if rank == min(ranks.values())]
+    columns = [c for c in columns if c.cells and not c.is_bookkeeping]
+    repeating = [c for c in columns if c.repeats or _could_be_labels(c)]
+    return [c.name for c in [c for c in repeating if not c.is_sparse] or repeating]
+
+
+def _could_be_labels(column: Profile) -> bool:
+    """For a column that seldom repeats: a short table, very many classes, or measurements."""
+    cells = column.cells
+    if column.is_numeric and len(cells) > 2 and all(map(str.isdecimal, cells)):
+        numbers = [float(cell) for cell in cells]
+        if numbers == [numbers[0] + step for step in range(len(cells))]:
+            return False
+    return (
+        len(cells) < _ROWS_TO_JUDGE_REPEATS
+        or (column.distinct < 0.9 * len(cells) and not column.is_prose)
+        or (column.is_numeric and any("." in cell for cell in cells))
+    )
+
+
+def _listed(names: Sequence[str]) -> str:
+    listed = ", ".join(repr(name[:40]) for name in names[:20])
+    return listed + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
+
+
+def _undecided(problem: str, cure: str, names: list[str], job: Job) -> InputError:
+    return InputError(
+        f"{job.file}: {problem}; its columns are {_listed(names) or 'none'}: choose with {cure}"
+    )

@@ -1,0 +1,93 @@
+"""Bytes to text. chardet names the encoding; nothing here guesses."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from textknn.errors import InputError
+from textknn.readers.content import Content, whole_lines
+from textknn.readers.job import Job, UnsupportedError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def is_plain_ascii(data: bytes) -> bool:
+    """Whether there is nothing to detect. UTF-16 and ISO 2022 hide in bytes below 128."""
+    return data.isascii() and 0 not in data and (27 not in data or b"\x1b$" not in data)
+
+
+def detect(data: bytes) -> str | None:
+    """The encoding of `data`, or None if it is not text."""
+    import chardet
+
+    # Terminal colour codes would be taken as a sign of binary data.
+    data = data.replace(b"\x1b[", b"[")
+    return chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
+
+
+def without_surrogates(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def tidy(text: str) -> str:
+    """The form in which every reader gives a text, so that it is the same in every format."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.strip()
+
+
+def decode(data: bytes, job: Job) -> str:
+    """The text of a file that is one document."""
+    return "".join(text_chunks([data], job, job.options.encoding))
+
+
+def text_blocks(content: Content, job: Job) -> Iterator[str]:
+    """Blocks of whole lines, with Unix line ends."""
+    return whole_lines(text_chunks(content.chunks(), job, job.options.encoding), "\n", job.file)
+
+
+def text_chunks(chunks: Iterable[bytes], job: Job, encoding: str | None) -> Iterator[str]:
+    """Decodes a stream, and translates its line ends.
+
+    The encoding is left open until a chunk depends on it, since the first accent of a file can
+    be gigabytes in.
+    """
+    chunks = iter(chunks)
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    line = 1
+    while encoding is None:
+        chunk = next(chunks, b"")
+        if is_plain_ascii(chunk):
+            yield line_ends.decode(chunk.decode("ascii"), final=not chunk)
+            if not chunk:
+                return
+            line += chunk.count(b"\n")
+            continue
+        chunk += next(chunks, b"")  # The chunk may end within its only accent.
+        chunks = chain([chunk], chunks)
+        encoding = detect(chunk)
+        if encoding is None and line == 1:
+            raise UnsupportedError(job.file, "binary data", "if it is text, give its --encoding")
+        if encoding is None:
+            raise InputError(f"{job.file} has binary data after line {line}: give its --encoding")
+        if not encoding.lower().startswith("utf"):
+            job.note(f"read as {encoding}")
+
+    decoder = codecs.getincrementaldecoder(encoding)()
+    # UTF-7 and the escape codecs can spell half of a surrogate pair.
+    unchecked = codecs.lookup(encoding).name.endswith(("utf-7", "escape"))
+    for chunk in chain(chunks, [b""]):
+        try:
+            text = decoder.decode(chunk, final=not chunk)
+        except UnicodeError as error:
+            line += chunk.count(b"\n", 0, getattr(error, "start", 0))
+            raise InputError(
+                f"{job.place(line)} is not valid {encoding}: give the file's --encoding, "
+                "or save it as UTF-8"
+            ) from error
+        if line == 1:
+            text = text.removeprefix("\ufeff")
+        line += chunk.count(b"\n")
+        yield line_ends.decode(without_surrogates(text) if unchecked else text, final=not chunk)

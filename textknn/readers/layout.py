@@ -1,0 +1,95 @@
+"""What the names in a folder or an archive mean: labels, Maildirs, and things to leave out."""
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from textknn.errors import InputError
+from textknn.readers.job import Batches, Job, UnlabelledError, shown
+
+OUTSIDE_LABELS = "not in a label folder"
+
+_SYSTEM_NAMES = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"])
+_SPLIT = re.compile(
+    r"(?:.*[-_. ])?(?:(train)(?:ing)?|test(?:ing)?|dev|val|valid|validation|eval)"
+    r"(?:\.(?:csv|tsv|jsonl?|parquet|xlsx|txt|gz|bz2|xz))*",
+    re.IGNORECASE,
+)
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith((".", "~$")) or name in _SYSTEM_NAMES
+
+
+def is_maildir(folders: Collection[str]) -> bool:
+    return "cur" in folders and ("new" in folders or "tmp" in folders)
+
+
+class Place(NamedTuple):
+    """What a folder says about the files directly in it.
+
+    Attributes:
+        job: The job for those files, but for their name.
+        kind: Their format, where the folder settles it.
+        left_out: Why they are skipped, if they are.
+        maildir: Whether this is the top of a Maildir.
+    """
+
+    job: Job
+    kind: str | None = None
+    left_out: str | None = None
+    maildir: bool = False
+
+    @classmethod
+    def top(cls, job: Job, folders: Collection[str], files: Collection[str]) -> "Place":
+        """The folder that was asked for, whose subfolders are labels if any are needed."""
+        place = cls(job._replace(listed=True))
+        if job.needs_labels:
+            if is_maildir(folders):
+                raise UnlabelledError(job.file)
+            labels = [name for name in folders if not is_hidden(name)]
+            _question_splits(job, labels or [name for name in files if not is_hidden(name)])
+            if labels:
+                return place._replace(left_out=OUTSIDE_LABELS)
+        return place.holding(folders)
+
+    def holding(self, folders: Collection[str]) -> "Place":
+        if is_maildir(folders):
+            return self._replace(maildir=True, left_out="Maildir bookkeeping")
+        return self
+
+    def why_not_file(self, name: str) -> str | None:
+        return "hidden" if is_hidden(name) else self.left_out
+
+    def hides_folder(self, name: str) -> bool:
+        # A Maildir keeps its other mailboxes in folders such as .Junk.
+        return is_hidden(name) and not self.maildir
+
+    def enter(self, name: str) -> "Place":
+        job = self.job
+        if job.needs_labels:
+            job = job._replace(label=shown(name).strip() or repr(name))
+        if self.maildir and name == "tmp":
+            return Place(job, left_out="mail still being delivered")
+        return Place(job, "mail" if self.maildir and name in ("cur", "new") else None)
+
+
+def _question_splits(job: Job, names: list[str]) -> None:
+    splits = [split for name in sorted(names) if (split := _SPLIT.fullmatch(name))]
+    training = [split.string for split in splits if split.group(1)]
+    if training and len(training) < len(splits) == len(names):
+        raise InputError(
+            f"{job.file} holds {' and '.join(shown(split.string) for split in splits)}, which "
+            f"look like parts of a data set, not labels: give its {shown(training[0])} alone "
+            "(unpacked, if this is an archive), or each part with --label"
+        )
+
+
+def requiring_labels(batches: Batches, job: Job) -> Batches:
+    """Refuses a folder or an archive in which nothing had a label."""
+    found = False
+    for batch in batches:
+        found = found or bool(batch.documents)
+        yield batch
+    if job.needs_labels and not found:
+        raise UnlabelledError(job.file)

@@ -1,0 +1,58 @@
+"""Files that are one document, files of one document a line, and fastText's format."""
+
+import re
+from collections.abc import Iterator
+
+from textknn.document import Label
+from textknn.readers.content import HEAD_BYTES, Content
+from textknn.readers.decoding import decode, detect, is_plain_ascii, text_blocks, tidy
+from textknn.readers.job import Batch, Batches, Job, UnsupportedError
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")
+
+
+def read_text(content: Content, job: Job) -> Batches:
+    if job.options.lines:
+        for lines, numbers in _numbered_lines(content, job):
+            yield Batch(job.documents(list(map(str.strip, lines)), numbers))
+    else:
+        yield Batch(job.documents([tidy(_whole_text(content, job))], [None]))
+
+
+def read_html(content: Content, job: Job) -> Batches:
+    from textknn.readers.html import parse_html
+
+    yield Batch(job.documents([parse_html(_whole_text(content, job)).text], [None]))
+
+
+def read_fasttext(content: Content, job: Job) -> Batches:
+    several = False
+    for lines, numbers in _numbered_lines(content, job):
+        if job.options.labelled:
+            numbers = [number for number, line in zip(numbers, lines, strict=True) if line.strip()]
+            lines = list(filter(str.strip, lines))
+        pieces = list(map(_FASTTEXT_LABEL.split, lines))
+        texts = ["".join(piece[::2]).strip() for piece in pieces]
+        labels: list[Label | None] | None = None
+        if job.needs_labels:
+            found = [tuple(dict.fromkeys(filter(None, piece[1::2]))) for piece in pieces]
+            several = several or any(len(names) > 1 for names in found)
+            labels = [names if several or not names else names[0] for names in found]
+        yield Batch(job.documents(texts, numbers, labels))
+
+
+def _whole_text(content: Content, job: Job) -> str:
+    head = content.head
+    # Asked early, so that a film is called binary, not a document that is too long.
+    may_be_long = len(head) == HEAD_BYTES and not job.options.encoding
+    if may_be_long and not is_plain_ascii(head) and detect(head) is None:
+        raise UnsupportedError(job.file, "binary data", "if it is text, give its --encoding")
+    return decode(content.whole(), job)
+
+
+def _numbered_lines(content: Content, job: Job) -> Iterator[tuple[list[str], list[int]]]:
+    first = 1
+    for block in text_blocks(content, job):
+        lines = block[:-1].split("\n")
+        yield lines, list(range(first, first + len(lines)))
+        first += len(lines)

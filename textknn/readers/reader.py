@@ -1,0 +1,193 @@
+"""`read`, and the `Reader` that it returns."""
+
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, repeat
+from operator import attrgetter
+from typing import IO, Any, TypeAlias
+
+from textknn.document import Document, Label
+from textknn.errors import InputError, UsageError
+from textknn.readers.content import Content, failures_named
+from textknn.readers.folders import Excluded, read_folder, same_file
+from textknn.readers.formats import FORMATS, read_content
+from textknn.readers.job import Batches, Job, Options, Report, shown
+
+Path: TypeAlias = str | os.PathLike[str]
+
+STANDARD_INPUT = "-"
+_PIPE_BYTES_KEPT = 8 * 2**20
+
+
+def read(
+    *sources: Path,
+    label: Label | None = None,
+    labelled: bool = True,
+    format: str | None = None,
+    encoding: str | None = None,
+    text_columns: str | Iterable[str] = (),
+    label_column: str | None = None,
+    id_column: str | None = None,
+    lines: bool = False,
+    exclude: Iterable[Path] = (),
+) -> "Reader":
+    """Streams the documents of folders, archives, tables and mailboxes.
+
+    Args:
+        sources: Paths, or `-` for standard input.
+        label: One label for every document, in place of the sources' own.
+        labelled: If true, what has no text or no label is skipped and reported. If false, labels
+            are not read, and every row or file gives exactly one document.
+        format: One of `FORMATS`, where a file's name and content mislead.
+        encoding: The encoding of text files, in place of the detected one.
+        text_columns: The columns whose cells, joined, are the text: names, or numbers from 1.
+        label_column: The column of labels.
+        id_column: The column of ids.
+        lines: Whether each line of a plain text file is a document.
+        exclude: Paths never to open, such as the index. Its SQLite side files are implied.
+
+    Example:
+        >>> for document in read("reviews.csv"):  # doctest: +SKIP
+        ...     print(document.label, document.text)
+    """
+    if format is not None and format not in FORMATS:
+        raise UsageError(f"unknown format {format!r}: use one of {', '.join(FORMATS)}")
+    if encoding is not None:
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            raise UsageError(
+                f"unknown encoding {encoding!r}: use a name such as utf-8 or cp1252"
+            ) from None
+    if label is not None:
+        if label_column is not None:
+            raise UsageError("--label and --label-column exclude each other: give one of them")
+        label = label if isinstance(label, tuple) else shown(str(label)).strip()
+        if not label:
+            raise UsageError("the label is empty: give --label a name")
+    columns = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
+    options = Options(labelled, format, encoding, columns, label_column, id_column, lines)
+    return Reader(_paths(sources), label, options, _paths(exclude))
+
+
+def _paths(given: Path | Iterable[Path]) -> list[str]:
+    try:
+        paths = [given] if isinstance(given, str | os.PathLike) else given
+        return [os.fsdecode(path) for path in paths]
+    except TypeError:
+        raise UsageError("a source must be a path: pass several as read(*paths)") from None
+
+
+class Reader:
+    """The documents of some sources. Each iteration reads them anew, and starts a new summary.
+
+    Attributes:
+        sources: The `Document.source` of each source, also of one that holds no document.
+    """
+
+    def __init__(
+        self, paths: list[str], label: Label | None, options: Options, exclude: list[str]
+    ) -> None:
+        self._label = label
+        self._options = options
+        self._exclude = exclude
+        self._report = Report()
+        self._short_pipes: dict[str, bytes | None] = {}
+        # A source named twice is read once.
+        self._paths: dict[str, str] = {}
+        for path in paths:
+            self._paths.setdefault(self._resolve(path), path)
+        self.sources = list(self._paths)
+
+    def _resolve(self, path: str) -> str:
+        if path == STANDARD_INPUT:
+            return path
+        try:
+            os.stat(path)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", error)
+            raise InputError(f"cannot read {shown(path)}: {cause}; check the path") from None
+        if Excluded(self._exclude).holds(path):
+            raise InputError(f"{shown(path)} is the index itself: give the documents to read")
+        return shown(os.path.realpath(path))
+
+    def __iter__(self) -> Iterator[Document]:
+        return chain.from_iterable(map(attrgetter("documents"), self._batches()))
+
+    def with_records(self) -> Iterator[tuple[Document, dict[str, Any] | None]]:
+        """Each document with the table row it was made of, if any. Needs `labelled=False`."""
+        if self._options.labelled:
+            raise UsageError("rows can be written back only from read(..., labelled=False)")
+        for documents, records in self._batches():
+            yield from zip(documents, records() if records else repeat(None), strict=False)
+
+    def uses(self, path: str) -> bool:
+        """Whether `path` is a source, an existing file of a source folder, or excluded."""
+        real_path = os.path.realpath(path)
+        for source in self._paths.values():
+            if source == STANDARD_INPUT:
+                source = "/dev/stdin"
+            inside = real_path.startswith(os.path.join(os.path.realpath(source), ""))
+            if same_file(path, source) or (inside and os.path.exists(path)):
+                return True
+        return Excluded(self._exclude).holds(path)
+
+    @property
+    def skipped(self) -> int:
+        """How many files and rows have been left out so far."""
+        return self._report.skipped
+
+    @property
+    def index_settings(self) -> dict[str, Any]:
+        """The settings in a file from `textknn export`, once its first document is read."""
+        return self._report.index_settings
+
+    def summary(self) -> list[str]:
+        """Lines for the user: which columns were taken, and what was skipped and why."""
+        from textknn.output import printable
+
+        return [printable(line) for line in self._report.lines()]
+
+    def _batches(self) -> Batches:
+        self._report = report = Report()
+        for source, path in self._paths.items():
+            job = Job(self._options, report, source, shown(path), self._label)
+            if path == STANDARD_INPUT:
+                # A label given by hand is a correction, to be taken at its word every time.
+                job = job._replace(file="stdin", source=source if self._label is None else None)
+                if sys.stdin is None:
+                    raise InputError("standard input is closed: give a file to read")
+                yield from read_content(self._piped(sys.stdin.buffer, job), job)
+            elif os.path.isdir(path):
+                yield from read_folder(path, job, Excluded(self._exclude))
+            elif job.file in self._short_pipes:
+                yield from read_content(self._piped(io.BytesIO(), job), job)
+            else:
+                yield from self._read_file(path, job)
+
+    def _read_file(self, path: str, job: Job) -> Batches:
+        with failures_named(job.file):
+            stream = open(path, "rb")  # noqa: SIM115
+        with stream:
+            status = os.fstat(stream.fileno())
+            if stat.S_ISREG(status.st_mode):
+                yield from read_content(Content(stream, job.file, size=status.st_size), job)
+            else:
+                yield from read_content(self._piped(stream, job), job)
+
+    def _piped(self, stream: IO[bytes], job: Job) -> Content:
+        """A short pipe is kept for the next iteration. A long one is streamed, once."""
+        if job.file not in self._short_pipes:
+            with failures_named(job.file):
+                start = stream.read(_PIPE_BYTES_KEPT)
+            is_short = len(start) < _PIPE_BYTES_KEPT
+            self._short_pipes[job.file] = start if is_short else None
+            if not is_short:
+                return Content(stream, job.file, head=start)
+        kept = self._short_pipes[job.file]
+        if kept is None:
+            raise InputError(f"{job.file} is too long to be read twice: save it to a file first")
+        return Content(io.BytesIO(kept), job.file, size=len(kept))

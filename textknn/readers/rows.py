@@ -1,0 +1,84 @@
+"""Turns a table's cells into documents, a column at a time, so that the loops run in C."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from textknn.document import Label
+from textknn.errors import InputError
+from textknn.readers.columns import SAMPLE_ROWS, Columns
+from textknn.readers.decoding import decode, tidy
+from textknn.readers.job import Batch, Job
+
+_SAMPLE_BLOCKS = 16
+
+Row = TypeVar("Row")
+Numbered = tuple[list[Row], Sequence[int]]
+
+
+class Rows(NamedTuple):
+    """Some rows of a table: their numbers, and the ways to get at their cells."""
+
+    numbers: Sequence[int]
+    column: Callable[[str], list[Any]]
+    records: Callable[[], Iterable[dict[str, Any]]]
+
+
+def take_sample(blocks: Iterator[Numbered[Row]]) -> tuple[list[Row], list[int]]:
+    """Takes enough blocks to judge the columns by, and joins them."""
+    rows: list[Row] = []
+    numbers: list[int] = []
+    for taken, (block_rows, block_numbers) in enumerate(blocks, 1):
+        rows += block_rows
+        numbers += block_numbers
+        if len(rows) >= SAMPLE_ROWS or (rows and taken >= _SAMPLE_BLOCKS):
+            break
+    return rows, numbers
+
+
+def as_typed(value: Any) -> str:
+    """A cell as its author would write it. Workbooks and data frames hold 1 as 1.0."""
+    if isinstance(value, str):
+        return value
+    if value is None or value != value:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))
+    return str(value)
+
+
+def make_batch(rows: Rows, columns: Columns, job: Job, verbatim: bool = False) -> Batch:
+    """`verbatim` keeps texts and ids exactly, for a file that an index wrote."""
+
+    def cells(name: str, clean: Callable[[str], str], several: Callable[..., Any]) -> list[Any]:
+        values = rows.column(name)
+        if set(map(type, values)) == {str}:
+            return list(map(clean, values))
+
+        def scalar(value: Any, number: int) -> str:
+            if isinstance(value, dict | list):
+                raise InputError(
+                    f"{job.place(number)}: {name!r} holds nested data, not text: "
+                    "flatten it, or choose another column"
+                )
+            return clean(decode(value, job) if isinstance(value, bytes) else as_typed(value))
+
+        return [
+            several([cell for item in value if (cell := scalar(item, number))])
+            if isinstance(value, list)
+            else scalar(value, number)
+            for value, number in zip(values, rows.numbers, strict=True)
+        ]
+
+    parts = [cells(name, str if verbatim else tidy, " ".join) for name in columns.texts]
+    texts = parts[0]
+    if len(parts) > 1:
+        texts = ["\n".join(filter(None, row)) for row in zip(*parts, strict=True)]
+    labels: list[Label | None] | None = None
+    if job.needs_labels and columns.label is not None:
+        labels = cells(columns.label, str.strip, lambda names: tuple(dict.fromkeys(names)))
+    ids = None
+    if columns.id is not None:
+        ids = [id_ or None for id_ in cells(columns.id, str if verbatim else str.strip, " ".join)]
+    return Batch(job.documents(texts, rows.numbers, labels, ids), rows.records)
