@@ -14,27 +14,29 @@ from textknn.readers.job import Job
 SAMPLE_ROWS = 1_000
 _ROWS_TO_JUDGE_REPEATS = 10
 
-_BODIES = frozenset(
+
+def _names(listed: str) -> frozenset[str]:
+    return frozenset(listed.split())
+
+
+_BODIES = _names(
     """text texts body content contents message msg sms email review comment comments sentence
     document doc tweet post description abstract article question query utterance feedback phrase
-    passage paragraph narrative transcript input texte texto testo tekst текст 文本 内容""".split()
+    passage paragraph narrative transcript input texte texto testo tekst текст 文本 内容"""
 )
-_TITLES = frozenset(["title", "subject", "headline"])
+_TITLES = _names("title subject headline")
 # In falling order of certainty.
 _LABELS = [
-    frozenset(names.split())
-    for names in (
-        "label labels",
+    _names("label labels"),
+    _names(
         """class classes category categories target tag tags topic topics intent sentiment polarity
         genre emotion classification y kategorie klasse catégorie categoria categoría etiqueta
-        метка 标签 类别""",
-        "rating stars score",
-    )
+        метка 标签 类别"""
+    ),
+    _names("rating stars score"),
 ]
 _ANY_LABEL = frozenset().union(*_LABELS)
-_BOOKKEEPING = frozenset(
-    "id idx index uuid guid no nr row date time timestamp at url link split fold".split()
-)
+_BOOKKEEPING = _names("id idx index uuid guid no nr row date time timestamp at url link split fold")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+(?![^\W\d_A-Z])|[^\W\d_]+")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?")
 # Scripts without spaces have about two characters to a word.

@@ -1,7 +1,7 @@
 """The bytes of one file, wherever they come from: a disk, a pipe, an archive or a decompressor."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, AnyStr
 
@@ -95,6 +95,10 @@ class Content:
         data = self._unread.read(size)
         return data if len(data) == size else data + self._take(size - len(data))
 
+    @property
+    def position(self) -> int:
+        return self._taken - len(self._unread.getbuffer()) + self._unread.tell()
+
     def seekable(self) -> bool:
         return self._rewindable
 
@@ -160,7 +164,7 @@ def byte_blocks(chunks: Iterable[bytes], file: str) -> Iterator[bytes]:
 
 def whole_lines(chunks: Iterable[AnyStr], newline: AnyStr, file: str) -> Iterator[AnyStr]:
     """Cuts chunks anew, so that each ends with a newline. The last line is given one."""
-    join = newline[:0].join
+    join: Callable[[list[AnyStr]], AnyStr] = newline[:0].join
     unfinished: list[AnyStr] = []
     for chunk in chunks:
         end = chunk.rfind(newline) + 1

@@ -1,0 +1,213 @@
+"""CSV, TSV and their kin, parsed strictly so that a stray quote cannot swallow later rows."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
+from typing import Any, NamedTuple
+
+from textknn import limits
+from textknn.readers.columns import Profile, word_count
+from textknn.readers.content import Content, check_document_size
+from textknn.readers.decoding import text_blocks
+from textknn.readers.grid import Cells, filled, named_header, read_grid
+from textknn.readers.job import Batches, Job, UnlabelledError
+from textknn.readers.rows import Numbered
+
+# Ties go to the first: the later ones are commoner in prose.
+_SEPARATORS = "\t|;,"
+_SEP_LINE = re.compile(r'"?sep=([^"\n])"?[\t|;,]*\n', re.IGNORECASE)
+_TRIAL_ROWS = 200
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    quoted: bool = True
+    spaced: bool = False
+
+    def reader(self, lines: Iterator[str], strict: bool = True) -> Any:
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            skipinitialspace=self.spaced,
+            strict=strict,
+        )
+
+
+def read_csv(content: Content, job: Job, separators: str = _SEPARATORS) -> Batches:
+    dialect, _, blocks = _open(content, job, separators)
+    return read_grid(blocks, job, dialect.separator)
+
+
+def read_tsv(content: Content, job: Job) -> Batches:
+    return read_csv(content, job, "\t")
+
+
+def read_unannounced_table(content: Content, job: Job) -> Batches:
+    """A text file from which labels are expected: a table, if it is plainly not prose."""
+    dialect, trial, blocks = _open(content, job, _SEPARATORS)
+    rows = [row for row in trial if filled(row)]
+    if rows and not _is_table(rows, dialect, job):
+        raise UnlabelledError(job.file)
+    return read_grid(blocks, job, dialect.separator)
+
+
+def _is_table(rows: list[Cells], dialect: _Dialect, job: Job) -> bool:
+    split = [row for row in rows if filled(row) > 1]
+    if len(split) < max(2, 0.7 * len(rows)):
+        return False
+    if dialect.separator == "\t" or named_header(rows, job) is not None:
+        return True
+    ends = ([row[end] for row in split] for end in (0, -1))
+    return any(Profile("", cells).repeats for cells in ends)
+
+
+def _open(
+    content: Content, job: Job, separators: str
+) -> tuple[_Dialect, list[Cells], Iterator[Numbered[Cells]]]:
+    """The dialect, the first rows in it, and all the rows."""
+    # The limit is the whole process's, so it is only ever raised. Ours is checked on the lines.
+    csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.DOCUMENT_BYTES))
+    blocks = text_blocks(content, job)
+    start = next(blocks, "")
+    first_line = 1
+    if declared := _SEP_LINE.match(start):
+        separators, start, first_line = declared.group(1), start[declared.end() :], 2
+    if start.count("\n") < _TRIAL_ROWS:
+        start += next(blocks, "")
+    lines = _lines(start)
+    trials = {
+        dialect: _trial(dialect, lines) for dialect in (_dialect(s, start) for s in separators)
+    }
+    scores = {dialect: _score(rows, job) for dialect, rows in trials.items()}
+    dialect = max(scores, key=scores.__getitem__)
+    if scores[dialect] == 0 and len(trials) > 1:
+        # One column. No text holds this separator, so none is split.
+        dialect = _Dialect("\x1f")
+    rows = _Parser(dialect, job, first_line).blocks(chain([start], blocks))
+    return dialect, trials.get(dialect) or _trial(dialect, lines), rows
+
+
+def _lines(block: str) -> list[str]:
+    # str.splitlines would also split at form feeds and U+2028.
+    return io.StringIO(block, newline="\n").readlines()
+
+
+def _dialect(separator: str, start: str) -> _Dialect:
+    dialect = _Dialect(
+        separator, spaced=start.count(f'{separator} "') > start.count(f'{separator}"')
+    )
+    if separator == "\t" and '"' in start:
+        # Many tab-separated files know no quoting. Their quotes give them away by making no sense.
+        lines = list(filter(str.strip, _lines(start)))
+        if len({line.count("\t") for line in lines}) == 1 and "\t" in start:
+            try:
+                quoted = len(list(dialect.reader(iter(lines)))) == len(lines)
+            except csv.Error:
+                quoted = False
+            return dialect._replace(quoted=quoted)
+    return dialect
+
+
+def _trial(dialect: _Dialect, lines: list[str]) -> list[Cells]:
+    rows = []
+    with suppress(csv.Error):
+        for row in dialect.reader(iter(lines), strict=False):
+            rows.append(row)
+            if len(rows) == _TRIAL_ROWS:
+                break
+    return rows
+
+
+def _score(rows: list[Cells], job: Job) -> float:
+    """How much the rows look like a table of several columns. Zero if not at all."""
+    header = named_header(rows, job)
+    if header is not None:
+        if len(rows[header]) == 1:
+            return 0
+        rows = rows[header:]
+    rows = [row for row in rows if filled(row)]
+    split = [row for row in rows if len(row) > 1]
+    if header is None and 2 * len(split) <= len(rows):
+        return 0
+    # Punctuation has a space after it, and words before it; a separator seldom has both.
+    prose = sum(row[1][:1] == " " and word_count(row[0]) > 1 for row in split)
+    even = max(Counter(map(len, split)).values())
+    if header is None and even < len(rows) and 2 * prose > len(split):
+        return 0
+    return (header is not None) + (len(split) + even - prose / 2) / (2 * len(rows))
+
+
+class _Parser:
+    """Parses blocks of lines into rows, each numbered by the line that it starts on."""
+
+    def __init__(self, dialect: _Dialect, job: Job, first_line: int) -> None:
+        self._dialect = dialect
+        self._job = job
+        self._first_line = first_line
+        separator = re.escape(dialect.separator)
+        self._loose_cell = re.compile(
+            rf'(?: *"(.*?)(?<!\\)" *|([^{separator}]*))(?:{separator}|(\Z))', re.DOTALL
+        )
+
+    def blocks(self, blocks: Iterator[str]) -> Iterator[Numbered[Cells]]:
+        lines: list[str] = []
+        carried = fresh = 0
+        for block in blocks:
+            lines += _lines(block)
+            fresh += len(block)
+            # A very long cell is tried again only when twice as much of it is at hand.
+            if fresh >= carried:
+                yield self._parse(lines, more_follow=True)
+                carried, fresh = sum(map(len, lines)), 0
+                check_document_size(carried, self._job.place(self._first_line))
+        yield self._parse(lines, more_follow=False)
+
+    def _parse(self, lines: list[str], more_follow: bool) -> Numbered[Cells]:
+        """Removes from `lines` what it parses, which leaves a row that is not yet complete."""
+        rows: list[Cells] = []
+        numbers: list[int] = []
+        first, done = self._first_line, 0
+        while done < len(lines):
+            start = done
+            reader = self._dialect.reader(map(lines.__getitem__, range(start, len(lines))))
+            try:
+                for row in reader:
+                    end = start + reader.line_num
+                    if end > done + 1 and self._are_rows(lines[done:end]):
+                        break
+                    rows.append(row)
+                    numbers.append(first + done)
+                    done = end
+            except csv.Error as error:
+                if "field limit" in str(error):
+                    check_document_size(csv.field_size_limit(), self._job.place(first + done))
+                if more_follow and "end of data" in str(error) and not self._are_rows(lines[done:]):
+                    break
+            if done < len(lines):
+                self._job.note("a stray quote was read as part of the text", first + done)
+                rows.append(self._split_loosely(lines[done]))
+                numbers.append(first + done)
+                done += 1
+        del lines[:done]
+        self._first_line += done
+        return rows, numbers
+
+    def _are_rows(self, lines: list[str]) -> bool:
+        """Whether the lines within a pair of quotes are rows. Prose has commas, but not tabs."""
+        tabs = {line.count("\t") for line in lines} if self._dialect.separator == "\t" else {0}
+        return len(lines) > 1 and len(tabs) == 1 and 0 not in tabs
+
+    def _split_loosely(self, line: str) -> Cells:
+        """Quotes count only where they enclose a whole cell."""
+        cells = []
+        for match in self._loose_cell.finditer(line.removesuffix("\n")):
+            quoted, bare, end = match.groups()
+            cells.append(bare if quoted is None else quoted.replace('\\"', '"').replace('""', '"'))
+            if end is not None:
+                break
+        return cells
