@@ -93,9 +93,9 @@ class Profile:
         self.is_text = not self.is_numeric and all(isinstance(v, str | bytes) for v in present[:1])
         self.length = sum(map(len, self.cells)) / max(len(values), 1)
         joined = "".join(starts)
-        self.is_prose = sum(map(word_count, starts)) >= 3 * len(starts) > 0 and sum(
-            map(str.isalpha, joined)
-        ) > 2 * sum(map(str.isdigit, joined))
+        letters, digits = sum(map(str.isalpha, joined)), sum(map(str.isdigit, joined))
+        self.mean_words = sum(map(word_count, starts)) / max(len(starts), 1)
+        self.is_prose = self.mean_words >= 3 and letters > 2 * digits
 
     @property
     def label_rank(self) -> int | None:
@@ -172,7 +172,9 @@ def _text_columns(columns: list[Profile]) -> list[str]:
         if not chosen:
             prose = [c for c in usable if c.is_prose]
             varied = [c for c in prose if not c.repeats]
-            likeliest = varied or [c for c in prose if c in named] or prose or named or usable
+            # Single words that repeat are labels, even in a table that has lost its text.
+            words = [c for c in usable if not c.repeats or c.mean_words > 1 or len(columns) == 1]
+            likeliest = varied or [c for c in prose if c in named] or prose or named or words
             chosen = [c for c in varied if not c.is_sparse]
             chosen += sorted(likeliest, key=lambda column: column.length)[-1:]
     chosen += [c for c in usable if c.words[-1] in _TITLES and c.cells and not c.repeats]
@@ -188,8 +190,13 @@ def _label_columns(columns: list[Profile]) -> list[str]:
     if ranks:
         return [name for name, rank in ranks.items() if rank == min(ranks.values())]
     columns = [c for c in columns if c.cells and not c.is_bookkeeping]
-    repeating = [c for c in columns if c.repeats or _could_be_labels(c)]
-    return [c.name for c in [c for c in repeating if not c.is_sparse] or repeating]
+    possible = [c for c in columns if c.repeats or _could_be_labels(c)]
+    likely = [
+        c
+        for c in possible
+        if not c.is_sparse and (c.repeats or len(c.cells) >= _ROWS_TO_JUDGE_REPEATS)
+    ]
+    return [column.name for column in likely or possible]
 
 
 def _could_be_labels(column: Profile) -> bool:

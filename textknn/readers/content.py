@@ -1,7 +1,7 @@
 """The bytes of one file, wherever they come from: a disk, a pipe, an archive or a decompressor."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, AnyStr
 
@@ -164,7 +164,7 @@ def byte_blocks(chunks: Iterable[bytes], file: str) -> Iterator[bytes]:
 
 def whole_lines(chunks: Iterable[AnyStr], newline: AnyStr, file: str) -> Iterator[AnyStr]:
     """Cuts chunks anew, so that each ends with a newline. The last line is given one."""
-    join: Callable[[list[AnyStr]], AnyStr] = newline[:0].join
+    empty = newline[:0]
     unfinished: list[AnyStr] = []
     for chunk in chunks:
         end = chunk.rfind(newline) + 1
@@ -172,8 +172,9 @@ def whole_lines(chunks: Iterable[AnyStr], newline: AnyStr, file: str) -> Iterato
             line_end = chunk.find(newline) if end else len(chunk)
             check_document_size(sum(map(len, unfinished)) + line_end, file)
         if end:
-            yield join([*unfinished, chunk[:end]])
+            unfinished.append(chunk[:end])
+            yield empty.join(unfinished)
             unfinished.clear()
         unfinished.append(chunk[end:])
     if any(unfinished):
-        yield join([*unfinished, newline])
+        yield empty.join(unfinished) + newline

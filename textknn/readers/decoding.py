@@ -10,6 +10,10 @@ from textknn.errors import InputError
 from textknn.readers.content import Content, whole_lines
 from textknn.readers.job import Job, UnsupportedError
 
+_SHORT_BYTES = 4 * 2**10
+# Enough to name an encoding. Shown more, chardet would explain one broken byte in a long UTF-8
+# table by a code page that garbles the rest; this way that byte is an error with a line number.
+_STREAM_EVIDENCE = 16 * 2**10
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -18,13 +22,18 @@ def is_plain_ascii(data: bytes) -> bool:
     return data.isascii() and 0 not in data and (27 not in data or b"\x1b$" not in data)
 
 
-def detect(data: bytes) -> str | None:
-    """The encoding of `data`, or None if it is not text."""
+def detect(data: bytes, evidence: int | None = None) -> str | None:
+    """The encoding of `data`, or None if it is not text. Looks at `evidence` bytes, or at all."""
     import chardet
 
+    if len(data) > _SHORT_BYTES and 0 not in data:
+        # chardet weighs the start most, so a long run of ASCII would drown the lines that matter.
+        data = b"\n".join([line for line in data.split(b"\n") if not is_plain_ascii(line)])
     # Terminal colour codes would be taken as a sign of binary data.
     data = data.replace(b"\x1b[", b"[")
-    return chardet.detect(data, max_bytes=len(data) + 1, prefer_superset=True)["encoding"]
+    return chardet.detect(data, max_bytes=evidence or len(data) + 1, prefer_superset=True)[
+        "encoding"
+    ]
 
 
 def without_surrogates(text: str) -> str:
@@ -40,7 +49,7 @@ def tidy(text: str) -> str:
 
 def decode(data: bytes, job: Job) -> str:
     """The text of a file that is one document."""
-    return "".join(text_chunks([data], job, job.options.encoding))
+    return "".join(text_chunks([data], job, job.options.encoding, evidence=None))
 
 
 def text_blocks(content: Content, job: Job) -> Iterator[str]:
@@ -48,7 +57,9 @@ def text_blocks(content: Content, job: Job) -> Iterator[str]:
     return whole_lines(text_chunks(content.chunks(), job, job.options.encoding), "\n", job.file)
 
 
-def text_chunks(chunks: Iterable[bytes], job: Job, encoding: str | None) -> Iterator[str]:
+def text_chunks(
+    chunks: Iterable[bytes], job: Job, encoding: str | None, evidence: int | None = _STREAM_EVIDENCE
+) -> Iterator[str]:
     """Decodes a stream, and translates its line ends.
 
     The encoding is left open until a chunk depends on it, since the first accent of a file can
@@ -67,7 +78,7 @@ def text_chunks(chunks: Iterable[bytes], job: Job, encoding: str | None) -> Iter
             continue
         chunk += next(chunks, b"")  # The chunk may end within its only accent.
         chunks = chain([chunk], chunks)
-        encoding = detect(chunk)
+        encoding = detect(chunk, evidence)
         if encoding is None and line == 1:
             raise UnsupportedError(job.file, "binary data", "if it is text, give its --encoding")
         if encoding is None:

@@ -1,5 +1,6 @@
 """Rows of cells, from a CSV file or a worksheet: finds the header, and evens out ragged rows."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -23,6 +24,7 @@ Cells = list[str]
 
 _PREAMBLE_ROWS = 30
 _HEADING_WORDS = 4
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
 
 
 def filled(row: Cells) -> int:
@@ -89,10 +91,8 @@ def _is_lone_heading(rows: list[Cells], position: int) -> bool:
 def _looks_like_header(rows: list[Cells], position: int) -> bool:
     """For unfamiliar headings: whether the row is unlike those below it."""
     headings = [cell.strip() for cell in rows[position]]
-    if headings == [str(number) for number in range(len(headings))] or headings == [
-        "",
-        *map(str, range(len(headings) - 1)),
-    ]:
+    numbered = list(map(str, range(len(headings))))
+    if len(headings) > 1 and headings in (numbered, ["", *numbered[:-1]]):
         return True  # pandas numbers the columns that have no names.
     if any(map(is_number, headings)) or _recurs(rows, position):
         return False
@@ -171,10 +171,30 @@ def read_grid(blocks: Iterator[Numbered[Cells]], job: Job, separator: str | None
     describe(columns, job)
 
     shape = _Shape(names, header, columns, padded, separator, job)
-    for block, block_numbers in chain([(rows, numbers)], blocks):
+    blocks = chain([(rows, numbers)], blocks)
+    for block, block_numbers in _without_totals(blocks, job) if job.options.labelled else blocks:
         block, block_numbers = shape.evened(block, block_numbers)
         cells = Rows(block_numbers, partial(_column, block, names), partial(_records, block, names))
         yield make_batch(cells, columns, job)
+
+
+def _without_totals(blocks: Iterator[Numbered[Cells]], job: Job) -> Iterator[Numbered[Cells]]:
+    """Holds back a row like "Total, 212" until it is known whether it is the last."""
+    held: Numbered[Cells] | None = None
+    for rows, numbers in blocks:
+        last = next((i for i in reversed(range(len(rows))) if filled(rows[i])), None)
+        if last is None:
+            continue
+        if held:
+            yield held
+        held = None
+        first, *rest = filter(None, map(str.strip, rows[last]))
+        if _TOTAL.fullmatch(first) and rest and all(map(is_number, rest)):
+            held = [rows[last]], [numbers[last]]
+            rows, numbers = rows[:last], numbers[:last]
+        yield rows, numbers
+    if held:
+        job.skip("a row of totals", held[1][0])
 
 
 def _has_row_names(header: Cells, sample: list[Cells]) -> bool:
