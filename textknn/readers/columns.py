@@ -40,7 +40,7 @@ _BOOKKEEPING = _names("id idx index uuid guid no nr row date time timestamp at u
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+(?![^\W\d_A-Z])|[^\W\d_]+")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?")
 # Scripts without spaces have about two characters to a word.
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|\S+")
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\u0e00-\u0eff\u3040-\u9fff]+")
 
 
 class Columns(NamedTuple):
@@ -208,7 +208,7 @@ def _could_be_labels(column: Profile) -> bool:
             return False
     return (
         len(cells) < _ROWS_TO_JUDGE_REPEATS
-        or (column.distinct < 0.9 * len(cells) and not column.is_prose)
+        or (column.distinct < min(len(cells), 0.9 * SAMPLE_ROWS) and not column.is_prose)
         or (column.is_numeric and any("." in cell for cell in cells))
     )
 

@@ -80,9 +80,8 @@ def _open(
     if start.count("\n") < _TRIAL_ROWS:
         start += next(blocks, "")
     lines = _lines(start)
-    trials = {
-        dialect: _trial(dialect, lines) for dialect in (_dialect(s, start) for s in separators)
-    }
+    dialects = [_dialect(separator, start, lines) for separator in separators]
+    trials = {dialect: _trial(dialect, lines) for dialect in dialects}
     scores = {dialect: _score(rows, job) for dialect, rows in trials.items()}
     dialect = max(scores, key=scores.__getitem__)
     if scores[dialect] == 0 and len(trials) > 1:
@@ -97,13 +96,17 @@ def _lines(block: str) -> list[str]:
     return io.StringIO(block, newline="\n").readlines()
 
 
-def _dialect(separator: str, start: str) -> _Dialect:
-    dialect = _Dialect(
-        separator, spaced=start.count(f'{separator} "') > start.count(f'{separator}"')
-    )
+def _dialect(separator: str, start: str, lines: list[str]) -> _Dialect:
+    dialect = _Dialect(separator)
+    if start.count(f'{separator} "') > start.count(f'{separator}"'):
+        # Either cells are written `a, "b"`, and then the rows come out even, or prose quotes.
+        spaced = dialect._replace(spaced=True)
+        rows = [row for row in _trial(spaced, lines) if len(row) > 1]
+        if _commonest_length_count(rows) >= 0.9 * len(rows):
+            dialect = spaced
     if separator == "\t" and '"' in start:
         # Many tab-separated files know no quoting. Their quotes give them away by making no sense.
-        lines = list(filter(str.strip, _lines(start)))
+        lines = list(filter(str.strip, lines))
         if len({line.count("\t") for line in lines}) == 1 and "\t" in start:
             try:
                 quoted = len(list(dialect.reader(iter(lines)))) == len(lines)
@@ -111,6 +114,10 @@ def _dialect(separator: str, start: str) -> _Dialect:
                 quoted = False
             return dialect._replace(quoted=quoted)
     return dialect
+
+
+def _commonest_length_count(rows: list[Cells]) -> int:
+    return max(Counter(map(len, rows)).values(), default=0)
 
 
 def _trial(dialect: _Dialect, lines: list[str]) -> list[Cells]:
@@ -136,7 +143,7 @@ def _score(rows: list[Cells], job: Job) -> float:
         return 0
     # Punctuation has a space after it, and words before it; a separator seldom has both.
     prose = sum(row[1][:1] == " " and word_count(row[0]) > 1 for row in split)
-    even = max(Counter(map(len, split)).values())
+    even = _commonest_length_count(split)
     if header is None and even < len(rows) and 2 * prose > len(split):
         return 0
     return (header is not None) + (len(split) + even - prose / 2) / (2 * len(rows))

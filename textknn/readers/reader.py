@@ -124,6 +124,12 @@ class Reader:
         for documents, records in self._batches():
             yield from zip(documents, records() if records else repeat(None), strict=False)
 
+    def exclude(self, path: Path) -> None:
+        """Adds to the paths that are never opened."""
+        self._exclude += _paths(path)
+        for source in self._paths.values():
+            self._resolve(source)
+
     def uses(self, path: str) -> bool:
         """Whether `path` is a source, an existing file of a source folder, or excluded."""
         real_path = os.path.realpath(path)

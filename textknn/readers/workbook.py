@@ -37,7 +37,7 @@ def read_workbook_file(file: IO[bytes], content: Content, job: Job) -> Batches:
         for about in book.sheets_metadata:
             if about.visible != SheetVisibleEnum.Visible:
                 job.report.skip("hidden sheet", f"{job.file}[{about.name}]")
-            elif (sheet := book.get_sheet_by_name(about.name)).height:
+            elif (sheet := book.get_sheet_by_name(about.name, load_merged_cells=False)).height:
                 sheets[about.name] = sheet
     if not sheets:
         return
