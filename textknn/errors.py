@@ -21,6 +21,10 @@ class StorageError(TextKNNError):
     """The index cannot be found, opened or written."""
 
 
+class MissingIndexError(StorageError):
+    """There is no index at the path yet."""
+
+
 class DamagedIndexError(StorageError):
     """The index file does not hold what was written to it."""
 

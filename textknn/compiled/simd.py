@@ -1,0 +1,163 @@
+"""Vector values for kernels: 64 floats or 16 doubles, which LLVM maps onto whatever the CPU has.
+
+numba vectorises a loop over memory by itself, but cannot keep a row of sums in registers.
+Loads and stores here check no bounds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+FLOATS = 64
+DOUBLES = 16
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: Any, lanes: int) -> None:
+        self.dtype, self.lanes = dtype, lanes
+        super().__init__(f"Vector({dtype}, {lanes})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        lane = manager.lookup(vector.dtype).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(lane, vector.lanes))
+
+
+_FLOATS = Vector(types.float32, FLOATS)
+_DOUBLES = Vector(types.float64, DOUBLES)
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, lanes: int) -> Any:
+    """The address of `array[at]`, the first two arguments, as that of a vector."""
+    array = signature.args[0]
+    data = context.make_array(array)(context, builder, args[0]).data
+    vector = ir.VectorType(context.get_data_type(array.dtype), lanes)
+    return builder.bitcast(builder.gep(data, [args[1]]), vector.as_pointer())
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, vector: Vector) -> Any:
+    if given == vector:
+        return value
+    lane = context.cast(builder, value, given, vector.dtype)
+    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
+    first = builder.insert_element(empty, lane, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, ir.VectorType(ir.IntType(32), vector.lanes)(None))
+
+
+def _lanewise(vector: Vector, operands: tuple[Any, ...], emit: Any, result: Any = None) -> Any:
+    """An intrinsic over vectors, where a scalar operand stands for itself in every lane."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return emit(builder, *(_spread(context, builder, *pair, vector) for pair in pairs))
+
+    return (result or vector)(*operands), generate
+
+
+@intrinsic
+def floats(_: Any, value: Any) -> Any:
+    return _lanewise(_FLOATS, (value,), lambda builder, spread: spread)
+
+
+@intrinsic
+def doubles(_: Any, value: Any) -> Any:
+    return _lanewise(_DOUBLES, (value,), lambda builder, spread: spread)
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any) -> Any:
+    """Doubles from a float64 array; floats from a float32 or uint8 one."""
+    vector = _DOUBLES if array.dtype == types.float64 else _FLOATS
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.load(_pointer(context, builder, signature, args, vector.lanes), align=1)
+        if array.dtype == types.uint8:
+            return builder.uitofp(value, context.get_value_type(vector))
+        return value
+
+    return vector(array, types.intp), generate
+
+
+@intrinsic
+def load_shifted(_: Any, array: Any, at: Any, bits: Any) -> Any:
+    """Floats from int64s divided by `2 ** bits` and rounded up, which must fit 31 bits."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.load(_pointer(context, builder, signature, args, FLOATS), align=1)
+        shift = _spread(context, builder, args[2], types.int64, Vector(types.int64, FLOATS))
+        high = builder.neg(builder.ashr(builder.neg(value), shift))
+        narrow = builder.trunc(high, ir.VectorType(ir.IntType(32), FLOATS))
+        return builder.sitofp(narrow, context.get_value_type(_FLOATS))
+
+    return _FLOATS(array, types.intp, types.int64), generate
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, value: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.store(args[2], _pointer(context, builder, signature, args, value.lanes), align=1)
+
+    return (types.void(array, types.intp, value), generate) if array.dtype == value.dtype else None
+
+
+@intrinsic
+def add(_: Any, left: Any, right: Any) -> Any:
+    return _lanewise(left, (left, right), lambda builder, a, b: builder.fadd(a, b))
+
+
+@intrinsic
+def multiply(_: Any, left: Any, right: Any) -> Any:
+    return _lanewise(left, (left, right), lambda builder, a, b: builder.fmul(a, b))
+
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, total: Any) -> Any:
+    def emit(builder: Any, *values: Any) -> Any:
+        kind = values[0].type
+        name = f"llvm.fmuladd.v{left.lanes}f{left.dtype.bitwidth}"
+        shape = ir.FunctionType(kind, [kind] * 3)
+        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), values)
+
+    return _lanewise(left, (left, right, total), emit)
+
+
+def _chooser(comparison: str) -> Any:
+    return lambda builder, a, b: builder.select(builder.fcmp_ordered(comparison, a, b), a, b)
+
+
+@intrinsic
+def minimum(_: Any, left: Any, right: Any) -> Any:
+    return _lanewise(left, (left, right), _chooser("<"))
+
+
+@intrinsic
+def maximum(_: Any, left: Any, right: Any) -> Any:
+    return _lanewise(left, (left, right), _chooser(">"))
+
+
+@intrinsic
+def at_least(_: Any, values: Any, level: Any) -> Any:
+    """A uint64 with a bit set for each of the floats that reaches the level."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">=", a, b), ir.IntType(FLOATS))
+
+    return _lanewise(_FLOATS, (values, level), emit, types.uint64)
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.uint64), generate
+
+
+@intrinsic
+def count_bits(_: Any, bits: Any) -> Any:
+    return types.int64(types.uint64), lambda context, builder, _, args: builder.ctpop(args[0])

@@ -1,0 +1,187 @@
+"""Rows of (column, value) pairs, in the form that kernels take, and sets of 64-bit hashes.
+
+scipy's matrices would do for most of this, but cost more to import than a query takes.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.compiled.jit import kernel
+from textknn.compiled.pieces import make_room, slot_for
+
+
+class Sparse(NamedTuple):
+    """Row `r` is `columns[offsets[r]:offsets[r + 1]]`, with the values beside them."""
+
+    offsets: np.ndarray  # int64
+    columns: np.ndarray  # uint32
+    values: np.ndarray
+
+    @classmethod
+    def empty(cls, rows: int, dtype: type) -> "Sparse":
+        return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.uint32), np.empty(0, dtype))
+
+    @classmethod
+    def blank(cls, lengths: np.ndarray, dtype: type | np.dtype) -> "Sparse":
+        """Rows of these lengths, for a kernel to fill."""
+        offsets = offsets_of(lengths)
+        return cls(offsets, np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], dtype))
+
+    @property
+    def height(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    @property
+    def entry_rows(self) -> np.ndarray:
+        return np.repeat(np.arange(self.height), self.lengths)
+
+    def row(self, number: int) -> tuple[np.ndarray, np.ndarray]:
+        span = slice(self.offsets[number], self.offsets[number + 1])
+        return self.columns[span], self.values[span]
+
+    def between(self, start: int, end: int) -> "Sparse":
+        offsets = self.offsets[start : end + 1]
+        span = slice(offsets[0], offsets[-1])
+        return Sparse(offsets - offsets[0], self.columns[span], self.values[span])
+
+    def take(self, rows: np.ndarray) -> "Sparse":
+        starts = self.offsets[rows]
+        lengths = self.offsets[1:][rows] - starts
+        offsets = offsets_of(lengths)
+        entries = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return Sparse(offsets, self.columns[entries], self.values[entries])
+
+    def row_sums(self, values: np.ndarray) -> np.ndarray:
+        return np.bincount(self.entry_rows, values, self.height)
+
+
+def offsets_of(lengths: np.ndarray) -> np.ndarray:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.add.accumulate(lengths, out=offsets[1:], dtype=np.int64)
+    return offsets
+
+
+def spans(sizes: np.ndarray, limit: int) -> Iterator[tuple[int, int]]:
+    """Cut a row of sizes into spans that sum to at most the limit, or hold one item."""
+    offsets, start = offsets_of(sizes), 0
+    while start < len(sizes):
+        end = max(start + 1, int(np.searchsorted(offsets, offsets[start] + limit, "right")) - 1)
+        yield start, end
+        start = end
+
+
+def stack(parts: Sequence[Sparse]) -> Sparse:
+    if len(parts) == 1:
+        return parts[0]
+    return Sparse(
+        offsets_of(np.concatenate([part.lengths for part in parts])),
+        np.concatenate([part.columns for part in parts]),
+        np.concatenate([part.values for part in parts]),
+    )
+
+
+@kernel
+def _transpose(matrix: Sparse, order: np.ndarray, cursors: np.ndarray, result: Sparse) -> None:
+    for column in matrix.columns:
+        cursors[column] += 1
+    for column in range(len(cursors)):
+        result.offsets[column + 1] = result.offsets[column] + cursors[column]
+        cursors[column] = result.offsets[column]
+    for place, row in enumerate(order):
+        for entry in range(np.uint64(matrix.offsets[row]), np.uint64(matrix.offsets[row + 1])):
+            at = cursors[matrix.columns[entry]]
+            cursors[matrix.columns[entry]] = at + 1
+            result.columns[at] = place
+            result.values[at] = matrix.values[entry]
+
+
+def transpose(matrix: Sparse, width: int, order: np.ndarray | None = None) -> Sparse:
+    """A row for each column, listing in ascending order the rows, as renumbered by `order`."""
+    result = Sparse(
+        np.zeros(width + 1, np.int64), np.empty_like(matrix.columns), np.empty_like(matrix.values)
+    )
+    order = np.arange(matrix.height) if order is None else order
+    _transpose(matrix, order, np.zeros(width, np.uint32), result)
+    return result
+
+
+@kernel
+def _sum_rows(matrix: Sparse, groups: Sparse, totals: np.ndarray, result: Sparse) -> int:
+    seen, sums = totals[0], totals[1]
+    size = 0
+    for group in range(len(groups.offsets) - 1):
+        first = size
+        for row in groups.columns[groups.offsets[group] : groups.offsets[group + 1]]:
+            for entry in range(np.uint64(matrix.offsets[row]), np.uint64(matrix.offsets[row + 1])):
+                column = matrix.columns[entry]
+                result.columns[np.uint64(size)] = column
+                size += seen[column] <= group
+                seen[column] = group + 1
+                sums[column] += matrix.values[entry]
+        touched, size = size, first
+        for column in result.columns[first:touched]:
+            result.columns[np.uint64(size)] = column
+            result.values[np.uint64(size)] = sums[column]
+            size += sums[column] != 0
+            sums[column] = 0
+        result.offsets[group + 1] = size
+    return size
+
+
+def sum_rows(matrix: Sparse, groups: Sparse, most: int) -> Sparse:
+    """For each group, the sum of the int64 rows that it lists, without zeros.
+
+    `most` bounds the number of entries in the result.
+    """
+    width = int(matrix.columns.max(initial=0)) + 1
+    offsets = np.zeros(groups.height + 1, np.int64)
+    result = Sparse(offsets, np.empty(most + 1, np.uint32), np.empty(most + 1, np.int64))
+    size = _sum_rows(matrix, groups, np.zeros((2, width), np.int64), result)
+    return Sparse(offsets, result.columns[:size].copy(), result.values[:size].copy())
+
+
+def add_up(parts: Sequence[Sparse], rows: Sequence[np.ndarray], height: int) -> Sparse:
+    """Sum int64 matrices into one, where `rows` gives the row that each of their rows goes to."""
+    if not parts:
+        return Sparse.empty(height, np.int64)
+    matrix, goes_to = stack(parts), np.concatenate(rows, dtype=np.uint32, casting="unsafe")
+    groups = transpose(Sparse(np.arange(len(goes_to) + 1), goes_to, goes_to), height)
+    return sum_rows(matrix, groups, len(matrix.columns))
+
+
+def hash_table(most: int) -> np.ndarray:
+    """Room for `most` values. `make_room` clears what it uses; the rest is never touched."""
+    return np.empty(2 << most.bit_length(), np.uint32)
+
+
+@kernel
+def _intern(values: np.ndarray, table: np.ndarray, known: np.ndarray, places: np.ndarray) -> int:
+    held = bits = 0
+    for at, value in enumerate(values):
+        if at % 1024 == 0:
+            bits = make_room(table, bits, known, held, 1024 + len(values) // 16)
+        slot = slot_for(table, bits, known, value)
+        if not table[slot]:
+            known[held] = value
+            held += 1
+            table[slot] = held
+        places[at] = table[slot] - 1
+    return held
+
+
+def intern(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct uint64 values in order of first appearance, and each value's place there."""
+    known, places = np.empty(len(values), np.uint64), np.empty(len(values), np.uint32)
+    return known[: _intern(values, hash_table(len(values)), known, places)], places
+
+
+def places_in(distinct: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The place of each wanted value among distinct ones; `len(distinct)` for one not there."""
+    places = intern(np.concatenate((distinct, wanted)))[1][len(distinct) :]
+    return np.minimum(places, np.uint32(len(distinct)))

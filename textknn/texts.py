@@ -1,0 +1,102 @@
+"""Distinct texts in the form that the store and the vote pass between them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from textknn import limits
+from textknn.analysis.bags import Bags, join_bags
+from textknn.compiled.sparse import Sparse, stack, sum_rows, transpose
+from textknn.errors import LimitError, UsageError
+
+# In term counts, column 0 is the number of texts; the others are labels, or a number's digits.
+TEXT_COUNT = 0
+# A regression target is counted as integer digits, so that taking it out again is exact.
+DIGIT_VALUES = 2.0 ** (24 * np.arange(7) - 96)
+
+
+class Texts(NamedTuple):
+    """Stored texts. A text's key is its hash.
+
+    A row of `targets` holds each label's number with the share of the text's copies that carry it.
+    Under regression it has one entry, whose value is the copies' mean.
+    """
+
+    keys: np.ndarray
+    targets: Sparse
+    bags: Bags
+
+    @classmethod
+    def empty(cls) -> "Texts":
+        return cls(np.empty(0, np.uint64), Sparse.empty(0, np.float64), Bags.empty())
+
+    def take(self, rows: np.ndarray) -> "Texts":
+        return Texts(self.keys[rows], self.targets.take(rows), self.bags.take(rows))
+
+
+def join_texts(parts: Sequence[Texts]) -> Texts:
+    if len(parts) < 2:
+        return parts[0] if parts else Texts.empty()
+    keys, targets, bags = zip(*parts, strict=True)
+    return Texts(np.concatenate(keys), stack(targets), join_bags(bags))
+
+
+def encode(texts: Sequence[str]) -> list[bytes]:
+    """UTF-8, less any lone surrogates, which are no characters."""
+    try:
+        encoded = [str.encode(text, "utf-8", "ignore") for text in texts]
+    except TypeError:
+        odd = next(text for text in texts if not isinstance(text, str))
+        raise UsageError(f"a text must be a str, not {type(odd).__name__}: {odd!r:.40}") from None
+    if encoded and max(map(len, encoded)) > limits.DOCUMENT_BYTES:
+        start = max(encoded, key=len)[:30].decode(errors="ignore")
+        limit = limits.DOCUMENT_BYTES >> 20
+        raise LimitError(f"the text {start!r}... is over the limit of {limit} MB: split it")
+    return encoded
+
+
+def keys_of(encoded: Sequence[bytes]) -> np.ndarray:
+    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(encoded))
+
+
+def _increments(targets: Sparse, regression: bool) -> Sparse:
+    """What each text adds to the counts of every term that it holds."""
+    if regression:
+        digits = np.ones((targets.height, 1 + len(DIGIT_VALUES)), np.int64)
+        rest = targets.values
+        for place in reversed(range(len(DIGIT_VALUES))):
+            digits[:, 1 + place] = rest / DIGIT_VALUES[place]
+            rest = rest - digits[:, 1 + place] * DIGIT_VALUES[place]
+        result = Sparse.blank(np.count_nonzero(digits, axis=1), np.int64)
+        result.columns[:], result.values[:] = np.nonzero(digits)[1], digits[digits != 0]
+        return result
+    columns = np.insert(targets.columns, targets.offsets[:-1], TEXT_COUNT)
+    offsets = targets.offsets + np.arange(len(targets.offsets))
+    return Sparse(offsets, columns, np.ones(len(columns), np.int64))
+
+
+def count_postings(postings: Sparse, targets: Sparse, regression: bool) -> Sparse:
+    """Term counts, from the texts that each term stands in."""
+    increments = _increments(targets, regression)
+    width, longest = (int(a.max(initial=0)) for a in (increments.columns, increments.lengths))
+    most = int(np.minimum(postings.lengths * longest, width + 1).sum())
+    return sum_rows(increments, postings, most)
+
+
+def count_terms(bags: Bags, targets: Sparse, regression: bool) -> Sparse:
+    """Term counts, with a row for each of the bags' terms."""
+    return count_postings(transpose(bags.counts, len(bags.terms)), targets, regression)
+
+
+def batched(texts: Iterable[str], most_texts: int, most_characters: int) -> Iterator[list[str]]:
+    batch, size = [], 0
+    for text in texts:
+        batch.append(text)
+        size += len(text) if isinstance(text, str) else 0  # `encode` refuses anything else
+        if size >= most_characters or len(batch) == most_texts:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
