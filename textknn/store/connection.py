@@ -1,0 +1,111 @@
+"""One SQLite connection, whose failures come out as textknn's own errors."""
+
+import contextlib
+import functools
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import orjson
+from xxhash import xxh3_64_intdigest
+
+from textknn.errors import DamagedIndexError, StorageError, TextKNNError
+
+BUSY_SECONDS = 60
+_ROWS_PER_INSERT = 256
+IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes `as_list(...)`, of any length
+
+_CAUSES = {
+    sqlite3.SQLITE_FULL: "cannot be written: its disk, or that of the temporary folder, is full; "
+    "free some space",
+    sqlite3.SQLITE_IOERR: "cannot be read or written: check the disk, its free space and any quota",
+    sqlite3.SQLITE_NOTADB: "is not a textknn index: name another file with --db",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened: check the permissions of the file and its folder",
+    sqlite3.SQLITE_READONLY: "is read-only: check the permissions of the file and its folder",
+    sqlite3.SQLITE_BUSY: "is held by another program: close that and try again",
+}
+
+
+def as_list(values: Sequence[Any]) -> str:
+    return orjson.dumps(values).decode()
+
+
+def checksum(data: bytes | memoryview, seed: int = 0) -> int:
+    return xxh3_64_intdigest(data, seed) >> 17  # 47 bits fit SQLite's six-byte integers
+
+
+def row_checksum(values: Sequence[Any]) -> int:
+    """Damage can turn a cell into a blob, which JSON cannot hold; `repr` stands in for it."""
+    return xxh3_64_intdigest(orjson.dumps(values, repr)) >> 17
+
+
+@functools.lru_cache(maxsize=64)
+def _placeholders(width: int, rows: int) -> str:
+    return ",".join([f"({','.join('?' * width)})"] * rows)
+
+
+class Connection:
+    """Threads may share one: every statement runs to its end under a lock."""
+
+    def __init__(self, path: Path, name: str, immutable: bool = False) -> None:
+        self.name = name
+        self.immutable = immutable
+        self._lock = threading.Lock()
+        uri = path.as_uri() + ("?immutable=1" if immutable else "?mode=rw")
+        with self.translated():
+            self.sqlite = sqlite3.connect(
+                uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
+            # The file may be a stranger's.
+            self.sqlite.executescript(
+                "PRAGMA trusted_schema=OFF; PRAGMA cell_size_check=ON; PRAGMA mmap_size=0"
+            )
+
+    def damaged(self, detail: str) -> DamagedIndexError:
+        return DamagedIndexError(
+            f"{self.name} is damaged ({detail}): restore a backup, or index the sources anew"
+        )
+
+    def _translate(self, error: Exception) -> TextKNNError:
+        cause = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
+        if cause:
+            return StorageError(f"{self.name} {cause}")
+        return self.damaged(ascii(str(error))[1:-1][:100])
+
+    @contextlib.contextmanager
+    def translated(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise self._translate(error) from error
+
+    def run(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+        try:
+            with self._lock:
+                return self.sqlite.execute(statement, parameters).fetchall()
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            raise self._translate(error) from error
+
+    def value(self, statement: str, parameters: Sequence[Any] = ()) -> Any:
+        rows = self.run(statement, parameters)
+        return rows[0][0] if rows else None
+
+    def insert(self, table: str, rows: Sequence[Sequence[Any]], on_conflict: str = "FAIL") -> None:
+        """Many rows to a statement: `executemany` would hand over the GIL for each.
+
+        FAIL spares SQLite a journal for the statement; any error ends the transaction anyway.
+        """
+        start, size = 0, _ROWS_PER_INSERT
+        while start < len(rows):
+            while size > len(rows) - start:
+                size //= 4
+            values = list(chain.from_iterable(rows[start : start + size]))
+            marks = _placeholders(len(rows[0]), size)
+            self.run(f"INSERT OR {on_conflict} INTO {table} VALUES {marks}", values)
+            start += size
+
+    def close(self) -> None:
+        self.sqlite.close()

@@ -1,0 +1,107 @@
+"""Documents as callers give them, checked and cut into batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from textknn import limits
+from textknn.document import Document
+from textknn.errors import InputError, LimitError, TextKNNError, UsageError
+from textknn.store.labels import Stored, to_stored
+from textknn.store.segments import PIECE_TEXTS
+from textknn.texts import encode
+
+
+class Batch(NamedTuple):
+    """Documents, field by field."""
+
+    texts: list[bytes]
+    labels: list[Stored]
+    ids: list[str | None]
+    sources: list[str | None]
+    files: list[str | None]
+    rows: list[int | None]
+
+
+def clean(name: Any) -> str:
+    """An id or a path as SQLite can hold it. Python spells a path's odd bytes as surrogates."""
+    return str(name).encode(errors="backslashreplace").decode()
+
+
+def _checked_id(given: Any) -> str:
+    name = clean(given)
+    if len(name) > limits.ID_CHARACTERS:
+        raise LimitError(f"its id is over the limit of {limits.ID_CHARACTERS:,} characters")
+    return name
+
+
+def _cleaned(names: tuple[Any, ...]) -> list[str | None]:
+    try:
+        "".join(filter(None, set(names))).encode()
+    except (TypeError, UnicodeEncodeError):
+        return [name and clean(name) for name in names]
+    return list(names)
+
+
+def _checked(documents: list[Document], regression: bool) -> Batch:
+    texts, labels, ids, sources, files, rows = zip(*documents, strict=True)
+    try:
+        stored = {label: to_stored(label, regression) for label in set(labels)}
+        checked = list(map(stored.__getitem__, labels))
+    except TypeError:  # lists of labels cannot be hashed
+        checked = [to_stored(label, regression) for label in labels]
+    names = [None if given is None else _checked_id(given) for given in ids]
+    return Batch(encode(texts), checked, names, _cleaned(sources), _cleaned(files), list(rows))
+
+
+class Intake:
+    """Iterates over batches. Documents with no text are counted and left out."""
+
+    def __init__(
+        self,
+        documents: Iterable[Document],
+        regression: bool,
+        batch_bytes: int,
+        progress: Callable[[int], object] | None = None,
+    ) -> None:
+        self._progress = progress
+        self._documents, self._regression, self._batch_bytes = documents, regression, batch_bytes
+        self.blank = 0
+        self.given = 0
+
+    def _batch(self, documents: list[Document]) -> Batch:
+        if self._progress:
+            self._progress(len(documents))
+        try:
+            return _checked(documents, self._regression)
+        except TextKNNError:
+            for number, document in enumerate(documents, self.given + self.blank + 1):
+                try:
+                    _checked([document], self._regression)
+                except TextKNNError as error:
+                    raise type(error)(
+                        f"{document.place or f'document {number}'}: {error}"
+                    ) from None
+            raise
+        finally:
+            self.given += len(documents)
+
+    def __iter__(self) -> Iterator[Batch]:
+        documents: list[Document] = []
+        size = 0
+        for document in self._documents:
+            if not isinstance(document, Document):
+                raise UsageError(f"expected a textknn.Document, not {document!r:.40}")
+            text = document.text
+            if not isinstance(text, str):
+                place = document.place or f"document {self.given + self.blank + len(documents) + 1}"
+                raise InputError(f"{place}: a text must be a str, not {text!r:.40}")
+            if not text or text.isspace():
+                self.blank += 1
+                continue
+            documents.append(document)
+            size += len(text)
+            if size >= self._batch_bytes or len(documents) == PIECE_TEXTS:
+                yield self._batch(documents)
+                documents, size = [], 0
+        if documents:
+            yield self._batch(documents)

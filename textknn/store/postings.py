@@ -1,0 +1,85 @@
+"""The bytes of a posting list, as 16-bit words.
+
+A sparse list is the number of texts that hold the term once, then those texts. A dense list is
+`DENSE_MARK`, then a byte for every text of the segment. In both, (text, count) pairs follow for
+the counts not yet given; a count of 0 there says that the real one is in the next two words.
+"""
+
+import numpy as np
+
+from textknn.compiled.jit import inlined, kernel
+from textknn.compiled.pieces import DENSE_CODES, DENSE_MARK, DENSE_STEPS, DENSE_VALUES, fill
+from textknn.compiled.simd import FLOATS
+from textknn.compiled.sparse import Sparse
+from textknn.store.tables import Entries
+
+_DENSE_SHARE = 16  # a term in over one text of this many is dense
+_DENSE_LEAST = 8
+
+
+def padded(texts: int) -> int:
+    """The length of arrays with an item for each text, which kernels take a vector at a time."""
+    return -(-texts // FLOATS) * FLOATS
+
+
+@inlined
+def _put_pair(words: np.ndarray, at: int, text: int, count: int) -> int:
+    words[at], words[at + 1] = text, count
+    if count <= 0xFFFF:
+        return at + 2
+    words[at + 1], words[at + 2], words[at + 3] = 0, count & 0xFFFF, count >> 16
+    return at + 4
+
+
+@kernel
+def _encode(
+    postings: Sparse, order: np.ndarray, width: int, words: np.ndarray, entries: Entries
+) -> None:
+    at = 0
+    for place, term in enumerate(order):
+        start, end = postings.offsets[term], postings.offsets[term + 1]
+        texts, counts = postings.columns[start:end], postings.values[start:end]
+        head, at = at, at + 1
+        if len(texts) >= _DENSE_LEAST and len(texts) * _DENSE_SHARE > width:
+            words[head], inline = DENSE_MARK, DENSE_STEPS
+            codes = entries.payload[2 * at : 2 * at + width]
+            fill(codes, 0, width, 0)
+            for entry, count in enumerate(counts):
+                codes[texts[entry]] = DENSE_CODES[count] if count <= DENSE_STEPS else 0
+            at += width // 2
+        else:
+            for entry, count in enumerate(counts):
+                words[np.uint64(at)] = texts[entry]
+                at += count == 1
+            words[head], inline = at - head - 1, 1
+        for entry, count in enumerate(counts):
+            if count > inline:
+                at = _put_pair(words, at, texts[entry], count)
+        entries.offsets[place + 1] = 2 * at
+
+
+def encode_postings(terms: np.ndarray, postings: Sparse, order: np.ndarray, texts: int) -> Entries:
+    """The lists in the given order, which is that of the terms' hashes."""
+    most = len(terms) + (_DENSE_SHARE // 2 + 4) * len(postings.columns) + 1
+    words = np.empty(most, np.uint16)
+    entries = Entries(terms[order], np.zeros(len(terms) + 1, np.int64), words.view(np.uint8))
+    _encode(postings, order, padded(texts), words, entries)
+    return entries._replace(payload=entries.payload[: entries.offsets[-1]].copy())
+
+
+def decode_posting_list(data: np.ndarray, texts: int) -> dict[int, int]:
+    """One list as text to count, to show to people."""
+    if not len(data):
+        return {}
+    words = data.view(np.uint16)
+    if words[0] == DENSE_MARK:
+        rest = 1 + padded(texts) // 2
+        values = DENSE_VALUES[data[2 : 2 * rest]]
+        found = {int(text): round(np.exp(values[text] - 1)) for text in np.flatnonzero(values)}
+    else:
+        rest = 1 + int(words[0])
+        found = dict.fromkeys(words[1:rest].tolist(), 1)
+    pairs = iter(words[rest:].tolist())
+    for text in pairs:
+        found[text] = next(pairs, 0) or next(pairs, 0) | next(pairs, 0) << 16
+    return found

@@ -1,0 +1,142 @@
+"""A map from 64-bit hashes to byte strings, as four columns.
+
+Posting lists, texts' records and term counts are each such a table.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.compiled.jit import inlined, kernel
+from textknn.store.columns import CHUNK_BYTES, Column, Columns, ColumnWriter
+
+_PER_CHUNK = CHUNK_BYTES // 8
+
+
+class Table(NamedTuple):
+    hashes: Column  # uint64, ascending
+    fences: Column  # the first hash of each chunk of those
+    offsets: Column  # int64: where each hash's bytes start, and where the last end
+    payload: Column
+
+    @property
+    def length(self) -> int:
+        return self.hashes.size // 8
+
+    @property
+    def size(self) -> int:
+        return sum(column.size for column in self)
+
+
+class Entries(NamedTuple):
+    """A table, or a stretch of one, in memory."""
+
+    hashes: np.ndarray
+    offsets: np.ndarray
+    payload: np.ndarray
+
+
+class Slices(NamedTuple):
+    """Some of a table's byte strings: `payload[starts[i]:ends[i]]`, checked to lie within it."""
+
+    payload: np.ndarray
+    starts: np.ndarray
+    ends: np.ndarray
+
+
+@inlined
+def _last_not_above(values: np.ndarray, start: int, size: int, wanted: np.uint64) -> int:
+    while size > 1:
+        half = size >> 1
+        start += half * (values[np.uint64(start + half)] <= wanted)
+        size -= half
+    return start
+
+
+@kernel
+def _chunk_starts(fences: np.ndarray, wanted: np.ndarray, places: np.ndarray) -> None:
+    for at, value in enumerate(wanted):
+        places[at] = _last_not_above(fences, 0, len(fences), value) * _PER_CHUNK
+
+
+@kernel
+def _find_in_chunks(hashes: np.ndarray, wanted: np.ndarray, places: np.ndarray) -> None:
+    for at, value in enumerate(wanted):
+        size = min(_PER_CHUNK, len(hashes) - places[at])
+        place = _last_not_above(hashes, places[at], size, value)
+        places[at] = place if size > 0 and hashes[place] == value else -1
+
+
+@kernel
+def _read_offsets(offsets: np.ndarray, places: np.ndarray, size: int, bounds: np.ndarray) -> bool:
+    valid = True
+    for at, place in enumerate(places):
+        start, end = (offsets[place], offsets[place + 1]) if place >= 0 else (0, 0)
+        bounds[0, at], bounds[1, at] = start, end
+        valid &= 0 <= start <= end <= size
+    return valid
+
+
+def find(columns: Columns, table: Table, wanted: np.ndarray) -> np.ndarray:
+    """Each hash's place in the table, or -1."""
+    places = np.empty(len(wanted), np.int64)
+    _chunk_starts(columns.load(table.fences, np.uint64), wanted, places)
+    _find_in_chunks(columns.load(table.hashes, np.uint64, (places, places + 1)), wanted, places)
+    return places
+
+
+def slices(columns: Columns, table: Table, places: np.ndarray) -> Slices:
+    """The byte strings at these places; an empty one for -1."""
+    offsets = columns.load(table.offsets, np.int64, (places, places + 2))
+    bounds = np.empty((2, len(places)), np.int64)
+    if len(offsets) != table.length + 1 or not _read_offsets(
+        offsets, places, table.payload.size, bounds
+    ):
+        raise columns.connection.damaged(f"column {table.offsets.number} points nowhere")
+    starts, ends = bounds
+    return Slices(columns.load(table.payload, np.uint8, (starts, ends)), starts, ends)
+
+
+def hash_ranges(count: int) -> Iterator[tuple[np.uint64, np.uint64]]:
+    """Equal parts of all hashes, as (lowest, highest)."""
+    for part in range(count):
+        yield np.uint64((part << 64) // count), np.uint64((part + 1 << 64) // count - 1)
+
+
+def stretch(
+    columns: Columns, table: Table, low: np.uint64, high: np.uint64
+) -> tuple[np.ndarray, Slices]:
+    """The hashes from low to high and their byte strings, read past the cache."""
+    fences = columns.load(table.fences, np.uint64)
+    start = max(int(fences.searchsorted(low, "right")) - 1, 0) * _PER_CHUNK
+    end = min(int(fences.searchsorted(high, "right")) * _PER_CHUNK, table.length)
+    hashes = columns.read(table.hashes, np.uint64, start, max(start, end))
+    first, last = int(hashes.searchsorted(low)), int(hashes.searchsorted(high, "right"))
+    offsets = columns.read(table.offsets, np.int64, start + first, start + last + 1)
+    if len(offsets) != last - first + 1 or (np.diff(offsets, prepend=0) < 0).any():
+        raise columns.connection.damaged(f"column {table.offsets.number} points nowhere")
+    payload = columns.read(table.payload, np.uint8, int(offsets[0]), int(offsets[-1]))
+    offsets = np.minimum(offsets - offsets[0], len(payload))
+    return hashes[first:last], Slices(payload, offsets[:-1], offsets[1:])
+
+
+class TableWriter:
+    """Takes entries in ascending order of hash."""
+
+    def __init__(self, columns: Columns, numbers: Iterator[int]) -> None:
+        self._writers = [ColumnWriter(columns, next(numbers)) for _ in Table._fields]
+        self._length = self._size = 0
+
+    def append(self, entries: Entries) -> "TableWriter":
+        fences = entries.hashes[-self._length % _PER_CHUNK :: _PER_CHUNK]
+        arrays = entries.hashes, fences, entries.offsets[:-1] + self._size, entries.payload
+        for writer, array in zip(self._writers, arrays, strict=True):
+            writer.append(array)
+        self._length += len(entries.hashes)
+        self._size += entries.payload.nbytes
+        return self
+
+    def finish(self) -> Table:
+        self._writers[Table._fields.index("offsets")].append(np.array([self._size], np.int64))
+        return Table(*(writer.finish() for writer in self._writers))
