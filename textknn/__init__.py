@@ -1,1 +1,62 @@
-"""textknn."""
+"""An out-of-core k-nearest-neighbour text classifier in one SQLite file."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from textknn.document import Document
+from textknn.errors import (
+    DamagedIndexError,
+    InputError,
+    LimitError,
+    MissingExtraError,
+    MissingIndexError,
+    StorageError,
+    TextKNNError,
+    UsageError,
+)
+
+if TYPE_CHECKING:
+    from textknn.index import Index
+    from textknn.readers import read
+    from textknn.results import Changes, Info, Neighbor, Neighbors
+    from textknn.vote.answers import Answer
+
+# Imported on first use, so that `textknn --help` does not wait for numba.
+_HOMES = {
+    "Answer": "vote.answers",
+    "Changes": "results",
+    "Index": "index",
+    "Info": "results",
+    "Neighbor": "results",
+    "Neighbors": "results",
+    "read": "readers",
+}
+
+__all__ = [
+    "Answer",
+    "Changes",
+    "DamagedIndexError",
+    "Document",
+    "Index",
+    "Info",
+    "InputError",
+    "LimitError",
+    "MissingExtraError",
+    "MissingIndexError",
+    "Neighbor",
+    "Neighbors",
+    "StorageError",
+    "TextKNNError",
+    "UsageError",
+    "read",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'textknn' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"textknn.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,47 @@
+import sqlite3
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from textknn.settings import Budget
+from textknn.store.connection import Connection
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def stock_sqlite(monkeypatch):
+    """Debian builds SQLite with lenient settings that would hide faults."""
+    connect = Connection.__init__
+
+    def strictly(self, *args, **options):
+        connect(self, *args, **options)
+        self.sqlite.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 32_766)
+        self.run("PRAGMA secure_delete=OFF")
+
+    monkeypatch.setattr(Connection, "__init__", strictly)
+    monkeypatch.delenv("TEXTKNN_DB", raising=False)
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    """Make a few documents behave like millions: many segments, spills, evictions and batches."""
+
+    def apply(postings):
+        monkeypatch.setattr(Budget, "segment_postings", postings)
+        monkeypatch.setattr(Budget, "batch_bytes", postings // 4)
+        monkeypatch.setattr(Budget, "batch_entries", postings * 2)
+        monkeypatch.setattr(Budget, "read_cache", postings * 20)
+        monkeypatch.setattr("textknn.store.counts._BYTES_PER_LOOKUP", postings)
+        monkeypatch.setattr("textknn.store.counts._FEW_TERMS", 4)
+        monkeypatch.setattr("textknn.store.inverted.SMALL_ENTRIES", postings // 4)
+        monkeypatch.setattr("textknn.store.run.SMALL_ENTRIES", postings // 8)
+
+    return apply

@@ -1,0 +1,205 @@
+"""The compiled path against brute force."""
+
+import random
+
+import numpy as np
+import pytest
+from helpers import made_up, outcome
+from oracle import Oracle
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.neighbors import KNeighborsClassifier
+
+from textknn import Index
+from textknn.compiled.sparse import Sparse, places_in
+from textknn.search.neighborhoods import neighborhoods
+from textknn.search.questions import held_out
+from textknn.settings import NORMS, VOTES, WEIGHTINGS
+from textknn.texts import encode, keys_of
+from textknn.vote.answers import Verdicts
+from textknn.vote.tally import poll
+
+
+def build(texts, labels, rng, **options):
+    """An index of the documents, shuffled and added in runs of random sizes."""
+    pairs = rng.sample(list(zip(texts, labels, strict=True)), len(texts))
+    index = Index(threads=rng.choice([1, 2, 3]), **options)
+    while pairs:
+        size = rng.choice([1, 7, len(texts) // 3, len(texts)]) or 1
+        index.add(*zip(*pairs[:size], strict=True), replace=False)
+        pairs = pairs[size:]
+    return index
+
+
+def assert_same_neighbors(index, oracle, queries, k, **search):
+    for query, found in zip(queries, index.neighbors_many(queries, k, **search), strict=True):
+        expected = oracle.neighbors(query, k, **search)
+        assert [n.snippet for n in found] == [text[:240] for text, _, _ in expected], query
+        assert [n.similarity for n in found] == pytest.approx([e[1] for e in expected], abs=1e-5)
+        if search.get("metric", "cosine") == "cosine":
+            assert [n.similarity for n in found] == pytest.approx(
+                [e[1] for e in expected], abs=1e-10
+            )
+        else:
+            squares = [e[2] ** 2 for e in expected]
+            assert [n.distance**2 for n in found] == pytest.approx(squares, abs=1e-9)
+        assert found.candidates == len(oracle.candidates(query))
+
+
+def assert_same_votes(index, oracle, queries, **method):
+    for query, answer in zip(queries, index.classify_many(queries, **method), strict=True):
+        assert answer.scores == pytest.approx(oracle.votes(query, **method), abs=1e-7), query
+        assert answer.label == oracle.label(query, **method), query
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_cosine_neighbours_and_votes(seed, shrink):
+    rng = random.Random(seed)
+    shrink(rng.choice([400, 3_000, 1_000_000]))
+    shape = {"words": rng.choice([6, 60, 900]), "longest": rng.choice([2, 5, 30])}  # few words tie
+    texts, labels = made_up(seed, rng.choice([3, 90, 500]), **shape)
+    queries = [*made_up(-seed - 1, 14, **shape)[0], texts[0], "", "unknown", f"unknown {texts[1]}"]
+    oracle, weighting = Oracle(texts, labels), WEIGHTINGS[seed % 3]
+    with build(texts, labels, rng) as index:
+        assert_same_neighbors(index, oracle, queries, rng.choice([1, 5, 70]), weighting=weighting)
+        for vote in VOTES:
+            k = rng.choice([1, 2, 5, 17, 64])
+            assert_same_votes(index, oracle, queries, k=k, vote=vote, weighting=weighting)
+        index.check()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_distances_equal_cdist(metric, norm, seed, shrink):
+    rng = random.Random(f"{metric} {norm} {seed}")
+    shrink([500, 4_000, 1_000_000][seed])
+    shape = {"words": [12, 400, 80][seed], "longest": [4, 8, 25][seed]}
+    texts, labels = made_up(seed, 260, **shape)
+    queries = [*made_up(99, 10, **shape)[0], texts[0], "unknown", ""]
+    search = {"metric": metric, "norm": norm, "weighting": rng.choice(WEIGHTINGS)}
+    with build([*texts, "gone w1 w2"], [*labels, "a"], rng) as index:
+        index.forget(["gone w1 w2"])
+        oracle = Oracle(texts, labels)
+        assert_same_neighbors(index, oracle, queries, 9, **search)
+        assert_same_votes(index, oracle, queries[:10], k=7, vote="majority", **search)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "manhattan"])
+def test_walking_rare_terms_past_frequent_ones(metric, shrink):
+    """Later segments of short texts are searched without a sweep, and skip light dense lists."""
+    shrink(20_000)
+    rng = random.Random(5)
+    texts = [
+        f"the of r{rng.randrange(500)} r{rng.randrange(500)}{' a' * (n % 3)}" for n in range(9000)
+    ]
+    labels = [f"l{int(text.split()[2][1:]) % 5}" for text in texts]
+    queries = [f"the a r{n} r{n + 1} r{n + 1}" for n in range(6)]
+    search = {"metric": metric, "norm": "l1" if metric == "manhattan" else "l2"}
+    with Index() as index:
+        index.add(texts, labels)
+        index.forget(texts[::50])
+        kept = [
+            (t, label) for t, label in zip(texts, labels, strict=True) if t not in set(texts[::50])
+        ]
+        oracle = Oracle(*map(list, zip(*kept, strict=True)))
+        assert_same_votes(index, oracle, queries, k=5, vote="weighted", **search)
+
+
+def test_counts_too_large_for_a_byte_or_a_word():
+    counts = [1, 2, 47, 48, 49, 255, 256, 65_535, 65_536, 70_000]
+    texts = [f"t{n} " + "common " * n + "rare " * n * (n > 60_000) for n in counts]
+    labels, queries = list("ab" * 5), ["common t1", "rare common", "common " * 300 + "rare t2"]
+    with Index() as index:
+        index.add(texts, labels)
+        oracle = Oracle(texts, labels)
+        assert_same_neighbors(index, oracle, queries, 10)
+        assert_same_votes(index, oracle, queries, k=10, vote="ridge")
+        assert sorted(posting.occurrences for posting in index.postings("common")) == counts
+        assert sorted(posting.occurrences for posting in index.postings("rare")) == counts[-3:]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_several_labels(seed, shrink):
+    rng = random.Random(seed)
+    shrink(2_000)
+    texts, first = made_up(seed, 150, longest=5)
+    labels = [tuple({label, *rng.sample("abcd", rng.randint(0, 2))}) for label in first]
+    with build(texts, labels, rng) as index:
+        for vote in VOTES:
+            assert_same_votes(index, Oracle(texts, labels), made_up(7, 10)[0], k=20, vote=vote)
+
+
+@pytest.mark.parametrize("scale", [1.0, 1e-9, -1e12])
+@pytest.mark.parametrize("vote", VOTES)
+def test_regression(vote, scale, shrink):
+    rng = random.Random(3)
+    shrink(2_000)
+    texts, classes = made_up(3, 150, longest=6)
+    values = [scale * ("abc".index(label) + rng.random()) for label in classes]
+    queries, oracle = [*made_up(4, 10)[0], texts[0], "unknown"], Oracle(texts, values)
+    with build([*texts, "w1 w2 outlier"], [*values, 1e17], rng, regression=True) as index:
+        index.forget(["w1 w2 outlier"])
+        found = [answer.value for answer in index.classify_many(queries, k=12, vote=vote)]
+        expected = [oracle.value(query, 12, vote) for query in queries]
+        assert found[:-1] == pytest.approx(expected[:-1], rel=1e-6, abs=0)
+        assert found[-1] is None
+        index.check()
+
+
+@pytest.mark.parametrize("vote", VOTES)
+def test_held_out_texts_leave_the_search_and_the_term_counts(vote):
+    texts, labels = made_up(11, 120, words=200)
+    distinct = list(dict.fromkeys(texts))
+    groups = [distinct[:1], distinct[1:4], distinct[4:6], distinct[6:7]]
+    with Index() as index:
+        index.add(texts, labels)
+        with index.snapshot() as corpus:
+            keys = keys_of(encode(distinct[:7]))
+            stored, method = corpus.fetch(keys, True), corpus.facts.method({"vote": vote, "k": 9})
+            rows = places_in(stored.keys, keys)
+            questions = held_out(stored, Sparse(np.array([0, 1, 4, 6, 7]), rows, rows), False)
+            (near,) = neighborhoods(corpus, questions, method, 10**6)
+            answers = Verdicts(corpus, near, poll(near, vote, 9), 0).answers()
+    for group, answer in zip(groups, answers, strict=True):
+        expected = Oracle(texts, labels, hidden=group).votes(group[0], 9, vote)
+        assert answer.scores == pytest.approx(expected, abs=1e-7)
+
+
+def test_no_history(shrink):
+    texts, labels = made_up(1, 400, words=25, longest=4)
+    queries = made_up(2, 60, words=25, longest=4)[0]
+    outcomes = []
+    for seed, postings in enumerate([10**6, 5_000, 300]):
+        shrink(postings)
+        with build(texts, labels, random.Random(seed)) as index:
+            outcomes.append([outcome(index, queries, vote=vote) for vote in VOTES])
+    assert outcomes[0] == outcomes[1] == outcomes[2]
+
+
+def test_only_posting_list_candidates_are_scored():
+    with Index() as index:
+        index.add([f"filler{n} more{n % 7}" for n in range(500)], ["a", "b"] * 250)
+        index.add(["needle one", "needle two", "three needle"], ["a", "b", "a"])
+        found = index.neighbors("needle", k=100)
+    assert (len(found), found.candidates, found.texts) == (3, 3, 503)
+
+
+def test_the_textbook_method_agrees_with_scikit_learn():
+    texts, labels = made_up(5, 600, words=300, longest=40, labels="ab")
+    texts, labels = map(list, zip(*dict(zip(texts, labels, strict=True)).items(), strict=True))
+    queries = made_up(6, 200, words=100, longest=40, labels="ab")[0]
+    vectorizer = TfidfVectorizer(use_idf=False, sublinear_tf=True, analyzer=str.split)
+    peer = KNeighborsClassifier(5, metric="cosine").fit(vectorizer.fit_transform(texts), labels)
+    distances = peer.kneighbors(vectorizer.transform(queries), 6)[0]
+    untied = distances[:, 5] - distances[:, 4] > 1e-9
+    with Index() as index:
+        index.add(texts, labels)
+        ours = [
+            a.label for a in index.classify_many(queries, weighting="none", vote="majority", k=5)
+        ]
+        near = [
+            [n.similarity for n in ns] for ns in index.neighbors_many(queries, 6, weighting="none")
+        ]
+    assert untied.sum() > 150
+    assert list(np.array(ours)[untied]) == list(peer.predict(vectorizer.transform(queries))[untied])
+    np.testing.assert_allclose(near, 1 - distances, atol=1e-10)

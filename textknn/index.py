@@ -1,0 +1,299 @@
+"""The public object: an index in one file, which learns and forgets."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any, Unpack
+
+from textknn.classifier import Classifier, several
+from textknn.document import Document
+from textknn.errors import InputError, UsageError
+from textknn.readers import Reader
+from textknn.results import Changes
+from textknn.search.local import LocalCorpus
+from textknn.settings import Choices, Method, check_choice, check_choices
+from textknn.store import edits
+from textknn.store.documents import Row
+from textknn.store.file import IndexFile
+from textknn.store.intake import Intake
+from textknn.store.run import Run
+from textknn.store.snapshot import State
+from textknn.store.writer import Writer
+from textknn.vote.confidence import calibrate, is_due
+
+_MISSING: Any = object()
+
+
+def _remove_folder(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # a forked child must leave its parent's index alone
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _nothing_found(reader: Reader) -> InputError:
+    why = "; ".join(reader.summary()) if reader.skipped else "check the path"
+    return InputError(f"there are no documents in {', '.join(reader.sources)}: {why}")
+
+
+def paired(
+    texts: Iterable[str], labels: Iterable[Any], ids: Iterable[Any] | None
+) -> Iterator[Document]:
+    columns = [several("texts", texts), several("labels", labels)]
+    if ids is not None:
+        columns.append(several("ids", ids))
+
+    def documents() -> Iterator[Document]:
+        for row in zip_longest(*columns, fillvalue=_MISSING):
+            if row[0] is _MISSING or row[1] is _MISSING or row[-1] is _MISSING:
+                names = "texts and labels" if ids is None else "texts, labels and ids"
+                raise UsageError(f"{names} differ in length: give one of each for every document")
+            yield Document(*row)
+
+    return documents()
+
+
+class Index(Classifier):
+    """A k-nearest-neighbour text classifier, kept in one SQLite file.
+
+    Every change is one transaction. An `Index` may be shared between threads, and any number of
+    processes may have the same file open.
+
+    Args:
+        path: The file. The first documents added create it. Without one, the index is temporary.
+        analyzer: `words` (the default), `pairs` or `chars`.
+        keep_text: False keeps only the bags of words: no snippets and no export.
+        regression: Whether labels are numbers to estimate, rather than classes.
+        ordinal: Regression whose answers are rounded to the values seen, such as stars.
+        memory: What the whole process should stay within, as bytes or like `"512MB"`.
+        threads: How many threads work at once. By default, one for each core.
+
+    `analyzer`, `keep_text` and `regression` are fixed once the index holds documents.
+
+    Example:
+        >>> with Index() as index:
+        ...     _ = index.add(["cheap pills here", "lunch at noon"], ["spam", "ham"])
+        ...     index.classify("pills").label
+        'spam'
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        analyzer: str | None = None,
+        keep_text: bool | None = None,
+        regression: bool | None = None,
+        ordinal: bool | None = None,
+        memory: int | str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        super().__init__(memory, threads)
+        wishes = {
+            "analyzer": analyzer and check_choice("analyzer", analyzer),
+            "keep_text": keep_text,
+            "regression": ordinal or regression,
+            "ordinal": ordinal,
+        }
+        self._wishes: dict[str, Any] = {
+            name: wish for name, wish in wishes.items() if wish is not None
+        }
+        self._cleanup = None
+        if path is None:
+            folder = tempfile.mkdtemp(prefix="textknn-")
+            self._cleanup = weakref.finalize(self, _remove_folder, folder, os.getpid())
+            path = Path(folder, "index.db")
+        self._file = IndexFile(path, self.budget, self.workers)
+        self.path = self._file.database.path
+        if self._cleanup:
+            self.add([], [])
+
+    def close(self) -> None:
+        """Let go of the file. A temporary index is deleted."""
+        super().close()
+        self._file.close()
+        if self._cleanup:
+            self._cleanup()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the same file."""
+        options = self._wishes | {"memory": self.budget.memory, "threads": self.budget.threads}
+        return _reopen, (self.path, options)
+
+    def __repr__(self) -> str:
+        return f"Index({str(self.path)!r})"
+
+    def snapshot(self) -> contextlib.AbstractContextManager[LocalCorpus]:
+        return self._file.reading(LocalCorpus)
+
+    def _bytes_on_disk(self) -> int:
+        return self.path.stat().st_size
+
+    @contextlib.contextmanager
+    def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[Writer]:
+        with self._file.writing(create) as writer:
+            yield writer
+            if dry_run:
+                return
+            writer.settle()
+            if writer.changed and is_due(writer.facts):
+                state = State(writer.manifest, writer.book, writer.facts)
+                corpus = LocalCorpus(writer.connection, writer.columns.cache, state)
+                calibrate(corpus, writer.profile, self.budget, self.workers)
+            writer.commit()
+
+    def _adopt_settings(self, writer: Writer, exported: dict[str, Any]) -> None:
+        """Apply this object's settings, and to an empty index those that an export carries."""
+        profile, wishes = writer.profile, self._wishes
+        if not writer.manifest.documents and exported:
+            check_choice("analyzer", exported.get("analyzer", profile.analyzer))
+            kinds = {name: bool(exported.get(name)) for name in ("regression", "ordinal")}
+            wishes = kinds | {"analyzer": exported.get("analyzer", profile.analyzer)} | wishes
+            profile.choices = check_choices({n: exported.get(n) for n in Method._fields})  # type: ignore[arg-type]
+        for name, wish in wishes.items():
+            if wish != getattr(profile, name):
+                if writer.manifest.documents and name != "ordinal":
+                    raise UsageError(
+                        f"{writer.connection.name} was built with {name}={getattr(profile, name)}, "
+                        "which cannot change: leave that option out, or start a new index"
+                    )
+                setattr(profile, name, wish)
+                writer.changed = True
+
+    def add(
+        self,
+        texts: Iterable[str],
+        labels: Iterable[Any],
+        ids: Iterable[Any] | None = None,
+        *,
+        replace: bool = True,
+    ) -> Changes:
+        """Learn texts, all or none of them. The iterables are streamed.
+
+        Args:
+            texts: Strings. Blank ones are skipped.
+            labels: One for each text: a name, a list of names, or a number under regression.
+                Other numbers are classes, and come back as text.
+            ids: A name for each text. Without them, a document is known by its text.
+            replace: An id that comes back replaces its document, and a text that comes back with
+                another label relabels its copies. False keeps both the old and the new.
+        """
+        return self.add_documents(paired(texts, labels, ids), replace=replace)
+
+    def add_documents(
+        self,
+        documents: Iterable[Document],
+        *,
+        replace: bool = True,
+        sync: bool = False,
+        dry_run: bool = False,
+        progress: Callable[[int], object] | None = None,
+    ) -> Changes:
+        """Learn documents, such as those of `textknn.read`, all or none of them.
+
+        Args:
+            documents: Any iterable of `Document`.
+            replace: As in `add`.
+            sync: Remove what has left these documents' sources, unless another source holds it.
+            dry_run: Count what would change, and change nothing.
+            progress: Called with the size of each batch of documents as it is read.
+        """
+        if sync and not replace:
+            raise UsageError("sync cannot be combined with append: choose one")
+        several("documents", documents)
+        if dry_run and not self.path.exists():
+            with Index(**self._wishes, memory=self.budget.memory) as stand_in:
+                return stand_in.add_documents(documents, dry_run=True, progress=progress)
+        reader = documents if isinstance(documents, Reader) else None
+        if reader:
+            reader.exclude(self.path)
+        with self._change(create=True, dry_run=dry_run) as writer:
+            stream = iter(documents)
+            first = list(islice(stream, 1))  # an export's first row brings its settings
+            if reader and not first:
+                raise _nothing_found(reader)
+            self._adopt_settings(writer, reader.index_settings if reader else {})
+            intake = Intake(
+                chain(first, stream), writer.profile.regression, self.budget.batch_bytes, progress
+            )
+            changes = Run(writer, replace).add(intake, reader.sources if reader else (), sync)
+            changes.skipped += reader.skipped if reader else 0
+            changes.spellings = writer.book.variants()
+        return changes
+
+    def _selected(
+        self, writer: Writer, texts: Iterable[str] | None, ids: Iterable[Any] | None, label: Any
+    ) -> Iterator[list[Row]]:
+        if (texts is not None) + (ids is not None) + (label is not None) != 1:
+            raise UsageError("name the documents by one of texts, ids and label")
+        if texts is not None:
+            return edits.with_texts(writer, several("texts", texts))
+        if ids is not None:
+            return edits.with_ids(writer, several("ids", ids))
+        return edits.with_label(writer, label)
+
+    def forget(
+        self,
+        texts: Iterable[str] | None = None,
+        *,
+        ids: Iterable[Any] | None = None,
+        label: Any = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Remove the documents with these texts, these ids or this label. Returns how many.
+
+        They stop counting at once. `compact` then clears the last traces from the file.
+        """
+        with self._change(dry_run=dry_run) as writer:
+            return edits.forget(writer, self._selected(writer, texts, ids, label))
+
+    def relabel(
+        self,
+        *,
+        to: Any,
+        texts: Iterable[str] | None = None,
+        ids: Iterable[Any] | None = None,
+        label: Any = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Correct the documents with these texts or ids, or rename or merge a label.
+
+        Returns how many documents that was.
+        """
+        with self._change(dry_run=dry_run) as writer:
+            return edits.relabel(writer, self._selected(writer, texts, ids, label), to, label)
+
+    def configure(self, **choices: Unpack[Choices]) -> None:
+        """Store these choices, in place of any before, as what applies unless others are given."""
+        with self._change() as writer:
+            writer.profile.choices = check_choices(choices)
+            writer.facts.method({})  # refuses a combination that cannot work
+            writer.profile.changes += writer.facts.texts
+            writer.changed = True
+
+    def compact(self, wait: float = 60.0) -> None:
+        """Give space back, and clear everything that was forgotten from the file's bytes.
+
+        Raises:
+            StorageError: A reader held an older state for more than `wait` seconds.
+        """
+        self._file.compact(wait)
+
+    def check(self) -> None:
+        """Verify the whole index.
+
+        Raises:
+            DamagedIndexError: With the first fault found.
+        """
+        from textknn.store.check import check
+
+        self._file.close()  # so that the file is read, and not what is cached of it
+        with self.snapshot() as corpus:
+            check(corpus, self.budget)
+
+
+def _reopen(path: Path, options: dict[str, Any]) -> Index:
+    return Index(path, **options)

@@ -1,0 +1,1 @@
+"""Term weights, scoring and the top k."""

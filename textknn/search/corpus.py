@@ -1,0 +1,76 @@
+"""The seam between the vote and wherever texts are stored."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from textknn.compiled.sparse import Sparse
+from textknn.document import Document
+from textknn.facts import Facts
+from textknn.settings import Method
+from textknn.texts import Texts
+
+
+class Queries(NamedTuple):
+    """Weighted, scaled vectors to find neighbours for."""
+
+    terms: np.ndarray  # uint64
+    vectors: Sparse  # float64; the columns are places in `terms`
+    excluded_offsets: np.ndarray  # query `q` passes over the keys from here[q] to here[q + 1]
+    excluded_keys: np.ndarray
+
+
+class Hits(NamedTuple):
+    """For each query, its first `found` texts: by falling score, then by rising key."""
+
+    scores: np.ndarray  # (queries, k); see `Measure`
+    keys: np.ndarray  # (queries, k)
+    found: np.ndarray
+    candidates: np.ndarray  # the texts that share a term with it, if they were counted
+
+    @classmethod
+    def none(cls, queries: int, k: int) -> "Hits":
+        shape, counts = (queries, k), np.zeros((2, queries), np.int64)
+        return cls(np.zeros(shape), np.zeros(shape, np.uint64), *counts)
+
+    def between(self, start: int, end: int) -> "Hits":
+        return Hits(*(array[start:end] for array in self))
+
+
+class Corpus(Protocol):
+    """One consistent state of an index. The vote needs the first three calls alone."""
+
+    facts: Facts
+
+    def counts(self, terms: np.ndarray) -> Sparse:
+        """For each term: the texts that hold it (column 0) and their labels. See `texts.py`."""
+
+    def search(self, queries: Queries, method: Method, count_candidates: bool = False) -> Hits:
+        """Each query's exact top k."""
+
+    def fetch(
+        self, keys: np.ndarray, vectors: bool, most_entries: int | None = None
+    ) -> Texts | None:
+        """Those of some distinct keys that are held, in any order.
+
+        Their bags are empty without `vectors`. None if they have more than `most_entries`.
+        """
+
+    def describe(self, keys: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
+        """The documents of each key that is held, with that much of their text."""
+
+    def lowest_keys(self, count: int) -> np.ndarray:
+        """A sample of the texts that depends on nothing but which are held."""
+
+    def scan(self, most_entries: int) -> Iterator[Texts]:
+        """Every text, in pieces."""
+
+    def documents(self) -> Iterator[Document]:
+        """Every document."""
+
+    def postings(self, term: int) -> Iterator[tuple[np.ndarray, list[int]]]:
+        """The keys of the texts that hold a term, with its counts there, in pieces."""
+
+    def nearest_values(self, values: Sequence[float]) -> list[float]:
+        """For each value, the nearest regression target that a document has."""

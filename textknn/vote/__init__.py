@@ -1,0 +1,1 @@
+"""From neighbours to answers: ballots, totals, confidence and explanations."""

@@ -1,0 +1,168 @@
+"""The ridge vote: each query's ballots `a` solve `(G + 0.3 I) a = g`.
+
+`G` holds the neighbours' weighted cosines with each other, and `g` theirs with the query. Sixteen
+neighbours at a time are laid out as a dense panel, which every later one is multiplied into.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.compiled import simd
+from textknn.compiled.jit import inlined, kernel
+from textknn.compiled.pieces import damped, fill
+from textknn.compiled.simd import DOUBLES
+from textknn.compiled.sparse import Sparse
+from textknn.search.neighborhoods import Neighborhood
+
+RIDGE = 0.3
+
+
+class _Scratch(NamedTuple):
+    weights: np.ndarray  # by term, and one more for terms that no neighbour holds
+    replaced: np.ndarray  # the weights that the query's own stand in for
+    slots: np.ndarray  # by term: its row of the panel, or 0, which is a row of zeros
+    panel: np.ndarray
+    system: np.ndarray  # a row for each neighbour and one for the query
+    norms: np.ndarray
+    factors: np.ndarray
+
+
+@inlined
+def _lay_out(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> int:
+    used = 0
+    for lane, row in enumerate(rows):
+        for entry in range(np.uint64(texts.offsets[row]), np.uint64(texts.offsets[row + 1])):
+            term = texts.columns[entry]
+            is_new = scratch.slots[term] == 0
+            used += is_new
+            slot = used if is_new else np.int64(scratch.slots[term])
+            scratch.slots[term] = slot
+            value = damped(texts.values[entry]) * scratch.weights[term]
+            scratch.panel[np.uint64(slot * DOUBLES + lane)] = value
+    return used
+
+
+@inlined
+def _add_entry(texts: Sparse, entry: int, scratch: _Scratch, total: float) -> float:
+    at = np.uint64(entry)
+    lanes = simd.load(scratch.panel, scratch.slots[texts.columns[at]] * DOUBLES)
+    return simd.multiply_add(lanes, damped(texts.values[at]), total)
+
+
+@inlined
+def _multiply(texts: Sparse, row: int, scratch: _Scratch, at: int) -> None:
+    """Store one text's products with the panel. Two sums keep the multiplier busy."""
+    even = odd = simd.doubles(0.0)
+    start, end = texts.offsets[row], texts.offsets[row + 1]
+    for entry in range(start, end - 1, 2):
+        even = _add_entry(texts, entry, scratch, even)
+        odd = _add_entry(texts, entry + 1, scratch, odd)
+    if (end - start) & 1:
+        even = _add_entry(texts, end - 1, scratch, even)
+    simd.store(scratch.system, at, simd.add(even, odd))
+
+
+@inlined
+def _products(
+    texts: Sparse, rows: np.ndarray, queries: Sparse, query: int, width: int, scratch: _Scratch
+) -> None:
+    """Fill the lower triangle of the system with weighted dot products."""
+    for first in range(0, len(rows), DOUBLES):
+        in_panel = rows[first : first + DOUBLES]
+        used = _lay_out(texts, in_panel, scratch)
+        for place in range(first, len(rows)):
+            _multiply(texts, np.int64(rows[place]), scratch, place * width + first)
+        _multiply(queries, query, scratch, len(rows) * width + first)
+        fill(scratch.panel, DOUBLES, (used + 1) * DOUBLES, 0.0)
+        for row in in_panel:
+            for term in texts.columns[texts.offsets[row] : texts.offsets[row + 1]]:
+                scratch.slots[term] = 0
+
+
+@inlined
+def _solve(size: int, width: int, scratch: _Scratch, solution: np.ndarray) -> None:
+    """Solve by L D L', from the last row up. Row `size` is the right-hand side."""
+    system, factors = scratch.system, scratch.factors
+    for row in range(size - 1, -1, -1):
+        remainder = system[size * width + row]
+        for later in range(row + 1, size):
+            factor = system[np.uint64(later * width + row)] * solution[np.uint64(later)]
+            factors[np.uint64(later)] = -factor
+            remainder -= factor * system[np.uint64(size * width + later)]
+        system[size * width + row] = remainder
+        for first in range(0, row + 1, DOUBLES):
+            even, odd = simd.load(system, row * width + first), simd.doubles(0.0)
+            for later in range(row + 1, size - 1, 2):
+                at = later * width + first
+                even = simd.multiply_add(simd.load(system, at), factors[np.uint64(later)], even)
+                odd = simd.multiply_add(
+                    simd.load(system, at + width), factors[np.uint64(later + 1)], odd
+                )
+            if (size - 1 - row) & 1:
+                lanes = simd.load(system, (size - 1) * width + first)
+                even = simd.multiply_add(lanes, factors[size - 1], even)
+            simd.store(system, row * width + first, simd.add(even, odd))
+        solution[row] = 1 / system[row * width + row]  # the pivot's inverse, until it is solved
+    for row in range(size):
+        remainder = system[size * width + row]
+        for earlier in range(row):
+            remainder -= system[np.uint64(row * width + earlier)] * solution[np.uint64(earlier)]
+        solution[row] *= remainder
+
+
+@kernel
+def _ballots(
+    texts: Sparse,
+    rows: np.ndarray,
+    found: np.ndarray,
+    queries: Sparse,
+    query_weights: np.ndarray,
+    scratch: _Scratch,
+    ballots: np.ndarray,
+) -> None:
+    width, system = len(scratch.norms), scratch.system
+    for query, size in enumerate(found):
+        start, end = queries.offsets[query], queries.offsets[query + 1]
+        query_size = 0.0
+        # A held-out query has weights of its own for its terms.
+        for entry in range(start, end):
+            scratch.replaced[entry - start] = scratch.weights[queries.columns[entry]]
+            scratch.weights[queries.columns[entry]] = query_weights[entry]
+            query_size += damped(queries.values[entry]) ** 2 * query_weights[entry]
+        _products(texts, rows[query, :size], queries, query, width, scratch)
+        for entry in range(start, end):
+            scratch.weights[queries.columns[entry]] = scratch.replaced[entry - start]
+        # With N the norms, (N G N + 0.3 N N) x = N g gives a = N x, with no need to scale G.
+        for place in range(size):
+            scratch.norms[place] = math.sqrt(system[place * width + place] / query_size)
+            system[place * width + place] *= 1 + RIDGE
+        _solve(size, width, scratch, ballots[query])
+        for place in range(size):
+            ballots[query, place] *= scratch.norms[place]
+
+
+def _aligned_zeros(size: int) -> np.ndarray:
+    """Doubles that start a cache line: a vector that straddles two takes twice as long to load."""
+    spare = np.zeros(size + 8)
+    return spare[-spare.ctypes.data % 64 // 8 :][:size]
+
+
+def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
+    terms, texts = near.texts.bags
+    queries, k = near.questions.places_among(terms), near.rows.shape[1]
+    width = -(-k // DOUBLES) * DOUBLES
+    in_panel = min(len(terms), DOUBLES * int(texts.lengths.max(initial=0)))
+    scratch = _Scratch(
+        np.append(near.weights, 0.0),
+        np.empty(len(queries.columns)),
+        np.zeros(len(terms) + 1, np.uint32),
+        _aligned_zeros((in_panel + 1) * DOUBLES),
+        _aligned_zeros((k + 1) * width),
+        np.empty(width),
+        np.empty(width),
+    )
+    ballots = np.zeros(near.rows.shape)
+    _ballots(texts, near.rows, found, queries, near.questions.weights, scratch, ballots)
+    return ballots

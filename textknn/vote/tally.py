@@ -1,0 +1,147 @@
+"""Each neighbour's ballot, and what the ballots come to."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.compiled.jit import kernel
+from textknn.compiled.sparse import Sparse
+from textknn.facts import Facts
+from textknn.search.neighborhoods import Neighborhood
+from textknn.vote.ridge import ridge_ballots
+
+SIZE_DAMPING = 0.2
+LABEL_THRESHOLD = 0.4  # the share of the votes that keeps a label, where there may be several
+_SHARPNESS = 4
+_TIE = 1e-9
+_VOTE_GRID = 2.0**32  # so that votes do not show the order in which their terms were summed
+
+
+class Poll(NamedTuple):
+    """The ballots of a batch. A stored text may vote alone, in place of its neighbours."""
+
+    vote: str
+    ballots: np.ndarray  # (questions, k)
+    found: np.ndarray
+    is_stored: np.ndarray
+
+
+class Tally(NamedTuple):
+    votes: Sparse  # each question's labels with their votes, the winner first
+    support: np.ndarray  # beside those: undamped, and on a scale where about 1 is unanimous
+    winners: np.ndarray  # 0 where there is no vote
+    margins: np.ndarray
+    scale: np.ndarray  # what turns a question's votes to that scale
+
+
+def poll(near: Neighborhood, vote: str, k: int) -> Poll:
+    """The ballots of the first k neighbours."""
+    found = np.minimum(near.hits.found, k)
+    if vote == "ridge":
+        is_stored = (near.own_rows < len(near.texts.keys)) & (found > 0)
+        return Poll(vote, ridge_ballots(near, np.where(is_stored, 0, found)), found, is_stored)
+    ballots = (np.arange(near.rows.shape[1]) < found[:, None]).astype(np.float64)
+    if vote == "weighted":
+        ratios = near.similarities / np.maximum(near.similarities[:, :1], 1e-300)
+        ballots *= (ratios * ratios) ** (_SHARPNESS // 2)
+    return Poll(vote, ballots, found, np.zeros(len(found), np.bool_))
+
+
+class _Voters(NamedTuple):
+    rows: np.ndarray
+    own_rows: np.ndarray
+    similarities: np.ndarray
+    targets: Sparse
+    ballots: np.ndarray
+    found: np.ndarray
+    is_stored: np.ndarray
+
+
+@kernel
+def _count(
+    voters: _Voters,
+    boosts: np.ndarray,
+    name_ranks: np.ndarray,
+    known: int,
+    sums: np.ndarray,
+    tally: Tally,
+) -> None:
+    """`sums` has a row for each label: whether it is met, its ballots and its similarities."""
+    targets, (offsets, labels, votes) = voters.targets, tally.votes
+    size = 0
+    for question, stored in enumerate(voters.is_stored):
+        first = size
+        for place in range(1 if stored else voters.found[question]):
+            row = voters.own_rows[question] if stored else voters.rows[question, place]
+            ballot = 1.0 if stored else voters.ballots[question, place]
+            for entry in range(
+                np.uint64(targets.offsets[row]), np.uint64(targets.offsets[row + 1])
+            ):
+                label, share = targets.columns[entry], targets.values[entry]
+                labels[np.uint64(size)] = label
+                size += sums[label, 0] == 0
+                sums[label, 0] = 1
+                sums[label, 1] += ballot * share
+                sums[label, 2] += voters.similarities[question, place] * share
+        offsets[question + 1] = size
+        if size == first:
+            continue
+        top, runner_up = (
+            -np.inf,
+            -np.inf if size - first == known > 1 else 0.0,
+        )  # as absent labels have
+        for entry in range(first, size):
+            label = labels[entry]
+            tally.support[entry] = sums[label, 1] * tally.scale[question]
+            vote = sums[label, 1] * (1.0 if stored else boosts[label])
+            votes[entry] = vote = np.rint(vote * _VOTE_GRID) / _VOTE_GRID
+            top, runner_up = max(top, vote), max(runner_up, min(top, vote))
+        best = -1
+        for entry in range(first, size):
+            if votes[entry] >= top - _TIE:
+                lead = sums[labels[entry], 2] - sums[labels[best], 2] if best >= 0 else 1.0
+                if lead > _TIE or (
+                    lead >= -_TIE and name_ranks[labels[entry]] < name_ranks[labels[best]]
+                ):
+                    best = entry
+        best = max(best, first)
+        for label in labels[first:size]:
+            sums[label, 0] = sums[label, 1] = sums[label, 2] = 0
+        labels[first], labels[best] = labels[best], labels[first]
+        votes[first], votes[best] = votes[best], votes[first]
+        tally.support[first], tally.support[best] = tally.support[best], tally.support[first]
+        tally.winners[question], tally.margins[question] = labels[first], max(top - runner_up, 0)
+
+
+def _scale(cast: Poll) -> np.ndarray:
+    """Ridge ballots come to about 1 when the evidence is good; the others are made to."""
+    if cast.vote == "ridge":
+        return np.ones(len(cast.found))
+    return 1 / np.maximum(cast.ballots.sum(axis=1), 1)
+
+
+def count_votes(near: Neighborhood, cast: Poll, facts: Facts) -> Tally:
+    targets, count, labels = near.texts.targets, len(cast.found), len(facts.names)
+    boosts = np.ones(labels)
+    if cast.vote == "ridge":
+        boosts = (max(facts.sizes.max(), 1) / np.maximum(facts.sizes, 1)) ** SIZE_DAMPING
+    most = count * min(labels, near.rows.shape[1] * int(targets.lengths.max(initial=0))) + 1
+    votes = Sparse(np.zeros(count + 1, np.int64), np.empty(most, np.uint32), np.empty(most))
+    tally = Tally(votes, np.empty(most), np.zeros(count, np.int64), np.zeros(count), _scale(cast))
+    voters = _Voters(near.rows, near.own_rows, near.similarities, targets, *cast[1:])
+    _count(voters, boosts, facts.name_ranks, len(facts.labels), np.zeros((labels, 3)), tally)
+    size = votes.offsets[-1]
+    votes = Sparse(votes.offsets, votes.columns[:size].copy(), votes.values[:size].copy())
+    return Tally(votes, tally.support[:size].copy(), *tally[2:])
+
+
+def estimate_values(near: Neighborhood, cast: Poll, facts: Facts) -> np.ndarray:
+    """For regression: each question's number, or NaN where it has no neighbour."""
+    values = np.append(near.texts.targets.values, facts.mean)
+    pull = (cast.ballots * (values[near.rows] - facts.mean)).sum(axis=1) * _scale(cast)
+    grid = (facts.deviation or 1) / _VOTE_GRID
+    estimates = (
+        facts.mean + np.rint(pull / grid) * grid if cast.vote == "ridge" else facts.mean + pull
+    )
+    estimates = np.where(cast.is_stored, values[near.own_rows], estimates.clip(*facts.value_range))
+    return np.where(cast.found > 0, estimates, np.nan)
