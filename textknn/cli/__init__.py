@@ -1,0 +1,64 @@
+"""The command line. Commands import the library when they run, so that `--help` is quick."""
+
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import click
+
+from textknn.cli import ask, judge, learn, look, services
+from textknn.errors import TextKNNError, UsageError
+from textknn.output import printable
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"textknn: {printable(message)}", err=True)
+    sys.exit(status)
+
+
+class _Program(click.Group):
+    """Turns every failure into one line and an exit status."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
+        options["standalone_mode"] = False
+        try:
+            sys.exit(super().main(args, *more, **options))
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(2)
+        except click.UsageError as error:
+            command = error.ctx.command_path if error.ctx else "textknn"
+            _fail(f"{error.format_message().rstrip('.')}; see `{command} --help`", 2)
+        except click.Abort:
+            _fail("interrupted", 130)
+        except TextKNNError as error:
+            _fail(str(error), 2 if isinstance(error, UsageError) else 1)
+        except OSError as error:
+            _fail(f"{error.filename or 'the system says'}: {error.strerror or error}", 1)
+        except MemoryError:
+            _fail("out of memory: free some, or lower --memory", 1)
+        except Exception as error:
+            if os.environ.get("TEXTKNN_DEBUG"):
+                raise
+            _fail(f"unexpected {error!r}; TEXTKNN_DEBUG=1 shows where, for a bug report", 1)
+
+
+@click.group("textknn", cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="textknn")
+def main() -> None:
+    """Label texts by their nearest neighbours, from an index in one SQLite file.
+
+    \b
+    Example:
+      textknn index corpus/        # corpus/<label>/<file>
+      textknn classify doc.txt
+    """
+
+
+for _module in (learn, ask, judge, look, services):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

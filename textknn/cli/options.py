@@ -1,0 +1,121 @@
+"""Options that several commands share. Each group reaches a command as one argument."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from textknn import settings
+from textknn.cli.console import Console
+from textknn.readers import FORMATS, Reader, read
+
+if TYPE_CHECKING:
+    from textknn.index import Index
+
+Command = Callable[..., Any]
+
+
+@dataclass
+class Place:
+    """Which index, and what it may use."""
+
+    db: str
+    memory: str
+    threads: int | None
+
+    def open(self, **wishes: Any) -> "Index":
+        from textknn.index import Index
+
+        index = Index(self.db, memory=self.memory, threads=self.threads, **wishes)
+        return click.get_current_context().with_resource(index)
+
+    def read(self, sources: Sequence[str], **options: Any) -> Reader:
+        return read(*sources, exclude=[self.db], **options)
+
+
+def _group(
+    name: str, build: Callable[..., Any], **options: Command
+) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def bundled(**given: Any) -> Any:
+            group = build(**{option: given.pop(option) for option in options})
+            return command(**given, **{name: group})
+
+        for option in reversed(options.values()):
+            bundled = option(bundled)
+        return bundled
+
+    return decorate
+
+
+def _choice(name: str, values: Sequence[str], meaning: str) -> Command:
+    return click.option(name, type=click.Choice(values), help=meaning)
+
+
+with_place = _group(
+    "place",
+    Place,
+    db=click.option(
+        "--db",
+        metavar="PATH",
+        envvar="TEXTKNN_DB",
+        default="textknn.db",
+        help="The index.  [default: $TEXTKNN_DB, else textknn.db]",
+    ),
+    memory=click.option(
+        "--memory",
+        metavar="SIZE",
+        default=settings.DEFAULT_MEMORY,
+        show_default=True,
+        help="What the whole process may use.",
+    ),
+    threads=click.option(
+        "--threads", type=click.IntRange(1), metavar="N", help="[default: one for each core]"
+    ),
+)
+
+with_console = _group(
+    "console",
+    Console,
+    as_json=click.option("--json", "as_json", is_flag=True, help="Write JSON Lines."),
+    quiet=click.option("-q", "--quiet", is_flag=True, help="No notes and no progress."),
+)
+
+with_reading = _group(
+    "reading",
+    dict,
+    format=click.option(
+        "--format",
+        type=click.Choice(FORMATS),
+        metavar="NAME",
+        help=f"Read files as this, whatever they look like: {', '.join(FORMATS)}.",
+    ),
+    encoding=click.option("--encoding", metavar="NAME", help="[default: detected]"),
+    text_columns=click.option(
+        "--text-column",
+        "text_columns",
+        metavar="NAME",
+        multiple=True,
+        help="A column of text, by name or number. Repeatable.",
+    ),
+    label_column=click.option("--label-column", metavar="NAME", help="The column of labels."),
+    id_column=click.option("--id-column", metavar="NAME", help="The column of ids."),
+    lines=click.option("--lines", is_flag=True, help="Each line of plain text is a document."),
+)
+
+_SEARCH = {
+    "k": click.option("-k", type=click.IntRange(1), metavar="N", help="How many neighbours."),
+    "weighting": _choice("--weighting", settings.WEIGHTINGS, "How a query's terms are weighted."),
+    "metric": _choice("--metric", settings.METRICS, "How nearness is measured."),
+    "norm": _choice("--norm", settings.NORMS, "How a distance scales the vectors first."),
+}
+with_search = _group("choices", dict, **_SEARCH)
+with_method = _group(
+    "choices", dict, vote=_choice("--vote", settings.VOTES, "How neighbours vote."), **_SEARCH
+)
+
+with_sources = click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+with_dry_run = click.option("--dry-run", is_flag=True, help="Only count what would change.")

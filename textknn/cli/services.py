@@ -1,0 +1,5 @@
+"""The commands that serve other programs."""
+
+import click
+
+COMMANDS: tuple[click.Command, ...] = ()
