@@ -76,7 +76,13 @@ def write_labelled(
             ours = _free_names(columns, theirs)
             with tempfile.TemporaryDirectory(prefix=".textknn-", dir=folder) as scratch:
                 draft = os.path.join(scratch, "draft")
-                _write(draft, _unspool(spool, count), theirs, ours, _SEPARATORS[extension])
+                separator = _SEPARATORS[extension]
+                # Excel needs a byte-order mark to read UTF-8, and many programs trip over one.
+                encoding = "utf-8-sig" if separator and reader.from_spreadsheet else "utf-8"
+                with open(draft, "w", encoding=encoding, newline="") as file:
+                    _write(file, _unspool(spool, count), theirs, ours, separator)
+                    file.flush()
+                    os.fsync(file.fileno())
                 if os.path.exists(target):
                     os.chmod(draft, os.stat(target).st_mode)
                 os.replace(draft, target)
@@ -132,26 +138,30 @@ def _free_names(wanted: Sequence[str], theirs: list[str]) -> list[str]:
 
 
 def _write(
-    path: str, rows: Iterable[_Answered], theirs: list[str], ours: list[str], separator: str | None
+    file: IO[str],
+    rows: Iterable[_Answered],
+    theirs: list[str],
+    ours: list[str],
+    separator: str | None,
 ) -> None:
     import csv
 
-    # Without a byte-order mark, Excel reads a CSV file in the system's code page.
-    encoding = "utf-8-sig" if separator == "," else "utf-8"
-    with open(path, "w", encoding=encoding, newline="") as file:
-        if separator is None:
-            for record, values in rows:
-                file.write(_json(record | dict(zip(ours, values, strict=True))).decode() + "\n")
-        else:
-            writer = csv.writer(file, delimiter=separator)
-            writer.writerow(map(cell, theirs + ours))
-            for record, values in rows:
-                writer.writerow(map(cell, [*map(record.get, theirs), *values]))
-        file.flush()
-        os.fsync(file.fileno())
+    if separator is None:
+        for record, values in rows:
+            file.write(_json(record | dict(zip(ours, values, strict=True))).decode() + "\n")
+        return
+    writer = csv.writer(file, delimiter=separator)
+    writer.writerow(map(cell, theirs + ours))
+    for record, values in rows:
+        writer.writerow(map(cell, [*map(record.get, theirs), *values]))
 
 
 def _json(value: object) -> bytes:
     import orjson
 
-    return orjson.dumps(value, default=str, option=orjson.OPT_SERIALIZE_NUMPY)
+    try:
+        return orjson.dumps(value, default=str, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError:  # An integer of over 64 bits, or very deep nesting.
+        import json
+
+        return json.dumps(value, default=str).encode()

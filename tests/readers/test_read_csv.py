@@ -55,6 +55,8 @@ SAVED_AS = {
     "padded title": "Customer reviews,\n,\n" + table(),
     "export details": "Exported by,Ann\nDate,2020-01-01\n\n" + table(),
     "blank rows": table().replace("NA\n", "NA\n\n,\n   \n"),
+    "many blank lines": "\n" * 3_000 + table().replace("\n", "\n" * 3_000, 1),
+    "code fence": f"```csv\n{table()}```\n",
     "header case and spaces": table(header=(" TEXT ", "Label ")),
     "compound names": table(header=("reviewText", "Product Category")),
     "unfamiliar names": table(header=("v1", "v2")),
@@ -131,6 +133,22 @@ def test_text_that_spills_into_other_columns_is_joined_again(reader):
         list(reader("text,label\nfine,a\none, two,b\n"))
 
 
+def test_quotations_in_a_single_column_are_not_cells(reader):
+    texts = ['She said, "no thanks" and left', 'He said, "yes", then, "maybe"', "Nobody spoke"]
+    rows = reader("\n".join(["text", *texts * 3]), labelled=False)
+    assert [document.text for document in rows] == texts * 3
+
+
+def test_labels_of_many_classes_need_hardly_repeat(reader):
+    rows = [(f"question about topic {n}", f"topic_{n % 29}") for n in range(30)]
+    assert pairs(reader(table(rows, None))) == rows
+
+
+def test_too_many_columns_are_refused(reader):
+    with pytest.raises(LimitError, match="columns"):
+        list(reader('text,label\n"x"y' + ',"a' * 100_000))
+
+
 def test_title_and_body_are_both_text(reader):
     rows = [
         (n % 2, f"Headline number {c}", f"The story of {c} goes on") for n, c in enumerate("abcd")
@@ -152,8 +170,14 @@ def test_a_label_that_reads_like_a_heading_is_not_a_header(reader):
     assert pairs(reader(table([row[::-1] for row in rows], None))) == rows
 
 
+def test_a_first_row_with_an_odd_label_is_not_a_header(reader):
+    rows = [(f"the story of day {n} goes on", str(n % 2) if n else "n/a") for n in range(9)]
+    assert pairs(reader(table(rows, None))) == rows
+    assert pairs(reader(table(rows[1:], ("What did you make of it?", "Q2")))) == rows[1:]
+
+
 def test_labels_are_found_by_their_repeats(reader):
-    rows = [(17 * n, f"Mein Gerät Nummer {n} streikt", "ab"[n % 2]) for n in range(4)]
+    rows = [(17 * n, f"Mein Gerät Nummer {n} streikt", "abAb"[n]) for n in range(4)]
     assert pairs(reader(table(rows, ("Kunde", "Anliegen", "Abteilung")))) == [r[1:] for r in rows]
     with pytest.raises(InputError, match="no column of text"):
         list(reader(table([row[::2] for row in rows], ("Kunde", "Abteilung"))))

@@ -147,6 +147,18 @@ def test_a_folder_without_labels_asks_for_one(tmp_path, files):
     assert [document.label for document in read(tmp_path, label="x")] == ["x", "x"]
 
 
+def test_label_folders_of_unreadable_files_are_not_blamed_on_their_layout(tmp_path):
+    reader = read(write(tmp_path, {"README": b"x", "a/1": PNG}))
+    assert list(reader) == []
+    assert reader.skipped == 2
+
+
+def test_a_page_of_very_many_tags_loses_no_word(tmp_path):
+    words = [f"w{n}" for n in range(25_000)]
+    write(tmp_path, {"a/page.html": "<div>".join(words).encode()})
+    assert pairs(read(tmp_path)) == [(" ".join(words), "a")]
+
+
 def test_a_flat_folder_of_tables_uses_their_labels(tmp_path):
     write(tmp_path, {"1.csv": b"text,label\none,a\n", "2.jsonl": b'{"text": "two", "label": "b"}'})
     assert pairs(read(tmp_path)) == [("one", "a"), ("two", "b")]
@@ -187,4 +199,4 @@ def test_the_index_is_never_opened(tmp_path, monkeypatch):
     assert pairs(read(tmp_path, exclude=[tmp_path / "a/my.db"])) == [("one", "a")]
     assert opened == [str(tmp_path / "a/1")]
     with pytest.raises(InputError, match="index itself"):
-        read(tmp_path / "a/soft", exclude=[tmp_path / "a/my.db"])
+        read(tmp_path / "a/soft").exclude(tmp_path / "a/my.db")

@@ -51,6 +51,13 @@ def test_a_key_that_first_appears_late_is_kept(tmp_path):
     assert last == {"text": "b", "label": {"mine": [1]}, "predicted_label": "B", "confidence": 0.5}
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_byte_order_mark_comes_back(tmp_path, encoding):
+    (tmp_path / "in.csv").write_text("text\nCafé au lait\n", encoding=encoding)
+    write(tmp_path / "in.csv", tmp_path / "out.csv")
+    assert (tmp_path / "out.csv").read_bytes().startswith("text,".encode(encoding))
+
+
 def test_files_are_written_with_their_names(tmp_path):
     (tmp_path / "a.txt").write_text("one")
     write(tmp_path, tmp_path / "out.csv")

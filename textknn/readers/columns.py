@@ -84,7 +84,7 @@ class Profile:
         self.words = _words(name)
         present = [value for value in values if value is not None]
         self.cells = [cell for value in present if (cell := str(value).strip())]
-        self.distinct = len(set(self.cells))
+        self.distinct = len(set(map(str.casefold, self.cells)))
         self.repeats = 2 * self.distinct <= len(self.cells) > 0
         self.is_nested = any(isinstance(value, dict) for value in present)
         self.is_sparse = 2 * len(self.cells) < len(values)

@@ -83,6 +83,7 @@ def text_chunks(
             raise UnsupportedError(job.file, "binary data", "if it is text, give its --encoding")
         if encoding is None:
             raise InputError(f"{job.file} has binary data after line {line}: give its --encoding")
+        job.report.from_spreadsheet |= encoding.lower() != "utf-8"
         if not encoding.lower().startswith("utf"):
             job.note(f"read as {encoding}")
 

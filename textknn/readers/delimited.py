@@ -10,8 +10,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from textknn import limits
+from textknn.errors import LimitError
 from textknn.readers.columns import Profile, word_count
-from textknn.readers.content import Content, check_document_size
+from textknn.readers.content import Content
 from textknn.readers.decoding import text_blocks
 from textknn.readers.grid import Cells, filled, named_header, read_grid
 from textknn.readers.job import Batches, Job, UnlabelledError
@@ -20,6 +21,7 @@ from textknn.readers.rows import Numbered
 # Ties go to the first: the later ones are commoner in prose.
 _SEPARATORS = "\t|;,"
 _SEP_LINE = re.compile(r'"?sep=([^"\n])"?[\t|;,]*\n', re.IGNORECASE)
+_OPENING_QUOTE = re.compile(' *"')
 _TRIAL_ROWS = 200
 
 
@@ -79,7 +81,7 @@ def _open(
         separators, start, first_line = declared.group(1), start[declared.end() :], 2
     if start.count("\n") < _TRIAL_ROWS:
         start += next(blocks, "")
-    lines = _lines(start)
+    lines = _lines(start.lstrip("\n"))
     dialects = [_dialect(separator, start, lines) for separator in separators]
     trials = {dialect: _trial(dialect, lines) for dialect in dialects}
     scores = {dialect: _score(rows, job) for dialect, rows in trials.items()}
@@ -124,7 +126,7 @@ def _trial(dialect: _Dialect, lines: list[str]) -> list[Cells]:
     rows = []
     with suppress(csv.Error):
         for row in dialect.reader(iter(lines), strict=False):
-            rows.append(row)
+            rows.append(row[: limits.TABLE_COLUMNS])
             if len(rows) == _TRIAL_ROWS:
                 break
     return rows
@@ -157,9 +159,7 @@ class _Parser:
         self._job = job
         self._first_line = first_line
         separator = re.escape(dialect.separator)
-        self._loose_cell = re.compile(
-            rf'(?: *"(.*?)(?<!\\)" *|([^{separator}]*))(?:{separator}|(\Z))', re.DOTALL
-        )
+        self._closing_quote = re.compile(rf'(?<!\\)" *(?={separator}|\Z)')
 
     def blocks(self, blocks: Iterator[str]) -> Iterator[Numbered[Cells]]:
         lines: list[str] = []
@@ -171,7 +171,8 @@ class _Parser:
             if fresh >= carried:
                 yield self._parse(lines, more_follow=True)
                 carried, fresh = sum(map(len, lines)), 0
-                check_document_size(carried, self._job.place(self._first_line))
+                if carried > limits.DOCUMENT_BYTES:
+                    raise self._endless_cell(self._first_line)
         yield self._parse(lines, more_follow=False)
 
     def _parse(self, lines: list[str], more_follow: bool) -> Numbered[Cells]:
@@ -192,7 +193,7 @@ class _Parser:
                     done = end
             except csv.Error as error:
                 if "field limit" in str(error):
-                    check_document_size(csv.field_size_limit(), self._job.place(first + done))
+                    raise self._endless_cell(first + done) from None
                 if more_follow and "end of data" in str(error) and not self._are_rows(lines[done:]):
                     break
             if done < len(lines):
@@ -204,6 +205,12 @@ class _Parser:
         self._first_line += done
         return rows, numbers
 
+    def _endless_cell(self, line: int) -> LimitError:
+        return LimitError(
+            f"{self._job.place(line)} opens a quote that is not closed within the limit of "
+            f"{limits.DOCUMENT_BYTES // 2**20} MB: close it, or shorten that cell"
+        )
+
     def _are_rows(self, lines: list[str]) -> bool:
         """Whether the lines within a pair of quotes are rows. Prose has commas, but not tabs."""
         tabs = {line.count("\t") for line in lines} if self._dialect.separator == "\t" else {0}
@@ -211,10 +218,21 @@ class _Parser:
 
     def _split_loosely(self, line: str) -> Cells:
         """Quotes count only where they enclose a whole cell."""
-        cells = []
-        for match in self._loose_cell.finditer(line.removesuffix("\n")):
-            quoted, bare, end = match.groups()
-            cells.append(bare if quoted is None else quoted.replace('\\"', '"').replace('""', '"'))
-            if end is not None:
-                break
+        line = line.removesuffix("\n")
+        separator = self._dialect.separator
+        cells: Cells = []
+        start, may_close = 0, True
+        while start <= len(line):
+            opening = _OPENING_QUOTE.match(line, start) if may_close else None
+            closing = opening and self._closing_quote.search(line, opening.end())
+            if opening and closing:
+                quoted = line[opening.end() : closing.start()]
+                cells.append(quoted.replace('\\"', '"').replace('""', '"'))
+                start = closing.end() + 1
+                continue
+            # Searching the rest of the line in vain once is enough.
+            may_close = may_close and not opening
+            end = line.find(separator, start)
+            cells.append(line[start:] if end < 0 else line[start:end])
+            start += len(cells[-1]) + 1
         return cells

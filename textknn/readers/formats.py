@@ -7,7 +7,7 @@ from importlib import import_module
 
 from textknn.readers.content import Content, unix_line_ends
 from textknn.readers.job import Batches, Job, UnlabelledError, UnsupportedError
-from textknn.readers.layout import OUTSIDE_LABELS
+from textknn.readers.layout import LABEL_UNKNOWN
 
 # Imported on use, so that classifying one text file loads no other reader.
 _READERS = {
@@ -114,7 +114,8 @@ def _rows_format(head: bytes, job: Job) -> str:
     """The format of a file that looks like text, but might be meant as many documents."""
     head = unix_line_ends(head.removeprefix(BOM_UTF8))
     options = job.options
-    if _JSON.match(head) and not options.lines:
+    is_plain = options.lines or (extension(job.file) == "txt" and not job.needs_labels)
+    if _JSON.match(head) and not is_plain:
         return "json"
     lines = head.strip().split(b"\n", 20)[:20]
     if 2 * sum(bool(_FASTTEXT.search(line)) for line in lines) > sum(map(bool, lines)):
@@ -158,4 +159,4 @@ def read_listed(content: Content, job: Job, kind: str | None) -> Batches:
     except UnsupportedError as error:
         job.skip(error.kind)
     except UnlabelledError:
-        job.skip(OUTSIDE_LABELS)
+        job.skip(LABEL_UNKNOWN)

@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import chain, count, repeat
+from itertools import chain, count, islice, repeat
 from operator import itemgetter
 
-from textknn.errors import InputError
+from textknn import limits
+from textknn.errors import InputError, LimitError
 from textknn.readers.columns import (
     SAMPLE_ROWS,
     Columns,
@@ -66,7 +67,7 @@ def named_header(rows: list[Cells], job: Job) -> int | None:
     best, most_names = None, 0
     full_rows_above = 0
     for position, row in enumerate(rows[:_PREAMBLE_ROWS]):
-        names = sum(is_column_name(cell.strip(), job) for cell in row)
+        names = sum(is_column_name(cell.strip(), job) for cell in row[: limits.TABLE_COLUMNS])
         is_full = filled(row) >= min(reach, 2)
         if names == 1:
             # One name alone may be a label such as "question", or a title such as "Reviews".
@@ -97,6 +98,9 @@ def _looks_like_header(rows: list[Cells], position: int) -> bool:
     if any(map(is_number, headings)) or _recurs(rows, position):
         return False
     brief = max(map(word_count, headings)) <= _HEADING_WORDS
+    # A survey's headings are its questions. Any other sentence is data, whatever its label is.
+    if not all(word_count(name) <= _HEADING_WORDS or name.endswith("?") for name in headings):
+        return False
     for column, heading in enumerate(headings[:100]):
         cells = _below(rows, position, column)
         if not heading or not cells:
@@ -150,23 +154,25 @@ def _records(rows: list[Cells], names: list[str]) -> Iterator[dict[str, str]]:
 
 def read_grid(blocks: Iterator[Numbered[Cells]], job: Job, separator: str | None) -> Batches:
     """`separator` is None where cells cannot have been split by mistake, as in a worksheet."""
-    rows, numbers = take_sample(blocks)
-    if not any(map(filled, rows)):
+    rows, numbers = take_sample(_from_first_filled(blocks))
+    if not rows:
         return
+    if _typical_reach(rows[:SAMPLE_ROWS]) > limits.TABLE_COLUMNS:
+        raise LimitError(
+            f"{job.file} has more than {limits.TABLE_COLUMNS:,} columns: keep those that you need"
+        )
     start, has_header = _first_row(rows[:SAMPLE_ROWS], job)
     for row, number in zip(rows[:start], numbers, strict=False):
         if filled(row):
             job.skip("above the table", number)
     header = rows[start] if has_header else []
     rows, numbers = rows[start + has_header :], numbers[start + has_header :]
-    sample = [row for row in rows[:SAMPLE_ROWS] if filled(row)]
+    sample = list(islice(filter(filled, rows), SAMPLE_ROWS))
     if len(header) > 1 and _has_row_names(header, sample):
         header = ["", *header]
-    width = _width(header, sample, separator)
+    width = min(_width(header, sample, separator), limits.TABLE_COLUMNS)
     names = _column_names(header, width)
     padded = [row + [""] * (width - len(row)) for row in sample]
-    if not sample and (width > 1 or not rows):
-        return
     columns = choose_columns({name: _column(padded, names, name) for name in names}, job)
     describe(columns, job)
 
@@ -176,6 +182,14 @@ def read_grid(blocks: Iterator[Numbered[Cells]], job: Job, separator: str | None
         block, block_numbers = shape.evened(block, block_numbers)
         cells = Rows(block_numbers, partial(_column, block, names), partial(_records, block, names))
         yield make_batch(cells, columns, job)
+
+
+def _from_first_filled(blocks: Iterator[Numbered[Cells]]) -> Iterator[Numbered[Cells]]:
+    for rows, numbers in blocks:
+        first = next((i for i, row in enumerate(rows) if filled(row)), None)
+        if first is not None:
+            return chain([(rows[first:], numbers[first:])], blocks)
+    return blocks
 
 
 def _without_totals(blocks: Iterator[Numbered[Cells]], job: Job) -> Iterator[Numbered[Cells]]:
@@ -265,6 +279,8 @@ class _Shape:
                 self._blank_lines.append(number)
             elif row == self._header:
                 self._job.skip("repeated header", number)
+            elif row == ["```"]:
+                self._job.skip("end of a Markdown code block", number)
             else:
                 kept.update((blank, [""]) for blank in self._blank_lines)
                 self._blank_lines.clear()

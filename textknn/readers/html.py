@@ -1,5 +1,6 @@
 """The visible text of a web page or of an HTML mail."""
 
+import re
 from typing import NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser
@@ -11,6 +12,8 @@ _BLOCKS = (
     "figcaption,figure,footer,form,h1,h2,h3,h4,h5,h6,header,hr,img,label,legend,li,main,nav,ol,"
     "option,p,pre,section,select,summary,table,td,textarea,th,title,tr,ul"
 )
+# Parsing takes time by the square of the nesting, so a page of very many tags goes in pieces.
+_PIECE = re.compile("[^<]*(?:<[^<]*){1,10000}|[^<]+")
 
 
 class Page(NamedTuple):
@@ -19,6 +22,12 @@ class Page(NamedTuple):
 
 
 def parse_html(markup: str) -> Page:
+    pages = list(map(_parse_piece, _PIECE.findall(markup)))
+    text = " ".join(page.text for page in pages if page.text)
+    return Page(text, [link for page in pages for link in page.links])
+
+
+def _parse_piece(markup: str) -> Page:
     tree = LexborHTMLParser(markup)
     tree.strip_tags(_INVISIBLE)
     links = [

@@ -57,6 +57,7 @@ class Report:
 
     def __init__(self) -> None:
         self.index_settings: dict[str, Any] = {}
+        self.from_spreadsheet = False
         self._notes: dict[str, _Tally] = {}
         self._skips: dict[str, _Tally] = {}
         self._notes_dropped = 0
@@ -69,6 +70,9 @@ class Report:
 
     def skip(self, reason: str, place: str) -> None:
         self._skips.setdefault(reason, _Tally()).add(place)
+
+    def count(self, reason: str) -> int:
+        return self._skips.get(reason, _Tally()).count
 
     @property
     def skipped(self) -> int:

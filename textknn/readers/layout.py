@@ -7,7 +7,7 @@ from typing import NamedTuple
 from textknn.errors import InputError
 from textknn.readers.job import Batches, Job, UnlabelledError, shown
 
-OUTSIDE_LABELS = "not in a label folder"
+LABEL_UNKNOWN = "holds no labels"
 
 _SYSTEM_NAMES = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"])
 _SPLIT = re.compile(
@@ -50,7 +50,7 @@ class Place(NamedTuple):
             labels = [name for name in folders if not is_hidden(name)]
             _question_splits(job, labels or [name for name in files if not is_hidden(name)])
             if labels:
-                return place._replace(left_out=OUTSIDE_LABELS)
+                return place._replace(left_out="not in a label folder")
         return place.holding(folders)
 
     def holding(self, folders: Collection[str]) -> "Place":
@@ -86,10 +86,11 @@ def _question_splits(job: Job, names: list[str]) -> None:
 
 
 def requiring_labels(batches: Batches, job: Job) -> Batches:
-    """Refuses a folder or an archive in which nothing had a label."""
+    """Refuses a flat folder or archive in which no file had labels of its own."""
+    without_labels = job.report.count(LABEL_UNKNOWN)
     found = False
     for batch in batches:
         found = found or bool(batch.documents)
         yield batch
-    if job.needs_labels and not found:
+    if not found and job.report.count(LABEL_UNKNOWN) > without_labels:
         raise UnlabelledError(job.file)

@@ -151,6 +151,11 @@ class Reader:
         """The settings in a file from `textknn export`, once its first document is read."""
         return self._report.index_settings
 
+    @property
+    def from_spreadsheet(self) -> bool:
+        """Whether a workbook was read, or a file in an encoding such as spreadsheets write."""
+        return self._report.from_spreadsheet
+
     def summary(self) -> list[str]:
         """Lines for the user: which columns were taken, and what was skipped and why."""
         from textknn.output import printable

@@ -41,6 +41,7 @@ def read_workbook_file(file: IO[bytes], content: Content, job: Job) -> Batches:
                 sheets[about.name] = sheet
     if not sheets:
         return
+    job.report.from_spreadsheet = True
 
     # The table is the longest sheet with familiar headings. Sheets headed alike continue it.
     headers = {name: _header(sheet, job) for name, sheet in sheets.items()}
