@@ -45,3 +45,13 @@ def shrink(monkeypatch):
         monkeypatch.setattr("textknn.store.run.SMALL_ENTRIES", postings // 8)
 
     return apply
+
+
+def pytest_addoption(parser):
+    parser.addoption("--thorough", action="store_true", help="the full counts of kills and faults")
+
+
+@pytest.fixture
+def trials(request):
+    """The first of two amounts; under --thorough, the second."""
+    return lambda quick, thorough: thorough if request.config.getoption("thorough") else quick

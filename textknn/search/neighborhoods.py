@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.compiled.sparse import intern, places_in
+from textknn.errors import DamagedIndexError
 from textknn.search.corpus import Corpus, Hits
 from textknn.search.measure import Measure
 from textknn.search.questions import Questions, Weighted, weigh
@@ -46,6 +47,8 @@ def _gathered(
         weights, _ = term_weights(corpus.counts(texts.bags.terms), corpus.facts, method.weighting)
     similarities = Measure.of(method).similarities(questions.queries.vectors, hits.scores)
     rows = rows[: hits.keys.size].reshape(hits.keys.shape)
+    if ((rows == len(texts.keys)) & (np.arange(method.k) < hits.found[:, None])).any():
+        raise DamagedIndexError("the index is damaged (a hit has no text): run `textknn check`")
     yield Neighborhood(questions, hits, similarities, texts, rows, own_rows, weights)
 
 

@@ -81,7 +81,8 @@ def _check_postings(snapshot: Snapshot, reader: SegmentReader, most_entries: int
         found = snapshot.columns.read(column, array.dtype.type)
         # Another machine's logarithm may differ in its last bit.
         same = np.allclose if array.dtype == np.float64 else np.array_equal
-        _require(snapshot, same(found, array), "its posting lists do not match its texts")
+        matching = found.shape == array.shape and same(found, array)
+        _require(snapshot, matching, "its posting lists do not match its texts")
 
 
 def check(snapshot: Snapshot, budget: Budget) -> None:

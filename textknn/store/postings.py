@@ -69,9 +69,9 @@ def encode_postings(terms: np.ndarray, postings: Sparse, order: np.ndarray, text
 
 def decode_posting_list(data: np.ndarray, texts: int) -> dict[int, int]:
     """One list as text to count, to show to people."""
-    if not len(data):
+    if len(data) < 2:
         return {}
-    words = data.view(np.uint16)
+    words = data[: len(data) & ~1].view(np.uint16)
     if words[0] == DENSE_MARK:
         rest = 1 + padded(texts) // 2
         values = DENSE_VALUES[data[2 : 2 * rest]]

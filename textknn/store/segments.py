@@ -10,6 +10,7 @@ from textknn.analysis.bags import Bags
 from textknn.compiled.jit import inlined, kernel
 from textknn.compiled.pieces import damped
 from textknn.compiled.sparse import Sparse, spans, transpose
+from textknn.limits import LABELS
 from textknn.store import tables
 from textknn.store.columns import Column, Columns
 from textknn.store.counts import summed
@@ -138,7 +139,10 @@ class SegmentReader:
         return self.columns.load(self.segment.serials, np.int64, (places, places + 1))[places]
 
     def headers(self, places: np.ndarray) -> Headers:
-        return decode_headers(tables.slices(self.columns, self.segment.records, places))
+        headers = decode_headers(tables.slices(self.columns, self.segment.records, places))
+        if not headers.targets.lengths.all() or headers.targets.columns.max(initial=0) > LABELS:
+            raise self.columns.connection.damaged("a text has no label")
+        return headers
 
     def bags(self, headers: Headers) -> Bags:
         decoded = decode_vectors(headers, self.segment.ranked_terms.size // 8)

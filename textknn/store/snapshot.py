@@ -116,10 +116,14 @@ class Snapshot:
         return ((serial, "") for serial in sorted(set(serials)))
 
     def describe(self, keys: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
-        serials = self.serials(keys).tolist()
-        key_of = {serial: key for serial, key in zip(serials, keys.tolist(), strict=True) if serial}
+        held = [
+            pair
+            for reader, which, places in self.locate(keys)
+            for pair in zip(reader.serials(places).tolist(), keys[which].tolist(), strict=True)
+        ]
+        key_of = dict(held)
         copies = documents.copies_of(self.connection, key_of)
-        if copies.keys() != key_of.keys():
+        if any(not copies[serial] or copies[serial][0].key % 2**64 != key for serial, key in held):
             raise self.connection.damaged("a text has no document")
         return {
             key_of[serial]: [self._shown(row, text[:characters]) for row in copies[serial]]
@@ -146,7 +150,10 @@ class Snapshot:
             payload, (start,), (end,) = tables.slices(self.columns, table, places)
             found = decode_posting_list(payload[start:end], reader.segment.texts)
             held = sorted(text for text in found if text < len(forgotten) and not forgotten[text])
-            yield reader.keys()[held], [found[text] for text in held]
+            keys = reader.keys()[held]
+            if len(reader.find(keys)[0]) != len(keys):
+                raise self.connection.damaged("a segment's keys are out of order")
+            yield keys, [found[text] for text in held]
 
     def nearest_values(self, values: Sequence[float]) -> list[float]:
         query = (

@@ -1,0 +1,242 @@
+"""The command line."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+
+import pytest
+import sqlite_utils
+from helpers import COMMAND, CORPORA, invoke, json_lines, made_up, process, write_jsonl
+
+from textknn.cli import main
+
+UNLABELLED = CORPORA / "unlabelled" / "spam"
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def spam():
+    assert invoke("index", CORPORA / "spam").exit_code == 0
+
+
+def test_the_main_job_as_processes():
+    indexed = process("index", CORPORA / "spam")
+    assert (indexed.returncode, indexed.stdout) == (0, "")
+    assert indexed.stderr.split("\n")[-5:] == [
+        "150 added",
+        "textknn.db holds 150 documents",
+        "   80  ham",
+        "   70  spam",
+        "",
+    ]
+    label, confidence = process("classify", UNLABELLED / "prize.txt").stdout.split("\t")
+    assert label == "spam"
+    assert 0.9 < float(confidence) < 1
+    assert os.listdir() == ["textknn.db"]
+
+
+def test_every_way_to_give_a_text(spam, here):
+    text = (UNLABELLED / "meeting.txt").read_text()
+    lone = invoke("classify", UNLABELLED / "meeting.txt").stdout
+    assert lone.startswith("ham\t")
+    assert (
+        invoke("classify", input=text).stdout == invoke("classify", "--text", text).stdout == lone
+    )
+    assert f"{lone.strip()}\t{UNLABELLED}/meeting.txt\n" in invoke("classify", UNLABELLED).stdout
+    lines = invoke("classify", "--lines", input="claim your prize\n\nzzzz\n").stdout.splitlines()
+    assert [line.split("\t")[::2] for line in lines] == [
+        ["spam", "stdin:1"],
+        ["unsure", "stdin:2"],
+        ["unsure", "stdin:3"],
+    ]
+
+
+def test_json_has_the_promised_keys(spam):
+    sure, unsure = json_lines(
+        invoke("classify", "--json", "--top", 2, "--text", "prize", "--text", "")
+    )
+    assert (sure["id"], sure["label"], sure["top"][0]["label"]) == ("1", "spam", "spam")
+    assert sure["margin"] > 0 and sure["confidence"] == sure["top"][0]["confidence"]
+    assert (unsure["label"], unsure["confidence"]) == (None, 0)
+    (near,) = json_lines(invoke("neighbors", "--json", "-k", 2, "--text", "prize"))
+    holding = json_lines(invoke("postings", "Prize", "--json"))
+    assert near["candidates"] == len(holding) > 2
+    assert {n["id"] for n in near["neighbors"]} < {posting["id"] for posting in holding}
+    assert near["neighbors"][0]["similarity"] >= near["neighbors"][1]["similarity"] > 0
+    (far,) = json_lines(invoke("neighbors", "--json", "--metric", "manhattan", "--text", "prize"))
+    assert far["neighbors"][0]["distance"] < 2
+    (info,) = json_lines(invoke("info", "--json"))
+    assert (info["documents"], info["labels"]) == (150, {"ham": 80, "spam": 70})
+
+
+def test_neighbors_marks_the_same_text_and_counts_candidates(spam):
+    result = invoke("neighbors", next((CORPORA / "spam" / "ham").iterdir()), "-k", 1)
+    assert "(same text)" in result.stdout
+    assert " of 150 texts that share a term" in result.stderr
+
+
+def test_explain_min_confidence_and_least_sure(spam, here):
+    explained = invoke("classify", "--explain", "--text", "Claim your PRIZE").stdout
+    assert "PRIZE" in explained.splitlines()[1].split("\t")[5]
+    assert invoke("classify", "--min-confidence", 1, "--text", "prize").stdout.startswith("unsure")
+    (here / "new.csv").write_text(
+        "note,text\na,claim your prize now\nb,zzzz\nc,see you at dinner\n"
+    )
+    assert invoke("classify", "new.csv", "--least-sure", 1).stdout.endswith("new.csv:3\n")
+    invoke("classify", "new.csv", "--least-sure", 1, "--output", "next.csv")
+    header, row = (here / "next.csv").read_text("utf-8-sig").splitlines()
+    assert (header, row[:6]) == ("note,text,label,confidence,margin", "b,zzzz")
+
+
+def test_output_writes_the_rows_back(spam, here):
+    (here / "new.csv").write_text("label,text\n=1+1,claim your prize\nx,\n")
+    assert invoke("classify", "new.csv", "--output", "out.csv").exit_code == 0
+    header, first, second = (here / "out.csv").read_text("utf-8-sig").splitlines()
+    assert header == "label,text,predicted_label,confidence"
+    assert first.startswith("'=1+1,claim your prize,spam,0.9")
+    assert second == "x,,,0.0"
+    for precious in "new.csv", "textknn.db":
+        assert invoke("classify", "new.csv", "--output", precious).exit_code == 2
+
+
+def test_forget_relabel_compact_and_check(spam):
+    gone = next((CORPORA / "spam" / "ham").iterdir())
+    assert json_lines(invoke("forget", gone, "--json")) == [{"forgotten": 1}]
+    nearest = json_lines(invoke("neighbors", "--json", "--text", "prize"))[0]["neighbors"]
+    invoke("forget", "--id", nearest[0]["id"])
+    invoke("relabel", "--id", nearest[1]["id"], "--to", "prize")
+    invoke("relabel", "--from", "spam", "--to", "junk")
+    assert json_lines(invoke("info", "--json"))[0]["labels"] == {"ham": 79, "junk": 68, "prize": 1}
+    assert invoke("relabel", "--from", "spam", "--to", "junk").exit_code == 1
+    assert invoke("forget", "--label", "junk").stderr == "68 documents forgotten\n"
+    assert invoke("compact").exit_code == 0
+    assert invoke("check").stdout == "ok\n"
+
+
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [
+        (lambda n: "abc"[n % 3], ["--analyzer", "pairs"]),
+        (lambda n: ["a", "b c"][: 1 + n % 2], []),
+        (lambda n: n / 7, ["--regression"]),
+        (lambda n: n % 5, ["--ordinal"]),
+    ],
+)
+def test_indexing_an_export_gives_the_same_answers(here, labels, options):
+    texts = [f"{text}\r\n\u2028é " for text in made_up(0, 80, longest=3)[0]]
+    rows = [{"text": text, "label": labels(n), "key": f"k{n}"} for n, text in enumerate(texts)]
+    (here / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    invoke("index", "a.jsonl", "--id-column", "key", *options)
+    invoke("index", write_jsonl(here / "b.jsonl", ["w1 w2 nameless"], [labels(1)]))
+    (here / "all.jsonl").write_bytes(invoke("export").stdout_bytes)
+    assert invoke("index", "all.jsonl", "--db", "copy.db").exit_code == 0
+    write_jsonl(here / "asked.jsonl", [*texts[:5], "w1 w2", "w5 w0 w9"], "x" * 7)
+
+    def answers(db):
+        found = json_lines(invoke("classify", "asked.jsonl", "--json", "--explain", "--db", db))
+        return [
+            (
+                a["label"],
+                a.get("labels"),
+                a.get("value"),
+                [(n["id"], n["vote"]) for n in a["neighbors"]],
+            )
+            for a in found
+        ]
+
+    assert answers("copy.db") == answers("textknn.db")
+
+
+def test_db_comes_from_the_environment(monkeypatch):
+    monkeypatch.setenv("TEXTKNN_DB", "topics.db")
+    assert invoke("index", CORPORA / "topics.jsonl", "--quiet", "--threads", 1).stderr == ""
+    assert os.listdir() == ["topics.db"]
+
+
+def test_documents_and_labels_are_plain_tables(spam):
+    db = sqlite_utils.Database("textknn.db")
+    assert {row["name"]: row["documents"] for row in db["labels"].rows} == {"ham": 80, "spam": 70}
+    assert db["documents"].count_where("label = 'spam' AND file LIKE '%.txt'") == 70
+    db.close()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "named"),
+    [
+        ("classify --text x --db none.db", 1, "no index at none.db"),
+        ("classify --text x --db bad.jsonl", 1, "bad.jsonl is not a textknn index"),
+        ("classify --text x --db empty", 1, "empty is a folder"),
+        ("classify nothing.txt", 1, "nothing.txt"),
+        ("index empty", 1, "empty"),
+        ("index empty --sync", 1, "empty"),
+        ("index bad.jsonl", 1, "bad.jsonl:2"),
+        ("index bad.jsonl --db new.db", 1, "bad.jsonl:2"),
+        ("index good.jsonl --db no/such.db", 1, "no/such.db"),
+        ("index good.jsonl --db new.db --regression", 1, "good.jsonl:1"),
+        ("index good.jsonl --analyzer chars", 2, "analyzer"),
+        ("index good.jsonl --sync --append", 2, "sync"),
+        ("classify --text x -k 0", 2, "-k"),
+        ("classify --text x --memory lots", 2, "512MB"),
+        ("classify --text x --vote ridge --metric euclidean", 2, "cosine"),
+        ("forget", 2, "--id"),
+        ("nonsense", 2, "nonsense"),
+    ],
+)
+def test_a_failure_is_one_line_and_changes_nothing(spam, here, arguments, status, named):
+    (here / "empty").mkdir()
+    write_jsonl(here / "good.jsonl", ["x"], ["a"])
+    (here / "bad.jsonl").write_text('{"text": "x", "label": "a"}\n{"text": "y", "lab\n' + " " * 200)
+    before = {path: path.read_bytes() for path in here.iterdir() if path.is_file()}
+    result = invoke(*arguments.split())
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (status, "", 1)
+    assert named in result.stderr.replace(", line ", ":")
+    assert {path: path.read_bytes() for path in here.iterdir() if path.is_file()} == before
+
+
+def test_no_control_character_reaches_the_terminal(here):
+    hostile = "\x1b]0;title\x07\x9b2J\u202e\tword\n"
+    write_jsonl(here / "a.jsonl", [f"x {hostile}", "y"], [f"l{hostile}l", "m"])
+    results = [invoke("index", "a.jsonl"), invoke("export"), invoke("info")]
+    for command in ["classify", "--explain"], ["neighbors"], ["neighbors", "--json"]:
+        results.append(invoke(*command, "--text", f"x {hostile}"))
+    for result in results:
+        assert "word" in result.stdout + result.stderr
+        assert not set(result.stdout + result.stderr) & set("\x1b\x07\x9b\u202e")
+
+
+def test_a_terminal_gets_a_table_and_a_progress_bar(spam):
+    ours, theirs = pty.openpty()
+    streams = {"stdin": subprocess.PIPE, "stdout": theirs, "stderr": theirs}
+    with subprocess.Popen([*COMMAND, "index", "-", "--label", "ham"], **streams) as slow:
+        shown = b""
+        while b"indexing [" not in shown:
+            shown += os.read(ours, 1000)
+        slow.communicate(b"at last")
+    subprocess.run([*COMMAND, "classify", UNLABELLED], **streams, check=True)
+    os.close(theirs)
+    assert b"label  confidence  document\r\nham    0.9" in os.read(ours, 10_000)
+    os.close(ours)
+
+
+def test_a_closed_pipe_ends_quietly(spam, here):
+    (here / "many.txt").write_text("claim your prize\n" * 50_000)
+    line = subprocess.list2cmdline([*COMMAND, "classify", "many.txt", "--lines"])
+    done = subprocess.run(f"{line} | head -1", shell=True, capture_output=True, text=True)
+    assert (done.stdout[:4], done.stderr) == ("spam", "")
+
+
+@pytest.mark.parametrize("command", main.commands)
+def test_help_has_an_example(command):
+    assert f"textknn {command}" in invoke(command, "--help").stdout.split("Example")[1]
+
+
+def test_help_imports_no_numerical_library():
+    program = "import sys, textknn.cli; print({'numpy', 'numba', 'sqlite3'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program]) == b"set()\n"
