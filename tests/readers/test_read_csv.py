@@ -177,7 +177,9 @@ def test_a_first_row_with_an_odd_label_is_not_a_header(reader):
 
 
 def test_labels_are_found_by_their_repeats(reader):
-    rows = [(17 * n, f"Mein Gerät Nummer {n} streikt", "abAb"[n]) for n in range(4)]
+    rows = [
+        (17 * n, f"Mein Gerät Nummer {n} streikt", ["é", "b", "E\u0301", "b"][n]) for n in range(4)
+    ]
     assert pairs(reader(table(rows, ("Kunde", "Anliegen", "Abteilung")))) == [r[1:] for r in rows]
     with pytest.raises(InputError, match="no column of text"):
         list(reader(table([row[::2] for row in rows], ("Kunde", "Abteilung"))))

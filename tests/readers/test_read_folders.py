@@ -117,6 +117,12 @@ def test_an_archive_of_one_table_is_that_table(tmp_path):
     assert pairs(read(tmp_path / "t.zip")) == [("see you at noon", "ham"), ("win a prize", "spam")]
 
 
+def test_a_member_name_cannot_break_the_line_of_an_error(tmp_path):
+    write(tmp_path, {"t.zip": zipped({"a/one\ntwo.jsonl": b"{oops"})})
+    with pytest.raises(InputError, match=r"a/one two\.jsonl:1"):
+        list(read(tmp_path / "t.zip"))
+
+
 def test_bombs_and_deep_nesting_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "EXPANDED_BYTES", 2**20)
     nested = b"text"

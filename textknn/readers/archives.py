@@ -8,6 +8,7 @@ from functools import partial
 from typing import IO, Any, NamedTuple
 
 from textknn.errors import InputError
+from textknn.output import printable
 from textknn.readers.content import Content, failures_named
 from textknn.readers.formats import read_content, read_listed
 from textknn.readers.job import Batches, Job, UnsupportedError, shown
@@ -152,7 +153,7 @@ def _read_members(members: Iterable[_Member], tree: _Tree, content: Content, job
     for path, is_folder, opener in members:
         if is_folder or not path:
             continue
-        file = "/".join((job.file, *path))
+        file = printable("/".join((job.file, *path)))
         place = tree.place(path[:-1])
         reason = place.why_not_file(path[-1])
         if reason or opener is None:

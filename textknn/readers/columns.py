@@ -7,6 +7,7 @@ document by its text: `forget` has to see what `index` saw.
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from textknn.errors import InputError
 from textknn.readers.job import Job
@@ -84,7 +85,7 @@ class Profile:
         self.words = _words(name)
         present = [value for value in values if value is not None]
         self.cells = [cell for value in present if (cell := str(value).strip())]
-        self.distinct = len(set(map(str.casefold, self.cells)))
+        self.distinct = len({normalize("NFC", cell).casefold() for cell in self.cells})
         self.repeats = 2 * self.distinct <= len(self.cells) > 0
         self.is_nested = any(isinstance(value, dict) for value in present)
         self.is_sparse = 2 * len(self.cells) < len(values)
