@@ -16,6 +16,9 @@ from textknn.errors import (
 )
 
 if TYPE_CHECKING:
+    from textknn.evaluation.auditing import audit
+    from textknn.evaluation.evaluating import evaluate
+    from textknn.evaluation.tuning import tune
     from textknn.index import Index
     from textknn.readers import read
     from textknn.results import Changes, Info, Neighbor, Neighbors
@@ -29,7 +32,10 @@ _HOMES = {
     "Info": "results",
     "Neighbor": "results",
     "Neighbors": "results",
+    "audit": "evaluation.auditing",
+    "evaluate": "evaluation.evaluating",
     "read": "readers",
+    "tune": "evaluation.tuning",
 }
 
 __all__ = [
@@ -48,11 +54,16 @@ __all__ = [
     "StorageError",
     "TextKNNError",
     "UsageError",
+    "audit",
+    "evaluate",
     "read",
+    "tune",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "metrics":
+        return importlib.import_module("textknn.metrics")
     if name not in _HOMES:
         raise AttributeError(f"module 'textknn' has no attribute {name!r}")
     return getattr(importlib.import_module(f"textknn.{_HOMES[name]}"), name)

@@ -1,0 +1,150 @@
+"""Batches of texts whose right answers are known: stored ones, or the user's test data."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.analysis.tokenizer import tokenize
+from textknn.compiled.sparse import Sparse, offsets_of, spans
+from textknn.document import Document, Label
+from textknn.errors import InputError
+from textknn.facts import Facts
+from textknn.search.corpus import Corpus
+from textknn.search.questions import Questions, each_held_out
+from textknn.settings import Budget
+from textknn.store.intake import Intake
+from textknn.store.labels import label_key, names_in
+from textknn.texts import Texts, keys_of
+from textknn.vote.explain import SNIPPET_CHARACTERS
+
+_BATCH_TEXTS = 512
+
+
+class Labels:
+    """The index's numbers for its labels, and further ones for those that only test data has."""
+
+    def __init__(self, facts: Facts) -> None:
+        self.regression = facts.profile.regression
+        self.names = [name or "" for name in facts.names]
+        self._numbers = {label_key(label.name): number for number, label in facts.labels.items()}
+
+    def _number(self, name: str) -> int:
+        number = self._numbers.setdefault(label_key(name), len(self.names))
+        if number == len(self.names):
+            self.names.append(name)
+        return number
+
+    def numbered(self, labels: Sequence[Label | None]) -> Sparse:
+        """A row for each document, in the form of `Texts.targets`."""
+        if self.regression:
+            return as_values(np.array(labels, np.float64))
+        numbers = {
+            label: list(map(self._number, label if isinstance(label, tuple) else [str(label)]))
+            for label in dict.fromkeys(labels)
+        }
+        rows = list(map(numbers.__getitem__, labels))
+        columns = np.fromiter(chain.from_iterable(rows), np.uint32)
+        lengths = np.fromiter(map(len, rows), np.int64)
+        return Sparse(offsets_of(lengths), columns, np.ones(len(columns)))
+
+    def shown(self, labels: Sparse, row: int) -> Label | None:
+        numbers, values = labels.row(row)
+        if not len(numbers):
+            return None
+        if self.regression:
+            return float(values[0])
+        names = sorted(self.names[number] for number in numbers.tolist())
+        return names[0] if len(names) == 1 else tuple(names)
+
+
+def as_values(values: np.ndarray) -> Sparse:
+    """Regression targets. NaN is an empty row."""
+    known = ~np.isnan(values)
+    return Sparse(offsets_of(known), np.zeros(known.sum(), np.uint32), values[known])
+
+
+class Cases(NamedTuple):
+    """Texts to ask about, and the documents by which the answers are scored."""
+
+    texts: Texts
+    truth: Sparse  # a row for each document
+    owners: np.ndarray  # each document's row in `texts`
+    documents: Sequence[Document] = ()  # of test data; an index can describe its own
+
+    def questions(self, facts: Facts, leave_out: bool) -> Questions:
+        if leave_out:
+            return each_held_out(self.texts, facts.profile.regression)
+        nothing = np.zeros(len(self.texts.keys) + 1, np.int64), np.empty(0, np.uint64)
+        return Questions(self.texts.keys, self.texts.bags, *nothing, None)
+
+
+def piece_entries(facts: Facts, budget: Budget) -> int:
+    """The entries of stored texts to ask about at a time. Each brings its counts by label."""
+    return max(budget.batch_entries // max(16, len(facts.labels)), 1)
+
+
+def _batch_texts(budget: Budget, k: int) -> int:
+    return max(1, min(_BATCH_TEXTS, budget.batch_entries // (8 * k)))
+
+
+def fetched(corpus: Corpus, keys: np.ndarray, budget: Budget) -> Iterator[Texts]:
+    """The texts of these keys, in pieces."""
+    facts = corpus.facts
+    usual = facts.entries // max(facts.texts, 1) + 1
+    for start, end in spans(np.full(len(keys), usual), budget.batch_entries // 8):
+        some = keys[start:end]
+        texts = corpus.fetch(some, True, budget.batch_entries if len(some) > 1 else None)
+        if texts is None:
+            for half in np.array_split(some, 2):
+                yield from fetched(corpus, half, budget)
+        else:
+            yield texts
+
+
+def require_texts(facts: Facts, least: int, purpose: str) -> None:
+    if facts.texts < least:
+        raise InputError(
+            f"{purpose} needs {least:,} or more distinct texts, and the index has {facts.texts:,}: "
+            "index more documents"
+        )
+
+
+def stored_cases(
+    corpus: Corpus, pieces: Iterable[Texts], labels: Labels, budget: Budget, k: int
+) -> Iterator[Cases]:
+    """Stored texts in batches that fit the budget at this k, each with all of its copies."""
+    facts = corpus.facts
+    most = piece_entries(facts, budget)
+    for piece in pieces:
+        sizes = np.maximum(piece.bags.counts.lengths, -(-most // _batch_texts(budget, k)))
+        for start, end in spans(sizes, most):
+            texts = piece.take(np.arange(start, end))
+            rows = np.arange(end - start)
+            if facts.documents == facts.texts:
+                yield Cases(texts, texts.targets, rows)
+                continue
+            copies = list(map(corpus.describe(texts.keys, 0).__getitem__, texts.keys.tolist()))
+            truth = labels.numbered([copy.label for copy in chain.from_iterable(copies)])
+            yield Cases(texts, truth, np.repeat(rows, list(map(len, copies))))
+
+
+def given_cases(
+    documents: Iterable[Document], facts: Facts, labels: Labels, budget: Budget, k: int
+) -> Iterator[Cases]:
+    """Test documents, checked as `Index.add` checks them."""
+    size = _batch_texts(budget, k)
+    for batch in Intake(documents, facts.profile.regression, budget.batch_bytes):
+        for start in range(0, len(batch.texts), size):
+            texts, stored = batch.texts[start : start + size], batch.labels[start : start + size]
+            origins = (field[start : start + size] for field in batch[2:])
+            given = [s if isinstance(s, float) else tuple(names_in(s)) for s in stored]
+            truth = labels.numbered(given)
+            starts = [text[:SNIPPET_CHARACTERS].decode(errors="ignore") for text in texts]
+            yield Cases(
+                Texts(keys_of(texts), truth, tokenize(texts, facts.profile.analyzer)),
+                truth,
+                np.arange(len(texts)),
+                list(map(Document, starts, given, *origins)),
+            )

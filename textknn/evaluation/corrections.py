@@ -1,0 +1,98 @@
+"""An audit as a file in which to edit labels, and which `index` then reads back."""
+
+import csv
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import IO, Any
+
+import numpy as np
+
+from textknn.classifier import Classifier
+from textknn.errors import StorageError, UsageError
+from textknn.evaluation.auditing import Audit
+from textknn.evaluation.saving import replacing
+from textknn.facts import Facts
+from textknn.output import cell
+from textknn.readers.decoding import tidy
+from textknn.search.corpus import Corpus
+
+_COLUMNS = ("id", "label", "suggested", "score", "group", "text", "exact_text", "from")
+_TEXTS_AT_A_TIME = 64
+_LONGEST_CELL = 32_767  # a spreadsheet cuts off the rest
+
+
+def _survives(text: str) -> bool:
+    """Whether a cell that holds this is no formula, and is read back as it was."""
+    return cell(text) == text == tidy(text) and "\0" not in text and len(text) <= _LONGEST_CELL
+
+
+def check_writable(facts: Facts, path: str | os.PathLike[str]) -> bool:
+    """Refuse a file that `index` could not read back. Returns whether it is CSV."""
+    extension = os.path.splitext(path)[1].lower()
+    if extension not in (".csv", ".jsonl"):
+        raise UsageError(f"cannot tell how to write {path}: end its name in .csv or .jsonl")
+    if not facts.profile.keep_text:
+        raise StorageError(
+            "this index was built with --no-text, so there are no texts to write: "
+            "correct its documents with `relabel --id`"
+        )
+    if extension == ".jsonl":
+        return False
+    if facts.multi_label:
+        raise UsageError(f"a cell of {path} cannot hold several labels: end its name in .jsonl")
+    if odd := [label.name for label in facts.labels.values() if not _survives(label.name)]:
+        raise UsageError(f"a cell cannot safely hold the label {min(odd)!r}: write a .jsonl file")
+    return True
+
+
+def _rows(corpus: Corpus, found: Audit) -> Iterator[dict[str, Any]]:
+    """Every copy of each listed text, since a text that comes back relabels those left out."""
+    advice: dict[int, dict[Any, dict[str, Any]]] = defaultdict(dict)
+    for suspect in found.suspects:
+        said = {"suggested": suspect.suggested, "score": round(suspect.score, 4)}
+        advice[suspect.key][suspect.label] = said
+    groups = {one.key: number for number, group in enumerate(found.groups, 1) for one in group}
+    keys = list(dict.fromkeys([*advice, *groups]))
+    for start in range(0, len(keys), _TEXTS_AT_A_TIME):
+        some = keys[start : start + _TEXTS_AT_A_TIME]
+        copies = corpus.describe(np.array(some, np.uint64), None)
+        for key in some:
+            for copy in copies.get(key, ()):
+                said = advice[key].get(copy.label, {"suggested": None, "score": None})
+                where = {"group": groups.get(key), "text": copy.text, "from": copy.place}
+                yield {"id": copy.id, "label": copy.label, **said, **where}
+
+
+def _write_csv(file: IO[str], rows: Iterator[dict[str, Any]]) -> int:
+    writer, quoted = csv.writer(file), 0
+    writer.writerow(_COLUMNS)
+    for row in rows:
+        # An altered text or id would come back as a new document.
+        if not _survives(row["text"]):
+            row |= {"text": None, "exact_text": json.dumps(row["text"], ensure_ascii=False)}
+            quoted += 1
+        if not _survives(row["id"] or ""):
+            row["id"] = None
+        writer.writerow(cell(row.get(name)) for name in _COLUMNS)
+    return quoted
+
+
+def write_corrections(index: Classifier, found: Audit, path: str | os.PathLike[str]) -> int:
+    """Write the suspects and then the near-duplicates, as `.csv` or `.jsonl`.
+
+    Returns:
+        How many texts a cell could not hold as they are. Those are in the column `exact_text`.
+    """
+    with index.snapshot() as corpus:
+        is_csv = check_writable(corpus.facts, path)
+        with replacing(path, "utf-8-sig" if is_csv else "utf-8") as file:
+            if is_csv:
+                return _write_csv(file, _rows(corpus, found))
+            # As in an export, the settings make the reader take texts and ids as they are.
+            settings = {"textknn": corpus.facts.profile.exported()}
+            for row in _rows(corpus, found):
+                file.write(json.dumps(row | settings, ensure_ascii=False) + "\n")
+                settings = {}
+            return 0

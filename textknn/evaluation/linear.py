@@ -1,0 +1,118 @@
+"""A least-squares linear model of the stored vectors, fitted without holding them in memory."""
+
+import pickle
+import tempfile
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, cg
+
+from textknn.analysis.bags import Bags
+from textknn.compiled.sparse import Sparse, offsets_of, places_in
+from textknn.evaluation.cases import Cases, as_values, piece_entries
+from textknn.evaluation.guesses import Guesses, only
+from textknn.search.corpus import Corpus
+from textknn.search.measure import Measure
+from textknn.search.questions import damp
+from textknn.settings import Budget
+from textknn.texts import TEXT_COUNT
+
+PENALTY = 1.0  # on the squared weights; without one, a model with many terms learns by heart
+_THRESHOLD = 0.5
+_TOLERANCE = 1e-4
+_MOST_PASSES = 200
+_BYTES_PER_WEIGHT = 8 * 10  # the solver holds about ten arrays of them
+
+
+def commonest_terms(corpus: Corpus, most: int, budget: Budget) -> np.ndarray:
+    terms, holders = np.empty(0, np.uint64), np.empty(0)
+    for texts in corpus.scan(piece_entries(corpus.facts, budget) * 4):
+        new = texts.bags.terms[places_in(terms, texts.bags.terms) == len(terms)]
+        counts = corpus.counts(new)
+        terms = np.append(terms, new)
+        holders = np.append(
+            holders, counts.row_sums(counts.values * (counts.columns == TEXT_COUNT))
+        )
+        if len(terms) > most:
+            kept = np.lexsort((terms, -holders))[:most]
+            terms, holders = terms[kept], holders[kept]
+    return np.sort(terms)
+
+
+def _matrix(rows: Sparse, width: int) -> sparse.csr_array:
+    return sparse.csr_array((rows.values, rows.columns, rows.offsets), (rows.height, width))
+
+
+def _replay(spool: IO[bytes]) -> Iterator[sparse.csr_array]:
+    end = spool.seek(0, 2)
+    spool.seek(0)
+    while spool.tell() < end:
+        yield pickle.load(spool)
+
+
+class LinearModel:
+    """For each label, the weights of the terms and a constant that best give its 0 or 1."""
+
+    def __init__(self, corpus: Corpus, budget: Budget) -> None:
+        self._facts = facts = corpus.facts
+        self._outputs = len(facts.names)
+        self._rows = max(budget.batch_entries // self._outputs, 1)
+        most = budget.spare // (3 * _BYTES_PER_WEIGHT * max(self._outputs, 4))
+        self.terms = commonest_terms(corpus, most, budget)
+        with tempfile.TemporaryFile() as spool:
+            self._weights = self._solve(spool, *self._spool(corpus, spool, budget))
+
+    def _features(self, bags: Bags) -> sparse.csr_array:
+        counts, width = bags.counts, len(self.terms)
+        vectors = Measure(False, "l2").scaled(counts._replace(values=damp(counts.values)))
+        places = places_in(self.terms, bags.terms)[counts.columns]
+        known = _matrix(only(vectors._replace(columns=places), places < width), width)
+        return sparse.hstack([known, sparse.csr_array(np.ones((counts.height, 1)))], "csr")
+
+    def _spool(
+        self, corpus: Corpus, spool: IO[bytes], budget: Budget
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Write out X. Returns X'Y, and the diagonal of X'X."""
+        moments = np.zeros((len(self.terms) + 1, self._outputs))
+        diagonal = np.zeros(len(moments))
+        for texts in corpus.scan(budget.batch_entries // 4):
+            features, targets = self._features(texts.bags), texts.targets
+            centred = targets._replace(values=targets.values - self._facts.mean)
+            moments += (features.T @ _matrix(centred, self._outputs)).toarray()
+            diagonal += features.power(2).sum(axis=0)
+            for start in range(0, len(texts.keys), self._rows):
+                pickle.dump(features[start : start + self._rows], spool)
+        return moments, diagonal
+
+    def _solve(self, spool: IO[bytes], moments: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+        """Conjugate gradients on the normal equations, for all labels in each pass over X."""
+
+        def multiply(flat: np.ndarray) -> np.ndarray:
+            weights = flat.reshape(moments.shape)
+            product = PENALTY * weights
+            for features in _replay(spool):
+                product += features.T @ (features @ weights)
+            return product.ravel()
+
+        def precondition(flat: np.ndarray) -> np.ndarray:
+            return (flat.reshape(moments.shape) / (diagonal + PENALTY)[:, None]).ravel()
+
+        system, guide = (
+            LinearOperator((moments.size, moments.size), step, dtype=np.float64)
+            for step in (multiply, precondition)
+        )
+        weights, _ = cg(system, moments.ravel(), rtol=_TOLERANCE, maxiter=_MOST_PASSES, M=guide)
+        return weights.reshape(moments.shape)
+
+    def __call__(self, cases: Cases) -> Guesses:
+        facts = self._facts
+        outputs = self._features(cases.texts.bags) @ self._weights
+        if facts.profile.regression:
+            return Guesses.certain(as_values((outputs[:, 0] + facts.mean).clip(*facts.value_range)))
+        outputs[:, facts.sizes == 0] = -np.inf
+        chosen = (outputs > _THRESHOLD) & facts.multi_label
+        chosen[np.arange(len(chosen)), outputs.argmax(axis=1)] = True
+        labels = np.nonzero(chosen)[1].astype(np.uint32)
+        return Guesses.certain(Sparse(offsets_of(chosen.sum(axis=1)), labels, outputs[chosen]))

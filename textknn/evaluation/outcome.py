@@ -1,0 +1,93 @@
+"""What `evaluate` hands back."""
+
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from textknn.evaluation.mistakes import Mistake
+from textknn.evaluation.scores import Bin, Confusion, Coverage, LabelScore
+from textknn.settings import Method
+
+TITLES = {
+    "accuracy": "accuracy",
+    "zero_one_loss": "0/1 loss",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "rmse": "RMSE",
+    "mae": "mean absolute error",
+    "calibration_error": "calibration error",
+}
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "_asdict"):
+        return {name: _plain(part) for name, part in value._asdict().items()}
+    return list(map(_plain, value)) if isinstance(value, list) else value
+
+
+@dataclass
+class Evaluation:
+    """An index's scores. Shares run from 0 to 1; what has no meaning is None or empty.
+
+    Attributes:
+        scheme: Where the documents came from, such as `test data` or `5 folds`.
+        unsure: The documents that got no answer. They count as wrong, or as the mean.
+        already_indexed: The test documents whose very text the index holds.
+        chief: The name of the score that matters most for this kind of label.
+        accuracy: With several labels to a document, the share that got exactly theirs.
+        confusions: The cells of the confusion matrix that are not 0, the largest first.
+        baselines: Each baseline's scores, by name.
+        by_k: The chief score at each of several k.
+        notes: What to bear in mind when reading the scores.
+    """
+
+    scheme: str
+    settings: Method
+    documents: int
+    unsure: int
+    already_indexed: int
+    chief: str
+    accuracy: float | None = None
+    zero_one_loss: float | None = None
+    macro_f1: float | None = None
+    micro_f1: float | None = None
+    rmse: float | None = None
+    mae: float | None = None
+    calibration_error: float | None = None
+    labels: list[LabelScore] = field(default_factory=list, repr=False)
+    confusions: list[Confusion] = field(default_factory=list, repr=False)
+    coverage: list[Coverage] = field(default_factory=list, repr=False)
+    calibration: list[Bin] = field(default_factory=list, repr=False)
+    baselines: dict[str, dict[str, float]] = field(default_factory=dict)
+    by_k: list[tuple[int, float]] = field(default_factory=list, repr=False)
+    mistakes: list[Mistake] = field(default_factory=list, repr=False)
+    notes: list[str] = field(default_factory=list)
+
+    def figures(self) -> dict[str, float]:
+        """The scores that apply, the chief one first."""
+        names = [self.chief, *(name for name in TITLES if name != self.chief)]
+        if self.chief == "accuracy":
+            names.remove("micro_f1")  # with one label each, it says nothing new
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
+
+    def headline(self) -> str:
+        """What was scored, and how."""
+        settings = ", ".join(f"{name} {value}" for name, value in self.settings._asdict().items())
+        return f"{self.scheme}: {self.documents:,} scored, {self.unsure:,} unsure; {settings}"
+
+    def comparison(self) -> list[list[str]]:
+        """A table of the index's scores beside the baselines', under its header."""
+        names = [name for name in self.figures() if name != "calibration_error"]
+        rows = {"k-NN": self.figures(), **self.baselines}
+        cells = ([row, *(f"{scores[name]:.4f}" for name in names)] for row, scores in rows.items())
+        return [["learner", *map(TITLES.__getitem__, names)], *cells]
+
+    def record(self) -> dict[str, Any]:
+        """As JSON takes it, less the fields that do not apply."""
+        values = ((entry.name, getattr(self, entry.name)) for entry in fields(self))
+        return {name: _plain(value) for name, value in values if value not in (None, [], {})}
+
+    def html(self) -> str:
+        """One self-contained page. `evaluate(..., by_k=True)` adds the plot against k."""
+        from textknn.evaluation.report import page
+
+        return page(self)
