@@ -1,5 +1,174 @@
 """The commands that serve other programs."""
 
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any
+
 import click
 
-COMMANDS: tuple[click.Command, ...] = ()
+from textknn.cli.options import Place, with_place
+from textknn.errors import TextKNNError
+from textknn.output import printable
+from textknn.settings import parse_size
+
+_TRY_AGAIN_LATER = 75  # EX_TEMPFAIL
+_CHECK_STATUS = {True: 0, False: 1, None: 2}  # bogofilter's
+_CHECK_FAILED = 3
+
+
+class _Delivery:
+    """A message on its way from standard input to standard output."""
+
+    def __init__(self, is_check: bool) -> None:
+        self.is_check = is_check
+        self._message: bytes | None = None
+        self._is_sent = False
+
+    def receive(self) -> bytes:
+        if self._message is None:
+            self._message = sys.stdin.buffer.read()
+        return self._message
+
+    def send(self, message: bytes) -> None:
+        self._is_sent = True
+        unsent = memoryview(message)
+        try:
+            while unsent:  # an unbuffered stream may take only a part
+                unsent = unsent[sys.stdout.buffer.write(unsent) :]
+            sys.stdout.buffer.flush()
+        except OSError:
+            # Python would flush again on leaving, and exit with a status of its own.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            raise
+
+    @contextlib.contextmanager
+    def safeguarded(self) -> Iterator[None]:
+        """After any failure, pass the message on, and exit with a status that is no verdict."""
+        try:
+            yield
+        except click.exceptions.Exit:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            with contextlib.suppress(Exception):
+                if not (self._is_sent or (self._message is None and sys.stdin.isatty())):
+                    message = self.receive()  # even a check must, or its caller's pipe breaks
+                    self.send(b"" if self.is_check else message)
+            with contextlib.suppress(OSError):
+                click.echo(f"textknn: {printable(_cause(error))}", err=True)
+            sys.exit(_CHECK_FAILED if self.is_check else _TRY_AGAIN_LATER)
+
+
+def _cause(error: BaseException) -> str:
+    if isinstance(error, click.ClickException):
+        return f"{error.format_message().rstrip('.')}; see `textknn filter --help`"
+    return str(error) if isinstance(error, TextKNNError | OSError) else f"unexpected {error!r}"
+
+
+class _FilterCommand(click.Command):
+    """Keeps the statuses 1 and 2 of other commands from being read as verdicts."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.obj = _Delivery(any(word.partition("=")[0] == "--check" for word in args))
+        with ctx.obj.safeguarded():
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        with ctx.obj.safeguarded():
+            return super().invoke(ctx)
+
+
+@click.command("filter", cls=_FilterCommand)
+@click.option(
+    "--check",
+    metavar="LABEL",
+    help="Print nothing, and exit 0 for this label, 1 for another, 2 if unsure, 3 on failure.",
+)
+@click.option(
+    "--min-confidence",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="Answer unsure below this confidence.  [default: 0.99]",
+)
+@click.option(
+    "--min-messages",
+    type=click.IntRange(0),
+    metavar="N",
+    help="Answer unsure until each label has this many.  [default: 500]",
+)
+@with_place
+def filter_mail(check: str | None, place: Place, **caution: Any) -> None:
+    """Copy a mail message from standard input to standard output, adding an X-TextKNN header.
+
+    On any failure, the message is passed on unchanged and the exit status is 75.
+
+    \b
+    Examples:
+      textknn filter --db mail.db < message.eml
+      textknn filter --db mail.db --check spam < message.eml && echo junk
+    """
+    from textknn import mail
+
+    context = click.get_current_context()
+    message, index = context.obj.receive(), place.open()
+    verdict = mail.judge(index, message, **{n: v for n, v in caution.items() if v is not None})
+    if check is not None:
+        context.exit(_CHECK_STATUS[mail.has_label(index, verdict, check)])
+    context.obj.send(mail.stamp(message, verdict))
+
+
+@click.command()
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    metavar="ADDRESS",
+    help="Where to listen. Any but a loopback address needs a token, for every request.",
+)
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    default=8000,
+    show_default=True,
+    metavar="N",
+    help="0 takes any free port.",
+)
+@click.option(
+    "--token",
+    envvar="TEXTKNN_TOKEN",
+    metavar="SECRET",
+    help="What a request must show to write.  [default: $TEXTKNN_TOKEN, else a new one]",
+)
+@click.option("--private", is_flag=True, help="Reading needs the token too, even on loopback.")
+@click.option(
+    "--max-body", default="16MB", show_default=True, metavar="SIZE", help="The largest request."
+)
+@click.option("--create", is_flag=True, help="Start an empty index if there is none.")
+@with_place
+def serve(
+    host: str,
+    port: int,
+    token: str | None,
+    private: bool,
+    max_body: str,
+    create: bool,
+    place: Place,
+) -> None:
+    """Answer over HTTP, with a page for trying texts and correcting labels.
+
+    \b
+    Example:
+      textknn serve --db mail.db
+      curl localhost:8000/classify -d '{"text": "claim your prize"}'
+    """
+    from textknn.server import Server
+
+    index = place.open()
+    with Server(index, host, port, token, private=private, max_body=parse_size(max_body)) as server:
+        if create:
+            index.add([], [])
+        server.run(lambda: click.echo(f"serving {printable(place.db)} at {server.link}", err=True))
+
+
+COMMANDS = (filter_mail, serve)

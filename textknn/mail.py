@@ -1,0 +1,109 @@
+"""A mail filter: a cautious verdict on a message, and that verdict as a header in it."""
+
+import math
+import re
+from email.charset import Charset
+from itertools import repeat
+from typing import NamedTuple
+
+from textknn.classifier import Classifier
+from textknn.errors import UsageError
+from textknn.readers.mail import message_text
+from textknn.store.labels import label_key
+
+HEADER = "X-TextKNN"
+UNSURE = "unsure"
+MIN_CONFIDENCE = 0.99
+MIN_MESSAGES = 500
+
+# What must stay in front of the new header: an mbox's envelope, and lines that would continue it.
+_PREAMBLE = re.compile(rb"(?:From (?! *:).*\n)?(?:[ \t].*\n)*")
+_HEADERS_END = re.compile(rb"\A\r?\n|(?<=\n)\n|(?<=\r\n)\r\n|\Z")
+_OWN_HEADER = re.compile(rb"^%b[ \t]*:.*(?:\n[ \t].*)*\n?" % HEADER.encode(), re.I | re.M)
+_PLAIN_LABEL = re.compile(r"[\w.+/&'-][\w.+/&' -]{0,199}", re.ASCII)
+_ENCODED_WORD_CHARACTERS = 60
+
+
+class Verdict(NamedTuple):
+    """What the filter makes of a message.
+
+    Attributes:
+        label: None when unsure.
+        confidence: In the likeliest label, even when that was too little to name it.
+        reason: Why it is unsure.
+    """
+
+    label: str | None
+    confidence: float
+    reason: str | None = None
+
+    def header(self, newline: str = "\n") -> bytes:
+        """The whole header, in ASCII. No label can end it, or pass for another verdict."""
+        name = UNSURE if self.label is None else self.label
+        if not _PLAIN_LABEL.fullmatch(name) or label_key(self.label or "") == UNSURE:
+            words = Charset("utf-8").header_encode_lines(name, repeat(_ENCODED_WORD_CHARACTERS))
+            name = f"{newline} ".join(map(str, words)) + " "
+        # Rounded down, so that a confidence under the threshold never shows as reaching it.
+        fields = [name, f"confidence={math.floor(self.confidence * 1000) / 1000:.3f}"]
+        if self.reason:
+            fields.append(f'reason="{self.reason}"')
+        return f"{HEADER}: {'; '.join(fields)}{newline}".encode("ascii")
+
+
+def _why_too_young(index: Classifier, min_messages: int) -> str | None:
+    """It names no label, which a loose pattern in a recipe would take for the verdict."""
+    facts = index.facts
+    if facts.profile.regression:
+        raise UsageError("this index estimates numbers: filter mail with one that holds labels")
+    sizes = [label.texts for label in facts.labels.values()]
+    if len(sizes) < 2:
+        return f"young index: it needs two labels, and has {len(sizes)}"
+    if min(sizes) < min_messages:
+        return f"young index: each label needs {min_messages} messages, and one has {min(sizes)}"
+    return None
+
+
+def judge(
+    index: Classifier,
+    message: bytes,
+    *,
+    min_confidence: float = MIN_CONFIDENCE,
+    min_messages: int = MIN_MESSAGES,
+) -> Verdict:
+    """Classify a message, preferring unsure to a mistake.
+
+    Args:
+        index: What has been learned.
+        message: Its bytes, with or without an mbox's `From ` line.
+        min_confidence: Below this, the verdict is unsure.
+        min_messages: It is also unsure until the index has two labels, and this many different
+            messages under each of its labels.
+    """
+    if reason := _why_too_young(index, min_messages):
+        return Verdict(None, 0.0, reason)
+    answer = index.classify(message_text(message), min_confidence=min_confidence)
+    if answer.label is not None:
+        return Verdict(answer.label, answer.confidence)
+    reason = f"confidence under {min_confidence:g}" if answer.scores else "no known word"
+    return Verdict(None, answer.confidence, reason)
+
+
+def has_label(index: Classifier, verdict: Verdict, label: str) -> bool | None:
+    """Whether the verdict is this label, however it is spelled. None when it is unsure."""
+    if verdict.label is None:
+        return None
+    if label_key(label) not in map(label_key, index.info().labels):
+        raise UsageError(f"the index has no label {label!r}: `textknn info` lists those it has")
+    return label_key(verdict.label) == label_key(label)
+
+
+def stamp(message: bytes, verdict: Verdict) -> bytes:
+    """The message with the verdict as its first header, in place of any that it came with."""
+    preamble = _PREAMBLE.match(message)
+    assert preamble
+    rest = message[preamble.end() :]
+    end = _HEADERS_END.search(rest)
+    assert end
+    newline = "\r\n" if rest[: rest.find(b"\n") + 1].endswith(b"\r\n") else "\n"
+    headers = _OWN_HEADER.sub(b"", rest[: end.start()])
+    return b"".join([preamble[0], verdict.header(newline), headers, rest[end.start() :]])

@@ -1,0 +1,125 @@
+"""What each request does with the index."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+from textknn.analysis.tokenizer import locate
+from textknn.document import Document
+from textknn.errors import LimitError
+from textknn.index import Index
+from textknn.results import Changes, Info
+from textknn.server import messages
+from textknn.server.gather import Gatherer
+
+_MOST_NEIGHBORS = 100_000  # in one reply, which is built in memory
+_GATHERED_CHARACTERS = 200_000  # a longer text would hold up those gathered with it
+
+
+def _mark_shared_words(text: str, neighbors: list[dict[str, Any]], analyzer: str) -> None:
+    """Give each neighbour the spans of its snippet that hold the text's terms, apart and sorted."""
+    terms = {found.term for found in locate(text, analyzer)}
+    for neighbor in neighbors:
+        marks: list[list[int]] = []
+        shared = (found for found in locate(neighbor["snippet"], analyzer) if found.term in terms)
+        for start, end in sorted(found[1:] for found in shared):
+            if marks and start <= marks[-1][1]:
+                marks[-1][1] = max(marks[-1][1], end)
+            else:
+                marks.append([start, end])
+        neighbor["marks"] = marks
+
+
+def _one_or_many(search: messages.Search, records: list[dict[str, Any]]) -> dict[str, Any]:
+    return {"results": records} if search.text is None else records[0]
+
+
+class Operation(NamedTuple):
+    """With a body it is a POST, and without one a GET."""
+
+    name: str
+    summary: str
+    run: Callable[..., Awaitable[Any]]
+    body: type[messages.Body] | None
+    reply: Any
+    reads: bool = True  # whether the reply tells what the index holds
+    writes: bool = False
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.body else "GET"
+
+
+class Service:
+    """The index works on threads, so that the event loop stays free."""
+
+    def __init__(self, index: Index) -> None:
+        self._index, self._gatherer = index, Gatherer(index)
+        # Writes may wait long for another process, and must not take the readers' threads.
+        self._writer = ThreadPoolExecutor(1, "textknn-writer")
+
+    def operations(self) -> list[Operation]:
+        answers = messages.Answer | messages.ManyAnswers
+        neighbors = messages.Neighbors | messages.ManyNeighbors
+        return [
+            Operation("classify", "Label texts", self.classify, messages.Question, answers),
+            Operation("neighbors", "Find the nearest", self.neighbors, messages.Search, neighbors),
+            Operation("add", "Learn or correct", self.add, messages.Addition, Changes, writes=True),
+            Operation(
+                "forget", "Remove", self.forget, messages.Removal, messages.Forgotten, writes=True
+            ),
+            Operation("info", "What the index holds", self.info, None, Info),
+            Operation(
+                "health", "Whether it can be read", self.health, None, messages.Health, reads=False
+            ),
+        ]
+
+    def _check_reply_size(self, search: messages.Search, k: int) -> None:
+        if len(search.all_texts) * min(k, self._index.facts.texts) > _MOST_NEIGHBORS:
+            raise LimitError(
+                f"the reply would list over {_MOST_NEIGHBORS:,} neighbours: "
+                "send fewer texts, or lower k"
+            )
+
+    def _classify(self, question: messages.Question) -> dict[str, Any]:
+        facts, texts = self._index.facts, question.all_texts
+        if question.explain:
+            method = facts.method({"vote": question.vote, "metric": question.metric})
+            self._check_reply_size(question, question.k or method.k)
+        answers = self._index.classify_many(texts, **question.options())
+        records = [answer.record(question.top) for answer in answers]
+        if question.explain:
+            for text, record in zip(texts, records, strict=True):
+                _mark_shared_words(text, record["neighbors"], facts.profile.analyzer)
+        return _one_or_many(question, records)
+
+    async def classify(self, question: messages.Question) -> dict[str, Any]:
+        text = question.text
+        if text is None or question.explain or len(text) > _GATHERED_CHARACTERS:
+            return await asyncio.to_thread(self._classify, question)
+        return (await self._gatherer.classify(text, question.options())).record(question.top)
+
+    def _neighbors(self, search: messages.Search) -> dict[str, Any]:
+        self._check_reply_size(search, search.k or 1)  # the default k fits any batch
+        found = self._index.neighbors_many(search.all_texts, **search.options())
+        return _one_or_many(search, [neighbors.record() for neighbors in found])
+
+    async def neighbors(self, search: messages.Search) -> dict[str, Any]:
+        return await asyncio.to_thread(self._neighbors, search)
+
+    async def add(self, addition: messages.Addition) -> Changes:
+        documents = (Document(**dict(document)) for document in addition.documents)
+        adding = self._writer.submit(self._index.add_documents, documents, replace=addition.replace)
+        return await asyncio.wrap_future(adding)
+
+    async def forget(self, removal: messages.Removal) -> messages.Forgotten:
+        forgetting = self._writer.submit(self._index.forget, **dict(removal))
+        return {"forgotten": await asyncio.wrap_future(forgetting)}
+
+    async def info(self) -> Info:
+        return await asyncio.to_thread(self._index.info)
+
+    async def health(self) -> messages.Health:
+        await asyncio.to_thread(len, self._index)
+        return {"status": "ok"}

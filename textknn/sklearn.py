@@ -1,0 +1,355 @@
+"""scikit-learn estimators that take raw texts."""
+
+import contextlib
+import os
+import sqlite3
+import tempfile
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.sparse import csr_matrix
+from xxhash import xxh3_64_hexdigest
+
+from textknn.classifier import several
+from textknn.errors import MissingExtraError, StorageError, UsageError
+from textknn.index import Index
+from textknn.results import Neighbor
+from textknn.settings import Choices, check_choices, whole_number
+from textknn.store.database import Database
+from textknn.store.labels import label_key
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+    from sklearn.utils import Tags
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, column_or_1d
+except ImportError as error:
+    raise MissingExtraError("textknn.sklearn", "sklearn") from error
+
+__all__ = ["TextKNNClassifier", "TextKNNRegressor"]
+
+_USUAL_NEIGHBORS = 5  # as in scikit-learn
+_READABLE_CHARACTERS = 200
+_NO_ROW = -1
+
+
+def _name_in_index(label: Any) -> str:
+    """A name that depends on the class alone, and that the index merges with no other."""
+    name = str(label)
+    if name == label_key(name) and "#" not in name and 0 < len(name) <= _READABLE_CHARACTERS:
+        return name
+    digest = xxh3_64_hexdigest(name.encode(errors="surrogatepass"))
+    return f"{name[:_READABLE_CHARACTERS]} #{digest}".strip()
+
+
+def _column(y: Any) -> np.ndarray:
+    if not hasattr(y, "__array__"):
+        y = list(several("y", y))
+        if len({isinstance(label, str) for label in y}) > 1:  # numpy would make text of them all
+            raise UsageError("y mixes text with other values: give labels of one type")
+    column = column_or_1d(y, warn=True)
+    if not len(column):
+        raise UsageError("y is empty: give at least one text and its label")
+    return column
+
+
+def _copy_index(source: Path, target: Path) -> None:
+    """Through SQLite, since opening a live index as a plain file would drop its locks."""
+    try:
+        with (
+            contextlib.closing(sqlite3.connect(f"{source.as_uri()}?mode=rw", uri=True)) as old,
+            contextlib.closing(sqlite3.connect(target)) as new,
+        ):
+            old.backup(new)
+    except sqlite3.Error as error:
+        raise StorageError(f"{source} cannot be copied to {target}: {error}") from error
+
+
+def _distance(neighbor: Neighbor) -> float:
+    return max(1 - neighbor.similarity, 0) if neighbor.distance is None else neighbor.distance
+
+
+class _TextKNN(BaseEstimator):
+    """What the classifier and the regressor share. A document's id is its training row."""
+
+    _regression: ClassVar[bool]
+    index_: Index
+    n_samples_fit_: int
+
+    def __init__(
+        self,
+        k: int | None = None,
+        *,
+        vote: str | None = None,
+        weighting: str | None = None,
+        metric: str | None = None,
+        norm: str | None = None,
+        analyzer: str = "words",
+        memory: int | str | None = None,
+        threads: int | None = None,
+    ) -> None:
+        self.k = k
+        self.vote = vote
+        self.weighting = weighting
+        self.metric = metric
+        self.norm = norm
+        self.analyzer = analyzer
+        self.memory = memory
+        self.threads = threads
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string, tags.input_tags.two_d_array = True, False
+        return tags
+
+    def _choices(self) -> Choices:
+        return Choices(
+            k=self.k, vote=self.vote, weighting=self.weighting, metric=self.metric, norm=self.norm
+        )
+
+    def _new_index(self, analyzer: str | None) -> Index:
+        return Index(
+            analyzer=analyzer, regression=self._regression, memory=self.memory, threads=self.threads
+        )
+
+    def _learn(self, texts: Iterable[str], labels: list[Any], afresh: bool) -> None:
+        """All or nothing: after a failure, the estimator is as it was."""
+        if afresh:
+            index, first = self._new_index(self.analyzer), 0
+            index.configure(**self._choices())
+        else:
+            index, first = self._fitted(), self.n_samples_fit_
+        # Padded, so that the first of a text's copies also has the lowest id.
+        rows = map("{:012}".format, range(first, first + len(labels)))
+        index.add(texts, labels, rows, replace=False)
+        self.index_, self.n_samples_fit_ = index, first + len(labels)
+
+    def _fitted(self, calibrated: bool = False) -> Index:
+        """The index, brought up to date with `set_params` and, if asked, with `partial_fit`."""
+        check_is_fitted(self)
+        profile, choices = self.index_.facts.profile, self._choices()
+        if profile.choices != check_choices(choices) or (calibrated and profile.changes):
+            self.index_.configure(**choices)
+        return self.index_
+
+    def _nearest(self, texts: Iterable[str] | None, count: int) -> Iterator[list[Neighbor]]:
+        index = self._fitted()
+        if texts is not None:
+            yield from index.neighbors_many(texts, count)
+            return
+        own = {int(str(document.id)): document.text for document in index.documents()}
+        rows = (own.get(row, "") for row in range(self.n_samples_fit_))
+        for near in index.neighbors_many(rows, count + 1):
+            yield [neighbor for neighbor in near if not neighbor.identical][:count]
+
+    def kneighbors(
+        self,
+        X: Iterable[str] | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[np.ndarray, np.ndarray] | np.ndarray:
+        """The distances and the row numbers of each text's nearest training texts.
+
+        Both have the shape (texts, n_neighbors). Copies of a text are one neighbour. Where fewer
+        texts share a term with the query, the rest are row -1 at an infinite distance.
+
+        Args:
+            X: Texts. Without them, each training text is asked about, leaving itself out.
+            n_neighbors: By default `k`, or 5 if that is not set.
+            return_distance: False gives the row numbers alone.
+        """
+        count = (self.k or _USUAL_NEIGHBORS) if n_neighbors is None else n_neighbors
+        count = whole_number("n_neighbors", count)
+        padding = [(np.inf, _NO_ROW)] * count
+        padded = (
+            [(_distance(neighbor), int(neighbor.id)) for neighbor in near] + padding[len(near) :]
+            for near in self._nearest(X, count)
+        )
+        found = np.fromiter(padded, np.dtype((np.float64, (count, 2))))
+        rows = found[..., 1].astype(np.intp)
+        return (found[..., 0].copy(), rows) if return_distance else rows
+
+    def kneighbors_graph(
+        self,
+        X: Iterable[str] | None = None,
+        n_neighbors: int | None = None,
+        mode: str = "connectivity",
+    ) -> csr_matrix:
+        """`kneighbors` as a (texts, training rows) matrix, of ones or with `mode="distance"`."""
+        if mode not in ("connectivity", "distance"):
+            raise UsageError(f"mode must be connectivity or distance, not {mode!r}")
+        distances, rows = self.kneighbors(X, n_neighbors)
+        found = rows != _NO_ROW
+        values = distances[found] if mode == "distance" else np.ones(found.sum())
+        offsets = np.append(0, found.sum(axis=1).cumsum())
+        return csr_matrix((values, rows[found], offsets), (len(rows), self.n_samples_fit_))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Copy the index to a new file, for `textknn.Index` and the command line."""
+        index, target = self._fitted(), Database(path)
+        if not target.create():
+            raise StorageError(f"{target.name} exists already: remove it, or choose another name")
+        try:
+            _copy_index(index.path, target.path)
+        except BaseException:
+            target.path.unlink()
+            raise
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The index goes into the pickle whole, so that it works on another machine."""
+        state = dict(super().__getstate__())
+        if "index_" in state:
+            with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
+                copy = Path(folder, "index.db").resolve()
+                _copy_index(self.index_.path, copy)
+                state["index_"] = copy.read_bytes()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "index_" in state:
+            self.index_ = self._new_index(analyzer=None)  # the copy brings its own
+            with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
+                copy = Path(folder, "index.db").resolve()
+                copy.write_bytes(state["index_"])
+                _copy_index(copy, self.index_.path)
+
+
+class TextKNNClassifier(ClassifierMixin, _TextKNN):
+    """A k-nearest-neighbour classifier of raw texts, on a temporary index of its own.
+
+    Args:
+        k, vote, weighting, metric, norm: As in `textknn.Index.classify`; None is the default.
+        analyzer, memory, threads: As in `textknn.Index`.
+        unsure_label: What `predict` gives a text that shares no term with the training texts.
+            By default, the most frequent class.
+
+    Attributes:
+        classes_: The sorted classes, of the type that `y` had.
+        n_samples_fit_: The training rows so far, blank ones included.
+        index_: The `textknn.Index`. It is deleted with the estimator.
+
+    Example:
+        >>> model = TextKNNClassifier().fit(["cheap pills here", "lunch at noon"], [1, 0])
+        >>> model.predict(["pills"]).tolist()
+        [1]
+    """
+
+    _regression = False
+    classes_: np.ndarray
+
+    def __init__(
+        self,
+        k: int | None = None,
+        *,
+        vote: str | None = None,
+        weighting: str | None = None,
+        metric: str | None = None,
+        norm: str | None = None,
+        analyzer: str = "words",
+        memory: int | str | None = None,
+        threads: int | None = None,
+        unsure_label: Any = None,
+    ) -> None:
+        super().__init__(
+            k,
+            vote=vote,
+            weighting=weighting,
+            metric=metric,
+            norm=norm,
+            analyzer=analyzer,
+            memory=memory,
+            threads=threads,
+        )
+        self.unsure_label = unsure_label
+
+    def _learn_classes(self, texts: Iterable[str], y: Any, classes: Any, afresh: bool) -> Self:
+        labels = _column(y)
+        check_classification_targets(labels)
+        earlier = [] if afresh else [self.classes_]
+        parts = [*earlier, labels, *([] if classes is None else [_column(classes)])]
+        if len({isinstance(part[0], str) for part in parts}) > 1:
+            raise UsageError("the classes mix text with numbers: give labels of one type")
+        known = np.unique(np.concatenate(parts))
+        # A class keeps its name, even if a batch of 1.0s follows one of 1s.
+        names = {} if afresh else self._names
+        names = {label: names.get(label) or _name_in_index(label) for label in known.tolist()}
+        self._learn(texts, list(map(names.__getitem__, labels.tolist())), afresh)
+        self.classes_ = known
+        self._names: dict[Any, str] = names
+        return self
+
+    def fit(self, X: Iterable[str], y: Any) -> Self:
+        """Learn texts, which are streamed, and their classes, in place of any before."""
+        return self._learn_classes(X, y, None, afresh=True)
+
+    def partial_fit(self, X: Iterable[str], y: Any, classes: Any = None) -> Self:
+        """Learn more texts. New classes may come at any time; `classes` announces them early."""
+        return self._learn_classes(X, y, classes, afresh=not hasattr(self, "index_"))
+
+    def _columns(self) -> dict[str | None, int]:
+        return {name: column for column, name in enumerate(self._names.values())}
+
+    def _prior(self) -> np.ndarray:
+        sizes = self.index_.info().labels
+        counts = np.array([sizes.get(name, 0) for name in self._names.values()])
+        return counts / counts.sum() if sizes else np.full(len(counts), 1 / len(counts))
+
+    def predict(self, X: Iterable[str]) -> np.ndarray:
+        """Each text's class."""
+        answers = self._fitted().classify_many(X)
+        if self.unsure_label is None:
+            outcomes, unsure = self.classes_, int(self._prior().argmax())
+        else:
+            extra, unsure = np.array([self.unsure_label]), len(self.classes_)
+            is_alike = extra.dtype.kind == self.classes_.dtype.kind
+            outcomes = np.concatenate([self.classes_, extra], dtype=None if is_alike else object)
+        columns = self._columns() | {None: unsure}
+        return outcomes[np.fromiter((columns[answer.label] for answer in answers), np.intp)]
+
+    def predict_proba(self, X: Iterable[str]) -> np.ndarray:
+        """Probabilities of the shape (texts, classes). With no evidence, the classes' shares."""
+        answers = self._fitted(calibrated=True).classify_many(X)
+        columns, prior = self._columns(), self._prior()
+
+        def row(probabilities: dict[str, float]) -> np.ndarray:
+            if not probabilities:
+                return prior
+            voted = [columns[name] for name in probabilities]
+            rest = max(1 - sum(probabilities.values()), 0)
+            chances = np.full(len(prior), rest / max(len(prior) - len(voted), 1))
+            chances[voted] = list(probabilities.values())
+            chances[voted[0]] = chances.max() + 1e-12  # so that a tie goes as it does in `predict`
+            return chances / chances.sum()
+
+        rows = (row(answer.probabilities) for answer in answers)
+        return np.fromiter(rows, np.dtype((np.float64, (len(prior),))))
+
+
+class TextKNNRegressor(RegressorMixin, _TextKNN):
+    """A k-nearest-neighbour regressor of raw texts.
+
+    Its arguments and attributes are those of `TextKNNClassifier`, less `unsure_label` and
+    `classes_`.
+    """
+
+    _regression = True
+
+    def fit(self, X: Iterable[str], y: Any) -> Self:
+        """Learn texts, which are streamed, and their numbers, in place of any before."""
+        self._learn(X, _column(y).tolist(), afresh=True)
+        return self
+
+    def partial_fit(self, X: Iterable[str], y: Any) -> Self:
+        """Learn more texts."""
+        self._learn(X, _column(y).tolist(), afresh=not hasattr(self, "index_"))
+        return self
+
+    def predict(self, X: Iterable[str]) -> np.ndarray:
+        """Each text's number. With no evidence, the mean of the distinct training texts'."""
+        index = self._fitted()
+        mean = index.facts.mean
+        values = (answer.value for answer in index.classify_many(X))
+        return np.fromiter((mean if value is None else value for value in values), np.float64)
