@@ -12,7 +12,7 @@ from textknn.errors import StorageError, UsageError
 if TYPE_CHECKING:
     from textknn.readers import Reader
 
-Annotate: TypeAlias = Callable[[Iterator[Document]], Iterable[Sequence[Any]]]
+Annotate: TypeAlias = Callable[[Iterator[Document]], Iterable[Sequence[Any] | None]]
 _Answered: TypeAlias = tuple[dict[str, Any], Sequence[Any]]
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".jsonl": None, ".ndjson": None}
@@ -51,7 +51,8 @@ def write_labelled(
     Args:
         reader: From `read(..., labelled=False)`. A document that is no table's row gets an `id`.
         path: Its extension chooses between CSV, TSV and JSON Lines.
-        annotate: Gives one tuple of values for each document, in order. It may read ahead.
+        annotate: Gives one tuple of values for each document, in order, or None to leave its row
+            out. It may read ahead.
         columns: The names of those values.
 
     Returns:
@@ -102,7 +103,9 @@ def _answered(reader: "Reader", annotate: Annotate) -> Iterator[_Answered]:
             yield document
 
     for values in annotate(documents()):
-        yield waiting.popleft(), values
+        record = waiting.popleft()
+        if values is not None:
+            yield record, values
 
 
 def _spool(rows: Iterable[_Answered], spool: IO[bytes]) -> tuple[list[str], int]:
