@@ -18,7 +18,8 @@ import corpora
 
 _READ = "import sys, textknn; sum(1 for _ in textknn.read(sys.argv[1], labelled=False))"
 _FIT = (
-    "import sys; from sklearn.datasets import load_files; from sklearn.pipeline import make_pipeline;"
+    "import sys; from sklearn.datasets import load_files;"
+    "from sklearn.pipeline import make_pipeline;"
     "from sklearn.feature_extraction.text import TfidfVectorizer as T;"
     "from sklearn.neighbors import KNeighborsClassifier as K;"
     "files = load_files(sys.argv[1], encoding='utf-8');"
