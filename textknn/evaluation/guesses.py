@@ -79,6 +79,12 @@ def _nearest(near: Neighborhood, k: int) -> Neighborhood:
     return near._replace(rows=rows, similarities=similarities)
 
 
+def _voters(near: Neighborhood, cast: Poll) -> Voters:
+    keys = near.hits.keys[:, : near.rows.shape[1]]
+    alone = cast.is_stored[:, None] & (keys == near.questions.keys[:, None])
+    return Voters(keys, near.similarities, cast.ballots + alone)
+
+
 def guess(
     corpus: Corpus, questions: Questions, methods: Sequence[Method], budget: Budget
 ) -> tuple[list[Guesses], Voters]:
@@ -96,7 +102,7 @@ def guess(
             cast = poll(near, method.vote, method.k)
             parts[place].append(_decided(near, cast, corpus.facts, confident=not place))
             if not place:
-                voters.append((near.hits.keys[:, : method.k], near.similarities, cast.ballots))
+                voters.append(_voters(near, cast))
     joined = [
         Guesses(stack([g.labels for g in part]), np.concatenate([g.confidences for g in part]))
         for part in parts

@@ -22,7 +22,7 @@ p { margin: .3em 0 .8em; color: #566070 }
 .plots section { flex: 1 1 300px; max-width: 460px }
 .scroll { overflow: auto }
 table { border-collapse: collapse }
-th { text-align: left; position: sticky; top: 0; background: #fff }
+th { text-align: left; white-space: nowrap; position: sticky; top: 0; background: #fff }
 th, td { padding: .2em 1.2em .2em 0; border-bottom: 1px solid #e3e7ec; vertical-align: top }
 td { font-variant-numeric: tabular-nums; min-width: 3.5em; overflow-wrap: anywhere }
 .long { max-height: 28em; width: fit-content }
@@ -84,11 +84,11 @@ def _confusions(result: Evaluation) -> Iterator[str]:
     if len(result.labels) > MATRIX_LABELS:
         meaning += f" These are the {MATRIX_LABELS} largest of {len(result.labels):,} labels."
     picture = matrix(result.labels, result.confusions)
-    yield _section("Confusion matrix", meaning, f'<div class="scroll">{picture}</div>')
     if wrong := [cell for cell in result.confusions if cell.label != cell.predicted]:
         rows = ((label, _named(said), count) for label, said, count in wrong[:_CONFUSIONS])
         table = _table(("label", "answer", "documents"), rows)
         yield _section("Commonest confusions", "The largest cells off the diagonal.", table)
+    yield _section("Confusion matrix", meaning, f'<div class="scroll">{picture}</div>')
 
 
 def _mistake(mistake: Mistake, is_open: bool) -> str:

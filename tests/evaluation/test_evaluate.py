@@ -1,0 +1,253 @@
+import random
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import made_up
+from oracle import Oracle, bag
+from sklearn import metrics
+from sklearn.feature_extraction import DictVectorizer
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import MultiLabelBinarizer, normalize
+
+import textknn
+from textknn import Index, InputError, UsageError, evaluate
+from textknn.evaluation.linear import commonest_terms
+from textknn.evaluation.splits import Deck
+from textknn.settings import Budget
+from textknn.texts import encode, keys_of
+
+KINDS = ["one label", "several labels", "regression", "ordinal"]
+
+
+def corpus_of(kind, seed, count):
+    """It has copies, some with different labels."""
+    texts, labels = made_up(seed, count, labels="abcd")
+    rng = random.Random(seed)
+    if kind == "several labels":
+        labels = [
+            sorted({g, rng.choice("abcd"), *["x"] * ("w3" in t)})
+            for t, g in zip(texts, labels, strict=True)
+        ]
+    elif kind != "one label":
+        labels = [float(ord(label) - 96 + rng.randint(0, 1)) for label in labels]
+    return texts, labels
+
+
+def built(kind, texts, labels, **options):
+    index = Index(regression=kind in KINDS[2:], ordinal=kind == "ordinal", **options)
+    index.add(texts, labels)
+    return index
+
+
+def said(kind, answer, mean):
+    if kind in KINDS[2:]:
+        return mean if answer.value is None else answer.value
+    return answer.labels if kind == "several labels" else answer.label or "unsure"
+
+
+def expected(kind, truth, guesses):
+    if kind in KINDS[2:]:
+        rmse = metrics.root_mean_squared_error(truth, guesses)
+        return {"rmse": rmse, "mae": metrics.mean_absolute_error(truth, guesses)}
+    scores, names = {}, sorted({*truth, *guesses} - {"unsure"}) if kind == "one label" else None
+    if kind == "several labels":
+        both = MultiLabelBinarizer().fit_transform([*truth, *guesses])
+        truth, guesses = both[: len(truth)], both[len(truth) :]
+    for mean in "macro", "micro":
+        scores[f"{mean}_f1"] = metrics.f1_score(truth, guesses, labels=names, average=mean)
+    return scores | {"accuracy": metrics.accuracy_score(truth, guesses)}
+
+
+def assert_scores(result, scores):
+    assert {name: getattr(result, name) for name in scores} == pytest.approx(scores)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_scores_on_test_data_are_those_of_classify(kind, shrink):
+    shrink(2000)
+    train, (texts, truth) = corpus_of(kind, 1, 200), corpus_of(kind, 2, 150)
+    texts[0] = "unheard of"
+    with built(kind, *train) as index:
+        result = evaluate(index, iter(texts), iter(truth))
+        guesses = [said(kind, answer, index.facts.mean) for answer in index.classify_many(texts)]
+    assert_scores(result, expected(kind, truth, guesses))
+    assert (result.documents, result.unsure) == (150, 1)
+    assert result.already_indexed == sum(text in train[0] for text in texts) > 0
+    assert "already holds" in result.notes[0]
+
+
+def test_the_tables_follow_from_the_answers():
+    texts, truth = made_up(2, 300)
+    truth[:5] = ["new"] * 5
+    with built("one label", *made_up(1, 200)) as index:
+        result = evaluate(
+            index, texts, [f" {label.upper()}" for label in truth], min_confidence=0.5
+        )
+        answers = list(index.classify_many(texts, min_confidence=0.5))
+    truth = [label.replace("new", "NEW") for label in truth]
+    guesses = [answer.label for answer in answers]
+    assert {cell[:2]: cell.documents for cell in result.confusions} == Counter(
+        zip(truth, guesses, strict=True)
+    )
+    names = [score.label for score in result.labels]
+    *shares, sizes = metrics.precision_recall_fscore_support(
+        truth, list(map(str, guesses)), labels=names, zero_division=0
+    )
+    assert np.allclose([score[1:] for score in result.labels], np.transpose([sizes, *shares]))
+    sure, right = np.transpose(
+        [(a.confidence, a.label == own) for a, own in zip(answers, truth, strict=True) if a.label]
+    )
+    tenths = np.minimum(sure * 10, 9).astype(int)
+    gaps = [abs((sure - right)[tenths == tenth].sum()) for tenth in range(10)]
+    assert result.calibration_error == pytest.approx(sum(gaps) / len(sure))
+    assert len(result.coverage) > 6
+    for least, coverage, accuracy in result.coverage:
+        kept = sure >= least
+        assert (coverage, accuracy) == pytest.approx((kept.sum() / 300, right[kept].mean()))
+    assert result.mistakes[0].confidence == sure[right == 0].max()
+    assert "'NEW'" in result.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("kind", "vote"), [("one label", "ridge"), ("one label", "majority"), ("regression", "ridge")]
+)
+def test_leave_one_out_hides_a_text_with_its_copies(kind, vote, shrink):
+    shrink(400)
+    texts, labels = corpus_of(kind, 3, 70)
+    texts[:3] = texts[3:6]
+    guesses = []
+    for text in texts:
+        oracle = Oracle(texts, labels, hidden={text})
+        if kind == "regression":
+            guesses.append(oracle.value(text, 5, vote) or oracle.mean)
+        else:
+            guesses.append(oracle.label(text, 5, vote) or "unsure")
+    with built(kind, texts, labels, keep_text=False) as index:
+        assert_scores(evaluate(index, k=5, vote=vote), expected(kind, labels, guesses))
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_folds_score_as_a_fresh_index_for_each(kind, shrink):
+    shrink(2000)
+    rows = list(zip(*corpus_of(kind, 4, 150), strict=True))
+    with built(kind, ["gone"], [9.0]) as index:  # leaves a gap among the labels' numbers
+        index.add(*zip(*rows, strict=True))
+        index.forget(["gone"])
+        result = evaluate(index, folds=3)
+        with index.snapshot() as corpus:
+            folds = Deck(corpus, index.budget).folds(3)
+    truth, guesses, sure = [], [], []
+    for fold in folds:
+        held = fold(keys_of(encode([text for text, _ in rows])))
+        train = [row for row, is_held in zip(rows, held, strict=True) if not is_held]
+        with built(kind, *zip(*train, strict=True)) as fresh:
+            for text, label in (rows[at] for at in np.flatnonzero(held)):
+                answer = fresh.classify(text)
+                truth.append(label)
+                guesses.append(said(kind, answer, index_mean(rows) if kind == "regression" else 0))
+                sure.append(answer.confidence)
+    assert result.documents == len(truth) == 150
+    assert_scores(result, expected(kind, truth, guesses))
+    assert sum(b.documents * b.confidence for b in result.calibration) == pytest.approx(sum(sure))
+
+
+def index_mean(rows):
+    return Oracle(*zip(*rows, strict=True)).mean
+
+
+def test_splits_are_stratified_and_ignore_order():
+    texts = [f"{'ab'[n % 2]} w{n % 7} u{n}" for n in range(100)]
+    labels = ["small"] * 10 + ["large"] * 90
+    with (
+        built("one label", texts, labels) as index,
+        built("one label", texts[::-1], labels[::-1]) as reverse,
+    ):
+        result = evaluate(index, holdout=0.2)
+        assert {score.label: score.documents for score in result.labels} == {
+            "small": 2,
+            "large": 18,
+        }
+        assert result.confusions == evaluate(reverse, holdout=0.2).confusions
+        assert result.mistakes == evaluate(reverse, holdout=0.2).mistakes
+
+
+def test_folds_cover_an_index_too_large_to_order(monkeypatch):
+    with built("one label", *made_up(5, 300)) as index:
+        monkeypatch.setattr(Budget, "batch_entries", 400)
+        assert evaluate(index, folds=3, k=3).documents == 300
+        assert 100 < evaluate(index, holdout=0.5, k=3).documents < 200
+
+
+def test_the_curve_is_each_k_evaluated_alone():
+    with built("one label", *made_up(6, 150)) as index:
+        curve = evaluate(index, by_k=True, k=20).by_k
+        assert len(curve) > 3
+        assert curve == [(k, evaluate(index, k=k).accuracy) for k, _ in curve]
+
+
+@pytest.mark.parametrize("kind", KINDS[:3])
+def test_the_linear_baseline_is_least_squares(kind, shrink, monkeypatch):
+    shrink(1000)
+    monkeypatch.setattr("textknn.evaluation.linear._TOLERANCE", 1e-10)
+    train = dict(zip(*corpus_of(kind, 7, 200), strict=True))
+    texts, truth = corpus_of(kind, 8, 100)
+    with built(kind, list(train), list(train.values())) as index:
+        ours = evaluate(index, texts, truth, baselines=True).baselines["linear"]
+    vectors = normalize(DictVectorizer(sparse=False).fit_transform(map(bag, [*train, *texts])))
+    known, asked = np.split(np.c_[vectors, np.ones(len(vectors))], [len(train)])
+    model, given = Ridge(1.0, fit_intercept=False), list(train.values())
+    if kind == "regression":
+        guesses = model.fit(known, given - np.mean(given)).predict(asked) + np.mean(given)
+        guesses = guesses.clip(min(given), max(given))
+    else:
+        coder = MultiLabelBinarizer()
+        outputs = model.fit(known, coder.fit_transform(given)).predict(asked)
+        guesses = list(coder.classes_[outputs.argmax(axis=1)])
+        if kind == "several labels":
+            guesses = [coder.classes_[(row > 0.5) | (row == row.max())] for row in outputs]
+    scores = expected(kind, truth, guesses)
+    assert {name: ours[name] for name in scores} == pytest.approx(scores)
+
+
+def test_the_linear_baseline_keeps_the_commonest_terms(shrink):
+    shrink(200)
+    texts = [f"often u{n}" + " sometimes" * (n % 3 == 0) for n in range(90)]
+    with built("one label", texts, list("ab" * 45)) as index, index.snapshot() as corpus:
+        kept = commonest_terms(corpus, 2, index.budget).tolist()
+        assert sorted(len(index_rows(corpus, term)) for term in kept) == [30, 90]
+
+
+def index_rows(corpus, term):
+    return [key for keys, _ in corpus.postings(term) for key in keys]
+
+
+def test_the_rote_learner_knows_only_what_it_has_seen():
+    texts, labels = [f"w{n % 5} u{n}" for n in range(300)], list("aab" * 100)
+    with built("one label", texts, labels) as index:
+        seen = evaluate(index, texts, labels, baselines=True).baselines
+        unseen = evaluate(index, baselines=True).baselines
+    assert seen["rote"]["accuracy"] == 1
+    assert 0.4 < unseen["rote"]["accuracy"] < 0.6
+    assert seen["most frequent"]["accuracy"] == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        ({"folds": 2, "holdout": 0.5}, UsageError),
+        ({"folds": 1}, UsageError),
+        ({"folds": 4}, InputError),
+        ({"holdout": 20}, UsageError),
+        ({"holdout": 0.99}, UsageError),
+        ({"holdout": 0.01}, InputError),
+        ({"test": []}, InputError),
+        ({"test": ["no label"]}, UsageError),
+        ({"test": [textknn.Document("no label")]}, InputError),
+        ({"labels": ["a"]}, UsageError),
+        ({"min_confidence": 2}, UsageError),
+    ],
+)
+def test_what_cannot_be_scored_is_refused(options, error):
+    with built("one label", ["a b", "b c", "c d"], ["x", "y", "x"]) as index, pytest.raises(error):
+        evaluate(index, **options)

@@ -1,0 +1,80 @@
+import math
+import random
+
+import pytest
+from helpers import made_up
+
+from textknn import Index, evaluate, tune
+
+
+def twins(count=150):
+    """Only a text's twin knows its label, so more neighbours can only outvote it."""
+    rng = random.Random(0)
+    rows = [(f"common u{n} v{n}", rng.choice("abc")) for n in range(count)]
+    return zip(*((f"{text} {end}", label) for text, label in rows for end in "xy"), strict=True)
+
+
+def test_a_clear_gain_is_stored_and_a_dry_run_stores_nothing():
+    with Index() as index:
+        index.add(*twins())
+        before = index.info().settings
+        dry = tune(index, vote="majority", dry_run=True)
+        assert index.info().settings == before
+        result = tune(index, vote="majority")
+        assert result.improved
+        assert (result.settings.k, result.trials) == (1, dry.trials)
+        assert index.info().settings == result.settings._asdict()
+        assert evaluate(index).accuracy == result.winner.score > result.default.score
+
+
+def test_a_gain_within_noise_leaves_the_defaults():
+    with Index() as index:
+        index.add(*made_up(1, 120))
+        defaults = index.info().settings
+        index.configure(k=2, vote="weighted")
+        result = tune(index)
+        assert max(trial.gain for trial in result.trials) > 0
+        assert not result.improved
+        assert index.info().settings == defaults
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_each_trial_scores_as_evaluate_does(regression, shrink):
+    shrink(4000)
+    texts, labels = made_up(2, 90, labels="123")
+    with Index(regression=regression) as index:
+        index.add(texts, labels)
+        result = tune(index, dry_run=True)
+        assert {trial.k % 2 for trial in result.trials if trial.vote == "majority"} == {1}
+        for k, vote, weighting, _, score, gain, _ in result.trials[::4]:
+            scored = evaluate(index, k=k, vote=vote, weighting=weighting)
+            assert score == pytest.approx(getattr(scored, result.measure))
+            assert gain == pytest.approx((score - result.default.score) * (-1) ** regression)
+
+
+def test_z_is_mcnemars_statistic():
+    with Index() as index:
+        index.add(*twins(100))
+        result = tune(index, vote="majority", dry_run=True)
+    # The winner makes no mistake, so the two differ on just the defaults' mistakes.
+    assert result.winner.score == 1
+    assert result.winner.z == pytest.approx(math.sqrt(200 * (1 - result.default.score)))
+
+
+def test_hopeless_candidates_drop_out_of_a_bounded_sample():
+    with Index() as index:
+        index.add(*twins(400))
+        index.configure(metric="manhattan")
+        result = tune(index, sample=600)
+        assert index.info().settings["metric"] == "manhattan"
+    assert (result.sample, result.texts, result.winner.texts) == (600, 800, 600)
+    assert result.trials[-1].texts < 600
+    assert result.trials[-1].gain < 0
+
+
+def test_several_labels_are_tuned_by_f1():
+    texts, labels = twins(60)
+    with Index() as index:
+        index.add(texts, [[label, "all"] for label in labels])
+        result = tune(index, vote="majority")
+    assert (result.measure, result.settings.k, result.winner.score) == ("f1", 1, 1)
