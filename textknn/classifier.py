@@ -6,9 +6,10 @@ import heapq
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 from itertools import chain, tee
 from operator import attrgetter
-from typing import Any, Self, TypeVar, Unpack
+from typing import Any, Generic, Self, TypeVar, Unpack
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from textknn.errors import StorageError, UsageError
 from textknn.facts import Facts
 from textknn.results import Info, Neighbors, Posting, shown_id
 from textknn.search.corpus import Corpus
-from textknn.search.neighborhoods import neighborhoods
+from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.questions import asked
 from textknn.settings import Budget, Choices, whole_number
 from textknn.texts import batched
@@ -63,11 +64,86 @@ def _evened(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
         yield texts[start:end]
 
 
+def in_batches(
+    work: Callable[[list[str]], list[Result]],
+    texts: Iterable[str],
+    most_texts: int,
+    most_characters: int,
+    workers: Workers,
+) -> Iterator[Result]:
+    size = max(1, min(_BATCH_TEXTS, most_texts))
+    evened = _evened(batched(several("texts", texts), size, most_characters), workers.threads)
+    done = workers.map(work, evened, is_small=lambda batch: len(batch) < _FEW_TEXTS)
+    return chain.from_iterable(done)
+
+
+@dataclass(frozen=True)
+class Request(abc.ABC, Generic[Result]):
+    """What is asked of each text, in a form that another process can answer."""
+
+    choices: Choices
+
+    @property
+    @abc.abstractmethod
+    def counts_candidates(self) -> bool: ...
+
+    @abc.abstractmethod
+    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Result]:
+        """A result for each text, from a single search."""
+
+    def _neighborhoods(
+        self, corpus: Corpus, texts: list[str], most_entries: int, vectors: bool
+    ) -> Iterator[Neighborhood]:
+        questions = asked(texts, corpus.facts.profile.analyzer)
+        method, count = corpus.facts.method(self.choices), self.counts_candidates
+        return neighborhoods(
+            corpus, questions, method, most_entries, vectors=vectors, count_candidates=count
+        )
+
+
+@dataclass(frozen=True)
+class _ForAnswers(Request[Answer]):
+    min_confidence: float
+    explain: bool
+
+    def __post_init__(self) -> None:
+        least = self.min_confidence
+        if not (isinstance(least, int | float) and 0 <= least <= 1):
+            raise UsageError(f"min_confidence must be from 0 to 1, not {least!r}")
+
+    @property
+    def counts_candidates(self) -> bool:
+        return self.explain
+
+    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Answer]:
+        method = corpus.facts.method(self.choices)
+        if self.min_confidence and corpus.facts.profile.regression:
+            raise UsageError("regression has no confidence: leave out min_confidence")
+        answers: list[Answer] = []
+        for near in self._neighborhoods(corpus, texts, most_entries, self.explain):
+            cast = poll(near, method.vote, method.k)
+            verdicts = Verdicts(corpus, near, cast, self.min_confidence)
+            if self.explain:
+                verdicts.explanations = describe(corpus, near, method, texts[len(answers) :], cast)
+            answers += verdicts.answers()
+        return answers
+
+
+class _ForNeighbors(Request[Neighbors]):
+    counts_candidates = True
+
+    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Neighbors]:
+        method = corpus.facts.method(self.choices)
+        found = self._neighborhoods(corpus, texts, most_entries, vectors=False)
+        return [neighbors for near in found for neighbors in describe(corpus, near, method)]
+
+
 class Classifier(abc.ABC):
     """What an `Index` and a sharded index have in common."""
 
     def __init__(self, memory: int | str | None, threads: int | None) -> None:
         self.budget = Budget.of(memory, threads)
+        self.memory = self.budget.memory  # as given; a subclass may set some of its budget aside
         self.workers = Workers(self.budget.threads)
 
     @abc.abstractmethod
@@ -92,38 +168,15 @@ class Classifier(abc.ABC):
         with self.snapshot() as corpus:
             return corpus.facts
 
-    def _in_batches(
-        self, work: Callable[[list[str]], list[Result]], texts: Iterable[str], most_texts: int
-    ) -> Iterator[Result]:
-        size = max(1, min(_BATCH_TEXTS, most_texts))
-        batches = batched(several("texts", texts), size, self.budget.batch_bytes)
-        evened = _evened(batches, self.workers.threads)
-        done = self.workers.map(work, evened, is_small=lambda batch: len(batch) < _FEW_TEXTS)
-        return chain.from_iterable(done)
-
-    def _answers(
-        self, texts: list[str], choices: Choices, min_confidence: float, explain: bool
-    ) -> list[Answer]:
-        if not (isinstance(min_confidence, int | float) and 0 <= min_confidence <= 1):
-            raise UsageError(f"min_confidence must be from 0 to 1, not {min_confidence!r}")
-        answers: list[Answer] = []
+    def _ask(self, request: Request[Result], texts: list[str]) -> list[Result]:
         with self.snapshot() as corpus:
-            method = corpus.facts.method(choices)
-            if min_confidence and corpus.facts.profile.regression:
-                raise UsageError("regression has no confidence: leave out min_confidence")
-            questions = asked(texts, corpus.facts.profile.analyzer)
-            most = self.budget.batch_entries
-            for near in neighborhoods(
-                corpus, questions, method, most, vectors=explain, count_candidates=explain
-            ):
-                cast = poll(near, method.vote, method.k)
-                verdicts = Verdicts(corpus, near, cast, min_confidence)
-                if explain:
-                    verdicts.explanations = describe(
-                        corpus, near, method, texts[len(answers) :], cast
-                    )
-                answers += verdicts.answers()
-        return answers
+            return request.answer(corpus, texts, self.budget.batch_entries)
+
+    def _ask_many(
+        self, request: Request[Result], texts: Iterable[str], most_texts: int
+    ) -> Iterator[Result]:
+        work = functools.partial(self._ask, request)
+        return in_batches(work, texts, most_texts, self.budget.batch_bytes, self.workers)
 
     def classify(
         self,
@@ -134,7 +187,7 @@ class Classifier(abc.ABC):
         **choices: Unpack[Choices],
     ) -> Answer:
         """Label one text. The options are those of `classify_many`."""
-        return self._answers([text], choices, min_confidence, explain)[0]
+        return self._ask(_ForAnswers(choices, min_confidence, explain), [text])[0]
 
     def classify_many(
         self,
@@ -153,10 +206,8 @@ class Classifier(abc.ABC):
             **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `Choices`.
         """
         hits = _DESCRIBED_HITS if explain else self.budget.batch_entries // 8
-        work = functools.partial(
-            self._answers, choices=choices, min_confidence=min_confidence, explain=explain
-        )
-        return self._in_batches(work, texts, hits // self.facts.method(choices).k)
+        request = _ForAnswers(choices, min_confidence, explain)
+        return self._ask_many(request, texts, hits // self.facts.method(choices).k)
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any
@@ -187,14 +238,6 @@ class Classifier(abc.ABC):
                 kept = {pair[0].text: pair for pair in closest()}
         return closest()
 
-    def _neighbors(self, texts: list[str], choices: Choices) -> list[Neighbors]:
-        with self.snapshot() as corpus:
-            method = corpus.facts.method(choices)
-            questions = asked(texts, corpus.facts.profile.analyzer)
-            most = self.budget.batch_entries
-            found = neighborhoods(corpus, questions, method, most, count_candidates=True)
-            return [neighbors for near in found for neighbors in describe(corpus, near, method)]
-
     @staticmethod
     def _without_vote(k: int | None, choices: Any) -> Choices:
         return choices | {"k": _USUAL_NEIGHBORS if k is None else k, "vote": "majority"}
@@ -204,15 +247,15 @@ class Classifier(abc.ABC):
 
         `weighting`, `metric` and `norm` are as in `Choices`.
         """
-        return self._neighbors([text], self._without_vote(k, choices))[0]
+        return self._ask(_ForNeighbors(self._without_vote(k, choices)), [text])[0]
 
     def neighbors_many(
         self, texts: Iterable[str], k: int | None = None, **choices: Any
     ) -> Iterator[Neighbors]:
         """`neighbors` of each text, lazily and in order."""
         chosen = self._without_vote(k, choices)
-        work = functools.partial(self._neighbors, choices=chosen)
-        return self._in_batches(work, texts, _DESCRIBED_HITS // self.facts.method(chosen).k)
+        most_texts = _DESCRIBED_HITS // self.facts.method(chosen).k
+        return self._ask_many(_ForNeighbors(chosen), texts, most_texts)
 
     def info(self) -> Info:
         """What the index holds, and its settings."""
