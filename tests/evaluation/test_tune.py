@@ -5,6 +5,7 @@ import pytest
 from helpers import made_up
 
 from textknn import Index, evaluate, tune
+from textknn.evaluation import tuning
 
 
 def twins(count=150):
@@ -70,6 +71,19 @@ def test_hopeless_candidates_drop_out_of_a_bounded_sample():
     assert (result.sample, result.texts, result.winner.texts) == (600, 800, 600)
     assert result.trials[-1].texts < 600
     assert result.trials[-1].gain < 0
+
+
+def test_a_decisive_lead_ends_the_race():
+    with Index() as index:
+        index.add(*twins(400))
+        result = tune(index, vote="majority", weighting="idf")
+        assert result.sample == 800  # several challengers are ahead of the defaults
+    with Index() as index, pytest.MonkeyPatch.context() as patch:
+        patch.setitem(tuning._KS, "majority", (1,))
+        index.add(*twins(400))
+        result = tune(index, vote="majority", weighting="idf")
+    assert result.improved
+    assert result.sample == result.winner.texts < 800
 
 
 def test_several_labels_are_tuned_by_f1():

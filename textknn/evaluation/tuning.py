@@ -36,6 +36,7 @@ _KS = {
 _RIDGE_WORK = USUAL_SAMPLE * 128**2
 _FIRST_ROUND = 250  # texts; each later round doubles the total
 _BEYOND_NOISE = 1.645  # standard errors: one-sided, at 5%
+_DECISIVE = 3.0  # strict, since the race is looked at after every round
 _HOPE = 1.0  # a candidate races on while luck of this many standard errors could make it win
 
 
@@ -185,6 +186,8 @@ def _race(
             if progress:
                 progress(documents)
         candidates = [method for method in candidates if records[method].may_win(len(keys))]
+        if len(candidates) == 2 and records[candidates[1]].z >= _DECISIVE:
+            break
     return records
 
 
@@ -224,8 +227,8 @@ def tune(
     regression = facts.profile.regression
     trials = {method: record.trial(method, regression) for method, record in records.items()}
     ranked = sorted(trials, key=lambda method: (-trials[method].texts, -trials[method].gain))
-    proven = (m for m in ranked if trials[m].texts == len(keys) and trials[m].z >= _BEYOND_NOISE)
-    default = candidates[0]
+    default, asked = candidates[0], trials[candidates[0]].texts
+    proven = (m for m in ranked if trials[m].texts == asked and trials[m].z >= _BEYOND_NOISE)
     winner = next(proven, default)
     if winner != default:
         fixed |= {"k": winner.k, "vote": winner.vote, "weighting": winner.weighting}
@@ -236,7 +239,7 @@ def tune(
         winner != default,
         not dry_run,
         "rmse" if regression else "f1" if facts.multi_label else "accuracy",
-        len(keys),
+        asked,
         facts.texts,
         trials[winner],
         trials[default],
