@@ -12,19 +12,20 @@ _Waiting = list[tuple[str, asyncio.Future[Answer]]]
 class Gatherer:
     """A text costs several times less in a batch than alone.
 
-    Nothing waits for company: a batch is whatever arrived while the one before was being answered.
+    Nothing waits for company: a batch is whatever arrived while every thread was busy.
     """
 
     def __init__(self, index: Classifier) -> None:
         self._index = index
         self._waiting: dict[frozenset[tuple[str, Any]], _Waiting] = {}  # by options
-        self._worker: asyncio.Task[None] | None = None
+        self._workers: list[asyncio.Task[None]] = []
 
     def classify(self, text: str, options: dict[str, Any]) -> asyncio.Future[Answer]:
         answer = asyncio.get_running_loop().create_future()
         self._waiting.setdefault(frozenset(options.items()), []).append((text, answer))
-        if self._worker is None or self._worker.done():
-            self._worker = asyncio.create_task(self._work())
+        self._workers = [worker for worker in self._workers if not worker.done()]
+        if len(self._workers) < self._index.budget.threads:
+            self._workers.append(asyncio.create_task(self._work()))
         return answer
 
     def _answers(self, batch: _Waiting, options: dict[str, Any]) -> list[Answer]:
