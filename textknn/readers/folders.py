@@ -1,7 +1,7 @@
 """Walks a folder in the order of its names. A small text file costs one open and one read."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 
 from textknn.document import Document
@@ -42,10 +42,10 @@ class Excluded:
 
 
 def read_folder(path: str, job: Job, excluded: Excluded) -> Batches:
-    return requiring_labels(_walk(path, job, excluded), job)
+    return requiring_labels(walk(path, job, excluded, read_files), job)
 
 
-def _walk(top: str, job: Job, excluded: Excluded) -> Batches:
+def walk(top: str, job: Job, excluded: Excluded, read: Callable[..., Batches]) -> Batches:
     skip = job.report.skip
     # A stack, as folders can nest deeper than Python recurses.
     pending: list[tuple[str, Place | None, tuple[str, ...]]] = [(top, None, ())]
@@ -63,10 +63,12 @@ def _walk(top: str, job: Job, excluded: Excluded) -> Batches:
             place = Place.top(job, folders, [entry.name for entry in files])
         else:
             place = place.holding(folders)
-        yield from _read_files(files, place, excluded)
+        yield from read(files, place, excluded)
         for name in reversed(folders):
             if place.hides_folder(name):
                 skip("hidden", os.path.join(path, name))
+            elif excluded.holds(os.path.join(path, name)):
+                skip("the index itself", os.path.join(path, name))
             else:
                 inside = (os.path.join(path, name), place.enter(name), (*ancestors, real_path))
                 pending.append(inside)
@@ -89,7 +91,7 @@ def _list(path: str, job: Job) -> tuple[list[str], list[os.DirEntry[str]]]:
     return folders, files
 
 
-def _read_files(files: list[os.DirEntry[str]], place: Place, excluded: Excluded) -> Batches:
+def read_files(files: list[os.DirEntry[str]], place: Place, excluded: Excluded) -> Batches:
     job, options = place.job, place.job.options
     label, source = job.label, job.source
     as_found = not (options.format or options.encoding or options.lines or place.kind)

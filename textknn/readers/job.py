@@ -71,6 +71,18 @@ class Report:
     def skip(self, reason: str, place: str) -> None:
         self._skips.setdefault(reason, _Tally()).add(place)
 
+    def absorb(self, later: "Report") -> None:
+        """Adds the report on another part of the sources."""
+        self.from_spreadsheet |= later.from_spreadsheet
+        self._notes_dropped += later._notes_dropped
+        for remark, places in later._notes.items():
+            if remark in self._notes or len(self._notes) < NOTES_SHOWN:
+                self._notes.setdefault(remark, _Tally()).absorb(places)
+            else:
+                self._notes_dropped += places.count
+        for reason, places in later._skips.items():
+            self._skips.setdefault(reason, _Tally()).absorb(places)
+
     def count(self, reason: str) -> int:
         return self._skips.get(reason, _Tally()).count
 
@@ -97,6 +109,10 @@ class _Tally:
         self.count += 1
         if self.count <= NAMES_SHOWN:
             self.first.append(shown(place))
+
+    def absorb(self, later: "_Tally") -> None:
+        self.count += later.count
+        self.first = (self.first + later.first)[:NAMES_SHOWN]
 
     def __str__(self) -> str:
         rest = self.count - len(self.first)

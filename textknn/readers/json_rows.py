@@ -4,10 +4,10 @@ import io
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -18,7 +18,7 @@ from textknn.readers.decoding import text_chunks, without_surrogates
 from textknn.readers.job import Batches, Job
 from textknn.readers.rows import Numbered, Rows, make_batch, take_sample
 
-_SETTINGS_KEY = "textknn"
+SETTINGS_KEY = "textknn"
 # An object left open at the end of the first line is indented JSON, not JSON Lines.
 _INDENTED = re.compile(r"\s*\{(?:[^\n]*[{\[,])?[ \t\r]*\n(?!\{)")
 _ARRAY_A_LINE = re.compile(r"\s*\[[^\n]*\][ \t\r]*\n\s*\[")
@@ -28,7 +28,25 @@ _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _LENIENT = json.JSONDecoder(strict=False)
 
 
+class Table(NamedTuple):
+    columns: Columns
+    exported: bool
+    blocks: Iterable[Numbered[Any]]
+
+
 def read_json(content: Content, job: Job) -> Batches:
+    if table := open_table(content, job):
+        yield from _batches(table, job)
+
+
+def read_lines(chunks: Iterator[bytes], first_line: int, table: Table, job: Job) -> Batches:
+    """Some lines of a table, in place of its own."""
+    blocks = ((_as_records(rows), numbers) for rows, numbers in _lines(chunks, job, first_line))
+    return _batches(table._replace(blocks=blocks), job)
+
+
+def open_table(content: Content, job: Job) -> Table | None:
+    """Reads far enough to choose the columns. None if there are no rows."""
     encoding = job.options.encoding or json.detect_encoding(content.head)
     head = content.head.decode(encoding, "ignore").removeprefix("\ufeff").replace("\r", "\n")
     if (head.lstrip().startswith("[") and not _ARRAY_A_LINE.match(head)) or _INDENTED.match(head):
@@ -40,13 +58,13 @@ def read_json(content: Content, job: Job) -> Batches:
 
     blocks = ((_as_records(rows), numbers) for rows, numbers in values)
     records, numbers = _unwrapped(*take_sample(blocks), job)
-    exported = bool(records) and isinstance(records[0].get(_SETTINGS_KEY), dict)
+    exported = bool(records) and isinstance(records[0].get(SETTINGS_KEY), dict)
     if exported:
-        job.report.index_settings = records[0].pop(_SETTINGS_KEY)
+        job.report.index_settings = records[0].pop(SETTINGS_KEY)
         if not records[0]:
             del records[0], numbers[0]
     if not records:
-        return
+        return None
     if exported and not (job.options.text_columns or job.options.label_column):
         columns = Columns(["text"], "label", job.options.id_column or "id")
     else:
@@ -54,9 +72,13 @@ def read_json(content: Content, job: Job) -> Batches:
         names = list(dict.fromkeys(chain.from_iterable(sample)))[:SAMPLE_ROWS]
         columns = choose_columns({name: _column(sample, name) for name in names}, job)
         describe(columns, job)
-    for block, block_numbers in chain([(records, numbers)], blocks):
+    return Table(columns, exported, chain([(records, numbers)], blocks))
+
+
+def _batches(table: Table, job: Job) -> Batches:
+    for block, block_numbers in table.blocks:
         rows = Rows(block_numbers, partial(_column, block), block.copy)
-        yield make_batch(rows, columns, job, verbatim=exported)
+        yield make_batch(rows, table.columns, job, verbatim=table.exported)
 
 
 def _column(records: list[dict[str, Any]], name: str) -> list[Any]:
@@ -88,8 +110,7 @@ def _unwrapped(
     return records, numbers
 
 
-def _lines(chunks: Iterator[bytes], job: Job) -> Iterator[Numbered[Any]]:
-    first = 1
+def _lines(chunks: Iterator[bytes], job: Job, first: int = 1) -> Iterator[Numbered[Any]]:
     for block in byte_blocks(chunks, job.file):
         lines = io.BytesIO(block).readlines()
         numbers = range(first, first + len(lines))

@@ -93,14 +93,14 @@ class Reader:
     ) -> None:
         self._label = label
         self._options = options
-        self._exclude = exclude
-        self._report = Report()
+        self.excluded = exclude
+        self.report = Report()
         self._short_pipes: dict[str, bytes | None] = {}
         # A source named twice is read once.
         self._paths: dict[str, str] = {}
         for path in paths:
             self._paths.setdefault(self._resolve(path), path)
-        self.sources = list(self._paths)
+        self.sources, self.paths = list(self._paths), list(self._paths.values())
 
     def _resolve(self, path: str) -> str:
         if path == STANDARD_INPUT:
@@ -110,7 +110,7 @@ class Reader:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             raise InputError(f"cannot read {shown(path)}: {cause}; check the path") from None
-        if Excluded(self._exclude).holds(path):
+        if Excluded(self.excluded).holds(path):
             raise InputError(f"{shown(path)} is the index itself: give the documents to read")
         return shown(os.path.realpath(path))
 
@@ -126,7 +126,7 @@ class Reader:
 
     def exclude(self, path: Path) -> None:
         """Adds to the paths that are never opened."""
-        self._exclude += _paths(path)
+        self.excluded += _paths(path)
         for source in self._paths.values():
             self._resolve(source)
 
@@ -139,41 +139,47 @@ class Reader:
             inside = real_path.startswith(os.path.join(os.path.realpath(source), ""))
             if same_file(path, source) or (inside and os.path.exists(path)):
                 return True
-        return Excluded(self._exclude).holds(path)
+        return Excluded(self.excluded).holds(path)
 
     @property
     def skipped(self) -> int:
         """How many files and rows have been left out so far."""
-        return self._report.skipped
+        return self.report.skipped
 
     @property
     def index_settings(self) -> dict[str, Any]:
         """The settings in a file from `textknn export`, once its first document is read."""
-        return self._report.index_settings
+        return self.report.index_settings
 
     @property
     def from_spreadsheet(self) -> bool:
         """Whether a workbook was read, or a file in an encoding such as spreadsheets write."""
-        return self._report.from_spreadsheet
+        return self.report.from_spreadsheet
 
     def summary(self) -> list[str]:
         """Lines for the user: which columns were taken, and what was skipped and why."""
         from textknn.output import printable
 
-        return [printable(line) for line in self._report.lines()]
+        return [printable(line) for line in self.report.lines()]
+
+    def jobs(self) -> list[tuple[str, Job]]:
+        """Each source's path, with what is to be done to it. This starts a new summary."""
+        self.report = Report()
+        return [
+            (path, Job(self._options, self.report, source, shown(path), self._label))
+            for source, path in self._paths.items()
+        ]
 
     def _batches(self) -> Batches:
-        self._report = report = Report()
-        for source, path in self._paths.items():
-            job = Job(self._options, report, source, shown(path), self._label)
+        for path, job in self.jobs():
             if path == STANDARD_INPUT:
                 # A label given by hand is a correction, to be taken at its word every time.
-                job = job._replace(file="stdin", source=source if self._label is None else None)
+                job = job._replace(file="stdin", source=path if self._label is None else None)
                 if sys.stdin is None:
                     raise InputError("standard input is closed: give a file to read")
                 yield from read_content(self._piped(sys.stdin.buffer, job), job)
             elif os.path.isdir(path):
-                yield from read_folder(path, job, Excluded(self._exclude))
+                yield from read_folder(path, job, Excluded(self.excluded))
             elif job.file in self._short_pipes:
                 yield from read_content(self._piped(io.BytesIO(), job), job)
             else:
