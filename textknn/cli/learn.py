@@ -44,6 +44,9 @@ def _summary(changes: "Changes", sync: bool) -> list[str]:
 @click.option("--regression", is_flag=True, help="The labels are numbers to estimate.")
 @click.option("--ordinal", is_flag=True, help="Regression, rounded to the values seen.")
 @click.option("--analyzer", type=click.Choice(ANALYZERS), help="What a term is.  [default: words]")
+@click.option(
+    "--shards", type=click.IntRange(1), metavar="N", help="Make --db a folder of N shards, on Dask."
+)
 @with_reading
 @with_place
 @with_console
@@ -57,6 +60,7 @@ def index(
     regression: bool,
     ordinal: bool,
     analyzer: str | None,
+    shards: int | None,
     reading: dict[str, Any],
     place: Place,
     console: Console,
@@ -71,9 +75,11 @@ def index(
       textknn index corpus/
       textknn index tickets.csv --id-column ticket --sync
       textknn index - --label spam < message.eml
+      textknn index huge.jsonl --db shards/ --shards 8
     """
     reader = place.read(sources, label=label, **reading)
     opened = place.open(
+        shards=shards,
         analyzer=analyzer,
         keep_text=False if no_text else None,
         regression=regression or None,

@@ -1,6 +1,7 @@
 """Options that several commands share. Each group reaches a command as one argument."""
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -24,12 +25,28 @@ class Place:
     db: str
     memory: str
     threads: int | None
+    scheduler: str | None = None
 
-    def open(self, **wishes: Any) -> "Index":
-        from textknn.index import Index
+    def open(self, shards: int | None = None, **wishes: Any) -> "Index":
+        """A folder of shards comes as a `ShardedIndex`, which has every method of an `Index`."""
+        options: dict[str, Any] = {"memory": self.memory, "threads": self.threads, **wishes}
+        index: Any
+        if shards or self.scheduler or self._holds_shards():
+            from textknn.cluster import ShardedIndex
 
-        index = Index(self.db, memory=self.memory, threads=self.threads, **wishes)
+            index = ShardedIndex(self.db, shards=shards, client=self.scheduler, **options)
+        else:
+            from textknn.index import Index
+
+            index = Index(self.db, **options)
         return click.get_current_context().with_resource(index)
+
+    def _holds_shards(self) -> bool:
+        if not os.path.isdir(self.db):
+            return False
+        from textknn.cluster.folder import is_sharded
+
+        return is_sharded(self.db)
 
     def read(self, sources: Sequence[str], **options: Any) -> Reader:
         return read(*sources, exclude=[self.db], **options)
@@ -63,7 +80,7 @@ with_place = _group(
         metavar="PATH",
         envvar="TEXTKNN_DB",
         default="textknn.db",
-        help="The index.  [default: $TEXTKNN_DB, else textknn.db]",
+        help="The index: a file, or a folder of shards.  [default: $TEXTKNN_DB, else textknn.db]",
     ),
     memory=click.option(
         "--memory",
@@ -74,6 +91,11 @@ with_place = _group(
     ),
     threads=click.option(
         "--threads", type=click.IntRange(1), metavar="N", help="[default: one for each core]"
+    ),
+    scheduler=click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="The Dask scheduler for a sharded index.  [default: a local cluster]",
     ),
 )
 

@@ -1,0 +1,145 @@
+"""Tasks that write one shard: on the worker's disk first, then into the run's folder."""
+
+import contextlib
+import dataclasses
+import shutil
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from textknn.cluster import worker
+from textknn.cluster.corpus import connected
+from textknn.cluster.folder import new_file, token
+from textknn.cluster.layout import Layout, Shard, by_shard, damaged
+from textknn.cluster.routing import Delivered, Plan
+from textknn.cluster.spill import read_spills
+from textknn.cluster.totals import Counted, counted
+from textknn.index import Edit
+from textknn.results import Changes
+from textknn.settings import Budget
+from textknn.store import transfer
+from textknn.store.check import check
+from textknn.store.columns import Cache
+from textknn.store.file import IndexFile
+from textknn.store.manifest import stored_checksum
+from textknn.store.run import Run
+from textknn.store.snapshot import Snapshot, State
+from textknn.store.writer import Writer
+from textknn.workers import Workers
+
+_SHARED_SETTINGS = ("analyzer", "keep_text", "regression", "ordinal")
+
+
+class Built(NamedTuple):
+    shard: Shard | None  # None if the old file stands
+    texts_changed: int
+    labels: list[Counted]
+    outcome: Any
+
+
+@contextlib.contextmanager
+def _local_copy(plan: Plan, number: int, budget: Budget) -> Iterator[IndexFile]:
+    with worker.scratch_folder() as folder:
+        path = folder / "shard.db"
+        if plan.layout.shards:
+            with connected(plan.layout, number):
+                shutil.copyfile(plan.layout.path / plan.layout.shards[number].file, path)
+        with contextlib.closing(IndexFile(path, budget, Workers(1))) as file:
+            file.database.name = f"shard {number} of {plan.layout.name}"
+            yield file
+
+
+def _hand_in(plan: Plan, number: int, file: IndexFile) -> Shard:
+    with file.database.reading() as connection:
+        checksum = stored_checksum(connection)
+    file.close()
+    transfer.seal(file.database.path, file.database.name)
+    name = Path(plan.run.name, f"{plan.layout.generation:06d}-{number:03d}-{token()}.db")
+    with open(file.database.path, "rb") as local, new_file(plan.layout.path / name) as shared:
+        shutil.copyfileobj(local, shared, 2**20)
+        return Shard(str(name), shared.tell(), checksum)
+
+
+def _rewrite(
+    plan: Plan, number: int, budget: Budget, change: Callable[[Writer], tuple[Any, bool]]
+) -> Built:
+    """`change` gives its outcome, and whether the shard is to be replaced."""
+    with _local_copy(plan, number, budget) as file:
+        with file.writing(create=True) as writer:
+            for name in _SHARED_SETTINGS:
+                setattr(writer.profile, name, getattr(plan.layout.profile, name))
+            writer.profile.changes, writer.changed = 0, True
+            outcome, is_new = change(writer)
+            if plan.dry_run or not is_new:
+                return Built(None, 0, counted(writer.book), outcome)
+            writer.settle()
+            writer.commit()
+        shard = _hand_in(plan, number, file)
+    return Built(shard, writer.profile.changes, counted(writer.book), outcome)
+
+
+@dataclasses.dataclass(frozen=True)
+class Delivery:
+    """The spills of a run's documents and of the ids that move, and how to take them."""
+
+    documents: list[str]
+    moves: list[str]
+    sources: list[str]
+    replace: bool
+    sync: bool
+
+
+def build_shard(plan: Plan, number: int, delivery: Delivery) -> Built:
+    budget = worker.writing_budget(plan.memory)
+    documents = Delivered(plan, delivery.documents, number, budget.batch_bytes)
+
+    def moves() -> Iterator[tuple[int, int, list[str]]]:
+        return read_spills(plan.run, delivery.moves, number)
+
+    is_addressed = not plan.layout.shards or bool(documents) or any(moves())
+    if not is_addressed:
+        with connected(plan.layout, number) as connection:
+            if not transfer.knows_any(connection, delivery.sources):
+                return Built(None, 0, counted(State.read(connection).book), Changes())
+
+    def learn(writer: Writer) -> tuple[Changes, bool]:
+        for former, _, ids in moves():
+            if former == number:
+                transfer.release(writer, ids, delivery.replace)
+            elif delivery.replace:
+                with connected(plan.layout, former) as connection:
+                    transfer.take_over(writer, connection, ids)
+        changes = Run(writer, delivery.replace).add(documents, delivery.sources, delivery.sync)
+        return changes, is_addressed or (delivery.sync and changes.gone > 0)
+
+    return _rewrite(plan, number, budget, learn)
+
+
+def edit_shard(plan: Plan, number: int, edit: Edit, field: str | None, spill: str) -> Built:
+    """The shard's section of the spill is this `field` of the edit, if it has one."""
+    if field:
+        named: Any = {field: chain.from_iterable(read_spills(plan.run, [spill], number))}
+        edit = dataclasses.replace(edit, **named)
+
+    def apply(writer: Writer) -> tuple[int, bool]:
+        count = edit.apply(writer)
+        return count, count > 0
+
+    return _rewrite(plan, number, worker.writing_budget(plan.memory), apply)
+
+
+def compact_shard(plan: Plan, number: int) -> Built:
+    with _local_copy(plan, number, worker.writing_budget(plan.memory)) as file:
+        file.compact(0)
+        return Built(_hand_in(plan, number, file), 0, [], None)
+
+
+def check_shard(layout: Layout, number: int, memory: int) -> None:
+    budget = worker.writing_budget(memory)
+    with connected(layout, number) as connection:
+        shard = Snapshot(connection, Cache(budget.read_cache), State.read(connection))
+        check(shard, budget)
+        for segment in shard.segments:
+            if by_shard(segment.keys(), len(layout.shards)).keys() - {number}:
+                raise damaged(connection.name, "it holds a text of another shard")

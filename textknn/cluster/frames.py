@@ -1,0 +1,87 @@
+"""Labelling a column of a Dask DataFrame."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any, Unpack
+
+from textknn.classifier import Classifier
+from textknn.cluster import worker
+from textknn.cluster.corpus import ShardedCorpus
+from textknn.cluster.folder import Folder
+from textknn.cluster.sharded import ShardedIndex
+from textknn.errors import UsageError
+from textknn.index import Index, Learner
+from textknn.settings import MEMORY_FLOOR, Choices
+
+
+class _ShardsHere(Classifier):
+    """Searches every shard in this task: the partitions are already spread over the workers."""
+
+    def __init__(self, path: Path, memory: int) -> None:
+        super().__init__(memory, 1)
+        self.budget = worker.reading_budget(memory)
+        self._folder, self._shelf = Folder(path), worker.shelf(memory)
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[ShardedCorpus]:
+        with self._folder.reading() as layout, self._shelf.reading(layout) as corpus:
+            yield corpus
+
+    def _bytes_on_disk(self) -> int:
+        raise NotImplementedError
+
+
+def _file_here(path: Path, memory: int) -> Index:
+    return Index(path, memory=max(worker.writing_budget(memory).memory, MEMORY_FLOOR), threads=1)
+
+
+def _classify_partition(
+    texts: Any, opener: Callable[[], Classifier], types: dict[str, str], options: dict[str, Any]
+) -> Any:
+    import pandas
+
+    columns: dict[str, list[Any]] = {name: [] for name in types}
+    with opener() as index:
+        given = ("" if missing else text for text, missing in zip(texts, texts.isna(), strict=True))
+        for answer in index.classify_many(given, **options):
+            for name, cells in columns.items():
+                cells.append(getattr(answer, name))
+    series = {name: pandas.Series(columns[name], texts.index, types[name]) for name in types}
+    return pandas.DataFrame(series)
+
+
+def classify_column(
+    index: Learner, column: Any, *, min_confidence: float = 0.0, **choices: Unpack[Choices]
+) -> Any:
+    """Label a column of texts lazily, a partition at a time, on the workers that hold them.
+
+    Args:
+        index: An `Index` or a `ShardedIndex`, whose path the workers reach.
+        column: A column of a Dask DataFrame. A missing text gets no label.
+        min_confidence: As in `classify_many`, as are the other options.
+
+    Returns:
+        A Dask DataFrame with the column's index, and `label`, `confidence` and `margin`; `labels`
+        too for a multi-label index; or `value` alone under regression.
+    """
+    if not hasattr(column, "map_partitions") or getattr(column, "ndim", None) != 1:
+        raise UsageError('column must be one column of a Dask DataFrame, such as frame["text"]')
+    import pandas
+
+    options = {"min_confidence": min_confidence, **choices}
+    index.classify("", min_confidence=min_confidence, **choices)  # wrong options fail here
+    facts = index.facts
+    types = {"label": "string", "confidence": "float64", "margin": "float64"}
+    types |= {"labels": "object"} if facts.multi_label else {}
+    types = {"value": "float64"} if facts.profile.regression else types
+    opener = _ShardsHere if isinstance(index, ShardedIndex) else _file_here
+    work = partial(
+        _classify_partition,
+        opener=partial(opener, index.path, index.memory),
+        types=types,
+        options=options,
+    )
+    meta = pandas.DataFrame(columns=list(types), index=column._meta.index).astype(types)
+    return column.map_partitions(work, meta=meta)

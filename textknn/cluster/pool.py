@@ -1,0 +1,159 @@
+"""The Dask cluster: reaching or starting one, what its processes may use, and its failures."""
+
+import concurrent.futures
+import contextlib
+import functools
+import logging
+import threading
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from textknn.errors import MissingExtraError, StorageError, TextKNNError, UsageError
+from textknn.settings import Budget
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
+
+Result = TypeVar("Result")
+
+_LOOPBACK = "127.0.0.1"
+_CONNECT_SECONDS = 10
+_DASK_BYTES = 96 * 2**20  # Dask's own modules and buffers, in each process
+
+_log = logging.getLogger("textknn")
+
+
+def import_distributed() -> Any:
+    try:
+        import distributed
+    except ImportError:
+        raise MissingExtraError("a sharded index", "dask") from None
+    return distributed
+
+
+def beside_dask(budget: Budget) -> Budget:
+    """What is left of a process's budget once Dask is loaded."""
+    return Budget(budget.memory - min(_DASK_BYTES, budget.spare // 2), budget.threads)
+
+
+def _on_worker(work: Callable[..., Result], *inputs: Any) -> Result:
+    try:
+        return work(*inputs)
+    except OSError as error:
+        raise StorageError(
+            f"a worker cannot use {error.filename or 'a file'}: {error.strerror}; every worker "
+            "needs the index's folder at the same path, as the same user, and free disk space"
+        ) from error
+
+
+class Pool:
+    """A given client, a scheduler's address, or else a local cluster, started on first use."""
+
+    def __init__(self, client: "Client | str | None", local_workers: int) -> None:
+        if not (client is None or isinstance(client, str) or hasattr(client, "submit")):
+            raise UsageError(f"client must be a distributed.Client or an address, not {client!r}")
+        self._given, self._local_workers = client, local_workers
+        self._client = None if isinstance(client, str) else client
+        self._owned = contextlib.ExitStack()
+        self._starting = threading.Lock()
+
+    @property
+    def is_dormant(self) -> bool:
+        """Whether a task would first have to wait for a local cluster to start."""
+        return self._given is None and self._client is None
+
+    @property
+    def address(self) -> str | None:
+        """The scheduler's, unless the cluster is this object's own."""
+        given = self._given
+        return given if given is None or isinstance(given, str) else given.scheduler.address
+
+    def _start(self) -> Any:
+        cluster = import_distributed().LocalCluster(
+            n_workers=self._local_workers,
+            threads_per_worker=1,
+            host=_LOOPBACK,
+            dashboard_address=f"{_LOOPBACK}:0",
+            worker_dashboard_address=None,
+            memory_limit=0,  # the budget sees to that, and a paused worker would never resume
+            silence_logs=logging.CRITICAL,
+        )
+        self._owned.enter_context(cluster)
+        _log.info("started a local Dask cluster; its dashboard is at %s", cluster.dashboard_link)
+        return cluster
+
+    @property
+    def client(self) -> "Client":
+        with self._starting:
+            if self._client is None:
+                connect = import_distributed().Client
+                try:
+                    target = self._given or self._start()
+                    client = connect(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+                except (OSError, ValueError, RuntimeError) as error:
+                    raise TextKNNError(
+                        f"no Dask scheduler answers at {self._given}: check --scheduler"
+                        if self._given
+                        else f"a local Dask cluster did not start ({error!r:.100}): in a script, "
+                        'use the index under `if __name__ == "__main__":`'
+                    ) from error
+                self._owned.callback(client.close)
+                self._client = client
+                if not self.threads():
+                    _log.info("waiting for a worker to join %s", client.scheduler.address)
+            return self._client
+
+    @contextlib.contextmanager
+    def _failures_named(self) -> Iterator[None]:
+        distributed = import_distributed()
+        lost = distributed.client.ClosedClientError, concurrent.futures.CancelledError, OSError
+        try:
+            yield
+        except distributed.KilledWorker as error:
+            raise TextKNNError(
+                "workers keep dying at the same task: see their logs, and keep --memory under "
+                "their memory limit"
+            ) from error
+        except lost as error:
+            raise TextKNNError(
+                "the connection to the Dask scheduler was lost: check that it runs, and try again"
+            ) from error
+
+    def threads(self) -> dict[str, int]:
+        """Each worker's number of threads, by address."""
+        client = self._client or self.client
+        with self._failures_named():
+            if client.scheduler is None:
+                raise ConnectionError
+            return dict(sorted(client.nthreads().items()))
+
+    def submit(
+        self, work: "functools.partial[Any]", *inputs: "Future", near: Sequence[str] = ()
+    ) -> "Future":
+        """`work(*inputs)`, by one of the workers `near` if they live. Dask sees only the inputs."""
+        client = self.client
+        task = functools.partial(_on_worker, work)
+        place: Any = {"workers": list(near), "allow_other_workers": True} if near else {}
+        with self._failures_named():
+            key = f"{work.func.__name__}-{uuid.uuid4().hex}"
+            return client.submit(task, *inputs, key=key, **place)
+
+    def result(self, future: "Future") -> Any:
+        with self._failures_named():
+            return future.result()
+
+    def map(self, tasks: Iterable["functools.partial[Result]"]) -> Iterator[Result]:
+        """All are sent at once, and their results come in order. An error drops those left."""
+        futures = list(map(self.submit, tasks))[::-1]
+        try:
+            while futures:
+                yield self.result(futures.pop())
+        finally:
+            for future in futures:
+                future.release()
+
+    def close(self) -> None:
+        with self._starting:
+            self._owned.close()
+            self._client = None if isinstance(self._given, str) else self._given

@@ -1,0 +1,148 @@
+"""The first stages of a run: each document to its shard, and each id checked across shards."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from textknn.cluster import worker
+from textknn.cluster.corpus import connected
+from textknn.cluster.layout import Layout, by_shard
+from textknn.cluster.spill import read_spills, write_spill
+from textknn.document import Document
+from textknn.readers.job import Report
+from textknn.readers.parts import Part
+from textknn.settings import Budget
+from textknn.store import transfer
+from textknn.store.intake import Batch, Intake
+from textknn.store.segments import PIECE_TEXTS
+from textknn.texts import encode, keys_of
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What all tasks of a run know.
+
+    Attributes:
+        layout: The state that it starts from, under the next generation and the new profile.
+            A first run has no shards there.
+        shards: How many there are to be.
+    """
+
+    layout: Layout
+    run: Path
+    shards: int
+    memory: int
+    dry_run: bool
+
+
+@dataclass
+class Routed:
+    """A spill with a shard's documents in its section, and ids in the sections after those."""
+
+    spill: str = ""
+    documents: int = 0
+    blank: int = 0
+    has_ids: bool = False
+    sources: set[str | None] = field(default_factory=set)
+    report: Report = field(default_factory=Report)
+
+
+def _by_id(ids: Sequence[str], shards: int) -> Iterator[tuple[int, list[int]]]:
+    for bucket, places in by_shard(keys_of(encode(ids)), shards).items():
+        yield bucket, places.tolist()
+
+
+def route(
+    plan: Plan,
+    documents: Iterable[Document],
+    budget: Budget,
+    progress: Callable[[int], object] | None = None,
+) -> Routed:
+    intake = Intake(documents, plan.layout.profile.regression, budget.batch_bytes, progress)
+    routed = Routed()
+
+    def blocks() -> Iterator[tuple[int, object]]:
+        for batch in intake:
+            routed.sources.update(batch.sources)
+            given: list[transfer.Given] = []
+            for shard, places in by_shard(keys_of(batch.texts), plan.shards).items():
+                chosen = places.tolist()
+                share = Batch._make([column[at] for at in chosen] for column in batch)
+                yield shard, tuple(share)
+                if plan.shards > 1 and share.ids.count(None) < len(chosen):
+                    rows = zip(share.ids, share.files, share.rows, strict=True)
+                    given += [(name, shard, *place) for name, *place in rows if name is not None]  # type: ignore[misc]
+            given.sort(key=lambda entry: entry[3] or 0)  # so that an error names the later row
+            for bucket, chosen in _by_id([entry[0] for entry in given], plan.shards):
+                routed.has_ids = True
+                yield plan.shards + bucket, [given[at] for at in chosen]
+
+    routed.spill = write_spill(plan.run, blocks())
+    routed.documents, routed.blank = intake.given, intake.blank
+    return routed
+
+
+def route_part(plan: Plan, part: Part) -> Routed:
+    report = Report()
+    routed = route(plan, part.documents(report), worker.writing_budget(plan.memory))
+    routed.report = report
+    return routed
+
+
+class Delivered(Intake):
+    """A shard's documents, which were checked when they were routed, in full batches again."""
+
+    def __init__(self, plan: Plan, spills: list[str], shard: int, batch_bytes: int) -> None:
+        super().__init__((), plan.layout.profile.regression, batch_bytes)
+        self._blocks = lambda: read_spills(plan.run, spills, shard)
+
+    def __bool__(self) -> bool:
+        return any(self._blocks())
+
+    def __iter__(self) -> Iterator[Batch]:
+        batch, size = Batch([], [], [], [], [], []), 0
+        for block in self._blocks():
+            more = sum(map(len, block[0]))
+            too_many = len(batch.texts) + len(block[0]) > PIECE_TEXTS
+            if size and (too_many or size + more > 1.25 * self._batch_bytes):
+                yield batch
+                batch, size = Batch([], [], [], [], [], []), 0
+            for column, cells in zip(batch, block, strict=True):
+                column += cells
+            size += more
+        if batch.texts:
+            yield batch
+
+
+def list_held_ids(plan: Plan, shard: int) -> str:
+    """A spill of (shard, ids) in the sections that the run's ids with the same hashes are for."""
+    with connected(plan.layout, shard) as connection:
+        blocks = (
+            (bucket, (shard, [ids[at] for at in chosen]))
+            for ids in transfer.all_ids(connection)
+            for bucket, chosen in _by_id(ids, plan.shards)
+        )
+        return write_spill(plan.run, blocks)
+
+
+def find_moves(plan: Plan, bucket: int, given: list[str], held: list[str]) -> str:
+    """Refuse an id that is given twice. Spill (from, to, ids) to both ends of every move."""
+
+    def moves(ledger: transfer.Ledger) -> Iterator[tuple[int, object]]:
+        for former, ids in read_spills(plan.run, held, bucket):
+            moving = defaultdict(list)
+            for name, shard in ledger.shards_of(ids).items():
+                if shard != former:
+                    moving[shard].append(name)
+            for shard, names in moving.items():
+                yield from ((end, (former, shard, names)) for end in (former, shard))
+
+    with (
+        worker.scratch_folder() as folder,
+        contextlib.closing(transfer.Ledger(folder / "ids.db")) as ledger,
+    ):
+        for block in read_spills(plan.run, given, plan.shards + bucket):
+            ledger.enter(block)
+        return write_spill(plan.run, moves(ledger))

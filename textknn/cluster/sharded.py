@@ -1,0 +1,210 @@
+"""The public object: an index in a folder of shards, which Dask's workers build and search."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+
+from textknn.classifier import Request, in_batches, several
+from textknn.cluster import asking, building, changing
+from textknn.cluster.building import Built
+from textknn.cluster.corpus import ShardedCorpus, Shelf
+from textknn.cluster.folder import Folder
+from textknn.cluster.layout import MOST_SHARDS, Layout
+from textknn.cluster.pool import Pool, beside_dask
+from textknn.cluster.routing import Plan
+from textknn.document import Document
+from textknn.errors import UsageError
+from textknn.facts import Profile
+from textknn.index import Edit, Learner, begun, store_choices
+from textknn.results import Changes
+from textknn.search.corpus import Hits, Queries
+from textknn.settings import Budget, Choices, Method, whole_number
+from textknn.vote.confidence import calibrate, is_due
+from textknn.workers import Workers
+
+if TYPE_CHECKING:
+    from distributed import Client
+
+Result = TypeVar("Result")
+
+_WORTH_A_CLUSTER = 64  # fewer texts are answered here, rather than start a local cluster
+_BATCHES_PER_THREAD = 2  # one at work and one on its way
+
+
+class ShardedIndex(Learner):
+    """An `Index` in a folder of shard files, with the same methods and the same answers.
+
+    This process and every worker must reach the folder, and any sources, at the same paths. A
+    change rewrites the shards that it touches, so make changes in batches.
+
+    Args:
+        path: The folder. The first documents added create it.
+        shards: How many shards a new index gets. It cannot change afterwards.
+        client: A `distributed.Client`, or a scheduler's address. Without one, a local cluster
+            starts on loopback when it is first needed, and ends with `close`.
+        memory: What each process should stay within: this one, and every worker.
+        threads: How many one-thread workers a local cluster has. By default, one for each core.
+        **settings: `analyzer`, `keep_text`, `regression` and `ordinal`, as for `Index`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        shards: int | None = None,
+        client: "Client | str | None" = None,
+        memory: int | str | None = None,
+        threads: int | None = None,
+        **settings: Any,
+    ) -> None:
+        super().__init__(memory, threads, **settings)
+        self._shards = shards if shards is None else whole_number("shards", shards)
+        if (self._shards or 0) > MOST_SHARDS:
+            raise UsageError(f"shards must be at most {MOST_SHARDS}, not {shards}")
+        self.budget = beside_dask(self.budget)
+        self._folder = Folder(path)
+        self.path = self._folder.path
+        self._pool = Pool(client, self.budget.threads)
+        self._shelf = Shelf(self.budget.read_cache // 2)  # posting lists are the workers' to hold
+
+    def close(self) -> None:
+        """Let go of caches, and of a cluster or a connection that this object made."""
+        super().close()
+        self._pool.close()
+        self._shelf.clear()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the same folder, with the same scheduler if one was given."""
+        options: dict[str, Any] = {"memory": self.memory, "threads": self.budget.threads}
+        options |= self._wishes | {"shards": self._shards, "client": self._pool.address}
+        return partial(ShardedIndex, **options), (self.path,)
+
+    def __repr__(self) -> str:
+        return f"ShardedIndex({str(self.path)!r})"
+
+    def _reading(self, layout: Layout) -> contextlib.AbstractContextManager[ShardedCorpus]:
+        def search(queries: Queries, method: Method, count_candidates: bool) -> Hits:
+            if self._pool.is_dormant and queries.vectors.height < _WORTH_A_CLUSTER:
+                with self._shelf.reading(layout) as here:
+                    return here.search(queries, method, count_candidates)
+            arguments = queries, method, count_candidates
+            return asking.search_on(self._pool, layout, self.memory, arguments)
+
+        return self._shelf.reading(layout, search)
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[ShardedCorpus]:
+        with self._folder.reading() as layout, self._reading(layout) as corpus:
+            yield corpus
+
+    def _bytes_on_disk(self) -> int:
+        with self._folder.reading() as layout:
+            return sum(shard.size for shard in layout.shards)
+
+    def _ask_many(
+        self, request: Request[Result], texts: Iterable[str], most_texts: int
+    ) -> Iterator[Result]:
+        def answer(batch: list[str]) -> list[Result]:
+            with self._folder.reading() as layout:
+                return asking.answer_on(self._pool, layout, self.memory, request, batch)
+
+        def results(stream: Iterator[str]) -> Iterator[Result]:
+            first = list(islice(stream, _WORTH_A_CLUSTER if self._pool.is_dormant else 0))
+            if self._pool.is_dormant and len(first) < _WORTH_A_CLUSTER:
+                yield from Learner._ask_many(self, request, first, most_texts)
+                return
+            threads = list(self._pool.threads().values()) or [1]
+            size = beside_dask(Budget(self.memory, max(threads))).batch_bytes
+            # A batch under way is held here as text, as a message, and as its answers.
+            under_way = min(_BATCHES_PER_THREAD * sum(threads), self.budget.spare // (4 * size))
+            with contextlib.closing(Workers(under_way)) as senders:
+                yield from in_batches(answer, chain(first, stream), most_texts, size, senders)
+
+        return results(iter(several("texts", texts)))
+
+    @contextlib.contextmanager
+    def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[Plan]:
+        with self._folder.writing(create and self._shards is not None) as (current, run):
+            layout = current or Layout(self.path, self._folder.name, 0, "", Profile(), ())
+            shards = len(layout.shards) or self._shards or 0
+            if self._shards not in (None, shards):
+                raise UsageError(
+                    f"{layout.name} has {shards} shards, which cannot change: leave out --shards, "
+                    "or export it and index that into a new folder"
+                )
+            layout = dataclasses.replace(layout, generation=layout.generation + 1)
+            yield Plan(layout, run, shards, self.memory, dry_run)
+
+    def _commit(self, plan: Plan, built: dict[int, Built]) -> None:
+        if plan.dry_run:
+            return
+        shards = dict(enumerate(plan.layout.shards))
+        shards |= {number: new.shard for number, new in built.items() if new.shard}
+        layout = plan.layout.with_shards([shards[number] for number in range(plan.shards)])
+        profile = layout.profile
+        profile.changes += sum(new.texts_changed for new in built.values())
+        with self._reading(layout) as corpus:
+            if is_due(corpus.facts):
+                calibrate(corpus, profile, self.budget, self.workers)
+        self._folder.publish(layout, plan.run)
+
+    def _count_documents(self, layout: Layout) -> int:
+        if not layout.shards:
+            return 0
+        with self._reading(layout) as corpus:
+            return corpus.facts.documents
+
+    def _learn(
+        self,
+        documents: Iterable[Document],
+        replace: bool,
+        sync: bool,
+        dry_run: bool,
+        progress: Callable[[int], object] | None,
+    ) -> Changes:
+        with self._change(create=True, dry_run=dry_run) as plan:
+            held = self._count_documents(plan.layout)
+            stream, exported = begun(documents)
+            self._adopt_settings(plan.layout.profile, held, exported, plan.layout.name)
+            if not held:  # its settings may have changed, so every shard starts afresh
+                plan = dataclasses.replace(plan, layout=plan.layout.with_shards([]))
+            routed = changing.route_all(self._pool, plan, documents, stream, self.budget, progress)
+            built, changes = changing.build_all(self._pool, plan, documents, routed, replace, sync)
+            self._commit(plan, built)
+        return changes
+
+    def _edit(self, edit: Edit, dry_run: bool) -> int:
+        with self._change(dry_run=dry_run) as plan:
+            with self._reading(plan.layout) as corpus:
+                tasks = changing.edit_tasks(plan, corpus, edit, self.budget)
+            built = dict(zip(tasks, self._pool.map(tasks.values()), strict=True))
+            if count := sum(new.outcome for new in built.values()):
+                self._commit(plan, built)
+        return count
+
+    def configure(self, **choices: Unpack[Choices]) -> None:
+        with self._change() as plan:
+            with self._reading(plan.layout) as corpus:
+                store_choices(
+                    dataclasses.replace(corpus.facts, profile=plan.layout.profile), choices
+                )
+            self._commit(plan, {})
+
+    def compact(self, wait: float = 60.0) -> None:
+        with self._change() as plan:
+            tasks = (partial(building.compact_shard, plan, n) for n in range(plan.shards))
+            self._commit(plan, dict(enumerate(self._pool.map(tasks))))
+        self._folder.clear_earlier_states(wait)
+
+    def check(self) -> None:
+        with self._folder.reading() as layout:
+            numbers = range(len(layout.shards))
+            list(
+                self._pool.map(
+                    partial(building.check_shard, layout, n, self.memory) for n in numbers
+                )
+            )
