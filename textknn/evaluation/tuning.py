@@ -5,15 +5,15 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
-from typing import Any, NamedTuple, Protocol, Unpack, cast
+from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 
-from textknn.classifier import Classifier
 from textknn.evaluation.cases import Cases, Labels, fetched, require_texts, stored_cases
 from textknn.evaluation.guesses import guess
 from textknn.evaluation.scores import errors, overlaps
 from textknn.facts import Facts
+from textknn.index import Learner
 from textknn.search.corpus import Corpus
 from textknn.settings import (
     VOTES,
@@ -168,7 +168,7 @@ def _rounds(keys: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _race(
-    index: Classifier,
+    index: Learner,
     corpus: Corpus,
     candidates: list[Method],
     keys: np.ndarray,
@@ -191,12 +191,8 @@ def _race(
     return records
 
 
-class _Configurable(Protocol):
-    def configure(self, **choices: Any) -> None: ...
-
-
 def tune(
-    index: Classifier,
+    index: Learner,
     *,
     sample: int = USUAL_SAMPLE,
     dry_run: bool = False,
@@ -233,7 +229,7 @@ def tune(
     if winner != default:
         fixed |= {"k": winner.k, "vote": winner.vote, "weighting": winner.weighting}
     if not dry_run and fixed != stored:
-        cast(_Configurable, index).configure(**fixed)
+        index.configure(**fixed)
     return Tuning(
         winner,
         winner != default,
