@@ -1,14 +1,16 @@
 """How kernels are compiled and where the results are kept."""
 
+import contextlib
 import logging
 import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numba
 import xxhash
-from numba.core import event
+from numba.core import caching, event
 
 # Kernels never allocate, so they can do without reference counts on every array and slice.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -54,14 +56,29 @@ _CACHE = _cache_folder()
 event.register("numba:compile", _FirstUseNotice())
 
 
+class _QuickCache(caching.FunctionCache):
+    """Loads a kernel without first importing all that compiling one needs, scipy included."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with contextlib.suppress(OSError, EOFError, pickle.UnpicklingError):
+            return self._load_overload(signature, context)
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # a full disk only costs the next process some time
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It runs without the GIL, on the caller's arrays."""
-    config: Any = numba.config
-    theirs, config.CACHE_DIR = config.CACHE_DIR, _CACHE
-    try:
-        return numba.njit(cache=_CACHE is not None, **_OPTIONS)(function)
-    finally:
-        config.CACHE_DIR = theirs
+    compiled = numba.njit(**_OPTIONS)(function)
+    if _CACHE:
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
+        try:
+            compiled._cache = _QuickCache(function)
+        finally:
+            numba.config.CACHE_DIR = theirs
+    return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
