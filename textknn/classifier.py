@@ -25,6 +25,7 @@ from textknn.search.questions import asked
 from textknn.settings import Budget, Choices, whole_number
 from textknn.texts import batched
 from textknn.vote.answers import Answer, Verdicts
+from textknn.vote.confidence import check_min_confidence
 from textknn.vote.explain import describe, representative
 from textknn.vote.tally import poll
 from textknn.workers import Workers
@@ -106,19 +107,13 @@ class _ForAnswers(Request[Answer]):
     min_confidence: float
     explain: bool
 
-    def __post_init__(self) -> None:
-        least = self.min_confidence
-        if not (isinstance(least, int | float) and 0 <= least <= 1):
-            raise UsageError(f"min_confidence must be from 0 to 1, not {least!r}")
-
     @property
     def counts_candidates(self) -> bool:
         return self.explain
 
     def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Answer]:
         method = corpus.facts.method(self.choices)
-        if self.min_confidence and corpus.facts.profile.regression:
-            raise UsageError("regression has no confidence: leave out min_confidence")
+        check_min_confidence(self.min_confidence, corpus.facts)
         answers: list[Answer] = []
         for near in self._neighborhoods(corpus, texts, most_entries, self.explain):
             cast = poll(near, method.vote, method.k)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import os
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -51,6 +52,11 @@ class Facts:
 
     def method(self, choices: Choices) -> Method:
         return resolve(choices, self.profile.choices, self.texts)
+
+    @functools.cached_property
+    def salt(self) -> int:
+        """Tells what was worked out from this state of the index from all else."""
+        return int.from_bytes(os.urandom(8)) >> 1
 
     @functools.cached_property
     def names(self) -> list[str | None]:

@@ -167,3 +167,8 @@ class Budget:
     def batch_entries(self) -> int:
         """The entries of vectors or term counts that one thread holds at a time."""
         return min(self.spare // (96 * self.threads), 2**22)
+
+    @property
+    def asked_entries(self) -> int:
+        """The entries of stored texts that one thread asks about at a time."""
+        return max(self.batch_entries // 16, 1)

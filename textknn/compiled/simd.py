@@ -4,6 +4,7 @@ numba vectorises a loop over memory by itself, but cannot keep a row of sums in 
 Loads and stores here check no bounds.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 from llvmlite import ir
@@ -30,6 +31,7 @@ class _VectorModel(models.PrimitiveModel):
 
 _FLOATS = Vector(types.float32, FLOATS)
 _DOUBLES = Vector(types.float64, DOUBLES)
+_SUMS = Vector(types.uint16, FLOATS)  # those of the even lanes, then those of the odd ones
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, lanes: int) -> Any:
@@ -95,6 +97,66 @@ def load_shifted(_: Any, array: Any, at: Any, bits: Any) -> Any:
         return builder.sitofp(narrow, context.get_value_type(_FLOATS))
 
     return _FLOATS(array, types.intp, types.int64), generate
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, at: Any) -> Any:
+    """Ask for the cache line of `array[at]`, which may lie out of bounds."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = builder.bitcast(_pointer(context, builder, signature, args, 1), cgutils.voidptr_t)
+        hints = [ir.IntType(32)(hint) for hint in (0, 3, 1)]  # to read, soon, as data
+        shape = ir.FunctionType(ir.VoidType(), [address.type, *(hint.type for hint in hints)])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [address, *hints])
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def no_sums(_: Any) -> Any:
+    return _SUMS(), lambda context, *_: context.get_value_type(_SUMS)(None)
+
+
+def _lanes(order: Iterable[int]) -> Any:
+    return ir.VectorType(ir.IntType(32), FLOATS)(list(order))
+
+
+@intrinsic
+def add_bytes(_: Any, array: Any, at: Any, weight: Any, sums: Any) -> Any:
+    """Add `array[at + lane] * weight // 256` to 16-bit sums: half the work that floats take."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs, wide = (
+            ir.VectorType(ir.IntType(16), FLOATS // 2),
+            ir.VectorType(ir.IntType(32), FLOATS),
+        )
+        pointer = builder.bitcast(
+            _pointer(context, builder, signature, args, 1), pairs.as_pointer()
+        )
+        both = builder.load(pointer, align=1)
+        even, odd = (
+            builder.shl(both, pairs([8] * pairs.count)),
+            builder.and_(both, pairs([-256] * pairs.count)),
+        )
+        values = builder.shuffle_vector(even, odd, _lanes(range(FLOATS)))
+        weights = _spread(context, builder, args[2], types.uint16, _SUMS)
+        products = builder.mul(builder.zext(values, wide), builder.zext(weights, wide))
+        return builder.add(
+            args[3], builder.trunc(builder.lshr(products, wide([16] * FLOATS)), values.type)
+        )
+
+    return _SUMS(array, types.intp, types.uint16, _SUMS), generate
+
+
+@intrinsic
+def sums_as_floats(_: Any, sums: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        order = _lanes(lane // 2 + lane % 2 * FLOATS // 2 for lane in range(FLOATS))
+        in_order = builder.shuffle_vector(args[0], args[0], order)
+        return builder.uitofp(in_order, context.get_value_type(_FLOATS))
+
+    return _FLOATS(_SUMS), generate
 
 
 @intrinsic

@@ -80,27 +80,8 @@ class Cases(NamedTuple):
         return Questions(self.texts.keys, self.texts.bags, *nothing, None)
 
 
-def piece_entries(facts: Facts, budget: Budget) -> int:
-    """The entries of stored texts to ask about at a time. Each brings its counts by label."""
-    return max(budget.batch_entries // max(16, len(facts.labels)), 1)
-
-
 def _batch_texts(budget: Budget, k: int) -> int:
     return max(1, min(_BATCH_TEXTS, budget.batch_entries // (8 * k)))
-
-
-def fetched(corpus: Corpus, keys: np.ndarray, budget: Budget) -> Iterator[Texts]:
-    """The texts of these keys, in pieces."""
-    facts = corpus.facts
-    usual = facts.entries // max(facts.texts, 1) + 1
-    for start, end in spans(np.full(len(keys), usual), budget.batch_entries // 8):
-        some = keys[start:end]
-        texts = corpus.fetch(some, True, budget.batch_entries if len(some) > 1 else None)
-        if texts is None:
-            for half in np.array_split(some, 2):
-                yield from fetched(corpus, half, budget)
-        else:
-            yield texts
 
 
 def require_texts(facts: Facts, least: int, purpose: str) -> None:
@@ -116,7 +97,7 @@ def stored_cases(
 ) -> Iterator[Cases]:
     """Stored texts in batches that fit the budget at this k, each with all of its copies."""
     facts = corpus.facts
-    most = piece_entries(facts, budget)
+    most = budget.asked_entries
     for piece in pieces:
         sizes = np.maximum(piece.bags.counts.lengths, -(-most // _batch_texts(budget, k)))
         for start, end in spans(sizes, most):

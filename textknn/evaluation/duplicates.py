@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from textknn.compiled.sparse import Sparse, intern, offsets_of, places_in, spans
-from textknn.evaluation.cases import Cases, piece_entries
+from textknn.evaluation.cases import Cases
 from textknn.search.corpus import Corpus
 from textknn.search.questions import Questions, held_out, weigh
 from textknn.settings import Budget, Method
@@ -45,7 +45,7 @@ def held_out_together(
     """Ask about each text, in order, as if the index lacked its whole group."""
     facts = corpus.facts
     sizes = groups.lengths * (texts.bags.counts.lengths + 1)  # near-duplicates are of like length
-    for start, end in spans(sizes, piece_entries(facts, budget)):
+    for start, end in spans(sizes, budget.asked_entries):
         some = groups.between(start, end)
         members = corpus.fetch(intern(some.columns)[0], True)
         assert members is not None

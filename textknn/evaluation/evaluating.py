@@ -20,6 +20,7 @@ from textknn.evaluation.tuning import USUAL_SAMPLE, usual_ks
 from textknn.index import paired
 from textknn.search.corpus import Corpus
 from textknn.settings import Choices, whole_number
+from textknn.vote.confidence import check_min_confidence
 
 _BASELINE_FOLDS = 5
 
@@ -185,11 +186,8 @@ def evaluate(
         raise UsageError("one fold leaves nothing to learn from: give 2 or more")
     if holdout is not None and not (isinstance(holdout, float) and 0 < holdout < 1):
         raise UsageError(f"holdout must be a share between 0 and 1, such as 0.2, not {holdout!r}")
-    if not (isinstance(min_confidence, int | float) and 0 <= min_confidence <= 1):
-        raise UsageError(f"min_confidence must be from 0 to 1, not {min_confidence!r}")
     with index.snapshot() as corpus:
-        if min_confidence and corpus.facts.profile.regression:
-            raise UsageError("regression has no confidence: leave out min_confidence")
+        check_min_confidence(min_confidence, corpus.facts)
         if min_confidence and by_k:
             raise UsageError("confidence is fitted to one k: leave min_confidence out of a report")
         exam = _Exam(index, corpus, choices, min_confidence, by_k, progress)

@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from textknn.analysis.bags import Bags
 from textknn.compiled.sparse import Sparse, offsets_of, places_in
-from textknn.evaluation.cases import Cases, as_values, piece_entries
+from textknn.evaluation.cases import Cases, as_values
 from textknn.evaluation.guesses import Guesses, only
 from textknn.search.corpus import Corpus
 from textknn.search.measure import Measure
@@ -28,7 +28,7 @@ _BYTES_PER_WEIGHT = 8 * 10  # the solver holds about ten arrays of them
 
 def commonest_terms(corpus: Corpus, most: int, budget: Budget) -> np.ndarray:
     terms, holders = np.empty(0, np.uint64), np.empty(0)
-    for texts in corpus.scan(piece_entries(corpus.facts, budget) * 4):
+    for texts in corpus.scan(budget.asked_entries):
         new = texts.bags.terms[places_in(terms, texts.bags.terms) == len(terms)]
         counts = corpus.counts(new)
         terms = np.append(terms, new)

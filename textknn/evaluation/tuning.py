@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 
-from textknn.evaluation.cases import Cases, Labels, fetched, require_texts, stored_cases
+from textknn.evaluation.cases import Cases, Labels, require_texts, stored_cases
 from textknn.evaluation.guesses import guess
 from textknn.evaluation.scores import errors, overlaps
 from textknn.facts import Facts
 from textknn.index import Learner
-from textknn.search.corpus import Corpus
+from textknn.search.corpus import Corpus, fetch_in_pieces
 from textknn.settings import (
     VOTES,
     WEIGHTINGS,
@@ -178,7 +178,9 @@ def _race(
     default, labels, budget = candidates[0], Labels(corpus.facts), index.budget
     for some in _rounds(keys):
         widest = max(method.k for method in candidates)
-        batches = stored_cases(corpus, fetched(corpus, some, budget), labels, budget, widest)
+        batches = stored_cases(
+            corpus, fetch_in_pieces(corpus, some, budget.batch_entries // 4), labels, budget, widest
+        )
         work = functools.partial(_losses, corpus, candidates, budget)
         for documents, losses in index.workers.map(work, batches):
             for method, own in losses.items():

@@ -74,3 +74,13 @@ class Corpus(Protocol):
 
     def nearest_values(self, values: Sequence[float]) -> list[float]:
         """For each value, the nearest regression target that a document has."""
+
+
+def fetch_in_pieces(corpus: Corpus, keys: np.ndarray, most_entries: int) -> Iterator[Texts]:
+    """The texts of these keys with their bags; each piece is in order of key."""
+    texts = corpus.fetch(keys, True, most_entries if len(keys) > 1 else None)
+    if texts is None:
+        for half in np.array_split(keys, 2):
+            yield from fetch_in_pieces(corpus, half, most_entries)
+    else:
+        yield texts.take(np.argsort(texts.keys))

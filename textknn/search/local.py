@@ -23,10 +23,11 @@ def _scales(reader: SegmentReader, measure: Measure) -> Scales:
     if not measure.unit_sized:
         sizes = reader.columns.read(segment.l1 if measure.manhattan else segment.l2, np.float64)
         offset[:texts] = -0.5 * (sizes * scale[:texts]) ** (1 if measure.manhattan else 2)
-    rough_offset = np.full(len(scale) * (measure.manhattan or not measure.unit_sized), -np.inf, "f")
-    if len(rough_offset):
-        rough_offset[:texts][there] = offset[:texts][there] * (1 - 1e-6) if len(offset) else 0
-    return Scales(scale, offset, scale.astype(np.float32), rough_offset)
+    rough_scale, rough_offset = scale.astype(np.float32), (offset * (1 - 1e-6)).astype(np.float32)
+    if len(offset):
+        rough_offset[texts:] = rough_offset[:texts][~there] = -np.inf
+    rough_factor = np.sign(rough_scale) if measure.manhattan else rough_scale
+    return Scales(scale, offset, rough_scale, rough_factor, rough_offset)
 
 
 class LocalCorpus(Snapshot):

@@ -10,7 +10,7 @@ from textknn.errors import DamagedIndexError
 from textknn.search.corpus import Corpus, Hits
 from textknn.search.measure import Measure
 from textknn.search.questions import Questions, Weighted, weigh
-from textknn.search.weights import term_weights
+from textknn.search.weights import look_up_weights
 from textknn.settings import Method
 from textknn.texts import Texts
 
@@ -44,7 +44,7 @@ def _gathered(
     own_rows = rows[hits.keys.size :] if len(own_keys) else np.full(count, len(texts.keys), "I")
     weights = np.empty(0)
     if vectors:
-        weights, _ = term_weights(corpus.counts(texts.bags.terms), corpus.facts, method.weighting)
+        weights, _ = look_up_weights(corpus, texts.bags.terms, method.weighting)
     similarities = Measure.of(method).similarities(questions.queries.vectors, hits.scores)
     rows = rows[: hits.keys.size].reshape(hits.keys.shape)
     if ((rows == len(texts.keys)) & (np.arange(method.k) < hits.found[:, None])).any():

@@ -7,11 +7,12 @@ import numpy as np
 
 from textknn.analysis.bags import Bags
 from textknn.analysis.tokenizer import tokenize
-from textknn.compiled.pieces import DAMPED
-from textknn.compiled.sparse import Sparse, add_up, intern, offsets_of, places_in
+from textknn.compiled.jit import kernel
+from textknn.compiled.pieces import damped
+from textknn.compiled.sparse import Sparse, intern, offsets_of, places_in
 from textknn.search.corpus import Corpus, Queries
 from textknn.search.measure import Measure
-from textknn.search.weights import term_weights
+from textknn.search.weights import Counts, look_up_weights, term_weights
 from textknn.settings import Method
 from textknn.texts import Texts, count_terms, encode, keys_of
 
@@ -85,22 +86,26 @@ class Weighted(NamedTuple):
         return self.counts._replace(columns=places[self.counts.columns])
 
 
+@kernel
+def _damp(counts: np.ndarray, values: np.ndarray) -> None:
+    for at, count in enumerate(counts):
+        values[at] = damped(count)
+
+
 def damp(counts: np.ndarray) -> np.ndarray:
-    values = DAMPED.take(counts, mode="clip")
-    if counts.max(initial=0) >= len(DAMPED):
-        large = counts >= len(DAMPED)
-        values[large] = 1 + np.log(counts[large])
+    values = np.empty(len(counts))
+    _damp(counts, values)
     return values
 
 
 def weigh(corpus: Corpus, questions: Questions, method: Method) -> Weighted:
     terms, counts = questions.bags
-    term_counts, rows = corpus.counts(terms), counts.columns
-    if questions.withheld is not None:
-        rows = np.arange(len(rows))
-        taken_out = questions.withheld._replace(values=-questions.withheld.values)
-        term_counts = add_up([term_counts.take(counts.columns), taken_out], [rows, rows], len(rows))
-    weights, known = (a[rows] for a in term_weights(term_counts, corpus.facts, method.weighting))
+    if questions.withheld is None:
+        weights, known = look_up_weights(corpus, terms, method.weighting)
+        weights, known = weights[counts.columns], known[counts.columns]
+    else:
+        term_counts = Counts(corpus.counts(terms), counts.columns, questions.withheld)
+        weights, known = term_weights(term_counts, corpus.facts, method.weighting)
     measure = Measure.of(method)
     with np.errstate(invalid="ignore"):  # a held-out text with no terms of its own
         vectors = measure.scaled(counts._replace(values=damp(counts.values) * weights))

@@ -21,9 +21,15 @@ from textknn.store.tables import Slices
 _QUERY_UNITS = 2.0**46  # the whole number that a query's own length stands for
 _COARSE_BITS = 30  # bounds drop this many low bits, rounding up
 _SCORE_GRID = 2.0**36  # scores that round to the same multiple of its inverse are a tie
-_SKIPPED_SHARE = 0.1  # dense lists that can add at most this share of the k-th score are skipped
+_SKIPPED_SHARE = 0.08  # dense lists that can add at most this share of the k-th score are skipped
+_WALKED_SHARE = 0.5  # and all of them, if that allows a walk
 _WALK_SHARE = 4  # with under one posting for this many texts, walking the lists beats a sweep
 _LANES_PER_HIT = 4
+_AHEAD = 192  # bytes; a CPU cannot foresee so many lists being read side by side
+_BUNDLE = 32  # dense lists that share one 16-bit sum
+_ROUNDING = 7  # added to a 16-bit weight, it makes up for what the product's rounding drops
+_STRETCH = 4096  # texts swept at a time: their overlaps fit the CPU's nearest cache
+_FIRST_STRETCH_PER_HIT = 192
 
 
 class Scales(NamedTuple):
@@ -31,8 +37,9 @@ class Scales(NamedTuple):
 
     scale: np.ndarray
     offset: np.ndarray
-    rough_scale: np.ndarray  # float32, and 0 for a text that is not there
-    rough_offset: np.ndarray  # float32, rounded up, and minus infinity for a text that is not there
+    rough_scale: np.ndarray  # float32
+    rough_factor: np.ndarray  # that, or 1 under Manhattan; 0 for a text that is not there
+    rough_offset: np.ndarray  # rounded up; minus infinity for a text that is not there
 
 
 class Mode(NamedTuple):
@@ -45,14 +52,18 @@ class Scratch(NamedTuple):
     overlaps: np.ndarray  # int64 for each text; all zero between queries
     bounds: np.ndarray  # float32 for each text
     peaks: np.ndarray  # float32: the highest bound in each of some interleaved groups of texts
-    dense_at: np.ndarray  # where the bytes of the query's dense lists start, heaviest first
-    dense_weight: np.ndarray  # their weights, in query units
-    rough_weight: np.ndarray
+    met_at: np.ndarray  # where the bytes of the query's dense lists start
+    met_weight: np.ndarray  # their weights, in query units
+    dense_at: np.ndarray  # the same two, heaviest first
+    dense_weight: np.ndarray
+    rough_weight: np.ndarray  # float32: for each list under Manhattan, else for each bundle of them
+    short_weight: np.ndarray  # uint16: a list's share of its bundle
 
     @classmethod
     def sized(cls, texts: int, terms: int) -> "Scratch":
         rough = (np.empty(size, np.float32) for size in (texts, texts))
-        dense = (np.empty(terms, dtype) for dtype in (np.int64, np.float64, np.float32))
+        kinds = np.int64, np.float64, np.int64, np.float64, np.float32, np.uint16
+        dense = (np.empty(terms, kind) for kind in kinds)
         return cls(np.zeros(texts, np.int64), *rough, *dense)
 
 
@@ -72,11 +83,15 @@ class _Task(NamedTuple):
 
 
 @inlined
-def _share(weight: float, value: float, task: _Task, text: int) -> int:
+def _product(weight: float, value: float) -> int:
     """What one term adds to one text's overlap."""
-    if task.mode.manhattan:
-        return int64(min(weight, value * task.scales.scale[text] * task.units) + 0.5)
     return int64(weight * value + 0.5)
+
+
+@inlined
+def _least(weight: float, value: float, task: _Task, text: int) -> int:
+    """The same under Manhattan."""
+    return int64(min(weight, value * task.scales.scale[text] * task.units) + 0.5)
 
 
 @inlined
@@ -89,18 +104,6 @@ def _list_parts(words: np.ndarray, start: int, end: int, width: int) -> tuple[bo
 
 
 @inlined
-def _add_singles(singles: np.ndarray, weight: float, task: _Task) -> None:
-    overlaps, last = task.scratch.overlaps, np.uint16(len(task.keys) - 1)
-    if task.mode.manhattan:
-        for text in singles:
-            overlaps[min(text, last)] += _share(weight, 1.0, task, min(text, last))
-    else:
-        share = _share(weight, 1.0, task, 0)
-        for text in singles:
-            overlaps[min(text, last)] += share
-
-
-@inlined
 def _pair(pairs: np.ndarray, at: int, last: np.uint16) -> tuple[np.uint16, np.uint32, int]:
     """The text and count at `at`, and the place of the next pair."""
     text, count = min(pairs[np.uint64(at)], last), np.uint32(pairs[np.uint64(at + 1)])
@@ -110,20 +113,35 @@ def _pair(pairs: np.ndarray, at: int, last: np.uint16) -> tuple[np.uint16, np.ui
 
 
 @inlined
-def _add_pairs(pairs: np.ndarray, weight: float, task: _Task) -> None:
-    at, last = 0, np.uint16(len(task.keys) - 1)
-    while at + 1 < len(pairs):
-        text, count, at = _pair(pairs, at, last)
-        task.scratch.overlaps[text] += _share(weight, damped(count), task, text)
+def _add_list(singles: np.ndarray, pairs: np.ndarray, weight: float, task: _Task) -> None:
+    """Add a sparse list, in loops that are free of the choice of metric."""
+    overlaps, last, at = task.scratch.overlaps, np.uint16(len(task.keys) - 1), 0
+    if task.mode.manhattan:
+        for text in singles:
+            overlaps[min(text, last)] += _least(weight, 1.0, task, min(text, last))
+        while at + 1 < len(pairs):
+            text, count, at = _pair(pairs, at, last)
+            overlaps[text] += _least(weight, damped(count), task, text)
+    else:
+        share = _product(weight, 1.0)
+        for text in singles:
+            overlaps[min(text, last)] += share
+        while at + 1 < len(pairs):
+            text, count, at = _pair(pairs, at, last)
+            overlaps[text] += _product(weight, damped(count))
 
 
 @inlined
-def _note_dense(scratch: Scratch, place: int, at: int, weight: float) -> None:
-    while place and scratch.dense_weight[place - 1] < weight:
-        scratch.dense_at[place] = scratch.dense_at[place - 1]
-        scratch.dense_weight[place] = scratch.dense_weight[place - 1]
-        place -= 1
-    scratch.dense_at[place], scratch.dense_weight[place] = at, weight
+def _heaviest_first(scratch: Scratch, dense: int) -> None:
+    """Sort by counting, which has no branch to mispredict."""
+    weights = scratch.met_weight
+    for term in range(dense):
+        place = 0
+        for other in range(term):
+            place += weights[other] >= weights[term]
+        for other in range(np.uint64(term), np.uint64(dense)):
+            place += weights[other] > weights[term]
+        scratch.dense_at[place], scratch.dense_weight[place] = scratch.met_at[term], weights[term]
 
 
 @inlined
@@ -144,7 +162,10 @@ def _offer(task: _Task, text: int) -> None:
     overlap = scratch.overlaps[text]
     for term in range(task.dense):
         value = DENSE_VALUES[task.payload[np.uint64(scratch.dense_at[term] + text)]]
-        overlap += _share(scratch.dense_weight[term], value, task, text)
+        weight = scratch.dense_weight[term]
+        overlap += (
+            _least(weight, value, task, text) if task.mode.manhattan else _product(weight, value)
+        )
     score = overlap / task.units * (1.0 if task.mode.manhattan else task.scales.scale[text])
     if not task.mode.unit_sized:
         score += task.scales.offset[text]
@@ -184,37 +205,54 @@ def _skip_dense(task: _Task, allowance: float) -> tuple[int, float]:
 
 
 @inlined
-def _bound_all(task: _Task, kept: int, groups: int) -> None:
-    """Bound every text's score, but for the skipped lists, and note the peak of each group."""
+def _round_weights(task: _Task, kept: int, margin: float) -> None:
+    scratch = task.scratch
+    if task.mode.manhattan:
+        for term in range(kept):
+            scratch.rough_weight[term] = scratch.dense_weight[term] / task.units * margin
+        return
+    for first in range(0, kept, _BUNDLE):
+        weights, total = scratch.dense_weight[first : min(first + _BUNDLE, kept)], 0.0
+        for weight in weights:
+            total += weight
+        scale = (0xFFFF - _ROUNDING * _BUNDLE) / total
+        for term, weight in enumerate(weights):
+            scratch.short_weight[first + term] = weight * scale + _ROUNDING
+        scratch.rough_weight[first] = 256 / DENSE_STEPS / (scale * task.units) * margin
+
+
+@inlined
+def _bound(task: _Task, start: int, end: int, kept: int, groups: int) -> None:
+    """Bound these texts' scores, but for the skipped lists, and note the peak of each group."""
     scratch, scales, mode = task.scratch, task.scales, task.mode
-    margin = 1 + 2e-7 * (kept + 8)
-    for term in range(kept):
-        steps = 1 if mode.manhattan else DENSE_STEPS
-        scratch.rough_weight[term] = scratch.dense_weight[term] / task.units / steps * margin
+    margin = 1 + 2e-7 * (kept + 8)  # for the rounding of float32
+    _round_weights(task, kept, margin)
     coarse = 2.0**_COARSE_BITS / task.units * margin
     fill(scratch.peaks, 0, groups, -np.inf)
     group = 0
-    for first in range(0, len(scales.scale), FLOATS):
+    for first in range(start, end, FLOATS):
         bound = simd.multiply(simd.load_shifted(scratch.overlaps, first, _COARSE_BITS), coarse)
-        scale = simd.load(scales.rough_scale, first)
         if mode.manhattan:
-            step = simd.multiply(scale, margin / DENSE_STEPS)
-            for term in range(kept):
-                values = simd.multiply(
-                    simd.load(task.payload, scratch.dense_at[term] + first), step
-                )
-                bound = simd.add(bound, simd.minimum(values, scratch.rough_weight[term]))
-        else:
+            step = simd.multiply(simd.load(scales.rough_scale, first), margin / DENSE_STEPS)
             for term in range(kept):
                 codes = simd.load(task.payload, scratch.dense_at[term] + first)
-                bound = simd.multiply_add(codes, scratch.rough_weight[term], bound)
-            bound = simd.multiply(bound, scale)
+                least = simd.minimum(simd.multiply(codes, step), scratch.rough_weight[term])
+                bound = simd.add(bound, least)
+        else:
+            for bundle in range(0, kept, _BUNDLE):
+                sums = simd.no_sums()
+                for term in range(np.uint64(bundle), np.uint64(min(bundle + _BUNDLE, kept))):
+                    at = scratch.dense_at[term] + first
+                    simd.prefetch(task.payload, at + _AHEAD)
+                    sums = simd.add_bytes(task.payload, at, scratch.short_weight[term], sums)
+                weight = scratch.rough_weight[np.uint64(bundle)]
+                bound = simd.multiply_add(simd.sums_as_floats(sums), weight, bound)
+        bound = simd.multiply(bound, simd.load(scales.rough_factor, first))
         if mode.count_candidates:
-            sharing = simd.at_least(bound, 1e-30) & simd.at_least(scale, 1e-30)
-            task.hits.candidates[task.query] += simd.count_bits(sharing)
-        if mode.manhattan or not mode.unit_sized:
+            task.hits.candidates[task.query] += simd.count_bits(simd.at_least(bound, 1e-30))
+        if not mode.unit_sized:
             bound = simd.add(bound, simd.load(scales.rough_offset, first))
-        simd.store(scratch.bounds, first, bound)
+        simd.store(scratch.bounds, first - start, bound)
         if groups:
             simd.store(scratch.peaks, group, simd.maximum(bound, simd.load(scratch.peaks, group)))
             group = group + FLOATS if group + FLOATS < groups else 0
@@ -241,63 +279,79 @@ def _about_kth(peaks: np.ndarray, k: int, floor: float) -> float:
 
 
 @inlined
-def _offer_between(task: _Task, low: float, high: float, slack: float) -> None:
+def _offer_between(
+    task: _Task, start: int, end: int, low: float, high: float, slack: float
+) -> None:
+    """Offer the texts of a stretch whose bounds lie from low up to high."""
     bounds = task.scratch.bounds
     level = max(low, _level(task) - slack)
-    for first in range(0, len(task.scales.scale), FLOATS):
+    for first in range(0, end - start, FLOATS):
         chosen = simd.at_least(simd.load(bounds, first), level)
         while chosen:
-            text = first + simd.lowest_bit(chosen)
+            place = first + simd.lowest_bit(chosen)
             chosen &= chosen - np.uint64(1)
-            if float32(level) <= bounds[text] < high:
-                _offer(task, text)
+            if float32(level) <= bounds[np.uint64(place)] < high:
+                _offer(task, start + place)
                 level = max(low, _level(task) - slack)
 
 
 @inlined
-def _sweep(task: _Task) -> None:
-    width, k = len(task.scales.scale), task.hits.scores.shape[1]
-    kept, slack = _skip_dense(task, _SKIPPED_SHARE * _level(task))
+def _sweep(task: _Task, start: int) -> int:
+    """Deal with a stretch of texts, and say where it ended."""
+    k, size, groups = task.hits.scores.shape[1], _STRETCH, 0
     wanted = k + len(task.excluded)
-    groups = 0
     if task.hits.found[task.query] < k:
-        groups = min(width, (_LANES_PER_HIT * wanted + FLOATS - 1) // FLOATS * FLOATS)
-    _bound_all(task, kept, groups)
+        size, groups = (
+            _FIRST_STRETCH_PER_HIT * wanted,
+            -(-_LANES_PER_HIT * wanted // FLOATS) * FLOATS,
+        )
+    end = min(start + size, len(task.scales.scale))
+    groups = min(groups, end - start)
+    kept, slack = _skip_dense(task, _SKIPPED_SHARE * _level(task))
+    _bound(task, start, end, kept, groups)
     # Offering the likeliest texts first spares most of the others their exact score.
     likely = _about_kth(task.scratch.peaks[:groups], wanted, _level(task)) if groups else np.inf
     high = np.inf
     for low in (np.float64(float32(likely)), -np.inf):
         if max(low, _level(task) - slack) < high:
-            _offer_between(task, low, high, slack)
+            _offer_between(task, start, end, low, high, slack)
         high = low
-    fill(task.scratch.overlaps, 0, width, 0)
+    fill(task.scratch.overlaps, start, end, 0)
+    return end
 
 
 @inlined
-def _visit(task: _Task, text: int, level: float, slack: float) -> float:
-    """Offer a text if it is worth it, and clear its overlap. Levels here are in query units."""
-    scale = task.scales.rough_scale[text]
-    if task.scratch.overlaps[text] * (scale > 0 if task.mode.manhattan else scale) >= level:
-        _offer(task, int64(text))
-        level = (_level(task) - slack) * task.units
-    task.scratch.overlaps[text] = 0
-    return level
+def _clear_until(texts: np.ndarray, at: int, step: int, level: float, task: _Task) -> int:
+    """Clear the overlaps of `texts[at::step]` up to the first that reaches the level."""
+    overlaps, factors = task.scratch.overlaps, task.scales.rough_factor
+    last, rough_level = np.uint16(len(task.keys) - 1), float32(level * task.units)
+    while at < len(texts):
+        text = min(texts[np.uint64(at)], last)
+        if float32(overlaps[text]) * factors[text] >= rough_level:
+            break
+        overlaps[text] = 0
+        at += step
+    return at
 
 
 @inlined
 def _walk(task: _Task, terms: np.ndarray, lists: Slices, words: np.ndarray, slack: float) -> None:
-    """Go down the sparse lists again: no text outside them can reach the top k."""
-    level, last = (_level(task) - slack) * task.units, np.uint16(len(task.keys) - 1)
+    """Go down the sparse lists again: no text outside them can reach the top k.
+
+    The words of a very large count are taken for one more text, which does no harm.
+    """
     for term in terms:
         start, end = lists.starts[term], lists.ends[term]
         if start + 1 < end:
             is_dense, first, middle = _list_parts(words, start, end, len(task.scales.scale))
-            for text in words[middle if is_dense else first : middle]:
-                level = _visit(task, min(text, last), level, slack)
-            pairs, at = words[middle : end >> 1], 0
-            while at + 1 < len(pairs):
-                text, _, at = _pair(pairs, at, last)
-                level = _visit(task, text, level, slack)
+            singles, pairs = words[middle if is_dense else first : middle], words[middle : end >> 1]
+            for texts, step in ((singles, 1), (pairs, 2)):
+                at = _clear_until(texts, 0, step, _level(task) - slack, task)
+                while at < len(texts):
+                    text = min(int64(texts[at]), len(task.keys) - 1)
+                    _offer(task, text)
+                    task.scratch.overlaps[text] = 0
+                    at = _clear_until(texts, at + step, step, _level(task) - slack, task)
 
 
 @kernel
@@ -317,7 +371,8 @@ def score_segment(
         span = slice(vectors.offsets[query], vectors.offsets[query + 1])
         terms, weights = vectors.columns[span], vectors.values[span]
         size = 0.0
-        for weight in weights:
+        for place, weight in enumerate(weights):
+            simd.prefetch(lists.payload, lists.starts[terms[place]])
             size += weight if mode.manhattan else weight * weight
         if size == 0:
             continue
@@ -331,17 +386,19 @@ def score_segment(
             if start + 1 < end and weight > 0:
                 is_dense, first, middle = _list_parts(words, start, end, width)
                 if is_dense:
-                    _note_dense(scratch, dense, 2 * first, weight)
+                    scratch.met_at[dense], scratch.met_weight[dense] = 2 * first, weight
                     dense, first = dense + 1, middle
-                _add_singles(words[first:middle], weight, task)
-                _add_pairs(words[middle : end >> 1], weight, task)
+                _add_list(words[first:middle], words[middle : end >> 1], weight, task)
                 postings += (end >> 1) - first
         if mode.unit_sized and not dense and not postings:
             continue
+        _heaviest_first(scratch, dense)
         task = _Task(query, units, dense, *rest)
-        kept, slack = _skip_dense(task, 0.5 * _level(task))
-        settled = mode.unit_sized and hits.found[query] == hits.scores.shape[1]
-        if settled and not kept and not mode.count_candidates and postings * _WALK_SHARE < width:
-            _walk(task, terms, lists, words, slack)
-        else:
-            _sweep(task)
+        swept = 0
+        while swept < width:
+            if postings * _WALK_SHARE < width - swept and not mode.count_candidates:
+                kept, slack = _skip_dense(task, _WALKED_SHARE * _level(task))
+                if not kept and mode.unit_sized and hits.found[query] == hits.scores.shape[1]:
+                    _walk(task, terms, lists, words, slack)
+                    break
+            swept = _sweep(task, swept)

@@ -3,6 +3,7 @@
 A column never changes once written. So every snapshot, in every thread, shares one cache.
 """
 
+import contextlib
 import mmap
 import os
 import threading
@@ -48,6 +49,16 @@ class _Pages:
         self.data = np.frombuffer(self.memory, np.uint8)
         self.loaded = np.zeros(column.chunks, np.bool_)
         self.complete = False
+
+    def make_room(self, coming: np.ndarray) -> int:
+        """The bytes that will be resident once these chunks are loaded too."""
+        resident = int(np.count_nonzero(coming | self.loaded)) * (CHUNK_BYTES + mmap.PAGESIZE)
+        if 2 * resident < len(self.data):
+            return resident
+        if isinstance(self.memory, mmap.mmap):  # large pages are quicker to fill and to search
+            with contextlib.suppress(AttributeError, OSError):
+                self.memory.madvise(mmap.MADV_HUGEPAGE)
+        return len(self.data)
 
 
 class Cache:
@@ -136,8 +147,7 @@ class Columns:
             missing = np.zeros(len(pages.loaded), np.bool_)
             if not _missing_chunks(*ranges, array.itemsize, pages.loaded, missing):
                 return array
-        resident = int(np.count_nonzero(missing | pages.loaded))
-        self.cache.put(column, pages, min(column.size, resident * (CHUNK_BYTES + mmap.PAGESIZE)))
+        self.cache.put(column, pages, pages.make_room(missing))
         for start, data in self._chunks(column, np.flatnonzero(missing).tolist()):
             pages.memory[start : start + len(data)] = data
             pages.loaded[start // CHUNK_BYTES] = True
@@ -162,7 +172,7 @@ class Columns:
         arrays = self.cache.get(key)
         if arrays is None:
             arrays = compute(*args)
-            self.cache.put(key, arrays, sum(array.nbytes for array in arrays))
+            self.cache.put(key, arrays, sum({id(array): array.nbytes for array in arrays}.values()))
         return arrays
 
     def write(self, number: int, array: np.ndarray) -> Column:

@@ -41,7 +41,7 @@ class Manifest:
 
 def _table(parts: list[Any]) -> Table:
     table = Table(*(Column(*part) for part in parts))
-    if any(column.size < 0 or column.size % 8 for column in table[:3]):
+    if table.fences.size != 8 * table.hashes.chunks or any(c.size % 8 for c in table[:3]):
         raise ValueError("a table has a broken column")
     return table
 

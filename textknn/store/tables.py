@@ -7,11 +7,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from textknn.compiled.jit import inlined, kernel
 from textknn.store.columns import CHUNK_BYTES, Column, Columns, ColumnWriter
 
 _PER_CHUNK = CHUNK_BYTES // 8
+_HALF = np.uint64(32)
 
 
 class Table(NamedTuple):
@@ -46,26 +48,42 @@ class Slices(NamedTuple):
 
 
 @inlined
-def _last_not_above(values: np.ndarray, start: int, size: int, wanted: np.uint64) -> int:
-    while size > 1:
-        half = size >> 1
-        start += half * (values[np.uint64(start + half)] <= wanted)
-        size -= half
-    return start
+def _last_not_above(values: np.ndarray, start: int, end: int, place: int, wanted: np.uint64) -> int:
+    """Step from a good guess to the last of `values[start:end]` that is not above the wanted."""
+    while place + 1 < end and values[np.uint64(place + 1)] <= wanted:
+        place += 1
+    while place > start and values[np.uint64(place)] > wanted:
+        place -= 1
+    return place
+
+
+@inlined
+def _steps(wanted: np.uint64, seen: np.uint64, count: int) -> int:
+    """How far past one hash another should lie, among `count` that are evenly spread."""
+    return ((int64(wanted >> _HALF) - int64(seen >> _HALF)) * count + 2**31) >> 32
 
 
 @kernel
 def _chunk_starts(fences: np.ndarray, wanted: np.ndarray, places: np.ndarray) -> None:
     for at, value in enumerate(wanted):
-        places[at] = _last_not_above(fences, 0, len(fences), value) * _PER_CHUNK
+        guess = int64(value >> _HALF) * len(fences) >> 32
+        places[at] = _last_not_above(fences, 0, len(fences), guess, value) * _PER_CHUNK
 
 
 @kernel
 def _find_in_chunks(hashes: np.ndarray, wanted: np.ndarray, places: np.ndarray) -> None:
+    # Guesses are refined for all hashes in turn, so that their waits for memory overlap.
+    for _ in range(3):
+        for at, value in enumerate(wanted):
+            start = places[at] // _PER_CHUNK * _PER_CHUNK
+            guess = places[at] + _steps(value, hashes[np.uint64(places[at])], len(hashes))
+            places[at] = max(start, min(guess, start + _PER_CHUNK - 1, len(hashes) - 1))
     for at, value in enumerate(wanted):
-        size = min(_PER_CHUNK, len(hashes) - places[at])
-        place = _last_not_above(hashes, places[at], size, value)
-        places[at] = place if size > 0 and hashes[place] == value else -1
+        start = places[at] // _PER_CHUNK * _PER_CHUNK
+        place = _last_not_above(
+            hashes, start, min(start + _PER_CHUNK, len(hashes)), places[at], value
+        )
+        places[at] = place if hashes[place] == value else -1
 
 
 @kernel
@@ -80,8 +98,11 @@ def _read_offsets(offsets: np.ndarray, places: np.ndarray, size: int, bounds: np
 
 def find(columns: Columns, table: Table, wanted: np.ndarray) -> np.ndarray:
     """Each hash's place in the table, or -1."""
-    places = np.empty(len(wanted), np.int64)
-    _chunk_starts(columns.load(table.fences, np.uint64), wanted, places)
+    if not table.length:
+        return np.full(len(wanted), -1)
+    places = np.zeros(len(wanted), np.int64)
+    if table.length > _PER_CHUNK:
+        _chunk_starts(columns.load(table.fences, np.uint64), wanted, places)
     _find_in_chunks(columns.load(table.hashes, np.uint64, (places, places + 1)), wanted, places)
     return places
 

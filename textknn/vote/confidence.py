@@ -1,17 +1,17 @@
 """Turning votes into probabilities, and fitting the temperature that makes those true."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from textknn.compiled.sparse import Sparse
+from textknn.errors import UsageError
 from textknn.facts import Facts, Profile
-from textknn.search.corpus import Corpus
+from textknn.search.corpus import Corpus, fetch_in_pieces
 from textknn.search.neighborhoods import neighborhoods
 from textknn.search.questions import each_held_out
 from textknn.settings import VOTES, Budget
-from textknn.texts import Texts
 from textknn.vote.tally import LABEL_THRESHOLD, Tally, count_votes, poll
 from textknn.workers import Workers
 
@@ -41,11 +41,16 @@ def calibrated(tally: Tally, is_stored: np.ndarray, facts: Facts, vote: str) -> 
     profile = facts.profile
     found = probabilities(tally, facts, profile.temperatures.get(vote, _UNFITTED))
     found = np.minimum(found, (profile.calibrated_on + 1) / (profile.calibrated_on + 2))
-    return (
-        np.where(is_stored[tally.votes.entry_rows], tally.support, found)
-        if is_stored.any()
-        else found
-    )
+    if is_stored.any():
+        return np.where(is_stored[tally.votes.entry_rows], tally.support, found)
+    return found
+
+
+def check_min_confidence(least: float, facts: Facts) -> None:
+    if not (isinstance(least, int | float) and 0 <= least <= 1):
+        raise UsageError(f"min_confidence must be from 0 to 1, not {least!r}")
+    if least and facts.profile.regression:
+        raise UsageError("regression has no confidence: leave out min_confidence")
 
 
 def of_winners(votes: Sparse, entries: np.ndarray) -> np.ndarray:
@@ -90,15 +95,6 @@ def is_due(facts: Facts) -> bool:
     return not profile.regression and profile.changes > _REFIT_SHARE * facts.texts
 
 
-def _in_pieces(corpus: Corpus, keys: np.ndarray, most_entries: int) -> Iterable[Texts]:
-    texts = corpus.fetch(keys, True, most_entries if len(keys) > 1 else None)
-    if texts is None:
-        for half in np.array_split(keys, 2):
-            yield from _in_pieces(corpus, half, most_entries)
-    else:
-        yield texts.take(np.argsort(texts.keys))
-
-
 def calibrate(corpus: Corpus, profile: Profile, budget: Budget, workers: Workers) -> None:
     """Fit each vote's temperature by leave-one-out, and put it in the profile."""
     facts, keys = corpus.facts, corpus.lowest_keys(SAMPLE)
@@ -109,7 +105,7 @@ def calibrate(corpus: Corpus, profile: Profile, budget: Budget, workers: Workers
 
     def try_out(keys: np.ndarray) -> list[dict[str, _Trial]]:
         trials = []
-        for texts in _in_pieces(corpus, keys, budget.batch_entries // 16):
+        for texts in fetch_in_pieces(corpus, keys, budget.asked_entries):
             start = 0
             questions = each_held_out(texts, regression=False)
             for near in neighborhoods(corpus, questions, widest, budget.batch_entries):

@@ -11,10 +11,11 @@ import numpy as np
 
 from textknn.compiled import simd
 from textknn.compiled.jit import inlined, kernel
-from textknn.compiled.pieces import damped, fill
+from textknn.compiled.pieces import fill
 from textknn.compiled.simd import DOUBLES
 from textknn.compiled.sparse import Sparse
 from textknn.search.neighborhoods import Neighborhood
+from textknn.search.questions import damp
 
 RIDGE = 0.3
 
@@ -27,6 +28,22 @@ class _Scratch(NamedTuple):
     system: np.ndarray  # a row for each neighbour and one for the query
     norms: np.ndarray
     factors: np.ndarray
+    solution: np.ndarray
+    order: np.ndarray  # the neighbours' places among the hits, in the order of the system
+    rows: np.ndarray  # and their rows
+
+
+@inlined
+def _longest_first(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> None:
+    """A text in the first panel is multiplied once, and one in the last for every panel."""
+    lengths = scratch.factors
+    for place, row in enumerate(rows):
+        lengths[place] = texts.offsets[row + 1] - texts.offsets[row] - place / len(rows)
+    for place, row in enumerate(rows):
+        rank = 0
+        for other in range(len(rows)):
+            rank += lengths[other] > lengths[place]
+        scratch.order[rank], scratch.rows[rank] = place, row
 
 
 @inlined
@@ -39,7 +56,7 @@ def _lay_out(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> int:
             used += is_new
             slot = used if is_new else np.int64(scratch.slots[term])
             scratch.slots[term] = slot
-            value = damped(texts.values[entry]) * scratch.weights[term]
+            value = texts.values[entry] * scratch.weights[term]
             scratch.panel[np.uint64(slot * DOUBLES + lane)] = value
     return used
 
@@ -48,7 +65,7 @@ def _lay_out(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> int:
 def _add_entry(texts: Sparse, entry: int, scratch: _Scratch, total: float) -> float:
     at = np.uint64(entry)
     lanes = simd.load(scratch.panel, scratch.slots[texts.columns[at]] * DOUBLES)
-    return simd.multiply_add(lanes, damped(texts.values[at]), total)
+    return simd.multiply_add(lanes, texts.values[at], total)
 
 
 @inlined
@@ -130,17 +147,18 @@ def _ballots(
         for entry in range(start, end):
             scratch.replaced[entry - start] = scratch.weights[queries.columns[entry]]
             scratch.weights[queries.columns[entry]] = query_weights[entry]
-            query_size += damped(queries.values[entry]) ** 2 * query_weights[entry]
-        _products(texts, rows[query, :size], queries, query, width, scratch)
+            query_size += queries.values[entry] ** 2 * query_weights[entry]
+        _longest_first(texts, rows[query, :size], scratch)
+        _products(texts, scratch.rows[:size], queries, query, width, scratch)
         for entry in range(start, end):
             scratch.weights[queries.columns[entry]] = scratch.replaced[entry - start]
         # With N the norms, (N G N + 0.3 N N) x = N g gives a = N x, with no need to scale G.
         for place in range(size):
             scratch.norms[place] = math.sqrt(system[place * width + place] / query_size)
             system[place * width + place] *= 1 + RIDGE
-        _solve(size, width, scratch, ballots[query])
+        _solve(size, width, scratch, scratch.solution)
         for place in range(size):
-            ballots[query, place] *= scratch.norms[place]
+            ballots[query, scratch.order[place]] = scratch.solution[place] * scratch.norms[place]
 
 
 def _aligned_zeros(size: int) -> np.ndarray:
@@ -160,9 +178,10 @@ def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
         np.zeros(len(terms) + 1, np.uint32),
         _aligned_zeros((in_panel + 1) * DOUBLES),
         _aligned_zeros((k + 1) * width),
-        np.empty(width),
-        np.empty(width),
+        *np.empty((3, width)),
+        *np.empty((2, width), np.uint32),
     )
     ballots = np.zeros(near.rows.shape)
+    texts, queries = (bags._replace(values=damp(bags.values)) for bags in (texts, queries))
     _ballots(texts, near.rows, found, queries, near.questions.weights, scratch, ballots)
     return ballots
