@@ -73,12 +73,17 @@ def match_text(claims: Sequence[Claim], copies: Sequence[Row], said: Said) -> li
                 known[source, meaning(label)].append(old)
     corrected = {saying: olds[0].stored for saying, olds in known.items()}
 
-    matches, fresh = [], []
+    matches, unknown, fresh = [], [], []
     for claim in claims:
+        if olds := known.get((claim.source, meaning(claim.row.stored))):
+            matches.append(_kept(claim, olds.pop(), said))
+        else:
+            unknown.append(claim)
+    unclaimed = {source for (source, _), olds in known.items() if olds}
+    for claim in unknown:
         saying = claim.source, meaning(claim.row.stored)
-        if known.get(saying):
-            matches.append(_kept(claim, known[saying].pop(), said))
-        elif saying in corrected:  # one more copy, which shares in any correction
+        if saying in corrected and claim.source not in unclaimed:
+            # One more copy, which shares in any correction.
             matches.append(Match(claim, None, claim.row.labelled(corrected[saying])))
         else:
             fresh.append(claim)
