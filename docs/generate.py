@@ -11,8 +11,9 @@ INTRODUCTION = """\
 # Commands
 
 Results go to standard output: a table on a terminal, tab-separated in a pipe, and JSON Lines with
-`--json`. Notes and progress go to standard error. The exit status is 0 when done, also for an unsure
-answer; 1 on failure; 2 on wrong usage; and 130 after Ctrl-C. `filter` has [its own](mail.md).
+`--json`. Notes and progress go to standard error. The exit status is 0 when done, also for an
+unsure answer; 1 on failure; 2 on wrong usage; and 130 after Ctrl-C. `filter` has [its
+own](mail.md).
 
 `classify` writes the label, the confidence and, unless it was given a single document, that
 document's id or place. An unsure answer is `unsure` in text and `null` in JSON.

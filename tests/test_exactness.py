@@ -107,7 +107,7 @@ def test_walking_rare_terms_past_frequent_ones(metric, shrink):
 
 def test_counts_too_large_for_a_byte_or_a_word():
     counts = [1, 2, 47, 48, 49, 255, 256, 65_535, 65_536, 70_000]
-    texts = [f"t{n} " + "common " * n + "rare " * n * (n > 60_000) for n in counts]
+    texts = [f"t{n}" + " common" * n + " rare" * n * (n > 60_000) for n in counts]
     labels, queries = list("ab" * 5), ["common t1", "rare common", "common " * 300 + "rare t2"]
     with Index() as index:
         index.add(texts, labels)

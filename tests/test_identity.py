@@ -69,6 +69,18 @@ def test_a_source_that_changes_its_mind_is_believed_each_time(index, run):
         assert held(index) == f"x:{label}"
 
 
+def test_a_source_that_mends_one_of_two_copies(index, run):
+    run("a", "x:ham x:spam")
+    assert run("a", "x:ham x:ham") == Changes(unchanged=1, relabelled=1)
+    assert held(index) == "x:ham x:ham"
+
+
+def test_a_text_is_the_same_with_other_space_around_it_or_other_line_ends(index):
+    index.add(["two\nlines"], ["a"])
+    assert index.classify(" two\r\nlines\r\n").stored
+    assert index.forget(["two\nlines\n"]) == 1
+
+
 def test_a_caller_is_believed_each_time(index, run):
     index.add(["x"], ["ham"])
     run("a", "x:spam")

@@ -30,3 +30,10 @@ class Document(NamedTuple):
     def place(self) -> str | None:
         """Where it came from, as `file` or `file:row`."""
         return self.file if self.row is None or self.file is None else f"{self.file}:{self.row}"
+
+
+def tidy(text: str) -> str:
+    """The form in which a text is kept, so that it is the same text however it was saved."""
+    if "\r" in text:
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.strip()

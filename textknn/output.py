@@ -1,5 +1,6 @@
 """Writes answers where they are safe: beside the user's rows, in cells, and on terminals."""
 
+import contextlib
 import os
 import re
 from collections import deque
@@ -43,6 +44,28 @@ def cell(value: object) -> str:
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text.strip(" ")) else text
 
 
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[IO[str]]:
+    """A draft that takes the place of `path` if the block ends well."""
+    import tempfile
+
+    target = os.path.realpath(path)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise UsageError(f"{path} is not a regular file: give another name")
+    try:
+        with tempfile.TemporaryDirectory(prefix=".textknn-", dir=os.path.dirname(target)) as folder:
+            draft = os.path.join(folder, "draft")
+            with open(draft, "w", encoding=encoding, newline="") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if os.path.exists(target):
+                os.chmod(draft, os.stat(target).st_mode)
+            os.replace(draft, target)
+    except OSError as error:
+        raise StorageError(f"cannot write {path}: {error.strerror}; give another place") from error
+
+
 def write_labelled(
     reader: "Reader", path: str | os.PathLike[str], annotate: Annotate, columns: Sequence[str]
 ) -> list[str]:
@@ -66,31 +89,16 @@ def write_labelled(
         raise UsageError(f"cannot tell how to write {path}: end its name in .csv, .tsv or .jsonl")
     if reader.uses(path):
         raise UsageError(f"{path} is an input or the index: give --output another name")
-    target = os.path.realpath(path)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise UsageError(f"{path} is not a regular file: give --output another name")
-    folder = os.path.dirname(target)
-    try:
-        # The last row may bring a new column, so rows wait on disk until the header is known.
-        with tempfile.TemporaryFile(dir=folder) as spool:
-            theirs, count = _spool(_answered(reader, annotate), spool)
-            ours = _free_names(columns, theirs)
-            with tempfile.TemporaryDirectory(prefix=".textknn-", dir=folder) as scratch:
-                draft = os.path.join(scratch, "draft")
-                separator = _SEPARATORS[extension]
-                # Excel needs a byte-order mark to read UTF-8, and many programs trip over one.
-                encoding = "utf-8-sig" if separator and reader.from_spreadsheet else "utf-8"
-                with open(draft, "w", encoding=encoding, newline="") as file:
-                    _write(file, _unspool(spool, count), theirs, ours, separator)
-                    file.flush()
-                    os.fsync(file.fileno())
-                if os.path.exists(target):
-                    os.chmod(draft, os.stat(target).st_mode)
-                os.replace(draft, target)
-    except OSError as error:
-        raise StorageError(
-            f"cannot write {path}: {error.strerror}; give --output another place"
-        ) from error
+    separator = _SEPARATORS[extension]
+    folder = os.path.dirname(os.path.realpath(path))
+    # The last row may bring a new column, so rows wait on disk until the header is known.
+    with replacing(path) as file, tempfile.TemporaryFile(dir=folder) as spool:
+        theirs, count = _spool(_answered(reader, annotate), spool)
+        ours = _free_names(columns, theirs)
+        # Excel needs a byte-order mark to read UTF-8, and many programs trip over one.
+        if separator and reader.from_spreadsheet:
+            file.write("\ufeff")
+        _write(file, _unspool(spool, count), theirs, ours, separator)
     return ours
 
 

@@ -101,15 +101,13 @@ def test_an_edited_file_corrects_just_its_documents(name, id_prefix, id_column, 
     with Index() as index:
         index.add(texts, labels, ids)
         before = held(index)
-        quoted = write_corrections(index, audit(index), path)
+        write_corrections(index, audit(index), path)
         unedited = shutil.copy(path, tmp_path / f"unedited-{name}")
         index.add_documents(textknn.read(unedited, id_column=id_column))
         assert held(index) == before
         accept_suggestions(path)
         index.add_documents(textknn.read(path, id_column=id_column))
-        skipped = AWKWARD if name.endswith(".csv") else []
-        assert quoted == len(skipped)
-        mended = {*PLAIN, *AWKWARD, texts[0]} - set(skipped)
+        mended = {*PLAIN, *AWKWARD, texts[0]}
         assert held(index) == [(t, n, "fruit" if t in mended else own) for t, n, own in before]
 
 

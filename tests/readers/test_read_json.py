@@ -90,11 +90,11 @@ def test_a_long_array_is_numbered_and_whole(reader):
     assert found == [(r["text"], str(r["label"]), r["label"]) for r in records]
 
 
-def test_an_export_brings_its_ids_settings_and_exact_texts(reader):
+def test_an_export_brings_its_ids_and_settings(reader):
     first = {"text": " a\r\n", "label": "x", "textknn": {"analyzer": "chars"}}
     rows = reader(f"{json.dumps(first)}\n" + '{"text": "b", "label": "y", "id": "7"}\n')
     documents = iter(rows)
-    assert next(documents)[:3] == (" a\r\n", "x", None)
+    assert next(documents)[:3] == ("a", "x", None)
     assert rows.index_settings == {"analyzer": "chars"}
     assert next(documents)[:3] == ("b", "y", "7")
 

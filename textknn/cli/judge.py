@@ -117,7 +117,7 @@ def evaluate(
       textknn evaluate test.csv --baselines
       textknn evaluate --folds 5 --report report.html
     """
-    from textknn.evaluation.saving import replacing
+    from textknn.output import replacing
 
     if label and not sources:
         raise click.UsageError("--label is for test data: give a SOURCE")
@@ -278,15 +278,10 @@ def audit(
         count = plural(len(found.groups), "group") + " or more" * (len(found.groups) == top)
         console.note(f"{count} of near-duplicates, which --duplicates lists")
     if output:
-        quoted = write_corrections(index, found, output)
+        write_corrections(index, found, output)
         console.note(
             f"wrote {output}: edit its labels, then `textknn index` it with --id-column id"
         )
-        if quoted:
-            console.note(
-                f"a cell cannot safely hold {plural(quoted, 'text')}, whose rows `index` will "
-                "skip: to correct those too, write a .jsonl file"
-            )
 
 
 COMMANDS = (evaluate, tune, audit)

@@ -10,12 +10,11 @@ from typing import IO, Any
 import numpy as np
 
 from textknn.classifier import Classifier
+from textknn.document import tidy
 from textknn.errors import StorageError, UsageError
 from textknn.evaluation.auditing import Audit
-from textknn.evaluation.saving import replacing
 from textknn.facts import Facts
-from textknn.output import cell
-from textknn.readers.decoding import tidy
+from textknn.output import cell, replacing
 from textknn.search.corpus import Corpus
 
 _COLUMNS = ("id", "label", "suggested", "score", "group", "text", "exact_text", "from")
@@ -65,34 +64,28 @@ def _rows(corpus: Corpus, found: Audit) -> Iterator[dict[str, Any]]:
                 yield {"id": copy.id, "label": copy.label, **said, **where}
 
 
-def _write_csv(file: IO[str], rows: Iterator[dict[str, Any]]) -> int:
-    writer, quoted = csv.writer(file), 0
+def _write_csv(file: IO[str], rows: Iterator[dict[str, Any]]) -> None:
+    writer = csv.writer(file)
     writer.writerow(_COLUMNS)
     for row in rows:
         # An altered text or id would come back as a new document.
         if not _survives(row["text"]):
             row |= {"text": None, "exact_text": json.dumps(row["text"], ensure_ascii=False)}
-            quoted += 1
         if not _survives(row["id"] or ""):
             row["id"] = None
         writer.writerow(cell(row.get(name)) for name in _COLUMNS)
-    return quoted
 
 
-def write_corrections(index: Classifier, found: Audit, path: str | os.PathLike[str]) -> int:
-    """Write the suspects and then the near-duplicates, as `.csv` or `.jsonl`.
-
-    Returns:
-        How many texts a cell could not hold as they are. Those are in the column `exact_text`.
-    """
+def write_corrections(index: Classifier, found: Audit, path: str | os.PathLike[str]) -> None:
+    """Write the suspects and then the near-duplicates, as `.csv` or `.jsonl`."""
     with index.snapshot() as corpus:
         is_csv = check_writable(corpus.facts, path)
         with replacing(path, "utf-8-sig" if is_csv else "utf-8") as file:
             if is_csv:
-                return _write_csv(file, _rows(corpus, found))
+                _write_csv(file, _rows(corpus, found))
+                return
             # As in an export, the settings make the reader take texts and ids as they are.
             settings = {"textknn": corpus.facts.profile.exported()}
             for row in _rows(corpus, found):
                 file.write(json.dumps(row | settings, ensure_ascii=False) + "\n")
                 settings = {}
-            return 0

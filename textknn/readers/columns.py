@@ -13,6 +13,7 @@ from textknn.errors import InputError
 from textknn.readers.job import Job
 
 SAMPLE_ROWS = 1_000
+EXACT_TEXT = "exact_text"  # where `audit` puts, as a JSON string, what a cell would alter
 _ROWS_TO_JUDGE_REPEATS = 10
 
 
@@ -48,6 +49,7 @@ class Columns(NamedTuple):
     texts: list[str]
     label: str | None
     id: str | None
+    exact: bool = False  # whether there is an `EXACT_TEXT` column
 
 
 def is_number(cell: str) -> bool:
@@ -136,7 +138,7 @@ def choose_columns(sample: Mapping[str, Sequence[Any]], job: Job) -> Columns:
             raise _undecided(problem, "--label-column, or label all rows with --label", names, job)
     if id_ is None and not options.labelled:
         id_ = next((name for name in names if _folded(name) == "id"), None)
-    return Columns(texts, label, id_)
+    return Columns(texts, label, id_, texts == ["text"] and EXACT_TEXT in names)
 
 
 def describe(columns: Columns, job: Job) -> None:

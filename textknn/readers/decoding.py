@@ -40,13 +40,6 @@ def without_surrogates(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
-def tidy(text: str) -> str:
-    """The form in which every reader gives a text, so that it is the same in every format."""
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    return text.strip()
-
-
 def decode(data: bytes, job: Job) -> str:
     """The text of a file that is one document."""
     return "".join(text_chunks([data], job, job.options.encoding, evidence=None))

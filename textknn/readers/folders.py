@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterable
 from operator import attrgetter
 
-from textknn.document import Document
+from textknn.document import Document, tidy
 from textknn.readers.content import HEAD_BYTES, Content, failures_named
-from textknn.readers.decoding import is_plain_ascii, tidy
+from textknn.readers.decoding import is_plain_ascii
 from textknn.readers.formats import read_listed, recognise
 from textknn.readers.job import Batch, Batches, Job, new_document, shown
 from textknn.readers.layout import Place, requiring_labels

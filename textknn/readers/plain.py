@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from textknn.document import Label
+from textknn.document import Label, tidy
 from textknn.readers.content import HEAD_BYTES, Content
-from textknn.readers.decoding import decode, detect, is_plain_ascii, text_blocks, tidy
+from textknn.readers.decoding import decode, detect, is_plain_ascii, text_blocks
 from textknn.readers.job import Batch, Batches, Job, UnsupportedError
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")

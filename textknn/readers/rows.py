@@ -1,12 +1,13 @@
 """Turns a table's cells into documents, a column at a time, so that the loops run in C."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from textknn.document import Label
+from textknn.document import Label, tidy
 from textknn.errors import InputError
-from textknn.readers.columns import SAMPLE_ROWS, Columns
-from textknn.readers.decoding import decode, tidy
+from textknn.readers.columns import EXACT_TEXT, SAMPLE_ROWS, Columns
+from textknn.readers.decoding import decode
 from textknn.readers.job import Batch, Job
 
 _SAMPLE_BLOCKS = 16
@@ -48,8 +49,15 @@ def as_typed(value: Any) -> str:
     return str(value)
 
 
+def _or_quoted(text: str, quoted: Any) -> str:
+    try:
+        return text if text or not quoted.startswith('"') else json.loads(quoted)
+    except (AttributeError, ValueError):
+        return text
+
+
 def make_batch(rows: Rows, columns: Columns, job: Job, verbatim: bool = False) -> Batch:
-    """`verbatim` keeps texts and ids exactly, for a file that an index wrote."""
+    """`verbatim` keeps ids exactly, for a file that an index wrote."""
 
     def cells(name: str, clean: Callable[[str], str], several: Callable[..., Any]) -> list[Any]:
         values = rows.column(name)
@@ -71,10 +79,12 @@ def make_batch(rows: Rows, columns: Columns, job: Job, verbatim: bool = False) -
             for value, number in zip(values, rows.numbers, strict=True)
         ]
 
-    parts = [cells(name, str if verbatim else tidy, " ".join) for name in columns.texts]
+    parts = [cells(name, tidy, " ".join) for name in columns.texts]
     texts = parts[0]
     if len(parts) > 1:
         texts = ["\n".join(filter(None, row)) for row in zip(*parts, strict=True)]
+    if columns.exact:
+        texts = list(map(_or_quoted, texts, rows.column(EXACT_TEXT)))
     labels: list[Label | None] | None = None
     if job.needs_labels and columns.label is not None:
         labels = cells(columns.label, str.strip, lambda names: tuple(dict.fromkeys(names)))

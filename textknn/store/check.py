@@ -12,7 +12,7 @@ from textknn.store.labels import names_in
 from textknn.store.segments import Numbered, SegmentReader, draft
 from textknn.store.snapshot import Snapshot
 from textknn.store.targets import target_at, target_of
-from textknn.texts import count_terms, encode, keys_of
+from textknn.texts import count_terms, keys_of
 
 _STEP = 64 * CHUNK_BYTES
 _WRAP = 2**64
@@ -65,7 +65,7 @@ def _check_texts(snapshot: Snapshot, piece: Numbered) -> None:
         target = target_of([copy.stored for copy in copies[serial]], snapshot.book)
         _require(snapshot, target_at(targets, row) == target, "a text has the wrong label")
     if profile.keep_text:
-        texts = encode([text for _, text in blocks.read_texts(snapshot.connection, serials)])
+        texts = [text.encode() for _, text in blocks.read_texts(snapshot.connection, serials)]
         _require(snapshot, np.array_equal(keys_of(texts), keys), "a text is not the one indexed")
 
 

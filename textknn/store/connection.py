@@ -15,7 +15,7 @@ from xxhash import xxh3_64_intdigest
 from textknn.errors import DamagedIndexError, StorageError, TextKNNError
 
 BUSY_SECONDS = 60
-_ROWS_PER_INSERT = 256
+_ROWS_PER_INSERT = 1024
 IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes `as_list(...)`, of any length
 
 _CAUSES = {
@@ -35,11 +35,6 @@ def as_list(values: Sequence[Any]) -> str:
 
 def checksum(data: bytes | memoryview, seed: int = 0) -> int:
     return xxh3_64_intdigest(data, seed) >> 17  # 47 bits fit SQLite's six-byte integers
-
-
-def row_checksum(values: Sequence[Any]) -> int:
-    """Damage can turn a cell into a blob, which JSON cannot hold; `repr` stands in for it."""
-    return xxh3_64_intdigest(orjson.dumps(values, repr)) >> 17
 
 
 @functools.lru_cache(maxsize=64)
@@ -93,19 +88,28 @@ class Connection:
         rows = self.run(statement, parameters)
         return rows[0][0] if rows else None
 
-    def insert(self, table: str, rows: Sequence[Sequence[Any]], on_conflict: str = "FAIL") -> None:
-        """Many rows to a statement: `executemany` would hand over the GIL for each.
+    def _insert(self, start: str, values: list[Any], width: int) -> None:
+        """Many rows to a statement: `executemany` would hand over the GIL for each."""
+        at, rows = 0, _ROWS_PER_INSERT
+        while at < len(values):
+            while rows * width > len(values) - at:
+                rows //= 4
+            self.run(f"{start} VALUES {_placeholders(width, rows)}", values[at : at + rows * width])
+            at += rows * width
 
-        FAIL spares SQLite a journal for the statement; any error ends the transaction anyway.
-        """
-        start, size = 0, _ROWS_PER_INSERT
-        while start < len(rows):
-            while size > len(rows) - start:
-                size //= 4
-            values = list(chain.from_iterable(rows[start : start + size]))
-            marks = _placeholders(len(rows[0]), size)
-            self.run(f"INSERT OR {on_conflict} INTO {table} VALUES {marks}", values)
-            start += size
+    def insert(self, table: str, rows: Sequence[Sequence[Any]], on_conflict: str = "FAIL") -> None:
+        """FAIL spares SQLite a journal for the statement; any error ends the transaction anyway."""
+        if rows:
+            values = list(chain.from_iterable(rows))
+            self._insert(f"INSERT OR {on_conflict} INTO {table}", values, len(rows[0]))
+
+    def insert_columns(self, table: str, columns: dict[str, Sequence[Any]]) -> None:
+        """The same, with no tuple for each row, and without binding None, which is slow."""
+        filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
+        values = [None] * sum(map(len, filled.values()))
+        for place, cells in enumerate(filled.values()):
+            values[place :: len(filled)] = cells
+        self._insert(f"INSERT OR FAIL INTO {table} ({', '.join(filled)})", values, len(filled))
 
     def close(self) -> None:
         self.sqlite.close()

@@ -1,13 +1,21 @@
 """The rows of the `documents` table."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from textknn.store.connection import IN_LIST, Connection, as_list, row_checksum
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from textknn.store.connection import IN_LIST, Connection, as_list
 from textknn.store.labels import Stored
 
 ROWS_PER_BATCH = 4096
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+Columns = Sequence[Sequence[Any]]  # rows, as a list for each field of `Row`
 
 
 class Row(NamedTuple):
@@ -32,12 +40,36 @@ class Row(NamedTuple):
         return self._replace(label=stored)
 
 
+def _hashed(cells: Sequence[Any]) -> np.ndarray:
+    hashes = {cell: xxh3_64_intdigest(str(cell).encode()) for cell in set(cells)}
+    hashes[None] = 0
+    return np.fromiter(map(hashes.__getitem__, cells), np.uint64, len(cells))
+
+
+def _checksums(columns: Columns) -> list[int]:
+    """Each row's, worked out a column at a time. docs/format.md spells it out."""
+    numbers, ids, labels, values, files, rows, serials, keys = columns
+    whole = np.array([numbers, [row or 0 for row in rows], serials, keys], np.int64).view(np.uint64)
+    state = np.zeros(len(numbers), np.uint64)
+    for hashes in (*whole, *map(_hashed, (ids, labels, values, files))):
+        state = (state ^ hashes) * _MULTIPLIER
+        state ^= state >> np.uint64(32)
+    return (state >> np.uint64(17)).tolist()
+
+
+def as_columns(rows: Sequence[Sequence[Any]], width: int = len(Row._fields)) -> list[list[Any]]:
+    return [list(map(itemgetter(place), rows)) for place in range(width)]
+
+
 def select(connection: Connection, condition: str, parameters: Sequence[Any] = ()) -> list[Row]:
-    rows = connection.run(f"SELECT * FROM documents WHERE {condition}", parameters)
-    for row in rows:
-        if len(row) != len(Row._fields) + 1 or row_checksum(row[:-1]) != row[-1]:
-            raise connection.damaged("a document's row fails its checksum")
-    return [Row._make(row[:-1]) for row in rows]
+    fields = ", ".join(Row._fields)
+    rows = connection.run(f"SELECT {fields}, checksum FROM documents WHERE {condition}", parameters)
+    *columns, stored = as_columns(rows, len(Row._fields) + 1)
+    # Damage can give a cell any type.
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if not rows or _checksums(columns) == stored:
+            return list(map(Row, *columns))
+    raise connection.damaged("a document's row fails its checksum")
 
 
 def batches(
@@ -61,8 +93,9 @@ def copies_of(connection: Connection, serials: Iterable[int]) -> dict[int, list[
     return copies
 
 
-def insert(connection: Connection, rows: Iterable[tuple[Any, ...]]) -> None:
-    connection.insert("documents", [(*row, row_checksum(row)) for row in rows])
+def insert(connection: Connection, columns: Columns) -> None:
+    named = dict(zip(Row._fields, columns, strict=True))
+    connection.insert_columns("documents", named | {"checksum": _checksums(columns)})
 
 
 def delete(connection: Connection, rows: Iterable[Row]) -> None:

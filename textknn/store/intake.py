@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from textknn import limits
 from textknn.document import Document
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
+from textknn.settings import whole_number
+from textknn.store.documents import as_columns
 from textknn.store.labels import Stored, to_stored
 from textknn.store.segments import PIECE_TEXTS
 from textknn.texts import encode
@@ -34,23 +36,25 @@ def _checked_id(given: Any) -> str:
     return name
 
 
-def _cleaned(names: tuple[Any, ...]) -> list[str | None]:
+def _cleaned(names: list[Any]) -> list[str | None]:
     try:
         "".join(filter(None, set(names))).encode()
     except (TypeError, UnicodeEncodeError):
         return [name and clean(name) for name in names]
-    return list(names)
+    return names
 
 
 def _checked(documents: list[Document], regression: bool) -> Batch:
-    texts, labels, ids, sources, files, rows = zip(*documents, strict=True)
+    texts, labels, ids, sources, files, rows = as_columns(documents, len(Document._fields))
     try:
         stored = {label: to_stored(label, regression) for label in set(labels)}
         checked = list(map(stored.__getitem__, labels))
     except TypeError:  # lists of labels cannot be hashed
         checked = [to_stored(label, regression) for label in labels]
+    if set(map(type, rows)) - {int, type(None)}:
+        rows = [None if row is None else whole_number("a document's row", row) for row in rows]
     names = [None if given is None else _checked_id(given) for given in ids]
-    return Batch(encode(texts), checked, names, _cleaned(sources), _cleaned(files), list(rows))
+    return Batch(encode(texts), checked, names, _cleaned(sources), _cleaned(files), rows)
 
 
 class Intake:

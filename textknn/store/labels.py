@@ -15,7 +15,7 @@ from textknn import limits
 from textknn.document import Label
 from textknn.errors import InputError, LimitError
 from textknn.facts import LabelSize
-from textknn.store.connection import IN_LIST, Connection, as_list, row_checksum
+from textknn.store.connection import IN_LIST, Connection, as_list, checksum
 
 Stored = str | float  # a label as its document's row holds it
 
@@ -99,7 +99,7 @@ class LabelBook:
 
     @property
     def checksum(self) -> int:
-        return row_checksum(self._rows) if self._rows else 0
+        return checksum(ascii(self._rows).encode()) if self._rows else 0
 
     def sizes(self) -> dict[int, LabelSize]:
         return {row[0]: LabelSize(*row[1:4]) for row in self._rows}

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import compress, groupby, repeat
+from itertools import compress, groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +39,10 @@ class _NewTexts(NamedTuple):
     texts: list[bytes]
 
 
+def _where(chosen: np.ndarray, cells: Sequence[Any]) -> list[Any]:
+    return list(cells if chosen.all() else compress(cells, chosen.tolist()))
+
+
 class Run:
     def __init__(self, writer: Writer, replace: bool) -> None:
         self._writer, self._sql, self._replace = writer, writer.connection, replace
@@ -63,7 +67,7 @@ class Run:
         return self._sources[path]
 
     def _number_texts(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's key and serial number, and the rows that bring a new text."""
+        """Each row's key and serial number, and whether it brings a new text."""
         manifest = self._writer.manifest
         keys = keys_of(batch.texts)
         distinct, places = intern(keys)
@@ -76,8 +80,9 @@ class Run:
         serials[new] = manifest.next_serial + np.arange(len(new))
         manifest.next_serial += len(new)
         self._unwritten = np.concatenate((self._unwritten, distinct[new]))
-        first_rows = np.flatnonzero(np.diff(np.maximum.accumulate(places), prepend=-1))
-        return keys, serials[places], first_rows[new]
+        is_first = np.diff(np.maximum.accumulate(places), prepend=-1) > 0
+        serials = serials[places]
+        return keys, serials, is_first & (serials >= manifest.next_serial - len(new))
 
     def _returning_ids(self, batch: Batch) -> set[str]:
         """The batch's ids that an earlier run gave."""
@@ -103,7 +108,7 @@ class Run:
         return {row.id for row in held if row.id is not None}
 
     def _register(self, batch: Batch) -> _NewTexts:
-        keys, serials, bringing = self._number_texts(batch)
+        keys, serials, brings = self._number_texts(batch)
         returning = self._returning_ids(batch)
         waits = (serials < self._first_serial) & self._replace
         if returning or waits.any():
@@ -111,31 +116,29 @@ class Run:
             waits = by_id | waits & [name is None for name in batch.ids]
         numbers = range(self._next_number, self._next_number + len(keys))
         self._next_number = numbers.stop
-        nothing = repeat(None)
+        nothing = [None] * len(keys)
         labels = (
             (nothing, batch.labels) if self._writer.profile.regression else (batch.labels, nothing)
         )
         signed = keys.view(np.int64)
-        fields = numbers, batch.ids, *labels, batch.files, batch.rows
-        rows = list(zip(*fields, serials.tolist(), signed.tolist(), strict=False))
-        direct = (~waits).tolist()
+        columns: list[list[Any]] = [list(numbers), batch.ids, *labels, batch.files, batch.rows]
+        columns += serials.tolist(), signed.tolist()
 
-        documents.insert(self._sql, compress(rows, direct))
-        self._writer.count_documents(compress(batch.labels, direct), 1)
-        self._outcomes["added"] += sum(direct)
+        direct = ~waits
+        documents.insert(self._sql, [_where(direct, column) for column in columns])
+        self._writer.count_documents(_where(direct, batch.labels), 1)
+        self._outcomes["added"] += int(direct.sum())
         self._note_origins(batch.sources, numbers.start)
-        repeats = ~waits
-        repeats[bringing] = False
+        repeats = direct & ~brings
         self._writer.touch(zip(serials[repeats].tolist(), signed[repeats].tolist(), strict=True))
-        claims = [(self._source(batch.sources[at]), *rows[at]) for at in np.flatnonzero(waits)]
-        self._sql.insert("claims", claims)
-        self._has_claims |= bool(claims)
+        if waits.any():
+            sources = list(map(self._source, _where(waits, batch.sources)))
+            claims = zip(sources, *(_where(waits, column) for column in columns), strict=True)
+            self._sql.insert("claims", list(claims))
+            self._has_claims = True
 
-        brought = bringing.tolist()
-        targets = self._targets([batch.labels[at] for at in brought])
-        return _NewTexts(
-            serials[bringing], keys[bringing], targets, [batch.texts[i] for i in brought]
-        )
+        targets = self._targets(_where(brings, batch.labels))
+        return _NewTexts(serials[brings], keys[brings], targets, _where(brings, batch.texts))
 
     def _note_origins(self, sources: Sequence[str | None], number: int) -> None:
         for path, group in groupby(sources):

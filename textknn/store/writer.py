@@ -52,7 +52,7 @@ class Writer(Snapshot):
         self.connection.insert("temp.touched", sorted(set(texts)), on_conflict="IGNORE")
 
     def insert(self, rows: Sequence[Row]) -> None:
-        documents.insert(self.connection, map(tuple, rows))
+        documents.insert(self.connection, documents.as_columns(rows))
         self.count_documents((row.stored for row in rows), 1)
         self.touch((row.text, row.key) for row in rows)
 
