@@ -4,6 +4,7 @@ Each worker searches the same shards every time, so its cache holds their postin
 queries and the top k cross the wire: the voter reads the hits' vectors from the shard files.
 """
 
+import pickle
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -37,11 +38,13 @@ def search_shards(layout: Layout, memory: int, numbers: range, search: Search) -
 
 def answer_batch(
     layout: Layout, memory: int, request: Request[Result], texts: list[str], *found: Hits
-) -> list[Result]:
+) -> bytes:
     """Given hits, it takes them for the one search that a request makes. Else it searches."""
     search = (lambda *_: merged(found)) if found else None
     with worker.shelf(memory).reading(layout, search) as corpus:
-        return request.answer(corpus, texts, worker.reading_budget(memory).batch_entries)
+        results = request.answer(corpus, texts, worker.reading_budget(memory).batch_entries)
+    # Dask would pickle a list item by item, each answer with its own copy of the batch's arrays.
+    return pickle.dumps(results, pickle.HIGHEST_PROTOCOL)
 
 
 def _shares(pool: Pool, shards: int) -> list[tuple[range, list[str]]]:
@@ -70,4 +73,5 @@ def answer_on(
             for numbers, workers in shares
         ]
         del search  # so that the workers drop it once it is used
-    return pool.result(pool.submit(partial(answer_batch, layout, memory, request, texts), *found))
+    answered = pool.submit(partial(answer_batch, layout, memory, request, texts), *found)
+    return pickle.loads(pool.result(answered))

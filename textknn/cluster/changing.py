@@ -90,11 +90,10 @@ def _held_texts(
     corpus: ShardedCorpus, texts: Iterable[str], budget: Budget
 ) -> Iterator[tuple[int, list[str]]]:
     for batch in batched(texts, ROWS_PER_BATCH, budget.batch_bytes):
-        encoded = encode(batch)
-        keys = keys_of(encoded)
+        keys = keys_of(encode(batch))
         for number, places in by_shard(keys, len(corpus.shards)).items():
             held = places[corpus.shards[number].serials(keys[places]) > 0]
-            yield number, [encoded[at].decode() for at in held.tolist()]
+            yield number, [str(batch[at]) for at in held.tolist()]
 
 
 def _held_ids(corpus: ShardedCorpus, ids: Iterable[Any]) -> Iterator[tuple[int, list[str]]]:

@@ -131,6 +131,10 @@ class Folder:
                 raise self.missing()
             yield layout
 
+    def bytes_on_disk(self) -> int:
+        with self.reading() as layout:
+            return sum(shard.size for shard in layout.shards)
+
     def _take_turn(self, held: contextlib.ExitStack) -> None:
         while True:
             with contextlib.suppress(FileExistsError):
@@ -195,6 +199,10 @@ class Folder:
                     raise StorageError(
                         f"another run on {self.name} overtook this one, which has changed "
                         "nothing: run it again"
+                    ) from error
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    raise StorageError(
+                        f"the disk of {self.name} is full: free some space"
                     ) from error
                 raise
 

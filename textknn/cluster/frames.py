@@ -30,7 +30,7 @@ class _ShardsHere(Classifier):
             yield corpus
 
     def _bytes_on_disk(self) -> int:
-        raise NotImplementedError
+        return self._folder.bytes_on_disk()
 
 
 def _file_here(path: Path, memory: int) -> Index:

@@ -19,7 +19,7 @@ Result = TypeVar("Result")
 
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
-_DASK_BYTES = 96 * 2**20  # Dask's own modules and buffers, in each process
+_DASK_BYTES = 112 * 2**20  # in each process: Dask's own modules, and the batches on their way
 
 _log = logging.getLogger("textknn")
 
@@ -118,6 +118,13 @@ class Pool:
         except lost as error:
             raise TextKNNError(
                 "the connection to the Dask scheduler was lost: check that it runs, and try again"
+            ) from error
+        except (RuntimeError, ModuleNotFoundError) as error:
+            if isinstance(error, RuntimeError) and "deserialization" not in str(error):
+                raise
+            raise TextKNNError(
+                "the cluster cannot load this task: install the same textknn for the scheduler "
+                "and the workers, and restart them"
             ) from error
 
     def threads(self) -> dict[str, int]:

@@ -102,8 +102,7 @@ class ShardedIndex(Learner):
             yield corpus
 
     def _bytes_on_disk(self) -> int:
-        with self._folder.reading() as layout:
-            return sum(shard.size for shard in layout.shards)
+        return self._folder.bytes_on_disk()
 
     def _ask_many(
         self, request: Request[Result], texts: Iterable[str], most_texts: int

@@ -13,6 +13,7 @@ from functools import partial
 from itertools import accumulate, pairwise
 from typing import IO, Any
 
+import numpy as np
 import orjson
 
 from textknn import limits
@@ -75,7 +76,8 @@ def _chunks(path: str, file: str, start: int, end: int) -> Iterator[bytes]:
 
 
 def count_lines(path: str, file: str, start: int, end: int) -> int:
-    return sum(block.count(b"\n") for block in byte_blocks(_chunks(path, file, start, end), file))
+    blocks = byte_blocks(_chunks(path, file, start, end), file)
+    return sum(int(np.count_nonzero(np.frombuffer(b, np.uint8) == ord("\n"))) for b in blocks)
 
 
 @dataclass(frozen=True)
