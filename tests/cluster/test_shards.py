@@ -231,6 +231,7 @@ def test_commands_take_the_folder(client, tmp_path):
 
 def test_files_are_private_and_safe_on_a_network(filled):
     folder = filled[1].path
+    filled[1].forget(TEXTS[:1])  # so that one shard is a rewritten one
     assert {path.stat().st_mode & 0o077 for path in [folder, *folder.iterdir()]} == {0}
     assert {path.read_bytes()[18] for path in shard_files(filled[1])} == {1}  # 2 would be WAL
     with Index(shard_files(filled[1])[0]) as shard:

@@ -1,6 +1,7 @@
 """Options that several commands share. Each group reaches a command as one argument."""
 
 import functools
+import logging
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,6 +35,7 @@ class Place:
         if shards or self.scheduler or self._holds_shards():
             from textknn.cluster import ShardedIndex
 
+            logging.getLogger("distributed.client").disabled = True  # a failure is our one line
             index = ShardedIndex(self.db, shards=shards, client=self.scheduler, **options)
         else:
             from textknn.index import Index

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 
 from textknn.cluster import worker
 from textknn.cluster.corpus import connected
-from textknn.cluster.folder import new_file, token
+from textknn.cluster.folder import token
 from textknn.cluster.layout import Layout, Shard, by_shard, damaged
 from textknn.cluster.routing import Delivered, Plan
 from textknn.cluster.spill import read_spills
@@ -56,9 +57,12 @@ def _hand_in(plan: Plan, number: int, file: IndexFile) -> Shard:
     file.close()
     transfer.seal(file.database.path, file.database.name)
     name = Path(plan.run.name, f"{plan.layout.generation:06d}-{number:03d}-{token()}.db")
-    with open(file.database.path, "rb") as local, new_file(plan.layout.path / name) as shared:
-        shutil.copyfileobj(local, shared, 2**20)
-        return Shard(str(name), shared.tell(), checksum)
+    # A copy, unless both are on one disk. The run's folder is private meanwhile.
+    shutil.move(file.database.path, plan.layout.path / name, shutil.copyfile)
+    os.chmod(plan.layout.path / name, 0o600)
+    with open(plan.layout.path / name, "r+b") as shared:
+        os.fsync(shared.fileno())
+        return Shard(str(name), shared.seek(0, os.SEEK_END), checksum)
 
 
 def _rewrite(

@@ -20,7 +20,10 @@ Result = TypeVar("Result")
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
 _DASK_BYTES = 112 * 2**20  # in each process: Dask's own modules, and the batches on their way
+# One long text makes a large task, and there is nothing for a user to do about that.
+_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}
 
+_sending = threading.Lock()  # Dask's configuration is shared by all threads
 _log = logging.getLogger("textknn")
 
 
@@ -140,9 +143,11 @@ class Pool:
     ) -> "Future":
         """`work(*inputs)`, by one of the workers `near` if they live. Dask sees only the inputs."""
         client = self.client
+        import dask  # known to be there, now that there is a client
+
         task = functools.partial(_on_worker, work)
         place: Any = {"workers": list(near), "allow_other_workers": True} if near else {}
-        with self._failures_named():
+        with self._failures_named(), _sending, dask.config.set(_NO_SIZE_WARNING):
             key = f"{work.func.__name__}-{uuid.uuid4().hex}"
             return client.submit(task, *inputs, key=key, **place)
 
