@@ -5,10 +5,22 @@ import os
 import sys
 
 
+def _import_sqlite_utils_alone() -> None:
+    """It would bring in pandas, if installed, which takes 0.25 s and 70 MB of the budget."""
+    if "pandas" not in sys.modules:
+        sys.modules["pandas"] = None  # type: ignore[assignment]
+        try:
+            import sqlite_utils  # noqa: F401
+        finally:
+            del sys.modules["pandas"]
+
+
 def run() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its pool costs more than a query
     gc.set_threshold(200_000)  # nearly all that is allocated either stays or has no cycle
     sys.setswitchinterval(0.0005)  # a thread back from a kernel needs the GIL only briefly
+    if sys.argv[1:2] in (["index"], ["evaluate"]) and "--help" not in sys.argv:
+        _import_sqlite_utils_alone()  # these create index files
     from textknn.cli import main
 
     try:

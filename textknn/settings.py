@@ -26,7 +26,7 @@ _CHOICES = {
 _MB = 2**20
 DEFAULT_MEMORY = "512MB"
 MEMORY_FLOOR = 256 * _MB
-_INTERPRETER = 190 * _MB  # Python, numpy and numba with the kernels loaded
+_INTERPRETER = 160 * _MB  # Python, numpy and numba with the kernels loaded
 
 
 class Choices(TypedDict, total=False):
@@ -148,7 +148,7 @@ class Budget:
 
     @property
     def read_cache(self) -> int:
-        return self.spare // 2
+        return self.spare * 2 // 5
 
     @property
     def write_cache(self) -> int:
@@ -166,7 +166,7 @@ class Budget:
     @property
     def batch_entries(self) -> int:
         """The entries of vectors or term counts that one thread holds at a time."""
-        return min(self.spare // (96 * self.threads), 2**22)
+        return min(self.spare // (48 * self.threads), 2**22)
 
     @property
     def asked_entries(self) -> int:

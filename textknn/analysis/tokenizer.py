@@ -11,6 +11,7 @@ from numba import int64
 
 from textknn.analysis.bags import Bags
 from textknn.analysis.characters import CODE_POINTS, TABLE, Foldings
+from textknn.compiled import arrays
 from textknn.compiled.jit import inlined, kernel
 from textknn.compiled.pieces import (
     FLAG_HALF,
@@ -263,20 +264,18 @@ def _analyze(texts: Sequence[bytes], analyzer: str, located: bool) -> tuple[Bags
         sizes = _unit_counts(data, offsets)
     room, most = int(sizes.max(initial=0)) + _LOOKAHEAD, 2 * int(sizes.sum()) + 1
     scratch = _Scratch(
-        np.empty(room, np.uint32),
-        np.empty(2 * room, np.uint64),
+        arrays.empty(room, np.uint32),
+        arrays.empty(2 * room, np.uint64),
         np.full(room * located, len(data)),
         np.empty(4 * room * located, np.int64),
     )
-    counts = Sparse(np.zeros_like(offsets), np.empty(most, np.uint32), np.empty(most, np.uint32))
-    terms, latest = np.empty(most, np.uint64), np.empty(most, np.int32)
+    counts = Sparse.roomy(len(texts), most, np.uint32)
+    terms, latest = arrays.empty(most, np.uint64), arrays.empty(most, np.int32)
     style = ANALYZERS.index(analyzer)
     held = _tokenize(
         data, offsets, TABLE.foldings, style, scratch, hash_table(most), latest, Bags(terms, counts)
     )
-    size = counts.offsets[-1]
-    counts = Sparse(counts.offsets, counts.columns[:size].copy(), counts.values[:size].copy())
-    return Bags(terms[:held].copy(), counts), scratch
+    return Bags(arrays.first(terms, held), counts.trimmed()), scratch
 
 
 def tokenize(texts: Sequence[bytes], analyzer: str) -> Bags:

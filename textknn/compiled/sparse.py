@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textknn.compiled import arrays
 from textknn.compiled.jit import kernel
 from textknn.compiled.pieces import make_room, slot_for
 
@@ -24,10 +25,16 @@ class Sparse(NamedTuple):
         return cls(np.zeros(rows + 1, np.int64), np.empty(0, np.uint32), np.empty(0, dtype))
 
     @classmethod
+    def roomy(cls, rows: int, most: int, dtype: type | np.dtype) -> "Sparse":
+        """Room for that many entries, for a kernel to fill in with their offsets."""
+        offsets = np.zeros(rows + 1, np.int64)
+        return cls(offsets, arrays.empty(most, np.uint32), arrays.empty(most, dtype))
+
+    @classmethod
     def blank(cls, lengths: np.ndarray, dtype: type | np.dtype) -> "Sparse":
         """Rows of these lengths, for a kernel to fill."""
         offsets = offsets_of(lengths)
-        return cls(offsets, np.empty(offsets[-1], np.uint32), np.empty(offsets[-1], dtype))
+        return cls(offsets, arrays.empty(offsets[-1], np.uint32), arrays.empty(offsets[-1], dtype))
 
     @property
     def height(self) -> int:
@@ -40,6 +47,13 @@ class Sparse(NamedTuple):
     @property
     def entry_rows(self) -> np.ndarray:
         return np.repeat(np.arange(self.height), self.lengths)
+
+    def trimmed(self) -> "Sparse":
+        """Without the room that a kernel did not fill."""
+        size = self.offsets[-1]
+        return Sparse(
+            self.offsets, arrays.first(self.columns, size), arrays.first(self.values, size)
+        )
 
     def row(self, number: int) -> tuple[np.ndarray, np.ndarray]:
         span = slice(self.offsets[number], self.offsets[number + 1])
@@ -81,8 +95,8 @@ def stack(parts: Sequence[Sparse]) -> Sparse:
         return parts[0]
     return Sparse(
         offsets_of(np.concatenate([part.lengths for part in parts])),
-        np.concatenate([part.columns for part in parts]),
-        np.concatenate([part.values for part in parts]),
+        arrays.joined([part.columns for part in parts]),
+        arrays.joined([part.values for part in parts]),
     )
 
 
@@ -103,16 +117,14 @@ def _transpose(matrix: Sparse, order: np.ndarray, cursors: np.ndarray, result: S
 
 def transpose(matrix: Sparse, width: int, order: np.ndarray | None = None) -> Sparse:
     """A row for each column, listing in ascending order the rows, as renumbered by `order`."""
-    result = Sparse(
-        np.zeros(width + 1, np.int64), np.empty_like(matrix.columns), np.empty_like(matrix.values)
-    )
+    result = Sparse.roomy(width, len(matrix.columns), matrix.values.dtype)
     order = np.arange(matrix.height) if order is None else order
     _transpose(matrix, order, np.zeros(width, np.uint32), result)
     return result
 
 
 @kernel
-def _sum_rows(matrix: Sparse, groups: Sparse, totals: np.ndarray, result: Sparse) -> int:
+def _sum_rows(matrix: Sparse, groups: Sparse, totals: np.ndarray, result: Sparse) -> None:
     seen, sums = totals[0], totals[1]
     size = 0
     for group in range(len(groups.offsets) - 1):
@@ -131,7 +143,6 @@ def _sum_rows(matrix: Sparse, groups: Sparse, totals: np.ndarray, result: Sparse
             size += sums[column] != 0
             sums[column] = 0
         result.offsets[group + 1] = size
-    return size
 
 
 def sum_rows(matrix: Sparse, groups: Sparse, most: int) -> Sparse:
@@ -140,10 +151,9 @@ def sum_rows(matrix: Sparse, groups: Sparse, most: int) -> Sparse:
     `most` bounds the number of entries in the result.
     """
     width = int(matrix.columns.max(initial=0)) + 1
-    offsets = np.zeros(groups.height + 1, np.int64)
-    result = Sparse(offsets, np.empty(most + 1, np.uint32), np.empty(most + 1, np.int64))
-    size = _sum_rows(matrix, groups, np.zeros((2, width), np.int64), result)
-    return Sparse(offsets, result.columns[:size].copy(), result.values[:size].copy())
+    result = Sparse.roomy(groups.height, most + 1, np.int64)
+    _sum_rows(matrix, groups, np.zeros((2, width), np.int64), result)
+    return result.trimmed()
 
 
 def add_up(parts: Sequence[Sparse], rows: Sequence[np.ndarray], height: int) -> Sparse:
@@ -157,7 +167,7 @@ def add_up(parts: Sequence[Sparse], rows: Sequence[np.ndarray], height: int) -> 
 
 def hash_table(most: int) -> np.ndarray:
     """Room for `most` values. `make_room` clears what it uses; the rest is never touched."""
-    return np.empty(2 << most.bit_length(), np.uint32)
+    return arrays.empty(2 << most.bit_length(), np.uint32)
 
 
 @kernel
@@ -177,7 +187,7 @@ def _intern(values: np.ndarray, table: np.ndarray, known: np.ndarray, places: np
 
 def intern(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct uint64 values in order of first appearance, and each value's place there."""
-    known, places = np.empty(len(values), np.uint64), np.empty(len(values), np.uint32)
+    known, places = arrays.empty(len(values), np.uint64), arrays.empty(len(values), np.uint32)
     return known[: _intern(values, hash_table(len(values)), known, places)], places
 
 

@@ -3,7 +3,6 @@
 A column never changes once written. So every snapshot, in every thread, shares one cache.
 """
 
-import contextlib
 import mmap
 import os
 import threading
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textknn.compiled import arrays
 from textknn.compiled.jit import kernel
 from textknn.store.connection import IN_LIST, Connection, as_list, checksum
 from textknn.store.schema import PAGE_BYTES
@@ -43,9 +43,8 @@ class _Pages:
     """Address space for a whole column. Only the chunks that are loaded take memory."""
 
     def __init__(self, column: Column) -> None:
-        private = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
         large = column.size > 4 * CHUNK_BYTES
-        self.memory = mmap.mmap(-1, column.size, **private) if large else bytearray(column.size)
+        self.memory = arrays.address_space(column.size) if large else bytearray(column.size)
         self.data = np.frombuffer(self.memory, np.uint8)
         self.loaded = np.zeros(column.chunks, np.bool_)
         self.complete = False
@@ -55,9 +54,8 @@ class _Pages:
         resident = int(np.count_nonzero(coming | self.loaded)) * (CHUNK_BYTES + mmap.PAGESIZE)
         if 2 * resident < len(self.data):
             return resident
-        if isinstance(self.memory, mmap.mmap):  # large pages are quicker to fill and to search
-            with contextlib.suppress(AttributeError, OSError):
-                self.memory.madvise(mmap.MADV_HUGEPAGE)
+        if isinstance(self.memory, mmap.mmap):
+            arrays.use_large_pages(self.memory)
         return len(self.data)
 
 
@@ -169,11 +167,11 @@ class Columns:
         self, key: Hashable, compute: Callable[..., Sequence[np.ndarray]], *args: Any
     ) -> Any:
         """Arrays worked out from columns, kept in the cache beside them."""
-        arrays = self.cache.get(key)
-        if arrays is None:
-            arrays = compute(*args)
-            self.cache.put(key, arrays, sum({id(array): array.nbytes for array in arrays}.values()))
-        return arrays
+        found = self.cache.get(key)
+        if found is None:
+            found = compute(*args)
+            self.cache.put(key, found, sum({id(array): array.nbytes for array in found}.values()))
+        return found
 
     def write(self, number: int, array: np.ndarray) -> Column:
         writer = ColumnWriter(self, number)

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from textknn.compiled import arrays
 from textknn.compiled.jit import kernel
 from textknn.compiled.pieces import get_varint, put_varint
 from textknn.compiled.sparse import Sparse, add_up, intern
@@ -36,7 +37,7 @@ def _encode(counts: Sparse, order: np.ndarray, entries: Entries) -> None:
 
 
 @kernel
-def _decode(rows: Slices, counts: Sparse) -> int:
+def _decode(rows: Slices, counts: Sparse) -> None:
     size = 0
     for row in range(len(rows.starts)):
         at, end = rows.starts[row], rows.ends[row]
@@ -47,15 +48,13 @@ def _decode(rows: Slices, counts: Sparse) -> int:
             counts.values[np.uint64(size)] = zigzag >> 1 ^ -(zigzag & 1)
             size += 1
         counts.offsets[row + 1] = size
-    return size
 
 
 def _decoded(rows: Slices) -> Sparse:
     most = int((rows.ends - rows.starts).sum()) // 2
-    offsets = np.zeros(len(rows.starts) + 1, np.int64)
-    counts = Sparse(offsets, np.empty(most, np.uint32), np.empty(most, np.int64))
-    size = _decode(rows, counts)
-    return Sparse(offsets, counts.columns[:size], counts.values[:size])
+    counts = Sparse.roomy(len(rows.starts), most, np.int64)
+    _decode(rows, counts)
+    return counts.between(0, counts.height)
 
 
 def look_up(columns: Columns, layers: Sequence[Table], terms: np.ndarray) -> Sparse:
@@ -83,10 +82,10 @@ def summed(parts: Sequence[TermCounts]) -> Entries:
         counts = add_up([counts for _, counts in parts], [places], len(terms))
     order = np.flatnonzero(counts.lengths)
     order = order[np.argsort(terms[order])]
-    payload = np.empty(13 * len(counts.columns), np.uint8)
+    payload = arrays.empty(13 * len(counts.columns), np.uint8)
     entries = Entries(terms[order], np.zeros(len(order) + 1, np.int64), payload)
     _encode(counts, order, entries)
-    return entries._replace(payload=payload[: entries.offsets[-1]].copy())
+    return entries._replace(payload=arrays.first(entries.payload, entries.offsets[-1]))
 
 
 def read_ranges(

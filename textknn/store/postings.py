@@ -7,6 +7,7 @@ the counts not yet given; a count of 0 there says that the real one is in the ne
 
 import numpy as np
 
+from textknn.compiled import arrays
 from textknn.compiled.jit import inlined, kernel
 from textknn.compiled.pieces import DENSE_CODES, DENSE_MARK, DENSE_STEPS, DENSE_VALUES, fill
 from textknn.compiled.simd import FLOATS
@@ -61,10 +62,10 @@ def _encode(
 def encode_postings(terms: np.ndarray, postings: Sparse, order: np.ndarray, texts: int) -> Entries:
     """The lists in the given order, which is that of the terms' hashes."""
     most = len(terms) + (_DENSE_SHARE // 2 + 4) * len(postings.columns) + 1
-    words = np.empty(most, np.uint16)
+    words = arrays.empty(most, np.uint16)
     entries = Entries(terms[order], np.zeros(len(terms) + 1, np.int64), words.view(np.uint8))
     _encode(postings, order, padded(texts), words, entries)
-    return entries._replace(payload=entries.payload[: entries.offsets[-1]].copy())
+    return entries._replace(payload=arrays.first(entries.payload, entries.offsets[-1]))
 
 
 def decode_posting_list(data: np.ndarray, texts: int) -> dict[int, int]:

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
+from textknn.compiled import arrays
 from textknn.compiled.jit import kernel
 from textknn.compiled.pieces import get_varint, put_varint
 from textknn.compiled.sparse import Sparse
 from textknn.store.tables import Entries, Slices
 
 _ONE = np.float64(1).view(np.int64)  # a share is its bits XOR these, so that 1.0 takes one byte
+_COUNT_MASK = 2**27 - 1  # no document within the limit has a term more often
 
 
 class Headers(NamedTuple):
@@ -43,9 +45,9 @@ def _encode(targets: Sparse, vectors: Sparse, entries: Entries) -> None:
 
 def encode_records(keys: np.ndarray, targets: Sparse, vectors: Sparse) -> Entries:
     most = 10 * (len(keys) + len(vectors.columns)) + 15 * len(targets.columns)
-    entries = Entries(keys, np.zeros(len(keys) + 1, np.int64), np.empty(most, np.uint8))
+    entries = Entries(keys, np.zeros(len(keys) + 1, np.int64), arrays.empty(most, np.uint8))
     _encode(targets._replace(values=targets.values.view(np.int64)), vectors, entries)
-    return entries._replace(payload=entries.payload[: entries.offsets[-1]].copy())
+    return entries._replace(payload=arrays.first(entries.payload, entries.offsets[-1]))
 
 
 @kernel
@@ -87,7 +89,7 @@ def _decode_vectors(records: Slices, places: np.ndarray, ranks: np.ndarray, vect
         for entry in range(np.uint64(vectors.offsets[text]), np.uint64(vectors.offsets[text + 1])):
             step, at = get_varint(records.payload, at, end)
             count, after_count = get_varint(records.payload, at, end)
-            vectors.values[entry], at = (count, after_count) if step & 1 else (1, at)
+            vectors.values[entry], at = (count & _COUNT_MASK, after_count) if step & 1 else (1, at)
             rank += step >> 1
             if not 0 <= rank < len(places):
                 return -1

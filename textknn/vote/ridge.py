@@ -21,6 +21,7 @@ RIDGE = 0.3
 
 
 class _Scratch(NamedTuple):
+    damped: np.ndarray  # by count; a table keeps the logarithm out of the inner loops
     weights: np.ndarray  # by term, and one more for terms that no neighbour holds
     replaced: np.ndarray  # the weights that the query's own stand in for
     slots: np.ndarray  # by term: its row of the panel, or 0, which is a row of zeros
@@ -56,7 +57,7 @@ def _lay_out(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> int:
             used += is_new
             slot = used if is_new else np.int64(scratch.slots[term])
             scratch.slots[term] = slot
-            value = texts.values[entry] * scratch.weights[term]
+            value = scratch.damped[texts.values[entry]] * scratch.weights[term]
             scratch.panel[np.uint64(slot * DOUBLES + lane)] = value
     return used
 
@@ -65,7 +66,7 @@ def _lay_out(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> int:
 def _add_entry(texts: Sparse, entry: int, scratch: _Scratch, total: float) -> float:
     at = np.uint64(entry)
     lanes = simd.load(scratch.panel, scratch.slots[texts.columns[at]] * DOUBLES)
-    return simd.multiply_add(lanes, texts.values[at], total)
+    return simd.multiply_add(lanes, scratch.damped[texts.values[at]], total)
 
 
 @inlined
@@ -147,7 +148,7 @@ def _ballots(
         for entry in range(start, end):
             scratch.replaced[entry - start] = scratch.weights[queries.columns[entry]]
             scratch.weights[queries.columns[entry]] = query_weights[entry]
-            query_size += queries.values[entry] ** 2 * query_weights[entry]
+            query_size += scratch.damped[queries.values[entry]] ** 2 * query_weights[entry]
         _longest_first(texts, rows[query, :size], scratch)
         _products(texts, scratch.rows[:size], queries, query, width, scratch)
         for entry in range(start, end):
@@ -172,7 +173,9 @@ def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
     queries, k = near.questions.places_among(terms), near.rows.shape[1]
     width = -(-k // DOUBLES) * DOUBLES
     in_panel = min(len(terms), DOUBLES * int(texts.lengths.max(initial=0)))
+    most = max(int(bags.values.max(initial=0)) for bags in (texts, queries))
     scratch = _Scratch(
+        damp(np.arange(most + 1, dtype=np.uint32)),
         np.append(near.weights, 0.0),
         np.empty(len(queries.columns)),
         np.zeros(len(terms) + 1, np.uint32),
@@ -182,6 +185,5 @@ def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
         *np.empty((2, width), np.uint32),
     )
     ballots = np.zeros(near.rows.shape)
-    texts, queries = (bags._replace(values=damp(bags.values)) for bags in (texts, queries))
     _ballots(texts, near.rows, found, queries, near.questions.weights, scratch, ballots)
     return ballots

@@ -126,13 +126,11 @@ def count_votes(near: Neighborhood, cast: Poll, facts: Facts) -> Tally:
     if cast.vote == "ridge":
         boosts = (max(facts.sizes.max(), 1) / np.maximum(facts.sizes, 1)) ** SIZE_DAMPING
     most = count * min(labels, near.rows.shape[1] * int(targets.lengths.max(initial=0))) + 1
-    votes = Sparse(np.zeros(count + 1, np.int64), np.empty(most, np.uint32), np.empty(most))
+    votes = Sparse.roomy(count, most, np.float64)
     tally = Tally(votes, np.empty(most), np.zeros(count, np.int64), np.zeros(count), _scale(cast))
     voters = _Voters(near.rows, near.own_rows, near.similarities, targets, *cast[1:])
     _count(voters, boosts, facts.name_ranks, len(facts.labels), np.zeros((labels, 3)), tally)
-    size = votes.offsets[-1]
-    votes = Sparse(votes.offsets, votes.columns[:size].copy(), votes.values[:size].copy())
-    return Tally(votes, tally.support[:size].copy(), *tally[2:])
+    return Tally(votes.trimmed(), tally.support[: votes.offsets[-1]].copy(), *tally[2:])
 
 
 def estimate_values(near: Neighborhood, cast: Poll, facts: Facts) -> np.ndarray:
