@@ -51,12 +51,14 @@ def several(name: str, values: Any) -> Iterable[Any]:
 def _evened(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
     """Cut the last batches anew, so that all threads finish together."""
     last: deque[list[str]] = deque()
+    parts = threads
     for batch in batches:
         last.append(batch)
         if len(last) > threads:
+            parts = 2 * threads  # some threads may be a batch ahead
             yield last.popleft()
     texts = list(chain.from_iterable(last))
-    parts = min(len(texts) // _FEW_TEXTS, threads) if threads > 1 else 1
+    parts = min(len(texts) // _FEW_TEXTS, parts) if threads > 1 else 1
     if parts < 2:
         yield from last
         return

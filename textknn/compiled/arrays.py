@@ -44,3 +44,9 @@ def first(array: np.ndarray, length: int) -> np.ndarray:
     if array.nbytes >= _LARGE and length * array.itemsize >= _LARGE:
         return array[:length]  # the rest was never touched
     return array[:length].copy()
+
+
+def aligned_zeros(length: int, dtype: DTypeLike) -> np.ndarray:
+    """Starting a cache line: a vector that straddles two takes twice as long to load."""
+    spare = np.zeros(length + 64, dtype)
+    return spare[-spare.__array_interface__["data"][0] % 64 // spare.itemsize :][:length]

@@ -72,6 +72,10 @@ def put_varint(data: np.ndarray, at: int, number: int) -> int:
 @inlined
 def get_varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
     """The number at `at` and the place after it. Never reads at or past `end`."""
+    if at + 1 < end:  # nearly all take one byte or two, and no branch could foresee which
+        low, high = int64(data[np.uint64(at)]), int64(data[np.uint64(at + 1)])
+        if low & high < 128:
+            return low & 127 | high << 7 & -(low >> 7), at + 1 + (low >> 7)
     number = shift = 0
     while at < end:
         byte = int64(data[np.uint64(at)])

@@ -3,6 +3,8 @@
 Each term adds a whole number to a text's overlap, so sums are exact and the same in any order and
 any layout. Sparse lists are added for every text they name. Dense lists are added roughly, with
 SIMD, to give a bound; only a text whose bound could reach the top k has them added exactly.
+
+These kernels share one file because numba's cache would miss a change to a function in another.
 """
 
 import math
@@ -13,58 +15,26 @@ from numba import float32, int64
 
 from textknn.compiled import simd
 from textknn.compiled.jit import inlined, kernel
-from textknn.compiled.pieces import DENSE_MARK, DENSE_STEPS, DENSE_VALUES, damped, fill
+from textknn.compiled.pieces import DAMPED, DENSE_MARK, DENSE_STEPS, DENSE_VALUES, damped, fill
 from textknn.compiled.simd import FLOATS
+from textknn.compiled.top import SHORTLIST, merge_best
 from textknn.search.corpus import Hits, Queries
+from textknn.search.workspace import Mode, Scales, Scratch
 from textknn.store.tables import Slices
 
 _QUERY_UNITS = 2.0**46  # the whole number that a query's own length stands for
 _COARSE_BITS = 30  # bounds drop this many low bits, rounding up
 _SCORE_GRID = 2.0**36  # scores that round to the same multiple of its inverse are a tie
 _SKIPPED_SHARE = 0.08  # dense lists that can add at most this share of the k-th score are skipped
-_WALKED_SHARE = 0.5  # and all of them, if that allows a walk
-_WALK_SHARE = 4  # with under one posting for this many texts, walking the lists beats a sweep
-_LANES_PER_HIT = 4
-_AHEAD = 192  # bytes; a CPU cannot foresee so many lists being read side by side
-_BUNDLE = 32  # dense lists that share one 16-bit sum
-_ROUNDING = 7  # added to a 16-bit weight, it makes up for what the product's rounding drops
+_WALKED_SHARE = 0.5  # or this share, if skipping them all allows a walk
+_WALK_RARITY = 4  # with under one posting for this many texts, walking the lists beats a sweep
 _STRETCH = 4096  # texts swept at a time: their overlaps fit the CPU's nearest cache
 _FIRST_STRETCH_PER_HIT = 192
-
-
-class Scales(NamedTuple):
-    """For each text, score = overlap * scale + offset. Padded to whole vectors."""
-
-    scale: np.ndarray
-    offset: np.ndarray
-    rough_scale: np.ndarray  # float32
-    rough_factor: np.ndarray  # that, or 1 under Manhattan; 0 for a text that is not there
-    rough_offset: np.ndarray  # rounded up; minus infinity for a text that is not there
-
-
-class Mode(NamedTuple):
-    manhattan: bool
-    unit_sized: bool  # there are no offsets, and only a text that shares a term can be a hit
-    count_candidates: bool
-
-
-class Scratch(NamedTuple):
-    overlaps: np.ndarray  # int64 for each text; all zero between queries
-    bounds: np.ndarray  # float32 for each text
-    peaks: np.ndarray  # float32: the highest bound in each of some interleaved groups of texts
-    met_at: np.ndarray  # where the bytes of the query's dense lists start
-    met_weight: np.ndarray  # their weights, in query units
-    dense_at: np.ndarray  # the same two, heaviest first
-    dense_weight: np.ndarray
-    rough_weight: np.ndarray  # float32: for each list under Manhattan, else for each bundle of them
-    short_weight: np.ndarray  # uint16: a list's share of its bundle
-
-    @classmethod
-    def sized(cls, texts: int, terms: int) -> "Scratch":
-        rough = (np.empty(size, np.float32) for size in (texts, texts))
-        kinds = np.int64, np.float64, np.int64, np.float64, np.float32, np.uint16
-        dense = (np.empty(terms, kind) for kind in kinds)
-        return cls(np.zeros(texts, np.int64), *rough, *dense)
+_PEAKS_PER_HIT = 4
+_AHEAD = 192  # bytes to prefetch; a CPU cannot foresee so many lists being read side by side
+_BUNDLE = 32  # dense lists that share one 16-bit sum
+_ROUNDING = 7  # added to a 16-bit weight, it makes up for what the product's rounding drops
+_STEP = SHORTLIST // 2  # the most texts that join the shortlist between two looks at its length
 
 
 class _Task(NamedTuple):
@@ -104,31 +74,28 @@ def _list_parts(words: np.ndarray, start: int, end: int, width: int) -> tuple[bo
 
 
 @inlined
-def _pair(pairs: np.ndarray, at: int, last: np.uint16) -> tuple[np.uint16, np.uint32, int]:
-    """The text and count at `at`, and the place of the next pair."""
-    text, count = min(pairs[np.uint64(at)], last), np.uint32(pairs[np.uint64(at + 1)])
-    if count or at + 3 >= len(pairs):
-        return text, count, at + 2
-    return text, np.uint32(pairs[at + 2] | pairs[at + 3] << 16), at + 4
-
-
-@inlined
 def _add_list(singles: np.ndarray, pairs: np.ndarray, weight: float, task: _Task) -> None:
-    """Add a sparse list, in loops that are free of the choice of metric."""
     overlaps, last, at = task.scratch.overlaps, np.uint16(len(task.keys) - 1), 0
     if task.mode.manhattan:
         for text in singles:
             overlaps[min(text, last)] += _least(weight, 1.0, task, min(text, last))
-        while at + 1 < len(pairs):
-            text, count, at = _pair(pairs, at, last)
-            overlaps[text] += _least(weight, damped(count), task, text)
     else:
         share = _product(weight, 1.0)
         for text in singles:
             overlaps[min(text, last)] += share
-        while at + 1 < len(pairs):
-            text, count, at = _pair(pairs, at, last)
+        while at + 1 < len(pairs) and 0 < pairs[np.uint64(at + 1)] < len(DAMPED):
+            value = DAMPED[pairs[np.uint64(at + 1)]]
+            overlaps[min(pairs[np.uint64(at)], last)] += _product(weight, value)
+            at += 2
+    while at + 1 < len(pairs):
+        text, count = min(pairs[at], last), int64(pairs[at + 1])
+        if not count and at + 3 < len(pairs):
+            count, at = int64(pairs[at + 2]) | int64(pairs[at + 3]) << 16, at + 2
+        if task.mode.manhattan:
+            overlaps[text] += _least(weight, damped(count), task, text)
+        else:
             overlaps[text] += _product(weight, damped(count))
+        at += 2
 
 
 @inlined
@@ -145,63 +112,71 @@ def _heaviest_first(scratch: Scratch, dense: int) -> None:
 
 
 @inlined
+def _is_full(task: _Task) -> bool:
+    return task.hits.found[task.query] == task.hits.scores.shape[1]
+
+
+@inlined
 def _level(task: _Task) -> float:
     """What a bound must reach for its text to be worth scoring, allowing for float32."""
-    hits, k = task.hits, task.hits.scores.shape[1]
-    if hits.found[task.query] < k:
-        return 1e-30 if task.mode.unit_sized else -1e30
-    score = hits.scores[task.query, k - 1]
-    level = score - 1e-6 * abs(score) - 1e-9
-    return max(level, 1e-30) if task.mode.unit_sized else level
+    floor = 1e-30 if task.mode.unit_sized else -1e30
+    score = task.hits.scores[task.query, -1]
+    return max(score - 1e-6 * abs(score) - 1e-9, floor) if _is_full(task) else floor
 
 
 @kernel
-def _offer(task: _Task, text: int) -> None:
-    """Score a text exactly, and put it among the hits if it belongs there."""
-    scratch = task.scratch
-    overlap = scratch.overlaps[text]
+def _score_shortlist(task: _Task, listed: int) -> None:
+    """Score these texts exactly, and merge them into the hits.
+
+    Done for several at once, their waits for memory overlap.
+    """
+    scratch, mode, hits = task.scratch, task.mode, task.hits
+    texts, overlaps = scratch.listed_texts[:listed], scratch.listed_overlaps
     for term in range(task.dense):
-        value = DENSE_VALUES[task.payload[np.uint64(scratch.dense_at[term] + text)]]
-        weight = scratch.dense_weight[term]
-        overlap += (
-            _least(weight, value, task, text) if task.mode.manhattan else _product(weight, value)
-        )
-    score = overlap / task.units * (1.0 if task.mode.manhattan else task.scales.scale[text])
-    if not task.mode.unit_sized:
-        score += task.scales.offset[text]
-    score, key = np.rint(score * _SCORE_GRID) / _SCORE_GRID, task.keys[text]
-    for excluded in task.excluded:
-        if excluded == key:
-            return
-    scores, keys = task.hits.scores[task.query], task.hits.keys[task.query]
-    place = np.uint64(task.hits.found[task.query])
-    if place == len(scores):
-        place -= np.uint64(1)
-        if score < scores[place] or (score == scores[place] and key > keys[place]):
-            return
-    else:
-        task.hits.found[task.query] += 1
-    while place:
-        above = place - np.uint64(1)
-        if score < scores[above] or (score == scores[above] and key > keys[above]):
-            break
-        scores[place], keys[place] = scores[above], keys[above]
-        place = above
-    scores[place], keys[place] = score, key
+        codes, weight = task.payload[scratch.dense_at[term] :], scratch.dense_weight[term]
+        for at, text in enumerate(texts):
+            value = DENSE_VALUES[codes[text]]
+            share = _least(weight, value, task, text) if mode.manhattan else _product(weight, value)
+            overlaps[at] += share
+    least = hits.scores[task.query, -1] if _is_full(task) else -np.inf
+    size = 0
+    for at, text in enumerate(texts):
+        score = overlaps[at] / task.units * (1.0 if mode.manhattan else task.scales.scale[text])
+        if not mode.unit_sized:
+            score += task.scales.offset[text]
+        score, key = np.rint(score * _SCORE_GRID) / _SCORE_GRID, task.keys[text]
+        scratch.listed_scores[np.uint64(size)], scratch.listed_keys[np.uint64(size)] = score, key
+        stays = score >= least
+        for excluded in task.excluded:
+            stays &= excluded != key
+        size += stays
+    hits.found[task.query] = merge_best(
+        hits.scores[task.query],
+        hits.keys[task.query],
+        hits.found[task.query],
+        scratch.listed_scores[:size],
+        scratch.listed_keys[:size],
+        scratch.places,
+    )
+
+
+@inlined
+def _is_due(task: _Task, listed: int) -> bool:
+    """Scoring the shortlist sooner raises the level sooner; scoring it later costs less."""
+    return listed >= min(task.hits.scores.shape[1] // 2 + 4, _STEP)
 
 
 @inlined
 def _skip_dense(task: _Task, allowance: float) -> tuple[int, float]:
     """How many dense lists to add, and the most that the lighter rest could add to any score."""
-    kept, size, slack = task.dense, 0.0, 0.0
+    kept, size, manhattan = task.dense, 0.0, task.mode.manhattan
     while kept and task.mode.unit_sized and not task.mode.count_candidates:
         weight = task.scratch.dense_weight[kept - 1] / task.units
-        size += weight if task.mode.manhattan else weight * weight
-        most = size if task.mode.manhattan else math.sqrt(size)  # by Cauchy-Schwarz
-        if most >= allowance:
+        more = size + (weight if manhattan else weight * weight)
+        if more >= (allowance if manhattan else allowance * allowance):
             break
-        kept, slack = kept - 1, most
-    return kept, slack
+        kept, size = kept - 1, more
+    return kept, size if manhattan else math.sqrt(size)  # by Cauchy-Schwarz
 
 
 @inlined
@@ -222,13 +197,13 @@ def _round_weights(task: _Task, kept: int, margin: float) -> None:
 
 
 @inlined
-def _bound(task: _Task, start: int, end: int, kept: int, groups: int) -> None:
-    """Bound these texts' scores, but for the skipped lists, and note the peak of each group."""
+def _bound(task: _Task, start: int, end: int, kept: int, peaks: int) -> None:
+    """Bound these texts' scores, but for the skipped lists, and note that many groups' peaks."""
     scratch, scales, mode = task.scratch, task.scales, task.mode
     margin = 1 + 2e-7 * (kept + 8)  # for the rounding of float32
     _round_weights(task, kept, margin)
     coarse = 2.0**_COARSE_BITS / task.units * margin
-    fill(scratch.peaks, 0, groups, -np.inf)
+    fill(scratch.peaks, 0, peaks, -np.inf)
     group = 0
     for first in range(start, end, FLOATS):
         bound = simd.multiply(simd.load_shifted(scratch.overlaps, first, _COARSE_BITS), coarse)
@@ -239,7 +214,8 @@ def _bound(task: _Task, start: int, end: int, kept: int, groups: int) -> None:
                 least = simd.minimum(simd.multiply(codes, step), scratch.rough_weight[term])
                 bound = simd.add(bound, least)
         else:
-            for bundle in range(0, kept, _BUNDLE):
+            bundle = 0
+            while bundle < kept:
                 sums = simd.no_sums()
                 for term in range(np.uint64(bundle), np.uint64(min(bundle + _BUNDLE, kept))):
                     at = scratch.dense_at[term] + first
@@ -247,95 +223,104 @@ def _bound(task: _Task, start: int, end: int, kept: int, groups: int) -> None:
                     sums = simd.add_bytes(task.payload, at, scratch.short_weight[term], sums)
                 weight = scratch.rough_weight[np.uint64(bundle)]
                 bound = simd.multiply_add(simd.sums_as_floats(sums), weight, bound)
+                bundle += _BUNDLE
         bound = simd.multiply(bound, simd.load(scales.rough_factor, first))
         if mode.count_candidates:
             task.hits.candidates[task.query] += simd.count_bits(simd.at_least(bound, 1e-30))
         if not mode.unit_sized:
             bound = simd.add(bound, simd.load(scales.rough_offset, first))
         simd.store(scratch.bounds, first - start, bound)
-        if groups:
+        if peaks:
             simd.store(scratch.peaks, group, simd.maximum(bound, simd.load(scratch.peaks, group)))
-            group = group + FLOATS if group + FLOATS < groups else 0
+            group = group + FLOATS if group + FLOATS < peaks else 0
 
 
 @inlined
 def _about_kth(peaks: np.ndarray, k: int, floor: float) -> float:
     """A level that at least k of the peaks reach, and not many more; else the floor."""
-    low, high = np.inf, floor
+    low, high = float32(np.inf), float32(floor)
     for peak in peaks:
-        low, high = min(low, peak if peak > floor else np.inf), max(high, peak)
-    level = floor
-    for step in range(12):
+        low, high = min(low, peak if peak > floor else float32(np.inf)), max(high, peak)
+    level = float32(floor)
+    for step in range(10):
         middle, count = float32((low + high) / 2 if step else low), 0
         for first in range(0, len(peaks), FLOATS):
             count += simd.count_bits(simd.at_least(simd.load(peaks, first), middle))
-        if count >= k:
-            level = low = middle
-        elif step:
-            high = middle
-        else:
+        if count < k and not step:
             break
+        level, low, high = (middle, middle, high) if count >= k else (level, low, middle)
     return level
 
 
 @inlined
-def _offer_between(
-    task: _Task, start: int, end: int, low: float, high: float, slack: float
-) -> None:
-    """Offer the texts of a stretch whose bounds lie from low up to high."""
-    bounds = task.scratch.bounds
-    level = max(low, _level(task) - slack)
+def _list_between(
+    task: _Task, listed: int, start: int, end: int, low: float, high: float, slack: float
+) -> int:
+    """Shortlist the texts of a stretch whose bounds lie from low up to high."""
+    scratch, level = task.scratch, max(low, _level(task) - slack)
     for first in range(0, end - start, FLOATS):
-        chosen = simd.at_least(simd.load(bounds, first), level)
-        while chosen:
-            place = first + simd.lowest_bit(chosen)
-            chosen &= chosen - np.uint64(1)
-            if float32(level) <= bounds[np.uint64(place)] < high:
-                _offer(task, start + place)
-                level = max(low, _level(task) - slack)
+        bounds = simd.load(scratch.bounds, first)
+        chosen = simd.at_least(bounds, level)
+        if chosen:
+            chosen &= ~simd.at_least(bounds, high)
+            while chosen:
+                text = np.uint64(start + first + simd.lowest_bit(chosen))
+                scratch.listed_texts[np.uint64(listed)] = text
+                scratch.listed_overlaps[np.uint64(listed)] = scratch.overlaps[text]
+                listed, chosen = listed + 1, chosen & chosen - np.uint64(1)
+            if listed >= _STEP or (_is_full(task) and _is_due(task, listed)):
+                _score_shortlist(task, listed)
+                listed, level = 0, max(low, _level(task) - slack)
+    return listed
 
 
 @inlined
-def _sweep(task: _Task, start: int) -> int:
-    """Deal with a stretch of texts, and say where it ended."""
-    k, size, groups = task.hits.scores.shape[1], _STRETCH, 0
-    wanted = k + len(task.excluded)
-    if task.hits.found[task.query] < k:
-        size, groups = (
-            _FIRST_STRETCH_PER_HIT * wanted,
-            -(-_LANES_PER_HIT * wanted // FLOATS) * FLOATS,
-        )
+def _sweep(task: _Task, listed: int, start: int) -> tuple[int, int]:
+    """Deal with a stretch of texts. Gives the shortlist's length, and where the stretch ended."""
+    size, peaks, wanted = _STRETCH, 0, task.hits.scores.shape[1] + len(task.excluded)
+    if not _is_full(task):
+        size = _FIRST_STRETCH_PER_HIT * wanted
+        peaks = -(-_PEAKS_PER_HIT * wanted // FLOATS) * FLOATS
     end = min(start + size, len(task.scales.scale))
-    groups = min(groups, end - start)
+    peaks = min(peaks, end - start)
     kept, slack = _skip_dense(task, _SKIPPED_SHARE * _level(task))
-    _bound(task, start, end, kept, groups)
-    # Offering the likeliest texts first spares most of the others their exact score.
-    likely = _about_kth(task.scratch.peaks[:groups], wanted, _level(task)) if groups else np.inf
+    _bound(task, start, end, kept, peaks)
     high = np.inf
-    for low in (np.float64(float32(likely)), -np.inf):
-        if max(low, _level(task) - slack) < high:
-            _offer_between(task, start, end, low, high, slack)
-        high = low
+    if peaks:  # scoring the likeliest texts first spares most of the others
+        high = _about_kth(task.scratch.peaks[:peaks], wanted, _level(task))
+        _score_shortlist(task, _list_between(task, listed, start, end, high, np.inf, slack))
+        listed = 0
+    if _level(task) - slack < high:
+        listed = _list_between(task, listed, start, end, -np.inf, high, slack)
     fill(task.scratch.overlaps, start, end, 0)
-    return end
+    return listed, end
 
 
 @inlined
-def _clear_until(texts: np.ndarray, at: int, step: int, level: float, task: _Task) -> int:
-    """Clear the overlaps of `texts[at::step]` up to the first that reaches the level."""
-    overlaps, factors = task.scratch.overlaps, task.scales.rough_factor
-    last, rough_level = np.uint16(len(task.keys) - 1), float32(level * task.units)
-    while at < len(texts):
-        text = min(texts[np.uint64(at)], last)
-        if float32(overlaps[text]) * factors[text] >= rough_level:
-            break
-        overlaps[text] = 0
-        at += step
-    return at
+def _walk_list(task: _Task, listed: int, texts: np.ndarray, step: int, slack: float) -> int:
+    """Shortlist those of `texts[::step]` that reach the level, and clear the overlaps of all."""
+    scratch, last = task.scratch, np.uint16(len(task.keys) - 1)
+    for start in range(0, len(texts), _STEP * step):
+        level = float32((_level(task) - slack) * task.units)
+        at, end = start, min(start + _STEP * step, len(texts))
+        while at < end:
+            text = min(texts[np.uint64(at)], last)
+            overlap, scratch.overlaps[text] = scratch.overlaps[text], 0
+            if float32(overlap) * task.scales.rough_factor[text] >= level:
+                scratch.listed_texts[np.uint64(listed)] = text
+                scratch.listed_overlaps[np.uint64(listed)] = overlap
+                listed += 1
+            at += step
+        if _is_due(task, listed):
+            _score_shortlist(task, listed)
+            listed = 0
+    return listed
 
 
 @inlined
-def _walk(task: _Task, terms: np.ndarray, lists: Slices, words: np.ndarray, slack: float) -> None:
+def _walk(
+    task: _Task, listed: int, terms: np.ndarray, lists: Slices, words: np.ndarray, slack: float
+) -> int:
     """Go down the sparse lists again: no text outside them can reach the top k.
 
     The words of a very large count are taken for one more text, which does no harm.
@@ -344,14 +329,11 @@ def _walk(task: _Task, terms: np.ndarray, lists: Slices, words: np.ndarray, slac
         start, end = lists.starts[term], lists.ends[term]
         if start + 1 < end:
             is_dense, first, middle = _list_parts(words, start, end, len(task.scales.scale))
-            singles, pairs = words[middle if is_dense else first : middle], words[middle : end >> 1]
-            for texts, step in ((singles, 1), (pairs, 2)):
-                at = _clear_until(texts, 0, step, _level(task) - slack, task)
-                while at < len(texts):
-                    text = min(int64(texts[at]), len(task.keys) - 1)
-                    _offer(task, text)
-                    task.scratch.overlaps[text] = 0
-                    at = _clear_until(texts, at + step, step, _level(task) - slack, task)
+            listed = _walk_list(
+                task, listed, words[middle if is_dense else first : middle], 1, slack
+            )
+            listed = _walk_list(task, listed, words[middle : end >> 1], 2, slack)
+    return listed
 
 
 @kernel
@@ -394,11 +376,14 @@ def score_segment(
             continue
         _heaviest_first(scratch, dense)
         task = _Task(query, units, dense, *rest)
-        swept = 0
+        listed = swept = 0
         while swept < width:
-            if postings * _WALK_SHARE < width - swept and not mode.count_candidates:
+            may_walk = mode.unit_sized and not mode.count_candidates and _is_full(task)
+            if may_walk and postings * _WALK_RARITY < width - swept:
                 kept, slack = _skip_dense(task, _WALKED_SHARE * _level(task))
-                if not kept and mode.unit_sized and hits.found[query] == hits.scores.shape[1]:
-                    _walk(task, terms, lists, words, slack)
+                if not kept:
+                    listed = _walk(task, listed, terms, lists, words, slack)
                     break
-            swept = _sweep(task, swept)
+            listed, swept = _sweep(task, listed, swept)
+        if listed:
+            _score_shortlist(task, listed)

@@ -14,7 +14,7 @@ from textknn.compiled.simd import FLOATS
 from textknn.compiled.sparse import Sparse
 from textknn.store.tables import Entries
 
-_DENSE_SHARE = 16  # a term in over one text of this many is dense
+_DENSE_SHARE = 20  # a term in over one text of this many is dense
 _DENSE_LEAST = 8
 
 

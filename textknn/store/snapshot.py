@@ -69,10 +69,16 @@ class Snapshot:
 
     def locate(self, keys: np.ndarray) -> Iterator[tuple[SegmentReader, np.ndarray, np.ndarray]]:
         """Each segment that holds some of the keys: which of them, and as which texts."""
+        left = np.arange(len(keys))
         for reader in self.segments:
             which, places = reader.find(keys)
             if len(which):
-                yield reader, which, places
+                yield reader, left[which], places
+                if len(which) == len(keys):
+                    return
+                is_left = np.ones(len(keys), np.bool_)
+                is_left[which] = False
+                left, keys = left[is_left], keys[is_left]
 
     def serials(self, keys: np.ndarray) -> np.ndarray:
         """Each key's serial number, or 0."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.compiled import simd
+from textknn.compiled.arrays import aligned_zeros
 from textknn.compiled.jit import inlined, kernel
 from textknn.compiled.pieces import fill
 from textknn.compiled.simd import DOUBLES
@@ -162,12 +163,6 @@ def _ballots(
             ballots[query, scratch.order[place]] = scratch.solution[place] * scratch.norms[place]
 
 
-def _aligned_zeros(size: int) -> np.ndarray:
-    """Doubles that start a cache line: a vector that straddles two takes twice as long to load."""
-    spare = np.zeros(size + 8)
-    return spare[-spare.ctypes.data % 64 // 8 :][:size]
-
-
 def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
     terms, texts = near.texts.bags
     queries, k = near.questions.places_among(terms), near.rows.shape[1]
@@ -179,8 +174,8 @@ def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
         np.append(near.weights, 0.0),
         np.empty(len(queries.columns)),
         np.zeros(len(terms) + 1, np.uint32),
-        _aligned_zeros((in_panel + 1) * DOUBLES),
-        _aligned_zeros((k + 1) * width),
+        aligned_zeros((in_panel + 1) * DOUBLES, np.float64),
+        aligned_zeros((k + 1) * width, np.float64),
         *np.empty((3, width)),
         *np.empty((2, width), np.uint32),
     )
