@@ -3,136 +3,29 @@
 import abc
 import functools
 import heapq
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from itertools import chain, tee
+from itertools import tee
 from operator import attrgetter
-from typing import Any, Generic, Self, TypeVar, Unpack
-
-import numpy as np
+from typing import Any, Self, TypeVar, Unpack
 
 from textknn.analysis.tokenizer import locate
-from textknn.compiled.sparse import spans
+from textknn.batching import in_batches, several
 from textknn.document import Document
 from textknn.errors import StorageError, UsageError
 from textknn.facts import Facts
 from textknn.results import Info, Neighbors, Posting, shown_id
 from textknn.search.corpus import Corpus
-from textknn.search.neighborhoods import Neighborhood, neighborhoods
-from textknn.search.questions import asked
 from textknn.settings import Budget, Choices, whole_number
-from textknn.texts import batched
-from textknn.vote.answers import Answer, Verdicts
-from textknn.vote.confidence import check_min_confidence
-from textknn.vote.explain import describe, representative
-from textknn.vote.tally import poll
+from textknn.vote.answers import Answer
+from textknn.vote.explain import representative
+from textknn.vote.requests import ForAnswers, ForNeighbors, Request
 from textknn.workers import Workers
 
 Result = TypeVar("Result")
 
-_BATCH_TEXTS = 2048
 _DESCRIBED_HITS = 8192  # a batch's neighbours, where each becomes an object
-_FEW_TEXTS = 8  # fewer are not worth handing to a thread
 _USUAL_NEIGHBORS = 10
-
-
-def several(name: str, values: Any) -> Iterable[Any]:
-    """Refuse what would be iterated by character, or by key."""
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        kind = type(values).__name__
-        raise UsageError(f"{name} must be a list or other iterable of them, not one {kind}")
-    if getattr(values, "ndim", 1) > 1 and hasattr(values, "columns"):
-        raise UsageError(f"{name} must be one column of a table, not the whole table")
-    return values
-
-
-def _evened(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
-    """Cut the last batches anew, so that all threads finish together."""
-    last: deque[list[str]] = deque()
-    parts = threads
-    for batch in batches:
-        last.append(batch)
-        if len(last) > threads:
-            parts = 2 * threads  # some threads may be a batch ahead
-            yield last.popleft()
-    texts = list(chain.from_iterable(last))
-    parts = min(len(texts) // _FEW_TEXTS, parts) if threads > 1 else 1
-    if parts < 2:
-        yield from last
-        return
-    sizes = np.array([len(text) + 200 if isinstance(text, str) else 1 for text in texts])
-    for start, end in spans(sizes, int(sizes.sum()) // parts + int(sizes.max())):
-        yield texts[start:end]
-
-
-def in_batches(
-    work: Callable[[list[str]], list[Result]],
-    texts: Iterable[str],
-    most_texts: int,
-    most_characters: int,
-    workers: Workers,
-) -> Iterator[Result]:
-    size = max(1, min(_BATCH_TEXTS, most_texts))
-    evened = _evened(batched(several("texts", texts), size, most_characters), workers.threads)
-    done = workers.map(work, evened, is_small=lambda batch: len(batch) < _FEW_TEXTS)
-    return chain.from_iterable(done)
-
-
-@dataclass(frozen=True)
-class Request(abc.ABC, Generic[Result]):
-    """What is asked of each text, in a form that another process can answer."""
-
-    choices: Choices
-
-    @property
-    @abc.abstractmethod
-    def counts_candidates(self) -> bool: ...
-
-    @abc.abstractmethod
-    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Result]:
-        """A result for each text, from a single search."""
-
-    def _neighborhoods(
-        self, corpus: Corpus, texts: list[str], most_entries: int, vectors: bool
-    ) -> Iterator[Neighborhood]:
-        questions = asked(texts, corpus.facts.profile.analyzer)
-        method, count = corpus.facts.method(self.choices), self.counts_candidates
-        return neighborhoods(
-            corpus, questions, method, most_entries, vectors=vectors, count_candidates=count
-        )
-
-
-@dataclass(frozen=True)
-class _ForAnswers(Request[Answer]):
-    min_confidence: float
-    explain: bool
-
-    @property
-    def counts_candidates(self) -> bool:
-        return self.explain
-
-    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Answer]:
-        method = corpus.facts.method(self.choices)
-        check_min_confidence(self.min_confidence, corpus.facts)
-        answers: list[Answer] = []
-        for near in self._neighborhoods(corpus, texts, most_entries, self.explain):
-            cast = poll(near, method.vote, method.k)
-            verdicts = Verdicts(corpus, near, cast, self.min_confidence)
-            if self.explain:
-                verdicts.explanations = describe(corpus, near, method, texts[len(answers) :], cast)
-            answers += verdicts.answers()
-        return answers
-
-
-class _ForNeighbors(Request[Neighbors]):
-    counts_candidates = True
-
-    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Neighbors]:
-        method = corpus.facts.method(self.choices)
-        found = self._neighborhoods(corpus, texts, most_entries, vectors=False)
-        return [neighbors for near in found for neighbors in describe(corpus, near, method)]
 
 
 class Classifier(abc.ABC):
@@ -184,7 +77,7 @@ class Classifier(abc.ABC):
         **choices: Unpack[Choices],
     ) -> Answer:
         """Label one text. The options are those of `classify_many`."""
-        return self._ask(_ForAnswers(choices, min_confidence, explain), [text])[0]
+        return self._ask(ForAnswers(choices, min_confidence, explain), [text])[0]
 
     def classify_many(
         self,
@@ -203,7 +96,7 @@ class Classifier(abc.ABC):
             **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `Choices`.
         """
         hits = _DESCRIBED_HITS if explain else self.budget.batch_entries // 8
-        request = _ForAnswers(choices, min_confidence, explain)
+        request = ForAnswers(choices, min_confidence, explain)
         return self._ask_many(request, texts, hits // self.facts.method(choices).k)
 
     def classify_documents(
@@ -244,7 +137,7 @@ class Classifier(abc.ABC):
 
         `weighting`, `metric` and `norm` are as in `Choices`.
         """
-        return self._ask(_ForNeighbors(self._without_vote(k, choices)), [text])[0]
+        return self._ask(ForNeighbors(self._without_vote(k, choices)), [text])[0]
 
     def neighbors_many(
         self, texts: Iterable[str], k: int | None = None, **choices: Any
@@ -252,7 +145,7 @@ class Classifier(abc.ABC):
         """`neighbors` of each text, lazily and in order."""
         chosen = self._without_vote(k, choices)
         most_texts = _DESCRIBED_HITS // self.facts.method(chosen).k
-        return self._ask_many(_ForNeighbors(chosen), texts, most_texts)
+        return self._ask_many(ForNeighbors(chosen), texts, most_texts)
 
     def info(self) -> Info:
         """What the index holds, and its settings."""

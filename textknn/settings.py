@@ -26,7 +26,7 @@ _CHOICES = {
 _MB = 2**20
 DEFAULT_MEMORY = "512MB"
 MEMORY_FLOOR = 256 * _MB
-_INTERPRETER = 160 * _MB  # Python, numpy and numba with the kernels loaded
+_INTERPRETER = 185 * _MB  # Python, numpy, numba, the kernels, and what is too small to budget
 
 
 class Choices(TypedDict, total=False):

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from xxhash import xxh3_64_hexdigest
 
-from textknn.classifier import several
+from textknn.batching import several
 from textknn.errors import MissingExtraError, StorageError, UsageError
 from textknn.index import Index
 from textknn.results import Neighbor

@@ -9,6 +9,7 @@ from oracle import Oracle, bag
 
 import textknn
 from textknn import Index, StorageError, UsageError, audit
+from textknn.document import tidy
 from textknn.evaluation.corrections import write_corrections
 from textknn.evaluation.duplicates import HELD_TOGETHER
 from textknn.output import cell
@@ -107,7 +108,7 @@ def test_an_edited_file_corrects_just_its_documents(name, id_prefix, id_column, 
         assert held(index) == before
         accept_suggestions(path)
         index.add_documents(textknn.read(path, id_column=id_column))
-        mended = {*PLAIN, *AWKWARD, texts[0]}
+        mended = set(map(tidy, [*PLAIN, *AWKWARD, texts[0]]))
         assert held(index) == [(t, n, "fruit" if t in mended else own) for t, n, own in before]
 
 

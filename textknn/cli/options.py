@@ -14,7 +14,7 @@ from textknn.cli.console import Console
 from textknn.readers import FORMATS, Reader, read
 
 if TYPE_CHECKING:
-    from textknn.index import Index
+    from textknn.learner import Learner
 
 Command = Callable[..., Any]
 
@@ -28,10 +28,9 @@ class Place:
     threads: int | None
     scheduler: str | None = None
 
-    def open(self, shards: int | None = None, **wishes: Any) -> "Index":
-        """A folder of shards comes as a `ShardedIndex`, which has every method of an `Index`."""
+    def open(self, shards: int | None = None, **wishes: Any) -> "Learner":
         options: dict[str, Any] = {"memory": self.memory, "threads": self.threads, **wishes}
-        index: Any
+        index: Learner
         if shards or self.scheduler or self._holds_shards():
             from textknn.cluster import ShardedIndex
 

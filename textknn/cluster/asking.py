@@ -8,7 +8,6 @@ import pickle
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from textknn.classifier import Request
 from textknn.cluster import worker
 from textknn.cluster.corpus import merged
 from textknn.cluster.layout import Layout
@@ -16,6 +15,7 @@ from textknn.cluster.pool import Pool
 from textknn.search.corpus import Hits, Queries
 from textknn.search.questions import asked, weigh
 from textknn.settings import Method
+from textknn.vote.requests import Request
 
 if TYPE_CHECKING:
     from distributed import Future

@@ -16,7 +16,7 @@ from textknn.cluster.layout import Layout, Shard, by_shard, damaged
 from textknn.cluster.routing import Delivered, Plan
 from textknn.cluster.spill import read_spills
 from textknn.cluster.totals import Counted, counted
-from textknn.index import Edit
+from textknn.learner import Edit
 from textknn.results import Changes
 from textknn.settings import Budget
 from textknn.store import transfer

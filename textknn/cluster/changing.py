@@ -17,13 +17,13 @@ from textknn.cluster.routing import Plan, Routed
 from textknn.cluster.spill import write_spill
 from textknn.cluster.totals import JointBook
 from textknn.document import Document
-from textknn.index import Edit
+from textknn.learner import Edit
 from textknn.readers import Reader, parts
 from textknn.results import Changes
 from textknn.settings import Budget
-from textknn.store import transfer
+from textknn.store import documents
 from textknn.store.documents import ROWS_PER_BATCH
-from textknn.store.edits import _KEY_AS_ID
+from textknn.store.edits import KEY_AS_ID
 from textknn.store.intake import clean
 from textknn.store.labels import label_key, names_in, to_stored
 from textknn.texts import batched, encode, keys_of
@@ -101,10 +101,10 @@ def _held_ids(corpus: ShardedCorpus, ids: Iterable[Any]) -> Iterator[tuple[int, 
     cleaned = map(clean, ids)
     while batch := set(islice(cleaned, ROWS_PER_BATCH)):
         for number, shard in enumerate(corpus.shards):
-            named = [str(row.id) for row in transfer.with_ids(shard.connection, list(batch))]
+            named = [str(row.id) for row in documents.with_ids(shard.connection, list(batch))]
             batch.difference_update(named)
             yield number, named
-        names = list(filter(_KEY_AS_ID.fullmatch, batch))
+        names = list(filter(KEY_AS_ID.fullmatch, batch))
         keys = np.array([int(name, 16) for name in names], np.uint64)
         for number, places in by_shard(keys, len(corpus.shards)).items():
             yield number, [names[at] for at in places.tolist()]

@@ -12,7 +12,8 @@ from textknn.cluster.corpus import ShardedCorpus
 from textknn.cluster.folder import Folder
 from textknn.cluster.sharded import ShardedIndex
 from textknn.errors import UsageError
-from textknn.index import Index, Learner
+from textknn.index import Index
+from textknn.learner import Learner
 from textknn.settings import MEMORY_FLOOR, Choices
 
 

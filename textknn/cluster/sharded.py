@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from textknn.classifier import Request, in_batches, several
+from textknn.batching import in_batches, several
 from textknn.cluster import asking, building, changing
 from textknn.cluster.building import Built
 from textknn.cluster.corpus import ShardedCorpus, Shelf
@@ -19,11 +19,12 @@ from textknn.cluster.routing import Plan
 from textknn.document import Document
 from textknn.errors import UsageError
 from textknn.facts import Profile
-from textknn.index import Edit, Learner, begun, store_choices
+from textknn.learner import Edit, Learner, begun, store_choices
 from textknn.results import Changes
 from textknn.search.corpus import Hits, Queries
 from textknn.settings import Budget, Choices, Method, whole_number
 from textknn.vote.confidence import calibrate, is_due
+from textknn.vote.requests import Request
 from textknn.workers import Workers
 
 if TYPE_CHECKING:

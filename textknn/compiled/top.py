@@ -9,7 +9,7 @@ SHORTLIST = 256  # the most new entries at a time
 
 
 @inlined
-def _beats(score: float, key: np.uint64, other_score: float, other_key: np.uint64) -> bool:
+def _beats(score: float, key: np.uint64, other_score: float, other_key: np.uint64) -> np.bool_:
     return (score > other_score) | ((score == other_score) & (key < other_key))
 
 
@@ -30,21 +30,21 @@ def merge_best(
         return held
     fill(places, 0, held, 0)
     for new, score in enumerate(new_scores):
-        key, place = new_keys[new], held
+        key, rank = new_keys[new], held
         for old in range(held):
             ahead = _beats(score, key, scores[old], keys[old])
             places[old] += ahead
-            place -= ahead
+            rank -= ahead
         for other in range(len(new_scores)):
-            place += _beats(new_scores[other], new_keys[other], score, key)
-        places[np.uint64(held + new)] = place
+            rank += _beats(new_scores[other], new_keys[other], score, key)
+        places[np.uint64(held + new)] = rank
     for back in range(held):
-        old = np.uint64(held - 1 - back)
-        if not places[old]:
+        last = np.uint64(held - 1 - back)
+        if not places[last]:
             break
-        place = old + np.uint64(places[old])
+        place = last + np.uint64(places[last])
         if place < len(scores):
-            scores[place], keys[place] = scores[old], keys[old]
+            scores[place], keys[place] = scores[last], keys[last]
     for new, score in enumerate(new_scores):
         place = np.uint64(places[np.uint64(held + new)])
         if place < len(scores):

@@ -6,7 +6,8 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from textknn.classifier import Classifier, several
+from textknn.batching import several
+from textknn.classifier import Classifier
 from textknn.document import Document
 from textknn.errors import InputError, UsageError
 from textknn.evaluation.baselines import fit_baselines
@@ -17,7 +18,7 @@ from textknn.evaluation.outcome import Evaluation
 from textknn.evaluation.scores import Scoreboard
 from textknn.evaluation.splits import Deck, Part, texts_of, without
 from textknn.evaluation.tuning import USUAL_SAMPLE, usual_ks
-from textknn.index import paired
+from textknn.learner import paired
 from textknn.search.corpus import Corpus
 from textknn.settings import Choices, whole_number
 from textknn.vote.confidence import check_min_confidence

@@ -107,7 +107,7 @@ class Scoreboard:
             return sizes | exact if self._ordinal else sizes
         true, guessed, both = self._by_label
         met = true + guessed > 0
-        macro = {"macro_f1": _share((2 * both[met] / (true + guessed)[met]).sum(), met.sum())}
+        macro = {"macro_f1": _share(math.fsum(2 * both[met] / (true + guessed)[met]), met.sum())}
         micro = {"micro_f1": _share(2 * both.sum(), true.sum() + guessed.sum())}
         return micro | macro | exact if self.multi_label else exact | macro | micro
 

@@ -13,7 +13,7 @@ from textknn.evaluation.cases import Cases, Labels, require_texts, stored_cases
 from textknn.evaluation.guesses import guess
 from textknn.evaluation.scores import errors, overlaps
 from textknn.facts import Facts
-from textknn.index import Learner
+from textknn.learner import Learner
 from textknn.search.corpus import Corpus, fetch_in_pieces
 from textknn.settings import (
     VOTES,

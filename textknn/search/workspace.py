@@ -71,4 +71,4 @@ class Scratch(NamedTuple):
         listed = (
             np.empty(SHORTLIST, kind) for kind in (np.uint32, np.int64, np.float64, np.uint64)
         )
-        return cls(*by_text, *by_term, *listed, np.empty(k + SHORTLIST, np.int64))
+        return cls._make([*by_text, *by_term, *listed, np.empty(k + SHORTLIST, np.int64)])

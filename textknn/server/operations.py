@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from textknn.analysis.tokenizer import locate
 from textknn.document import Document
 from textknn.errors import LimitError
-from textknn.index import Index
+from textknn.learner import Learner
 from textknn.results import Changes, Info
 from textknn.server import messages
 from textknn.server.gather import Gatherer
@@ -54,7 +54,7 @@ class Operation(NamedTuple):
 class Service:
     """The index works on threads, so that the event loop stays free."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: Learner) -> None:
         self._index, self._gatherer = index, Gatherer(index)
         # Writes may wait long for another process, and must not take the readers' threads.
         self._writer = ThreadPoolExecutor(1, "textknn-writer")

@@ -85,6 +85,10 @@ def batches(
         yield rows
 
 
+def with_ids(connection: Connection, ids: Sequence[str | None]) -> list[Row]:
+    return select(connection, f"id {IN_LIST}", [as_list(ids)])
+
+
 def copies_of(connection: Connection, serials: Iterable[int]) -> dict[int, list[Row]]:
     """The documents of each text."""
     copies = defaultdict(list)

@@ -15,7 +15,7 @@ from textknn.store.labels import label_key, names_in, to_stored
 from textknn.store.writer import Writer
 from textknn.texts import batched, encode, keys_of
 
-_KEY_AS_ID = re.compile("[0-9a-f]{16}")
+KEY_AS_ID = re.compile("[0-9a-f]{16}")
 
 
 def _with_keys(writer: Writer, keys: np.ndarray) -> list[Row]:
@@ -32,9 +32,9 @@ def with_ids(writer: Writer, ids: Iterable[Any]) -> Iterator[list[Row]]:
     """A document that was given no id goes by its text's key, in hex."""
     cleaned = map(clean, ids)
     while batch := set(islice(cleaned, ROWS_PER_BATCH)):
-        named = documents.select(writer.connection, f"id {IN_LIST}", [as_list(list(batch))])
+        named = documents.with_ids(writer.connection, list(batch))
         others = batch - {row.id for row in named}
-        keys = np.array([int(name, 16) for name in others if _KEY_AS_ID.fullmatch(name)], np.uint64)
+        keys = np.array([int(name, 16) for name in others if KEY_AS_ID.fullmatch(name)], np.uint64)
         yield named + [row for row in _with_keys(writer, keys) if row.id is None]
 
 

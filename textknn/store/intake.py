@@ -109,3 +109,17 @@ class Intake:
                 documents, size = [], 0
         if documents:
             yield self._batch(documents)
+
+
+def require_new_ids(
+    given: Iterable[tuple[str | None, str | None, int | None]], used: set[str | None]
+) -> None:
+    """Refuse an id, given with its file and row, that the run has used already."""
+    for name, file, row in given:
+        if name is not None and name in used:
+            place = Document("", file=file, row=row).place
+            raise InputError(
+                f"{place + ': ' if place else ''}the id {name!r} is given twice: "
+                "each document needs its own"
+            )
+        used.add(name)

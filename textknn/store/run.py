@@ -9,13 +9,11 @@ import numpy as np
 
 from textknn.analysis.tokenizer import tokenize
 from textknn.compiled.sparse import Sparse, intern, places_in
-from textknn.document import Document
-from textknn.errors import InputError
 from textknn.results import Changes
 from textknn.store import blocks, documents
 from textknn.store.connection import IN_LIST, as_list
 from textknn.store.documents import ROWS_PER_BATCH, Row
-from textknn.store.intake import Batch, Intake, clean
+from textknn.store.intake import Batch, Intake, clean, require_new_ids
 from textknn.store.inverted import SMALL_ENTRIES
 from textknn.store.labels import Stored
 from textknn.store.matching import UNNAMED, Claim, Match, Said, match_id, match_text
@@ -59,11 +57,8 @@ class Run:
             self._sql.run(f"CREATE TEMP TABLE IF NOT EXISTS {name} {shape}")
 
     def _source(self, path: str | None) -> int:
-        if path not in self._sources:
-            self._sql.run("INSERT OR IGNORE INTO sources (path) VALUES (?)", [path])
-            self._sources[path] = self._sql.value(
-                "SELECT number FROM sources WHERE path = ?", [path]
-            )
+        if path is not None and path not in self._sources:
+            self._sources[path] = self._writer.source_number(path)
         return self._sources[path]
 
     def _number_texts(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -89,18 +84,11 @@ class Run:
         ids = [name for name in batch.ids if name is not None]
         if not ids:
             return set()
-        held = documents.select(self._sql, f"id {IN_LIST}", [as_list(ids)])
+        held = documents.with_ids(self._sql, ids)
         claimed = self._sql.run(f"SELECT id FROM claimed_ids WHERE id {IN_LIST}", [as_list(ids)])
         used = {row.id for row in held if row.number >= self._first_number}
         used.update(name for (name,) in claimed)
-        for name, file, row in zip(batch.ids, batch.files, batch.rows, strict=True):
-            if name is not None and name in used:
-                place = Document("", file=file, row=row).place
-                raise InputError(
-                    f"{place + ': ' if place else ''}the id {name!r} is given twice: "
-                    "each document needs its own"
-                )
-            used.add(name)
+        require_new_ids(zip(batch.ids, batch.files, batch.rows, strict=True), used)
         if not self._replace:  # both are kept, and the id goes to the newer
             self._writer.update([(row, row._replace(id=None)) for row in held])
             return set()
@@ -198,8 +186,8 @@ class Run:
         self._sql.insert("seen", [origin[:2] for origin in origins], on_conflict="IGNORE")
 
     def _resolve_ids(self, claims: list[Claim]) -> None:
-        ids = as_list([claim.row.id for claim in claims])
-        held = {row.id: row for row in documents.select(self._sql, f"id {IN_LIST}", [ids])}
+        ids = [claim.row.id for claim in claims]
+        held = {row.id: row for row in documents.with_ids(self._sql, ids)}
         said = self._said(held.values())
         self._apply([match_id(claim, held[claim.row.id], said) for claim in claims], said)
 

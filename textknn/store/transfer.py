@@ -3,12 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from textknn.document import Document
-from textknn.errors import InputError
 from textknn.store import documents
 from textknn.store.connection import IN_LIST, Connection, as_list
-from textknn.store.documents import ROWS_PER_BATCH, Row
-from textknn.store.intake import clean
+from textknn.store.documents import ROWS_PER_BATCH
+from textknn.store.intake import clean, require_new_ids
 from textknn.store.matching import UNNAMED
 from textknn.store.schema import format_version
 from textknn.store.writer import Writer
@@ -39,10 +37,6 @@ def open_sealed(path: Path, name: str, among: int) -> Connection:
     return connection
 
 
-def with_ids(connection: Connection, ids: Sequence[str]) -> list[Row]:
-    return documents.select(connection, f"id {IN_LIST}", [as_list(ids)])
-
-
 def all_ids(connection: Connection) -> Iterator[list[str]]:
     query = f"SELECT id FROM documents WHERE id {{}} ? ORDER BY id LIMIT {ROWS_PER_BATCH}"
     rows = connection.run(query.format(">="), [""])
@@ -58,7 +52,7 @@ def knows_any(connection: Connection, sources: Iterable[str]) -> bool:
 
 def release(writer: Writer, ids: Sequence[str], replace: bool) -> None:
     """Give up ids that now name texts in other files. Without `replace`, the documents stay."""
-    rows = with_ids(writer.connection, ids)
+    rows = documents.with_ids(writer.connection, ids)
     if replace:
         writer.delete(rows)
     else:
@@ -70,7 +64,7 @@ def take_over(writer: Writer, former: Connection, ids: Sequence[str]) -> None:
 
     A run must follow that gives each of these ids a text. It finds them as it would in one file.
     """
-    sql, rows = writer.connection, with_ids(former, ids)
+    sql, rows = writer.connection, documents.with_ids(former, ids)
     first = (sql.value("SELECT max(number) FROM documents") or 0) + 1
     numbers = {row.number: number for number, row in enumerate(rows, first)}
     writer.insert([row._replace(number=numbers[row.number], text=0, key=0) for row in rows])
@@ -79,10 +73,8 @@ def take_over(writer: Writer, former: Connection, ids: Sequence[str]) -> None:
         f"WHERE document {IN_LIST}",
         [documents.numbers_of(rows)],
     )
-    sources = {None: UNNAMED}
-    for path in {origin[1] for origin in origins} - {None}:
-        sql.run("INSERT OR IGNORE INTO sources (path) VALUES (?)", [path])
-        sources[path] = sql.value("SELECT number FROM sources WHERE path = ?", [path])
+    paths = {origin[1] for origin in origins}
+    sources = {path: writer.source_number(path) if path else UNNAMED for path in paths}
     sql.insert("origins", [(numbers[old], sources[path], said) for old, path, said in origins])
 
 
@@ -101,15 +93,8 @@ class Ledger:
         return dict(self._sql.run(f"SELECT * FROM given WHERE id {IN_LIST}", [as_list(ids)]))
 
     def enter(self, given: Sequence[Given]) -> None:
-        used = set(self.shards_of([entry[0] for entry in given]))
-        for name, _, file, row in given:
-            if name in used:
-                place = Document("", file=file, row=row).place
-                raise InputError(
-                    f"{place + ': ' if place else ''}the id {name!r} is given twice: "
-                    "each document needs its own"
-                )
-            used.add(name)
+        used: set[str | None] = set(self.shards_of([entry[0] for entry in given]))
+        require_new_ids(((name, file, row) for name, _, file, row in given), used)
         self._sql.insert("given", [entry[:2] for entry in given])
 
     def close(self) -> None:

@@ -76,6 +76,10 @@ class Writer(Snapshot):
         self.connection.run(f"DELETE FROM origins WHERE document {IN_LIST}", numbers)
         self.drop_unused_sources([source for (source,) in sources])
 
+    def source_number(self, path: str) -> int:
+        self.connection.run("INSERT OR IGNORE INTO sources (path) VALUES (?)", [path])
+        return self.connection.value("SELECT number FROM sources WHERE path = ?", [path])
+
     def drop_unused_sources(self, numbers: Sequence[int]) -> None:
         self.connection.run(
             f"DELETE FROM sources WHERE number {IN_LIST} "

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
 from textknn.analysis.tokenizer import locate
+from textknn.compiled.sparse import places_in
 from textknn.document import Document
 from textknn.results import Neighbor, Neighbors, shown_id
 from textknn.search.corpus import Corpus
@@ -34,20 +36,20 @@ def _shared_words(
     spelled = {term: text[start:end] for term, start, end in reversed(locate(text, analyzer))}
     terms, vectors = near.questions.queries[:2]
     columns, weights = vectors.row(question)
-    for row in near.rows[question, : near.hits.found[question]]:
-        places, counts = near.texts.bags.counts.row(row)
-        shared, ours, theirs = np.intersect1d(
-            terms[columns], near.texts.bags.terms[places], assume_unique=True, return_indices=True
-        )
-        values = damp(counts)
-        if manhattan:
-            parts = np.minimum(weights[ours], values[theirs] / values.sum())
-        else:
-            parts = weights[ours] * values[theirs]
-        shares: Counter[str] = Counter()
-        for term, part in zip(shared.tolist(), (parts / parts.sum()).tolist(), strict=True):
-            shares[spelled[term]] += part
-        yield [(word, round(share, 6)) for word, share in shares.most_common()]
+    words = [spelled[term] for term in terms[columns].tolist()]
+    held = near.texts.bags.counts.take(near.rows[question, : near.hits.found[question]])
+    places = places_in(terms[columns], near.texts.bags.terms[held.columns])
+    values, shared = damp(held.values), places < len(columns)
+    rows, places = held.entry_rows[shared], places[shared]
+    if manhattan:
+        parts = np.minimum(weights[places], values[shared] / held.row_sums(values)[rows])
+    else:
+        parts = weights[places] * values[shared]
+    parts = (parts / np.bincount(rows, parts)[rows]).round(6)
+    order = np.lexsort((places, -parts, rows))
+    ranked = zip(map(words.__getitem__, places[order].tolist()), parts[order].tolist(), strict=True)
+    for count in np.bincount(rows, minlength=held.height).tolist():
+        yield list(islice(ranked, count))
 
 
 def describe(

@@ -166,7 +166,7 @@ def _ballots(
 def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
     terms, texts = near.texts.bags
     queries, k = near.questions.places_among(terms), near.rows.shape[1]
-    width = -(-k // DOUBLES) * DOUBLES
+    width = (-(-k // DOUBLES) | 1) * DOUBLES  # rows a power of two apart would share cache sets
     in_panel = min(len(terms), DOUBLES * int(texts.lengths.max(initial=0)))
     most = max(int(bags.values.max(initial=0)) for bags in (texts, queries))
     scratch = _Scratch(

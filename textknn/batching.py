@@ -1,0 +1,60 @@
+"""Cutting a caller's texts into batches for the threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+
+from textknn.compiled.sparse import spans
+from textknn.errors import UsageError
+from textknn.texts import batched
+from textknn.workers import Workers
+
+Result = TypeVar("Result")
+
+_BATCH_TEXTS = 2048
+_FEW_TEXTS = 8  # fewer are not worth handing to a thread
+
+
+def several(name: str, values: Any) -> Iterable[Any]:
+    """Refuse what would be iterated by character, or by key."""
+    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
+        kind = type(values).__name__
+        raise UsageError(f"{name} must be a list or other iterable of them, not one {kind}")
+    if getattr(values, "ndim", 1) > 1 and hasattr(values, "columns"):
+        raise UsageError(f"{name} must be one column of a table, not the whole table")
+    return values
+
+
+def _evened(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
+    """Cut the last batches anew, so that all threads finish together."""
+    last: deque[list[str]] = deque()
+    parts = threads
+    for batch in batches:
+        last.append(batch)
+        if len(last) > threads:
+            parts = 2 * threads  # some threads may be a batch ahead
+            yield last.popleft()
+    texts = list(chain.from_iterable(last))
+    parts = min(len(texts) // _FEW_TEXTS, parts) if threads > 1 else 1
+    if parts < 2:
+        yield from last
+        return
+    sizes = np.array([len(text) + 200 if isinstance(text, str) else 1 for text in texts])
+    for start, end in spans(sizes, int(sizes.sum()) // parts + int(sizes.max())):
+        yield texts[start:end]
+
+
+def in_batches(
+    work: Callable[[list[str]], list[Result]],
+    texts: Iterable[str],
+    most_texts: int,
+    most_characters: int,
+    workers: Workers,
+) -> Iterator[Result]:
+    size = max(1, min(_BATCH_TEXTS, most_texts))
+    evened = _evened(batched(several("texts", texts), size, most_characters), workers.threads)
+    done = workers.map(work, evened, is_small=lambda batch: len(batch) < _FEW_TEXTS)
+    return chain.from_iterable(done)
