@@ -23,8 +23,8 @@ class Profile:
     regression: bool = False
     ordinal: bool = False
     choices: dict[str, Any] = field(default_factory=dict)
-    temperatures: dict[str, float] = field(default_factory=dict)  # by vote
-    calibrated_on: int = 0  # the texts that the temperatures were fitted to
+    calibration: dict[str, list[float]] = field(default_factory=dict)  # by vote
+    calibrated_on: int = 0  # the texts that it was fitted to
     changes: int = 0  # the texts added or taken out since
 
     def exported(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from textknn.store.intake import Intake
 from textknn.store.run import Run
 from textknn.store.snapshot import State
 from textknn.store.writer import Writer
-from textknn.vote.confidence import calibrate, is_due
+from textknn.vote.calibration import calibrate, is_due
 
 
 def _remove_folder(folder: str, owner: int) -> None:

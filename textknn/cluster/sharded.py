@@ -23,7 +23,7 @@ from textknn.learner import Edit, Learner, begun, store_choices
 from textknn.results import Changes
 from textknn.search.corpus import Hits, Queries
 from textknn.settings import Budget, Choices, Method, whole_number
-from textknn.vote.confidence import calibrate, is_due
+from textknn.vote.calibration import calibrate, is_due
 from textknn.vote.requests import Request
 from textknn.workers import Workers
 

@@ -16,7 +16,7 @@ from textknn.settings import Budget
 from textknn.store.copying import copy_texts
 from textknn.store.file import IndexFile
 from textknn.texts import Texts
-from textknn.vote.confidence import calibrate
+from textknn.vote.calibration import calibrate
 from textknn.workers import Workers
 
 Part = Callable[[np.ndarray], np.ndarray]  # tells which of some keys are held out

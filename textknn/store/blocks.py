@@ -6,18 +6,21 @@ A forgotten text is left as an empty one.
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, islice, pairwise
 
 import numpy as np
 
 from textknn.compiled.sparse import spans
 from textknn.limits import DOCUMENT_BYTES
-from textknn.store.connection import Connection, checksum
+from textknn.store.connection import IN_LIST, Connection, as_list, checksum
+from textknn.workers import Workers
 
 _BLOCK_BYTES = 60_000
 _LEVEL = 1
+_BLOCKS_PER_TASK = 8
 
 Block = tuple[int, int, bytes]  # a row of the `texts` table
+_Wanted = tuple[Block, list[int]]  # and the places of some texts in it
 
 
 def _compress(blocks: Sequence[tuple[int, Sequence[bytes]]]) -> list[Block]:
@@ -37,51 +40,68 @@ def pack(first_serial: int, texts: Sequence[bytes]) -> list[Block]:
     return _compress([(first_serial + start, texts[start:end]) for start, end in bounds])
 
 
-def _unpack(connection: Connection, serial: int) -> tuple[int, list[bytes]]:
-    """The block that holds a text: its first serial number, and its texts."""
-    import zstandard
-
-    rows = connection.run(
-        "SELECT * FROM texts WHERE number <= ? ORDER BY number DESC LIMIT 1", [serial]
+def _fetch(connection: Connection, serial: int) -> tuple[Block, int]:
+    """The block that should hold a text, and the serial number at which the next one starts."""
+    query = (
+        "SELECT *, (SELECT min(number) FROM texts WHERE number > ?1) FROM texts "
+        "WHERE number <= ?1 ORDER BY number DESC LIMIT 1"
     )
-    first, stored, packed = rows[0] if rows else (0, None, None)
-    if not isinstance(packed, bytes) or not first or checksum(packed, abs(first)) != stored:
+    first, stored, packed, end = next(iter(connection.run(query, [serial])), (0, 0, None, 0))
+    if not isinstance(packed, bytes) or checksum(packed, abs(first)) != stored:
         raise connection.damaged(f"text {serial} fails its checksum")
-    try:
-        data = zstandard.ZstdDecompressor().stream_reader(packed).read(DOCUMENT_BYTES + 8)
-        (count,) = struct.unpack_from("<I", data)
-        ends = list(accumulate(struct.unpack_from(f"<{count}I", data, 4), initial=4 + 4 * count))
-    except (zstandard.ZstdError, struct.error) as error:
-        raise connection.damaged(f"text {serial} cannot be unpacked") from error
-    if not first <= serial < first + count:
-        raise connection.damaged(f"text {serial} is missing")
-    return first, [data[start:end] for start, end in pairwise(ends)]
+    return (first, stored, packed), end or 2**63
 
 
-def _by_block(
-    connection: Connection, serials: Iterable[int]
-) -> Iterator[tuple[int, list[bytes], list[int]]]:
-    """Each block that holds some of the texts, with those texts' places in it."""
+def _by_block(connection: Connection, serials: Iterable[int]) -> Iterator[_Wanted]:
     waiting = sorted(set(serials), reverse=True)
     while waiting:
-        first, texts = _unpack(connection, waiting[-1])
-        places = []
-        while waiting and waiting[-1] < first + len(texts):
-            places.append(waiting.pop() - first)
-        yield first, texts, places
+        block, end = _fetch(connection, waiting[-1])
+        places = [waiting.pop() - block[0]]
+        while waiting and waiting[-1] < end:
+            places.append(waiting.pop() - block[0])
+        yield block, places
+
+
+def _unpack(connection: Connection, wanted: _Wanted) -> tuple[bytes, list[int]]:
+    """A block's bytes, and where in them each text starts and the last ends."""
+    import zstandard
+
+    (first, _, packed), places = wanted
+    try:
+        if zstandard.frame_content_size(packed) > DOCUMENT_BYTES + 8:
+            raise zstandard.ZstdError
+        data = zstandard.decompress(packed)
+        (count,) = struct.unpack_from("<I", data)
+        bounds = list(accumulate(struct.unpack_from(f"<{count}I", data, 4), initial=4 + 4 * count))
+    except (zstandard.ZstdError, struct.error) as error:
+        raise connection.damaged(f"text {first} cannot be unpacked") from error
+    if not 0 <= places[0] <= places[-1] < count:
+        raise connection.damaged(f"text {first + places[-1]} is missing")
+    return data, bounds
 
 
 def read_texts(connection: Connection, serials: Iterable[int]) -> Iterator[tuple[int, str]]:
     """(serial, text), in ascending order."""
-    for first, texts, places in _by_block(connection, serials):
+    for wanted in _by_block(connection, serials):
+        (data, bounds), ((first, _, _), places) = _unpack(connection, wanted), wanted
         for place in places:
-            yield first + place, texts[place].decode(errors="replace")
+            yield first + place, data[bounds[place] : bounds[place + 1]].decode(errors="replace")
 
 
-def erase_texts(connection: Connection, serials: Iterable[int]) -> None:
-    for first, texts, places in _by_block(connection, serials):
-        for place in places:
-            texts[place] = b""
-        connection.run("DELETE FROM texts WHERE number = ?", [first])
-        if any(texts):
-            connection.insert("texts", _compress([(first, texts)]))
+def erase_texts(connection: Connection, serials: Iterable[int], workers: Workers) -> None:
+    def without(some: list[_Wanted]) -> tuple[list[int], list[Block]]:
+        kept = []
+        for wanted in some:
+            (data, bounds), ((first, _, _), places) = _unpack(connection, wanted), wanted
+            texts = [data[start:end] for start, end in pairwise(bounds)]
+            for place in places:
+                texts[place] = b""
+            if any(texts):
+                kept.append((first, texts))
+        return [block[0] for block, _ in some], _compress(kept)
+
+    found = _by_block(connection, serials)
+    groups = iter(lambda: list(islice(found, _BLOCKS_PER_TASK)), [])
+    for firsts, blocks in workers.map(without, groups, is_small=lambda some: len(some) == 1):
+        connection.run(f"DELETE FROM texts WHERE number {IN_LIST}", [as_list(firsts)])
+        connection.insert("texts", blocks)

@@ -18,7 +18,7 @@ def copy_texts(file: IndexFile, source: Facts, pieces: Iterable[Texts]) -> None:
     """
     with file.writing(create=True) as writer:
         manifest, book = writer.manifest, writer.book
-        manifest.profile = dataclasses.replace(source.profile, temperatures={}, calibrated_on=0)
+        manifest.profile = dataclasses.replace(source.profile, calibration={}, calibrated_on=0)
         # The book hands out the lowest free number, so gaps are held by names that no label has.
         names = [name or "\0" * number for number, name in enumerate(source.names)]
         for name in names[1:]:

@@ -104,7 +104,8 @@ class Writer(Snapshot):
                 for serial in serials.tolist()
             }
             if self.profile.keep_text:
-                blocks.erase_texts(self.connection, (s for s in targets if not targets[s]))
+                gone = (serial for serial, target in targets.items() if not target)
+                blocks.erase_texts(self.connection, gone, self.workers)
             for reader, which, places in list(self.locate(keys)):
                 held = reader.headers(places).targets
                 differs = [

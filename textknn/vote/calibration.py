@@ -1,0 +1,107 @@
+"""Fitting confidence to how often the index is right, by leave-one-out."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.compiled.sparse import Sparse
+from textknn.facts import Facts, Profile
+from textknn.search.corpus import Corpus, fetch_in_pieces
+from textknn.search.neighborhoods import neighborhoods
+from textknn.search.questions import each_held_out
+from textknn.settings import VOTES, Budget
+from textknn.vote.confidence import UNFITTED, log_odds, of_winners, probabilities
+from textknn.vote.tally import Tally, count_votes, poll
+from textknn.workers import Workers
+
+SAMPLE = 1_000
+_REFIT_SHARE = 0.1
+_TEMPERATURES = np.geomspace(0.5, 32, 43)
+_PRIOR_SPREAD = 0.75  # of the temperature's logarithm; priors matter to small indexes only
+_BEND_PRIOR = 25.0  # the precision with which a bend is held to none
+_NEWTON_STEPS = 12
+
+
+def share_right(targets: Sparse, winners: np.ndarray) -> np.ndarray:
+    """For each text, the share of its copies that carry the winning label."""
+    return targets.row_sums(targets.values * (targets.columns == winners[targets.entry_rows]))
+
+
+class _Trial(NamedTuple):
+    tally: Tally
+    right: np.ndarray
+
+
+def _fit_bend(said: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """Logistic regression of being right on the log odds that were given."""
+    inputs = np.stack((log_odds(said), np.ones(len(said))))
+    straight, bend = np.array(UNFITTED[1:]), np.zeros(2)
+    for _ in range(_NEWTON_STEPS):
+        chances = 1 / (1 + np.exp(-(bend @ inputs).clip(-50, 50)))
+        slope = inputs @ (right - chances) - _BEND_PRIOR * (bend - straight)
+        curvature = inputs * (chances * (1 - chances)) @ inputs.T + _BEND_PRIOR * np.eye(2)
+        bend += np.linalg.solve(curvature, slope)
+    return bend if bend[0] > 0 else straight
+
+
+def _fit(trials: Sequence[_Trial], facts: Facts) -> list[float]:
+    """The temperature, and then the bend, that make the winners' record likeliest."""
+    answered = np.concatenate([trial.tally.winners > 0 for trial in trials])
+    right = np.concatenate([trial.right for trial in trials])[answered]
+    doubt = 1 / (len(right) + 2)  # a sample without a mistake does not prove that there are none
+    right = right.clip(doubt, 1 - doubt)
+
+    def said(temperature: float) -> np.ndarray:
+        sure = [of_winners(t.votes, probabilities(t, facts, temperature)) for t, _ in trials]
+        return np.concatenate(sure)[answered].clip(1e-12, 1 - 1e-12)
+
+    def loss(temperature: float) -> float:
+        sure, prior = said(temperature), np.log(temperature / UNFITTED[0]) / _PRIOR_SPREAD
+        return prior**2 / 2 - float((right * np.log(sure) + (1 - right) * np.log1p(-sure)).sum())
+
+    low, high = 0, len(_TEMPERATURES) - 1
+    while low < high:  # the loss has one valley
+        middle = (low + high) // 2
+        if loss(_TEMPERATURES[middle]) <= loss(_TEMPERATURES[middle + 1]):
+            high = middle
+        else:
+            low = middle + 1
+    # Between two labels, the temperature alone already sets the slope of the log odds.
+    bends = len(facts.labels) > 2 and not facts.multi_label
+    bend = _fit_bend(said(_TEMPERATURES[low]), right) if bends else UNFITTED[1:]
+    return [round(float(number), 3) for number in (_TEMPERATURES[low], *bend)]
+
+
+def is_due(facts: Facts) -> bool:
+    profile = facts.profile
+    return not profile.regression and profile.changes > _REFIT_SHARE * facts.texts
+
+
+def calibrate(corpus: Corpus, profile: Profile, budget: Budget, workers: Workers) -> None:
+    """Fit each vote's confidence by leave-one-out, and put it in the profile."""
+    facts, keys = corpus.facts, corpus.lowest_keys(SAMPLE)
+    usual = facts.method({})
+    votes = [vote for vote in VOTES if vote != "ridge" or usual.metric == "cosine"]
+    ks = {vote: facts.method({"vote": vote}).k for vote in votes}
+    widest = usual._replace(k=max(ks.values()), vote=votes[0])
+
+    def try_out(keys: np.ndarray) -> list[dict[str, _Trial]]:
+        trials = []
+        for texts in fetch_in_pieces(corpus, keys, budget.asked_entries):
+            start = 0
+            questions = each_held_out(texts, regression=False)
+            for near in neighborhoods(corpus, questions, widest, budget.batch_entries):
+                truth = texts.targets.between(start, start + len(near.rows))
+                start += len(near.rows)
+                tallies = {v: count_votes(near, poll(near, v, k), facts) for v, k in ks.items()}
+                trials.append(
+                    {v: _Trial(t, share_right(truth, t.winners)) for v, t in tallies.items()}
+                )
+        return trials
+
+    parts = np.array_split(keys, workers.threads if len(keys) == SAMPLE else 1) if len(keys) else []
+    done = workers.map(try_out, parts, is_small=lambda _: len(parts) == 1)
+    trials = [trial for part in done for trial in part]
+    profile.calibration = {v: _fit([t[v] for t in trials], facts) for v in votes if trials}
+    profile.calibrated_on, profile.changes = len(keys), 0
