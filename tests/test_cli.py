@@ -186,6 +186,8 @@ def test_documents_and_labels_are_plain_tables(spam):
         ("classify --text x --memory lots", 2, "512MB"),
         ("classify --text x --vote ridge --metric euclidean", 2, "cosine"),
         ("forget", 2, "--id"),
+        ("forget --label ham --label spam", 2, "only once"),
+        ("--db textknn.db info", 2, "after the command"),
         ("nonsense", 2, "nonsense"),
     ],
 )
@@ -240,3 +242,21 @@ def test_help_has_an_example(command):
 def test_help_imports_no_numerical_library():
     program = "import sys, textknn.cli; print({'numpy', 'numba', 'sqlite3'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program]) == b"set()\n"
+
+
+def test_forget_finds_the_rows_that_index_found_in_a_text_file(here):
+    (here / "rows").write_text(
+        "ham\tsee you soon\nspam\twin a prize\nham\tcall me\nspam\tfree pills\n"
+    )
+    assert "4 added" in invoke("index", "rows").stderr
+    assert "--format tsv" in invoke("classify", "rows").stderr
+    assert json_lines(invoke("forget", "rows", "--json")) == [{"forgotten": 4}]
+
+
+def test_a_semicolon_file_with_decimal_commas_goes_in_and_comes_out(here):
+    (here / "a.csv").write_text("text;rating\nvery good film;4,5\nvery bad film;1\n")
+    invoke("index", "a.csv", "--regression")
+    invoke("classify", "a.csv", "--output", "b.csv")
+    assert (here / "b.csv").read_text().splitlines()[1] == "very good film;4,5;4.5"
+    (here / "a.csv").write_text("text;rating\nvery dear film;4,500\n")
+    assert "thousands separator" in invoke("index", "a.csv").stderr

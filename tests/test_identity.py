@@ -100,6 +100,15 @@ def test_moving_a_file_corrects_it(index, tmp_path):
     assert index.neighbors("pills")[0].file.endswith("spam/1.txt")
 
 
+def test_ids_given_later_name_the_documents_that_their_source_gave(index, tmp_path):
+    (tmp_path / "a.csv").write_text("key,text,label\n1,x y,a\n2,x y,a\n3,z,b\n")
+    index.add_documents(textknn.read(tmp_path / "a.csv"))
+    assert index.add_documents(textknn.read(tmp_path / "a.csv", id_column="key")) == Changes(
+        unchanged=3
+    )
+    assert sorted(document.id for document in index.documents()) == ["1", "2", "3"]
+
+
 def test_append_keeps_both(index, run):
     run("a", "x:ham")
     assert run("b", "x:spam", replace=False) == Changes(added=1)

@@ -23,7 +23,7 @@ _MISSING: Any = object()
 
 
 def _nothing_found(reader: Reader) -> InputError:
-    why = "; ".join(reader.summary()) if reader.skipped else "check the path"
+    why = "; ".join(reader.summary()) if reader.skipped else "it holds no text"
     return InputError(f"there are no documents in {', '.join(reader.sources)}: {why}")
 
 

@@ -95,6 +95,8 @@ def write_labelled(
     with replacing(path) as file, tempfile.TemporaryFile(dir=folder) as spool:
         theirs, count = _spool(_answered(reader, annotate), spool)
         ours = _free_names(columns, theirs)
+        if separator == "," and reader.report.separator == ";":  # as that user's Excel expects
+            separator = ";"
         # Excel needs a byte-order mark to read UTF-8, and many programs trip over one.
         if separator and reader.from_spreadsheet:
             file.write("\ufeff")

@@ -234,3 +234,28 @@ def test_whatever_a_csv_writer_wrote_comes_back(reader, seed):
     ]
     content = table(rows, delimiter=",;\t|"[seed % 4])
     assert pairs(reader(content.replace("\n", chance.choice(["\n", "\r\n"])))) == rows
+
+
+def test_a_row_has_the_same_text_whatever_rows_are_beside_it(reader):
+    rows = [("Help", f"where is parcel number {n}", "ab"[n % 2]) for n in range(6)]
+    for count in 1, 6:
+        first = next(iter(reader(table(rows[:count], ("subject", "body", "label")))))
+        assert first.text == "Help\nwhere is parcel number 0"
+
+
+@pytest.mark.parametrize("first", ["Great post", "Wrong category", "Thanks"])
+def test_a_single_column_keeps_a_first_row_that_ends_like_a_heading(reader, first):
+    documents = reader(f"{first}\nfree prize now\nlunch at noon\n", labelled=False)
+    assert [document.text for document in documents] == [first, "free prize now", "lunch at noon"]
+
+
+def test_addresses_are_not_the_text(reader):
+    rows = [(f"a.long.name{n}@example.com", f"fine {n}", "ab"[n % 2]) for n in range(4)]
+    assert pairs(reader(table(rows, ("Email", "Comment", "Category"))))[0] == ("fine 0", "a")
+
+
+def test_several_labels_in_a_cell_are_split_only_when_asked(reader):
+    content = table([("one two", "spam, urgent"), ("three four", "spam")])
+    assert pairs(whole := reader(content))[0][1] == "spam, urgent"
+    assert "--label-separator ','" in " ".join(whole.summary())
+    assert pairs(reader(content, label_separator=","))[0][1] == ("spam", "urgent")

@@ -31,7 +31,7 @@ def source(tmp_path):
     return path
 
 
-@pytest.mark.parametrize("name, delimiter", [("out.csv", ","), ("out.TSV", "\t")])
+@pytest.mark.parametrize("name, delimiter", [("out.csv", ";"), ("out.TSV", "\t")])
 def test_rows_come_back_with_new_columns(source, name, delimiter):
     output = source.with_name(name)
     assert write(source, output) == ["predicted_label", "confidence"]

@@ -192,6 +192,8 @@ def classify(
     given = _given(sources, texts, place, reading)
     index = place.open()
     facts = index.facts
+    if not facts.documents:
+        console.note(f"{place.db} is empty, so every answer is unsure")
     layout = _Layout(facts.profile.regression, facts.multi_label, top, bool(least_sure))
     options = choices | {"min_confidence": min_confidence, "explain": explain}
 
@@ -200,7 +202,10 @@ def classify(
             "classifying", documents, beside_results=not (output or least_sure)
         )
         if least_sure:
-            return iter(index.least_sure(counted, least_sure, **options))
+            chosen = index.least_sure(counted, least_sure, **options)
+            if len(chosen) < least_sure:
+                console.note(f"only {len(chosen)} of the texts are new to the index")
+            return iter(chosen)
         return index.classify_documents(counted, **options)
 
     def annotate(rows: Iterator[Document]) -> Iterator[list[Any] | None]:

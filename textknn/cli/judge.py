@@ -11,6 +11,7 @@ from textknn.cli.console import Console, plural
 from textknn.cli.look import label_text
 from textknn.cli.options import (
     Place,
+    single,
     with_console,
     with_method,
     with_place,
@@ -83,7 +84,7 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
 )
 @click.option("--baselines", is_flag=True, help="Also score three simpler learners.")
 @click.option("--report", metavar="FILE.html", help="Write a page of plots and the worst mistakes.")
-@click.option("--label", metavar="LABEL", help="Every test document has this label.")
+@single("--label", metavar="LABEL", help="Every test document has this label.")
 @click.option(
     "--min-confidence",
     type=click.FloatRange(0, 1),

@@ -9,6 +9,7 @@ from textknn.cli.console import Console, plural
 from textknn.cli.look import label_lines, size_of
 from textknn.cli.options import (
     Place,
+    single,
     with_console,
     with_dry_run,
     with_place,
@@ -36,7 +37,7 @@ def _summary(changes: "Changes", sync: bool) -> list[str]:
 
 @click.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("--label", metavar="LABEL", help="Give every document this label.")
+@single("--label", metavar="LABEL", help="Give every document this label.")
 @click.option("--sync", is_flag=True, help="Remove what has left these sources.")
 @click.option("--append", is_flag=True, help="Keep both when a text or an id comes back.")
 @with_dry_run
@@ -97,6 +98,8 @@ def index(
         info = opened.info()
         record |= {"documents": info.documents, "labels": info.labels}
         console.note(f"{place.db} holds {plural(info.documents, 'document')}", *label_lines(info))
+        if 2 * len(info.labels) > info.documents >= 20 and not info.multi_label:
+            console.note("most labels have one document: check the column, or use --regression")
     if console.as_json:
         console.records([record])
 
@@ -110,7 +113,7 @@ def _report(console: Console, done: str, count: int, dry_run: bool) -> None:
 @click.command()
 @with_sources
 @click.option("--id", "ids", metavar="ID", multiple=True, help="The document with this id.")
-@click.option("--label", metavar="LABEL", help="Every document with this label.")
+@single("--label", metavar="LABEL", help="Every document with this label.")
 @click.option("--text", "texts", metavar="TEXT", multiple=True, help="Those with this text.")
 @with_dry_run
 @with_reading
@@ -143,18 +146,20 @@ def forget(
     if sources and reading["id_column"]:
         which["ids"] = (document.id for document in reader if document.id is not None)
     elif sources:
-        which["texts"] = (document.text for document in reader)
+        which["texts"] = reader.possible_texts()
     with console.progress("forgetting"):
         count = place.open().forget(**which, dry_run=dry_run)
     console.note(*reader.summary())
     _report(console, "forgotten", count, dry_run)
+    if not count:
+        console.note("nothing matched: `neighbors` shows texts and ids, and `info` the labels")
 
 
 @click.command()
 @click.option(
     "--to", metavar="LABEL", multiple=True, required=True, help="The new label, or labels."
 )
-@click.option("--from", "label", metavar="LABEL", help="The label to rename or merge.")
+@single("--from", "label", metavar="LABEL", help="The label to rename or merge.")
 @click.option("--id", "ids", metavar="ID", multiple=True, help="The document to correct.")
 @with_dry_run
 @with_place

@@ -69,6 +69,17 @@ def _group(
     return decorate
 
 
+def single(*names: str, **details: Any) -> Command:
+    """An option that people may take to be repeatable. click would keep only the last value."""
+
+    def the_one(context: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:
+        if len(values) > 1:
+            raise click.BadParameter("it can be given only once")
+        return values[0] if values else None
+
+    return click.option(*names, multiple=True, callback=the_one, **details)
+
+
 def _choice(name: str, values: Sequence[str], meaning: str) -> Command:
     return click.option(name, type=click.Choice(values), help=meaning)
 
@@ -124,8 +135,11 @@ with_reading = _group(
         multiple=True,
         help="A column of text, by name or number. Repeatable.",
     ),
-    label_column=click.option("--label-column", metavar="NAME", help="The column of labels."),
-    id_column=click.option("--id-column", metavar="NAME", help="The column of ids."),
+    label_column=single("--label-column", metavar="NAME", help="The column of labels."),
+    label_separator=single(
+        "--label-separator", metavar="TEXT", help="What stands between several labels in a cell."
+    ),
+    id_column=single("--id-column", metavar="NAME", help="The column of ids."),
     lines=click.option("--lines", is_flag=True, help="Each line of plain text is a document."),
 )
 

@@ -41,6 +41,8 @@ _ANY_LABEL = frozenset().union(*_LABELS)
 _BOOKKEEPING = _names("id idx index uuid guid no nr row date time timestamp at url link split fold")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+(?![^\W\d_A-Z])|[^\W\d_]+")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?")
+_ADDRESS = re.compile(r"\S+(?:@|://)\S+")
+_LIST_SEPARATOR = re.compile(" *([,;|]) *")
 # Scripts without spaces have about two characters to a word.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\u0e00-\u0eff\u3040-\u9fff]+")
 
@@ -94,6 +96,7 @@ class Profile:
         starts = [cell[:200] for cell in self.cells[:100]]
         self.is_numeric = bool(starts) and all(map(is_number, starts))
         self.is_text = not self.is_numeric and all(isinstance(v, str | bytes) for v in present[:1])
+        self.is_address = bool(starts) and all(map(_ADDRESS.fullmatch, starts))
         self.length = sum(map(len, self.cells)) / max(len(values), 1)
         joined = "".join(starts)
         letters, digits = sum(map(str.isalpha, joined)), sum(map(str.isdigit, joined))
@@ -126,7 +129,7 @@ def choose_columns(sample: Mapping[str, Sequence[Any]], job: Job) -> Columns:
         raise InputError(f"{job.file}: {label!r} cannot be both text and label: choose another")
     free = [Profile(name, sample[name]) for name in names if name not in (label, *texts)]
     if not texts:
-        texts = _text_columns([column for column in free if column.name != id_])
+        texts = _text_columns([column for column in free if column.name != id_], bool(label))
     if not texts:
         raise _undecided("no column of text", "--text-column", names, job)
     if label is None:
@@ -136,9 +139,21 @@ def choose_columns(sample: Mapping[str, Sequence[Any]], job: Job) -> Columns:
         elif job.needs_labels:
             problem = f"labels could be in {_listed(labels)}" if labels else "no column of labels"
             raise _undecided(problem, "--label-column, or label all rows with --label", names, job)
+    if label and job.needs_labels and not options.label_separator:
+        _note_lists(sample[label], job)
     if id_ is None and not options.labelled:
         id_ = next((name for name in names if _folded(name) == "id"), None)
     return Columns(texts, label, id_, texts == ["text"] and EXACT_TEXT in names)
+
+
+def _note_lists(cells: Sequence[Any], job: Job) -> None:
+    """A label may hold a comma, so cells are never split unasked."""
+    labels = {cell.strip() for cell in cells if isinstance(cell, str)}
+    for label in sorted(labels):
+        first, *rest = _LIST_SEPARATOR.split(label)
+        if rest and not is_number(label) and labels & {first, *rest[1::2]}:
+            job.note(f"{label[:40]!r} is one label; --label-separator '{rest[0]}' would split it")
+            return
 
 
 def describe(columns: Columns, job: Job) -> None:
@@ -165,12 +180,13 @@ def _find(asked: str | None, names: list[str], job: Job, required: bool = True) 
     return None
 
 
-def _text_columns(columns: list[Profile]) -> list[str]:
+def _text_columns(columns: list[Profile], has_label: bool) -> list[str]:
     usable = [c for c in columns if c.is_text and c.label_rank is None and not c.is_bookkeeping]
     chosen = [c for c in columns if _folded(c.name) == "text" and not c.is_nested]
     if not chosen:
-        named = [c for c in usable if c.words[-1] in _BODIES]
         # A column called "email" can hold addresses, and one called "content" a category.
+        usable = [c for c in usable if not c.is_address] or usable
+        named = [c for c in usable if c.words[-1] in _BODIES]
         chosen = [c for c in named if c.is_prose and not c.repeats]
         if not chosen:
             prose = [c for c in usable if c.is_prose]
@@ -180,7 +196,11 @@ def _text_columns(columns: list[Profile]) -> list[str]:
             likeliest = varied or [c for c in prose if c in named] or prose or named or words
             chosen = [c for c in varied if not c.is_sparse]
             chosen += sorted(likeliest, key=lambda column: column.length)[-1:]
-    chosen += [c for c in usable if c.words[-1] in _TITLES and c.cells and not c.repeats]
+    # By name alone where possible, so that a row's text does not depend on the other rows.
+    titles = [c for c in usable if c.words[-1] in _TITLES]
+    others = [c for c in columns if c not in chosen + titles]
+    needed_as_label = not has_label and not _label_columns(others)
+    chosen += [c for c in titles if not (needed_as_label and c.repeats)]
     # Titles lead, so that a file with its columns in another order gives the same text.
     ordered = sorted((c for c in columns if c in chosen), key=lambda c: c.words[-1] not in _TITLES)
     return [column.name for column in ordered]

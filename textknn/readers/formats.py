@@ -122,7 +122,11 @@ def _rows_format(head: bytes, job: Job) -> str:
         return "fasttext"
     if options.text_columns or options.label_column or options.id_column:
         return "csv"
-    return "table" if job.needs_labels and not job.listed else "text"
+    if job.needs_labels and not job.listed:
+        return "table"
+    if len(lines) > 2 and not options.lines and all(b"\t" in line.strip() for line in lines[:-1]):
+        job.note("this looks like a table; --format tsv reads it as one")
+    return "text"
 
 
 def read_content(content: Content, job: Job, kind: str | None = None) -> Batches:

@@ -74,12 +74,19 @@ def named_header(rows: list[Cells], job: Job) -> int | None:
             is_brief = max(map(word_count, row)) <= _HEADING_WORDS or len(rows) >= 20
             is_first = full_rows_above == 0 and (is_full or _is_lone_heading(rows, position))
             names = is_brief and is_first and not _recurs(rows, position)
+            names = names and not (filled(row) == 1 == reach and _is_remark("".join(row), job))
         if names > most_names:
             best, most_names = position, names
         if most_names > 1:
             break
         full_rows_above += is_full and _reach(row) >= reach
     return best
+
+
+def _is_remark(cell: str, job: Job) -> bool:
+    """In a single column, "Great post" is a text: taking it for a heading would lose it."""
+    words = cell.lower().split()
+    return len(words) > 1 and words[-1] != "text" and not job.options.text_columns
 
 
 def _is_lone_heading(rows: list[Cells], position: int) -> bool:
@@ -95,7 +102,7 @@ def _looks_like_header(rows: list[Cells], position: int) -> bool:
     numbered = list(map(str, range(len(headings))))
     if len(headings) > 1 and headings in (numbered, ["", *numbered[:-1]]):
         return True  # pandas numbers the columns that have no names.
-    if any(map(is_number, headings)) or _recurs(rows, position):
+    if len(headings) == 1 or any(map(is_number, headings)) or _recurs(rows, position):
         return False
     brief = max(map(word_count, headings)) <= _HEADING_WORDS
     # A survey's headings are its questions. Any other sentence is data, whatever its label is.
@@ -175,6 +182,7 @@ def read_grid(blocks: Iterator[Numbered[Cells]], job: Job, separator: str | None
     padded = [row + [""] * (width - len(row)) for row in sample]
     columns = choose_columns({name: _column(padded, names, name) for name in names}, job)
     describe(columns, job)
+    job.report.separator = separator or ","
 
     shape = _Shape(names, header, columns, padded, separator, job)
     blocks = chain([(rows, numbers)], blocks)

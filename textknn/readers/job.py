@@ -50,6 +50,7 @@ class Options(NamedTuple):
     label_column: str | None
     id_column: str | None
     lines: bool
+    label_separator: str | None
 
 
 class Report:
@@ -58,6 +59,7 @@ class Report:
     def __init__(self) -> None:
         self.index_settings: dict[str, Any] = {}
         self.from_spreadsheet = False
+        self.separator = ","  # of the last delimited table
         self._notes: dict[str, _Tally] = {}
         self._skips: dict[str, _Tally] = {}
         self._notes_dropped = 0

@@ -1,5 +1,6 @@
 """`read`, and the `Reader` that it returns."""
 
+import contextlib
 import io
 import os
 import stat
@@ -30,6 +31,7 @@ def read(
     encoding: str | None = None,
     text_columns: str | Iterable[str] = (),
     label_column: str | None = None,
+    label_separator: str | None = None,
     id_column: str | None = None,
     lines: bool = False,
     exclude: Iterable[Path] = (),
@@ -45,6 +47,7 @@ def read(
         encoding: The encoding of text files, in place of the detected one.
         text_columns: The columns whose cells, joined, are the text: names, or numbers from 1.
         label_column: The column of labels.
+        label_separator: What stands between several labels in one cell.
         id_column: The column of ids.
         lines: Whether each line of a plain text file is a document.
         exclude: Paths never to open, such as the index. Its SQLite side files are implied.
@@ -69,7 +72,9 @@ def read(
         if not label:
             raise UsageError("the label is empty: give --label a name")
     columns = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
-    options = Options(labelled, format, encoding, columns, label_column, id_column, lines)
+    options = Options(
+        labelled, format, encoding, columns, label_column, id_column, lines, label_separator
+    )
     return Reader(_paths(sources), label, options, _paths(exclude))
 
 
@@ -109,13 +114,27 @@ class Reader:
             os.stat(path)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
-            raise InputError(f"cannot read {shown(path)}: {cause}; check the path") from None
+            hint = "; a text itself goes after --text" * (
+                " " in path and not self._options.labelled
+            )
+            raise InputError(f"cannot read {shown(path)}: {cause}; check the path{hint}") from None
         if Excluded(self.excluded).holds(path):
             raise InputError(f"{shown(path)} is the index itself: give the documents to read")
         return shown(os.path.realpath(path))
 
     def __iter__(self) -> Iterator[Document]:
         return chain.from_iterable(map(attrgetter("documents"), self._batches()))
+
+    def possible_texts(self) -> Iterator[str]:
+        """The texts, and those of the rows that `index` would have found in a lone text file."""
+        named = set(filter(os.path.isfile, self.paths))
+        for document in self:
+            yield document.text
+            if document.row is None and document.file in named:
+                options = self._options._replace(labelled=True)
+                with contextlib.suppress(InputError):  # it is no table
+                    rows = Reader([str(document.file)], None, options, self.excluded)
+                    yield from (row.text for row in rows)
 
     def with_records(self) -> Iterator[tuple[Document, dict[str, Any] | None]]:
         """Each document with the table row it was made of, if any. Needs `labelled=False`."""

@@ -56,6 +56,12 @@ def _or_quoted(text: str, quoted: Any) -> str:
         return text
 
 
+def _split(label: Label | None, separator: str) -> Label | None:
+    if not isinstance(label, str):
+        return label
+    return tuple(dict.fromkeys(filter(None, map(str.strip, label.split(separator)))))
+
+
 def make_batch(rows: Rows, columns: Columns, job: Job, verbatim: bool = False) -> Batch:
     """`verbatim` keeps ids exactly, for a file that an index wrote."""
 
@@ -88,6 +94,8 @@ def make_batch(rows: Rows, columns: Columns, job: Job, verbatim: bool = False) -
     labels: list[Label | None] | None = None
     if job.needs_labels and columns.label is not None:
         labels = cells(columns.label, str.strip, lambda names: tuple(dict.fromkeys(names)))
+        if separator := job.options.label_separator:
+            labels = [_split(label, separator) for label in labels]
     ids = None
     if columns.id is not None:
         ids = [id_ or None for id_ in cells(columns.id, str if verbatim else str.strip, " ".join)]

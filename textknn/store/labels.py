@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
@@ -16,6 +17,8 @@ from textknn.document import Label
 from textknn.errors import InputError, LimitError
 from textknn.facts import LabelSize
 from textknn.store.connection import IN_LIST, Connection, as_list, checksum
+
+_DECIMAL_COMMA = re.compile(r",(?=(?:\d\d?|\d{4,})\s*$)")  # before three digits, it is ambiguous
 
 Stored = str | float  # a label as its document's row holds it
 
@@ -43,11 +46,14 @@ def _name(label: Any) -> str:
 
 def _number(label: Any) -> float:
     try:
-        value = float(label)
+        value = float(_DECIMAL_COMMA.sub(".", label) if isinstance(label, str) else label)
     except (TypeError, ValueError, OverflowError):
         value = math.nan
     if not abs(value) <= limits.VALUE:
-        raise InputError(f"regression needs a number within ±{limits.VALUE:.0e}, not {label!r:.40}")
+        raise InputError(
+            f"regression needs a number within ±{limits.VALUE:.0e}, not {label!r:.40}: "
+            "write it like 1234.5, with no unit or thousands separator"
+        )
     return value + 0.0  # not -0.0, which SQLite would give back as 0.0
 
 

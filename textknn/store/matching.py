@@ -57,11 +57,33 @@ def _overruled(claim: Claim, old: Row) -> Match:
     return Match(claim, old, new)
 
 
-def match_id(claim: Claim, old: Row, said: Said) -> Match:
+def _match_id(claim: Claim, old: Row, said: Said) -> Match:
     same_label = _agree(old.stored, claim.row.stored) or _repeats(claim, old, said)
     if old.text == claim.row.text and same_label:
         return _kept(claim, old, said)
     return _overruled(claim, old)
+
+
+def match_ids(
+    claims: Sequence[Claim], held: Mapping[str | None, Row], nameless: Sequence[Row], said: Said
+) -> list[Match]:
+    """Pair rows with their ids' documents. A new id names what its source gave without one."""
+    given = defaultdict(list)
+    for old in reversed(nameless):
+        for source, label in said[old.number].items():
+            if source != UNNAMED:
+                given[source, old.text, meaning(label)].append(old)
+    matches, named = [], set()
+    for claim in claims:
+        olds = given.get((claim.source, claim.row.text, meaning(claim.row.stored)))
+        if claim.row.id in held:
+            matches.append(_match_id(claim, held[claim.row.id], said))
+        elif olds and olds[-1].number not in named:
+            named.add((old := olds.pop()).number)
+            matches.append(Match(claim, old, _kept(claim, old, said).new._replace(id=claim.row.id)))
+        else:
+            matches.append(Match(claim, None, claim.row))
+    return matches
 
 
 def match_text(claims: Sequence[Claim], copies: Sequence[Row], said: Said) -> list[Match]:

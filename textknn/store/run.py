@@ -16,7 +16,7 @@ from textknn.store.documents import ROWS_PER_BATCH, Row
 from textknn.store.intake import Batch, Intake, clean, require_new_ids
 from textknn.store.inverted import SMALL_ENTRIES
 from textknn.store.labels import Stored
-from textknn.store.matching import UNNAMED, Claim, Match, Said, match_id, match_text
+from textknn.store.matching import UNNAMED, Claim, Match, Said, match_ids, match_text
 from textknn.store.segments import Numbered
 from textknn.store.targets import as_targets, target_of
 from textknn.store.writer import Writer
@@ -92,16 +92,14 @@ class Run:
         if not self._replace:  # both are kept, and the id goes to the newer
             self._writer.update([(row, row._replace(id=None)) for row in held])
             return set()
-        self._sql.insert("claimed_ids", [(row.id,) for row in held])
         return {row.id for row in held if row.id is not None}
 
     def _register(self, batch: Batch) -> _NewTexts:
         keys, serials, brings = self._number_texts(batch)
         returning = self._returning_ids(batch)
         waits = (serials < self._first_serial) & self._replace
-        if returning or waits.any():
-            by_id = np.array([name in returning for name in batch.ids])
-            waits = by_id | waits & [name is None for name in batch.ids]
+        if returning:
+            waits |= [name in returning for name in batch.ids]
         numbers = range(self._next_number, self._next_number + len(keys))
         self._next_number = numbers.stop
         nothing = [None] * len(keys)
@@ -123,6 +121,8 @@ class Run:
             sources = list(map(self._source, _where(waits, batch.sources)))
             claims = zip(sources, *(_where(waits, column) for column in columns), strict=True)
             self._sql.insert("claims", list(claims))
+            ids = [(name,) for name in _where(waits, batch.ids) if name is not None]
+            self._sql.insert("claimed_ids", ids)
             self._has_claims = True
 
         targets = self._targets(_where(brings, batch.labels))
@@ -188,8 +188,11 @@ class Run:
     def _resolve_ids(self, claims: list[Claim]) -> None:
         ids = [claim.row.id for claim in claims]
         held = {row.id: row for row in documents.with_ids(self._sql, ids)}
-        said = self._said(held.values())
-        self._apply([match_id(claim, held[claim.row.id], said) for claim in claims], said)
+        texts = as_list([claim.row.text for claim in claims if claim.row.id not in held])
+        nameless = documents.select(self._sql, f"text {IN_LIST} AND +id IS NULL", [texts])
+        nameless = [row for row in nameless if row.number < self._first_number]
+        said = self._said([*held.values(), *nameless])
+        self._apply(match_ids(claims, held, nameless, said), said)
 
     def _resolve_texts(self, claims: list[Claim]) -> None:
         earlier = documents.select(
