@@ -113,6 +113,36 @@ def test_an_open_index_works_in_a_forked_child_and_outlives_it():
         assert index.classify("child").label == "child"
 
 
+def test_a_child_forked_in_the_middle_of_a_read_loses_no_write(index):
+    reading, turn = index.documents(), FORK.Event()
+    next(reading)
+    forked = FORK.Process(target=lambda: (turn.wait(60), index.add(["child"], ["child"])))
+    forked.start()
+    list(reading)
+    index.close()
+    index.add(["parent"], ["parent"])
+    turn.set()
+    forked.join(60)
+    index.close()
+    assert {"child", "parent"} < index.info().labels.keys()
+
+
+def test_a_child_forked_in_the_middle_of_a_change_is_refused(index):
+    def child():
+        with pytest.raises(StorageError, match="spawn"):
+            index.add(["child"], ["child"])
+
+    def texts():
+        yield "parent"
+        forked = FORK.Process(target=child)
+        forked.start()
+        forked.join(60)
+        assert forked.exitcode == 0
+
+    assert index.add(texts(), ["parent"]).added == 1
+    index.check()
+
+
 def test_a_copy_of_the_one_file_is_the_whole_index(index, tmp_path):
     index.add(["just added"], ["new"])
     subprocess.run(["cp", index.path, tmp_path / "copy.db"], check=True)

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -28,6 +30,11 @@ _CAUSES = {
     sqlite3.SQLITE_BUSY: "is held by another program: close that and try again",
 }
 
+_opening = threading.RLock()
+_locking: "weakref.WeakSet[Connection]" = weakref.WeakSet()  # those that take file locks
+_paused: list["Connection"] = []
+_written_at_fork: set[Path] = set()
+
 
 def as_list(values: Sequence[Any]) -> str:
     return orjson.dumps(values).decode()
@@ -48,12 +55,21 @@ class Connection:
     def __init__(self, path: Path, name: str, immutable: bool = False) -> None:
         self.name = name
         self.immutable = immutable
+        self.path = path
+        self.is_writing = self.is_closed = False
         self._lock = threading.Lock()
         uri = path.as_uri() + ("?immutable=1" if immutable else "?mode=rw")
-        with self.translated():
+        with _opening, self.translated():
+            if path in _written_at_fork:
+                raise StorageError(
+                    f"{name} was being changed when this process was forked, which SQLite cannot "
+                    "survive: fork before or after the change, or use the spawn start method"
+                )
             self.sqlite = sqlite3.connect(
                 uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
+            if not immutable:
+                _locking.add(self)
             # The file may be a stranger's.
             self.sqlite.executescript(
                 "PRAGMA trusted_schema=OFF; PRAGMA cell_size_check=ON; PRAGMA mmap_size=0"
@@ -80,6 +96,8 @@ class Connection:
     def run(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
         try:
             with self._lock:
+                if self.is_closed:
+                    raise StorageError(f"{self.name} was closed, or left behind in a fork, mid-use")
                 return self.sqlite.execute(statement, parameters).fetchall()
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise self._translate(error) from error
@@ -112,4 +130,42 @@ class Connection:
         self._insert(f"INSERT OR FAIL INTO {table} ({', '.join(filled)})", values, len(filled))
 
     def close(self) -> None:
-        self.sqlite.close()
+        with _opening, self._lock:
+            if not self.is_closed:
+                self.is_closed = True
+                self.sqlite.close()
+
+
+def _before_fork() -> None:
+    _opening.acquire()
+    _paused.extend(_locking)
+    for connection in _paused:
+        connection._lock.acquire()
+
+
+def _after_fork(in_child: bool) -> None:
+    """A child inherits none of SQLite's locks, only the belief that it holds them.
+
+    That belief ends when the child closes the file. But closing a writer's connection would roll
+    back the parent's transaction, so such a file is closed to the child for good.
+    """
+    for connection in _paused:
+        connection._lock.release()
+        if in_child and connection.is_writing and not connection.is_closed:
+            import ctypes
+
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection.sqlite))  # never finalised
+            connection.is_closed = True
+            _written_at_fork.add(connection.path)
+        elif in_child:
+            connection.close()
+    _paused.clear()
+    _opening.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(in_child=False),
+        after_in_child=lambda: _after_fork(in_child=True),
+    )

@@ -23,7 +23,7 @@ _writing: set[tuple[int, Path]] = set()  # (thread, file)
 
 
 def _before_fork() -> None:
-    """SQLite's locks do not survive a fork, but its belief that it holds them would."""
+    """The fewer connections a child inherits, the better; see `connection._after_fork`."""
     for database in list(_databases):
         database.close()
 
@@ -68,7 +68,8 @@ class Database:
         with contextlib.suppress(IndexError):
             while True:
                 connection, stamp = self._idle.pop()
-                usable = not (writing and connection.immutable) and self.path.exists()
+                usable = not (connection.is_closed or (writing and connection.immutable))
+                usable = usable and self.path.exists()
                 if usable and stamp == self._stamp(connection.immutable):
                     return connection, stamp
                 connection.close()
@@ -86,6 +87,7 @@ class Database:
     @contextlib.contextmanager
     def _borrowed(self, writing: bool) -> Iterator[Connection]:
         connection, stamp = self._take(writing)
+        connection.is_writing = writing
         try:
             yield connection
         except BaseException:
@@ -94,6 +96,7 @@ class Database:
         finally:
             if connection.immutable and stamp != self._stamp(True):
                 raise StorageError(f"{self.name} was changed while it was being read: try again")
+        connection.is_writing = False
         self._idle.append((connection, stamp))
 
     @contextlib.contextmanager
@@ -135,6 +138,7 @@ class Database:
         if sys.platform == "win32":
             yield
             return
+        owner = os.getpid()
         try:
             descriptor = os.open(self._log_path, os.O_RDONLY)
         except OSError as error:
@@ -152,7 +156,8 @@ class Database:
                     notice.cancel()
             yield
         finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # a forked child may share the descriptor
+            if os.getpid() == owner:  # a forked child shares the descriptor, and so the lock
+                fcntl.flock(descriptor, fcntl.LOCK_UN)
             os.close(descriptor)
 
     @contextlib.contextmanager
