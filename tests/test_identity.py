@@ -1,5 +1,7 @@
 """Which document is which, when sources are read again."""
 
+import numpy as np
+import pandas as pd
 import pytest
 from helpers import write_jsonl
 
@@ -79,6 +81,31 @@ def test_a_text_is_the_same_with_other_space_around_it_or_other_line_ends(index)
     index.add(["two\nlines"], ["a"])
     assert index.classify(" two\r\nlines\r\n").stored
     assert index.forget(["two\nlines\n"]) == 1
+
+
+def test_moving_back_one_of_what_were_two_copies(index, run):
+    for rows in "x:ham x:ham", "x:spam", "x:ham":
+        run("a", rows)
+    assert held(index) == "x:ham x:ham"
+
+
+def test_ids_as_data_frames_hold_them(index):
+    index.add(["x", "y"], ["a", "a"], pd.Series([1, None]))
+    index.add(["z", "w", "v"], ["a"] * 3, [pd.NA, "", 1])
+    assert held(index) == "v:a w:a y:a z:a"
+    assert index.forget(ids=[1.0]) == 1
+
+
+def test_a_nul_does_not_end_an_id_or_a_label(index):
+    index.add(["x", "y", "z"], ["l", "l", "l\0m"], ["a", "a\0b", "c"])
+    assert (index.forget(ids=["a\0b"]), index.forget(label="l\0m")) == (1, 1)
+    assert held(index) == "x:l"
+
+
+def test_labels_as_numpy_holds_them(index):
+    labels = [np.float32(1), 1.0, np.array(1), 1, True, np.True_, b"spam"]
+    index.add(list("abcdefg"), labels)
+    assert index.info().labels == {"1": 4, "True": 2, "spam": 1}
 
 
 def test_a_caller_is_believed_each_time(index, run):

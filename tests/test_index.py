@@ -145,6 +145,13 @@ def test_an_explanation_adds_up_to_the_answer():
     assert sum(share for _, share in best.words) == pytest.approx(1, abs=1e-5)
 
 
+def test_half_a_surrogate_pair_is_learned_and_explained(index):
+    index.add(["hel\udcfflo"], ["odd"])
+    words = index.classify("hel\udcfflo", explain=True).neighbors[0].words
+    assert {word for word, _ in words} == {"hel", "\udcff", "lo"}
+    index.check()
+
+
 def test_several_labels():
     with Index() as index:
         index.add(
@@ -197,6 +204,7 @@ def test_classify_many_is_lazy_and_in_order(index):
         lambda index: index.classify("x", vote="ridge", metric="manhattan"),
         lambda index: index.classify("x", min_confidence=99),
         lambda index: index.configure(vote="ridge", metric="euclidean"),
+        lambda index: index.configure(k=2000),
         lambda index: list(index.postings("two words")),
         lambda index: Index(memory="10MB"),
         lambda index: Index(index.path, analyzer="chars").add(["x"], ["a"]),
@@ -217,11 +225,13 @@ def test_wrong_usage(index, call):
         ("x", float("nan"), "x", "no label"),
         ("x", [], "x", "no label"),
         ("x", object(), "x", "a label must be"),
+        ("x", {"a": 1}, "x", "a label must be"),
+        ("x", np.array([0, 1, 1]), "x", "0s and 1s"),
         ("x", "l" * 1001, "x", "1,000 characters"),
         ("x", "a", "i" * 4097, "4,096 characters"),
         ("x" * (32 * 2**20 + 1), "a", "x", "32 MB"),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_document_is_named_and_nothing_is_added(index, text, label, name, error):
     with pytest.raises(InputError, match=f"document 2: .*{error}"):

@@ -1,8 +1,11 @@
 """The record that readers yield and the index learns."""
 
+import re
 from typing import NamedTuple, TypeAlias
 
 Label: TypeAlias = str | float | tuple[str, ...]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Document(NamedTuple):
@@ -37,3 +40,8 @@ def tidy(text: str) -> str:
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.strip()
+
+
+def without_surrogates(text: str) -> str:
+    """Half of a surrogate pair is no character, and cannot be encoded."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

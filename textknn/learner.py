@@ -2,6 +2,7 @@
 
 import abc
 import copy
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice, zip_longest
@@ -15,7 +16,7 @@ from textknn.errors import InputError, UsageError
 from textknn.facts import Facts, Profile
 from textknn.readers import Reader
 from textknn.results import Changes
-from textknn.settings import Choices, Method, check_choice, check_choices
+from textknn.settings import Choices, Method, check_choice, check_choices, resolve
 from textknn.store import edits
 from textknn.store.writer import Writer
 
@@ -57,7 +58,7 @@ def begun(documents: Iterable[Document]) -> tuple[Iterator[Document], dict[str, 
 
 def store_choices(facts: Facts, choices: Choices) -> None:
     facts.profile.choices = check_choices(choices)
-    facts.method({})  # refuses a combination that cannot work
+    resolve({}, facts.profile.choices, sys.maxsize)  # refuses what cannot work at every size
     facts.profile.changes += facts.texts  # so that confidence is fitted anew
 
 
@@ -132,6 +133,7 @@ class Learner(Classifier):
                     "which cannot change: leave that option out, or start a new index"
                 )
             setattr(profile, name, wish)
+        profile.ordinal &= profile.regression
         return profile != before
 
     @abc.abstractmethod

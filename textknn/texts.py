@@ -9,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from textknn import limits
 from textknn.analysis.bags import Bags, join_bags
 from textknn.compiled.sparse import Sparse, stack, sum_rows, transpose
-from textknn.document import tidy
+from textknn.document import tidy, without_surrogates
 from textknn.errors import LimitError, UsageError
 
 # In term counts, column 0 is the number of texts; the others are labels, or a number's digits.
@@ -45,11 +45,14 @@ def join_texts(parts: Sequence[Texts]) -> Texts:
 
 
 def encode(texts: Sequence[str]) -> list[bytes]:
-    """Tidied, and as UTF-8 less any lone surrogates, which are no characters."""
+    """Tidied, and as UTF-8."""
     if not all(issubclass(kind, str) for kind in set(map(type, texts))):
         odd = next(text for text in texts if not isinstance(text, str))
         raise UsageError(f"a text must be a str, not {type(odd).__name__}: {odd!r:.40}")
-    encoded = [tidy(text).encode("utf-8", "ignore") for text in texts]
+    try:
+        encoded = list(map(str.encode, map(tidy, texts)))
+    except UnicodeEncodeError:
+        encoded = [without_surrogates(tidy(text)).encode() for text in texts]
     if encoded and max(map(len, encoded)) > limits.DOCUMENT_BYTES:
         start = max(encoded, key=len)[:30].decode(errors="ignore")
         limit = limits.DOCUMENT_BYTES >> 20

@@ -24,6 +24,7 @@ from textknn.compiled.pieces import (
     slot_for,
 )
 from textknn.compiled.sparse import Sparse, hash_table, offsets_of
+from textknn.document import without_surrogates
 from textknn.settings import ANALYZERS
 
 _PAIRS, _CHARS = 1, 2  # places in ANALYZERS
@@ -285,7 +286,7 @@ def tokenize(texts: Sequence[bytes], analyzer: str) -> Bags:
 
 def locate(text: str, analyzer: str = "words") -> list[Occurrence]:
     """Every term of a text, in order, with the characters that it came from."""
-    data = text.encode(errors="surrogatepass")
+    data = without_surrogates(text).encode()
     bags, scratch = _analyze([data], analyzer, located=True)
     size = int(bags.counts.values.sum())
     begins_character = np.frombuffer(data, np.uint8) & 0xC0 != 0x80

@@ -24,8 +24,7 @@ from textknn.settings import Budget
 from textknn.store import documents
 from textknn.store.documents import ROWS_PER_BATCH
 from textknn.store.edits import KEY_AS_ID
-from textknn.store.intake import clean
-from textknn.store.labels import label_key, names_in, to_stored
+from textknn.store.labels import label_key, names_in, spelled, to_stored
 from textknn.texts import batched, encode, keys_of
 
 _COUNTS = [field.name for field in dataclasses.fields(Changes) if field.type is int]
@@ -98,7 +97,7 @@ def _held_texts(
 
 def _held_ids(corpus: ShardedCorpus, ids: Iterable[Any]) -> Iterator[tuple[int, list[str]]]:
     """An id that no shard has may be a text's key, which stands for its documents without ids."""
-    cleaned = map(clean, ids)
+    cleaned = map(spelled, ids)
     while batch := set(islice(cleaned, ROWS_PER_BATCH)):
         for number, shard in enumerate(corpus.shards):
             named = [str(row.id) for row in documents.with_ids(shard.connection, list(batch))]

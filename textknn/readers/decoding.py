@@ -2,10 +2,10 @@
 
 import codecs
 import io
-import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from textknn.document import without_surrogates
 from textknn.errors import InputError
 from textknn.readers.content import Content, whole_lines
 from textknn.readers.job import Job, UnsupportedError
@@ -14,7 +14,6 @@ _SHORT_BYTES = 4 * 2**10
 # Enough to name an encoding. Shown more, chardet would explain one broken byte in a long UTF-8
 # table by a code page that garbles the rest; this way that byte is an error with a line number.
 _STREAM_EVIDENCE = 16 * 2**10
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def is_plain_ascii(data: bytes) -> bool:
@@ -34,10 +33,6 @@ def detect(data: bytes, evidence: int | None = None) -> str | None:
     return chardet.detect(data, max_bytes=evidence or len(data) + 1, prefer_superset=True)[
         "encoding"
     ]
-
-
-def without_surrogates(text: str) -> str:
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def decode(data: bytes, job: Job) -> str:

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from textknn.document import without_surrogates
 from textknn.errors import InputError
 from textknn.readers.columns import SAMPLE_ROWS, Columns, choose_columns, describe, is_column_name
 from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_document_size
-from textknn.readers.decoding import text_chunks, without_surrogates
+from textknn.readers.decoding import text_chunks
 from textknn.readers.job import Batches, Job
 from textknn.readers.rows import Numbered, Rows, make_batch, take_sample
 

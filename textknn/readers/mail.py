@@ -11,9 +11,9 @@ from email.policy import Compat32
 from email.utils import collapse_rfc2231_value
 from itertools import chain
 
-from textknn.document import tidy
+from textknn.document import tidy, without_surrogates
 from textknn.readers.content import Content, byte_blocks, check_document_size, unix_line_ends
-from textknn.readers.decoding import detect, is_plain_ascii, without_surrogates
+from textknn.readers.decoding import detect, is_plain_ascii
 from textknn.readers.formats import ENVELOPE
 from textknn.readers.job import Batch, Batches, Job
 

@@ -89,6 +89,13 @@ def with_ids(connection: Connection, ids: Sequence[str | None]) -> list[Row]:
     return select(connection, f"id {IN_LIST}", [as_list(ids)])
 
 
+def value_beside(connection: Connection, value: float, above: bool) -> float | None:
+    """The nearest regression target on one side of a value, from a row whose checksum holds."""
+    side = "value >= ? ORDER BY value" if above else "value <= ? ORDER BY value DESC"
+    rows = select(connection, f"{side} LIMIT 1", [value])
+    return rows[0].value if rows else None
+
+
 def copies_of(connection: Connection, serials: Iterable[int]) -> dict[int, list[Row]]:
     """The documents of each text."""
     copies = defaultdict(list)

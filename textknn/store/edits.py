@@ -10,8 +10,7 @@ import numpy as np
 from textknn.store import documents
 from textknn.store.connection import IN_LIST, as_list
 from textknn.store.documents import ROWS_PER_BATCH, Row
-from textknn.store.intake import clean
-from textknn.store.labels import label_key, names_in, to_stored
+from textknn.store.labels import label_key, names_in, spelled, to_stored
 from textknn.store.writer import Writer
 from textknn.texts import batched, encode, keys_of
 
@@ -30,7 +29,7 @@ def with_texts(writer: Writer, texts: Iterable[str]) -> Iterator[list[Row]]:
 
 def with_ids(writer: Writer, ids: Iterable[Any]) -> Iterator[list[Row]]:
     """A document that was given no id goes by its text's key, in hex."""
-    cleaned = map(clean, ids)
+    cleaned = map(spelled, ids)
     while batch := set(islice(cleaned, ROWS_PER_BATCH)):
         named = documents.with_ids(writer.connection, list(batch))
         others = batch - {row.id for row in named}

@@ -3,14 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from textknn import limits
 from textknn.document import Document
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
 from textknn.settings import whole_number
 from textknn.store.documents import as_columns
-from textknn.store.labels import Stored, to_stored
+from textknn.store.labels import Stored, clean, spelled, to_stored
 from textknn.store.segments import PIECE_TEXTS
 from textknn.texts import encode
+
+_PLAIN_LABELS = [{str}, {int}, {float}, {tuple}, {str, tuple}, {np.str_}, {np.int64}]
 
 
 class Batch(NamedTuple):
@@ -24,32 +28,27 @@ class Batch(NamedTuple):
     rows: list[int | None]
 
 
-def clean(name: Any) -> str:
-    """An id or a path as SQLite can hold it. Python spells a path's odd bytes as surrogates."""
-    return str(name).encode(errors="backslashreplace").decode()
-
-
-def _checked_id(given: Any) -> str:
-    name = clean(given)
+def _checked_id(given: Any) -> str | None:
+    name = spelled(given)
     if len(name) > limits.ID_CHARACTERS:
         raise LimitError(f"its id is over the limit of {limits.ID_CHARACTERS:,} characters")
-    return name
+    return name or None
 
 
 def _cleaned(names: list[Any]) -> list[str | None]:
     try:
         "".join(filter(None, set(names))).encode()
     except (TypeError, UnicodeEncodeError):
-        return [name and clean(name) for name in names]
+        return [name and clean(str(name)) for name in names]
     return names
 
 
 def _checked(documents: list[Document], regression: bool) -> Batch:
     texts, labels, ids, sources, files, rows = as_columns(documents, len(Document._fields))
-    try:
+    if set(map(type, labels)) in _PLAIN_LABELS:  # worked out once each; 1 must not pass for True
         stored = {label: to_stored(label, regression) for label in set(labels)}
         checked = list(map(stored.__getitem__, labels))
-    except TypeError:  # lists of labels cannot be hashed
+    else:
         checked = [to_stored(label, regression) for label in labels]
     if set(map(type, rows)) - {int, type(None)}:
         rows = [None if row is None else whole_number("a document's row", row) for row in rows]

@@ -1,12 +1,14 @@
 """Labels: how they are checked, written in a document's row, numbered and counted."""
 
+import enum
 import functools
 import math
 import numbers
+import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +21,7 @@ from textknn.facts import LabelSize
 from textknn.store.connection import IN_LIST, Connection, as_list, checksum
 
 _DECIMAL_COMMA = re.compile(r",(?=(?:\d\d?|\d{4,})\s*$)")  # before three digits, it is ambiguous
+_SCALARS = str, bytes, numbers.Number, enum.Enum
 
 Stored = str | float  # a label as its document's row holds it
 
@@ -28,14 +31,32 @@ def label_key(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-def _name(label: Any) -> str:
-    if not isinstance(label, str | numbers.Real) and not hasattr(label, "dtype"):
-        raise InputError(f"a label must be text or a number, not {label!r:.40}")
-    if label != label:  # NaN, which is how pandas spells a missing label
+def clean(text: str) -> str:
+    """As SQLite can hold and compare it. Python spells a path's odd bytes as surrogates."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def spelled(value: Any) -> str:
+    """A label or an id as text; empty if it is missing, in any of the ways that pandas has."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if value is None or (value == value) is not True:
         return ""
-    if isinstance(label, float) and label.is_integer():
-        label = int(label)
-    name = str(label).encode(errors="replace").decode().strip()
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return clean(os.fsdecode(value) if isinstance(value, bytes) else str(value))
+
+
+def _is_several(label: Any) -> bool:
+    scalar = isinstance(label, str | bytes | Mapping) or getattr(label, "ndim", None) == 0
+    return isinstance(label, Iterable) and not scalar
+
+
+def _name(label: Any) -> str:
+    is_scalar = isinstance(label, _SCALARS) or getattr(label, "ndim", None) == 0
+    if not is_scalar and (_is_several(label) or spelled(label)):  # None and the like are missing
+        raise InputError(f"a label must be text or a number, not {label!r:.40}")
+    name = spelled(label).strip()
     if len(name) > limits.LABEL_CHARACTERS:
         raise LimitError(
             f"the label {name[:30]!r}... is over the limit of {limits.LABEL_CHARACTERS:,} "
@@ -61,9 +82,10 @@ def to_stored(label: Any, regression: bool) -> Stored:
     """One name as it is; several, or one that starts with `[`, as a sorted JSON array."""
     if regression:
         return _number(label)
-    several = isinstance(label, Iterable) and not isinstance(label, str | bytes)
-    spelled = sorted(map(_name, label if several else [] if label is None else [label]))
-    names = sorted({label_key(name): name for name in reversed(spelled) if name}.values())
+    given = sorted(map(_name, label if _is_several(label) else [label]))
+    if len(given) > 2 and set(given) <= {"0", "1"}:
+        raise InputError("its labels are a row of 0s and 1s: give the names of those that apply")
+    names = sorted({label_key(name): name for name in reversed(given) if name}.values())
     if not names:
         raise InputError("it has no label: give it one, or leave it out")
     return names[0] if len(names) == 1 and names[0][0] != "[" else as_list(names)

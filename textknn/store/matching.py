@@ -1,7 +1,7 @@
 """Which stored document a row that comes back is, and what becomes of it. No SQL."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from textknn.store.documents import Row
@@ -23,6 +23,7 @@ class Match(NamedTuple):
     claim: Claim | None  # None for a copy that is relabelled along with the others
     old: Row | None  # None for a new document
     new: Row
+    for_sources: Set[int] = frozenset()  # of such a copy: those that have changed their word
 
     @property
     def outcome(self) -> str:
@@ -133,4 +134,7 @@ def match_text(claims: Sequence[Claim], copies: Sequence[Row], said: Said) -> li
     label = max(sorted(votes), key=votes.__getitem__)
     given = {meaning(claim.row.stored) for claim in claims}
     others = (old for old in left if meaning(old.stored) not in given)
-    return matches + [Match(None, old, old.labelled(label)) for old in others]
+    speaking = {claim.source for claim in fresh}
+    return matches + [
+        Match(None, old, old.labelled(label), speaking & said[old.number].keys()) for old in others
+    ]

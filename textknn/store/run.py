@@ -13,9 +13,9 @@ from textknn.results import Changes
 from textknn.store import blocks, documents
 from textknn.store.connection import IN_LIST, as_list
 from textknn.store.documents import ROWS_PER_BATCH, Row
-from textknn.store.intake import Batch, Intake, clean, require_new_ids
+from textknn.store.intake import Batch, Intake, require_new_ids
 from textknn.store.inverted import SMALL_ENTRIES
-from textknn.store.labels import Stored
+from textknn.store.labels import Stored, clean
 from textknn.store.matching import UNNAMED, Claim, Match, Said, match_ids, match_text
 from textknn.store.segments import Numbered
 from textknn.store.targets import as_targets, target_of
@@ -182,6 +182,7 @@ class Run:
         self._writer.insert([match.new for match in matches if not match.old])
         origins = [(m.new.number, m.claim.source, m.claim.row.stored) for m in matches if m.claim]
         news = [origin for origin in origins if said[origin[0]].get(origin[1]) != origin[2]]
+        news += [(m.new.number, source, m.new.stored) for m in matches for source in m.for_sources]
         self._sql.insert("origins", news, on_conflict="REPLACE")
         self._sql.insert("seen", [origin[:2] for origin in origins], on_conflict="IGNORE")
 

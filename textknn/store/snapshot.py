@@ -162,12 +162,11 @@ class Snapshot:
             yield keys, [found[text] for text in held]
 
     def nearest_values(self, values: Sequence[float]) -> list[float]:
-        query = (
-            "SELECT max(value) FROM documents WHERE value <= ?1 "
-            "UNION ALL SELECT min(value) FROM documents WHERE value >= ?1"
-        )
-        nearest = []
-        for value in values:
-            sides = [side for (side,) in self.connection.run(query, [value]) if side is not None]
-            nearest.append(min(sides, key=lambda side: abs(side - value), default=value))
-        return nearest
+        def nearest(value: float) -> float:
+            sides = (
+                documents.value_beside(self.connection, value, above) for above in (False, True)
+            )
+            found = [side for side in sides if side is not None]
+            return min(found, key=lambda side: abs(side - value), default=value)
+
+        return list(map(nearest, values))

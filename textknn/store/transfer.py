@@ -6,7 +6,8 @@ from pathlib import Path
 from textknn.store import documents
 from textknn.store.connection import IN_LIST, Connection, as_list
 from textknn.store.documents import ROWS_PER_BATCH
-from textknn.store.intake import clean, require_new_ids
+from textknn.store.intake import require_new_ids
+from textknn.store.labels import clean
 from textknn.store.matching import UNNAMED
 from textknn.store.schema import format_version
 from textknn.store.writer import Writer

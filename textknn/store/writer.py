@@ -1,5 +1,6 @@
 """One transaction. Documents are changed freely; `settle` then brings their texts into line."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -130,9 +131,10 @@ class Writer(Snapshot):
         self.columns.cache.resize(self.budget.read_cache)
         self.book.save(self.connection)
         self.manifest.labels_checksum = self.book.checksum
-        ends = "SELECT ifnull({}(value), 0.0) FROM documents WHERE value IS NOT NULL"
-        lowest, highest = (self.connection.value(ends.format(end)) for end in ("min", "max"))
-        self.manifest.value_range = lowest, highest
+        if self.profile.regression:
+            lowest = documents.value_beside(self.connection, -math.inf, above=True)
+            highest = documents.value_beside(self.connection, math.inf, above=False)
+            self.manifest.value_range = lowest or 0.0, highest or 0.0
         self.facts = State.of(self.manifest, self.book).facts
 
     def commit(self) -> None:

@@ -54,7 +54,7 @@ def calibrated(tally: Tally, is_stored: np.ndarray, facts: Facts, vote: str) -> 
 
 
 def check_min_confidence(least: float, facts: Facts) -> None:
-    if not (isinstance(least, int | float) and 0 <= least <= 1):
+    if not (isinstance(least, int | float | np.floating) and 0 <= least <= 1):
         raise UsageError(f"min_confidence must be from 0 to 1, not {least!r}")
     if least and facts.profile.regression:
         raise UsageError("regression has no confidence: leave out min_confidence")
