@@ -46,7 +46,7 @@ def _local_copy(plan: Plan, number: int, budget: Budget) -> Iterator[IndexFile]:
         if plan.layout.shards:
             with connected(plan.layout, number):
                 shutil.copyfile(plan.layout.path / plan.layout.shards[number].file, path)
-        with contextlib.closing(IndexFile(path, budget, Workers(1))) as file:
+        with contextlib.closing(IndexFile(path, budget, Workers(1), scratch=True)) as file:
             file.database.name = f"shard {number} of {plan.layout.name}"
             yield file
 
@@ -55,7 +55,6 @@ def _hand_in(plan: Plan, number: int, file: IndexFile) -> Shard:
     with file.database.reading() as connection:
         checksum = stored_checksum(connection)
     file.close()
-    transfer.seal(file.database.path, file.database.name)
     name = Path(plan.run.name, f"{plan.layout.generation:06d}-{number:03d}-{token()}.db")
     # A copy, unless both are on one disk. The run's folder is private meanwhile.
     shutil.move(file.database.path, plan.layout.path / name, shutil.copyfile)

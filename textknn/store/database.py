@@ -33,7 +33,10 @@ if sys.platform != "win32":
 
 
 class Database:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    """A `scratch` file has one user and is worthless after a crash, so it needs no log or sync."""
+
+    def __init__(self, path: str | os.PathLike[str], scratch: bool = False) -> None:
+        self._scratch = scratch
         self.name = os.fspath(path)
         self.path = Path(path).resolve()
         self._log_path = f"{self.path}-wal"
@@ -170,8 +173,8 @@ class Database:
         try:
             with self._borrowed(writing=True) as connection:
                 format_version(connection)
-                _use_log(connection)
-                with self._queued():
+                (_go_without_log if self._scratch else _use_log)(connection)
+                with contextlib.nullcontext() if self._scratch else self._queued():
                     try:
                         yield connection
                     finally:
@@ -186,6 +189,11 @@ class Database:
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop()[0].close()
+
+
+def _go_without_log(connection: Connection) -> None:
+    for setting in (f"page_size={PAGE_BYTES}", "synchronous=OFF", "secure_delete=FAST"):
+        connection.run(f"PRAGMA {setting}")
 
 
 def _use_log(connection: Connection) -> None:

@@ -24,8 +24,10 @@ Reading = TypeVar("Reading", bound=Snapshot)
 
 
 class IndexFile:
-    def __init__(self, path: str | os.PathLike[str], budget: Budget, workers: Workers) -> None:
-        self.database = Database(path)
+    def __init__(
+        self, path: str | os.PathLike[str], budget: Budget, workers: Workers, scratch: bool = False
+    ) -> None:
+        self.database = Database(path, scratch)
         self._budget, self._workers = budget, workers
         self._cache = Cache(budget.read_cache)
         self._latest: tuple[int, State] | None = None

@@ -17,15 +17,6 @@ _PAGE_CACHE_KB = 16_384
 Given = tuple[str, int, str | None, int | None]  # an id, the shard that gets it, its file and row
 
 
-def seal(path: Path, name: str) -> None:
-    """Leave WAL mode, which needs side files and is unsafe on a network file system."""
-    connection = Connection(path, name)
-    try:
-        connection.run("PRAGMA journal_mode=DELETE")
-    finally:
-        connection.close()
-
-
 def open_sealed(path: Path, name: str, among: int) -> Connection:
     """Read a file that never changes, without locks, as one of `among` that are open at once."""
     connection = Connection(path, name, immutable=True)
