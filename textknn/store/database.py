@@ -18,6 +18,7 @@ if sys.platform != "win32":
 
 _log = logging.getLogger("textknn")
 _LONG_WAIT_SECONDS = 2.0
+_FLUSH_SECONDS = 0.3
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
 _writing: set[tuple[int, Path]] = set()  # (thread, file)
 
@@ -174,7 +175,8 @@ class Database:
             with self._borrowed(writing=True) as connection:
                 format_version(connection)
                 (_go_without_log if self._scratch else _use_log)(connection)
-                with contextlib.nullcontext() if self._scratch else self._queued():
+                turn_to_write = contextlib.nullcontext() if self._scratch else self._queued()
+                with turn_to_write, _flushing(self.path if self._scratch else self._log_path):
                     try:
                         yield connection
                     finally:
@@ -189,6 +191,24 @@ class Database:
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop()[0].close()
+
+
+@contextlib.contextmanager
+def _flushing(path: str | Path) -> Iterator[None]:
+    """Send a long run's pages to the disk as it goes, so that its end need not wait for them."""
+    done = threading.Event()
+
+    def flush() -> None:
+        with contextlib.suppress(OSError):  # the final sync reports what matters
+            while not done.wait(_FLUSH_SECONDS):
+                with open(path, "rb") as file:
+                    os.fsync(file.fileno())
+
+    threading.Thread(target=flush, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def _go_without_log(connection: Connection) -> None:
