@@ -1,5 +1,6 @@
 """textknn and its peers behind one interface, each set up for speed as its own docs advise."""
 
+import ctypes
 import os
 import pickle
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ import orjson
 
 THREADS = 2
 K = 15
+_M_PERTURB = -6
 
 
 def rows(path: Path) -> Iterator[tuple[str, str]]:
@@ -205,9 +207,13 @@ class FastText(System):
         with lines.open("w") as file:
             for code, text in zip(self.codes, texts, strict=True):
                 file.write(f"__label__{code} {self._line(text)}\n")
+        # On under ten threads it leaves part of its matrix as malloc gave it, and may meet NaNs.
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_PERTURB, 0xFF)  # new blocks come zeroed
         self.model = fasttext.train_supervised(
             str(lines), epoch=25, lr=1.0, thread=THREADS, verbose=0
         )
+        mallopt(_M_PERTURB, 0)
         os.remove(lines)
 
     def classify(self, texts: Sequence[str]) -> Sequence[Any]:

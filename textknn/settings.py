@@ -143,8 +143,8 @@ class Budget:
 
     @property
     def spare(self) -> int:
-        """The bytes left for data."""
-        return self.memory - _INTERPRETER
+        """The bytes left for data. A small budget makes more segments to keep track of."""
+        return self.memory - _INTERPRETER - max(512 * _MB - self.memory, 0) // 10
 
     @property
     def read_cache(self) -> int:

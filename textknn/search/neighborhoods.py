@@ -69,6 +69,8 @@ def neighborhoods(
     hits = corpus.search(weighted.queries, method, count_candidates)
     count, parts = len(questions.keys), 1
     vectors = vectors or method.vote == "ridge"
+    if facts.profile.analyzer != "words":  # far more of their entries are distinct terms
+        most_entries //= 2
     if vectors and facts.entries > most_entries:
         usual = facts.entries / max(facts.texts, 1)
         parts = min(count, int(count * method.k * usual * _LONGER_THAN_USUAL / most_entries) + 1)
