@@ -60,7 +60,7 @@ def _check_texts(snapshot: Snapshot, piece: Numbered) -> None:
     """The labels in a segment are the documents', and its keys are the texts'."""
     keys, targets, _ = piece.texts
     serials, profile = piece.serials.tolist(), snapshot.facts.profile
-    copies = documents.copies_of(snapshot.connection, serials)
+    copies = documents.counted_copies_of(snapshot.connection, serials)
     for row, serial in enumerate(serials):
         target = target_of([copy.stored for copy in copies[serial]], snapshot.book)
         _require(snapshot, target_at(targets, row) == target, "a text has the wrong label")

@@ -104,6 +104,23 @@ def copies_of(connection: Connection, serials: Iterable[int]) -> dict[int, list[
     return copies
 
 
+def note_repeats(connection: Connection, copies: dict[int, list[Row]]) -> None:
+    """Record which of these texts have several documents, for `counted_copies_of`."""
+    connection.run(f"DELETE FROM repeats WHERE text {IN_LIST}", [as_list(list(copies))])
+    connection.insert("repeats", [(text, len(rows)) for text, rows in copies.items() if rows[1:]])
+
+
+def counted_copies_of(connection: Connection, serials: Sequence[int]) -> dict[int, list[Row]]:
+    """`copies_of` texts that are held. No checksum would notice a row that SQLite has lost."""
+    copies = copies_of(connection, serials)
+    query = f"SELECT text, copies FROM repeats WHERE text {IN_LIST}"
+    expected = dict(connection.run(query, [as_list(serials)]))
+    for serial in serials:
+        if not 0 < len(copies[serial]) == len(set(copies[serial])) == expected.get(serial, 1):
+            raise connection.damaged("a text lacks some of its documents")
+    return copies
+
+
 def insert(connection: Connection, columns: Columns) -> None:
     named = dict(zip(Row._fields, columns, strict=True))
     connection.insert_columns("documents", named | {"checksum": _checksums(columns)})

@@ -37,6 +37,7 @@ def _version_1(db: "Database") -> None:
     documents.create_index(["text"])
     db.execute("CREATE UNIQUE INDEX idx_documents_id ON documents (id) WHERE id IS NOT NULL")
     db.execute("CREATE INDEX idx_documents_value ON documents (value) WHERE value IS NOT NULL")
+    db.create_table("repeats", {"text": int, "copies": int}, pk="text")
     db.create_table("sources", {"number": int, "path": str}, pk="number").create_index(
         ["path"], unique=True
     )

@@ -128,9 +128,9 @@ class Snapshot:
             for pair in zip(reader.serials(places).tolist(), keys[which].tolist(), strict=True)
         ]
         key_of = dict(held)
-        copies = documents.copies_of(self.connection, key_of)
-        if any(not copies[serial] or copies[serial][0].key % 2**64 != key for serial, key in held):
-            raise self.connection.damaged("a text has no document")
+        copies = documents.counted_copies_of(self.connection, list(key_of))
+        if any(copies[serial][0].key % 2**64 != key for serial, key in held):
+            raise self.connection.damaged("a text has another's document")
         return {
             key_of[serial]: [self._shown(row, text[:characters]) for row in copies[serial]]
             for serial, text in self._texts(list(key_of), characters != 0)

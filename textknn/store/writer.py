@@ -104,6 +104,7 @@ class Writer(Snapshot):
                 serial: target_of([row.stored for row in copies[serial]], self.book)
                 for serial in serials.tolist()
             }
+            documents.note_repeats(self.connection, copies)
             if self.profile.keep_text:
                 gone = (serial for serial, target in targets.items() if not target)
                 blocks.erase_texts(self.connection, gone, self.workers)
