@@ -129,7 +129,6 @@ class Writer(Snapshot):
         self.inverted.add(self._retargeted())
         self.connection.run("DELETE FROM temp.touched")
         self.inverted.settle()
-        self.columns.cache.resize(self.budget.read_cache)
         self.book.save(self.connection)
         self.manifest.labels_checksum = self.book.checksum
         if self.profile.regression:
