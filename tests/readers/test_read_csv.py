@@ -3,10 +3,10 @@ import io
 import random
 
 import pytest
+from reading import pairs, reader_fixture
 
 from textknn import limits
 from textknn.errors import InputError, LimitError
-from textknn.readers import read
 
 ROWS = [
     ("The café was closed, again", "bad service"),
@@ -24,18 +24,7 @@ def table(rows=ROWS, header=("text", "label"), **dialect):
     return file.getvalue()
 
 
-@pytest.fixture
-def reader(tmp_path):
-    def make(content, name="rows.csv", **options):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read(path, **options)
-
-    return make
-
-
-def pairs(documents):
-    return [(document.text, document.label) for document in documents]
+reader = reader_fixture("rows.csv")
 
 
 SAVED_AS = {

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+from reading import pairs, reader_fixture
 
 from textknn.errors import InputError, UsageError
 from textknn.readers import read
@@ -14,23 +15,12 @@ PAIRS = [(record["text"], record["label"]) for record in RECORDS]
 LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECORDS)
 
 
-@pytest.fixture
-def reader(tmp_path):
-    def make(content, name="rows.jsonl", **options):
-        path = tmp_path / name
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read(path, **options)
-
-    return make
+reader = reader_fixture("rows.jsonl")
 
 
 @pytest.fixture
 def pipe(monkeypatch):
     return lambda data: monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
-
-
-def pairs(documents):
-    return [(document.text, document.label) for document in documents]
 
 
 SAVED_AS = {
