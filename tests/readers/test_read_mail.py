@@ -52,6 +52,19 @@ def test_storage_and_filters_do_not_change_the_text(tmp_path, form):
     assert document.row is None
 
 
+PLIST = b'<?xml version="1.0"?>\n<plist><dict><key>flags</key></dict></plist>\n'
+
+
+@pytest.mark.parametrize("name", ["7.emlx", "7.partial.emlx", "renamed"])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("plist", [PLIST, b""])
+def test_apple_mail_is_read_without_its_count_and_property_list(tmp_path, name, newline, plist):
+    message = PLAIN + b"<?xml is how it starts.\n"
+    emlx = b"%-10d\n" % len(message) + message + plist
+    (tmp_path / name).write_bytes(emlx.replace(b"\n", newline))
+    assert [document.text for document in read(tmp_path, label="ham")] == [message_text(message)]
+
+
 @pytest.mark.parametrize("charset", [b"", b"us-ascii", b"unknown-8bit", b"hex", b"\xff\0"])
 def test_a_missing_or_false_charset_is_detected(charset):
     raw = "Subject: Grüße\nContent-Type: text/plain; name*; charset=%s\n\nÀ bientôt".encode()
@@ -70,6 +83,7 @@ def test_the_text_of_a_broken_multipart_is_kept():
         "Subject: budget\nNote: keep this line\n\nAnd this one.",
         "From: Ann\nTo: Bob\nDate: Monday\nSubject: a memo\n\nHello.",
         "From: ann@example.org\nSubject: comets\nOrganization: Observatory\nLines: 1\n\nHello.",
+        "2024\nSubject: the year\n\nHello.",
         "From here to there\nis a long way.",
     ],
 )

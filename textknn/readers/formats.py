@@ -35,7 +35,7 @@ _EXTENSIONS = {
     **dict.fromkeys(["html", "htm", "xhtml"], "html"),
     **dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "xlsx"),
     "parquet": "parquet",
-    "eml": "mail",
+    **dict.fromkeys(["eml", "emlx"], "mail"),
     "mbox": "mbox",
 }
 _COMPRESSED_SUFFIX = re.compile(r"(?:\.(?:gz|bz2|xz))+\Z", re.IGNORECASE)
@@ -63,6 +63,8 @@ _FASTTEXT = re.compile(rb"(?<!\S)__label__\S")
 
 # A line that starts a message in an mbox. Prose can begin with "From " too, hence the rest.
 ENVELOPE = rb"From (?:\S+ *|[^\n]{0,300}\d:\d\d[^\n]{0,80})\n(?=[!-9;-~]+:)"
+# Apple Mail's .emlx puts a count of bytes before the message, and a property list after it.
+EMLX_COUNT = re.compile(rb"\d{1,10} *\r?\n")
 _HEADERS = re.compile(rb"(?:[!-9;-~]+:.*(?:\n|\Z)(?:[ \t].*\n)*)+")
 _MAIL_START = re.compile(rb"From |[!-9;-~]{1,80}:")
 _TRANSPORT_HEADER = re.compile(
@@ -90,8 +92,9 @@ def recognise(file: str, head: bytes) -> str:
     if named:
         return named
     head = head.removeprefix(BOM_UTF8)
-    if _MAIL_START.match(head):
-        return _mail_format(unix_line_ends(head))
+    start = count.end() if (count := EMLX_COUNT.match(head)) else 0
+    if _MAIL_START.match(head, start):
+        return _mail_format(unix_line_ends(head[start:]))
     return "html" if _HTML.match(head) else "text"
 
 

@@ -14,7 +14,7 @@ from itertools import chain
 from textknn.document import tidy, without_surrogates
 from textknn.readers.content import Content, byte_blocks, check_document_size, unix_line_ends
 from textknn.readers.decoding import detect, is_plain_ascii
-from textknn.readers.formats import ENVELOPE
+from textknn.readers.formats import EMLX_COUNT, ENVELOPE
 from textknn.readers.job import Batch, Batches, Job
 
 _NEXT_MESSAGE = re.compile(rb"\n" + ENVELOPE)
@@ -129,8 +129,17 @@ def _decode(data: bytes, charset: str | None) -> str:
     return data.decode("ascii" if is_plain_ascii(data) else detect(data) or "ascii", "replace")
 
 
+def _without_emlx_wrapping(data: bytes) -> bytes:
+    count = EMLX_COUNT.match(data)
+    if count is None:
+        return data
+    # The count is wrong once line ends have been converted, so the list is found from the end.
+    message, found, rest = data[count.end() :].rpartition(b"<?xml")
+    return message if found and rest.rstrip().endswith(b"</plist>") else data[count.end() :]
+
+
 def read_message(content: Content, job: Job) -> Batches:
-    yield Batch(job.documents([message_text(content.whole())], [None]))
+    yield Batch(job.documents([message_text(_without_emlx_wrapping(content.whole()))], [None]))
 
 
 def read_mbox(content: Content, job: Job) -> Batches:
