@@ -95,6 +95,14 @@ def test_explain_min_confidence_and_least_sure(spam, here):
     assert (header, row[:6]) == ("note,text,label,confidence,margin", "b,zzzz")
 
 
+@pytest.mark.parametrize("options", [[], ["--top", 2]])
+@pytest.mark.parametrize("label", ["unsure", "unsure\u200e"])
+def test_a_label_named_unsure_differs_from_no_answer(here, label, options):
+    invoke("index", write_jsonl(here / "a.jsonl", ["maybe so", "yes indeed"], [label, "sure"]))
+    lines = invoke("classify", "--text", "maybe", "--text", "zzzz", *options).stdout.splitlines()
+    assert [line.split("\t")[0] for line in lines] == ['"unsure"', "unsure"]
+
+
 def test_output_writes_the_rows_back(spam, here):
     (here / "new.csv").write_text("label,text\n=1+1,claim your prize\nx,\n")
     assert invoke("classify", "new.csv", "--output", "out.csv").exit_code == 0
@@ -104,6 +112,13 @@ def test_output_writes_the_rows_back(spam, here):
     assert second == "x,,,0.0"
     for precious in "new.csv", "textknn.db":
         assert invoke("classify", "new.csv", "--output", precious).exit_code == 2
+
+
+def test_output_inside_the_folder_that_is_read_is_not_reported(spam, here):
+    (here / "new").mkdir()
+    (here / "new" / "a.txt").write_text("claim your prize")
+    assert invoke("classify", "new", "-o", "new/x.csv").stderr == "wrote new/x.csv\n"
+    assert sorted(os.listdir("new")) == ["a.txt", "x.csv"]
 
 
 def test_forget_relabel_compact_and_check(spam):

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from textknn.classifier import Classifier
 from textknn.errors import UsageError
+from textknn.output import UNSURE
 from textknn.readers.mail import message_text
 from textknn.store.labels import label_key
 
 HEADER = "X-TextKNN"
-UNSURE = "unsure"
 MIN_CONFIDENCE = 0.99
 MIN_MESSAGES = 500
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 Annotate: TypeAlias = Callable[[Iterator[Document]], Iterable[Sequence[Any] | None]]
 _Answered: TypeAlias = tuple[dict[str, Any], Sequence[Any]]
 
+UNSURE = "unsure"
+
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".jsonl": None, ".ndjson": None}
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
 _FORMULA = re.compile(r"[\t\r]|[\s\0]*[-+=@＝＋－＠]")
@@ -46,22 +48,28 @@ def cell(value: object) -> str:
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[IO[str]]:
-    """A draft that takes the place of `path` if the block ends well."""
+    """A draft that takes the place of `path` if the block ends well.
+
+    It has no name until then, since the block may be reading the folder that it is in.
+    """
     import tempfile
 
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
         raise UsageError(f"{path} is not a regular file: give another name")
+    folder = os.path.dirname(target)
     try:
-        with tempfile.TemporaryDirectory(prefix=".textknn-", dir=os.path.dirname(target)) as folder:
-            draft = os.path.join(folder, "draft")
-            with open(draft, "w", encoding=encoding, newline="") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            if os.path.exists(target):
-                os.chmod(draft, os.stat(target).st_mode)
-            os.replace(draft, target)
+        with tempfile.TemporaryFile("w+", encoding=encoding, newline="", dir=folder) as draft:
+            yield draft
+            draft.seek(0)
+            with tempfile.TemporaryDirectory(prefix=".textknn-", dir=folder) as aside:
+                with open(os.path.join(aside, "draft"), "wb") as copy:
+                    copy.writelines(draft.buffer)
+                    copy.flush()
+                    os.fsync(copy.fileno())
+                if os.path.exists(target):
+                    os.chmod(copy.name, os.stat(target).st_mode)
+                os.replace(copy.name, target)
     except OSError as error:
         raise StorageError(f"cannot write {path}: {error.strerror}; give another place") from error
 

@@ -19,8 +19,8 @@ from textknn.cli.options import (
     with_search,
     with_sources,
 )
-from textknn.document import Document
-from textknn.output import write_labelled
+from textknn.document import Document, Label
+from textknn.output import UNSURE, printable, write_labelled
 from textknn.readers import Reader
 from textknn.settings import Choices
 
@@ -28,7 +28,6 @@ if TYPE_CHECKING:
     from textknn.results import Neighbor
     from textknn.vote.answers import Answer
 
-UNSURE = "unsure"
 _EXPLAINED_NEIGHBORS = 8
 _EXPLAINED_WORDS = 6
 _SNIPPET = 70
@@ -83,6 +82,13 @@ def _place_of(neighbor: "Neighbor") -> str:
     return Document("", file=neighbor.file, row=neighbor.row).place or ""
 
 
+def _verdict(label: Label | None) -> str:
+    if label is None:
+        return UNSURE
+    text = printable(label_text(label))
+    return f'"{text}"' if text == UNSURE else text
+
+
 @dataclasses.dataclass
 class _Layout:
     """How answers are written."""
@@ -114,10 +120,10 @@ class _Layout:
 
     def cells(self, answer: "Answer") -> list[str]:
         if not (self.regression or self.multi_label or self.top or self.margin):
-            return [answer.label or UNSURE, f"{answer.confidence:.2f}"]
+            return [_verdict(answer.label), f"{answer.confidence:.2f}"]
         first, *rest = self.values(answer)
         shown = [f"{value:.2f}" if isinstance(value, float) else value or "" for value in rest]
-        return [label_text(first) or UNSURE, *shown]
+        return [_verdict(first), *shown]
 
 
 def _explanation(answer: "Answer") -> Iterator[list[str]]:
@@ -179,6 +185,7 @@ def classify(
     """Give each document a label and a confidence, in order.
 
     Without a source, it reads standard input. A text that shares no word with the index is unsure.
+    A label that is itself named unsure is printed in double quotes.
 
     \b
     Examples:

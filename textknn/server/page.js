@@ -89,7 +89,7 @@ function showAnswer(answer) {
   const label = answer.value ?? (answer.labels?.length ? answer.labels : answer.label);
   // Rounded down, so that only a stored text shows as certain.
   const confidence = answer.confidence ? `${Math.floor(answer.confidence * 1000) / 10}% confidence` : "";
-  byId("label").textContent = label === null ? "unsure" : labelText(label);
+  byId("label").textContent = label === null ? "unsure" : labelText(label).replace(/^unsure$/, '"unsure"');
   byId("confidence").textContent = neighbors.length ? confidence : "it shares no word with the index";
   byId("neighbors").replaceChildren(...neighbors.map(neighborRow));
   byId("evidence").hidden = !neighbors.length;
