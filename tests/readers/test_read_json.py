@@ -145,3 +145,13 @@ print(*set(sys.modules) - before)"""
     )
     heavy = {"chardet", "numpy", "email", "selectolax", "tarfile", "zipfile", "pyarrow", "orjson"}
     assert not heavy & set(loaded.split())
+
+
+def test_an_id_is_never_rounded_into_another(reader):
+    def ids(number):
+        line = json.dumps({"key": number, "text": "a", "label": "x"})
+        return [document.id for document in reader(line, id_column="key")]
+
+    assert ids(2**64 - 1) == [str(2**64 - 1)]
+    with pytest.raises(InputError, match=r"jsonl:1: .* save the ids as text"):
+        ids(2**64 + 1)

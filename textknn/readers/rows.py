@@ -11,6 +11,7 @@ from textknn.readers.decoding import decode
 from textknn.readers.job import Batch, Job
 
 _SAMPLE_BLOCKS = 16
+_EXACT_IN_A_FLOAT = 2**53
 
 Row = TypeVar("Row")
 Numbered = tuple[list[Row], Sequence[int]]
@@ -75,6 +76,12 @@ def make_batch(rows: Rows, columns: Columns, job: Job, verbatim: bool = False) -
                 raise InputError(
                     f"{job.place(number)}: {name!r} holds nested data, not text: "
                     "flatten it, or choose another column"
+                )
+            is_rounded = isinstance(value, float) and abs(value) >= _EXACT_IN_A_FLOAT
+            if is_rounded and name == columns.id and job.options.id_column:
+                raise InputError(
+                    f"{job.place(number)}: the id in {name!r} is too long a number to be read "
+                    "exactly: save the ids as text"
                 )
             return clean(decode(value, job) if isinstance(value, bytes) else as_typed(value))
 
