@@ -106,7 +106,7 @@ def write_labelled(
         if separator == "," and reader.report.separator == ";":  # as that user's Excel expects
             separator = ";"
         # Excel needs a byte-order mark to read UTF-8, and many programs trip over one.
-        if separator and reader.from_spreadsheet:
+        if separator and reader.report.from_spreadsheet:
             file.write("\ufeff")
         _write(file, _unspool(spool, count), theirs, ours, separator)
     return ours

@@ -72,9 +72,9 @@ def _nearness(neighbor: "Neighbor") -> str:
 
 
 def _snippet(neighbor: "Neighbor") -> str:
-    marks = ["(same text)"] * neighbor.identical + [f"({neighbor.copies} copies)"] * (
-        neighbor.copies > 1
-    )
+    marks = ["(same text)"] if neighbor.identical else []
+    if neighbor.copies > 1:
+        marks.append(f"({neighbor.copies} copies)")
     return " ".join([*marks, *neighbor.snippet.split()])[:_SNIPPET]
 
 
@@ -271,11 +271,8 @@ def neighbors(
     if console.as_json:
         console.records({"id": _name(document), **near.record()} for document, near in found)
     else:
-        measure = (
-            "similarity"
-            if index.facts.method(Choices(metric=choices["metric"])).metric == "cosine"
-            else "distance"
-        )
+        metric = index.facts.method(Choices(metric=choices["metric"])).metric
+        header = "id", "label", "similarity" if metric == "cosine" else "distance", "text", "from"
         for document, near in found:
             name = _name(document)
             console.note(
@@ -285,7 +282,6 @@ def neighbors(
                 [n.id, label_text(n.label), _nearness(n), _snippet(n), _place_of(n), name]
                 for n in near
             ]
-            header = "id", "label", measure, "text", "from"
             console.table((row[:-1] if console.is_terminal else row for row in rows), header)
     _note_reading(given, console)
 

@@ -27,7 +27,8 @@ def label_text(label: Label | None) -> str:
 
 def label_lines(held: "Info") -> list[str]:
     shown = list(held.labels.items())[:_LABELS_IN_SUMMARY]
-    lines = [f"{count:>{len(f'{held.documents:,}') + 2},}  {label}" for label, count in shown]
+    width = len(f"{held.documents:,}")
+    lines = [f"  {count:>{width},}  {label}" for label, count in shown]
     if rest := len(held.labels) - len(shown):
         lines.append(f"  and {plural(rest, 'more label')}, which `textknn info` lists")
     return lines

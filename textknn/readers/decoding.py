@@ -30,9 +30,8 @@ def detect(data: bytes, evidence: int | None = None) -> str | None:
         data = b"\n".join([line for line in data.split(b"\n") if not is_plain_ascii(line)])
     # Terminal colour codes would be taken as a sign of binary data.
     data = data.replace(b"\x1b[", b"[")
-    return chardet.detect(data, max_bytes=evidence or len(data) + 1, prefer_superset=True)[
-        "encoding"
-    ]
+    found = chardet.detect(data, max_bytes=evidence or len(data) + 1, prefer_superset=True)
+    return found["encoding"]
 
 
 def decode(data: bytes, job: Job) -> str:

@@ -243,9 +243,7 @@ def _width(header: Cells, sample: list[Cells], separator: str | None) -> int:
 
 
 def _mostly_empty_end(sample: list[Cells]) -> bool:
-    return _typical_reach(sample) > 1 and 20 * sum(bool(r[-1].strip()) for r in sample) < len(
-        sample
-    )
+    return _typical_reach(sample) > 1 and 20 * filled([row[-1] for row in sample]) < len(sample)
 
 
 class _Shape:

@@ -58,7 +58,7 @@ class Report:
 
     def __init__(self) -> None:
         self.index_settings: dict[str, Any] = {}
-        self.from_spreadsheet = False
+        self.from_spreadsheet = False  # a workbook, or an encoding such as spreadsheets write
         self.separator = ","  # of the last delimited table
         self._notes: dict[str, _Tally] = {}
         self._skips: dict[str, _Tally] = {}

@@ -12,6 +12,7 @@ from typing import IO, Any, TypeAlias
 
 from textknn.document import Document, Label
 from textknn.errors import InputError, UsageError
+from textknn.output import printable
 from textknn.readers.content import Content, failures_named
 from textknn.readers.folders import Excluded, read_folder, same_file
 from textknn.readers.formats import FORMATS, read_content
@@ -114,9 +115,8 @@ class Reader:
             os.stat(path)
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
-            hint = "; a text itself goes after --text" * (
-                " " in path and not self._options.labelled
-            )
+            may_be_a_text = " " in path and not self._options.labelled
+            hint = "; a text itself goes after --text" if may_be_a_text else ""
             raise InputError(f"cannot read {shown(path)}: {cause}; check the path{hint}") from None
         if Excluded(self.excluded).holds(path):
             raise InputError(f"{shown(path)} is the index itself: give the documents to read")
@@ -170,15 +170,8 @@ class Reader:
         """The settings in a file from `textknn export`, once its first document is read."""
         return self.report.index_settings
 
-    @property
-    def from_spreadsheet(self) -> bool:
-        """Whether a workbook was read, or a file in an encoding such as spreadsheets write."""
-        return self.report.from_spreadsheet
-
     def summary(self) -> list[str]:
         """Lines for the user: which columns were taken, and what was skipped and why."""
-        from textknn.output import printable
-
         return [printable(line) for line in self.report.lines()]
 
     def jobs(self) -> list[tuple[str, Job]]:
