@@ -59,12 +59,12 @@ def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator
         raise UsageError(f"{path} is not a regular file: give another name")
     folder = os.path.dirname(target)
     try:
-        with tempfile.TemporaryFile("w+", encoding=encoding, newline="", dir=folder) as draft:
+        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=folder) as draft:
             yield draft
             draft.seek(0)
             with tempfile.TemporaryDirectory(prefix=".textknn-", dir=folder) as aside:
-                with open(os.path.join(aside, "draft"), "wb") as copy:
-                    copy.writelines(draft.buffer)
+                with open(os.path.join(aside, "draft"), "w", encoding=encoding, newline="") as copy:
+                    copy.writelines(draft)
                     copy.flush()
                     os.fsync(copy.fileno())
                 if os.path.exists(target):
