@@ -56,7 +56,7 @@ PLIST = b'<?xml version="1.0"?>\n<plist><dict><key>flags</key></dict></plist>\n'
 
 
 @pytest.mark.parametrize("name", ["7.emlx", "7.partial.emlx", "renamed"])
-@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
 @pytest.mark.parametrize("plist", [PLIST, b""])
 def test_apple_mail_is_read_without_its_count_and_property_list(tmp_path, name, newline, plist):
     message = PLAIN + b"<?xml is how it starts.\n"

@@ -64,7 +64,7 @@ _FASTTEXT = re.compile(rb"(?<!\S)__label__\S")
 # A line that starts a message in an mbox. Prose can begin with "From " too, hence the rest.
 ENVELOPE = rb"From (?:\S+ *|[^\n]{0,300}\d:\d\d[^\n]{0,80})\n(?=[!-9;-~]+:)"
 # Apple Mail's .emlx puts a count of bytes before the message, and a property list after it.
-EMLX_COUNT = re.compile(rb"\d{1,10} *\r?\n")
+EMLX_COUNT = re.compile(rb"\d{1,10} *(?:\r\n?|\n)")
 _HEADERS = re.compile(rb"(?:[!-9;-~]+:.*(?:\n|\Z)(?:[ \t].*\n)*)+")
 _MAIL_START = re.compile(rb"From |[!-9;-~]{1,80}:")
 _TRANSPORT_HEADER = re.compile(
