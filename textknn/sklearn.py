@@ -1,11 +1,7 @@
 """scikit-learn estimators that take raw texts."""
 
-import contextlib
 import os
-import sqlite3
-import tempfile
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,11 +9,11 @@ from scipy.sparse import csr_matrix
 from xxhash import xxh3_64_hexdigest
 
 from textknn.batching import several
-from textknn.errors import MissingExtraError, StorageError, UsageError
+from textknn.errors import MissingExtraError, UsageError
 from textknn.index import Index
 from textknn.results import Neighbor
 from textknn.settings import Choices, check_choices, whole_number
-from textknn.store.database import Database
+from textknn.store import copying
 from textknn.store.labels import label_key
 
 try:
@@ -53,18 +49,6 @@ def _column(y: Any) -> np.ndarray:
     if not len(column):
         raise UsageError("y is empty: give at least one text and its label")
     return column
-
-
-def _copy_index(source: Path, target: Path) -> None:
-    """Through SQLite, since opening a live index as a plain file would drop its locks."""
-    try:
-        with (
-            contextlib.closing(sqlite3.connect(f"{source.as_uri()}?mode=rw", uri=True)) as old,
-            contextlib.closing(sqlite3.connect(target)) as new,
-        ):
-            old.backup(new)
-    except sqlite3.Error as error:
-        raise StorageError(f"{source} cannot be copied to {target}: {error}") from error
 
 
 def _distance(neighbor: Neighbor) -> float:
@@ -188,33 +172,20 @@ class _TextKNN(BaseEstimator):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Copy the index to a new file, for `textknn.Index` and the command line."""
-        index, target = self._fitted(), Database(path)
-        if not target.create():
-            raise StorageError(f"{target.name} exists already: remove it, or choose another name")
-        try:
-            _copy_index(index.path, target.path)
-        except BaseException:
-            target.path.unlink()
-            raise
+        copying.copy_to_new_file(self._fitted().path, path)
 
     def __getstate__(self) -> dict[str, Any]:
         """The index goes into the pickle whole, so that it works on another machine."""
         state = dict(super().__getstate__())
         if "index_" in state:
-            with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
-                copy = Path(folder, "index.db").resolve()
-                _copy_index(self.index_.path, copy)
-                state["index_"] = copy.read_bytes()
+            state["index_"] = copying.to_bytes(self.index_.path)
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "index_" in state:
             self.index_ = self._new_index(analyzer=None)  # the copy brings its own
-            with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
-                copy = Path(folder, "index.db").resolve()
-                copy.write_bytes(state["index_"])
-                _copy_index(copy, self.index_.path)
+            copying.from_bytes(state["index_"], self.index_.path)
 
 
 class TextKNNClassifier(ClassifierMixin, _TextKNN):

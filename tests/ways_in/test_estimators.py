@@ -206,6 +206,16 @@ def test_no_other_index_is_destroyed(tmp_path):
         assert index.classify("apple").label == "pome"
 
 
+def test_a_failed_save_leaves_no_file(tmp_path):
+    model = TextKNNClassifier().fit(FRUIT, [1, 1, 2, 2])
+    with pytest.raises(StorageError, match="cannot be created"):
+        model.save(tmp_path / "no folder" / "a")
+    model.index_.close()
+    with pytest.raises(StorageError, match="no index"):
+        model.save(tmp_path / "a")
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_examples_in_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(like_the_repository(tmp_path))
     exec(examples("sklearn.md", "python"), {})

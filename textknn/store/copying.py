@@ -1,14 +1,64 @@
-"""Filling a new index file with texts that are already tokenised."""
+"""Copies of an index: of its whole file, or of some of its texts."""
 
+import contextlib
 import dataclasses
+import os
+import tempfile
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 import numpy as np
 
+from textknn.errors import StorageError
 from textknn.facts import Facts
+from textknn.store.connection import Connection
+from textknn.store.database import Database
 from textknn.store.file import IndexFile
 from textknn.store.segments import Numbered
 from textknn.texts import Texts
+
+
+def _overwrite(source: Path, target: Database) -> None:
+    """Through SQLite, since opening a live index as a plain file would drop its locks."""
+    with (
+        contextlib.closing(Database(source)) as database,
+        database.reading() as old,
+        contextlib.closing(Connection(target.path, target.name)) as new,
+        new.translated(),
+    ):
+        old.sqlite.backup(new.sqlite)
+
+
+@contextlib.contextmanager
+def _temporary_path() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
+        yield Path(folder, "index.db")
+
+
+def copy_to_new_file(source: Path, path: str | os.PathLike[str]) -> None:
+    """A file that is there already is refused, and a copy that fails is removed."""
+    target = Database(path)
+    if not target.create():
+        raise StorageError(f"{target.name} exists already: remove it, or choose another name")
+    try:
+        _overwrite(source, target)
+    except BaseException:
+        target.path.unlink()
+        raise
+
+
+def to_bytes(source: Path) -> bytes:
+    """By way of a file, since SQLite's own serialisation stops at 2 GB."""
+    with _temporary_path() as copy:
+        copy_to_new_file(source, copy)
+        return copy.read_bytes()
+
+
+def from_bytes(data: bytes, target: Path) -> None:
+    """Replace all that an index file holds with what `to_bytes` gave."""
+    with _temporary_path() as copy:
+        copy.write_bytes(data)
+        _overwrite(copy, Database(target))
 
 
 def copy_texts(file: IndexFile, source: Facts, pieces: Iterable[Texts]) -> None:
