@@ -43,12 +43,21 @@ def _name_in_index(label: Any) -> str:
 def _column(y: Any) -> np.ndarray:
     if not hasattr(y, "__array__"):
         y = list(several("y", y))
-        if len({isinstance(label, str) for label in y}) > 1:  # numpy would make text of them all
-            raise UsageError("y mixes text with other values: give labels of one type")
+    if isinstance(y, list) or np.asarray(y).dtype == object:
+        _check_one_type(y)
     column = column_or_1d(y, warn=True)
     if not len(column):
         raise UsageError("y is empty: give at least one text and its label")
     return column
+
+
+def _check_one_type(y: Any) -> None:
+    """numpy would make text of a mixture, or fail to sort it."""
+    kinds = set(map(type, np.asarray(y, object).flat))
+    if any(issubclass(kind, list | tuple | set) for kind in kinds):
+        raise UsageError("y has several labels to a text: give one each, or use textknn.Index")
+    if type(None) in kinds or len({issubclass(kind, str) for kind in kinds}) > 1:
+        raise UsageError("y has missing labels, or mixes text with numbers: give all of one type")
 
 
 def _distance(neighbor: Neighbor) -> float:
@@ -275,7 +284,8 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
             outcomes, unsure = self.classes_, int(self._prior().argmax())
         else:
             extra, unsure = np.array([self.unsure_label]), len(self.classes_)
-            is_alike = extra.dtype.kind == self.classes_.dtype.kind
+            kinds = {extra.dtype.kind, self.classes_.dtype.kind}
+            is_alike = len(kinds) == 1 or kinds <= set("iuf")  # `score` refuses numbers as objects
             outcomes = np.concatenate([self.classes_, extra], dtype=None if is_alike else object)
         columns = self._columns() | {None: unsure}
         return outcomes[np.fromiter((columns[answer.label] for answer in answers), np.intp)]

@@ -111,6 +111,13 @@ def test_no_evidence():
     assert model.predict_proba([]).shape == (0, 2)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.uint8, np.float64])
+def test_any_number_can_be_the_unsure_label_of_numbers(dtype):
+    model = TextKNNClassifier(unsure_label=-1).fit(FRUIT, np.array([1, 2, 2, 2], dtype))
+    assert model.predict(["zebra", "red"]).tolist() == [-1, 1]
+    assert model.score(["zebra", "red"], [2, 1]) == 0.5
+
+
 def test_neighbours_are_training_rows():
     texts = ["", "red apple", "ripe banana", "red apple", "green apple pie"]
     model = TextKNNClassifier(weighting="none").fit(texts, [0, 0, 1, 0, 1])
@@ -143,6 +150,9 @@ def test_the_regressor():
         (pd.DataFrame({"text": FRUIT}), [1, 1, 2, 2], "one column"),
         (FRUIT, [1, 2], "differ in length"),
         (FRUIT, [1, "1", 2, 2], "one type"),
+        (FRUIT, pd.Series(["a", None, "b", "b"]), "missing labels"),
+        (FRUIT, [1, None, 2, 2], "missing labels"),
+        (FRUIT, [["a"], ["a", "b"], ["b"], ["b"]], "several labels"),
         (FRUIT, [0.5, 1.5, 2, 2], "continuous"),
         ([], [], "empty"),
     ],
