@@ -43,7 +43,7 @@ def _further_table(console: Console, header: Sequence[str], rows: Iterable[Seque
 
 
 def _show_evaluation(result: "Evaluation", console: Console) -> None:
-    from textknn.evaluation.outcome import TITLES
+    from textknn.evaluation.scores import TITLES
 
     counts = [("documents", str(result.documents)), ("unsure", str(result.unsure))]
     console.table(

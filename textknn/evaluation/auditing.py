@@ -9,9 +9,10 @@ import numpy as np
 from textknn.classifier import Classifier
 from textknn.compiled.sparse import Sparse, stack
 from textknn.document import Document, Label
-from textknn.evaluation.cases import Cases, Labels, as_values, require_texts, stored_cases
+from textknn.evaluation.cases import Cases, Labels, all_cases, require_texts
 from textknn.evaluation.duplicates import LISTED_TOGETHER, held_out_together, near_duplicates
-from textknn.evaluation.guesses import Guesses, chosen_labels, is_among, only, rounded
+from textknn.evaluation.guesses import Guesses, chosen_labels, rounded
+from textknn.evaluation.rows import as_values, is_among, only
 from textknn.evaluation.scores import errors, overlaps
 from textknn.results import shown_id
 from textknn.search.corpus import Corpus
@@ -200,8 +201,7 @@ def audit(
         facts = corpus.facts
         require_texts(facts, 2, "an audit")
         auditor = _Auditor(corpus, facts.method(choices), Labels(facts), budget, top)
-        pieces = corpus.scan(budget.batch_entries // 8)
-        batches = stored_cases(corpus, pieces, auditor.labels, budget, auditor.method.k)
+        batches = all_cases(corpus, auditor.labels, budget, auditor.method.k)
         disputed = 0
         doubts: list[_Doubt] = []
         groups: list[tuple[int, list[int]]] = []

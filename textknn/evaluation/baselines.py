@@ -6,17 +6,14 @@ from collections.abc import Callable
 import numpy as np
 
 from textknn.compiled.sparse import Sparse, places_in, stack
-from textknn.evaluation.cases import Cases, as_values
-from textknn.evaluation.guesses import Guesses, only
+from textknn.evaluation.cases import Cases, fetch_held
+from textknn.evaluation.guesses import Guesses
+from textknn.evaluation.rows import as_labels, as_values, only
 from textknn.facts import Facts
 from textknn.search.corpus import Corpus
 from textknn.settings import Budget
 
 Baseline = Callable[[Cases], Guesses]
-
-
-def _each_one(labels: np.ndarray) -> Sparse:
-    return Sparse(np.arange(len(labels) + 1), labels.astype(np.uint32), np.ones(len(labels)))
 
 
 def _most_frequent(facts: Facts, cases: Cases) -> Guesses:
@@ -25,7 +22,7 @@ def _most_frequent(facts: Facts, cases: Cases) -> Guesses:
         return Guesses.certain(as_values(np.full(count, facts.mean)))
     labels = facts.labels
     largest = min(labels, key=lambda number: (-labels[number].documents, labels[number].name))
-    return Guesses.certain(_each_one(np.full(count, largest)))
+    return Guesses.certain(as_labels(np.full(count, largest)))
 
 
 def _random(facts: Facts, keys: np.ndarray) -> Sparse:
@@ -34,7 +31,7 @@ def _random(facts: Facts, keys: np.ndarray) -> Sparse:
     if facts.profile.regression:
         return as_values(np.interp(draws, (0, 1), facts.value_range))
     by_name = np.array(sorted(facts.labels, key=facts.labels.__getitem__))
-    return _each_one(by_name[(draws * len(by_name)).astype(np.int64)])
+    return as_labels(by_name[(draws * len(by_name)).astype(np.int64)])
 
 
 def _commonest(targets: Sparse, facts: Facts) -> Sparse:
@@ -48,8 +45,7 @@ def _commonest(targets: Sparse, facts: Facts) -> Sparse:
 
 def _rote(corpus: Corpus, cases: Cases) -> Guesses:
     keys = cases.texts.keys
-    stored = corpus.fetch(np.unique(keys), False)
-    assert stored is not None
+    stored = fetch_held(corpus, np.unique(keys))
     places = places_in(stored.keys, keys)
     known = len(stored.keys)
     answers = stack([_commonest(stored.targets, corpus.facts), _random(corpus.facts, keys)])

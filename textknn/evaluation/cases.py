@@ -10,6 +10,7 @@ from textknn.analysis.tokenizer import tokenize
 from textknn.compiled.sparse import Sparse, offsets_of, spans
 from textknn.document import Document, Label
 from textknn.errors import InputError
+from textknn.evaluation.rows import as_values
 from textknn.facts import Facts
 from textknn.search.corpus import Corpus
 from textknn.search.questions import Questions, each_held_out
@@ -59,12 +60,6 @@ class Labels:
         return names[0] if len(names) == 1 else tuple(names)
 
 
-def as_values(values: np.ndarray) -> Sparse:
-    """Regression targets. NaN is an empty row."""
-    known = ~np.isnan(values)
-    return Sparse(offsets_of(known), np.zeros(known.sum(), np.uint32), values[known])
-
-
 class Cases(NamedTuple):
     """Texts to ask about, and the documents by which the answers are scored."""
 
@@ -76,8 +71,20 @@ class Cases(NamedTuple):
     def questions(self, facts: Facts, leave_out: bool) -> Questions:
         if leave_out:
             return each_held_out(self.texts, facts.profile.regression)
-        nothing = np.zeros(len(self.texts.keys) + 1, np.int64), np.empty(0, np.uint64)
-        return Questions(self.texts.keys, self.texts.bags, *nothing, None)
+        return as_questions(self.texts)
+
+
+def as_questions(texts: Texts) -> Questions:
+    """With nothing held out, so that a stored text finds itself."""
+    nothing = np.zeros(len(texts.keys) + 1, np.int64), np.empty(0, np.uint64)
+    return Questions(texts.keys, texts.bags, *nothing, None)
+
+
+def fetch_held(corpus: Corpus, keys: np.ndarray, vectors: bool = False) -> Texts:
+    """`Corpus.fetch` with no limit on the size, so that there is always an answer."""
+    texts = corpus.fetch(keys, vectors)
+    assert texts is not None
+    return texts
 
 
 def _batch_texts(budget: Budget, k: int) -> int:
@@ -109,6 +116,10 @@ def stored_cases(
             copies = list(map(corpus.describe(texts.keys, 0).__getitem__, texts.keys.tolist()))
             truth = labels.numbered([copy.label for copy in chain.from_iterable(copies)])
             yield Cases(texts, truth, np.repeat(rows, list(map(len, copies))))
+
+
+def all_cases(corpus: Corpus, labels: Labels, budget: Budget, k: int) -> Iterator[Cases]:
+    return stored_cases(corpus, corpus.scan(budget.batch_entries // 8), labels, budget, k)
 
 
 def given_cases(

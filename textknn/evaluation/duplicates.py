@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from textknn.compiled.sparse import Sparse, intern, offsets_of, places_in, spans
-from textknn.evaluation.cases import Cases
+from textknn.evaluation.cases import as_questions, fetch_held
 from textknn.search.corpus import Corpus
 from textknn.search.questions import Questions, held_out, weigh
 from textknn.settings import Budget, Method
@@ -23,7 +23,7 @@ def near_duplicates(corpus: Corpus, texts: Texts) -> Sparse:
     owners, keys, cosines = [rows], [texts.keys], [np.ones(len(rows))]
     for k in _WIDTHS:
         method = Method(k, "majority", "none", "cosine", "l2")
-        questions = Cases(texts.take(rows), texts.targets, rows).questions(corpus.facts, False)
+        questions = as_questions(texts.take(rows))
         hits = corpus.search(weigh(corpus, questions, method).queries, method)
         close = (hits.scores >= HELD_TOGETHER) & (np.arange(k) < hits.found[:, None])
         is_full = close[:, -1] & (k < _WIDTHS[-1])
@@ -47,7 +47,6 @@ def held_out_together(
     sizes = groups.lengths * (texts.bags.counts.lengths + 1)  # near-duplicates are of like length
     for start, end in spans(sizes, budget.asked_entries):
         some = groups.between(start, end)
-        members = corpus.fetch(intern(some.columns)[0], True)
-        assert members is not None
+        members = fetch_held(corpus, intern(some.columns)[0], vectors=True)
         rows = some._replace(columns=places_in(members.keys, some.columns))
         yield held_out(members, rows, facts.profile.regression)

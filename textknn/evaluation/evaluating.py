@@ -11,7 +11,15 @@ from textknn.classifier import Classifier
 from textknn.document import Document
 from textknn.errors import InputError, UsageError
 from textknn.evaluation.baselines import fit_baselines
-from textknn.evaluation.cases import Cases, Labels, given_cases, require_texts, stored_cases
+from textknn.evaluation.cases import (
+    Cases,
+    Labels,
+    all_cases,
+    fetch_held,
+    given_cases,
+    require_texts,
+    stored_cases,
+)
 from textknn.evaluation.guesses import Guesses, Voters, guess, rounded
 from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.outcome import Evaluation
@@ -57,7 +65,7 @@ class _Exam:
         board.add(cases.truth, guesses)
         return guesses
 
-    def _sit(
+    def _score(
         self,
         taught: Corpus,
         batches: Iterable[Cases],
@@ -87,15 +95,14 @@ class _Exam:
                     self._progress(cases.truth.height)
 
     def _noting_overlap(self, cases: Cases) -> Cases:
-        held = self._corpus.fetch(np.unique(cases.texts.keys), False)
-        assert held is not None
+        held = fetch_held(self._corpus, np.unique(cases.texts.keys))
         self._already_indexed += int(np.isin(cases.texts.keys, held.keys).sum())
         return cases
 
     def on_test_data(self, documents: Iterable[Document], baselines: bool) -> None:
         facts, budget = self._corpus.facts, self._index.budget
         batches = given_cases(documents, facts, self._labels, budget, self._widest)
-        self._sit(self._corpus, map(self._noting_overlap, batches), baselines=baselines)
+        self._score(self._corpus, map(self._noting_overlap, batches), baselines=baselines)
         if self._already_indexed:
             self.notes.append(
                 f"the index already holds the text of {self._already_indexed:,} of the "
@@ -114,13 +121,11 @@ class _Exam:
                     raise UsageError("the hold-out leaves no text to learn from: make it smaller")
                 held = texts_of(corpus, part, budget)
                 batches = stored_cases(corpus, held, self._labels, budget, self._widest)
-                self._sit(rest, batches, knn=knn, baselines=baselines)
+                self._score(rest, batches, knn=knn, baselines=baselines)
 
     def leaving_one_out(self, baselines: bool) -> None:
         corpus, budget = self._corpus, self._index.budget
-        pieces = corpus.scan(budget.batch_entries // 8)
-        batches = stored_cases(corpus, pieces, self._labels, budget, self._widest)
-        self._sit(corpus, batches, leave_out=True)
+        self._score(corpus, all_cases(corpus, self._labels, budget, self._widest), leave_out=True)
         if baselines:
             folds = min(_BASELINE_FOLDS, corpus.facts.texts)
             self.on_parts(Deck(corpus, budget).folds(folds), baselines=True, knn=False)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled.sparse import Sparse, offsets_of, stack
-from textknn.evaluation.cases import as_values
+from textknn.compiled.sparse import Sparse, stack
+from textknn.evaluation.rows import as_values, is_first, only
 from textknn.facts import Facts
 from textknn.search.corpus import Corpus
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
@@ -38,21 +38,6 @@ class Voters(NamedTuple):
     keys: np.ndarray
     similarities: np.ndarray
     ballots: np.ndarray
-
-
-def only(rows: Sparse, kept: np.ndarray) -> Sparse:
-    """The same rows, with some of their entries."""
-    return Sparse(offsets_of(kept)[rows.offsets], rows.columns[kept], rows.values[kept])
-
-
-def is_among(rows: Sparse, others: Sparse) -> np.ndarray:
-    """For each entry, whether the same row of the others has its column."""
-    ours, theirs = (matrix.entry_rows << 32 | matrix.columns for matrix in (rows, others))
-    return np.isin(ours, theirs, assume_unique=True)
-
-
-def is_first(rows: Sparse) -> np.ndarray:
-    return np.arange(len(rows.columns)) == rows.offsets[rows.entry_rows]
 
 
 def chosen_labels(tally: Tally, facts: Facts) -> Sparse:

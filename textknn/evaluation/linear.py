@@ -11,8 +11,9 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from textknn.analysis.bags import Bags
 from textknn.compiled.sparse import Sparse, offsets_of, places_in
-from textknn.evaluation.cases import Cases, as_values
-from textknn.evaluation.guesses import Guesses, only
+from textknn.evaluation.cases import Cases
+from textknn.evaluation.guesses import Guesses
+from textknn.evaluation.rows import as_values, only
 from textknn.search.corpus import Corpus
 from textknn.search.measure import Measure
 from textknn.search.questions import damp

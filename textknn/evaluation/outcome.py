@@ -4,18 +4,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from textknn.evaluation.mistakes import Mistake
-from textknn.evaluation.scores import Bin, Confusion, Coverage, LabelScore
+from textknn.evaluation.report import page
+from textknn.evaluation.scores import TITLES, Bin, Confusion, Coverage, LabelScore
 from textknn.settings import Method
-
-TITLES = {
-    "accuracy": "accuracy",
-    "zero_one_loss": "0/1 loss",
-    "macro_f1": "macro F1",
-    "micro_f1": "micro F1",
-    "rmse": "RMSE",
-    "mae": "mean absolute error",
-    "calibration_error": "calibration error",
-}
 
 
 def _plain(value: Any) -> Any:
@@ -88,6 +79,4 @@ class Evaluation:
 
     def html(self) -> str:
         """One self-contained page. `evaluate(..., by_k=True)` adds the plot against k."""
-        from textknn.evaluation.report import page
-
         return page(self)

@@ -2,11 +2,15 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from textknn.document import Label
 from textknn.evaluation.charts import MATRIX_LABELS, Axis, matrix, plot, safe, ticks_around
 from textknn.evaluation.mistakes import Mistake
-from textknn.evaluation.outcome import TITLES, Evaluation
+from textknn.evaluation.scores import TITLES
+
+if TYPE_CHECKING:
+    from textknn.evaluation.outcome import Evaluation
 
 _CONFUSIONS = 12
 _FIFTHS = [n / 5 for n in range(6)]
@@ -55,7 +59,7 @@ def _section(title: str, meaning: str, body: str) -> str:
     return f"<section><h2>{title}</h2><p>{meaning}</p>{body}</section>"
 
 
-def _plots(result: Evaluation) -> Iterator[str]:
+def _plots(result: "Evaluation") -> Iterator[str]:
     number, chief = "{:.4g}".format, TITLES[result.chief]
     if result.by_k:
         ks, scores = zip(*result.by_k, strict=True)
@@ -79,7 +83,7 @@ def _plots(result: Evaluation) -> Iterator[str]:
         yield _section("Accuracy against coverage", meaning, plot(points, *axes))
 
 
-def _confusions(result: Evaluation) -> Iterator[str]:
+def _confusions(result: "Evaluation") -> Iterator[str]:
     meaning = "True labels down, answers across. A cell's shade is its share of its row."
     if len(result.labels) > MATRIX_LABELS:
         meaning += f" These are the {MATRIX_LABELS} largest of {len(result.labels):,} labels."
@@ -105,7 +109,7 @@ def _mistake(mistake: Mistake, is_open: bool) -> str:
     )
 
 
-def _body(result: Evaluation) -> Iterator[str]:
+def _body(result: "Evaluation") -> Iterator[str]:
     figures = result.figures()
     yield f"<h1>textknn evaluation</h1><p>{safe(result.headline())}</p>"
     yield from (f'<p class="note">{safe(note)}</p>' for note in result.notes)
@@ -126,7 +130,7 @@ def _body(result: Evaluation) -> Iterator[str]:
         yield _section("Worst mistakes", "Each opens to the neighbours that voted most.", listed)
 
 
-def page(result: Evaluation) -> str:
+def page(result: "Evaluation") -> str:
     head = (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'

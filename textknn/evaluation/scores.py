@@ -7,9 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.compiled.sparse import Sparse
-from textknn.evaluation.guesses import Guesses, is_among, is_first
+from textknn.evaluation.guesses import Guesses
+from textknn.evaluation.rows import is_among, is_first
 from textknn.facts import Facts
 
+TITLES = {
+    "accuracy": "accuracy",
+    "zero_one_loss": "0/1 loss",
+    "macro_f1": "macro F1",
+    "micro_f1": "micro F1",
+    "rmse": "RMSE",
+    "mae": "mean absolute error",
+    "calibration_error": "calibration error",
+}
 _STEPS = 100  # of confidence
 _BINS = 10
 _THRESHOLDS = (0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)  # in steps

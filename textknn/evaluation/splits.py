@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from textknn.compiled.sparse import places_in
+from textknn.evaluation.cases import fetch_held
 from textknn.facts import Facts
 from textknn.search.corpus import Corpus
 from textknn.search.local import LocalCorpus
@@ -43,8 +44,7 @@ class Deck:
         keys = corpus.lowest_keys(budget.batch_entries // 4)
         strata = np.zeros(len(keys))
         for start in range(0, len(keys), _KEYS_AT_A_TIME):
-            texts = corpus.fetch(keys[start : start + _KEYS_AT_A_TIME], False)
-            assert texts is not None
+            texts = fetch_held(corpus, keys[start : start + _KEYS_AT_A_TIME])
             strata[np.searchsorted(keys, texts.keys)] = _strata(texts, corpus.facts)
         self._ordered = keys[np.argsort(strata, kind="stable")]
 
