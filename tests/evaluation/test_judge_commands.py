@@ -1,7 +1,9 @@
+import os
+import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from helpers import invoke, json_lines, made_up, write_jsonl
+from helpers import COMMAND, invoke, json_lines, made_up, write_jsonl
 
 import textknn
 
@@ -70,7 +72,24 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(kind, tmp_path):
 def test_a_report_needs_no_answers(tmp_path):
     build(["one", "two"], ["a", "b"])
     assert invoke("evaluate", "--baselines", "--report", "report.html").exit_code == 0
-    assert "2 unsure" in Page(tmp_path / "report.html").text
+    text = Page(tmp_path / "report.html").text
+    assert "2 unsure" in text
+    assert "calibration error" not in text
+
+
+def test_corrections_are_written_though_the_pipe_closes(tmp_path):
+    build(["red apple", "green apple"], ["a", "b"])
+    reading, writing = os.pipe()
+    os.close(reading)
+    subprocess.run([*COMMAND, "audit", "--output", "fixes.csv"], stdout=writing, timeout=180)
+    os.close(writing)
+    assert "green apple" in (tmp_path / "fixes.csv").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("ordinal", [False, True])
+def test_only_a_rounded_estimate_can_be_said_to_disagree(ordinal):
+    build(["red apple", "green apple", "red saw"], [1, 2, 5], regression=True, ordinal=ordinal)
+    assert ("disagrees" in invoke("audit").stderr) == ordinal
 
 
 def test_a_wrong_stored_label_is_shown_as_its_own_neighbour():

@@ -191,7 +191,7 @@ def tune(
         header = "k", "vote", "weighting", result.measure, "gain", "z", "texts", ""
         console.table((_trial_cells(trial, result) for trial in shown), header)
     asked = "all" if result.sample == result.texts else f"a sample of {result.sample:,} of the"
-    verdict = "beats the defaults" if result.improved else "stays, since no gain is beyond noise"
+    verdict = "beats the defaults" if result.improved else "is the default: no gain is beyond noise"
     k, vote, weighting = result.settings[:3]
     console.note(
         f"tried {plural(len(result.trials), 'setting')} on {asked} {result.texts:,} texts",
@@ -270,16 +270,18 @@ def audit(
         check_writable(index.facts, output)
     with console.progress("auditing", len(index)) as advance:
         found = textknn.audit(index, top, progress=advance, **choices)
+    if output:  # first, since a pipe that closes early ends the command
+        write_corrections(index, found, output)
     (_show_groups if duplicates else _show_suspects)(found, console)
-    console.note(
-        f"the rest of the index disagrees with {found.disputed:,} of "
-        f"{plural(found.documents, 'document')}"
-    )
+    examined, profile = plural(found.documents, "document"), index.facts.profile
+    if profile.regression and not profile.ordinal:  # hardly any estimate is exact
+        console.note(f"examined {examined}")
+    else:
+        console.note(f"the rest of the index disagrees with {found.disputed:,} of {examined}")
     if found.groups and not duplicates:
         count = plural(len(found.groups), "group") + " or more" * (len(found.groups) == top)
         console.note(f"{count} of near-duplicates, which --duplicates lists")
     if output:
-        write_corrections(index, found, output)
         console.note(
             f"wrote {output}: edit its labels, then `textknn index` it with --id-column id"
         )

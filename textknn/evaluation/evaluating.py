@@ -135,7 +135,7 @@ class _Exam:
         board, names = self._board, self._labels.names
         figures: dict[str, Any] = board.figures()
         chief = next(iter(figures))
-        if not board.regression:
+        if board.calibration():  # regression has none, and nor do unsure answers
             figures["calibration_error"] = board.calibration_error()
         boards = self._other_ks | {self._method.k: board} if self._ks else {}
         return Evaluation(
