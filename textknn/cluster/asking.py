@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from textknn.cluster import worker
-from textknn.cluster.corpus import merged
+from textknn.cluster.hits import merged
 from textknn.cluster.layout import Layout
 from textknn.cluster.pool import Pool
 from textknn.search.corpus import Hits, Queries
@@ -21,17 +21,19 @@ if TYPE_CHECKING:
     from distributed import Future
 
 Result = TypeVar("Result")
-Search = tuple[Queries, Method, bool]  # the arguments of `Corpus.search`
+SearchArguments = tuple[Queries, Method, bool]  # of `Corpus.search`
 
 
-def weigh_batch(layout: Layout, memory: int, request: Request[Result], texts: list[str]) -> Search:
+def weigh_batch(
+    layout: Layout, memory: int, request: Request[Result], texts: list[str]
+) -> SearchArguments:
     with worker.shelf(memory).reading(layout) as corpus:
         method = corpus.facts.method(request.choices)
         questions = asked(texts, layout.profile.analyzer)
         return weigh(corpus, questions, method).queries, method, request.counts_candidates
 
 
-def search_shards(layout: Layout, memory: int, numbers: range, search: Search) -> Hits:
+def search_shards(layout: Layout, memory: int, numbers: range, search: SearchArguments) -> Hits:
     with worker.shelf(memory).reading(layout) as corpus:
         return corpus.search_among(numbers, *search)
 
@@ -54,7 +56,7 @@ def _shares(pool: Pool, shards: int) -> list[tuple[range, list[str]]]:
     return [(range(group, shards, groups), workers[group::groups]) for group in range(groups)]
 
 
-def search_on(pool: Pool, layout: Layout, memory: int, search: Search) -> Hits:
+def search_on(pool: Pool, layout: Layout, memory: int, search: SearchArguments) -> Hits:
     futures = [
         pool.submit(partial(search_shards, layout, memory, numbers, search), near=workers)
         for numbers, workers in _shares(pool, len(layout.shards))

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from textknn.cluster import worker
-from textknn.cluster.corpus import connected
 from textknn.cluster.folder import token
 from textknn.cluster.layout import Layout, Shard, by_shard, damaged
 from textknn.cluster.routing import Delivered, Plan
+from textknn.cluster.shelf import connected
 from textknn.cluster.spill import read_spills
 from textknn.cluster.totals import Counted, counted
 from textknn.learner import Edit

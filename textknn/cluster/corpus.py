@@ -1,119 +1,23 @@
-"""The shards as one `Corpus`. Any process that reaches the folder can open one."""
+"""The shards as one `Corpus`."""
 
-import contextlib
-import copy
-import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
 
-from textknn.cluster.layout import Layout, by_shard, damaged
+from textknn.cluster.hits import merged
+from textknn.cluster.layout import by_shard
 from textknn.cluster.totals import Totals
-from textknn.compiled.jit import kernel
 from textknn.compiled.sparse import Sparse, add_up
 from textknn.document import Document
-from textknn.errors import DamagedIndexError, StorageError
 from textknn.search.corpus import Hits, Queries
 from textknn.search.local import LocalCorpus
 from textknn.settings import Method
-from textknn.store.columns import Cache
-from textknn.store.connection import Connection
-from textknn.store.manifest import stored_checksum
-from textknn.store.snapshot import State
-from textknn.store.transfer import open_sealed
 from textknn.texts import Texts, join_texts
 
 _SUMMED_AT_ONCE = 4
 
 Search = Callable[[Queries, Method, bool], Hits]
-
-
-@kernel
-def _merge(one: Hits, other: Hits, best: Hits) -> None:
-    for query in range(len(best.found)):
-        ours = theirs = 0
-        best.found[query] = min(one.found[query] + other.found[query], best.keys.shape[1])
-        best.candidates[query] = one.candidates[query] + other.candidates[query]
-        for place in range(best.found[query]):
-            is_ours = theirs == other.found[query]
-            if not is_ours and ours < one.found[query]:
-                lead = one.scores[query, ours] - other.scores[query, theirs]
-                is_ours = lead > 0 or (
-                    lead == 0 and one.keys[query, ours] < other.keys[query, theirs]
-                )
-            if is_ours:
-                best.scores[query, place] = one.scores[query, ours]
-                best.keys[query, place] = one.keys[query, ours]
-                ours += 1
-            else:
-                best.scores[query, place] = other.scores[query, theirs]
-                best.keys[query, place] = other.keys[query, theirs]
-                theirs += 1
-
-
-def merged(lists: Iterable[Hits]) -> Hits:
-    """The top k of several top k, from shards that have no text in common."""
-
-    def merge(one: Hits, other: Hits) -> Hits:
-        best = Hits.none(*one.keys.shape)
-        _merge(one, other, best)
-        return best
-
-    return functools.reduce(merge, lists)
-
-
-@contextlib.contextmanager
-def connected(layout: Layout, number: int) -> Iterator[Connection]:
-    """One shard, once it is known to be the file that the manifest means."""
-    shard = layout.shards[number]
-    path, name = layout.path / shard.file, f"shard {number} of {layout.name}"
-    try:
-        size = path.stat().st_size
-    except FileNotFoundError:
-        raise DamagedIndexError(
-            f"{name} is missing: restore {path}, or check that every worker reaches that path"
-        ) from None
-    except OSError as error:
-        raise StorageError(f"{name} cannot be opened: {error.strerror}") from error
-    if size != shard.size:
-        raise damaged(name, f"{shard.file} has {size:,} bytes, not {shard.size:,}")
-    with contextlib.closing(open_sealed(path, name, len(layout.shards))) as connection:
-        if stored_checksum(connection) != shard.checksum:
-            raise damaged(name, f"{shard.file} is not the file that was written")
-        yield connection
-
-
-class Shelf:
-    """What a process keeps between readings. It holds no file open, so old ones can vanish."""
-
-    def __init__(self, cache_bytes: int) -> None:
-        self.cache = Cache(cache_bytes)
-        self._latest: tuple[Layout, list[State], Totals] | None = None
-
-    @contextlib.contextmanager
-    def reading(self, layout: Layout, search: Search | None = None) -> Iterator["ShardedCorpus"]:
-        with contextlib.ExitStack() as held:
-            numbers = range(len(layout.shards))
-            connections = [held.enter_context(connected(layout, number)) for number in numbers]
-            latest = self._latest
-            if latest is None or latest[0] != layout:
-                layout = copy.deepcopy(layout)  # a run goes on to change its profile
-                states = list(map(State.read, connections))
-                totals = Totals(states, layout.profile)
-                # With the joint book, a shard shows its documents' labels as the whole spells them.
-                states = [state._replace(book=totals.book) for state in states]
-                latest = self._latest = layout, states, totals
-            shards = [
-                LocalCorpus(connection, self.cache, state)
-                for connection, state in zip(connections, latest[1], strict=True)
-            ]
-            yield ShardedCorpus(shards, latest[2], search)
-
-    def clear(self) -> None:
-        limit = self.cache.limit
-        self.cache.resize(0)
-        self.cache.resize(limit)
 
 
 class ShardedCorpus:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from textknn.cluster import worker
-from textknn.cluster.corpus import connected
 from textknn.cluster.layout import Layout, by_shard
+from textknn.cluster.shelf import connected
 from textknn.cluster.spill import read_spills, write_spill
 from textknn.document import Document
 from textknn.readers.job import Report

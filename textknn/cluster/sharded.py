@@ -9,13 +9,14 @@ from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from textknn.batching import in_batches, several
-from textknn.cluster import asking, building, changing
+from textknn.cluster import adding, asking, building, editing
 from textknn.cluster.building import Built
-from textknn.cluster.corpus import ShardedCorpus, Shelf
+from textknn.cluster.corpus import ShardedCorpus
 from textknn.cluster.folder import Folder
 from textknn.cluster.layout import MOST_SHARDS, Layout
 from textknn.cluster.pool import Pool, beside_dask
 from textknn.cluster.routing import Plan
+from textknn.cluster.shelf import Shelf
 from textknn.document import Document
 from textknn.errors import UsageError
 from textknn.facts import Profile
@@ -172,15 +173,15 @@ class ShardedIndex(Learner):
             self._adopt_settings(plan.layout.profile, held, exported, plan.layout.name)
             if not held:  # its settings may have changed, so every shard starts afresh
                 plan = dataclasses.replace(plan, layout=plan.layout.with_shards([]))
-            routed = changing.route_all(self._pool, plan, documents, stream, self.budget, progress)
-            built, changes = changing.build_all(self._pool, plan, documents, routed, replace, sync)
+            routed = adding.route_all(self._pool, plan, documents, stream, self.budget, progress)
+            built, changes = adding.build_all(self._pool, plan, documents, routed, replace, sync)
             self._commit(plan, built)
         return changes
 
     def _edit(self, edit: Edit, dry_run: bool) -> int:
         with self._change(dry_run=dry_run) as plan:
             with self._reading(plan.layout) as corpus:
-                tasks = changing.edit_tasks(plan, corpus, edit, self.budget)
+                tasks = editing.edit_tasks(plan, corpus, edit, self.budget)
             built = dict(zip(tasks, self._pool.map(tasks.values()), strict=True))
             if count := sum(new.outcome for new in built.values()):
                 self._commit(plan, built)
@@ -203,8 +204,5 @@ class ShardedIndex(Learner):
     def check(self) -> None:
         with self._folder.reading() as layout:
             numbers = range(len(layout.shards))
-            list(
-                self._pool.map(
-                    partial(building.check_shard, layout, n, self.memory) for n in numbers
-                )
-            )
+            tasks = (partial(building.check_shard, layout, n, self.memory) for n in numbers)
+            list(self._pool.map(tasks))

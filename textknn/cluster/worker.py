@@ -5,8 +5,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from textknn.cluster.corpus import Shelf
 from textknn.cluster.pool import beside_dask, import_distributed
+from textknn.cluster.shelf import Shelf
 from textknn.settings import Budget
 
 # Only a cache: a worker that replaces another needs nothing from it.

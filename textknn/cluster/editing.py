@@ -1,88 +1,25 @@
-"""The client's part in a change: it sends out each stage's tasks, and adds up what they did."""
+"""The client's part in forgetting and relabelling: finding the shards that an edit touches."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from textknn.cluster import building, routing
-from textknn.cluster.building import Built, Delivery
+from textknn.cluster import building
+from textknn.cluster.building import Built
 from textknn.cluster.corpus import ShardedCorpus
 from textknn.cluster.layout import by_shard
-from textknn.cluster.pool import Pool
-from textknn.cluster.routing import Plan, Routed
+from textknn.cluster.routing import Plan
 from textknn.cluster.spill import write_spill
-from textknn.cluster.totals import JointBook
-from textknn.document import Document
 from textknn.learner import Edit
-from textknn.readers import Reader, parts
-from textknn.results import Changes
 from textknn.settings import Budget
-from textknn.store import documents
-from textknn.store.documents import ROWS_PER_BATCH
+from textknn.store.documents import ROWS_PER_BATCH, with_ids
 from textknn.store.edits import KEY_AS_ID
 from textknn.store.labels import label_key, names_in, spelled, to_stored
 from textknn.texts import batched, encode, keys_of
-
-_COUNTS = [field.name for field in dataclasses.fields(Changes) if field.type is int]
-
-
-def route_all(
-    pool: Pool,
-    plan: Plan,
-    documents: Iterable[Document],
-    stream: Iterator[Document],
-    budget: Budget,
-    progress: Callable[[int], object] | None,
-) -> list[Routed]:
-    """Workers read files and folders. Pipes and Python's iterables can be read here alone."""
-    if not (isinstance(documents, Reader) and parts.can_split(documents)):
-        return [routing.route(plan, stream, budget, progress)]
-    pieces = parts.split(documents, sum(pool.threads().values()) or plan.shards, pool.map)
-    routed = []
-    for done in pool.map(partial(routing.route_part, plan, piece) for piece in pieces):
-        routed.append(done)
-        if progress:
-            progress(done.documents)
-    parts.sum_up(
-        documents, [(p, r.report, r.documents) for p, r in zip(pieces, routed, strict=True)]
-    )
-    return routed
-
-
-def _find_moves(pool: Pool, plan: Plan, routed: list[Routed]) -> list[str]:
-    given = [done.spill for done in routed if done.has_ids]
-    if not given:
-        return []
-    earlier = range(len(plan.layout.shards))
-    held = list(pool.map(partial(routing.list_held_ids, plan, shard) for shard in earlier))
-    buckets = range(plan.shards)
-    return list(pool.map(partial(routing.find_moves, plan, n, given, held) for n in buckets))
-
-
-def build_all(
-    pool: Pool,
-    plan: Plan,
-    documents: Iterable[Document],
-    routed: list[Routed],
-    replace: bool,
-    sync: bool,
-) -> tuple[dict[int, Built], Changes]:
-    sources = set(documents.sources if isinstance(documents, Reader) else ())
-    sources.update(source for done in routed for source in done.sources if source is not None)
-    spills = [done.spill for done in routed if done.documents]
-    delivery = Delivery(spills, _find_moves(pool, plan, routed), sorted(sources), replace, sync)
-    tasks = (partial(building.build_shard, plan, n, delivery) for n in range(plan.shards))
-    built = list(pool.map(tasks))
-    changes = Changes(
-        **{name: sum(getattr(new.outcome, name) for new in built) for name in _COUNTS},
-        spellings=JointBook(new.labels for new in built).variants(),
-    )
-    changes.skipped += sum(done.blank for done in routed)
-    return dict(enumerate(built)), changes
 
 
 def _held_texts(
@@ -100,7 +37,7 @@ def _held_ids(corpus: ShardedCorpus, ids: Iterable[Any]) -> Iterator[tuple[int, 
     cleaned = map(spelled, ids)
     while batch := set(islice(cleaned, ROWS_PER_BATCH)):
         for number, shard in enumerate(corpus.shards):
-            named = [str(row.id) for row in documents.with_ids(shard.connection, list(batch))]
+            named = [str(row.id) for row in with_ids(shard.connection, list(batch))]
             batch.difference_update(named)
             yield number, named
         names = list(filter(KEY_AS_ID.fullmatch, batch))

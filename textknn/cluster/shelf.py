@@ -1,0 +1,69 @@
+"""Opening the shard files of one state. Any process that reaches the folder can."""
+
+import contextlib
+import copy
+from collections.abc import Iterator
+
+from textknn.cluster.corpus import Search, ShardedCorpus
+from textknn.cluster.layout import Layout, damaged
+from textknn.cluster.totals import Totals
+from textknn.errors import DamagedIndexError, StorageError
+from textknn.search.local import LocalCorpus
+from textknn.store.columns import Cache
+from textknn.store.connection import Connection
+from textknn.store.manifest import stored_checksum
+from textknn.store.snapshot import State
+from textknn.store.transfer import open_sealed
+
+
+@contextlib.contextmanager
+def connected(layout: Layout, number: int) -> Iterator[Connection]:
+    """One shard, once it is known to be the file that the manifest means."""
+    shard = layout.shards[number]
+    path, name = layout.path / shard.file, f"shard {number} of {layout.name}"
+    try:
+        size = path.stat().st_size
+    except FileNotFoundError:
+        raise DamagedIndexError(
+            f"{name} is missing: restore {path}, or check that every worker reaches that path"
+        ) from None
+    except OSError as error:
+        raise StorageError(f"{name} cannot be opened: {error.strerror}") from error
+    if size != shard.size:
+        raise damaged(name, f"{shard.file} has {size:,} bytes, not {shard.size:,}")
+    with contextlib.closing(open_sealed(path, name, len(layout.shards))) as connection:
+        if stored_checksum(connection) != shard.checksum:
+            raise damaged(name, f"{shard.file} is not the file that was written")
+        yield connection
+
+
+class Shelf:
+    """What a process keeps between readings. It holds no file open, so old ones can vanish."""
+
+    def __init__(self, cache_bytes: int) -> None:
+        self.cache = Cache(cache_bytes)
+        self._latest: tuple[Layout, list[State], Totals] | None = None
+
+    @contextlib.contextmanager
+    def reading(self, layout: Layout, search: Search | None = None) -> Iterator[ShardedCorpus]:
+        with contextlib.ExitStack() as held:
+            numbers = range(len(layout.shards))
+            connections = [held.enter_context(connected(layout, number)) for number in numbers]
+            latest = self._latest
+            if latest is None or latest[0] != layout:
+                layout = copy.deepcopy(layout)  # a run goes on to change its profile
+                states = list(map(State.read, connections))
+                totals = Totals(states, layout.profile)
+                # With the joint book, a shard shows its documents' labels as the whole spells them.
+                states = [state._replace(book=totals.book) for state in states]
+                latest = self._latest = layout, states, totals
+            shards = [
+                LocalCorpus(connection, self.cache, state)
+                for connection, state in zip(connections, latest[1], strict=True)
+            ]
+            yield ShardedCorpus(shards, latest[2], search)
+
+    def clear(self) -> None:
+        limit = self.cache.limit
+        self.cache.resize(0)
+        self.cache.resize(limit)
