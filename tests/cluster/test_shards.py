@@ -229,6 +229,13 @@ def test_commands_take_the_folder(client, tmp_path):
         assert ours == theirs != [], command
 
 
+def test_a_report_cannot_replace_a_file_of_the_index(filled):
+    folder = filled[1].path
+    for file in (folder / "manifest.json", shard_files(filled[1])[0]):
+        assert invoke("evaluate", "--db", folder, "--report", file).exit_code == 2
+    filled[1].check()
+
+
 def test_files_are_private_and_safe_on_a_network(filled):
     folder = filled[1].path
     filled[1].forget(TEXTS[:1])  # so that one shard is a rewritten one

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -30,8 +31,9 @@ _TRIALS = 10
 _SNIPPET = 70
 
 
-def _check_output(path: str | None, option: str, inputs: Reader) -> None:
-    if path and inputs.uses(path):
+def _check_output(path: str | None, option: str, inputs: Reader, db: str) -> None:
+    # A sharded index is a folder, all of whose files are the index.
+    if path and (inputs.uses(path) or Path(db).resolve() in Path(path).resolve().parents):
         raise click.UsageError(f"{path} is an input or the index: give {option} another name")
 
 
@@ -123,7 +125,7 @@ def evaluate(
     if label and not sources:
         raise click.UsageError("--label is for test data: give a SOURCE")
     reader = place.read(sources, label=label, **reading)
-    _check_output(report, "--report", reader)
+    _check_output(report, "--report", reader, place.db)
     index = place.open()
     with (
         replacing(report) if report else contextlib.nullcontext() as page,
@@ -266,7 +268,7 @@ def audit(
 
     index = place.open()
     if output:
-        _check_output(output, "--output", place.read(()))
+        _check_output(output, "--output", place.read(()), place.db)
         check_writable(index.facts, output)
     with console.progress("auditing", len(index)) as advance:
         found = textknn.audit(index, top, progress=advance, **choices)
