@@ -1,5 +1,5 @@
 """What every kernel is built from.
 
-numba checks a cached kernel against its own file alone. So whatever a kernel uses from another
-file lives in this package, whose contents name the cache folder.
+A kernel may use compiled functions from its own package and from this one. Its cache is named
+after the contents of both, since numba would check its own file alone.
 """

@@ -1,6 +1,7 @@
 """How kernels are compiled and where the results are kept."""
 
 import contextlib
+import functools
 import logging
 import os
 import pickle
@@ -16,29 +17,30 @@ from numba.core import caching, event
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def _cache_folder() -> str | None:
+_SHARED = Path(__file__).parent
+
+
+def _cache_root() -> Path | None:
     """The first writable place. Cache files are pickles, so it is never a shared temporary one."""
-    here = Path(__file__).parent
-    fingerprint = xxhash.xxh3_64_hexdigest(
-        b"".join(map(Path.read_bytes, sorted(here.glob("*.py"))))
-    )
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    for root in (os.environ.get("NUMBA_CACHE_DIR"), here / "__pycache__", user_cache):
-        if not root or not os.path.isabs(root):
-            continue
-        folder = os.path.join(root, "textknn", fingerprint)
-        try:
-            os.makedirs(folder, exist_ok=True)
-        except OSError:
-            continue
-        if os.access(folder, os.W_OK):
-            return folder
+    for root in (os.environ.get("NUMBA_CACHE_DIR"), _SHARED / "__pycache__", user_cache):
+        if root and os.path.isabs(root):
+            folder = Path(root, "textknn")
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                if os.access(folder, os.W_OK):
+                    return folder
     return None
+
+
+@functools.cache
+def _fingerprint(package: Path) -> str:
+    return xxhash.xxh3_64_hexdigest(b"".join(map(Path.read_bytes, sorted(package.glob("*.py")))))
 
 
 class _FirstUseNotice(event.Listener):
     def __init__(self) -> None:
-        self._due = _CACHE is None or not any(Path(_CACHE).rglob("*.nbi"))
+        self._due = _CACHE is None or not any((_CACHE / _fingerprint(_SHARED)).rglob("*.nbi"))
 
     def on_start(self, started: Any) -> None:
         if self._due and started.data["dispatcher"].__module__.startswith("textknn."):
@@ -52,7 +54,7 @@ class _FirstUseNotice(event.Listener):
         pass
 
 
-_CACHE = _cache_folder()
+_CACHE = _cache_root()
 event.register("numba:compile", _FirstUseNotice())
 
 
@@ -73,7 +75,9 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that Python calls. It runs without the GIL, on the caller's arrays."""
     compiled = numba.njit(**_OPTIONS)(function)
     if _CACHE:
-        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE
+        package = Path(function.__code__.co_filename).parent
+        folder = _CACHE / _fingerprint(_SHARED) / _fingerprint(package)
+        theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
             compiled._cache = _QuickCache(function)
         finally:

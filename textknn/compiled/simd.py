@@ -86,15 +86,18 @@ def load(_: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
-def load_shifted(_: Any, array: Any, at: Any, bits: Any) -> Any:
-    """Floats from int64s divided by `2 ** bits` and rounded up, which must fit 31 bits."""
+def load_excess(_: Any, array: Any, at: Any, base: Any) -> Any:
+    """Floats from int64s: by how much their high 32 bits exceed the base, or 0."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = builder.load(_pointer(context, builder, signature, args, FLOATS), align=1)
-        shift = _spread(context, builder, args[2], types.int64, Vector(types.int64, FLOATS))
-        high = builder.neg(builder.ashr(builder.neg(value), shift))
-        narrow = builder.trunc(high, ir.VectorType(ir.IntType(32), FLOATS))
-        return builder.sitofp(narrow, context.get_value_type(_FLOATS))
+        halves = ir.VectorType(ir.IntType(32), 2 * FLOATS).as_pointer()
+        both = builder.load(
+            builder.bitcast(_pointer(context, builder, signature, args, 1), halves), align=1
+        )
+        high = builder.shuffle_vector(both, both, _lanes(range(1, 2 * FLOATS, 2)))
+        least = _spread(context, builder, args[2], types.int64, Vector(types.int32, FLOATS))
+        raised = builder.select(builder.icmp_signed(">", high, least), high, least)
+        return builder.sitofp(builder.sub(raised, least), context.get_value_type(_FLOATS))
 
     return _FLOATS(array, types.intp, types.int64), generate
 
@@ -119,7 +122,8 @@ def no_sums(_: Any) -> Any:
 
 
 def _lanes(order: Iterable[int]) -> Any:
-    return ir.VectorType(ir.IntType(32), FLOATS)(list(order))
+    lanes = list(order)
+    return ir.VectorType(ir.IntType(32), len(lanes))(lanes)
 
 
 @intrinsic
@@ -200,6 +204,29 @@ def minimum(_: Any, left: Any, right: Any) -> Any:
 @intrinsic
 def maximum(_: Any, left: Any, right: Any) -> Any:
     return _lanewise(left, (left, right), _chooser(">"))
+
+
+def _reducer(comparison: str) -> Any:
+    def emit(builder: Any, values: Any) -> Any:
+        for half in (FLOATS >> step for step in range(1, FLOATS.bit_length())):
+            low, high = (
+                builder.shuffle_vector(values, values, _lanes(range(first, first + half)))
+                for first in (0, half)
+            )
+            values = _chooser(comparison)(builder, low, high)
+        return builder.extract_element(values, ir.IntType(32)(0))
+
+    return emit
+
+
+@intrinsic
+def lowest(_: Any, values: Any) -> Any:
+    return _lanewise(_FLOATS, (values,), _reducer("<"), types.float32)
+
+
+@intrinsic
+def highest(_: Any, values: Any) -> Any:
+    return _lanewise(_FLOATS, (values,), _reducer(">"), types.float32)
 
 
 @intrinsic

@@ -5,10 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.compiled.arrays import aligned_zeros
-from textknn.compiled.top import SHORTLIST
+from textknn.compiled.simd import FLOATS
+from textknn.search.corpus import Hits
 from textknn.search.measure import Measure
+from textknn.search.top import SHORTLIST
 from textknn.store.postings import padded
-from textknn.store.segments import SegmentReader
+from textknn.store.segments import MOST_TEXTS, SegmentReader
+
+FIRST_FLOOR = 2**33 - 1
 
 
 class Mode(NamedTuple):
@@ -47,28 +51,92 @@ class Scales(NamedTuple):
         return cls(scale, offset, rough_scale, rough_factor, rough_offset)
 
 
-class Scratch(NamedTuple):
-    overlaps: np.ndarray  # int64 for each text; all zero between queries
-    bounds: np.ndarray  # float32 for each text of a stretch
-    peaks: np.ndarray  # the highest bound in each of some interleaved groups of those texts
-    met_at: np.ndarray  # where the bytes of the query's dense lists start
-    met_weight: np.ndarray  # their weights, in query units
-    dense_at: np.ndarray  # the same two, heaviest first
-    dense_weight: np.ndarray
-    rough_weight: np.ndarray  # for each list under Manhattan, else for each bundle of them
-    short_weight: np.ndarray  # a list's share of its bundle
-    listed_texts: np.ndarray  # the shortlist, which waits for its exact scores
-    listed_overlaps: np.ndarray
-    listed_scores: np.ndarray
-    listed_keys: np.ndarray
-    places: np.ndarray
+class Parts(NamedTuple):
+    """Some of a query's posting lists in one segment, heaviest first."""
+
+    first: np.ndarray  # in words of the payload: where the texts or the bytes start,
+    middle: np.ndarray  # where the pairs start,
+    last: np.ndarray  # and where they end
+    weights: np.ndarray  # in the query's units
 
     @classmethod
-    def sized(cls, texts: int, terms: int, k: int) -> "Scratch":
-        by_text = (aligned_zeros(texts, kind) for kind in (np.int64, np.float32, np.float32))
-        kinds = np.int64, np.float64, np.int64, np.float64, np.float32, np.uint16
-        by_term = (np.empty(terms, kind) for kind in kinds)
-        listed = (
-            np.empty(SHORTLIST, kind) for kind in (np.uint32, np.int64, np.float64, np.uint64)
+    def sized(cls, terms: int) -> "Parts":
+        first, middle, last = np.empty((3, terms + 1), np.int64)
+        return cls(first, middle, last, np.empty(terms + 1))
+
+
+class Shortlist(NamedTuple):
+    """Texts that wait for their exact scores."""
+
+    texts: np.ndarray
+    overlaps: np.ndarray
+    scores: np.ndarray
+    keys: np.ndarray
+    places: np.ndarray
+
+
+class Bounds(NamedTuple):
+    """What a sweep works in."""
+
+    values: np.ndarray  # float32 for each text of a stretch
+    peaks: np.ndarray  # the highest of those in each of some interleaved groups
+    flags: np.ndarray  # a bit for each text worth scoring, for each vector that has one
+    flagged: np.ndarray  # where those vectors start
+    rough_weights: np.ndarray  # for each dense list under Manhattan, else for each bundle of them
+    short_weights: np.ndarray  # a list's share of its bundle
+
+
+class Scratch(NamedTuple):
+    overlaps: np.ndarray  # int64 for each text; see `Task.floor`
+    floor: np.ndarray  # one number: the next query's
+    rest: np.ndarray  # the most that each sparse list and all lighter ones can add to a score
+    sparse: Parts
+    dense: Parts
+    shortlist: Shortlist
+    bounds: Bounds
+
+    @classmethod
+    def sized(cls, width: int, terms: int, k: int) -> "Scratch":
+        kinds = np.uint32, np.int64, np.float64, np.uint64
+        listed = (np.empty(SHORTLIST, kind) for kind in kinds)
+        bounds = Bounds(
+            *(aligned_zeros(width, np.float32) for _ in range(2)),
+            *(np.empty(width // FLOATS + 1, kind) for kind in (np.uint64, np.int64)),
+            *(np.empty(terms, kind) for kind in (np.float32, np.uint16)),
         )
-        return cls._make([*by_text, *by_term, *listed, np.empty(k + SHORTLIST, np.int64)])
+        return cls(
+            aligned_zeros(MOST_TEXTS, np.int64),  # so that no 16-bit number can lie outside
+            np.array([FIRST_FLOOR]),
+            np.empty(terms),
+            Parts.sized(terms),
+            Parts.sized(terms),
+            Shortlist._make([*listed, np.empty(k + SHORTLIST, np.int64)]),
+            bounds,
+        )
+
+
+class Task(NamedTuple):
+    """One query against one segment.
+
+    Attributes:
+        units: The whole number that stands for an overlap of 1.
+        floor: What `scratch.overlaps` holds for an overlap of 0. Anything lower was left by an
+            earlier query and means 0 too, so nothing needs clearing. One less marks a text that
+            has been shortlisted. Its low 32 bits are set, so that the high ones round up.
+        sparse: How many of `scratch.sparse` are in use.
+        dense: The same for `scratch.dense`.
+    """
+
+    query: int
+    units: float
+    floor: int
+    sparse: int
+    dense: int
+    mode: Mode
+    payload: np.ndarray
+    words: np.ndarray  # the payload as uint16
+    keys: np.ndarray
+    excluded: np.ndarray
+    scales: Scales
+    scratch: Scratch
+    hits: Hits

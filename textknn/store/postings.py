@@ -15,12 +15,12 @@ from textknn.compiled.sparse import Sparse
 from textknn.store.tables import Entries
 
 _DENSE_SHARE = 20  # a term in over one text of this many is dense
-_DENSE_LEAST = 8
+TILE = 4 * FLOATS  # the texts that a sweep takes at a time
 
 
 def padded(texts: int) -> int:
-    """The length of arrays with an item for each text, which kernels take a vector at a time."""
-    return -(-texts // FLOATS) * FLOATS
+    """The length of arrays with an item for each text, in whole tiles."""
+    return -(-texts // TILE) * TILE
 
 
 @inlined
@@ -41,7 +41,7 @@ def _encode(
         start, end = postings.offsets[term], postings.offsets[term + 1]
         texts, counts = postings.columns[start:end], postings.values[start:end]
         head, at = at, at + 1
-        if len(texts) >= _DENSE_LEAST and len(texts) * _DENSE_SHARE > width:
+        if len(texts) * _DENSE_SHARE > width:
             words[head], inline = DENSE_MARK, DENSE_STEPS
             codes = entries.payload[2 * at : 2 * at + width]
             fill(codes, 0, width, 0)

@@ -1,0 +1,96 @@
+"""Exact scores for the texts that a walk or a sweep has picked out."""
+
+import math
+
+import numpy as np
+from numba import int64
+
+from textknn.compiled.jit import inlined
+from textknn.compiled.pieces import DENSE_VALUES
+from textknn.search.top import SHORTLIST, merge_best
+from textknn.search.workspace import Task
+
+STEP = SHORTLIST // 2  # the most texts that join the shortlist between two looks at its length
+LEAST_SCORE = 1e-30
+_SCORE_GRID = 2.0**36  # scores that round to the same multiple of its inverse are a tie
+
+
+@inlined
+def product(weight: float, value: float) -> int:
+    """What one term adds to one text's overlap."""
+    return int64(weight * value + 0.5)
+
+
+@inlined
+def least(weight: float, value: float, task: Task, text: int) -> int:
+    """The same under Manhattan."""
+    return int64(min(weight, value * task.scales.scale[text] * task.units) + 0.5)
+
+
+@inlined
+def size_of(weight: float, task: Task) -> float:
+    """A term's part in the size of its query."""
+    return weight if task.mode.manhattan else weight * weight
+
+
+@inlined
+def reach(size: float, task: Task) -> float:
+    """The most that terms of this size can add to a unit-sized text's score (Cauchy-Schwarz)."""
+    return (size if task.mode.manhattan else math.sqrt(size)) / task.units
+
+
+@inlined
+def is_full(task: Task) -> bool:
+    return task.hits.found[task.query] == task.hits.scores.shape[1]
+
+
+@inlined
+def level(task: Task) -> float:
+    """What a bound must reach for its text to be worth scoring, allowing for float32."""
+    lowest = LEAST_SCORE if task.mode.unit_sized else -1e30
+    score = task.hits.scores[task.query, -1]
+    return max(score - 1e-6 * abs(score) - 1e-9, lowest) if is_full(task) else lowest
+
+
+@inlined
+def is_due(task: Task, listed: int) -> bool:
+    """Scoring the shortlist sooner raises the level sooner; scoring it later costs less."""
+    k, found = task.hits.scores.shape[1], task.hits.found[task.query]
+    return listed >= min(max(k // 2 + 4, k - found), STEP)
+
+
+@inlined
+def score_shortlist(task: Task, listed: int) -> None:
+    """Add the dense lists to these texts' overlaps, and merge the texts into the hits.
+
+    Done for several at once, their waits for memory overlap.
+    """
+    shortlist, dense, mode, hits = task.scratch.shortlist, task.scratch.dense, task.mode, task.hits
+    texts, overlaps = shortlist.texts[:listed], shortlist.overlaps
+    for term in range(task.dense):
+        codes, weight = task.payload[2 * dense.first[term] :], dense.weights[term]
+        for at, text in enumerate(texts):
+            value = DENSE_VALUES[codes[text]]
+            overlaps[at] += (
+                least(weight, value, task, text) if mode.manhattan else product(weight, value)
+            )
+    worst = hits.scores[task.query, -1] if is_full(task) else -np.inf
+    size = 0
+    for at, text in enumerate(texts):
+        score = overlaps[at] / task.units * (1.0 if mode.manhattan else task.scales.scale[text])
+        if not mode.unit_sized:
+            score += task.scales.offset[text]
+        score, key = np.rint(score * _SCORE_GRID) / _SCORE_GRID, task.keys[text]
+        shortlist.scores[np.uint64(size)], shortlist.keys[np.uint64(size)] = score, key
+        stays = score >= worst
+        for excluded in task.excluded:
+            stays &= excluded != key
+        size += stays
+    hits.found[task.query] = merge_best(
+        hits.scores[task.query],
+        hits.keys[task.query],
+        hits.found[task.query],
+        shortlist.scores[:size],
+        shortlist.keys[:size],
+        shortlist.places,
+    )
