@@ -86,8 +86,8 @@ def load(_: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
-def load_excess(_: Any, array: Any, at: Any, base: Any) -> Any:
-    """Floats from int64s: by how much their high 32 bits exceed the base, or 0."""
+def load_high(_: Any, array: Any, at: Any) -> Any:
+    """Floats from the high 32 bits of int64s."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         halves = ir.VectorType(ir.IntType(32), 2 * FLOATS).as_pointer()
@@ -95,11 +95,9 @@ def load_excess(_: Any, array: Any, at: Any, base: Any) -> Any:
             builder.bitcast(_pointer(context, builder, signature, args, 1), halves), align=1
         )
         high = builder.shuffle_vector(both, both, _lanes(range(1, 2 * FLOATS, 2)))
-        least = _spread(context, builder, args[2], types.int64, Vector(types.int32, FLOATS))
-        raised = builder.select(builder.icmp_signed(">", high, least), high, least)
-        return builder.sitofp(builder.sub(raised, least), context.get_value_type(_FLOATS))
+        return builder.sitofp(high, context.get_value_type(_FLOATS))
 
-    return _FLOATS(array, types.intp, types.int64), generate
+    return _FLOATS(array, types.intp), generate
 
 
 @intrinsic
@@ -181,15 +179,24 @@ def multiply(_: Any, left: Any, right: Any) -> Any:
     return _lanewise(left, (left, right), lambda builder, a, b: builder.fmul(a, b))
 
 
-@intrinsic
-def multiply_add(_: Any, left: Any, right: Any, total: Any) -> Any:
-    def emit(builder: Any, *values: Any) -> Any:
-        kind = values[0].type
-        name = f"llvm.fmuladd.v{left.lanes}f{left.dtype.bitwidth}"
-        shape = ir.FunctionType(kind, [kind] * 3)
-        return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), values)
+def _fused(builder: Any, *values: Any) -> Any:
+    kind = values[0].type
+    name = f"llvm.fmuladd.v{kind.count}{kind.element.intrinsic_name}"
+    shape = ir.FunctionType(kind, [kind] * 3)
+    return builder.call(cgutils.get_or_insert_function(builder.module, shape, name), values)
 
-    return _lanewise(left, (left, right, total), emit)
+
+@intrinsic
+def multiply_add(_: Any, left: Any, right: Any, start: Any) -> Any:
+    return _lanewise(left, (left, right, start), _fused)
+
+
+@intrinsic
+def multiply_subtract(_: Any, left: Any, right: Any, start: Any) -> Any:
+    def emit(builder: Any, a: Any, b: Any, c: Any) -> Any:
+        return _fused(builder, builder.fneg(a), b, c)
+
+    return _lanewise(left, (left, right, start), emit)
 
 
 def _chooser(comparison: str) -> Any:
@@ -206,27 +213,34 @@ def maximum(_: Any, left: Any, right: Any) -> Any:
     return _lanewise(left, (left, right), _chooser(">"))
 
 
-def _reducer(comparison: str) -> Any:
+def _reduced(vector: Vector, combine: Any) -> Any:
+    """An intrinsic that folds a vector's halves together until one lane is left."""
+
     def emit(builder: Any, values: Any) -> Any:
-        for half in (FLOATS >> step for step in range(1, FLOATS.bit_length())):
+        while half := values.type.count // 2:
             low, high = (
                 builder.shuffle_vector(values, values, _lanes(range(first, first + half)))
                 for first in (0, half)
             )
-            values = _chooser(comparison)(builder, low, high)
+            values = combine(builder, low, high)
         return builder.extract_element(values, ir.IntType(32)(0))
 
-    return emit
+    return _lanewise(vector, (vector,), emit, vector.dtype)
 
 
 @intrinsic
 def lowest(_: Any, values: Any) -> Any:
-    return _lanewise(_FLOATS, (values,), _reducer("<"), types.float32)
+    return _reduced(values, _chooser("<"))
 
 
 @intrinsic
 def highest(_: Any, values: Any) -> Any:
-    return _lanewise(_FLOATS, (values,), _reducer(">"), types.float32)
+    return _reduced(values, _chooser(">"))
+
+
+@intrinsic
+def total(_: Any, values: Any) -> Any:
+    return _reduced(values, ir.IRBuilder.fadd)
 
 
 @intrinsic

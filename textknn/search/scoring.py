@@ -12,18 +12,16 @@ from numba import int64
 
 from textknn.compiled import simd
 from textknn.compiled.jit import inlined, kernel
-from textknn.compiled.pieces import DAMPED, DENSE_MARK, damped, fill
+from textknn.compiled.pieces import DENSE_MARK, damped, fill
 from textknn.compiled.sparse import Sparse
 from textknn.search.corpus import Hits, Queries
 from textknn.search.shortlist import least, product
 from textknn.search.sweep import sweep
 from textknn.search.walk import walk
-from textknn.search.workspace import FIRST_FLOOR, Mode, Parts, Scales, Scratch, Task
+from textknn.search.workspace import Mode, Parts, Scales, Scratch, Task
 from textknn.store.tables import Slices
 
 _QUERY_UNITS = 2.0**46  # the whole number that a query's own length stands for
-_MOST_DAMPED = 24  # of any count
-_MOST_OVERLAP = 2.0**61  # no text within the limit has a norm of 2 ** 15
 _GRADES = 64  # of weight, four to each doubling
 
 
@@ -67,39 +65,34 @@ def heaviest_first(queries: Queries, manhattan: bool) -> tuple[Queries, np.ndarr
 
 
 @inlined
-def _add(task: Task, text: int, amount: int) -> None:
-    task.scratch.overlaps[text] = max(task.scratch.overlaps[text], task.floor) + amount
-
-
-@inlined
-def _add_list(task: Task, parts: Parts, term: int) -> None:
-    weight, at, end = parts.weights[term], parts.middle[term], parts.last[term]
-    words, last = task.words, np.uint16(len(task.keys) - 1)
-    if not task.mode.manhattan:
-        while at + 1 < end and 0 < words[np.uint64(at + 1)] < len(DAMPED):
-            _add(task, words[np.uint64(at)], product(weight, DAMPED[words[np.uint64(at + 1)]]))
-            at += 2
-    while at + 1 < end:
-        text, count = min(words[at], last), int64(words[at + 1])
-        if not count and at + 3 < end:
-            count, at = int64(words[at + 2]) | int64(words[at + 3]) << 16, at + 2
-        value = damped(count)
-        is_least = task.mode.manhattan
-        _add(task, text, least(weight, value, task, text) if is_least else product(weight, value))
-        at += 2
-
-
-@inlined
-def _add_singles(task: Task, term: int) -> None:
-    sparse, last = task.scratch.sparse, np.uint16(len(task.keys) - 1)
-    texts, weight = task.words[sparse.first[term] : sparse.middle[term]], sparse.weights[term]
+def _add(task: Task, text: int, weight: float, value: float) -> None:
     if task.mode.manhattan:
-        for text in texts:
-            _add(task, text, least(weight, 1.0, task, min(text, last)))
+        task.scratch.overlaps[text] += least(weight, value, task, min(text, len(task.keys) - 1))
     else:
+        task.scratch.overlaps[text] += product(weight, value)
+
+
+@inlined
+def _add_list(task: Task, first: int, middle: int, last: int, weight: float) -> None:
+    """Add the texts that a list names, leaving out its bytes if it is dense."""
+    words, overlaps, values = task.words, task.scratch.overlaps, task.scratch.damped
+    while last - 6 >= middle and not words[last - 1]:
+        last -= 6
+        _add(
+            task, words[last], weight, damped(int64(words[last + 1]) | int64(words[last + 3]) << 16)
+        )
+    singles, pairs = words[first:middle], words[middle:last]
+    if task.mode.manhattan:
+        for text in singles:
+            _add(task, text, weight, 1.0)
+        for pair in range(len(pairs) // 2):
+            _add(task, pairs[2 * pair], weight, values[pairs[2 * pair + 1]])
+    else:  # the same, with no test left in the loops
         amount = product(weight, 1.0)
-        for text in texts:
-            _add(task, text, amount)
+        for text in singles:
+            overlaps[text] += amount
+        for pair in range(len(pairs) // 2):
+            overlaps[pairs[2 * pair]] += product(weight, values[pairs[2 * pair + 1]])
 
 
 @inlined
@@ -121,14 +114,12 @@ def _find_lists(
     words: np.ndarray,
     width: int,
     scratch: Scratch,
-) -> tuple[int, int, float]:
-    """Note where a query's lists lie. Gives how many are sparse and dense, and their weight."""
+) -> tuple[int, int]:
+    """Note where a query's lists lie. Gives how many are sparse, and how many dense."""
     sparse = dense = 0
-    total = 0.0
     for place, term in enumerate(terms):
         head, last, weight = lists.starts[term] >> 1, lists.ends[term] >> 1, weights[place]
         if head < last and weight > 0:
-            total += weight
             if words[head] == DENSE_MARK and head + 1 + width // 2 <= last:
                 _note(scratch.dense, dense, head + 1, head + 1 + width // 2, last, weight)
                 dense += 1
@@ -137,18 +128,7 @@ def _find_lists(
                 _note(scratch.sparse, sparse, head + 1, middle, last, weight)
                 simd.prefetch(words, middle)
                 sparse += 1
-    return sparse, dense, total
-
-
-@inlined
-def _take_floor(scratch: Scratch, most_overlap: float) -> int:
-    """A floor above all that earlier queries have left."""
-    if scratch.floor[0] > 2 * _MOST_OVERLAP:
-        fill(scratch.overlaps, 0, len(scratch.overlaps), 0)
-        scratch.floor[0] = FIRST_FLOOR
-    floor = scratch.floor[0]
-    scratch.floor[0] += (int64(min(most_overlap, _MOST_OVERLAP)) >> 32) + 2 << 32
-    return floor
+    return sparse, dense
 
 
 @kernel
@@ -170,17 +150,21 @@ def score_segment(
         for term in vectors.columns[end : vectors.offsets[min(query + 2, len(units))]]:
             simd.prefetch(lists.payload, lists.starts[term])
         terms, weights = vectors.columns[start:end], vectors.values[start:end]
-        sparse, dense, weight = _find_lists(terms, weights, lists, words, width, scratch)
-        if not unit or (mode.unit_sized and not weight):
+        sparse, dense = _find_lists(terms, weights, lists, words, width, scratch)
+        if not unit or (mode.unit_sized and not sparse + dense):
             continue
-        floor = _take_floor(scratch, weight * _MOST_DAMPED)
         start, end = queries.excluded_offsets[query], queries.excluded_offsets[query + 1]
         segment = lists.payload, words, keys, queries.excluded_keys[start:end], scales
-        task = Task(query, unit, floor, sparse, dense, mode, *segment, scratch, hits)
+        task = Task(query, unit, sparse, dense, mode, *segment, scratch, hits)
         for term in range(sparse):
-            _add_singles(task, term)
-            _add_list(task, scratch.sparse, term)
+            first, middle, last = (
+                scratch.sparse.first[term],
+                scratch.sparse.middle[term],
+                scratch.sparse.last[term],
+            )
+            _add_list(task, first, middle, last, scratch.sparse.weights[term])
         for term in range(dense):
-            _add_list(task, scratch.dense, term)
+            middle, last = scratch.dense.middle[term], scratch.dense.last[term]
+            _add_list(task, middle, middle, last, scratch.dense.weights[term])
         if not mode.unit_sized or mode.count_candidates or not walk(task):
             sweep(task)

@@ -17,11 +17,11 @@ from textknn.search.shortlist import (
     score_shortlist,
     size_of,
 )
-from textknn.search.workspace import Task
+from textknn.search.workspace import NO_OVERLAP, WALKED, Task
 from textknn.store.postings import TILE
 
-_SKIPPED_SHARE = 0.08  # dense lists that can add at most this share of the k-th score are skipped
-_STRETCH = 4096  # texts at a time: their bounds stay in the CPU's nearest cache
+_SKIPPED_SHARE = 0.12  # dense lists that can add at most this share of the k-th score are skipped
+_STRETCH = 2048  # texts at a time: their bounds stay in the CPU's nearest cache
 _FIRST_STRETCH_PER_HIT = 3 * TILE
 _PEAKS_PER_HIT = 4
 _LOOSENESS = 0.005  # how far a bound usually lies above its score, at most
@@ -111,7 +111,7 @@ def _bound(task: Task, start: int, values: np.ndarray, kept: int, margin: float)
     else:
         _bound_products(task, start, values, kept)
     for at in range(0, len(values), FLOATS):
-        overlaps = simd.load_excess(task.scratch.overlaps, start + at, task.floor >> 32)
+        overlaps = simd.load_high(task.scratch.overlaps, start + at)
         dense = simd.load(values, at) if kept else simd.floats(0.0)
         bound = simd.multiply_add(overlaps, coarse, dense)
         simd.store(values, at, simd.multiply(bound, simd.load(scales.rough_factor, start + at)))
@@ -172,10 +172,10 @@ def _score_between(
             bounds.flags[np.uint64(vector)] = flags = flags & flags - np.uint64(1)
             vector += flags == 0
             text = np.uint64(start) + at
-            overlap = task.scratch.overlaps[text] - task.floor
+            overlap = task.scratch.overlaps[text]
             shortlist.texts[np.uint64(listed)] = text
-            shortlist.overlaps[np.uint64(listed)] = max(overlap, 0)
-            listed += (values[at] >= low) & (values[at] < high) & (overlap != -1)
+            shortlist.overlaps[np.uint64(listed)] = overlap - NO_OVERLAP
+            listed += (values[at] >= low) & (values[at] < high) & (overlap != WALKED)
         if is_due(task, listed) or (listed and is_last):
             score_shortlist(task, listed)
             listed, low = 0, max(low, level(task) - slack)
@@ -202,4 +202,5 @@ def sweep(task: Task) -> None:
         while low < high:
             listed = _score_between(task, listed, start, values, low, high, slack)
             low, high = float32(level(task) - slack), low
+        fill(task.scratch.overlaps, start, start + len(values), NO_OVERLAP)
         start += len(values)

@@ -6,7 +6,10 @@ It pays where the lists are short and the dense terms weigh little, as with shor
 import numpy as np
 from numba import float32
 
+from textknn.compiled import simd
 from textknn.compiled.jit import inlined
+from textknn.compiled.pieces import fill
+from textknn.compiled.simd import FLOATS
 from textknn.search.shortlist import (
     LEAST_SCORE,
     STEP,
@@ -17,7 +20,7 @@ from textknn.search.shortlist import (
     score_shortlist,
     size_of,
 )
-from textknn.search.workspace import Task
+from textknn.search.workspace import NO_OVERLAP, WALKED, Task
 
 _RARITY = 8  # with under one posting for this many texts, a walk beats a sweep
 _DENSE_SHARE = 0.6  # of the k-th score: the most that the dense lists may be able to add
@@ -26,20 +29,33 @@ _USUAL_LEVEL = 0.25  # stands in for the k-th score while there are fewer hits
 
 @inlined
 def _pick(task: Task, listed: int, texts: np.ndarray, step: int, slack: float) -> int:
-    """Shortlist those of `texts[::step]` that come within the slack of the level."""
+    """Shortlist those of `texts[::step]` that come within the slack of the level; clear all."""
     overlaps, shortlist = task.scratch.overlaps, task.scratch.shortlist
     needed = float32(max(level(task) - slack, LEAST_SCORE) * task.units)
-    at, last = 0, np.uint16(len(task.keys) - 1)
-    while at < len(texts):
-        text = min(texts[np.uint64(at)], last)
-        overlap = overlaps[text] - task.floor
-        if float32(overlap) * task.scales.rough_factor[text] >= needed:
-            shortlist.texts[np.uint64(listed)] = text
-            shortlist.overlaps[np.uint64(listed)] = overlap
-            overlaps[text] = task.floor - 1
+    rough, exact = task.scratch.bounds.values, task.scratch.walked
+    count, last = (len(texts) + step - 1) // step, np.uint16(len(task.keys) - 1)
+    for at in range(count):
+        text = min(texts[np.uint64(at * step)], last)
+        exact[at], overlaps[text] = overlaps[text] - NO_OVERLAP, NO_OVERLAP
+        rough[at] = float32(exact[at]) * task.scales.rough_factor[text]
+    fill(rough, count, count + FLOATS, 0)
+    for first in range(0, count, FLOATS):
+        flags = simd.at_least(simd.load(rough, first), needed)
+        while flags:
+            at, flags = np.uint64(first + simd.lowest_bit(flags)), flags & flags - np.uint64(1)
+            shortlist.texts[np.uint64(listed)] = min(texts[at * np.uint64(step)], last)
+            shortlist.overlaps[np.uint64(listed)] = exact[at]
             listed += 1
-        at += step
     return listed
+
+
+@inlined
+def _reset(task: Task, first: int, middle: int, last: int, value: int) -> None:
+    overlaps, words = task.scratch.overlaps, task.words
+    for text in words[first:middle]:
+        overlaps[text] = value
+    for at in range(np.uint64(middle), np.uint64(last), np.uint64(2)):
+        overlaps[words[at]] = value
 
 
 @inlined
@@ -68,11 +84,17 @@ def walk(task: Task) -> bool:
             score_shortlist(task, listed)
             listed = 0
         if not goes_on:
-            return slack < level(task)
-        # The words of a very large count are taken for one more text, which does no harm.
+            break
         step, end = (1, sparse.middle[term]) if at < sparse.middle[term] else (2, sparse.last[term])
         end = min(end, at + step * (STEP if is_full(task) else STEP // 4))
         listed, at = _pick(task, listed, task.words[at:end], step, slack), end
         if at == sparse.last[term]:
             term += 1
             at = sparse.first[term]
+    is_complete = slack < level(task)
+    for left in range(term if is_complete else 0, task.sparse):
+        value = NO_OVERLAP if is_complete else WALKED
+        _reset(task, sparse.first[left], sparse.middle[left], sparse.last[left], value)
+    for left in range(task.dense * is_complete):
+        _reset(task, dense.middle[left], dense.middle[left], dense.last[left], NO_OVERLAP)
+    return is_complete

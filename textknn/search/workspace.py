@@ -1,5 +1,6 @@
 """The arrays that scoring reads beside the posting lists, and those that it works in."""
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -8,11 +9,14 @@ from textknn.compiled.arrays import aligned_zeros
 from textknn.compiled.simd import FLOATS
 from textknn.search.corpus import Hits
 from textknn.search.measure import Measure
+from textknn.search.questions import damp
 from textknn.search.top import SHORTLIST
 from textknn.store.postings import padded
 from textknn.store.segments import MOST_TEXTS, SegmentReader
 
-FIRST_FLOOR = 2**33 - 1
+# Overlaps count up from here, so that their high 32 bits are their ceiling.
+NO_OVERLAP = 2**32 - 1
+WALKED = NO_OVERLAP - 1  # in place of the overlap of a text that a sweep must pass over
 
 
 class Mode(NamedTuple):
@@ -86,9 +90,15 @@ class Bounds(NamedTuple):
     short_weights: np.ndarray  # a list's share of its bundle
 
 
+@functools.cache
+def _damped_words() -> np.ndarray:
+    return damp(np.arange(2**16, dtype=np.uint32))
+
+
 class Scratch(NamedTuple):
-    overlaps: np.ndarray  # int64 for each text; see `Task.floor`
-    floor: np.ndarray  # one number: the next query's
+    overlaps: np.ndarray  # int64 for each text; all `NO_OVERLAP` between queries
+    damped: np.ndarray  # for every 16-bit count
+    walked: np.ndarray  # the overlaps of the texts that a walk has just passed
     rest: np.ndarray  # the most that each sparse list and all lighter ones can add to a score
     sparse: Parts
     dense: Parts
@@ -104,9 +114,12 @@ class Scratch(NamedTuple):
             *(np.empty(width // FLOATS + 1, kind) for kind in (np.uint64, np.int64)),
             *(np.empty(terms, kind) for kind in (np.float32, np.uint16)),
         )
+        overlaps = aligned_zeros(MOST_TEXTS, np.int64)  # so that no 16-bit number can lie outside
+        overlaps[:width] = NO_OVERLAP
         return cls(
-            aligned_zeros(MOST_TEXTS, np.int64),  # so that no 16-bit number can lie outside
-            np.array([FIRST_FLOOR]),
+            overlaps,
+            _damped_words(),
+            np.empty(SHORTLIST, np.int64),
             np.empty(terms),
             Parts.sized(terms),
             Parts.sized(terms),
@@ -116,21 +129,11 @@ class Scratch(NamedTuple):
 
 
 class Task(NamedTuple):
-    """One query against one segment.
-
-    Attributes:
-        units: The whole number that stands for an overlap of 1.
-        floor: What `scratch.overlaps` holds for an overlap of 0. Anything lower was left by an
-            earlier query and means 0 too, so nothing needs clearing. One less marks a text that
-            has been shortlisted. Its low 32 bits are set, so that the high ones round up.
-        sparse: How many of `scratch.sparse` are in use.
-        dense: The same for `scratch.dense`.
-    """
+    """One query against one segment."""
 
     query: int
-    units: float
-    floor: int
-    sparse: int
+    units: float  # the whole number that stands for an overlap of 1
+    sparse: int  # how many of `scratch.sparse` are in use
     dense: int
     mode: Mode
     payload: np.ndarray

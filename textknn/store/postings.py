@@ -2,7 +2,7 @@
 
 A sparse list is the number of texts that hold the term once, then those texts. A dense list is
 `DENSE_MARK`, then a byte for every text of the segment. In both, (text, count) pairs follow for
-the counts not yet given; a count of 0 there says that the real one is in the next two words.
+the counts not yet given; those over 16 bits come last, each as three pairs: low word, high word, 0.
 """
 
 import numpy as np
@@ -25,11 +25,8 @@ def padded(texts: int) -> int:
 
 @inlined
 def _put_pair(words: np.ndarray, at: int, text: int, count: int) -> int:
-    words[at], words[at + 1] = text, count
-    if count <= 0xFFFF:
-        return at + 2
-    words[at + 1], words[at + 2], words[at + 3] = 0, count & 0xFFFF, count >> 16
-    return at + 4
+    words[np.uint64(at)], words[np.uint64(at + 1)] = text, count
+    return at + 2
 
 
 @kernel
@@ -53,15 +50,20 @@ def _encode(
                 words[np.uint64(at)] = texts[entry]
                 at += count == 1
             words[head], inline = at - head - 1, 1
+        largest = 0
         for entry, count in enumerate(counts):
-            if count > inline:
-                at = _put_pair(words, at, texts[entry], count)
+            after, largest = _put_pair(words, at, texts[entry], count), max(largest, count)
+            at = after if inline < count <= 0xFFFF else at
+        for entry in range(len(counts) if largest > 0xFFFF else 0):
+            if counts[entry] > 0xFFFF:
+                for shift in 0, 16, 32:
+                    at = _put_pair(words, at, texts[entry], np.int64(counts[entry]) >> shift)
         entries.offsets[place + 1] = 2 * at
 
 
 def encode_postings(terms: np.ndarray, postings: Sparse, order: np.ndarray, texts: int) -> Entries:
     """The lists in the given order, which is that of the terms' hashes."""
-    most = len(terms) + (_DENSE_SHARE // 2 + 4) * len(postings.columns) + 1
+    most = len(terms) + (_DENSE_SHARE // 2 + 6) * len(postings.columns) + 2
     words = arrays.empty(most, np.uint16)
     entries = Entries(terms[order], np.zeros(len(terms) + 1, np.int64), words.view(np.uint8))
     _encode(postings, order, padded(texts), words, entries)
@@ -80,7 +82,8 @@ def decode_posting_list(data: np.ndarray, texts: int) -> dict[int, int]:
     else:
         rest = 1 + int(words[0])
         found = dict.fromkeys(words[1:rest].tolist(), 1)
-    pairs = iter(words[rest:].tolist())
-    for text in pairs:
-        found[text] = next(pairs, 0) or next(pairs, 0) | next(pairs, 0) << 16
-    return found
+    texts_left, counts = words[rest::2].tolist(), words[rest + 1 :: 2].tolist()
+    while len(counts) > 2 and not counts[-1]:
+        *counts, low, high, _ = counts
+        found[texts_left[len(counts)]] = low | high << 16
+    return found | dict(zip(texts_left, counts, strict=False))

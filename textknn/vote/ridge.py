@@ -17,6 +17,7 @@ from textknn.compiled.simd import DOUBLES
 from textknn.compiled.sparse import Sparse
 from textknn.search.neighborhoods import Neighborhood
 from textknn.search.questions import damp
+from textknn.vote.solver import BLOCK, solve
 
 RIDGE = 0.3
 
@@ -29,7 +30,7 @@ class _Scratch(NamedTuple):
     panel: np.ndarray
     system: np.ndarray  # a row for each neighbour and one for the query
     norms: np.ndarray
-    factors: np.ndarray
+    halfway: np.ndarray
     solution: np.ndarray
     order: np.ndarray  # the neighbours' places among the hits, in the order of the system
     rows: np.ndarray  # and their rows
@@ -38,7 +39,7 @@ class _Scratch(NamedTuple):
 @inlined
 def _longest_first(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> None:
     """A text in the first panel is multiplied once, and one in the last for every panel."""
-    lengths = scratch.factors
+    lengths = scratch.norms
     for place, row in enumerate(rows):
         lengths[place] = texts.offsets[row + 1] - texts.offsets[row] - place / len(rows)
     for place, row in enumerate(rows):
@@ -84,6 +85,11 @@ def _multiply(texts: Sparse, row: int, scratch: _Scratch, at: int) -> None:
 
 
 @inlined
+def _in_blocks(size: int) -> int:
+    return (size + BLOCK - 1) // BLOCK * BLOCK
+
+
+@inlined
 def _products(
     texts: Sparse, rows: np.ndarray, queries: Sparse, query: int, width: int, scratch: _Scratch
 ) -> None:
@@ -93,42 +99,11 @@ def _products(
         used = _lay_out(texts, in_panel, scratch)
         for place in range(first, len(rows)):
             _multiply(texts, np.int64(rows[place]), scratch, place * width + first)
-        _multiply(queries, query, scratch, len(rows) * width + first)
+        _multiply(queries, query, scratch, _in_blocks(len(rows)) * width + first)
         fill(scratch.panel, DOUBLES, (used + 1) * DOUBLES, 0.0)
         for row in in_panel:
             for term in texts.columns[texts.offsets[row] : texts.offsets[row + 1]]:
                 scratch.slots[term] = 0
-
-
-@inlined
-def _solve(size: int, width: int, scratch: _Scratch, solution: np.ndarray) -> None:
-    """Solve by L D L', from the last row up. Row `size` is the right-hand side."""
-    system, factors = scratch.system, scratch.factors
-    for row in range(size - 1, -1, -1):
-        remainder = system[size * width + row]
-        for later in range(row + 1, size):
-            factor = system[np.uint64(later * width + row)] * solution[np.uint64(later)]
-            factors[np.uint64(later)] = -factor
-            remainder -= factor * system[np.uint64(size * width + later)]
-        system[size * width + row] = remainder
-        for first in range(0, row + 1, DOUBLES):
-            even, odd = simd.load(system, row * width + first), simd.doubles(0.0)
-            for later in range(row + 1, size - 1, 2):
-                at = later * width + first
-                even = simd.multiply_add(simd.load(system, at), factors[np.uint64(later)], even)
-                odd = simd.multiply_add(
-                    simd.load(system, at + width), factors[np.uint64(later + 1)], odd
-                )
-            if (size - 1 - row) & 1:
-                lanes = simd.load(system, (size - 1) * width + first)
-                even = simd.multiply_add(lanes, factors[size - 1], even)
-            simd.store(system, row * width + first, simd.add(even, odd))
-        solution[row] = 1 / system[row * width + row]  # the pivot's inverse, until it is solved
-    for row in range(size):
-        remainder = system[size * width + row]
-        for earlier in range(row):
-            remainder -= system[np.uint64(row * width + earlier)] * solution[np.uint64(earlier)]
-        solution[row] *= remainder
 
 
 @kernel
@@ -158,7 +133,10 @@ def _ballots(
         for place in range(size):
             scratch.norms[place] = math.sqrt(system[place * width + place] / query_size)
             system[place * width + place] *= 1 + RIDGE
-        _solve(size, width, scratch, scratch.solution)
+        for spare in range(size, _in_blocks(size)):
+            fill(system, spare * width, (spare + 1) * width, 0.0)
+            system[spare * width + spare] = 1
+        solve(system, width, _in_blocks(size), scratch.halfway, scratch.solution)
         for place in range(size):
             ballots[query, scratch.order[place]] = scratch.solution[place] * scratch.norms[place]
 
@@ -175,8 +153,10 @@ def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
         np.empty(len(queries.columns)),
         np.zeros(len(terms) + 1, np.uint32),
         aligned_zeros((in_panel + 1) * DOUBLES, np.float64),
-        aligned_zeros((k + 1) * width, np.float64),
-        *np.empty((3, width)),
+        aligned_zeros((k + BLOCK) * width, np.float64),
+        np.empty(width),
+        np.empty((2, width)),
+        aligned_zeros(width, np.float64),
         *np.empty((2, width), np.uint32),
     )
     ballots = np.zeros(near.rows.shape)
