@@ -9,11 +9,11 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from textknn.cluster import worker
-from textknn.cluster.hits import merged
 from textknn.cluster.layout import Layout
 from textknn.cluster.pool import Pool
 from textknn.search.corpus import Hits, Queries
 from textknn.search.questions import asked, weigh
+from textknn.search.top import merged
 from textknn.settings import Method
 from textknn.vote.requests import Request
 

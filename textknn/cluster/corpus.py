@@ -5,13 +5,13 @@ from itertools import chain
 
 import numpy as np
 
-from textknn.cluster.hits import merged
 from textknn.cluster.layout import by_shard
 from textknn.cluster.totals import Totals
 from textknn.compiled.sparse import Sparse, add_up
 from textknn.document import Document
 from textknn.search.corpus import Hits, Queries
 from textknn.search.local import LocalCorpus
+from textknn.search.top import merged
 from textknn.settings import Method
 from textknn.texts import Texts, join_texts
 

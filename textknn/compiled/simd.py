@@ -73,8 +73,8 @@ def doubles(_: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
-    """Doubles from a float64 array; floats from a float32 or uint8 one."""
-    vector = _DOUBLES if array.dtype == types.float64 else _FLOATS
+    """16 lanes from a float64 or uint64 array; floats from a float32 or uint8 one."""
+    vector = Vector(array.dtype, DOUBLES) if array.dtype.bitwidth == 64 else _FLOATS
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = builder.load(_pointer(context, builder, signature, args, vector.lanes), align=1)
@@ -251,6 +251,26 @@ def at_least(_: Any, values: Any, level: Any) -> Any:
         return builder.bitcast(builder.fcmp_ordered(">=", a, b), ir.IntType(FLOATS))
 
     return _lanewise(_FLOATS, (values, level), emit, types.uint64)
+
+
+@intrinsic
+def count_beaten(_: Any, scores: Any, keys: Any, score: Any, key: Any, counts: Any) -> Any:
+    """Add 1 in each lane that has a lower score, or the same score and a higher key."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        rival = _spread(context, builder, args[2], score, scores)
+        is_later = builder.icmp_unsigned(
+            ">", args[1], _spread(context, builder, args[3], key, keys)
+        )
+        is_beaten = builder.or_(
+            builder.fcmp_ordered("<", args[0], rival),
+            builder.and_(builder.fcmp_ordered("==", args[0], rival), is_later),
+        )
+        return builder.select(
+            is_beaten, builder.fadd(args[4], args[4].type([1.0] * DOUBLES)), args[4]
+        )
+
+    return counts(scores, keys, score, key, counts), generate
 
 
 @intrinsic

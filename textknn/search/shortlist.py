@@ -7,8 +7,8 @@ from numba import int64
 
 from textknn.compiled.jit import inlined
 from textknn.compiled.pieces import DENSE_VALUES
-from textknn.search.top import SHORTLIST, merge_best
-from textknn.search.workspace import Task
+from textknn.search.top import merge_best
+from textknn.search.workspace import SHORTLIST, Task
 
 STEP = SHORTLIST // 2  # the most texts that join the shortlist between two looks at its length
 LEAST_SCORE = 1e-30
@@ -75,22 +75,15 @@ def score_shortlist(task: Task, listed: int) -> None:
                 least(weight, value, task, text) if mode.manhattan else product(weight, value)
             )
     worst = hits.scores[task.query, -1] if is_full(task) else -np.inf
-    size = 0
+    scored, size = shortlist.scored, 0
     for at, text in enumerate(texts):
         score = overlaps[at] / task.units * (1.0 if mode.manhattan else task.scales.scale[text])
         if not mode.unit_sized:
             score += task.scales.offset[text]
         score, key = np.rint(score * _SCORE_GRID) / _SCORE_GRID, task.keys[text]
-        shortlist.scores[np.uint64(size)], shortlist.keys[np.uint64(size)] = score, key
+        scored.scores[np.uint64(size)], scored.keys[np.uint64(size)] = score, key
         stays = score >= worst
         for excluded in task.excluded:
             stays &= excluded != key
         size += stays
-    hits.found[task.query] = merge_best(
-        hits.scores[task.query],
-        hits.keys[task.query],
-        hits.found[task.query],
-        shortlist.scores[:size],
-        shortlist.keys[:size],
-        shortlist.places,
-    )
+    merge_best(hits, task.query, scored, size)

@@ -1,52 +1,70 @@
 """Keeping the best k: by falling score, then by rising key."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 import numpy as np
 
-from textknn.compiled.jit import inlined
-from textknn.compiled.pieces import fill
+from textknn.compiled import simd
+from textknn.compiled.jit import inlined, kernel
+from textknn.compiled.simd import DOUBLES
+from textknn.search.corpus import Hits
 
-SHORTLIST = 256  # the most new entries at a time
+
+class Pool(NamedTuple):
+    """Entries that may join a query's hits, with room after them for the hits themselves."""
+
+    scores: np.ndarray
+    keys: np.ndarray
+    places: np.ndarray
+
+    @classmethod
+    def sized(cls, entries: int, k: int) -> "Pool":
+        room = entries + k + DOUBLES
+        return cls(np.zeros(room), np.zeros(room, np.uint64), np.zeros(room))
 
 
 @inlined
-def _beats(score: float, key: np.uint64, other_score: float, other_key: np.uint64) -> np.bool_:
-    return (score > other_score) | ((score == other_score) & (key < other_key))
+def _count_ahead(pool: Pool, start: int, end: int, rivals: int) -> None:
+    """For each of some entries, count how many of the pool's first ones come before it."""
+    for first in range(start, end, DOUBLES):
+        ahead = simd.doubles(0.0)
+        scores, keys = simd.load(pool.scores, first), simd.load(pool.keys, first)
+        for rival in range(rivals):
+            ahead = simd.count_beaten(scores, keys, pool.scores[rival], pool.keys[rival], ahead)
+        simd.store(pool.places, first, ahead)
 
 
 @inlined
-def merge_best(
-    scores: np.ndarray,
-    keys: np.ndarray,
-    held: int,
-    new_scores: np.ndarray,
-    new_keys: np.ndarray,
-    places: np.ndarray,
-) -> int:
-    """Merge new entries into the first `held`, which are in order. Gives how many there are now.
+def merge_best(hits: Hits, query: int, pool: Pool, new: int) -> None:
+    """Merge the pool's first entries into a query's hits, by counting: it has no branches."""
+    if not new:
+        return
+    scores, keys, held = hits.scores[query], hits.keys[query], hits.found[query]
+    for old in range(held):
+        pool.scores[np.uint64(new + old)], pool.keys[np.uint64(new + old)] = scores[old], keys[old]
+    _count_ahead(pool, 0, new, new + held)
+    _count_ahead(pool, new, new + held, new)
+    for entry in range(new + held):
+        place = np.uint64(np.int64(pool.places[entry]) + max(entry - new, 0))
+        if place < len(scores):
+            scores[place], keys[place] = pool.scores[entry], pool.keys[entry]
+    hits.found[query] = min(held + new, len(scores))
 
-    Each entry's place is counted, which vectorises and has no branch to mispredict.
-    """
-    if not len(new_scores):
-        return held
-    fill(places, 0, held, 0)
-    for new, score in enumerate(new_scores):
-        key, rank = new_keys[new], held
-        for old in range(held):
-            ahead = _beats(score, key, scores[old], keys[old])
-            places[old] += ahead
-            rank -= ahead
-        for other in range(len(new_scores)):
-            rank += _beats(new_scores[other], new_keys[other], score, key)
-        places[np.uint64(held + new)] = rank
-    for back in range(held):
-        last = np.uint64(held - 1 - back)
-        if not places[last]:
-            break
-        place = last + np.uint64(places[last])
-        if place < len(scores):
-            scores[place], keys[place] = scores[last], keys[last]
-    for new, score in enumerate(new_scores):
-        place = np.uint64(places[np.uint64(held + new)])
-        if place < len(scores):
-            scores[place], keys[place] = score, new_keys[new]
-    return min(held + len(new_scores), len(scores))
+
+@kernel
+def _merge(best: Hits, other: Hits, pool: Pool) -> None:
+    for query, found in enumerate(other.found):
+        for hit in range(found):
+            pool.scores[hit], pool.keys[hit] = other.scores[query, hit], other.keys[query, hit]
+        merge_best(best, query, pool, found)
+        best.candidates[query] += other.candidates[query]
+
+
+def merged(lists: Iterable[Hits]) -> Hits:
+    """The top k of several top k that have no text in common."""
+    first, *others = lists
+    best, k = Hits(*map(np.array, first)), first.keys.shape[1]
+    for other in others:
+        _merge(best, other, Pool.sized(k, k))
+    return best

@@ -10,10 +10,11 @@ from textknn.compiled.simd import FLOATS
 from textknn.search.corpus import Hits
 from textknn.search.measure import Measure
 from textknn.search.questions import damp
-from textknn.search.top import SHORTLIST
+from textknn.search.top import Pool
 from textknn.store.postings import padded
 from textknn.store.segments import MOST_TEXTS, SegmentReader
 
+SHORTLIST = 256  # the most texts that wait for their exact scores
 # Overlaps count up from here, so that their high 32 bits are their ceiling.
 NO_OVERLAP = 2**32 - 1
 WALKED = NO_OVERLAP - 1  # in place of the overlap of a text that a sweep must pass over
@@ -74,9 +75,7 @@ class Shortlist(NamedTuple):
 
     texts: np.ndarray
     overlaps: np.ndarray
-    scores: np.ndarray
-    keys: np.ndarray
-    places: np.ndarray
+    scored: Pool
 
 
 class Bounds(NamedTuple):
@@ -107,8 +106,7 @@ class Scratch(NamedTuple):
 
     @classmethod
     def sized(cls, width: int, terms: int, k: int) -> "Scratch":
-        kinds = np.uint32, np.int64, np.float64, np.uint64
-        listed = (np.empty(SHORTLIST, kind) for kind in kinds)
+        texts, listed = (np.empty(SHORTLIST, kind) for kind in (np.uint32, np.int64))
         bounds = Bounds(
             *(aligned_zeros(width, np.float32) for _ in range(2)),
             *(np.empty(width // FLOATS + 1, kind) for kind in (np.uint64, np.int64)),
@@ -123,7 +121,7 @@ class Scratch(NamedTuple):
             np.empty(terms),
             Parts.sized(terms),
             Parts.sized(terms),
-            Shortlist._make([*listed, np.empty(k + SHORTLIST, np.int64)]),
+            Shortlist(texts, listed, Pool.sized(SHORTLIST, k)),
             bounds,
         )
 
