@@ -22,6 +22,8 @@ from textknn.search.workspace import Mode, Parts, Scales, Scratch, Task
 from textknn.store.tables import Slices
 
 _QUERY_UNITS = 2.0**46  # the whole number that a query's own length stands for
+_LISTS_AHEAD = 2  # to prefetch
+_LINE_WORDS = 32
 _GRADES = 64  # of weight, four to each doubling
 
 
@@ -96,6 +98,22 @@ def _add_list(task: Task, first: int, middle: int, last: int, weight: float) -> 
 
 
 @inlined
+def _add_lists(task: Task) -> None:
+    sparse, dense = task.scratch.sparse, task.scratch.dense
+    for term in range(task.sparse):
+        coming = min(term + _LISTS_AHEAD, task.sparse - 1)
+        for at in range(sparse.first[coming], sparse.last[coming], _LINE_WORDS):
+            simd.prefetch(task.words, at)
+        _add_list(
+            task, sparse.first[term], sparse.middle[term], sparse.last[term], sparse.weights[term]
+        )
+    for term in range(task.dense):
+        _add_list(
+            task, dense.middle[term], dense.middle[term], dense.last[term], dense.weights[term]
+        )
+
+
+@inlined
 def _note(parts: Parts, term: int, first: int, middle: int, last: int, weight: float) -> None:
     at = np.uint64(term)
     parts.first[at], parts.middle[at], parts.last[at], parts.weights[at] = (
@@ -126,7 +144,6 @@ def _find_lists(
             else:
                 middle = min(head + 1 + int64(words[head]), last)
                 _note(scratch.sparse, sparse, head + 1, middle, last, weight)
-                simd.prefetch(words, middle)
                 sparse += 1
     return sparse, dense
 
@@ -156,15 +173,6 @@ def score_segment(
         start, end = queries.excluded_offsets[query], queries.excluded_offsets[query + 1]
         segment = lists.payload, words, keys, queries.excluded_keys[start:end], scales
         task = Task(query, unit, sparse, dense, mode, *segment, scratch, hits)
-        for term in range(sparse):
-            first, middle, last = (
-                scratch.sparse.first[term],
-                scratch.sparse.middle[term],
-                scratch.sparse.last[term],
-            )
-            _add_list(task, first, middle, last, scratch.sparse.weights[term])
-        for term in range(dense):
-            middle, last = scratch.dense.middle[term], scratch.dense.last[term]
-            _add_list(task, middle, middle, last, scratch.dense.weights[term])
+        _add_lists(task)
         if not mode.unit_sized or mode.count_candidates or not walk(task):
             sweep(task)

@@ -60,7 +60,7 @@ def is_due(task: Task, listed: int) -> bool:
 
 
 @inlined
-def score_shortlist(task: Task, listed: int) -> None:
+def score_shortlist(task: Task, listed: int, is_last: bool) -> None:
     """Add the dense lists to these texts' overlaps, and merge the texts into the hits.
 
     Done for several at once, their waits for memory overlap.
@@ -74,8 +74,15 @@ def score_shortlist(task: Task, listed: int) -> None:
             overlaps[at] += (
                 least(weight, value, task, text) if mode.manhattan else product(weight, value)
             )
+    # Most fall short, and the rough factors are nearer to hand than the scales and the keys.
+    if mode.unit_sized and is_full(task):
+        needed, kept = np.float32(level(task) * task.units), np.uint64(0)
+        for at, text in enumerate(texts):
+            texts[kept], overlaps[kept] = text, overlaps[at]
+            kept += np.uint64(np.float32(overlaps[at]) * task.scales.rough_factor[text] >= needed)
+        texts = texts[: np.int64(kept)]
     worst = hits.scores[task.query, -1] if is_full(task) else -np.inf
-    scored, size = shortlist.scored, 0
+    scored, size = shortlist.scored, shortlist.pooled[0]
     for at, text in enumerate(texts):
         score = overlaps[at] / task.units * (1.0 if mode.manhattan else task.scales.scale[text])
         if not mode.unit_sized:
@@ -86,4 +93,7 @@ def score_shortlist(task: Task, listed: int) -> None:
         for excluded in task.excluded:
             stays &= excluded != key
         size += stays
-    merge_best(hits, task.query, scored, size)
+    if is_last or not is_full(task) or size >= min(hits.scores.shape[1] // 2, STEP):
+        merge_best(hits, task.query, scored, size)
+        size = 0
+    shortlist.pooled[0] = size

@@ -176,8 +176,8 @@ def _score_between(
             shortlist.texts[np.uint64(listed)] = text
             shortlist.overlaps[np.uint64(listed)] = overlap - NO_OVERLAP
             listed += (values[at] >= low) & (values[at] < high) & (overlap != WALKED)
-        if is_due(task, listed) or (listed and is_last):
-            score_shortlist(task, listed)
+        if is_due(task, listed) or is_last:
+            score_shortlist(task, listed, is_last and vector == flagged)
             listed, low = 0, max(low, level(task) - slack)
         if vector == flagged:
             return listed

@@ -4,11 +4,9 @@ It pays where the lists are short and the dense terms weigh little, as with shor
 """
 
 import numpy as np
-from numba import float32
 
 from textknn.compiled import simd
 from textknn.compiled.jit import inlined
-from textknn.compiled.pieces import fill
 from textknn.compiled.simd import FLOATS
 from textknn.search.shortlist import (
     LEAST_SCORE,
@@ -31,20 +29,21 @@ _USUAL_LEVEL = 0.25  # stands in for the k-th score while there are fewer hits
 def _pick(task: Task, listed: int, texts: np.ndarray, step: int, slack: float) -> int:
     """Shortlist those of `texts[::step]` that come within the slack of the level; clear all."""
     overlaps, shortlist = task.scratch.overlaps, task.scratch.shortlist
-    needed = float32(max(level(task) - slack, LEAST_SCORE) * task.units)
-    rough, exact = task.scratch.bounds.values, task.scratch.walked
-    count, last = (len(texts) + step - 1) // step, np.uint16(len(task.keys) - 1)
-    for at in range(count):
-        text = min(texts[np.uint64(at * step)], last)
-        exact[at], overlaps[text] = overlaps[text] - NO_OVERLAP, NO_OVERLAP
-        rough[at] = float32(exact[at]) * task.scales.rough_factor[text]
-    fill(rough, count, count + FLOATS, 0)
+    factors, passed = task.scratch.bounds.values, task.scratch.passed
+    count, last = (len(texts) + step - 1) // step, np.uint64(len(task.keys) - 1)
+    for at in range(np.uint64(count)):
+        text = np.uint64(texts[at * np.uint64(step)])
+        passed[at], overlaps[text] = overlaps[text], NO_OVERLAP
+        factors[at] = task.scales.rough_factor[min(text, last)]
+    simd.store(factors, count, simd.floats(0.0))
+    needed = max(level(task) - slack, LEAST_SCORE) * task.units / 2**32
     for first in range(0, count, FLOATS):
-        flags = simd.at_least(simd.load(rough, first), needed)
+        rough = simd.multiply(simd.load_high(passed, first), simd.load(factors, first))
+        flags = simd.at_least(rough, needed)
         while flags:
             at, flags = np.uint64(first + simd.lowest_bit(flags)), flags & flags - np.uint64(1)
             shortlist.texts[np.uint64(listed)] = min(texts[at * np.uint64(step)], last)
-            shortlist.overlaps[np.uint64(listed)] = exact[at]
+            shortlist.overlaps[np.uint64(listed)] = passed[at] - NO_OVERLAP
             listed += 1
     return listed
 
@@ -80,8 +79,8 @@ def walk(task: Task) -> bool:
     at = sparse.first[0]
     while True:
         goes_on = term < task.sparse and rest[term] >= level(task)
-        if is_due(task, listed) or (listed and not goes_on):
-            score_shortlist(task, listed)
+        if is_due(task, listed) or not goes_on:
+            score_shortlist(task, listed, not goes_on)
             listed = 0
         if not goes_on:
             break

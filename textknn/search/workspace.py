@@ -75,7 +75,8 @@ class Shortlist(NamedTuple):
 
     texts: np.ndarray
     overlaps: np.ndarray
-    scored: Pool
+    scored: Pool  # those that then wait to be merged into the hits
+    pooled: np.ndarray  # one number: how many they are
 
 
 class Bounds(NamedTuple):
@@ -97,7 +98,7 @@ def _damped_words() -> np.ndarray:
 class Scratch(NamedTuple):
     overlaps: np.ndarray  # int64 for each text; all `NO_OVERLAP` between queries
     damped: np.ndarray  # for every 16-bit count
-    walked: np.ndarray  # the overlaps of the texts that a walk has just passed
+    passed: np.ndarray  # the overlaps of the texts that a walk has just passed
     rest: np.ndarray  # the most that each sparse list and all lighter ones can add to a score
     sparse: Parts
     dense: Parts
@@ -121,7 +122,7 @@ class Scratch(NamedTuple):
             np.empty(terms),
             Parts.sized(terms),
             Parts.sized(terms),
-            Shortlist(texts, listed, Pool.sized(SHORTLIST, k)),
+            Shortlist(texts, listed, Pool.sized(2 * SHORTLIST, k), np.zeros(1, np.int64)),
             bounds,
         )
 

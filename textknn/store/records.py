@@ -9,13 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
-from textknn.compiled import arrays
-from textknn.compiled.jit import kernel
+from textknn.compiled import arrays, simd
+from textknn.compiled.jit import inlined, kernel
 from textknn.compiled.pieces import get_varint, put_varint
 from textknn.compiled.sparse import Sparse
 from textknn.store.tables import Entries, Slices
 
 _ONE = np.float64(1).view(np.int64)  # a share is its bits XOR these, so that 1.0 takes one byte
+_AHEAD = 12  # records to prefetch
 _COUNT_MASK = 2**27 - 1  # no document within the limit has a term more often
 
 
@@ -50,9 +51,15 @@ def encode_records(keys: np.ndarray, targets: Sparse, vectors: Sparse) -> Entrie
     return entries._replace(payload=arrays.first(entries.payload, entries.offsets[-1]))
 
 
+@inlined
+def _look_ahead(records: Slices, text: int) -> None:
+    simd.prefetch(records.payload, records.starts[min(text + _AHEAD, len(records.starts) - 1)])
+
+
 @kernel
 def _decode_sizes(records: Slices, sizes: np.ndarray) -> None:
     for text in range(len(records.starts)):
+        _look_ahead(records, text)
         at, end = records.starts[text], records.ends[text]
         for which in range(2):
             size, at = get_varint(records.payload, at, end)
@@ -85,6 +92,7 @@ def decode_headers(records: Slices) -> Headers:
 def _decode_vectors(records: Slices, places: np.ndarray, ranks: np.ndarray, vectors: Sparse) -> int:
     held = 0
     for text in range(len(records.starts)):
+        _look_ahead(records, text)
         at, end, rank = records.starts[text], records.ends[text], 0
         for entry in range(np.uint64(vectors.offsets[text]), np.uint64(vectors.offsets[text + 1])):
             step, at = get_varint(records.payload, at, end)

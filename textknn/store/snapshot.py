@@ -91,6 +91,7 @@ class Snapshot:
         self, keys: np.ndarray, vectors: bool, most_entries: int | None = None
     ) -> Texts | None:
         parts, entries = [], 0
+        keys = np.sort(keys)  # the order of the records
         for reader, which, places in self.locate(keys):
             headers = reader.headers(places)
             self._check_labels(headers.targets)

@@ -41,6 +41,8 @@ def _longest_first(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> None:
     """A text in the first panel is multiplied once, and one in the last for every panel."""
     lengths = scratch.norms
     for place, row in enumerate(rows):
+        simd.prefetch(texts.columns, texts.offsets[row])
+        simd.prefetch(texts.values, texts.offsets[row])
         lengths[place] = texts.offsets[row + 1] - texts.offsets[row] - place / len(rows)
     for place, row in enumerate(rows):
         rank = 0
