@@ -11,7 +11,7 @@ from numba import int64
 
 from textknn.analysis.bags import Bags
 from textknn.analysis.characters import CODE_POINTS, TABLE, Foldings
-from textknn.compiled import arrays
+from textknn.compiled import arrays, simd
 from textknn.compiled.jit import inlined, kernel
 from textknn.compiled.pieces import (
     FLAG_HALF,
@@ -20,6 +20,7 @@ from textknn.compiled.pieces import (
     MARK,
     SYMBOL,
     UNSPACED,
+    fill,
     make_room,
     slot_for,
 )
@@ -35,7 +36,10 @@ _MULTIPLIER = np.uint64(0xD1342543DE82EF95)
 _CODE = (1 << KIND_SHIFT) - 1
 _PLUS, _SHARP = ord("+"), ord("#")
 _SMALL_I, _DOT_ABOVE = LETTER << KIND_SHIFT | ord("i"), MARK << KIND_SHIFT | 0x307
-_LOOKAHEAD = 3
+_RUN = 16  # letters that are hashed at once, and bytes that are folded at once
+_FACTORS = np.cumprod(np.full(_RUN, _MULTIPLIER))
+_WINDOW = 64  # units in which the starts of terms are found at once
+_LOOKAHEAD = _WINDOW
 
 
 class _Scratch(NamedTuple):
@@ -66,6 +70,12 @@ def _decode(data: np.ndarray, at: int) -> tuple[int, int]:
     return code, at + size
 
 
+@inlined
+def _ascii_run(data: np.ndarray, at: int, end: int) -> int:
+    """How many of the next few bytes are ASCII."""
+    return min(simd.lowest_bit(~simd.within_16(data, at, 0, 128)), end - at)
+
+
 @kernel
 def _survey(
     data: np.ndarray, offsets: np.ndarray, entries: np.ndarray, sizes: np.ndarray, new: np.ndarray
@@ -76,7 +86,8 @@ def _survey(
         at, size = offsets[text], 0
         while at < offsets[text + 1]:
             if data[np.uint64(at)] < 128:
-                at, size = at + 1, size + 1
+                run = _ascii_run(data, at, offsets[text + 1])
+                at, size = at + run, size + run
                 continue
             code, at = _decode(data, at)
             size += entries[code] & 31
@@ -98,16 +109,19 @@ def _combine(last: int, unit: int) -> int:
 
 
 @inlined
-def _fold(data: np.ndarray, foldings: Foldings, scratch: _Scratch) -> int:
+def _fold(data: np.ndarray, at: int, end: int, foldings: Foldings, scratch: _Scratch) -> int:
     units, origins = scratch.units, scratch.origins
-    at = size = 0
-    while at < len(data):
+    size = 0
+    while at < end:
         origin = at
         if data[np.uint64(at)] < 128:
-            units[np.uint64(size)] = foldings.units[data[np.uint64(at)]]
+            run = _ascii_run(data, at, end)
+            for step in range(_RUN):  # all of them, since a fixed number is quicker
+                units[np.uint64(size + step)] = foldings.units[data[np.uint64(at + step)]]
             if len(origins):
-                origins[size] = origin
-            at, size = at + 1, size + 1
+                for step in range(run):
+                    origins[size + step] = origin + step
+            at, size = at + run, size + run
             continue
         code, at = _decode(data, at)
         entry = foldings.entries[code]
@@ -120,8 +134,7 @@ def _fold(data: np.ndarray, foldings: Foldings, scratch: _Scratch) -> int:
             if len(origins):
                 origins[size] = origin
             size += 1
-    for beyond in range(size, size + _LOOKAHEAD):
-        units[beyond] = 0
+    fill(units, size, size + _LOOKAHEAD, 0)
     return size
 
 
@@ -157,10 +170,9 @@ def _emit(scratch: _Scratch, size: int, state: np.uint64, start: int, end: int) 
 def _read_word(units: np.ndarray, at: int) -> tuple[np.uint64, int]:
     start, state = at, _WORD_SEED
     while _kind(units, at) == LETTER:
-        while _kind(units, at) == LETTER:
-            state = _mix(state, units[np.uint64(at)])
-            at += 1
-        state, at = _add_marks(units, at, state)
+        run = simd.lowest_bit(~simd.within_16(units, at, LETTER << KIND_SHIFT, MARK << KIND_SHIFT))
+        state = _mix(state, simd.dot_first(units, at, run, simd.load(_FACTORS, 0)))
+        state, at = _add_marks(units, at + run, state)
     if at == start + 1 and 97 <= units[start] & _CODE <= 122:  # C++, C#, F#
         if units[at] == _PLUS and units[at + 1] == _PLUS:
             return _mix(state, _PLUS), at + 2
@@ -182,13 +194,29 @@ def _emit_grams(scratch: _Scratch, size: int, start: int, end: int) -> int:
 
 
 @inlined
+def _starts(units: np.ndarray, first: int) -> np.uint64:
+    """A bit for each unit of a window that may start a term."""
+    letters = simd.within_64(units, first, LETTER << KIND_SHIFT, MARK << KIND_SHIFT)
+    others = simd.within_64(units, first, UNSPACED << KIND_SHIFT, FLAG_HALF + 1 << KIND_SHIFT)
+    return letters & ~(letters << np.uint64(1)) | others
+
+
+@inlined
 def _split(length: int, analyzer: int, scratch: _Scratch) -> int:
     """Turn units into terms: at most two for each unit."""
     units = scratch.units
     size = at = 0
     last, last_start, last_end, last_kind = _WORD_SEED, 0, -1, 0
-    while at < length:
-        kind, start = _kind(units, at), at
+    window, starts = -_WINDOW, np.uint64(0)
+    while starts or window + _WINDOW < length:
+        if not starts:
+            window += _WINDOW
+            starts = _starts(units, window)
+            continue
+        start, starts = window + simd.lowest_bit(starts), starts & starts - np.uint64(1)
+        if start < at:
+            continue
+        kind, at = _kind(units, start), start
         if kind == LETTER:
             state, at = _read_word(units, at)
         elif kind == UNSPACED:
@@ -198,7 +226,6 @@ def _split(length: int, analyzer: int, scratch: _Scratch) -> int:
         elif kind >= SYMBOL:
             state, at = _mix(_WORD_SEED, units[at]), at + 1
         else:
-            at += 1
             continue
         size = _emit(scratch, size, state, start, at)
         adjacent = kind == UNSPACED and last_kind == UNSPACED and last_end == start
@@ -225,7 +252,7 @@ def _tokenize(
     counts = bags.counts
     held = size = bits = 0
     for text in range(len(offsets) - 1):
-        length = _fold(data[offsets[text] : offsets[text + 1]], foldings, scratch)
+        length = _fold(data, offsets[text], offsets[text + 1], foldings, scratch)
         terms = scratch.terms[: _split(length, analyzer, scratch)]
         bits = make_room(table, bits, bags.terms, held, len(terms))
         first = size
@@ -257,7 +284,7 @@ def _unit_counts(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
 
 
 def _analyze(texts: Sequence[bytes], analyzer: str, located: bool) -> tuple[Bags, _Scratch]:
-    joined = b"".join(texts)
+    joined = b"".join([*texts, bytes(_RUN)])  # kernels read a little past the end
     data = np.frombuffer(joined, np.uint8)
     sizes = np.fromiter(map(len, texts), np.int64, len(texts))
     offsets = offsets_of(sizes)
@@ -267,7 +294,7 @@ def _analyze(texts: Sequence[bytes], analyzer: str, located: bool) -> tuple[Bags
     scratch = _Scratch(
         arrays.empty(room, np.uint32),
         arrays.empty(2 * room, np.uint64),
-        np.full(room * located, len(data)),
+        np.full(room * located, offsets[-1]),
         np.empty(4 * room * located, np.int64),
     )
     counts = Sparse.roomy(len(texts), most, np.uint32)

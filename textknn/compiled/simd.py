@@ -4,6 +4,7 @@ numba vectorises a loop over memory by itself, but cannot keep a row of sums in 
 Loads and stores here check no bounds.
 """
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -213,19 +214,19 @@ def maximum(_: Any, left: Any, right: Any) -> Any:
     return _lanewise(left, (left, right), _chooser(">"))
 
 
+def _fold(builder: Any, values: Any, combine: Any) -> Any:
+    """Combine a vector's halves until one lane is left."""
+    while half := values.type.count // 2:
+        low, high = (
+            builder.shuffle_vector(values, values, _lanes(range(first, first + half)))
+            for first in (0, half)
+        )
+        values = combine(builder, low, high)
+    return builder.extract_element(values, ir.IntType(32)(0))
+
+
 def _reduced(vector: Vector, combine: Any) -> Any:
-    """An intrinsic that folds a vector's halves together until one lane is left."""
-
-    def emit(builder: Any, values: Any) -> Any:
-        while half := values.type.count // 2:
-            low, high = (
-                builder.shuffle_vector(values, values, _lanes(range(first, first + half)))
-                for first in (0, half)
-            )
-            values = combine(builder, low, high)
-        return builder.extract_element(values, ir.IntType(32)(0))
-
-    return _lanewise(vector, (vector,), emit, vector.dtype)
+    return _lanewise(vector, (vector,), functools.partial(_fold, combine=combine), vector.dtype)
 
 
 @intrinsic
@@ -271,6 +272,41 @@ def count_beaten(_: Any, scores: Any, keys: Any, score: Any, key: Any, counts: A
         )
 
     return counts(scores, keys, score, key, counts), generate
+
+
+def _range_test(lanes: int) -> Any:
+    def within(_: Any, array: Any, at: Any, low: Any, high: Any) -> Any:
+        """A uint64 with a bit set for each unsigned item from low up to, but not with, high."""
+
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            values = builder.load(_pointer(context, builder, signature, args, lanes), align=1)
+            first, last = (
+                _spread(context, builder, limit, types.int64, Vector(array.dtype, lanes))
+                for limit in args[2:]
+            )
+            flags = builder.icmp_unsigned("<", builder.sub(values, first), builder.sub(last, first))
+            return builder.zext(builder.bitcast(flags, ir.IntType(lanes)), ir.IntType(64))
+
+        return types.uint64(array, types.intp, types.int64, types.int64), generate
+
+    return intrinsic(within)
+
+
+within_16, within_64 = _range_test(16), _range_test(64)
+
+
+@intrinsic
+def dot_first(_: Any, array: Any, at: Any, count: Any, factors: Any) -> Any:
+    """The sum, modulo 2 ** 64, of up to 16 of an array's uint32s times the factors."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = builder.load(_pointer(context, builder, signature, args, factors.lanes), align=1)
+        limit = _spread(context, builder, args[2], types.int64, Vector(types.uint32, factors.lanes))
+        counts = builder.icmp_signed("<", _lanes(range(factors.lanes)), limit)
+        wide = builder.zext(builder.select(counts, values, values.type(None)), args[3].type)
+        return _fold(builder, builder.mul(wide, args[3]), ir.IRBuilder.add)
+
+    return types.uint64(array, types.intp, types.int64, factors), generate
 
 
 @intrinsic
