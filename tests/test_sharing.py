@@ -1,5 +1,6 @@
 """One index under many threads, processes and users."""
 
+import contextlib
 import logging
 import multiprocessing
 import os
@@ -15,7 +16,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, made_up
 
-from textknn import Index, StorageError
+from textknn import Index, MissingIndexError, StorageError
 
 FORK = multiprocessing.get_context("fork")
 NOBODY = 65534
@@ -79,7 +80,7 @@ def test_processes_that_create_one_index_at_once(tmp_path):
 
 
 def test_a_reader_answers_and_a_writer_waits_during_a_long_run(index, caplog, monkeypatch):
-    monkeypatch.setattr("textknn.store.database._LONG_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("textknn.store.journal._LONG_WAIT_SECONDS", 0.05)
     caplog.set_level(logging.INFO, "textknn")
     second = threading.Thread(target=index.add, args=(["second"], ["late"]))
 
@@ -93,6 +94,42 @@ def test_a_reader_answers_and_a_writer_waits_during_a_long_run(index, caplog, mo
     index.add(slowly(), ["early"] * 20_000)
     second.join()
     assert [a.label for a in index.classify_many(["first", "second"])] == ["early", "late"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_during_the_first_run_a_reader_is_told_and_a_writer_waits(
+    fails, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr("textknn.store.journal._LONG_WAIT_SECONDS", 0.05)
+    caplog.set_level(logging.INFO, "textknn")
+    path = tmp_path / "index.db"
+    second = threading.Thread(target=create, args=(path, "late"))
+
+    def slowly():
+        yield from (f"first w{n}" for n in range(150_000))
+        second.start()
+        while "waiting for another writer" not in caplog.text:
+            time.sleep(0.01)
+        with Index(path) as reader, pytest.raises(MissingIndexError, match="still being built"):
+            reader.classify("first")
+        if fails:
+            raise ZeroDivisionError
+
+    with Index(path) as index:
+        with pytest.raises(ZeroDivisionError) if fails else contextlib.nullcontext():
+            index.add(slowly(), ["early"] * 150_000)
+        second.join()
+        assert index.info().labels == ({} if fails else {"early": 150_000}) | {"late": 1}
+    assert os.listdir(tmp_path) == ["index.db"]
+
+
+def test_an_index_that_is_deleted_during_a_change_is_no_success(index):
+    def texts():
+        yield "lost"
+        index.path.unlink()
+
+    with pytest.raises(StorageError, match="removed"):
+        index.add(texts(), ["a"])
 
 
 def test_an_open_index_works_in_a_forked_child_and_outlives_it():

@@ -1,5 +1,6 @@
 """Kills, interrupts and full disks leave an index wholly before or wholly after."""
 
+import contextlib
 import multiprocessing
 import os
 import random
@@ -12,7 +13,7 @@ import time
 import pytest
 from helpers import COMMAND, made_up, outcome, process, write_jsonl
 
-from textknn import Index, StorageError
+from textknn import Index, MissingIndexError, StorageError
 
 QUERIES = made_up(9, 5, words=3000)[0]
 MORE = made_up(2, 6000, words=3000, longest=40)
@@ -80,6 +81,32 @@ def test_kill_at_random_moments(name, original, copy, trials, shrink):
         change(name, copy)
         assert state(copy) == after
         assert os.listdir(copy.parent) == ["index.db"]
+
+
+def test_kill_during_the_first_run(copy, trials):
+    rng, path = random.Random(0), copy.with_name("new.db")
+
+    def build():
+        with Index(path) as index:
+            index.add([f"{text} {n}" for n in range(6) for text in MORE[0]], MORE[1] * 6)
+
+    build()
+    path.unlink()
+    start = time.monotonic()
+    build()
+    seconds, whole = time.monotonic() - start, state(path)
+    for _ in range(trials(3, 34)):
+        path.unlink()
+        victim = multiprocessing.get_context("fork").Process(target=build)
+        victim.start()
+        time.sleep(rng.uniform(0, seconds))
+        victim.kill()
+        victim.join()
+        with contextlib.suppress(MissingIndexError):
+            assert state(path) == whole
+        build()
+        assert state(path) == whole
+        assert sorted(os.listdir(copy.parent)) == ["index.db", "new.db"]
 
 
 def test_ctrl_c(copy, tmp_path):

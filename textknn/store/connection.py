@@ -36,6 +36,10 @@ _paused: list["Connection"] = []
 _written_at_fork: set[Path] = set()
 
 
+class BusyError(StorageError):
+    """Another connection holds a lock on the file."""
+
+
 def as_list(values: Sequence[Any]) -> str:
     return orjson.dumps(values).decode()
 
@@ -81,9 +85,10 @@ class Connection:
         )
 
     def _translate(self, error: Exception) -> TextKNNError:
-        cause = _CAUSES.get(getattr(error, "sqlite_errorcode", 0) & 0xFF)
-        if cause:
-            return StorageError(f"{self.name} {cause}")
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in _CAUSES:
+            kind = BusyError if code == sqlite3.SQLITE_BUSY else StorageError
+            return kind(f"{self.name} {_CAUSES[code]}")
         return self.damaged(ascii(str(error))[1:-1][:100])
 
     @contextlib.contextmanager

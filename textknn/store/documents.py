@@ -41,8 +41,11 @@ class Row(NamedTuple):
 
 
 def _hashed(cells: Sequence[Any]) -> np.ndarray:
-    hashes = {cell: xxh3_64_intdigest(str(cell).encode()) for cell in set(cells)}
-    hashes[None] = 0
+    hashes = {
+        cell: 0 if cell is None else xxh3_64_intdigest(str(cell).encode()) for cell in set(cells)
+    }
+    if len(hashes) == 1:
+        return np.array([*hashes.values()], np.uint64)
     return np.fromiter(map(hashes.__getitem__, cells), np.uint64, len(cells))
 
 

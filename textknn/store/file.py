@@ -11,7 +11,8 @@ from textknn.settings import Budget
 from textknn.store import schema
 from textknn.store.columns import Cache
 from textknn.store.connection import Connection
-from textknn.store.database import Database, empty_log
+from textknn.store.database import Database
+from textknn.store.journal import empty_log
 from textknn.store.manifest import Manifest, stored_checksum, write_manifest
 from textknn.store.snapshot import Snapshot, State
 from textknn.store.writer import Writer
@@ -46,11 +47,9 @@ class IndexFile:
     @contextlib.contextmanager
     def writing(self, create: bool = False) -> Iterator[Writer]:
         """A transaction, which is rolled back unless the caller commits it."""
-        created = create and self.database.create()
         writer = None
         try:
-            with self.database.writing() as connection:
-                connection.run("BEGIN IMMEDIATE")
+            with self.database.writing(create) as connection:
                 version = schema.format_version(connection)
                 if not version and not create:
                     raise self.database.missing()
@@ -64,8 +63,6 @@ class IndexFile:
             if writer and writer.inverted.was_large:
                 self._cache.resize(self._budget.read_cache)
                 self.database.close()  # which frees SQLite's temporary file
-            if created:
-                self.database.remove_if_empty()
 
     def compact(self, wait_seconds: float) -> None:
         """Rewrite the file without what was forgotten, and leave none of that in the log."""

@@ -9,11 +9,11 @@ from textknn import limits
 from textknn.document import Document
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
 from textknn.settings import whole_number
-from textknn.store.documents import as_columns
 from textknn.store.labels import Stored, clean, spelled, to_stored
 from textknn.store.segments import PIECE_TEXTS
 from textknn.texts import encode
 
+_WIDTH = len(Document._fields)
 _PLAIN_LABELS = [{str}, {int}, {float}, {tuple}, {str, tuple}, {np.str_}, {np.int64}]
 
 
@@ -43,8 +43,8 @@ def _cleaned(names: list[Any]) -> list[str | None]:
     return names
 
 
-def _checked(documents: list[Document], regression: bool) -> Batch:
-    texts, labels, ids, sources, files, rows = as_columns(documents, len(Document._fields))
+def _checked(cells: list[Any], regression: bool) -> Batch:
+    texts, labels, ids, sources, files, rows = (cells[at::_WIDTH] for at in range(_WIDTH))
     if set(map(type, labels)) in _PLAIN_LABELS:  # worked out once each; 1 must not pass for True
         stored = {label: to_stored(label, regression) for label in set(labels)}
         checked = list(map(stored.__getitem__, labels))
@@ -52,8 +52,9 @@ def _checked(documents: list[Document], regression: bool) -> Batch:
         checked = [to_stored(label, regression) for label in labels]
     if set(map(type, rows)) - {int, type(None)}:
         rows = [None if row is None else whole_number("a document's row", row) for row in rows]
-    names = [None if given is None else _checked_id(given) for given in ids]
-    return Batch(encode(texts), checked, names, _cleaned(sources), _cleaned(files), rows)
+    if set(map(type, ids)) != {type(None)}:
+        ids = [None if given is None else _checked_id(given) for given in ids]
+    return Batch(encode(texts), checked, ids, _cleaned(sources), _cleaned(files), rows)
 
 
 class Intake:
@@ -71,43 +72,46 @@ class Intake:
         self.blank = 0
         self.given = 0
 
-    def _batch(self, documents: list[Document]) -> Batch:
+    def _batch(self, cells: list[Any]) -> Batch:
+        count = len(cells) // _WIDTH
         if self._progress:
-            self._progress(len(documents))
+            self._progress(count)
         try:
-            return _checked(documents, self._regression)
+            return _checked(cells, self._regression)
         except TextKNNError:
-            for number, document in enumerate(documents, self.given + self.blank + 1):
+            for at in range(count):
+                fields = cells[at * _WIDTH : (at + 1) * _WIDTH]
                 try:
-                    _checked([document], self._regression)
+                    _checked(fields, self._regression)
                 except TextKNNError as error:
-                    raise type(error)(
-                        f"{document.place or f'document {number}'}: {error}"
-                    ) from None
+                    raise type(error)(f"{self._place(Document(*fields), at)}: {error}") from None
             raise
         finally:
-            self.given += len(documents)
+            self.given += count
+
+    def _place(self, document: Document, in_batch: int) -> str:
+        return document.place or f"document {self.given + self.blank + in_batch + 1}"
 
     def __iter__(self) -> Iterator[Batch]:
-        documents: list[Document] = []
-        size = 0
+        cells: list[Any] = []  # thousands of live tuples would keep the garbage collector busy
+        room, most = self._batch_bytes, PIECE_TEXTS * _WIDTH
         for document in self._documents:
             if not isinstance(document, Document):
                 raise UsageError(f"expected a textknn.Document, not {document!r:.40}")
-            text = document.text
+            text = document[0]
             if not isinstance(text, str):
-                place = document.place or f"document {self.given + self.blank + len(documents) + 1}"
+                place = self._place(document, len(cells) // _WIDTH)
                 raise InputError(f"{place}: a text must be a str, not {text!r:.40}")
             if not text or text.isspace():
                 self.blank += 1
                 continue
-            documents.append(document)
-            size += len(text)
-            if size >= self._batch_bytes or len(documents) == PIECE_TEXTS:
-                yield self._batch(documents)
-                documents, size = [], 0
-        if documents:
-            yield self._batch(documents)
+            cells += document
+            room -= len(text)
+            if room <= 0 or len(cells) == most:
+                yield self._batch(cells)
+                cells, room = [], self._batch_bytes
+        if cells:
+            yield self._batch(cells)
 
 
 def require_new_ids(

@@ -1,0 +1,203 @@
+"""How a writer gets its turn, and how its transaction is made to survive a crash.
+
+An index lives in WAL mode, so that readers go on while it changes. Its first transaction goes
+without the log: there is nothing to read yet, and the log would have every page written twice.
+"""
+
+import contextlib
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from textknn.errors import MissingIndexError, StorageError
+from textknn.store.connection import BUSY_SECONDS, BusyError, Connection
+from textknn.store.schema import PAGE_BYTES, format_version
+
+if sys.platform != "win32":
+    import fcntl
+
+_log = logging.getLogger("textknn")
+_LONG_WAIT_SECONDS = 2.0
+_FLUSH_SECONDS = 0.3
+_MOMENT = 0.05
+
+
+class UnfinishedError(MissingIndexError):
+    """Someone else is in the file's first transaction, or has given it up and removed the file."""
+
+
+def has_log(path: Path) -> bool:
+    return os.path.exists(f"{path}-wal")
+
+
+def has_journal(path: Path) -> bool:
+    return os.path.exists(f"{path}-journal")
+
+
+@contextlib.contextmanager
+def _waiting_at_most(connection: Connection, seconds: float) -> Iterator[None]:
+    connection.run(f"PRAGMA busy_timeout={int(seconds * 1000)}")
+    try:
+        yield
+    finally:
+        connection.run(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
+
+
+@contextlib.contextmanager
+def unless_being_built(connection: Connection) -> Iterator[None]:
+    """Give up at once if the file is locked, where SQLite would wait for the whole first run."""
+    try:
+        with _waiting_at_most(connection, 0):
+            yield
+    except BusyError:
+        raise UnfinishedError(
+            f"{connection.name} is still being built: try again once that has finished"
+        ) from None
+
+
+@contextlib.contextmanager
+def telling_of_a_long_wait(name: str) -> Iterator[None]:
+    words = ("waiting for another writer of %s to finish", name)
+    notice = threading.Timer(_LONG_WAIT_SECONDS, _log.info, words)
+    notice.start()
+    try:
+        yield
+    finally:
+        notice.cancel()
+
+
+@contextlib.contextmanager
+def _queued(connection: Connection) -> Iterator[None]:
+    """Wait for other writers, however long they take.
+
+    The lock covers checkpoints too, which before SQLite 3.51.3 can race with a write. It is
+    on the log file because SQLite holds no lock there for our `close` to drop.
+    """
+    if sys.platform == "win32":
+        yield
+        return
+    owner = os.getpid()
+    try:
+        descriptor = os.open(f"{connection.path}-wal", os.O_RDONLY)
+    except OSError as error:
+        raise StorageError(f"{connection.name} cannot be locked: {error.strerror}") from error
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            with telling_of_a_long_wait(connection.name):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        if os.getpid() == owner:  # a forked child shares the descriptor, and so the lock
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _flushing(path: str | Path) -> Iterator[None]:
+    """Send a long run's pages to the disk as it goes, so that its end need not wait for them."""
+    done = threading.Event()
+
+    def flush() -> None:
+        with contextlib.suppress(OSError):  # the final sync reports what matters
+            while not done.wait(_FLUSH_SECONDS):
+                with open(path, "rb") as file:
+                    os.fsync(file.fileno())
+
+    threading.Thread(target=flush, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
+
+
+def _configure(connection: Connection, synchronous: str) -> None:
+    connection.run(f"PRAGMA page_size={PAGE_BYTES}")
+    for setting in (f"synchronous={synchronous}", "secure_delete=FAST", "wal_autocheckpoint=0"):
+        connection.run(f"PRAGMA {setting}")
+
+
+def _is_logged(connection: Connection) -> bool:
+    return connection.value("PRAGMA journal_mode") == "wal"
+
+
+def _use_log(connection: Connection, seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    while not _is_logged(connection):
+        try:
+            with _waiting_at_most(connection, _MOMENT):
+                connection.run("PRAGMA journal_mode=WAL")
+            break
+        except BusyError:  # SQLite does not wait its turn when two processes try this at once
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(_MOMENT / 5)
+    connection.run("PRAGMA user_version")  # a read, which makes the log file
+
+
+def empty_log(connection: Connection, wait_seconds: float) -> bool:
+    """Move the log into the main file, so that it alone is the index. False if readers stop it."""
+    with _waiting_at_most(connection, wait_seconds):
+        return not connection.value("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _roll_back(connection: Connection) -> None:
+    if not connection.is_closed and connection.sqlite.in_transaction:
+        connection.run("ROLLBACK")
+
+
+def _begin_first(connection: Connection) -> bool:
+    """Begin the file's first transaction, unless it has had one."""
+    if has_log(connection.path):
+        return False
+    with unless_being_built(connection):
+        if format_version(connection) or _is_logged(connection):
+            return False
+        _configure(connection, "FULL")
+        connection.run("BEGIN IMMEDIATE")
+    if format_version(connection) or _is_logged(connection):
+        _roll_back(connection)
+        return False
+    return True
+
+
+@contextlib.contextmanager
+def transaction(connection: Connection) -> Iterator[None]:
+    """Begun once it is this writer's turn, and rolled back unless the caller commits it."""
+    if _begin_first(connection):
+        try:
+            yield
+        finally:
+            _roll_back(connection)
+            with contextlib.suppress(StorageError):  # or else the next writer does it
+                _use_log(connection, _LONG_WAIT_SECONDS)
+        return
+    format_version(connection)
+    _configure(connection, "FULL")
+    _use_log(connection, BUSY_SECONDS)
+    with _queued(connection), _flushing(f"{connection.path}-wal"):
+        connection.run("BEGIN IMMEDIATE")
+        try:
+            yield
+        finally:
+            _roll_back(connection)
+            with contextlib.suppress(StorageError):  # the log keeps what was committed
+                empty_log(connection, wait_seconds=0)
+
+
+@contextlib.contextmanager
+def scratch_transaction(connection: Connection) -> Iterator[None]:
+    """For a file that has one user and is worthless after a crash: no log, and no sync."""
+    format_version(connection)
+    _configure(connection, "OFF")
+    with _flushing(connection.path):
+        connection.run("BEGIN IMMEDIATE")
+        try:
+            yield
+        finally:
+            _roll_back(connection)
