@@ -65,27 +65,24 @@ def keys_of(encoded: Sequence[bytes]) -> np.ndarray:
 
 
 def _increments(targets: Sparse, regression: bool) -> Sparse:
-    """What each text adds to the counts of every term that it holds."""
-    if regression:
-        digits = np.ones((targets.height, 1 + len(DIGIT_VALUES)), np.int64)
-        rest = targets.values
-        for place in reversed(range(len(DIGIT_VALUES))):
-            digits[:, 1 + place] = rest / DIGIT_VALUES[place]
-            rest = rest - digits[:, 1 + place] * DIGIT_VALUES[place]
-        result = Sparse.blank(np.count_nonzero(digits, axis=1), np.int64)
-        result.columns[:], result.values[:] = np.nonzero(digits)[1], digits[digits != 0]
-        return result
-    columns = np.insert(targets.columns, targets.offsets[:-1], TEXT_COUNT)
-    offsets = targets.offsets + np.arange(len(targets.offsets))
-    return Sparse(offsets, columns, np.ones(len(columns), np.int64))
+    """What each text adds to the counts of every term that it holds, beside one more text."""
+    if not regression:
+        return targets._replace(values=np.ones(len(targets.columns), np.int64))
+    digits, rest = np.zeros((targets.height, 1 + len(DIGIT_VALUES)), np.int64), targets.values
+    for place in reversed(range(len(DIGIT_VALUES))):
+        digits[:, 1 + place] = rest / DIGIT_VALUES[place]
+        rest = rest - digits[:, 1 + place] * DIGIT_VALUES[place]
+    result = Sparse.blank(np.count_nonzero(digits, axis=1), np.int64)
+    result.columns[:], result.values[:] = np.nonzero(digits)[1], digits[digits != 0]
+    return result
 
 
 def count_postings(postings: Sparse, targets: Sparse, regression: bool) -> Sparse:
     """Term counts, from the texts that each term stands in."""
     increments = _increments(targets, regression)
     width, longest = (int(a.max(initial=0)) for a in (increments.columns, increments.lengths))
-    most = int(np.minimum(postings.lengths * longest, width + 1).sum())
-    return sum_rows(increments, postings, most)
+    most = int(np.minimum(postings.lengths * longest, width).sum()) + postings.height
+    return sum_rows(increments, postings, most, counted=True)
 
 
 def count_terms(bags: Bags, targets: Sparse, regression: bool) -> Sparse:

@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled import arrays
+from textknn.compiled import arrays, simd
 from textknn.compiled.jit import kernel
 from textknn.compiled.pieces import make_room, slot_for
+
+_ROWS_AHEAD = 4
+_LINE = 16  # 32-bit entries to a cache line
 
 
 class Sparse(NamedTuple):
@@ -108,9 +111,15 @@ def _transpose(matrix: Sparse, order: np.ndarray, cursors: np.ndarray, result: S
         result.offsets[column + 1] = result.offsets[column] + cursors[column]
         cursors[column] = result.offsets[column]
     for place, row in enumerate(order):
+        coming = matrix.offsets[order[min(place + _ROWS_AHEAD, len(order) - 1)]]
+        for line in range(0, 4 * _LINE, _LINE):
+            simd.prefetch(matrix.columns, coming + line)
+            simd.prefetch(matrix.values, coming + line)
         for entry in range(np.uint64(matrix.offsets[row]), np.uint64(matrix.offsets[row + 1])):
             at = cursors[matrix.columns[entry]]
             cursors[matrix.columns[entry]] = at + 1
+            simd.prefetch(result.columns, at + _LINE)
+            simd.prefetch(result.values, at + _LINE)
             result.columns[at] = place
             result.values[at] = matrix.values[entry]
 
@@ -124,12 +133,14 @@ def transpose(matrix: Sparse, width: int, order: np.ndarray | None = None) -> Sp
 
 
 @kernel
-def _sum_rows(matrix: Sparse, groups: Sparse, totals: np.ndarray, result: Sparse) -> None:
+def _sum_rows(matrix: Sparse, groups: Sparse, counted: bool, totals: np.ndarray, result: Sparse) -> None:
     seen, sums = totals[0], totals[1]
     size = 0
     for group in range(len(groups.offsets) - 1):
-        first = size
-        for row in groups.columns[groups.offsets[group] : groups.offsets[group + 1]]:
+        rows = groups.columns[groups.offsets[group] : groups.offsets[group + 1]]
+        result.columns[np.uint64(size)], result.values[np.uint64(size)] = 0, len(rows)
+        first = size = size + (counted and len(rows) > 0)
+        for row in rows:
             for entry in range(np.uint64(matrix.offsets[row]), np.uint64(matrix.offsets[row + 1])):
                 column = matrix.columns[entry]
                 result.columns[np.uint64(size)] = column
@@ -145,14 +156,15 @@ def _sum_rows(matrix: Sparse, groups: Sparse, totals: np.ndarray, result: Sparse
         result.offsets[group + 1] = size
 
 
-def sum_rows(matrix: Sparse, groups: Sparse, most: int) -> Sparse:
+def sum_rows(matrix: Sparse, groups: Sparse, most: int, counted: bool = False) -> Sparse:
     """For each group, the sum of the int64 rows that it lists, without zeros.
 
-    `most` bounds the number of entries in the result.
+    `most` bounds the number of entries in the result. If `counted`, its column 0 is the number
+    of rows, and the matrix must have none.
     """
     width = int(matrix.columns.max(initial=0)) + 1
     result = Sparse.roomy(groups.height, most + 1, np.int64)
-    _sum_rows(matrix, groups, np.zeros((2, width), np.int64), result)
+    _sum_rows(matrix, groups, counted, np.zeros((2, width), np.int64), result)
     return result.trimmed()
 
 
