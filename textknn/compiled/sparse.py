@@ -133,7 +133,9 @@ def transpose(matrix: Sparse, width: int, order: np.ndarray | None = None) -> Sp
 
 
 @kernel
-def _sum_rows(matrix: Sparse, groups: Sparse, counted: bool, totals: np.ndarray, result: Sparse) -> None:
+def _sum_rows(
+    matrix: Sparse, groups: Sparse, counted: bool, totals: np.ndarray, result: Sparse
+) -> None:
     seen, sums = totals[0], totals[1]
     size = 0
     for group in range(len(groups.offsets) - 1):

@@ -3,6 +3,7 @@
 A column never changes once written. So every snapshot, in every thread, shares one cache.
 """
 
+import itertools
 import mmap
 import os
 import threading
@@ -42,12 +43,15 @@ class Column(NamedTuple):
 class _Pages:
     """Address space for a whole column. Only the chunks that are loaded take memory."""
 
-    def __init__(self, column: Column) -> None:
+    def __init__(self, column: Column, memory: mmap.mmap | None = None) -> None:
         large = column.size > 4 * CHUNK_BYTES
-        self.memory = arrays.address_space(column.size) if large else bytearray(column.size)
-        self.data = np.frombuffer(self.memory, np.uint8)
+        self.memory = memory or (
+            arrays.address_space(column.size) if large else bytearray(column.size)
+        )
+        self.data = np.frombuffer(self.memory, np.uint8, column.size)
         self.loaded = np.zeros(column.chunks, np.bool_)
         self.complete = False
+        self.loads = itertools.count()
 
     def make_room(self, coming: np.ndarray) -> int:
         """The bytes that will be resident once these chunks are loaded too."""
@@ -117,25 +121,32 @@ class Columns:
         self.cache = cache
         self.table = table
 
-    def _chunks(self, column: Column, chunks: Sequence[int]) -> Iterator[tuple[int, bytes]]:
+    def _copy(self, column: Column, chunks: Sequence[int], memory: Any, skipped: int = 0) -> None:
+        """Put a few chunks at their places in memory that starts `skipped` bytes into the column."""
         query = f"SELECT checksum, data FROM {self.table} WHERE number {IN_LIST} ORDER BY number"
-        for at in range(0, len(chunks), _CHUNKS_PER_READ):
-            wanted = chunks[at : at + _CHUNKS_PER_READ]
-            rows = self.connection.run(query, [as_list([column.first_row + c for c in wanted])])
-            if len(rows) != len(wanted):
-                raise self.connection.damaged(f"column {column.number} lacks a chunk")
-            for chunk, (stored, data) in zip(wanted, rows, strict=True):
-                size = min(CHUNK_BYTES, column.size - chunk * CHUNK_BYTES)
-                whole = isinstance(data, bytes) and len(data) == size
-                if not whole or checksum(data, column.seed + chunk) != stored:
-                    raise self.connection.damaged(f"column {column.number} fails its checksum")
-                yield chunk * CHUNK_BYTES, data
+        first, size, seed = column.first_row, column.size, column.seed
+        rows = self.connection.run(query, [as_list([first + chunk for chunk in chunks])])
+        if len(rows) != len(chunks):
+            raise self.connection.damaged(f"column {column.number} lacks a chunk")
+        for chunk, (stored, data) in zip(chunks, rows, strict=True):
+            start = chunk * CHUNK_BYTES
+            end = start + CHUNK_BYTES if start + CHUNK_BYTES < size else size
+            whole = type(data) is bytes and len(data) == end - start
+            if not whole or checksum(data, seed + chunk) != stored:
+                raise self.connection.damaged(f"column {column.number} fails its checksum")
+            memory[start - skipped : end - skipped] = data
+
+    def _pages(self, column: Column) -> _Pages:
+        return self.cache.get(column) or _Pages(column)
+
+    def _keep(self, column: Column, pages: _Pages, coming: np.ndarray) -> None:
+        self.cache.put(column, pages, pages.make_room(coming))
 
     def load(
         self, column: Column, dtype: type, ranges: tuple[np.ndarray, np.ndarray] | None = None
     ) -> np.ndarray:
         """The whole column as an array, in which at least these (starts, ends) hold its data."""
-        pages = self.cache.get(column) or _Pages(column)
+        pages = self._pages(column)
         array: np.ndarray = pages.data.view(dtype)
         if pages.complete:
             return array
@@ -145,10 +156,14 @@ class Columns:
             missing = np.zeros(len(pages.loaded), np.bool_)
             if not _missing_chunks(*ranges, array.itemsize, pages.loaded, missing):
                 return array
-        self.cache.put(column, pages, pages.make_room(missing))
-        for start, data in self._chunks(column, np.flatnonzero(missing).tolist()):
-            pages.memory[start : start + len(data)] = data
-            pages.loaded[start // CHUNK_BYTES] = True
+        self._keep(column, pages, missing)
+        # Two threads often want the same chunks at once, so they start from opposite ends.
+        wanted, direction = np.flatnonzero(missing), (-1) ** next(pages.loads)
+        for at in range(0, len(wanted), _CHUNKS_PER_READ)[::direction]:
+            chunks = wanted[at : at + _CHUNKS_PER_READ]
+            if len(chunks := chunks[~pages.loaded[chunks]]):
+                self._copy(column, chunks.tolist(), pages.memory)
+                pages.loaded[chunks] = True
         pages.complete = bool(pages.loaded.all())
         return array
 
@@ -159,9 +174,11 @@ class Columns:
         item_bytes = np.dtype(dtype).itemsize
         start, end = start * item_bytes, column.size if end is None else end * item_bytes
         chunks = range(start // CHUNK_BYTES, -(-end // CHUNK_BYTES))
-        data = bytearray().join(data for _, data in self._chunks(column, chunks))
         skipped = chunks.start * CHUNK_BYTES
-        return np.frombuffer(data, np.uint8)[start - skipped : end - skipped].view(dtype)
+        data = np.empty(max(min(chunks.stop * CHUNK_BYTES, column.size) - skipped, 0), np.uint8)
+        for at in range(0, len(chunks), _CHUNKS_PER_READ):
+            self._copy(column, chunks[at : at + _CHUNKS_PER_READ], data.data, skipped)
+        return data[start - skipped : end - skipped].view(dtype)
 
     def derived(
         self, key: Hashable, compute: Callable[..., Sequence[np.ndarray]], *args: Any
@@ -181,6 +198,33 @@ class Columns:
     def delete(self, column: Column) -> None:
         rows = column.first_row, column.first_row + column.chunks
         self.connection.run(f"DELETE FROM {self.table} WHERE number >= ? AND number < ?", rows)
+
+
+class PassingColumns(Columns):
+    """For a pass over more than the cache could hold. Each step loads into the last one's memory.
+
+    That spares the cache, and the page faults of fresh memory, which cost more than the reading.
+    """
+
+    def __init__(self, columns: Columns) -> None:
+        super().__init__(columns.connection, Cache(0), columns.table)
+        self._memories: dict[int, mmap.mmap] = {}
+        self._in_use: dict[Column, _Pages] = {}
+
+    def step(self) -> None:
+        """Every array that was loaded before is void after this."""
+        self._in_use.clear()
+
+    def _pages(self, column: Column) -> _Pages:
+        if column not in self._in_use:
+            turn = len(self._in_use)
+            if len(self._memories.get(turn, ())) < column.size + 1:
+                self._memories[turn] = arrays.address_space(2 * column.size + 1)
+            self._in_use[column] = _Pages(column, self._memories[turn])
+        return self._in_use[column]
+
+    def _keep(self, column: Column, pages: _Pages, coming: np.ndarray) -> None:
+        pass
 
 
 class ColumnWriter:
