@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
+from operator import length_hint
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +16,7 @@ from textknn.workers import Workers
 Result = TypeVar("Result")
 
 _BATCH_TEXTS = 2048
+_TEXT_COST = 200  # what a text costs however short it is, in characters
 _FEW_TEXTS = 8  # fewer are not worth handing to a thread
 
 
@@ -42,7 +44,7 @@ def _evened(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
     if parts < 2:
         yield from last
         return
-    sizes = np.array([len(text) + 200 if isinstance(text, str) else 1 for text in texts])
+    sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + _TEXT_COST
     for start, end in spans(sizes, int(sizes.sum()) // parts + int(sizes.max())):
         yield texts[start:end]
 

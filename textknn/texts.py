@@ -1,6 +1,7 @@
 """Distinct texts in the form that the store and the vote pass between them."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -91,12 +92,14 @@ def count_terms(bags: Bags, targets: Sparse, regression: bool) -> Sparse:
 
 
 def batched(texts: Iterable[str], most_texts: int, most_characters: int) -> Iterator[list[str]]:
-    batch, size = [], 0
-    for text in texts:
-        batch.append(text)
-        size += len(text) if isinstance(text, str) else 0  # `encode` refuses anything else
-        if size >= most_characters or len(batch) == most_texts:
-            yield batch
-            batch, size = [], 0
-    if batch:
+    left = iter(texts)
+    while True:
+        batch, room = [], most_characters
+        for text in islice(left, most_texts):
+            batch.append(text)
+            room -= len(text) if isinstance(text, str) else 0  # `encode` refuses anything else
+            if room <= 0:
+                break
+        if not batch:
+            return
         yield batch

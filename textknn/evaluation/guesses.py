@@ -12,7 +12,7 @@ from textknn.search.corpus import Corpus
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.questions import Questions
 from textknn.settings import Budget, Method
-from textknn.vote.confidence import calibrated, of_winners
+from textknn.vote.confidence import calibrated
 from textknn.vote.tally import LABEL_THRESHOLD, Poll, Tally, count_votes, estimate_values, poll
 
 
@@ -53,9 +53,7 @@ def _decided(near: Neighborhood, cast: Poll, facts: Facts, confident: bool) -> G
     labels = chosen_labels(tally, facts)
     if not confident:
         return Guesses.certain(labels)
-    return Guesses(
-        labels, of_winners(tally.votes, calibrated(tally, cast.is_stored, facts, cast.vote))
-    )
+    return Guesses(labels, calibrated(tally, facts, cast.vote).of_winners)
 
 
 def _nearest(near: Neighborhood, k: int) -> Neighborhood:

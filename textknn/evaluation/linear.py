@@ -16,7 +16,6 @@ from textknn.evaluation.guesses import Guesses
 from textknn.evaluation.rows import as_values, only
 from textknn.search.corpus import Corpus
 from textknn.search.measure import Measure
-from textknn.search.questions import damp
 from textknn.settings import Budget
 from textknn.texts import TEXT_COUNT
 
@@ -67,7 +66,7 @@ class LinearModel:
 
     def _features(self, bags: Bags) -> sparse.csr_array:
         counts, width = bags.counts, len(self.terms)
-        vectors = Measure(False, "l2").scaled(counts._replace(values=damp(counts.values)))
+        vectors = Measure(False, "l2").vectors(counts, np.ones(len(counts.columns)))
         places = places_in(self.terms, bags.terms)[counts.columns]
         known = _matrix(only(vectors._replace(columns=places), places < width), width)
         return sparse.hstack([known, sparse.csr_array(np.ones((counts.height, 1)))], "csr")

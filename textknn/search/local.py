@@ -16,7 +16,6 @@ from textknn.store.postings import padded
 from textknn.store.segments import SegmentReader
 from textknn.store.snapshot import Snapshot
 
-
 _CHUNKS_PER_TERM = 4  # about: for its hash, its offset and its list
 
 

@@ -6,12 +6,28 @@ The overlap is the dot product, or the sum of minima for Manhattan. The size is 
 or the sum for Manhattan. A Euclidean distance is the square root of the one above.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
+from textknn.compiled.jit import kernel
+from textknn.compiled.pieces import damped
 from textknn.compiled.sparse import Sparse
-from textknn.settings import Method
+from textknn.settings import NORMS, Method
+
+
+@kernel
+def _scale(counts: Sparse, weights: np.ndarray, norm: int, values: np.ndarray) -> None:
+    for row in range(len(counts.offsets) - 1):
+        entries = range(np.uint64(counts.offsets[row]), np.uint64(counts.offsets[row + 1]))
+        squares = total = peak = 0.0
+        for entry in entries:
+            values[entry] = value = damped(counts.values[entry]) * weights[entry]
+            squares, total, peak = squares + value * value, total + value, max(peak, value)
+        size = (math.sqrt(squares), total, peak, 1.0)[norm]  # in the order of `NORMS`
+        for entry in entries:
+            values[entry] /= size or 1
 
 
 class Measure(NamedTuple):
@@ -27,18 +43,11 @@ class Measure(NamedTuple):
         """Whether every size is 1. The score is then the overlap alone, a similarity up to 1."""
         return self.norm == ("l1" if self.manhattan else "l2")
 
-    def scaled(self, vectors: Sparse) -> Sparse:
-        values, rows = vectors.values, vectors.entry_rows
-        if self.norm == "none":
-            return vectors
-        if self.norm == "max":
-            norms: np.ndarray = np.zeros(vectors.height)
-            np.maximum.at(norms, rows, values)
-        elif self.norm == "l1":
-            norms = np.bincount(rows, values)
-        else:
-            norms = np.sqrt(np.bincount(rows, values * values))
-        return vectors._replace(values=values / norms[rows])
+    def vectors(self, counts: Sparse, weights: np.ndarray) -> Sparse:
+        """Damped counts times the weights beside them, with each row scaled to the norm."""
+        values = np.empty(len(weights))
+        _scale(counts, weights, NORMS.index(self.norm), values)
+        return counts._replace(values=values)
 
     def distances(self, vectors: Sparse, scores: np.ndarray) -> np.ndarray:
         if self.unit_sized:

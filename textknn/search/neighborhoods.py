@@ -40,7 +40,7 @@ def _gathered(
                 corpus, questions.between(*span), hits.between(*span), method, most_entries
             )
         return
-    rows = places_in(texts.keys, keys)[places]
+    rows = places_in(texts.keys, keys).take(places)
     own_rows = rows[hits.keys.size :] if len(own_keys) else np.full(count, len(texts.keys), "I")
     weights = np.empty(0)
     if vectors:

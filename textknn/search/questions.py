@@ -102,13 +102,12 @@ def weigh(corpus: Corpus, questions: Questions, method: Method) -> Weighted:
     terms, counts = questions.bags
     if questions.withheld is None:
         weights, known = look_up_weights(corpus, terms, method.weighting)
-        weights, known = weights[counts.columns], known[counts.columns]
+        weights, known = weights.take(counts.columns), known.take(counts.columns)
     else:
         term_counts = Counts(corpus.counts(terms), counts.columns, questions.withheld)
         weights, known = term_weights(term_counts, corpus.facts, method.weighting)
     measure = Measure.of(method)
-    with np.errstate(invalid="ignore"):  # a held-out text with no terms of its own
-        vectors = measure.scaled(counts._replace(values=damp(counts.values) * weights))
+    vectors = measure.vectors(counts, weights)
     if not measure.unit_sized or questions.withheld is not None:
         # Some text is nearest even to one that shares no term with any. It gets no neighbours.
         sharing = counts.row_sums(known * counts.values) > 0

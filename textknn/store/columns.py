@@ -8,7 +8,7 @@ import mmap
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,7 +122,7 @@ class Columns:
         self.table = table
 
     def _copy(self, column: Column, chunks: Sequence[int], memory: Any, skipped: int = 0) -> None:
-        """Put a few chunks at their places in memory that starts `skipped` bytes into the column."""
+        """Put a few chunks in their places in memory that starts `skipped` bytes in."""
         query = f"SELECT checksum, data FROM {self.table} WHERE number {IN_LIST} ORDER BY number"
         first, size, seed = column.first_row, column.size, column.seed
         rows = self.connection.run(query, [as_list([first + chunk for chunk in chunks])])

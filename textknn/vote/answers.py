@@ -1,8 +1,8 @@
 """Answers: one for each text, each a light view of its batch's arrays."""
 
-import functools
 import math
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from textknn.results import Neighbors
 from textknn.search.corpus import Corpus
 from textknn.search.neighborhoods import Neighborhood
-from textknn.vote.confidence import calibrated, of_winners
+from textknn.vote.confidence import calibrated
 from textknn.vote.tally import LABEL_THRESHOLD, Poll, count_votes, estimate_values
 
 
@@ -35,8 +35,7 @@ class Verdicts:
             self.values = [None if math.isnan(value) else next(rounded) for value in values]
             return
         self.tally = tally = count_votes(near, cast, facts)
-        self.probabilities = calibrated(tally, cast.is_stored, facts, cast.vote)
-        confidences = of_winners(tally.votes, self.probabilities)
+        self.probabilities, confidences = calibrated(tally, facts, cast.vote)
         winners = np.where(confidences >= min_confidence, tally.winners, 0)
         self.labels = list(map(self.names.__getitem__, winners.tolist()))
         self.confidences = confidences.tolist()
@@ -53,8 +52,9 @@ class Verdicts:
         return {name: value for _, name, value in ranked[:1] + sorted(ranked[1:])}
 
     def answers(self) -> list["Answer"]:
-        make = functools.partial(Answer, self)
-        return list(map(make, range(len(self.labels)), self.labels, self.confidences))
+        return list(
+            map(Answer, repeat(self), range(len(self.labels)), self.labels, self.confidences)
+        )
 
 
 class Answer:

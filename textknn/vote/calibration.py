@@ -11,7 +11,7 @@ from textknn.search.corpus import Corpus, fetch_in_pieces
 from textknn.search.neighborhoods import neighborhoods
 from textknn.search.questions import each_held_out
 from textknn.settings import VOTES, Budget
-from textknn.vote.confidence import UNFITTED, log_odds, of_winners, probabilities
+from textknn.vote.confidence import LEAST_DOUBT, UNFITTED, probabilities
 from textknn.vote.tally import Tally, count_votes, poll
 from textknn.workers import Workers
 
@@ -35,7 +35,7 @@ class _Trial(NamedTuple):
 
 def _fit_bend(said: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Logistic regression of being right on the log odds that were given."""
-    inputs = np.stack((log_odds(said), np.ones(len(said))))
+    inputs = np.stack((np.log(said / (1 - said)), np.ones(len(said))))
     straight, bend = np.array(UNFITTED[1:]), np.zeros(2)
     for _ in range(_NEWTON_STEPS):
         chances = 1 / (1 + np.exp(-(bend @ inputs).clip(-50, 50)))
@@ -53,8 +53,9 @@ def _fit(trials: Sequence[_Trial], facts: Facts) -> list[float]:
     right = right.clip(doubt, 1 - doubt)
 
     def said(temperature: float) -> np.ndarray:
-        sure = [of_winners(t.votes, probabilities(t, facts, temperature)) for t, _ in trials]
-        return np.concatenate(sure)[answered].clip(1e-12, 1 - 1e-12)
+        fit = temperature, *UNFITTED[1:]
+        sure = [probabilities(trial.tally, facts, fit).of_winners for trial in trials]
+        return np.concatenate(sure)[answered].clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
 
     def loss(temperature: float) -> float:
         sure, prior = said(temperature), np.log(temperature / UNFITTED[0]) / _PRIOR_SPREAD

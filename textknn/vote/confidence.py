@@ -1,56 +1,96 @@
 """Turning votes into probabilities."""
 
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from textknn.compiled.sparse import Sparse
+from textknn.compiled.jit import inlined, kernel
 from textknn.errors import UsageError
 from textknn.facts import Facts
 from textknn.vote.tally import LABEL_THRESHOLD, Tally
 
 UNFITTED = 2.0, 1.0, 0.0  # the temperature; the slope and shift of the winner's log odds
+LEAST_DOUBT = 1e-12
 
 
-def probabilities(tally: Tally, facts: Facts, temperature: float) -> np.ndarray:
-    """The probability of each entry of the tally's votes."""
-    if facts.multi_label:
-        return 1 / (1 + np.exp(np.clip(temperature * (LABEL_THRESHOLD - tally.support), -50, 50)))
-    votes, lengths = tally.votes, tally.votes.lengths
-    rows = votes.entry_rows
-    logits = votes.values * (temperature * tally.scale)[rows]
-    top = np.maximum(np.append(logits, 0)[votes.offsets[:-1]], 0)
-    odds = np.exp(logits - top[rows])
-    # A label that no neighbour has, has a vote of 0. A lone label competes with one such.
-    absent = (max(len(facts.labels), 2) - lengths) * np.exp(-top)
-    return odds / (np.bincount(rows, odds, votes.height) + absent)[rows]
+class Chances(NamedTuple):
+    of_labels: np.ndarray  # beside the tally's votes
+    of_winners: np.ndarray  # 0 where there is no vote
 
 
-def log_odds(chances: np.ndarray) -> np.ndarray:
-    chances = np.minimum(np.maximum(chances, 1e-12), 1 - 1e-12)
-    return np.log(chances / (1 - chances))
+@inlined
+def _logistic(log_odds: float) -> float:
+    return 1 / (1 + math.exp(min(max(-log_odds, -50), 50)))
 
 
-def _bent(votes: Sparse, found: np.ndarray, slope: float, shift: float) -> np.ndarray:
-    """Map each winner's log odds. The other labels share what remains, and stay below it.
+@inlined
+def _softmax(votes: np.ndarray, sharpness: float, labels: int, chances: np.ndarray) -> None:
+    """A label that no neighbour has, has a vote of 0. A lone label competes with one such."""
+    top = max(votes[0] * sharpness, 0)
+    total = (max(labels, 2) - len(votes)) * math.exp(-top)
+    for entry, vote in enumerate(votes):
+        chances[entry] = math.exp(vote * sharpness - top)
+        total += chances[entry]
+    for entry in range(len(votes)):
+        chances[entry] /= total
+
+
+@inlined
+def _bend(chances: np.ndarray, slope: float, shift: float) -> None:
+    """Map the winner's log odds. The other labels share what remains, and stay below it.
 
     Among many labels, a softmax alone is too sure when it is sure and too unsure when it is not.
     """
-    rows, before = votes.entry_rows, log_odds(of_winners(votes, found))
-    after = 1 / (1 + np.exp(-slope * before - shift))
-    others = np.minimum(found * ((1 - after) * (1 + np.exp(before)))[rows], after[rows])
-    return np.where(np.arange(len(found)) == votes.offsets[rows], after[rows], others)
+    before = min(max(chances[0], LEAST_DOUBT), 1 - LEAST_DOUBT)
+    chances[0] = after = _logistic(slope * math.log(before / (1 - before)) + shift)
+    for entry in range(1, len(chances)):
+        chances[entry] = min(chances[entry] * (1 - after) / (1 - before), after)
 
 
-def calibrated(tally: Tally, is_stored: np.ndarray, facts: Facts, vote: str) -> np.ndarray:
-    """Probabilities no surer than the sample behind them allows. A stored text's are its shares."""
-    profile = facts.profile
-    temperature, slope, shift = profile.calibration.get(vote, UNFITTED)
-    found = probabilities(tally, facts, temperature)
-    if (slope, shift) != UNFITTED[1:]:
-        found = _bent(tally.votes, found, slope, shift)
-    found = np.minimum(found, (profile.calibrated_on + 1) / (profile.calibrated_on + 2))
-    if is_stored.any():
-        return np.where(is_stored[tally.votes.entry_rows], tally.support, found)
-    return found
+@kernel
+def _work_out(
+    tally: Tally,
+    fit: tuple[float, ...],
+    most: float,
+    labels: int,
+    multi_label: bool,
+    result: Chances,
+) -> None:
+    temperature, slope, shift = fit
+    for question, scale in enumerate(tally.scale):
+        span = slice(tally.votes.offsets[question], tally.votes.offsets[question + 1])
+        chances, support, is_stored = (
+            result.of_labels[span],
+            tally.support[span],
+            tally.is_stored[question],
+        )
+        if not len(chances):
+            continue
+        if multi_label:
+            for entry, share in enumerate(support):
+                chances[entry] = _logistic(temperature * (share - LABEL_THRESHOLD))
+        else:
+            _softmax(tally.votes.values[span], temperature * scale, labels, chances)
+        if slope != 1 or shift:
+            _bend(chances, slope, shift)
+        for entry, share in enumerate(support):
+            chances[entry] = share if is_stored else min(chances[entry], most)
+        result.of_winners[question] = chances[0]
+
+
+def probabilities(tally: Tally, facts: Facts, fit: Sequence[float], most: float = 1.0) -> Chances:
+    """`fit` is like `UNFITTED`. A stored text's probabilities are its labels' shares."""
+    result = Chances(np.empty(len(tally.support)), np.zeros(len(tally.winners)))
+    _work_out(tally, tuple(map(float, fit)), most, len(facts.labels), facts.multi_label, result)
+    return result
+
+
+def calibrated(tally: Tally, facts: Facts, vote: str) -> Chances:
+    """Probabilities no surer than the sample behind them allows."""
+    fit, sample = facts.profile.calibration.get(vote, UNFITTED), facts.profile.calibrated_on
+    return probabilities(tally, facts, fit, (sample + 1) / (sample + 2))
 
 
 def check_min_confidence(least: float, facts: Facts) -> None:
@@ -58,7 +98,3 @@ def check_min_confidence(least: float, facts: Facts) -> None:
         raise UsageError(f"min_confidence must be from 0 to 1, not {least!r}")
     if least and facts.profile.regression:
         raise UsageError("regression has no confidence: leave out min_confidence")
-
-
-def of_winners(votes: Sparse, entries: np.ndarray) -> np.ndarray:
-    return np.where(votes.lengths > 0, np.append(entries, 0)[votes.offsets[:-1]], 0)

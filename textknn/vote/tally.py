@@ -12,7 +12,6 @@ from textknn.vote.ridge import ridge_ballots
 
 SIZE_DAMPING = 0.2
 LABEL_THRESHOLD = 0.4  # the share of the votes that keeps a label, where there may be several
-_SHARPNESS = 4
 _TIE = 1e-9
 _VOTE_GRID = 2.0**32  # so that votes do not show the order in which their terms were summed
 
@@ -24,6 +23,7 @@ class Poll(NamedTuple):
     ballots: np.ndarray  # (questions, k)
     found: np.ndarray
     is_stored: np.ndarray
+    scale: np.ndarray  # what makes a question's ballots come to about 1 when the evidence is good
 
 
 class Tally(NamedTuple):
@@ -31,20 +31,39 @@ class Tally(NamedTuple):
     support: np.ndarray  # beside those: undamped, and on a scale where about 1 is unanimous
     winners: np.ndarray  # 0 where there is no vote
     margins: np.ndarray
-    scale: np.ndarray  # what turns a question's votes to that scale
+    scale: np.ndarray  # these two are the poll's
+    is_stored: np.ndarray
+
+
+@kernel
+def _plain_ballots(
+    similarities: np.ndarray,
+    found: np.ndarray,
+    weighted: bool,
+    ballots: np.ndarray,
+    scale: np.ndarray,
+) -> None:
+    for question, count in enumerate(found):
+        best, total = max(similarities[question, 0], 1e-300), 0.0
+        for place in range(count):
+            ballots[question, place] = (
+                (similarities[question, place] / best) ** 4 if weighted else 1
+            )
+            total += ballots[question, place]
+        scale[question] = 1 / max(total, 1)
 
 
 def poll(near: Neighborhood, vote: str, k: int) -> Poll:
     """The ballots of the first k neighbours."""
     found = np.minimum(near.hits.found, k)
+    is_stored, scale = np.zeros(len(found), np.bool_), np.ones(len(found))
     if vote == "ridge":
         is_stored = (near.own_rows < len(near.texts.keys)) & (found > 0)
-        return Poll(vote, ridge_ballots(near, np.where(is_stored, 0, found)), found, is_stored)
-    ballots = (np.arange(near.rows.shape[1]) < found[:, None]).astype(np.float64)
-    if vote == "weighted":
-        ratios = near.similarities / np.maximum(near.similarities[:, :1], 1e-300)
-        ballots *= (ratios * ratios) ** (_SHARPNESS // 2)
-    return Poll(vote, ballots, found, np.zeros(len(found), np.bool_))
+        ballots = ridge_ballots(near, np.where(is_stored, 0, found))
+    else:
+        ballots = np.zeros(near.rows.shape)
+        _plain_ballots(near.similarities, found, vote == "weighted", ballots, scale)
+    return Poll(vote, ballots, found, is_stored, scale)
 
 
 class _Voters(NamedTuple):
@@ -54,7 +73,6 @@ class _Voters(NamedTuple):
     targets: Sparse
     ballots: np.ndarray
     found: np.ndarray
-    is_stored: np.ndarray
 
 
 @kernel
@@ -69,7 +87,7 @@ def _count(
     """`sums` has a row for each label: whether it is met, its ballots and its similarities."""
     targets, (offsets, labels, votes) = voters.targets, tally.votes
     size = 0
-    for question, stored in enumerate(voters.is_stored):
+    for question, stored in enumerate(tally.is_stored):
         first = size
         for place in range(1 if stored else voters.found[question]):
             row = voters.own_rows[question] if stored else voters.rows[question, place]
@@ -86,10 +104,8 @@ def _count(
         offsets[question + 1] = size
         if size == first:
             continue
-        top, runner_up = (
-            -np.inf,
-            -np.inf if size - first == known > 1 else 0.0,
-        )  # as absent labels have
+        top = -np.inf
+        runner_up = -np.inf if size - first == known > 1 else 0.0  # as an absent label has
         for entry in range(first, size):
             label = labels[entry]
             tally.support[entry] = sums[label, 1] * tally.scale[question]
@@ -113,13 +129,6 @@ def _count(
         tally.winners[question], tally.margins[question] = labels[first], max(top - runner_up, 0)
 
 
-def _scale(cast: Poll) -> np.ndarray:
-    """Ridge ballots come to about 1 when the evidence is good; the others are made to."""
-    if cast.vote == "ridge":
-        return np.ones(len(cast.found))
-    return 1 / np.maximum(cast.ballots.sum(axis=1), 1)
-
-
 def count_votes(near: Neighborhood, cast: Poll, facts: Facts) -> Tally:
     targets, count, labels = near.texts.targets, len(cast.found), len(facts.names)
     boosts = np.ones(labels)
@@ -127,8 +136,15 @@ def count_votes(near: Neighborhood, cast: Poll, facts: Facts) -> Tally:
         boosts = (max(facts.sizes.max(), 1) / np.maximum(facts.sizes, 1)) ** SIZE_DAMPING
     most = count * min(labels, near.rows.shape[1] * int(targets.lengths.max(initial=0))) + 1
     votes = Sparse.roomy(count, most, np.float64)
-    tally = Tally(votes, np.empty(most), np.zeros(count, np.int64), np.zeros(count), _scale(cast))
-    voters = _Voters(near.rows, near.own_rows, near.similarities, targets, *cast[1:])
+    tally = Tally(
+        votes,
+        np.empty(most),
+        np.zeros(count, np.int64),
+        np.zeros(count),
+        cast.scale,
+        cast.is_stored,
+    )
+    voters = _Voters(near.rows, near.own_rows, near.similarities, targets, cast.ballots, cast.found)
     _count(voters, boosts, facts.name_ranks, len(facts.labels), np.zeros((labels, 3)), tally)
     return Tally(votes.trimmed(), tally.support[: votes.offsets[-1]].copy(), *tally[2:])
 
@@ -136,7 +152,7 @@ def count_votes(near: Neighborhood, cast: Poll, facts: Facts) -> Tally:
 def estimate_values(near: Neighborhood, cast: Poll, facts: Facts) -> np.ndarray:
     """For regression: each question's number, or NaN where it has no neighbour."""
     values = np.append(near.texts.targets.values, facts.mean)
-    pull = (cast.ballots * (values[near.rows] - facts.mean)).sum(axis=1) * _scale(cast)
+    pull = (cast.ballots * (values[near.rows] - facts.mean)).sum(axis=1) * cast.scale
     grid = (facts.deviation or 1) / _VOTE_GRID
     estimates = (
         facts.mean + np.rint(pull / grid) * grid if cast.vote == "ridge" else facts.mean + pull
