@@ -1,18 +1,22 @@
 """The compiled path against brute force."""
 
+import math
 import random
+import zlib
+from collections import Counter
+from operator import mul
 
 import numpy as np
 import pytest
 from helpers import made_up, outcome
-from oracle import Oracle
+from oracle import Oracle, bag
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.neighbors import KNeighborsClassifier
 
 from textknn import Index
 from textknn.compiled.sparse import Sparse, places_in
 from textknn.search.neighborhoods import neighborhoods
-from textknn.search.questions import held_out
+from textknn.search.questions import asked, held_out, weigh
 from textknn.settings import NORMS, VOTES, WEIGHTINGS
 from textknn.texts import encode, keys_of
 from textknn.vote.answers import Verdicts
@@ -84,25 +88,58 @@ def test_distances_equal_cdist(metric, norm, seed, shrink):
         assert_same_votes(index, oracle, queries[:10], k=7, vote="majority", **search)
 
 
-@pytest.mark.parametrize("metric", ["cosine", "manhattan"])
-def test_walking_rare_terms_past_frequent_ones(metric, shrink):
-    """Later segments of short texts are searched without a sweep, and skip light dense lists."""
-    shrink(20_000)
-    rng = random.Random(5)
-    texts = [
-        f"the of r{rng.randrange(500)} r{rng.randrange(500)}{' a' * (n % 3)}" for n in range(9000)
-    ]
-    labels = [f"l{int(text.split()[2][1:]) % 5}" for text in texts]
-    queries = [f"the a r{n} r{n + 1} r{n + 1}" for n in range(6)]
-    search = {"metric": metric, "norm": "l1" if metric == "manhattan" else "l2"}
+def short_texts(rng, count):
+    """Rare words that often tie, among frequent ones. A few repeat a word very often."""
+
+    def text():
+        words = [f"r{int(rng.paretovariate(0.4)) % 4000}" for _ in range(rng.randint(0, 4))]
+        words += rng.sample(["the", "of", "a", "in"], rng.randint(not words, 3))
+        return " ".join(words + words[-1:] * rng.choice([0] * 300 + [1] * 40 + [60]))
+
+    return [text() for _ in range(count)]
+
+
+def ranked_keys(oracle, queries, manhattan):
+    """The oracle's order, without its dense matrices, which would not do for so many texts."""
+
+    def unit(vector):
+        size = sum(vector.values()) if manhattan else math.hypot(*vector.values())
+        return {word: value / size for word, value in vector.items()}
+
+    stored, overlap = {text: unit(bag(text)) for text in oracle.texts}, min if manhattan else mul
+    keys = dict(zip(stored, keys_of(encode(oracle.texts)).tolist(), strict=True))
+    for query in queries:
+        vector = unit({w: value * oracle.weight(w, "class") for w, value in bag(query).items()})
+        scores = Counter()
+        for word, value in vector.items():
+            for text in oracle.holders.get(word, []):
+                scores[keys[text]] += overlap(value, stored[text][word])
+        yield sorted(scores, key=lambda key: (-round(scores[key], 11), key))
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_every_route_through_large_segments_finds_the_same_hits(seed, shrink):
+    """Walks, walks that give up, sweeps of several stretches, and segments past the cache."""
+    rng = random.Random(seed)
+    shrink([12_000, 1_000_000][seed % 2])
+    texts = list(dict.fromkeys(short_texts(rng, 30_000)))
+    labels = [f"l{zlib.crc32(max(text.split(), key=len).encode()) % 7}" for text in texts]
+    queries = [*short_texts(rng, 60), "r3999 the", "r777 of of a"]
+    manhattan = {"metric": "manhattan", "norm": "l1"} if seed > 3 else {}
     with Index() as index:
         index.add(texts, labels)
-        index.forget(texts[::50])
-        kept = [
-            (t, label) for t, label in zip(texts, labels, strict=True) if t not in set(texts[::50])
-        ]
-        oracle = Oracle(*map(list, zip(*kept, strict=True)))
-        assert_same_votes(index, oracle, queries, k=5, vote="weighted", **search)
+        index.forget(texts[::40])
+        del texts[::40], labels[::40]
+        expected = [*ranked_keys(Oracle(texts, labels), queries[:16], bool(manhattan))]
+        with index.snapshot() as corpus:
+            for k in 1, 15, 64, 300:
+                method = corpus.facts.method({"k": k, "vote": "weighted", **manhattan})
+                weighed = weigh(corpus, asked(queries, "words"), method).queries
+                hits, swept = (corpus.search(weighed, method, count) for count in (False, True))
+                np.testing.assert_array_equal(hits.keys, swept.keys)
+                np.testing.assert_array_equal(hits.scores, swept.scores)
+                for keys, found, best in zip(hits.keys, hits.found, expected, strict=False):
+                    assert keys[:found].tolist() == best[:k]
 
 
 def test_counts_too_large_for_a_byte_or_a_word():

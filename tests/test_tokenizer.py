@@ -102,5 +102,12 @@ def test_ascii_words_are_what_a_regular_expression_finds():
     assert len(set(terms(text))) == len(set(re.findall(r"\w+|[!?$]", text.lower())))
 
 
+def test_long_words_differ_in_every_letter_wherever_they_stand():
+    words = ["a" * n for n in range(1, 70)] + [f"{'a' * n}b{'a' * (49 - n)}" for n in range(50)]
+    alone = [terms(word)[0] for word in words]
+    assert len(set(alone)) == len(words)
+    assert terms(" ".join(words)) == alone == terms("\u3000".join(words).replace("b", "Ｂ"))
+
+
 def test_the_character_that_expands_most():
     assert len(terms("ﷺ" * 1000)) == 3001

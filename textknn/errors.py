@@ -38,3 +38,9 @@ class MissingExtraError(TextKNNError, ImportError):
     def __str__(self) -> str:
         feature, extra = self.args
         return f'{feature} needs an extra: run pip install ".[{extra}]" in a clone of textknn'
+
+
+def damaged(name: str, detail: str) -> DamagedIndexError:
+    return DamagedIndexError(
+        f"{name} is damaged ({detail}): restore a backup, or index the sources anew"
+    )

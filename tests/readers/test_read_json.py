@@ -147,11 +147,14 @@ print(*set(sys.modules) - before)"""
     assert not heavy & set(loaded.split())
 
 
-def test_an_id_is_never_rounded_into_another(reader):
-    def ids(number):
-        line = json.dumps({"key": number, "text": "a", "label": "x"})
-        return [document.id for document in reader(line, id_column="key")]
+@pytest.mark.parametrize("number", [2**64 - 1, 2**64 + 1, -(2**63) - 1, 10**40 + 1])
+def test_a_long_integer_is_never_rounded(number, reader):
+    line = json.dumps({"id": number, "text": "a", "label": "x"})
+    assert [document.id for document in reader(line, id_column="id")] == [str(number)]
+    ((document, record),) = reader(line, labelled=False).with_records()
+    assert (document.id, record["id"]) == (str(number), number)
 
-    assert ids(2**64 - 1) == [str(2**64 - 1)]
+
+def test_an_id_that_was_saved_rounded_is_refused(reader):
     with pytest.raises(InputError, match=r"jsonl:1: .* save the ids as text"):
-        ids(2**64 + 1)
+        list(reader('{"key": 1.8446744e19, "text": "a", "label": "x"}', id_column="key"))

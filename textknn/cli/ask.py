@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from textknn.cli.console import Console
-from textknn.cli.look import label_text
+from textknn.cli.console import Console, label_text
 from textknn.cli.options import (
     Place,
     with_console,

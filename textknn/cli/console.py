@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from textknn.document import Label
 from textknn.output import printable
 
 _ALIGNED_ROWS = 200  # a table's columns are as wide as these first rows need
@@ -132,3 +133,9 @@ class Console:
             for item in items:
                 advance(1)
                 yield item
+
+
+def label_text(label: Label | None) -> str:
+    if isinstance(label, float):
+        return f"{label:.6g}"
+    return ", ".join(label) if isinstance(label, tuple) else label or ""

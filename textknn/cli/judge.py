@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import textknn
-from textknn.cli.console import Console, plural
-from textknn.cli.look import label_text
+from textknn.cli.console import Console, label_text, plural
 from textknn.cli.options import (
     Place,
     single,

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from textknn.cli.console import Console, plural
+from textknn.cli.console import Console, label_text, plural
 from textknn.cli.options import Place, with_console, with_place
-from textknn.document import Label
 
 if TYPE_CHECKING:
     from textknn.results import Info
@@ -17,12 +16,6 @@ _LABELS_IN_SUMMARY = 25
 
 def size_of(size: int) -> str:
     return f"{size / 2**20:,.1f} MB"
-
-
-def label_text(label: Label | None) -> str:
-    if isinstance(label, float):
-        return f"{label:.6g}"
-    return ", ".join(label) if isinstance(label, tuple) else label or ""
 
 
 def label_lines(held: "Info") -> list[str]:

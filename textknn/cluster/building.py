@@ -11,17 +11,18 @@ from typing import Any, NamedTuple
 
 from textknn.cluster import worker
 from textknn.cluster.folder import token
-from textknn.cluster.layout import Layout, Shard, by_shard, damaged
+from textknn.cluster.layout import Layout, Shard, by_shard
 from textknn.cluster.routing import Delivered, Plan
 from textknn.cluster.shelf import connected
 from textknn.cluster.spill import read_spills
 from textknn.cluster.totals import Counted, counted
+from textknn.errors import damaged
 from textknn.learner import Edit
 from textknn.results import Changes
 from textknn.settings import Budget
 from textknn.store import transfer
+from textknn.store.cache import Cache
 from textknn.store.check import check
-from textknn.store.columns import Cache
 from textknn.store.file import IndexFile
 from textknn.store.manifest import stored_checksum
 from textknn.store.run import Run

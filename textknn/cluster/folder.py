@@ -22,8 +22,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from textknn.cluster.layout import STATE_FILE, Layout, damaged
-from textknn.errors import MissingIndexError, StorageError, UsageError
+from textknn.cluster.layout import STATE_FILE, Layout
+from textknn.errors import MissingIndexError, StorageError, UsageError, damaged
 
 if sys.platform != "win32":
     import fcntl

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from textknn.errors import DamagedIndexError, StorageError
+from textknn.errors import StorageError, damaged
 from textknn.facts import Profile
 from textknn.store.connection import checksum
 
@@ -64,12 +64,6 @@ class Layout:
 
     def with_shards(self, shards: list[Shard]) -> "Layout":
         return dataclasses.replace(self, shards=tuple(shards))
-
-
-def damaged(name: str, detail: str) -> DamagedIndexError:
-    return DamagedIndexError(
-        f"{name} is damaged ({detail}): restore a backup, or index the sources anew"
-    )
 
 
 def by_shard(keys: np.ndarray, shards: int) -> dict[int, np.ndarray]:

@@ -5,11 +5,11 @@ import copy
 from collections.abc import Iterator
 
 from textknn.cluster.corpus import Search, ShardedCorpus
-from textknn.cluster.layout import Layout, damaged
+from textknn.cluster.layout import Layout
 from textknn.cluster.totals import Totals
-from textknn.errors import DamagedIndexError, StorageError
+from textknn.errors import DamagedIndexError, StorageError, damaged
 from textknn.search.local import LocalCorpus
-from textknn.store.columns import Cache
+from textknn.store.cache import Cache
 from textknn.store.connection import Connection
 from textknn.store.manifest import stored_checksum
 from textknn.store.snapshot import State

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import int64
 
-from textknn.compiled.jit import inlined
+from textknn.compiled.jit import inlined, kernel
 
 DAMPED = np.array([0.0, *(1 + math.log(count) for count in range(1, 256))])
 
@@ -28,6 +28,18 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 def damped(count: int) -> float:
     """`1 + ln(count)`, and 0 for a term that is absent."""
     return DAMPED[count] if count < 256 else 1 + math.log(count)
+
+
+@kernel
+def _damp(counts: np.ndarray, values: np.ndarray) -> None:
+    for at, count in enumerate(counts):
+        values[at] = damped(count)
+
+
+def damp(counts: np.ndarray) -> np.ndarray:
+    values = np.empty(len(counts))
+    _damp(counts, values)
+    return values
 
 
 @inlined

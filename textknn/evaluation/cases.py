@@ -13,7 +13,7 @@ from textknn.errors import InputError
 from textknn.evaluation.rows import as_values
 from textknn.facts import Facts
 from textknn.search.corpus import Corpus
-from textknn.search.questions import Questions, each_held_out
+from textknn.search.questions import Questions, as_questions, each_held_out
 from textknn.settings import Budget
 from textknn.store.intake import Intake
 from textknn.store.labels import label_key, names_in
@@ -71,13 +71,7 @@ class Cases(NamedTuple):
     def questions(self, facts: Facts, leave_out: bool) -> Questions:
         if leave_out:
             return each_held_out(self.texts, facts.profile.regression)
-        return as_questions(self.texts)
-
-
-def as_questions(texts: Texts) -> Questions:
-    """With nothing held out, so that a stored text finds itself."""
-    nothing = np.zeros(len(texts.keys) + 1, np.int64), np.empty(0, np.uint64)
-    return Questions(texts.keys, texts.bags, *nothing, None)
+        return as_questions(self.texts.keys, self.texts.bags)
 
 
 def fetch_held(corpus: Corpus, keys: np.ndarray, vectors: bool = False) -> Texts:

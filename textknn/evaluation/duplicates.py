@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from textknn.compiled.sparse import Sparse, intern, offsets_of, places_in, spans
-from textknn.evaluation.cases import as_questions, fetch_held
+from textknn.evaluation.cases import fetch_held
 from textknn.search.corpus import Corpus
-from textknn.search.questions import Questions, held_out, weigh
+from textknn.search.questions import Questions, as_questions, held_out, weigh
 from textknn.settings import Budget, Method
 from textknn.texts import Texts
 
@@ -23,7 +23,7 @@ def near_duplicates(corpus: Corpus, texts: Texts) -> Sparse:
     owners, keys, cosines = [rows], [texts.keys], [np.ones(len(rows))]
     for k in _WIDTHS:
         method = Method(k, "majority", "none", "cosine", "l2")
-        questions = as_questions(texts.take(rows))
+        questions = as_questions(texts.keys[rows], texts.bags.take(rows))
         hits = corpus.search(weigh(corpus, questions, method).queries, method)
         close = (hits.scores >= HELD_TOGETHER) & (np.arange(k) < hits.found[:, None])
         is_full = close[:, -1] & (k < _WIDTHS[-1])

@@ -1,5 +1,6 @@
 """JSON Lines and JSON arrays, both streamed."""
 
+import contextlib
 import io
 import json
 import re
@@ -23,6 +24,7 @@ SETTINGS_KEY = "textknn"
 # An object left open at the end of the first line is indented JSON, not JSON Lines.
 _INDENTED = re.compile(r"\s*\{(?:[^\n]*[{\[,])?[ \t\r]*\n(?!\{)")
 _ARRAY_A_LINE = re.compile(r"\s*\[[^\n]*\][ \t\r]*\n\s*\[")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
 _SPACE = re.compile(r"\s*")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # Python's own JSON, unlike orjson, takes NaN and half an emoji, which Python also writes.
@@ -116,9 +118,11 @@ def _lines(chunks: Iterator[bytes], job: Job, first: int = 1) -> Iterator[Number
         lines = io.BytesIO(block).readlines()
         numbers = range(first, first + len(lines))
         first += len(lines)
-        try:
-            parsed: Numbered[Any] = list(map(orjson.loads, lines)), numbers
-        except orjson.JSONDecodeError:
+        parsed: Numbered[Any] | None = None
+        if not _must_keep_long_number(block, job):
+            with contextlib.suppress(orjson.JSONDecodeError):
+                parsed = list(map(orjson.loads, lines)), numbers
+        if parsed is None:
             # Files joined by cat keep their byte-order marks.
             lines = [line.removeprefix(BOM_UTF8) for line in lines]
             filled = {n: line for n, line in zip(numbers, lines, strict=True) if line.strip()}
@@ -126,11 +130,16 @@ def _lines(chunks: Iterator[bytes], job: Job, first: int = 1) -> Iterator[Number
         yield parsed
 
 
+def _must_keep_long_number(data: bytes, job: Job) -> bool:
+    """orjson rounds integers of over 64 bits, which would change an id or a row to write back."""
+    matters = job.options.id_column is not None or not job.options.labelled
+    return matters and b"0" * 20 in data.translate(_DIGITS_AS_ZEROS)
+
+
 def _parse_line(line: bytes, number: int, job: Job) -> Any:
-    try:
-        return orjson.loads(line)
-    except orjson.JSONDecodeError:
-        pass
+    if not _must_keep_long_number(line, job):
+        with contextlib.suppress(orjson.JSONDecodeError):
+            return orjson.loads(line)
     try:
         return _storable(_LENIENT.decode(line.decode().rstrip()))
     except UnicodeDecodeError:

@@ -7,8 +7,6 @@ import numpy as np
 
 from textknn.analysis.bags import Bags
 from textknn.analysis.tokenizer import tokenize
-from textknn.compiled.jit import kernel
-from textknn.compiled.pieces import damped
 from textknn.compiled.sparse import Sparse, intern, offsets_of, places_in
 from textknn.search.corpus import Corpus, Queries
 from textknn.search.measure import Measure
@@ -27,10 +25,14 @@ class Questions(NamedTuple):
     withheld: Sparse | None
 
 
+def as_questions(keys: np.ndarray, bags: Bags) -> Questions:
+    """With nothing held out, so that a stored text finds itself."""
+    return Questions(keys, bags, np.zeros(len(keys) + 1, np.int64), np.empty(0, np.uint64), None)
+
+
 def asked(texts: Sequence[str], analyzer: str) -> Questions:
     encoded = encode(texts)
-    nothing = np.zeros(len(texts) + 1, np.int64), np.empty(0, np.uint64)
-    return Questions(keys_of(encoded), tokenize(encoded, analyzer), *nothing, None)
+    return as_questions(keys_of(encoded), tokenize(encoded, analyzer))
 
 
 def held_out(stored: Texts, groups: Sparse, regression: bool) -> Questions:
@@ -84,18 +86,6 @@ class Weighted(NamedTuple):
         """The counts, with columns that are places among other terms, or one past them."""
         places = places_in(terms, self.queries.terms)
         return self.counts._replace(columns=places[self.counts.columns])
-
-
-@kernel
-def _damp(counts: np.ndarray, values: np.ndarray) -> None:
-    for at, count in enumerate(counts):
-        values[at] = damped(count)
-
-
-def damp(counts: np.ndarray) -> np.ndarray:
-    values = np.empty(len(counts))
-    _damp(counts, values)
-    return values
 
 
 def weigh(corpus: Corpus, questions: Questions, method: Method) -> Weighted:

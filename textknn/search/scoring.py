@@ -18,7 +18,7 @@ from textknn.search.corpus import Hits, Queries
 from textknn.search.shortlist import least, product
 from textknn.search.sweep import sweep
 from textknn.search.walk import walk
-from textknn.search.workspace import Mode, Parts, Scales, Scratch, Task
+from textknn.search.workspace import Lists, Mode, Scales, Scratch, Task
 from textknn.store.tables import Slices
 
 _QUERY_UNITS = 2.0**46  # the whole number that a query's own length stands for
@@ -31,7 +31,7 @@ _GRADES = 64  # of weight, four to each doubling
 def _grade(weight: float) -> np.uint64:
     """0 for the heaviest weights. From the bits of the float, which follow its logarithm."""
     steps = (np.float64(_QUERY_UNITS).view(np.int64) - np.float64(weight).view(np.int64)) >> 50
-    return np.uint64(min(max(steps, 0), _GRADES - 1))
+    return np.uint64(min(max(int64(steps), 0), _GRADES - 1))
 
 
 @kernel
@@ -75,15 +75,15 @@ def _add(task: Task, text: int, weight: float, value: float) -> None:
 
 
 @inlined
-def _add_list(task: Task, first: int, middle: int, last: int, weight: float) -> None:
+def _add_list(task: Task, lists: Lists, term: int) -> None:
     """Add the texts that a list names, leaving out its bytes if it is dense."""
     words, overlaps, values = task.words, task.scratch.overlaps, task.scratch.damped
-    while last - 6 >= middle and not words[last - 1]:
+    middle, last, weight = lists.middle[term], lists.last[term], lists.weights[term]
+    while last - 6 >= middle and not words[last - 1]:  # counts of over 16 bits
         last -= 6
-        _add(
-            task, words[last], weight, damped(int64(words[last + 1]) | int64(words[last + 3]) << 16)
-        )
-    singles, pairs = words[first:middle], words[middle:last]
+        count = int64(words[last + 1]) | int64(words[last + 3]) << 16
+        _add(task, words[last], weight, damped(count))
+    singles, pairs = words[lists.first[term] : middle], words[middle:last]
     if task.mode.manhattan:
         for text in singles:
             _add(task, text, weight, 1.0)
@@ -99,29 +99,21 @@ def _add_list(task: Task, first: int, middle: int, last: int, weight: float) -> 
 
 @inlined
 def _add_lists(task: Task) -> None:
-    sparse, dense = task.scratch.sparse, task.scratch.dense
+    sparse = task.scratch.sparse
     for term in range(task.sparse):
         coming = min(term + _LISTS_AHEAD, task.sparse - 1)
         for at in range(sparse.first[coming], sparse.last[coming], _LINE_WORDS):
             simd.prefetch(task.words, at)
-        _add_list(
-            task, sparse.first[term], sparse.middle[term], sparse.last[term], sparse.weights[term]
-        )
+        _add_list(task, sparse, term)
     for term in range(task.dense):
-        _add_list(
-            task, dense.middle[term], dense.middle[term], dense.last[term], dense.weights[term]
-        )
+        _add_list(task, task.scratch.dense, term)
 
 
 @inlined
-def _note(parts: Parts, term: int, first: int, middle: int, last: int, weight: float) -> None:
+def _note(lists: Lists, term: int, first: int, middle: int, last: int, weight: float) -> None:
     at = np.uint64(term)
-    parts.first[at], parts.middle[at], parts.last[at], parts.weights[at] = (
-        first,
-        middle,
-        last,
-        weight,
-    )
+    lists.first[at], lists.middle[at], lists.last[at] = first, middle, last
+    lists.weights[at] = weight
 
 
 @inlined
@@ -139,7 +131,8 @@ def _find_lists(
         head, last, weight = lists.starts[term] >> 1, lists.ends[term] >> 1, weights[place]
         if head < last and weight > 0:
             if words[head] == DENSE_MARK and head + 1 + width // 2 <= last:
-                _note(scratch.dense, dense, head + 1, head + 1 + width // 2, last, weight)
+                end = head + 1 + width // 2
+                _note(scratch.dense, dense, end, end, last, weight)
                 dense += 1
             else:
                 middle = min(head + 1 + int64(words[head]), last)

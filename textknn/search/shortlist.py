@@ -28,6 +28,12 @@ def least(weight: float, value: float, task: Task, text: int) -> int:
 
 
 @inlined
+def bytes_at(task: Task, term: int) -> int:
+    """Where in the payload a dense list's bytes start."""
+    return 2 * task.scratch.dense.first[term] - len(task.scales.scale)
+
+
+@inlined
 def size_of(weight: float, task: Task) -> float:
     """A term's part in the size of its query."""
     return weight if task.mode.manhattan else weight * weight
@@ -61,14 +67,14 @@ def is_due(task: Task, listed: int) -> bool:
 
 @inlined
 def score_shortlist(task: Task, listed: int, is_last: bool) -> None:
-    """Add the dense lists to these texts' overlaps, and merge the texts into the hits.
+    """Add the dense lists to these texts' overlaps, and pool the texts that may join the hits.
 
-    Done for several at once, their waits for memory overlap.
+    Done for several at once, their waits for memory overlap. The last call empties the pool.
     """
     shortlist, dense, mode, hits = task.scratch.shortlist, task.scratch.dense, task.mode, task.hits
     texts, overlaps = shortlist.texts[:listed], shortlist.overlaps
     for term in range(task.dense):
-        codes, weight = task.payload[2 * dense.first[term] :], dense.weights[term]
+        codes, weight = task.payload[bytes_at(task, term) :], dense.weights[term]
         for at, text in enumerate(texts):
             value = DENSE_VALUES[codes[text]]
             overlaps[at] += (

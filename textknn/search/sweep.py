@@ -1,7 +1,7 @@
 """Finding the best texts by bounding every text's score, with SIMD, a stretch at a time."""
 
 import numpy as np
-from numba import float32
+from numba import float32, int64
 
 from textknn.compiled import simd
 from textknn.compiled.jit import inlined
@@ -10,6 +10,7 @@ from textknn.compiled.simd import FLOATS
 from textknn.search.shortlist import (
     LEAST_SCORE,
     STEP,
+    bytes_at,
     is_due,
     is_full,
     level,
@@ -68,14 +69,14 @@ def _add_sums(values: np.ndarray, at: int, sums: int, weight: float, is_first: b
 @inlined
 def _bound_products(task: Task, start: int, values: np.ndarray, kept: int) -> None:
     """The most that the first dense lists add to the overlaps of the texts from `start` on."""
-    payload, firsts, bounds = task.payload, task.scratch.dense.first, task.scratch.bounds
+    payload, bounds = task.payload, task.scratch.bounds
     for bundle in range(0, kept, _BUNDLE):
         terms = range(np.uint64(bundle), np.uint64(min(bundle + _BUNDLE, kept)))
         weight = bounds.rough_weights[bundle]
         for tile in range(0, len(values), TILE):
             one = two = three = four = simd.no_sums()
             for term in terms:
-                at, share = 2 * firsts[term] + start + tile, bounds.short_weights[term]
+                at, share = bytes_at(task, term) + start + tile, bounds.short_weights[term]
                 for line in range(4):
                     simd.prefetch(payload, at + _AHEAD + line * FLOATS)
                 one = simd.add_bytes(payload, at, share, one)
@@ -91,13 +92,13 @@ def _bound_products(task: Task, start: int, values: np.ndarray, kept: int) -> No
 @inlined
 def _bound_minima(task: Task, start: int, values: np.ndarray, kept: int, margin: float) -> None:
     """The same under Manhattan."""
-    firsts, weights = task.scratch.dense.first, task.scratch.bounds.rough_weights
+    weights = task.scratch.bounds.rough_weights
     for at in range(0, len(values), FLOATS):
         step = simd.multiply(simd.load(task.scales.rough_scale, start + at), margin / DENSE_STEPS)
         bound = simd.floats(0.0)
         for term in range(kept):
-            simd.prefetch(task.payload, 2 * firsts[term] + start + at + TILE)
-            codes = simd.load(task.payload, 2 * firsts[term] + start + at)
+            simd.prefetch(task.payload, bytes_at(task, term) + start + at + TILE)
+            codes = simd.load(task.payload, bytes_at(task, term) + start + at)
             bound = simd.add(bound, simd.minimum(simd.multiply(codes, step), weights[term]))
         simd.store(values, at, bound)
 
@@ -154,7 +155,7 @@ def _flag(task: Task, values: np.ndarray, low: float) -> int:
         flags = simd.at_least(simd.load(values, at), low)
         bounds.flags[flagged], bounds.flagged[flagged] = flags, at
         flagged += np.uint64(flags != 0)
-    return np.int64(flagged)
+    return int64(flagged)
 
 
 @inlined
@@ -185,6 +186,7 @@ def _score_between(
 
 @inlined
 def sweep(task: Task) -> None:
+    """Complete the hits, and leave the overlaps clear."""
     width, wanted = len(task.scales.scale), task.hits.scores.shape[1] + len(task.excluded)
     margin = 1 + 2e-7 * (task.dense + 8)  # for the rounding of float32
     _round_weights(task, margin)

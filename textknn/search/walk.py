@@ -18,7 +18,7 @@ from textknn.search.shortlist import (
     score_shortlist,
     size_of,
 )
-from textknn.search.workspace import NO_OVERLAP, WALKED, Task
+from textknn.search.workspace import NO_OVERLAP, WALKED, Lists, Task
 
 _RARITY = 8  # with under one posting for this many texts, a walk beats a sweep
 _DENSE_SHARE = 0.6  # of the k-th score: the most that the dense lists may be able to add
@@ -41,20 +41,22 @@ def _pick(task: Task, listed: int, texts: np.ndarray, step: int, slack: float) -
         rough = simd.multiply(simd.load_high(passed, first), simd.load(factors, first))
         flags = simd.at_least(rough, needed)
         while flags:
-            at, flags = np.uint64(first + simd.lowest_bit(flags)), flags & flags - np.uint64(1)
-            shortlist.texts[np.uint64(listed)] = min(texts[at * np.uint64(step)], last)
-            shortlist.overlaps[np.uint64(listed)] = passed[at] - NO_OVERLAP
+            place, flags = np.uint64(first + simd.lowest_bit(flags)), flags & flags - np.uint64(1)
+            shortlist.texts[np.uint64(listed)] = min(texts[place * np.uint64(step)], last)
+            shortlist.overlaps[np.uint64(listed)] = passed[place] - NO_OVERLAP
             listed += 1
     return listed
 
 
 @inlined
-def _reset(task: Task, first: int, middle: int, last: int, value: int) -> None:
+def _reset(task: Task, lists: Lists, start: int, end: int, value: int) -> None:
+    """Set the overlap of every text that some lists name."""
     overlaps, words = task.scratch.overlaps, task.words
-    for text in words[first:middle]:
-        overlaps[text] = value
-    for at in range(np.uint64(middle), np.uint64(last), np.uint64(2)):
-        overlaps[words[at]] = value
+    for term in range(start, end):
+        for text in words[lists.first[term] : lists.middle[term]]:
+            overlaps[text] = value
+        for at in range(np.uint64(lists.middle[term]), np.uint64(lists.last[term]), np.uint64(2)):
+            overlaps[words[at]] = value
 
 
 @inlined
@@ -90,10 +92,9 @@ def walk(task: Task) -> bool:
         if at == sparse.last[term]:
             term += 1
             at = sparse.first[term]
-    is_complete = slack < level(task)
-    for left in range(term if is_complete else 0, task.sparse):
-        value = NO_OVERLAP if is_complete else WALKED
-        _reset(task, sparse.first[left], sparse.middle[left], sparse.last[left], value)
-    for left in range(task.dense * is_complete):
-        _reset(task, dense.middle[left], dense.middle[left], dense.last[left], NO_OVERLAP)
-    return is_complete
+    if slack >= level(task):  # a text with dense terms alone could still be a hit
+        _reset(task, sparse, 0, task.sparse, WALKED)
+        return False
+    _reset(task, sparse, term, task.sparse, NO_OVERLAP)
+    _reset(task, dense, 0, task.dense, NO_OVERLAP)
+    return True

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.compiled.arrays import aligned_zeros
+from textknn.compiled.pieces import damp
 from textknn.compiled.simd import FLOATS
 from textknn.search.corpus import Hits
 from textknn.search.measure import Measure
-from textknn.search.questions import damp
 from textknn.search.top import Pool
 from textknn.store.postings import padded
 from textknn.store.segments import MOST_TEXTS, SegmentReader
@@ -27,7 +27,7 @@ class Mode(NamedTuple):
 
 
 class Scales(NamedTuple):
-    """For each text, score = overlap * scale + offset. Padded to whole vectors."""
+    """For each text, score = overlap * scale + offset. Padded to whole tiles."""
 
     scale: np.ndarray
     offset: np.ndarray
@@ -56,16 +56,18 @@ class Scales(NamedTuple):
         return cls(scale, offset, rough_scale, rough_factor, rough_offset)
 
 
-class Parts(NamedTuple):
-    """Some of a query's posting lists in one segment, heaviest first."""
+class Lists(NamedTuple):
+    """Some of a query's posting lists in one segment, heaviest first. Places are in words."""
 
-    first: np.ndarray  # in words of the payload: where the texts or the bytes start,
-    middle: np.ndarray  # where the pairs start,
-    last: np.ndarray  # and where they end
+    first: (
+        np.ndarray
+    )  # where the texts that hold the term once start; a dense list's bytes end here
+    middle: np.ndarray  # where the pairs start
+    last: np.ndarray
     weights: np.ndarray  # in the query's units
 
     @classmethod
-    def sized(cls, terms: int) -> "Parts":
+    def sized(cls, terms: int) -> "Lists":
         first, middle, last = np.empty((3, terms + 1), np.int64)
         return cls(first, middle, last, np.empty(terms + 1))
 
@@ -100,8 +102,8 @@ class Scratch(NamedTuple):
     damped: np.ndarray  # for every 16-bit count
     passed: np.ndarray  # the overlaps of the texts that a walk has just passed
     rest: np.ndarray  # the most that each sparse list and all lighter ones can add to a score
-    sparse: Parts
-    dense: Parts
+    sparse: Lists
+    dense: Lists
     shortlist: Shortlist
     bounds: Bounds
 
@@ -120,8 +122,8 @@ class Scratch(NamedTuple):
             _damped_words(),
             np.empty(SHORTLIST, np.int64),
             np.empty(terms),
-            Parts.sized(terms),
-            Parts.sized(terms),
+            Lists.sized(terms),
+            Lists.sized(terms),
             Shortlist(texts, listed, Pool.sized(2 * SHORTLIST, k), np.zeros(1, np.int64)),
             bounds,
         )

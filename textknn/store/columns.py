@@ -6,8 +6,6 @@ A column never changes once written. So every snapshot, in every thread, shares 
 import itertools
 import mmap
 import os
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,13 +13,13 @@ import numpy as np
 
 from textknn.compiled import arrays
 from textknn.compiled.jit import kernel
+from textknn.store.cache import Cache
 from textknn.store.connection import IN_LIST, Connection, as_list, checksum
 from textknn.store.schema import PAGE_BYTES
 
 CHUNK_BYTES = PAGE_BYTES - 64  # with its row's header, a chunk fills one page
 _CHUNK_BITS = 24  # a chunk's row number is its column's number, then this many bits
 _CHUNKS_PER_READ = 64
-_ENTRY_BYTES = 1024  # what Python spends on a cache entry, however small
 
 
 class Column(NamedTuple):
@@ -61,41 +59,6 @@ class _Pages:
         if isinstance(self.memory, mmap.mmap):
             arrays.use_large_pages(self.memory)
         return len(self.data)
-
-
-class Cache:
-    """Drops what was used least recently. A kernel at work keeps its own arrays alive."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._size = 0
-        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
-
-    def _lock(self) -> threading.Lock:
-        return self._locks.setdefault(os.getpid(), threading.Lock())
-
-    def get(self, key: Hashable) -> Any:
-        try:
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
-        except KeyError:
-            return None
-
-    def put(self, key: Hashable, value: Any, size: int) -> None:
-        with self._lock():
-            self._size += size + _ENTRY_BYTES - self._entries.pop(key, (None, 0))[1]
-            self._entries[key] = value, size + _ENTRY_BYTES
-            self._shrink()
-
-    def resize(self, limit: int) -> None:
-        with self._lock():
-            self.limit = limit
-            self._shrink()
-
-    def _shrink(self) -> None:
-        while self._size > self.limit:
-            self._size -= self._entries.popitem(last=False)[1][1]
 
 
 @kernel

@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 from xxhash import xxh3_64_intdigest
 
-from textknn.errors import DamagedIndexError, StorageError, TextKNNError
+from textknn.errors import DamagedIndexError, StorageError, TextKNNError, damaged
 
 BUSY_SECONDS = 60
 _ROWS_PER_INSERT = 1024
@@ -80,9 +80,7 @@ class Connection:
             )
 
     def damaged(self, detail: str) -> DamagedIndexError:
-        return DamagedIndexError(
-            f"{self.name} is damaged ({detail}): restore a backup, or index the sources anew"
-        )
+        return damaged(self.name, detail)
 
     def _translate(self, error: Exception) -> TextKNNError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF

@@ -9,7 +9,7 @@ from typing import TypeVar
 from textknn.errors import StorageError
 from textknn.settings import Budget
 from textknn.store import schema
-from textknn.store.columns import Cache
+from textknn.store.cache import Cache
 from textknn.store.connection import Connection
 from textknn.store.database import Database
 from textknn.store.journal import empty_log

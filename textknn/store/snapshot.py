@@ -10,7 +10,8 @@ from textknn.compiled.sparse import Sparse
 from textknn.document import Document
 from textknn.facts import Facts
 from textknn.store import blocks, counts, documents, tables
-from textknn.store.columns import Cache, Columns
+from textknn.store.cache import Cache
+from textknn.store.columns import Columns
 from textknn.store.connection import Connection
 from textknn.store.labels import LabelBook
 from textknn.store.manifest import Manifest, read_manifest

@@ -8,7 +8,7 @@ import numpy as np
 
 from textknn.settings import Budget
 from textknn.store import blocks, documents
-from textknn.store.columns import Cache
+from textknn.store.cache import Cache
 from textknn.store.connection import IN_LIST, Connection, as_list
 from textknn.store.documents import ROWS_PER_BATCH, Row
 from textknn.store.inverted import InvertedIndex

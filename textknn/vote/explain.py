@@ -7,13 +7,13 @@ from itertools import islice
 import numpy as np
 
 from textknn.analysis.tokenizer import locate
+from textknn.compiled.pieces import damp
 from textknn.compiled.sparse import places_in
 from textknn.document import Document
 from textknn.results import Neighbor, Neighbors, shown_id
 from textknn.search.corpus import Corpus
 from textknn.search.measure import Measure
 from textknn.search.neighborhoods import Neighborhood
-from textknn.search.questions import damp
 from textknn.settings import Method
 from textknn.vote.tally import Poll
 

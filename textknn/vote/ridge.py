@@ -12,11 +12,10 @@ import numpy as np
 from textknn.compiled import simd
 from textknn.compiled.arrays import aligned_zeros
 from textknn.compiled.jit import inlined, kernel
-from textknn.compiled.pieces import fill
+from textknn.compiled.pieces import damp, fill
 from textknn.compiled.simd import DOUBLES
 from textknn.compiled.sparse import Sparse
 from textknn.search.neighborhoods import Neighborhood
-from textknn.search.questions import damp
 from textknn.vote.solver import BLOCK, solve
 
 RIDGE = 0.3

@@ -1,0 +1,44 @@
+"""What has been read from index files, kept within a number of bytes."""
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+_ENTRY_BYTES = 1024  # what Python spends on a cache entry, however small
+
+
+class Cache:
+    """Drops what was used least recently. A kernel at work keeps its own arrays alive."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._size = 0
+        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+
+    def _lock(self) -> threading.Lock:
+        return self._locks.setdefault(os.getpid(), threading.Lock())
+
+    def get(self, key: Hashable) -> Any:
+        try:
+            self._entries.move_to_end(key)
+            return self._entries[key][0]
+        except KeyError:
+            return None
+
+    def put(self, key: Hashable, value: Any, size: int) -> None:
+        with self._lock():
+            self._size += size + _ENTRY_BYTES - self._entries.pop(key, (None, 0))[1]
+            self._entries[key] = value, size + _ENTRY_BYTES
+            self._shrink()
+
+    def resize(self, limit: int) -> None:
+        with self._lock():
+            self.limit = limit
+            self._shrink()
+
+    def _shrink(self) -> None:
+        while self._size > self.limit:
+            self._size -= self._entries.popitem(last=False)[1][1]

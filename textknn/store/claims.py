@@ -1,0 +1,130 @@
+"""The rows of a run whose id or text the index already has. They are matched when it ends."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from typing import Any
+
+from textknn.store import documents
+from textknn.store.connection import IN_LIST, as_list
+from textknn.store.documents import ROWS_PER_BATCH, Row
+from textknn.store.labels import Stored
+from textknn.store.matching import Claim, Match, Said, match_ids, match_text
+from textknn.store.writer import Writer
+
+_TEMPORARY_TABLES = {
+    "claims": "(source, number, id, label, value, file, row, text, key, "
+    "PRIMARY KEY (text, number)) WITHOUT ROWID",
+    "claimed_ids": "(id TEXT PRIMARY KEY) WITHOUT ROWID",
+    "seen": "(document INTEGER, source INTEGER, PRIMARY KEY (document, source)) WITHOUT ROWID",
+}
+
+
+class Claims:
+    """Documents numbered below `first_number` are from before the run."""
+
+    def __init__(self, writer: Writer, first_number: int) -> None:
+        self._writer, self._sql, self._first_number = writer, writer.connection, first_number
+        self._are_waiting = False
+        self.outcomes: Counter[str] = Counter()
+        for name, shape in _TEMPORARY_TABLES.items():
+            self._sql.run(f"CREATE TEMP TABLE IF NOT EXISTS {name} {shape}")
+
+    def add(self, sources: Sequence[int], columns: documents.Columns) -> None:
+        self._sql.insert("claims", list(zip(sources, *columns, strict=True)))
+        ids = columns[Row._fields.index("id")]
+        self._sql.insert("claimed_ids", [(name,) for name in ids if name is not None])
+        self._are_waiting = True
+
+    def claimed(self, ids: Sequence[str]) -> set[str]:
+        rows = self._sql.run(f"SELECT id FROM claimed_ids WHERE id {IN_LIST}", [as_list(ids)])
+        return {name for (name,) in rows}
+
+    def _batches(self, condition: str) -> Iterator[list[Claim]]:
+        """The waiting rows in batches, with those of one text together."""
+        query = f"SELECT * FROM claims WHERE {condition} AND text > ? AND text <= ?"
+        last = 0
+        while end := self._sql.value(
+            "SELECT max(text) FROM (SELECT text FROM claims WHERE text > ? ORDER BY text LIMIT ?)",
+            [last, ROWS_PER_BATCH],
+        ):
+            yield [Claim(row[0], Row._make(row[1:])) for row in self._sql.run(query, [last, end])]
+            last = end
+
+    def _said(self, rows: Iterable[Row]) -> Said:
+        said: dict[int, dict[int, Stored]] = defaultdict(dict)
+        query = f"SELECT * FROM origins WHERE document {IN_LIST}"
+        for document, source, label in self._sql.run(query, [documents.numbers_of(rows)]):
+            said[document][source] = label
+        return said
+
+    def _apply(self, matches: list[Match], said: Said) -> None:
+        self.outcomes.update(match.outcome for match in matches)
+        # A document that two sources hold is matched by both.
+        self._writer.update(list({m.old: m.new for m in matches if m.old}.items()))
+        self._writer.insert([match.new for match in matches if not match.old])
+        origins = [(m.new.number, m.claim.source, m.claim.row.stored) for m in matches if m.claim]
+        news = [origin for origin in origins if said[origin[0]].get(origin[1]) != origin[2]]
+        news += [(m.new.number, source, m.new.stored) for m in matches for source in m.for_sources]
+        self._sql.insert("origins", news, on_conflict="REPLACE")
+        self._sql.insert("seen", [origin[:2] for origin in origins], on_conflict="IGNORE")
+
+    def _resolve_ids(self, claims: list[Claim]) -> None:
+        ids = [claim.row.id for claim in claims]
+        held = {row.id: row for row in documents.with_ids(self._sql, ids)}
+        texts = as_list([claim.row.text for claim in claims if claim.row.id not in held])
+        nameless = documents.select(self._sql, f"text {IN_LIST} AND +id IS NULL", [texts])
+        nameless = [row for row in nameless if row.number < self._first_number]
+        said = self._said([*held.values(), *nameless])
+        self._apply(match_ids(claims, held, nameless, said), said)
+
+    def _resolve_texts(self, claims: list[Claim]) -> None:
+        earlier = documents.select(
+            self._sql,
+            f"text {IN_LIST} AND +number < ? AND (id IS NULL OR id NOT IN claimed_ids)",
+            [as_list([claim.row.text for claim in claims]), self._first_number],
+        )
+        said, copies, matches = self._said(earlier), defaultdict(list), []
+        for row in earlier:
+            copies[row.text].append(row)
+        for text, group in groupby(claims, lambda claim: claim.row.text):
+            matches += match_text(list(group), copies[text], said)
+        self._apply(matches, said)
+
+    def resolve(self) -> None:
+        if self._are_waiting:
+            for claims in self._batches("id IS NOT NULL"):
+                self._resolve_ids(claims)
+            for claims in self._batches("id IS NULL"):
+                self._resolve_texts(claims)
+
+    def gone(self, sources: Sequence[int], sync: bool) -> tuple[int, int]:
+        """How many documents have left these sources, and how many of them `sync` removed."""
+        left = (
+            f"FROM origins WHERE source {IN_LIST} AND document < ? AND NOT EXISTS "
+            "(SELECT 1 FROM seen WHERE seen.document = origins.document "
+            "AND seen.source = origins.source)"
+        )
+        parameters: list[Any] = [as_list(sources), self._first_number]
+        gone = self._sql.value(f"SELECT count(DISTINCT document) {left}", parameters)
+        removed = 0
+        while sync and (
+            pairs := self._sql.run(f"SELECT document, source {left} LIMIT {2**16}", parameters)
+        ):
+            self._sql.run(
+                "DELETE FROM origins WHERE (document, source) IN (SELECT "
+                "json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(?))",
+                [as_list(pairs)],
+            )
+            rows = documents.select(
+                self._sql, f"number {IN_LIST}", [as_list([p[0] for p in pairs])]
+            )
+            said = self._said(rows)
+            orphans = [row for row in rows if not said[row.number]]
+            self._writer.delete(orphans)
+            removed += len(orphans)
+        return gone, removed
+
+    def clear(self) -> None:
+        for name in _TEMPORARY_TABLES:
+            self._sql.run(f"DELETE FROM temp.{name}")
