@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
 from textknn.compiled import simd
 from textknn.compiled.jit import inlined, kernel
@@ -12,44 +13,52 @@ from textknn.search.corpus import Hits
 
 
 class Pool(NamedTuple):
-    """Entries that may join a query's hits, with room after them for the hits themselves."""
+    """Entries that may join a query's hits."""
 
     scores: np.ndarray
     keys: np.ndarray
-    places: np.ndarray
+    places: np.ndarray  # each one's among the hits
+    comers: np.ndarray  # for each of those places: the entry that takes it, or -1
 
     @classmethod
     def sized(cls, entries: int, k: int) -> "Pool":
-        room = entries + k + DOUBLES
-        return cls(np.zeros(room), np.zeros(room, np.uint64), np.zeros(room))
+        room = entries + DOUBLES
+        return cls(np.zeros(room), np.zeros(room, np.uint64), np.zeros(room), np.full(k + 1, -1))
 
 
 @inlined
-def _count_ahead(pool: Pool, start: int, end: int, rivals: int) -> None:
-    """For each of some entries, count how many of the pool's first ones come before it."""
-    for first in range(start, end, DOUBLES):
+def _count_ahead(pool: Pool, new: int, scores: np.ndarray, keys: np.ndarray) -> None:
+    """For each new entry, count the others, and the hits, that come before it."""
+    for first in range(0, new, DOUBLES):
+        ours, our_keys = simd.load(pool.scores, first), simd.load(pool.keys, first)
         ahead = simd.doubles(0.0)
-        scores, keys = simd.load(pool.scores, first), simd.load(pool.keys, first)
-        for rival in range(rivals):
-            ahead = simd.count_beaten(scores, keys, pool.scores[rival], pool.keys[rival], ahead)
+        for rival in range(new):
+            ahead = simd.count_beaten(ours, our_keys, pool.scores[rival], pool.keys[rival], ahead)
+        for rival, score in enumerate(scores):
+            ahead = simd.count_beaten(ours, our_keys, score, keys[rival], ahead)
         simd.store(pool.places, first, ahead)
 
 
 @inlined
 def merge_best(hits: Hits, query: int, pool: Pool, new: int) -> None:
-    """Merge the pool's first entries into a query's hits, by counting: it has no branches."""
-    if not new:
-        return
+    """Merge the pool's first entries into a query's hits, with no branch to mispredict."""
     scores, keys, held = hits.scores[query], hits.keys[query], hits.found[query]
-    for old in range(held):
-        pool.scores[np.uint64(new + old)], pool.keys[np.uint64(new + old)] = scores[old], keys[old]
-    _count_ahead(pool, 0, new, new + held)
-    _count_ahead(pool, new, new + held, new)
-    for entry in range(new + held):
-        place = np.uint64(np.int64(pool.places[entry]) + max(entry - new, 0))
-        if place < len(scores):
-            scores[place], keys[place] = pool.scores[entry], pool.keys[entry]
-    hits.found[query] = min(held + new, len(scores))
+    _count_ahead(pool, new, scores[:held], keys)
+    hits.found[query] = size = min(held + new, len(scores))
+    highest, coming = size, 0
+    for entry in range(new):
+        place = min(int64(pool.places[entry]), size)
+        highest = min(highest, place)
+        coming += (place < size) & (pool.comers[np.uint64(place)] < 0)
+        pool.comers[np.uint64(place)] = entry
+    pool.comers[size] = -1
+    for place in range(size - 1, highest - 1, -1):
+        at, old = np.uint64(place), np.uint64(max(place - coming, 0))
+        comer, pool.comers[at] = pool.comers[at], -1
+        entry_at, score, key = np.uint64(max(comer, 0)), scores[old], keys[old]
+        new_score, new_key = pool.scores[entry_at], pool.keys[entry_at]
+        scores[at], keys[at] = score if comer < 0 else new_score, key if comer < 0 else new_key
+        coming -= comer >= 0
 
 
 @kernel
