@@ -47,7 +47,8 @@ def test_the_readme_commands(clone):
 
 
 @pytest.mark.parametrize(
-    ("name", "printed"), [("README.md", "spam\n"), ("docs/library.md", "prize")]
+    ("name", "printed"),
+    [("README.md", "spam\n"), ("docs/library.md", "prize"), ("docs/sources.md", "topics.jsonl:1")],
 )
 def test_the_python_examples(clone, capsys, name, printed):
     for example in blocks(ROOT / name, "python"):

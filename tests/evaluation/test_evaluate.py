@@ -251,3 +251,9 @@ def test_the_rote_learner_knows_only_what_it_has_seen():
 def test_what_cannot_be_scored_is_refused(options, error):
     with built("one label", ["a b", "b c", "c d"], ["x", "y", "x"]) as index, pytest.raises(error):
         evaluate(index, **options)
+
+
+@pytest.mark.parametrize("name", ["evaluate", "tune", "audit"])
+def test_a_path_in_place_of_an_index_is_told_so(name):
+    with pytest.raises(textknn.UsageError, match="Index"):
+        getattr(textknn, name)("index.db")

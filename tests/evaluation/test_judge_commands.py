@@ -106,6 +106,8 @@ def test_a_wrong_stored_label_is_shown_as_its_own_neighbour():
         ("evaluate", "test.jsonl", "--report", "test.jsonl"),
         ("evaluate", "test.jsonl", "--folds", 2, "--report", "new.html"),
         ("evaluate", "--label", "a"),
+        ("evaluate", "--report", "test.jsonl"),
+        ("audit", "--output", "test.jsonl"),
         ("audit", "--output", "textknn.db"),
     ],
 )

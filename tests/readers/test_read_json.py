@@ -35,6 +35,9 @@ SAVED_AS = {
     "indented array": json.dumps(RECORDS, indent=2).encode("utf-8-sig"),
     "indented objects": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "wrapped": json.dumps({"version": 2, "data": RECORDS}),
+    "pandas' columns": json.dumps(
+        {name: {row: record[name] for row, record in enumerate(RECORDS)} for name in RECORDS[0]}
+    ),
     "pairs": json.dumps(PAIRS),
     "a pair a line": "\n".join(map(json.dumps, PAIRS)),
 }

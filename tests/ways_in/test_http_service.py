@@ -189,6 +189,10 @@ def test_a_private_server_on_a_new_index(tmp_path):
         assert client.get("/health").status_code == 200
         server.db.unlink()
         assert client.get("/health").status_code == 503
+        added = client.post(
+            "/add", json={"documents": [{"text": "a", "label": "b"}]}, headers=SIGNED
+        )
+        assert (added.status_code, server.db.exists()) == (503, False)
 
 
 def test_it_says_why_it_cannot_start(server, tmp_path, monkeypatch):

@@ -34,7 +34,8 @@ class _Program(click.Group):
             command = error.ctx.command_path if error.ctx else "textknn"
             if isinstance(error, click.NoSuchOption) and error.ctx and not error.ctx.parent:
                 _fail(f"{error.option_name} must come after the command's name", 2)
-            _fail(f"{error.format_message().rstrip('.')}; see `{command} --help`", 2)
+            cause = error.format_message().rstrip(".")
+            _fail(f"{cause}{' See' if cause.endswith('?') else '; see'} `{command} --help`", 2)
         except click.Abort:
             _fail("interrupted", 130)
         except TextKNNError as error:

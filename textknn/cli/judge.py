@@ -124,6 +124,8 @@ def evaluate(
     if label and not sources:
         raise click.UsageError("--label is for test data: give a SOURCE")
     reader = place.read(sources, label=label, **reading)
+    if report and not report.lower().endswith((".html", ".htm")):
+        raise click.UsageError(f"a report is a web page: end its name in .html, unlike {report}")
     _check_output(report, "--report", reader, place.db)
     index = place.open()
     with (
@@ -242,7 +244,7 @@ def _show_groups(found: "Audit", console: Console) -> None:
     "-o",
     "--output",
     metavar="FILE",
-    help="Also write both lists to a .csv or .jsonl file, to edit and index.",
+    help="Also write both lists to a new .csv or .jsonl file, to edit and index.",
 )
 @with_method
 @with_place

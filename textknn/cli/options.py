@@ -39,6 +39,8 @@ class Place:
         else:
             from textknn.index import Index
 
+            if self.db.endswith(("/", os.sep)):
+                raise click.UsageError(f"{self.db} is no folder of shards: give --db a file's name")
             index = Index(self.db, **options)
         return click.get_current_context().with_resource(index)
 

@@ -9,7 +9,7 @@ import numpy as np
 from textknn.classifier import Classifier
 from textknn.compiled.sparse import Sparse, stack
 from textknn.document import Document, Label
-from textknn.evaluation.cases import Cases, Labels, all_cases, require_texts
+from textknn.evaluation.cases import Cases, Labels, all_cases, require_index, require_texts
 from textknn.evaluation.duplicates import LISTED_TOGETHER, held_out_together, near_duplicates
 from textknn.evaluation.guesses import Guesses, chosen_labels, rounded
 from textknn.evaluation.rows import as_values, is_among, only
@@ -196,6 +196,7 @@ def audit(
         progress: Called with the size of each batch of documents as it is examined.
         **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `Choices`.
     """
+    require_index(index)
     top, budget = whole_number("top", top), index.budget
     with index.snapshot() as corpus:
         facts = corpus.facts

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.analysis.tokenizer import tokenize
+from textknn.classifier import Classifier
 from textknn.compiled.sparse import Sparse, offsets_of, spans
 from textknn.document import Document, Label
-from textknn.errors import InputError
+from textknn.errors import InputError, UsageError
 from textknn.evaluation.rows import as_values
 from textknn.facts import Facts
 from textknn.search.corpus import Corpus
@@ -83,6 +84,11 @@ def fetch_held(corpus: Corpus, keys: np.ndarray, vectors: bool = False) -> Texts
 
 def _batch_texts(budget: Budget, k: int) -> int:
     return max(1, min(_BATCH_TEXTS, budget.batch_entries // (8 * k)))
+
+
+def require_index(index: object) -> None:
+    if not isinstance(index, Classifier):
+        raise UsageError(f"give an index, such as textknn.Index(path), not {index!r:.40}")
 
 
 def require_texts(facts: Facts, least: int, purpose: str) -> None:

@@ -28,10 +28,12 @@ def _survives(text: str) -> bool:
 
 
 def check_writable(facts: Facts, path: str | os.PathLike[str]) -> bool:
-    """Refuse a file that `index` could not read back. Returns whether it is CSV."""
+    """Refuse a file that exists, or that `index` could not read back. Returns whether it is CSV."""
     extension = os.path.splitext(path)[1].lower()
     if extension not in (".csv", ".jsonl"):
         raise UsageError(f"cannot tell how to write {path}: end its name in .csv or .jsonl")
+    if os.path.isfile(path):
+        raise UsageError(f"{path} exists, and may hold your edits: remove it, or give another name")
     if not facts.profile.keep_text:
         raise StorageError(
             "this index was built with --no-text, so there are no texts to write: "

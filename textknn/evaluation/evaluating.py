@@ -17,6 +17,7 @@ from textknn.evaluation.cases import (
     all_cases,
     fetch_held,
     given_cases,
+    require_index,
     require_texts,
     stored_cases,
 )
@@ -184,6 +185,7 @@ def evaluate(
         progress: Called with the size of each batch of documents as it is scored.
         **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `Choices`.
     """
+    require_index(index)
     if (test is not None) + (folds is not None) + (holdout is not None) > 1:
         raise UsageError("give at most one of test data, folds and holdout")
     if labels is not None and test is None:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 
-from textknn.evaluation.cases import Cases, Labels, require_texts, stored_cases
+from textknn.evaluation.cases import Cases, Labels, require_index, require_texts, stored_cases
 from textknn.evaluation.guesses import guess
 from textknn.evaluation.scores import errors, overlaps
 from textknn.facts import Facts
@@ -212,6 +212,7 @@ def tune(
         progress: Called with the size of each batch of documents as it is scored.
         **choices: Any of `k`, `vote`, `weighting`, `metric` and `norm`, to hold fixed.
     """
+    require_index(index)
     sample, fixed = whole_number("sample", sample), check_choices(choices)
     with index.snapshot() as corpus:
         facts = corpus.facts

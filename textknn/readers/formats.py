@@ -51,7 +51,7 @@ _UNSUPPORTED = {
     "rtf": ("an RTF document",),
     "postscript": ("a PostScript file",),
     "office": ("a Word or other Office document",),
-    "sqlite": ("an SQLite database", "export its rows as CSV or JSON Lines"),
+    "sqlite": ("an SQLite database", "give an index after --db, or else export the rows as CSV"),
     "packed": ("a 7z, RAR or Zstandard archive", "unpack it first"),
 }
 

@@ -103,9 +103,14 @@ def _as_record(value: Any) -> dict[str, Any]:
 def _unwrapped(
     records: list[dict[str, Any]], numbers: list[int], job: Job
 ) -> tuple[list[dict[str, Any]], list[int]]:
-    """The rows of a file such as {"version": 2, "data": [{...}, {...}]}."""
+    """The rows of a file such as {"version": 2, "data": [{...}, {...}]}, or of pandas' columns."""
     if len(records) == 1:
         items = records[0].items()
+        if items and all(isinstance(v, dict) and v for _, v in items):
+            names = dict.fromkeys(chain.from_iterable(records[0].values()))
+            if all(column.keys() == names.keys() for _, column in items):
+                records = [{name: column[row] for name, column in items} for row in names]
+                return records, list(range(1, len(records) + 1))
         tables = [v for _, v in items if isinstance(v, list) and v and isinstance(v[0], dict)]
         has_text = any(isinstance(v, str) and is_column_name(name, job) for name, v in items)
         if len(tables) == 1 and not has_text:

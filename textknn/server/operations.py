@@ -110,8 +110,12 @@ class Service:
 
     async def add(self, addition: messages.Addition) -> Changes:
         documents = (Document(**dict(document)) for document in addition.documents)
-        adding = self._writer.submit(self._index.add_documents, documents, replace=addition.replace)
-        return await asyncio.wrap_future(adding)
+
+        def add() -> Changes:
+            len(self._index)  # a lost index is a failure, and not a reason to start an empty one
+            return self._index.add_documents(documents, replace=addition.replace)
+
+        return await asyncio.wrap_future(self._writer.submit(add))
 
     async def forget(self, removal: messages.Removal) -> messages.Forgotten:
         forgetting = self._writer.submit(self._index.forget, **dict(removal))
