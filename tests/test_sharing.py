@@ -1,10 +1,12 @@
 """One index under many threads, processes and users."""
 
 import contextlib
+import fcntl
 import logging
 import multiprocessing
 import os
 import shutil
+import sqlite3
 import subprocess
 import sys
 import tempfile
@@ -121,6 +123,68 @@ def test_during_the_first_run_a_reader_is_told_and_a_writer_waits(
         second.join()
         assert index.info().labels == ({} if fails else {"early": 150_000}) | {"late": 1}
     assert os.listdir(tmp_path) == ["index.db"]
+
+
+def give_up(path):
+    def texts():
+        yield "never"
+        raise ZeroDivisionError
+
+    with Index(path) as index, pytest.raises(ZeroDivisionError):
+        index.add(texts(), ["never"])
+
+
+def watch(path):
+    end = time.monotonic() + 0.05
+    while time.monotonic() < end:
+        with Index(path) as index, contextlib.suppress(MissingIndexError):
+            len(index)
+
+
+@pytest.mark.parametrize("kind", ["processes", "threads"])
+def test_first_runs_that_fail_disturb_nobody_and_leave_nothing(kind, tmp_path, trials):
+    with ProcessPoolExecutor(5, FORK) if kind == "processes" else ThreadPoolExecutor(5) as pool:
+        for attempt in range(trials(20, 400)):
+            path, succeeds = tmp_path / "index.db", attempt % 2
+            jobs = [pool.submit(job, path) for job in (watch, give_up, give_up, give_up)]
+            jobs += [pool.submit(create, path, "kept")] if succeeds else []
+            for job in jobs:
+                job.result()
+            if succeeds:
+                with Index(path) as index:
+                    assert index.info().labels == {"kept": 1}
+                path.unlink()
+            assert not os.listdir(tmp_path)
+
+
+def test_a_failed_first_run_leaves_an_empty_file_as_it_was(tmp_path):
+    (path := tmp_path / "index.db").touch()
+    give_up(path)
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["index.db"], b"")
+
+
+def test_another_programs_lock_on_the_folder_stops_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("textknn.store.journal._LONG_WAIT_SECONDS", 0.05)
+    folder = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    give_up(tmp_path / "failed.db")
+    create(tmp_path / "index.db", "kept")
+    os.close(folder)
+    assert os.listdir(tmp_path) == ["index.db"]
+
+
+def test_an_index_that_is_switching_to_the_log_is_not_taken_for_unbuilt(index, tmp_path):
+    path = tmp_path / "copy.db"
+    with contextlib.closing(sqlite3.connect(index.path)) as original:
+        original.execute("VACUUM INTO ?", [str(path)])
+    # As the switch does for a moment: a journal, and a lock that keeps readers out.
+    switching = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    switching.executescript("BEGIN EXCLUSIVE; PRAGMA user_version=1")
+    threading.Timer(0.2, switching.close).start()
+    with Index(path) as copy:
+        assert len(copy) == 300
+        assert copy.add(["later"], ["late"]).added == 1
+        copy.check()
 
 
 def test_an_index_that_is_deleted_during_a_change_is_no_success(index):

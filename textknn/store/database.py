@@ -90,9 +90,7 @@ class Database:
         connection, stamp = self._take(writing)
         connection.is_writing = writing
         try:
-            if has_journal(self.path):
-                with journal.unless_being_built(connection):
-                    format_version(connection)
+            journal.refuse_if_being_built(connection)
             yield connection
         except BaseException:
             connection.close()  # which rolls back
@@ -109,6 +107,8 @@ class Database:
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
         """A connection that sees one committed state throughout."""
+        if journal.is_empty(self.path):  # and so it may be removed: see `alone_if_unbuilt`
+            raise self.missing()
         with self._borrowed(writing=False) as connection:
             connection.run("BEGIN")
             if not format_version(connection):
@@ -128,7 +128,7 @@ class Database:
 
     def _remove_if_empty(self) -> None:
         """Undo `create`, unless something has been written or another process is about to."""
-        with contextlib.suppress(StorageError):
+        with contextlib.suppress(StorageError, OSError):
             with self._borrowed(writing=True) as connection:
                 empty = not format_version(connection)
             self.close()
@@ -137,11 +137,17 @@ class Database:
 
     def _begin(self, held: contextlib.ExitStack, create: bool) -> Connection:
         """Enter a transaction, once any first one of another writer's is over."""
+        removal, is_ours = held.enter_context(contextlib.ExitStack()), False
         with contextlib.ExitStack() as waiting:
             for attempt in itertools.count():
-                if create and self.create():
-                    held.callback(self._remove_if_empty)
-                with contextlib.suppress(UnfinishedError), contextlib.ExitStack() as tried:
+                with (
+                    journal.alone_if_unbuilt(self.path),
+                    contextlib.suppress(UnfinishedError),
+                    contextlib.ExitStack() as tried,
+                ):
+                    if create and self.create():
+                        held.callback(self._remove_if_empty)
+                        is_ours = True
                     connection = tried.enter_context(self._borrowed(writing=True))
                     tried.enter_context(self._transaction(connection))
                     held.enter_context(tried.pop_all())
@@ -149,6 +155,8 @@ class Database:
                 if not attempt:
                     waiting.enter_context(telling_of_a_long_wait(self.name))
                 time.sleep(_POLL_SECONDS)
+        if is_ours:  # from before the rollback, so that no other writer begins in a doomed file
+            held.callback(removal.enter_context, journal.alone_if_unbuilt(self.path))
         return connection
 
     @contextlib.contextmanager

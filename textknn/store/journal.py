@@ -24,6 +24,7 @@ _log = logging.getLogger("textknn")
 _LONG_WAIT_SECONDS = 2.0
 _FLUSH_SECONDS = 0.3
 _MOMENT = 0.05
+_PAGES_BEFORE = slice(16, 20)  # where a journal gives the file's size before its transaction
 
 
 class UnfinishedError(MissingIndexError):
@@ -38,6 +39,60 @@ def has_journal(path: Path) -> bool:
     return os.path.exists(f"{path}-journal")
 
 
+def is_empty(path: Path) -> bool:
+    """A missing file is too. Any other trouble is left for opening it to report."""
+    try:
+        return not path.stat().st_size and path.is_file()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError)
+
+
+def _has_first_journal(path: Path) -> bool:
+    """The switch to the log has a journal too. SQLite holds no lock there for `close` to drop."""
+    try:
+        with open(f"{path}-journal", "rb") as file:
+            return int.from_bytes(file.read(_PAGES_BEFORE.stop)[_PAGES_BEFORE]) <= 1
+    except OSError:
+        return False
+
+
+def _is_built(path: Path) -> bool:
+    return not _has_first_journal(path) and not is_empty(path)
+
+
+@contextlib.contextmanager
+def alone_if_unbuilt(path: Path) -> Iterator[None]:
+    """Keep a writer that opens a new file apart from one that gives it up and removes it.
+
+    SQLite finds its side files by name, so a connection to the removed file would delete those of
+    the next. The lock is on the folder, which outlasts both. Other programs may lock that too, or
+    it may take no locks, so after a short wait the writer goes on without.
+    """
+    with contextlib.ExitStack() as held:
+        if sys.platform != "win32" and not _is_built(path):
+            with contextlib.suppress(OSError):
+                folder = os.open(path.parent, os.O_RDONLY)
+                held.callback(os.close, folder)
+                deadline = time.monotonic() + _LONG_WAIT_SECONDS
+                while not _try_lock(folder) and time.monotonic() < deadline:
+                    time.sleep(_MOMENT / 25)
+                held.callback(_unlock, folder)
+        yield
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _unlock(descriptor: int) -> None:
+    """Closing is not enough, if another thread has forked meanwhile."""
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
 @contextlib.contextmanager
 def _waiting_at_most(connection: Connection, seconds: float) -> Iterator[None]:
     connection.run(f"PRAGMA busy_timeout={int(seconds * 1000)}")
@@ -48,7 +103,7 @@ def _waiting_at_most(connection: Connection, seconds: float) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def unless_being_built(connection: Connection) -> Iterator[None]:
+def _unless_locked(connection: Connection) -> Iterator[None]:
     """Give up at once if the file is locked, where SQLite would wait for the whole first run."""
     try:
         with _waiting_at_most(connection, 0):
@@ -57,6 +112,17 @@ def unless_being_built(connection: Connection) -> Iterator[None]:
         raise UnfinishedError(
             f"{connection.name} is still being built: try again once that has finished"
         ) from None
+
+
+def refuse_if_being_built(connection: Connection) -> None:
+    """Any other lock is brief, and is left for SQLite to wait out."""
+    if _has_first_journal(connection.path):
+        try:
+            with _unless_locked(connection):
+                format_version(connection)  # which rolls back a first run that was killed
+        except UnfinishedError:
+            if _has_first_journal(connection.path):
+                raise
 
 
 @contextlib.contextmanager
@@ -86,15 +152,13 @@ def _queued(connection: Connection) -> Iterator[None]:
     except OSError as error:
         raise StorageError(f"{connection.name} cannot be locked: {error.strerror}") from error
     try:
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+        if not _try_lock(descriptor):
             with telling_of_a_long_wait(connection.name):
                 fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
         if os.getpid() == owner:  # a forked child shares the descriptor, and so the lock
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            _unlock(descriptor)
         os.close(descriptor)
 
 
@@ -155,7 +219,7 @@ def _begin_first(connection: Connection) -> bool:
     """Begin the file's first transaction, unless it has had one."""
     if has_log(connection.path):
         return False
-    with unless_being_built(connection):
+    with _unless_locked(connection):
         if format_version(connection) or _is_logged(connection):
             return False
         _configure(connection, "FULL")
@@ -174,8 +238,9 @@ def transaction(connection: Connection) -> Iterator[None]:
             yield
         finally:
             _roll_back(connection)
-            with contextlib.suppress(StorageError):  # or else the next writer does it
-                _use_log(connection, _LONG_WAIT_SECONDS)
+            if _is_built(connection.path):
+                with contextlib.suppress(StorageError):  # or else the next writer does it
+                    _use_log(connection, _LONG_WAIT_SECONDS)
         return
     format_version(connection)
     _configure(connection, "FULL")
