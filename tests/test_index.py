@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import CORPORA, made_up, outcome
+from oracle import scaled
 
 import textknn
 from textknn import Index, InputError, LimitError, MissingIndexError, StorageError, UsageError
@@ -143,6 +144,30 @@ def test_an_explanation_adds_up_to_the_answer():
         ["CHEAP", "pills"],
     )
     assert sum(share for _, share in best.words) == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2", "none"])
+def test_shares_of_a_manhattan_overlap_follow_the_norm(norm):
+    choices = {"metric": "manhattan", "norm": norm, "weighting": "none"}
+    with Index() as index:
+        index.add(["x x y"], ["a"])
+        (nearest,) = index.classify("x y", explain=True, **choices).neighbors
+    stored, asked = (scaled(np.array(v), norm) for v in ([1 + np.log(2), 1], [1, 1]))
+    minima = np.minimum(stored, asked)
+    assert [share for _, share in nearest.words] == pytest.approx(minima / minima.sum(), abs=1e-6)
+
+
+def test_a_second_label_does_not_inherit_the_fit_for_one(index):
+    """One document makes the index multi-label, long before its confidence is fitted anew."""
+    index.add(["both"], [["a", "b"]])
+    temperature, *bend = index.facts.profile.calibration["majority"]
+    assert bend != [1, 0]
+    answer = index.classify("w0 w1 w2 w7", vote="majority", k=10)
+    logistic = {
+        label: 1 / (1 + np.exp(-temperature * (votes / 10 - 0.4)))
+        for label, votes in answer.scores.items()
+    }
+    assert answer.probabilities == pytest.approx(logistic)
 
 
 def test_half_a_surrogate_pair_is_learned_and_explained(index):

@@ -73,8 +73,8 @@ def _work_out(
                 chances[entry] = _logistic(temperature * (share - LABEL_THRESHOLD))
         else:
             _softmax(tally.votes.values[span], temperature * scale, labels, chances)
-        if slope != 1 or shift:
-            _bend(chances, slope, shift)
+            if slope != 1 or shift:
+                _bend(chances, slope, shift)
         for entry, share in enumerate(support):
             chances[entry] = share if is_stored else min(chances[entry], most)
         result.of_winners[question] = chances[0]

@@ -7,7 +7,6 @@ from itertools import islice
 import numpy as np
 
 from textknn.analysis.tokenizer import locate
-from textknn.compiled.pieces import damp
 from textknn.compiled.sparse import places_in
 from textknn.document import Document
 from textknn.results import Neighbor, Neighbors, shown_id
@@ -30,7 +29,7 @@ def representative(copies: Sequence[Document]) -> Document:
 
 
 def _shared_words(
-    near: Neighborhood, question: int, text: str, analyzer: str, manhattan: bool
+    near: Neighborhood, question: int, text: str, analyzer: str, measure: Measure
 ) -> Iterator[list[tuple[str, float]]]:
     """For each neighbour, the query's words that it holds, with their shares of the overlap."""
     spelled = {term: text[start:end] for term, start, end in reversed(locate(text, analyzer))}
@@ -39,12 +38,9 @@ def _shared_words(
     words = [spelled[term] for term in terms[columns].tolist()]
     held = near.texts.bags.counts.take(near.rows[question, : near.hits.found[question]])
     places = places_in(terms[columns], near.texts.bags.terms[held.columns])
-    values, shared = damp(held.values), places < len(columns)
+    values, shared = measure.vectors(held, np.ones(len(places))).values, places < len(columns)
     rows, places = held.entry_rows[shared], places[shared]
-    if manhattan:
-        parts = np.minimum(weights[places], values[shared] / held.row_sums(values)[rows])
-    else:
-        parts = weights[places] * values[shared]
+    parts = (np.minimum if measure.manhattan else np.multiply)(weights[places], values[shared])
     parts = (parts / np.bincount(rows, parts)[rows]).round(6)
     order = np.lexsort((places, -parts, rows))
     ranked = zip(map(words.__getitem__, places[order].tolist()), parts[order].tolist(), strict=True)
@@ -91,7 +87,7 @@ def describe(
             )
         if cast is not None:
             analyzer = corpus.facts.profile.analyzer
-            words = _shared_words(near, question, texts[question], analyzer, measure.manhattan)
+            words = _shared_words(near, question, texts[question], analyzer, measure)
             for neighbor, ballot in zip(neighbors, cast.ballots[question].tolist(), strict=False):
                 stored = cast.is_stored[question]
                 neighbor.vote = float(neighbor.identical) if stored else round(ballot, 9)
