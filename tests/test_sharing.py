@@ -82,7 +82,7 @@ def test_processes_that_create_one_index_at_once(tmp_path):
 
 
 def test_a_reader_answers_and_a_writer_waits_during_a_long_run(index, caplog, monkeypatch):
-    monkeypatch.setattr("textknn.store.journal._LONG_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("textknn.store.turns._LONG_WAIT_SECONDS", 0.05)
     caplog.set_level(logging.INFO, "textknn")
     second = threading.Thread(target=index.add, args=(["second"], ["late"]))
 
@@ -102,7 +102,7 @@ def test_a_reader_answers_and_a_writer_waits_during_a_long_run(index, caplog, mo
 def test_during_the_first_run_a_reader_is_told_and_a_writer_waits(
     fails, tmp_path, caplog, monkeypatch
 ):
-    monkeypatch.setattr("textknn.store.journal._LONG_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("textknn.store.turns._LONG_WAIT_SECONDS", 0.05)
     caplog.set_level(logging.INFO, "textknn")
     path = tmp_path / "index.db"
     second = threading.Thread(target=create, args=(path, "late"))
@@ -164,7 +164,7 @@ def test_a_failed_first_run_leaves_an_empty_file_as_it_was(tmp_path):
 
 
 def test_another_programs_lock_on_the_folder_stops_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("textknn.store.journal._LONG_WAIT_SECONDS", 0.05)
+    monkeypatch.setattr("textknn.store.turns._LONG_WAIT_SECONDS", 0.05)
     folder = os.open(tmp_path, os.O_RDONLY)
     fcntl.flock(folder, fcntl.LOCK_EX)
     give_up(tmp_path / "failed.db")

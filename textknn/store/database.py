@@ -13,8 +13,9 @@ from pathlib import Path
 from textknn.errors import MissingIndexError, StorageError, UsageError
 from textknn.store import journal
 from textknn.store.connection import Connection
-from textknn.store.journal import UnfinishedError, has_journal, has_log, telling_of_a_long_wait
+from textknn.store.journal import UnfinishedError, has_journal, has_log
 from textknn.store.schema import format_version
+from textknn.store.turns import telling_of_a_long_wait
 
 _POLL_SECONDS = 0.02
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()

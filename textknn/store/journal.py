@@ -1,13 +1,11 @@
-"""How a writer gets its turn, and how its transaction is made to survive a crash.
+"""How a writer's transaction is made to survive a crash.
 
 An index lives in WAL mode, so that readers go on while it changes. Its first transaction goes
 without the log: there is nothing to read yet, and the log would have every page written twice.
 """
 
 import contextlib
-import logging
 import os
-import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -16,12 +14,9 @@ from pathlib import Path
 from textknn.errors import MissingIndexError, StorageError
 from textknn.store.connection import BUSY_SECONDS, BusyError, Connection
 from textknn.store.schema import PAGE_BYTES, format_version
+from textknn.store.turns import holding_folder, queued
 
-if sys.platform != "win32":
-    import fcntl
-
-_log = logging.getLogger("textknn")
-_LONG_WAIT_SECONDS = 2.0
+_SWITCH_SECONDS = 2.0  # how long the first run waits for readers, to switch to the log
 _FLUSH_SECONDS = 0.3
 _MOMENT = 0.05
 _PAGES_BEFORE = slice(16, 20)  # where a journal gives the file's size before its transaction
@@ -60,37 +55,13 @@ def _is_built(path: Path) -> bool:
     return not _has_first_journal(path) and not is_empty(path)
 
 
-@contextlib.contextmanager
-def alone_if_unbuilt(path: Path) -> Iterator[None]:
+def alone_if_unbuilt(path: Path) -> contextlib.AbstractContextManager[None]:
     """Keep a writer that opens a new file apart from one that gives it up and removes it.
 
     SQLite finds its side files by name, so a connection to the removed file would delete those of
-    the next. The lock is on the folder, which outlasts both. Other programs may lock that too, or
-    it may take no locks, so after a short wait the writer goes on without.
+    the next. The lock is on the folder, which outlasts both.
     """
-    with contextlib.ExitStack() as held:
-        if sys.platform != "win32" and not _is_built(path):
-            with contextlib.suppress(OSError):
-                folder = os.open(path.parent, os.O_RDONLY)
-                held.callback(os.close, folder)
-                deadline = time.monotonic() + _LONG_WAIT_SECONDS
-                while not _try_lock(folder) and time.monotonic() < deadline:
-                    time.sleep(_MOMENT / 25)
-                held.callback(_unlock, folder)
-        yield
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-def _unlock(descriptor: int) -> None:
-    """Closing is not enough, if another thread has forked meanwhile."""
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    return contextlib.nullcontext() if _is_built(path) else holding_folder(path.parent)
 
 
 @contextlib.contextmanager
@@ -123,43 +94,6 @@ def refuse_if_being_built(connection: Connection) -> None:
         except UnfinishedError:
             if _has_first_journal(connection.path):
                 raise
-
-
-@contextlib.contextmanager
-def telling_of_a_long_wait(name: str) -> Iterator[None]:
-    words = ("waiting for another writer of %s to finish", name)
-    notice = threading.Timer(_LONG_WAIT_SECONDS, _log.info, words)
-    notice.start()
-    try:
-        yield
-    finally:
-        notice.cancel()
-
-
-@contextlib.contextmanager
-def _queued(connection: Connection) -> Iterator[None]:
-    """Wait for other writers, however long they take.
-
-    The lock covers checkpoints too, which before SQLite 3.51.3 can race with a write. It is
-    on the log file because SQLite holds no lock there for our `close` to drop.
-    """
-    if sys.platform == "win32":
-        yield
-        return
-    owner = os.getpid()
-    try:
-        descriptor = os.open(f"{connection.path}-wal", os.O_RDONLY)
-    except OSError as error:
-        raise StorageError(f"{connection.name} cannot be locked: {error.strerror}") from error
-    try:
-        if not _try_lock(descriptor):
-            with telling_of_a_long_wait(connection.name):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        if os.getpid() == owner:  # a forked child shares the descriptor, and so the lock
-            _unlock(descriptor)
-        os.close(descriptor)
 
 
 @contextlib.contextmanager
@@ -240,12 +174,12 @@ def transaction(connection: Connection) -> Iterator[None]:
             _roll_back(connection)
             if _is_built(connection.path):
                 with contextlib.suppress(StorageError):  # or else the next writer does it
-                    _use_log(connection, _LONG_WAIT_SECONDS)
+                    _use_log(connection, _SWITCH_SECONDS)
         return
     format_version(connection)
     _configure(connection, "FULL")
     _use_log(connection, BUSY_SECONDS)
-    with _queued(connection), _flushing(f"{connection.path}-wal"):
+    with queued(connection), _flushing(f"{connection.path}-wal"):
         connection.run("BEGIN IMMEDIATE")
         try:
             yield

@@ -15,7 +15,7 @@ from textknn.compiled.sparse import Sparse
 from textknn.store.tables import Entries
 
 _DENSE_SHARE = 20  # a term in over one text of this many is dense
-TILE = 4 * FLOATS  # the texts that a sweep takes at a time
+TILE = 4 * FLOATS  # the texts that a sweep takes at a time; the file format pads to this
 
 
 def padded(texts: int) -> int:
