@@ -59,9 +59,7 @@ class Scales(NamedTuple):
 class Lists(NamedTuple):
     """Some of a query's posting lists in one segment, heaviest first. Places are in words."""
 
-    first: (
-        np.ndarray
-    )  # where the texts that hold the term once start; a dense list's bytes end here
+    first: np.ndarray  # where the texts with a count of 1 start, or a dense list's bytes end
     middle: np.ndarray  # where the pairs start
     last: np.ndarray
     weights: np.ndarray  # in the query's units
