@@ -205,3 +205,23 @@ def test_an_index_inside_its_source_does_not_read_itself(tmp_path):
     with Index(tmp_path / "a" / "index.db") as index:
         assert index.add_documents(textknn.read(tmp_path)).added == 1
         assert index.add_documents(textknn.read(tmp_path)).added == 0
+
+
+@pytest.mark.parametrize("ids", [None, "text"])
+def test_a_moved_source_keeps_its_corrections_and_its_hold(index, tmp_path, ids):
+    def run(path, **options):
+        return index.add_documents(
+            textknn.read(path, text_columns="text", id_column=ids), **options
+        )
+
+    old = write_jsonl(tmp_path / "old.jsonl", ["x", "y", "z"], ["ham", "ham", "spam"])
+    run(old)
+    index.relabel(texts=["x"], to="spam")
+    new = old.rename(tmp_path / "new.jsonl")
+    assert run(new) == Changes(unchanged=3)
+    write_jsonl(new, ["x", "y"], ["ham", "spam"])
+    assert run(new, sync=True) == Changes(unchanged=1, relabelled=1, gone=1, removed=1)
+    assert held(index) == "x:spam y:spam"
+    index.compact()
+    index.check()
+    assert b"old.jsonl" not in index.path.read_bytes()

@@ -251,6 +251,17 @@ def test_a_copy_of_the_one_file_is_the_whole_index(index, tmp_path):
         assert copy.classify("added").label == "new"
 
 
+def test_a_backup_copied_over_an_idle_index_is_noticed(index, tmp_path):
+    with Index(tmp_path / "backup.db") as backup:
+        backup.add(*made_up(1, 3000, words=3000))
+    index.add(["since"], ["lost"])
+    assert len(index) == 301
+    subprocess.run(["cp", backup.path, index.path], check=True)
+    index.add(["later"], ["kept"])
+    assert len(index) == 3001
+    index.check()
+
+
 @pytest.fixture
 def public():
     """A folder that another user can reach, as pytest's own are not."""

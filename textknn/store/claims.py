@@ -1,5 +1,7 @@
 """The rows of a run whose id or text the index already has. They are matched when it ends."""
 
+import functools
+import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -9,7 +11,7 @@ from textknn.store import documents
 from textknn.store.connection import IN_LIST, as_list
 from textknn.store.documents import ROWS_PER_BATCH, Row
 from textknn.store.labels import Stored
-from textknn.store.matching import Claim, Match, Said, match_ids, match_text
+from textknn.store.matching import UNNAMED, Claim, Match, Said, match_ids, match_text
 from textknn.store.writer import Writer
 
 _TEMPORARY_TABLES = {
@@ -26,6 +28,7 @@ class Claims:
     def __init__(self, writer: Writer, first_number: int) -> None:
         self._writer, self._sql, self._first_number = writer, writer.connection, first_number
         self._are_waiting = False
+        self._is_there = functools.lru_cache(ROWS_PER_BATCH)(self._look_for)
         self.outcomes: Counter[str] = Counter()
         for name, shape in _TEMPORARY_TABLES.items():
             self._sql.run(f"CREATE TEMP TABLE IF NOT EXISTS {name} {shape}")
@@ -51,12 +54,33 @@ class Claims:
             yield [Claim(row[0], Row._make(row[1:])) for row in self._sql.run(query, [last, end])]
             last = end
 
-    def _said(self, rows: Iterable[Row]) -> Said:
+    def _said(self, rows: Iterable[Row]) -> dict[int, dict[int, Stored]]:
         said: dict[int, dict[int, Stored]] = defaultdict(dict)
         query = f"SELECT * FROM origins WHERE document {IN_LIST}"
         for document, source, label in self._sql.run(query, [documents.numbers_of(rows)]):
             said[document][source] = label
         return said
+
+    def _look_for(self, source: int) -> bool | None:
+        """Whether a source's path still leads somewhere. None if it has no path."""
+        path = self._sql.value("SELECT path FROM sources WHERE number = ?", [source])
+        return None if path in (None, "-") else os.path.lexists(path)
+
+    def _follow_moves(
+        self, found: Iterable[tuple[Claim, Row]], said: dict[int, dict[int, Stored]]
+    ) -> None:
+        """A source takes the place of one that has vanished, for the documents that both hold."""
+        moves = []
+        for (source, _), row in found:
+            holders = said[row.number]
+            if source not in holders and source != UNNAMED and self._is_there(source):
+                for former in [one for one in holders if self._is_there(one) is False][:1]:
+                    holders[source] = holders.pop(former)
+                    moves.append((source, row.number, former))
+        for move in moves:
+            self._sql.run("UPDATE origins SET source = ? WHERE document = ? AND source = ?", move)
+        if moves:
+            self._writer.drop_unused_sources(list({former for _, _, former in moves}))
 
     def _apply(self, matches: list[Match], said: Said) -> None:
         self.outcomes.update(match.outcome for match in matches)
@@ -76,6 +100,9 @@ class Claims:
         nameless = documents.select(self._sql, f"text {IN_LIST} AND +id IS NULL", [texts])
         nameless = [row for row in nameless if row.number < self._first_number]
         said = self._said([*held.values(), *nameless])
+        self._follow_moves(
+            ((claim, held[claim.row.id]) for claim in claims if claim.row.id in held), said
+        )
         self._apply(match_ids(claims, held, nameless, said), said)
 
     def _resolve_texts(self, claims: list[Claim]) -> None:
@@ -87,6 +114,8 @@ class Claims:
         said, copies, matches = self._said(earlier), defaultdict(list), []
         for row in earlier:
             copies[row.text].append(row)
+        speakers = {(claim.source, claim.row.text): claim for claim in claims}.values()
+        self._follow_moves(((c, row) for c in speakers for row in copies[c.row.text]), said)
         for text, group in groupby(claims, lambda claim: claim.row.text):
             matches += match_text(list(group), copies[text], said)
         self._apply(matches, said)

@@ -47,22 +47,23 @@ class Database:
         )
 
     def _stamp(self, immutable: bool) -> tuple[int, ...]:
-        """What must stay the same for a connection to remain good."""
+        """What must stay the same for an idle connection to remain good.
+
+        SQLite would not notice a backup being copied over the file, and would then damage it.
+        """
         try:
             status = os.stat(self.path)
         except (FileNotFoundError, NotADirectoryError):
             raise self.missing() from None
         except OSError as error:
             raise StorageError(f"{self.name} cannot be opened: {error.strerror}") from error
-        if immutable:
-            return status.st_ino, status.st_size, status.st_mtime_ns, has_log(self.path)
-        return (status.st_ino,)
+        return status.st_ino, status.st_size, status.st_mtime_ns, immutable and has_log(self.path)
 
-    def _is_still(self, connection: Connection, stamp: tuple[int, ...]) -> bool:
+    def _stamp_now(self, connection: Connection) -> tuple[int, ...]:
         try:
-            return stamp == self._stamp(connection.immutable)
+            return self._stamp(connection.immutable)
         except MissingIndexError:
-            return False
+            return ()
 
     def _writable(self) -> bool:
         return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
@@ -72,7 +73,7 @@ class Database:
             while True:
                 connection, stamp = self._idle.pop()
                 usable = not (connection.is_closed or (writing and connection.immutable))
-                if usable and self._is_still(connection, stamp):
+                if usable and stamp == self._stamp_now(connection):
                     return connection, stamp
                 connection.close()
         # Without its side files SQLite cannot lock, so it must be told that nothing will change.
@@ -99,7 +100,8 @@ class Database:
         finally:
             if connection.immutable and stamp != self._stamp(True):
                 raise StorageError(f"{self.name} was changed while it was being read: try again")
-            if writing and not self._is_still(connection, stamp):
+            inode, stamp = stamp[:1], self._stamp_now(connection) if writing else stamp
+            if stamp[:1] != inode:
                 connection.close()
                 raise UnfinishedError(f"{self.name} was removed while it was being changed")
         connection.is_writing = False
