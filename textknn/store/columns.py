@@ -183,6 +183,7 @@ class PassingColumns(Columns):
             turn = len(self._in_use)
             if len(self._memories.get(turn, ())) < column.size + 1:
                 self._memories[turn] = arrays.address_space(2 * column.size + 1)
+                arrays.use_large_pages(self._memories[turn])
             self._in_use[column] = _Pages(column, self._memories[turn])
         return self._in_use[column]
 

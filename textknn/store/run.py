@@ -137,6 +137,7 @@ class Run:
         for piece, packed in self._writer.workers.map(
             self._analyze,
             (new for new in map(self._register, batches) if new.texts),
+            ahead=2 * self._writer.workers.threads + 1,  # one thread is often drafting a segment
             is_small=lambda new: sum(map(len, new.texts)) < SMALL_ENTRIES,
         ):
             self._sql.insert("texts", packed)
