@@ -24,7 +24,7 @@ SETTINGS_KEY = "textknn"
 # An object left open at the end of the first line is indented JSON, not JSON Lines.
 _INDENTED = re.compile(r"\s*\{(?:[^\n]*[{\[,])?[ \t\r]*\n(?!\{)")
 _ARRAY_A_LINE = re.compile(r"\s*\[[^\n]*\][ \t\r]*\n\s*\[")
-_DIGITS_AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _SPACE = re.compile(r"\s*")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 # Python's own JSON, unlike orjson, takes NaN and half an emoji, which Python also writes.
@@ -137,8 +137,10 @@ def _lines(chunks: Iterator[bytes], job: Job, first: int = 1) -> Iterator[Number
 
 def _must_keep_long_number(data: bytes, job: Job) -> bool:
     """orjson rounds integers of over 64 bits, which would change an id or a row to write back."""
-    matters = job.options.id_column is not None or not job.options.labelled
-    return matters and b"0" * 20 in data.translate(_DIGITS_AS_ZEROS)
+    if job.options.labelled and job.options.id_column is None:
+        return False
+    zeros = data.translate(_DIGITS_AS_ZEROS)
+    return b"0" * 20 in zeros or b"-" + b"0" * 19 in zeros
 
 
 def _parse_line(line: bytes, number: int, job: Job) -> Any:
