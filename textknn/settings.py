@@ -166,7 +166,7 @@ class Budget:
     @property
     def batch_entries(self) -> int:
         """The entries of vectors or term counts that one thread holds at a time."""
-        return min(self.spare // (48 * self.threads), 2**22)
+        return min(self.spare // (48 * self.threads), 2**25)
 
     @property
     def asked_entries(self) -> int:
