@@ -161,3 +161,10 @@ def test_a_long_integer_is_never_rounded(number, reader):
 def test_an_id_that_was_saved_rounded_is_refused(reader):
     with pytest.raises(InputError, match=r"jsonl:1: .* save the ids as text"):
         list(reader('{"key": 1.8446744e19, "text": "a", "label": "x"}', id_column="key"))
+
+
+def test_a_cell_missing_from_pandas_columns_costs_only_its_row(reader):
+    columns = {"text": {"0": "one", "2": "three"}, "label": {"0": "a", "1": "b", "2": "c"}}
+    found = reader(json.dumps(columns))
+    assert {(document.text, document.label) for document in found} == {("one", "a"), ("three", "c")}
+    assert found.skipped == 1

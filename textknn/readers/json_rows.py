@@ -108,8 +108,8 @@ def _unwrapped(
         items = records[0].items()
         if items and all(isinstance(v, dict) and v for _, v in items):
             names = dict.fromkeys(chain.from_iterable(records[0].values()))
-            if all(column.keys() == names.keys() for _, column in items):
-                records = [{name: column[row] for name, column in items} for row in names]
+            if any(len(column) == len(names) for _, column in items):
+                records = [{name: column.get(row) for name, column in items} for row in names]
                 return records, list(range(1, len(records) + 1))
         tables = [v for _, v in items if isinstance(v, list) and v and isinstance(v[0], dict)]
         has_text = any(isinstance(v, str) and is_column_name(name, job) for name, v in items)
