@@ -77,7 +77,7 @@ class ShardedIndex(Learner):
         """Let go of caches, and of a cluster or a connection that this object made."""
         super().close()
         self._pool.close()
-        self._shelf.clear()
+        self._shelf.cache.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same folder, with the same scheduler if one was given."""

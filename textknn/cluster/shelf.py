@@ -62,8 +62,3 @@ class Shelf:
                 for connection, state in zip(connections, latest[1], strict=True)
             ]
             yield ShardedCorpus(shards, latest[2], search)
-
-    def clear(self) -> None:
-        limit = self.cache.limit
-        self.cache.resize(0)
-        self.cache.resize(limit)

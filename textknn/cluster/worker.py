@@ -31,7 +31,7 @@ def shelf(memory: int) -> Shelf:
 
 def writing_budget(memory: int) -> Budget:
     """One thread's share, since each of the worker's threads may be writing a shard."""
-    _shelf.clear()
+    _shelf.cache.clear()
     whole = reading_budget(memory)
     return Budget(whole.memory - whole.spare + whole.spare // whole.threads, 1)
 

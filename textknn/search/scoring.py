@@ -15,7 +15,7 @@ from textknn.compiled.jit import inlined, kernel
 from textknn.compiled.pieces import DENSE_MARK, damped, fill
 from textknn.compiled.sparse import Sparse
 from textknn.search.corpus import Hits, Queries
-from textknn.search.shortlist import least, product
+from textknn.search.shortlist import product, share
 from textknn.search.sweep import sweep
 from textknn.search.walk import walk
 from textknn.search.workspace import Lists, Mode, Scales, Scratch, Task
@@ -68,10 +68,7 @@ def heaviest_first(queries: Queries, manhattan: bool) -> tuple[Queries, np.ndarr
 
 @inlined
 def _add(task: Task, text: int, weight: float, value: float) -> None:
-    if task.mode.manhattan:
-        task.scratch.overlaps[text] += least(weight, value, task, min(text, len(task.keys) - 1))
-    else:
-        task.scratch.overlaps[text] += product(weight, value)
+    task.scratch.overlaps[text] += share(task, min(text, len(task.keys) - 1), weight, value)
 
 
 @inlined

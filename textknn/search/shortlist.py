@@ -17,14 +17,15 @@ _SCORE_GRID = 2.0**36  # scores that round to the same multiple of its inverse a
 
 @inlined
 def product(weight: float, value: float) -> int:
-    """What one term adds to one text's overlap."""
     return int64(weight * value + 0.5)
 
 
 @inlined
-def least(weight: float, value: float, task: Task, text: int) -> int:
-    """The same under Manhattan."""
-    return int64(min(weight, value * task.scales.scale[text] * task.units) + 0.5)
+def share(task: Task, text: int, weight: float, value: float) -> int:
+    """What one term adds to one text's overlap."""
+    if task.mode.manhattan:
+        return int64(min(weight, value * task.scales.scale[text] * task.units) + 0.5)
+    return product(weight, value)
 
 
 @inlined
@@ -76,10 +77,7 @@ def score_shortlist(task: Task, listed: int, is_last: bool) -> None:
     for term in range(task.dense):
         codes, weight = task.payload[bytes_at(task, term) :], dense.weights[term]
         for at, text in enumerate(texts):
-            value = DENSE_VALUES[codes[text]]
-            overlaps[at] += (
-                least(weight, value, task, text) if mode.manhattan else product(weight, value)
-            )
+            overlaps[at] += share(task, text, weight, DENSE_VALUES[codes[text]])
     # Most fall short, and the rough factors are nearer to hand than the scales and the keys.
     if mode.unit_sized and is_full(task):
         needed, kept = np.float32(level(task) * task.units), np.uint64(0)

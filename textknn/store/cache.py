@@ -39,6 +39,11 @@ class Cache:
             self.limit = limit
             self._shrink()
 
+    def clear(self) -> None:
+        with self._lock():
+            self._entries.clear()
+            self._size = 0
+
     def _shrink(self) -> None:
         while self._size > self.limit:
             self._size -= self._entries.popitem(last=False)[1][1]

@@ -11,7 +11,7 @@ from textknn.store import documents
 from textknn.store.connection import IN_LIST, as_list
 from textknn.store.documents import ROWS_PER_BATCH, Row
 from textknn.store.labels import Stored
-from textknn.store.matching import UNNAMED, Claim, Match, Said, match_ids, match_text
+from textknn.store.matching import Claim, Match, Said, match_ids, match_text
 from textknn.store.writer import Writer
 
 _TEMPORARY_TABLES = {
@@ -73,7 +73,7 @@ class Claims:
         moves = []
         for (source, _), row in found:
             holders = said[row.number]
-            if source not in holders and source != UNNAMED and self._is_there(source):
+            if source not in holders and self._is_there(source):
                 for former in [one for one in holders if self._is_there(one) is False][:1]:
                     holders[source] = holders.pop(former)
                     moves.append((source, row.number, former))

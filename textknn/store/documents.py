@@ -44,7 +44,7 @@ def _hashed(cells: Sequence[Any]) -> np.ndarray:
     hashes = {
         cell: 0 if cell is None else xxh3_64_intdigest(str(cell).encode()) for cell in set(cells)
     }
-    if len(hashes) == 1:
+    if len(hashes) == 1:  # numpy spreads it over all rows
         return np.array([*hashes.values()], np.uint64)
     return np.fromiter(map(hashes.__getitem__, cells), np.uint64, len(cells))
 

@@ -83,5 +83,4 @@ class IndexFile:
 
     def close(self) -> None:
         self.database.close()
-        self._cache.resize(0)
-        self._cache.resize(self._budget.read_cache)
+        self._cache.clear()

@@ -61,11 +61,7 @@ def _work_out(
     temperature, slope, shift = fit
     for question, scale in enumerate(tally.scale):
         span = slice(tally.votes.offsets[question], tally.votes.offsets[question + 1])
-        chances, support, is_stored = (
-            result.of_labels[span],
-            tally.support[span],
-            tally.is_stored[question],
-        )
+        chances, support = result.of_labels[span], tally.support[span]
         if not len(chances):
             continue
         if multi_label:
@@ -76,7 +72,7 @@ def _work_out(
             if slope != 1 or shift:
                 _bend(chances, slope, shift)
         for entry, share in enumerate(support):
-            chances[entry] = share if is_stored else min(chances[entry], most)
+            chances[entry] = share if tally.is_stored[question] else min(chances[entry], most)
         result.of_winners[question] = chances[0]
 
 
