@@ -40,7 +40,7 @@ def whole(name: str, *arguments: object, **program: Any) -> float:
     return taken
 
 
-def processes(corpus: corpora.Corpus, index: textknn.Index, work: Path, peers: bool) -> None:
+def processes(corpus: corpora.Searcher, index: textknn.Index, work: Path, peers: bool) -> None:
     doc, db = work / "doc.txt", ("--db", index.path, "--quiet")
     doc.write_text(corpus.test[0][0])
     whole("textknn --help", "--help")

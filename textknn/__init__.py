@@ -3,7 +3,6 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from textknn.document import Document
 from textknn.errors import (
     DamagedIndexError,
     InputError,
@@ -14,24 +13,25 @@ from textknn.errors import (
     TextKNNError,
     UsageError,
 )
+from textknn.model.document import Document
 
 if TYPE_CHECKING:
     from textknn.evaluation.auditing import audit
     from textknn.evaluation.evaluating import evaluate
     from textknn.evaluation.tuning import tune
-    from textknn.index import Index
+    from textknn.index.single import Index
+    from textknn.model.results import Changes, Info, Neighbor, Neighbors
     from textknn.readers import read
-    from textknn.results import Changes, Info, Neighbor, Neighbors
     from textknn.vote.answers import Answer
 
 # Imported on first use, so that `textknn --help` does not wait for numba.
 _HOMES = {
     "Answer": "vote.answers",
-    "Changes": "results",
-    "Index": "index",
-    "Info": "results",
-    "Neighbor": "results",
-    "Neighbors": "results",
+    "Changes": "model.results",
+    "Index": "index.single",
+    "Info": "model.results",
+    "Neighbor": "model.results",
+    "Neighbors": "model.results",
     "audit": "evaluation.auditing",
     "evaluate": "evaluation.evaluating",
     "read": "readers",

@@ -1,4 +1,8 @@
-"""Every failure that textknn expects. Each message is one line: the cause, then the cure."""
+"""Every failure that textknn expects.
+
+Each message is one line that gives the cause and then what to do. It names an argument as `name=`
+or `name=value`, in backticks, which the command line shows as the matching flag.
+"""
 
 
 class TextKNNError(Exception):

@@ -6,11 +6,11 @@ from email.charset import Charset
 from itertools import repeat
 from typing import NamedTuple
 
-from textknn.classifier import Classifier
 from textknn.errors import UsageError
-from textknn.output import UNSURE
-from textknn.readers.mail import message_text
-from textknn.store.labels import label_key
+from textknn.index.base import BaseIndex
+from textknn.model.labels import label_key
+from textknn.readers.documents.mail import message_text
+from textknn.util.display import UNSURE
 
 HEADER = "X-TextKNN"
 MIN_CONFIDENCE = 0.99
@@ -50,12 +50,12 @@ class Verdict(NamedTuple):
         return f"{HEADER}: {'; '.join(fields)}{newline}".encode("ascii")
 
 
-def _why_too_young(index: Classifier, min_messages: int) -> str | None:
+def _why_too_young(index: BaseIndex, min_messages: int) -> str | None:
     """It names no label, which a loose pattern in a recipe would take for the verdict."""
-    facts = index.facts
-    if facts.profile.regression:
+    stats = index.stats
+    if stats.settings.regression:
         raise UsageError("this index estimates numbers: filter mail with one that holds labels")
-    sizes = [label.texts for label in facts.labels.values()]
+    sizes = [label.texts for label in stats.labels.values()]
     if len(sizes) < 2:
         return f"young index: it needs two labels, and has {len(sizes)}"
     if min(sizes) < min_messages:
@@ -64,7 +64,7 @@ def _why_too_young(index: Classifier, min_messages: int) -> str | None:
 
 
 def judge(
-    index: Classifier,
+    index: BaseIndex,
     message: bytes,
     *,
     min_confidence: float = MIN_CONFIDENCE,
@@ -88,7 +88,7 @@ def judge(
     return Verdict(None, answer.confidence, reason)
 
 
-def has_label(index: Classifier, verdict: Verdict, label: str) -> bool | None:
+def has_label(index: BaseIndex, verdict: Verdict, label: str) -> bool | None:
     """Whether the verdict is this label, however it is spelled. None when it is unsure."""
     if verdict.label is None:
         return None

@@ -29,7 +29,7 @@ MEMORY_FLOOR = 256 * _MB
 _INTERPRETER = 185 * _MB  # Python, numpy, numba, the kernels, and what is too small to budget
 
 
-class Choices(TypedDict, total=False):
+class QueryOptions(TypedDict, total=False):
     """How to search and vote. What is left out, or None, is the index's setting or the default.
 
     Attributes:
@@ -47,8 +47,8 @@ class Choices(TypedDict, total=False):
     norm: str | None
 
 
-class Method(NamedTuple):
-    """`Choices` with nothing left open."""
+class QueryConfig(NamedTuple):
+    """`QueryOptions` with nothing left open."""
 
     k: int
     vote: str
@@ -72,14 +72,16 @@ def check_choice(name: str, value: Any) -> str:
     return value
 
 
-def check_choices(choices: Choices) -> dict[str, Any]:
+def check_options(options: QueryOptions) -> dict[str, Any]:
     """The choices that were made, once each is known to be valid."""
-    unknown = choices.keys() - Method._fields
+    unknown = options.keys() - QueryConfig._fields
     if unknown:
-        raise UsageError(f"there is no option {min(unknown)!r}: use {', '.join(Method._fields)}")
+        raise UsageError(
+            f"there is no option {min(unknown)!r}: use {', '.join(QueryConfig._fields)}"
+        )
     return {
         name: whole_number(name, value) if name == "k" else check_choice(name, value)
-        for name, value in choices.items()
+        for name, value in options.items()
         if value is not None
     }
 
@@ -90,9 +92,9 @@ def default_k(vote: str, texts: int) -> int:
     return 64 if vote == "ridge" else 30
 
 
-def resolve(choices: Choices, stored: dict[str, Any], texts: int) -> Method:
+def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryConfig:
     """Complete the choices from an index's stored ones, then from the defaults."""
-    chosen = check_choices(choices)
+    chosen = check_options(options)
     # A stored choice lapses with the one that it was made for: k with its vote, vote with metric.
     metric = chosen.get("metric", stored.get("metric", "cosine"))
     if metric != stored.get("metric", "cosine"):
@@ -110,7 +112,7 @@ def resolve(choices: Choices, stored: dict[str, Any], texts: int) -> Method:
             f"the ridge vote takes at most {limits.RIDGE_NEIGHBORS:,} neighbours: "
             "lower k, or use the weighted vote"
         )
-    return Method(k, vote, weighting, metric, "l2" if metric == "cosine" else norm)
+    return QueryConfig(k, vote, weighting, metric, "l2" if metric == "cosine" else norm)
 
 
 def parse_size(size: int | str) -> int:
@@ -169,6 +171,6 @@ class Budget:
         return min(self.spare // (48 * self.threads), 2**25)
 
     @property
-    def asked_entries(self) -> int:
+    def held_out_entries(self) -> int:
         """The entries of stored texts that one thread asks about at a time."""
         return max(self.batch_entries // 16, 1)

@@ -8,13 +8,13 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from xxhash import xxh3_64_hexdigest
 
-from textknn.batching import several
 from textknn.errors import MissingExtraError, UsageError
-from textknn.index import Index
-from textknn.results import Neighbor
-from textknn.settings import Choices, check_choices, whole_number
-from textknn.store import copying
-from textknn.store.labels import label_key
+from textknn.index.single import Index
+from textknn.indexer import copying
+from textknn.model.labels import label_key
+from textknn.model.results import Neighbor
+from textknn.settings import QueryOptions, check_options, whole_number
+from textknn.util.iterables import require_iterable
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -26,7 +26,7 @@ except ImportError as error:
 
 __all__ = ["TextKNNClassifier", "TextKNNRegressor"]
 
-_USUAL_NEIGHBORS = 5  # as in scikit-learn
+_DEFAULT_NEIGHBORS = 5  # as in scikit-learn
 _READABLE_CHARACTERS = 200
 _NO_ROW = -1
 
@@ -42,7 +42,7 @@ def _name_in_index(label: Any) -> str:
 
 def _column(y: Any) -> np.ndarray:
     if not hasattr(y, "__array__"):
-        y = list(several("y", y))
+        y = list(require_iterable("y", y))
     if isinstance(y, list) or np.asarray(y).dtype == object:
         _check_one_type(y)
     column = column_or_1d(y, warn=True)
@@ -97,8 +97,8 @@ class _TextKNN(BaseEstimator):
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
 
-    def _choices(self) -> Choices:
-        return Choices(
+    def _choices(self) -> QueryOptions:
+        return QueryOptions(
             k=self.k, vote=self.vote, weighting=self.weighting, metric=self.metric, norm=self.norm
         )
 
@@ -122,9 +122,9 @@ class _TextKNN(BaseEstimator):
     def _fitted(self, calibrated: bool = False) -> Index:
         """The index, brought up to date with `set_params` and, if asked, with `partial_fit`."""
         check_is_fitted(self)
-        profile, choices = self.index_.facts.profile, self._choices()
-        if profile.choices != check_choices(choices) or (calibrated and profile.changes):
-            self.index_.configure(**choices)
+        settings, options = self.index_.stats.settings, self._choices()
+        if settings.query_options != check_options(options) or (calibrated and settings.changes):
+            self.index_.configure(**options)
         return self.index_
 
     def _nearest(self, texts: Iterable[str] | None, count: int) -> Iterator[list[Neighbor]]:
@@ -153,7 +153,7 @@ class _TextKNN(BaseEstimator):
             n_neighbors: By default `k`, or 5 if that is not set.
             return_distance: False gives the row numbers alone.
         """
-        count = (self.k or _USUAL_NEIGHBORS) if n_neighbors is None else n_neighbors
+        count = (self.k or _DEFAULT_NEIGHBORS) if n_neighbors is None else n_neighbors
         count = whole_number("n_neighbors", count)
         padding = [(np.inf, _NO_ROW)] * count
         padded = (
@@ -331,6 +331,6 @@ class TextKNNRegressor(RegressorMixin, _TextKNN):
     def predict(self, X: Iterable[str]) -> np.ndarray:
         """Each text's number. With no evidence, the mean of the distinct training texts'."""
         index = self._fitted()
-        mean = index.facts.mean
+        mean = index.stats.mean
         values = (answer.value for answer in index.classify_many(X))
         return np.fromiter((mean if value is None else value for value in values), np.float64)

@@ -64,7 +64,7 @@ def filled(pair):
 
 
 def contents(index):
-    return sorted(map(repr, index.documents())), index.info().labels, index.facts.texts
+    return sorted(map(repr, index.documents())), index.info().labels, index.stats.texts
 
 
 def same(both, act):
@@ -171,7 +171,7 @@ def test_a_change_rewrites_only_its_shards_and_settings_are_kept(filled):
 
 
 def test_workers_read_sources_as_the_reader_does(pair, tmp_path, monkeypatch):
-    monkeypatch.setattr("textknn.readers.parts._LEAST_BYTES", 4000)
+    monkeypatch.setattr("textknn.readers.splits._LEAST_BYTES", 4000)
     monkeypatch.chdir(tmp_path)  # which the workers are not in
     write_jsonl(tmp_path / "rows.jsonl", [*TEXTS[:900], "", *TEXTS[900:]], [*LABELS, "a"])
     (tmp_path / "table.csv").write_text('text,label\n"two\nlines",a\nw1 w2,b\n')

@@ -9,10 +9,10 @@ from oracle import Oracle, bag
 
 import textknn
 from textknn import Index, StorageError, UsageError, audit
-from textknn.document import tidy
 from textknn.evaluation.corrections import write_corrections
 from textknn.evaluation.duplicates import HELD_TOGETHER
-from textknn.output import cell
+from textknn.model.document import tidy
+from textknn.writers.rows import cell
 
 PLAIN = ['apple, "pear" plum', "apple\n\npear\nplum fig", "ápple pear plum 梨", "'apple pear"]
 AWKWARD = ["=apple+pear", "-apple plum", "  pear plum ", "apple\r\npear", "@plum\tapple"]

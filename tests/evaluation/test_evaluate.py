@@ -13,9 +13,9 @@ from sklearn.preprocessing import MultiLabelBinarizer, normalize
 import textknn
 from textknn import Index, InputError, UsageError, evaluate
 from textknn.evaluation.linear import commonest_terms
-from textknn.evaluation.splits import Deck
+from textknn.evaluation.splits import StratifiedSplitter
+from textknn.model.vectors import encode, hashes_of
 from textknn.settings import Budget
-from textknn.texts import encode, keys_of
 
 KINDS = ["one label", "several labels", "regression", "ordinal"]
 
@@ -70,7 +70,7 @@ def test_scores_on_test_data_are_those_of_classify(kind, shrink):
     texts[0] = "unheard of"
     with built(kind, *train) as index:
         result = evaluate(index, iter(texts), iter(truth))
-        guesses = [said(kind, answer, index.facts.mean) for answer in index.classify_many(texts)]
+        guesses = [said(kind, answer, index.stats.mean) for answer in index.classify_many(texts)]
     assert_scores(result, expected(kind, truth, guesses))
     assert (result.documents, result.unsure) == (150, 1)
     assert result.already_indexed == sum(text in train[0] for text in texts) > 0
@@ -135,11 +135,11 @@ def test_folds_score_as_a_fresh_index_for_each(kind, shrink):
         index.add(*zip(*rows, strict=True))
         index.forget(["gone"])
         result = evaluate(index, folds=3)
-        with index.snapshot() as corpus:
-            folds = Deck(corpus, index.budget).folds(3)
+        with index.snapshot() as searcher:
+            folds = StratifiedSplitter(searcher, index.budget).folds(3)
     truth, guesses, sure = [], [], []
     for fold in folds:
-        held = fold(keys_of(encode([text for text, _ in rows])))
+        held = fold(hashes_of(encode([text for text, _ in rows])))
         train = [row for row, is_held in zip(rows, held, strict=True) if not is_held]
         with built(kind, *zip(*train, strict=True)) as fresh:
             for text, label in (rows[at] for at in np.flatnonzero(held)):
@@ -213,13 +213,13 @@ def test_the_linear_baseline_is_least_squares(kind, shrink, monkeypatch):
 def test_the_linear_baseline_keeps_the_commonest_terms(shrink):
     shrink(200)
     texts = [f"often u{n}" + " sometimes" * (n % 3 == 0) for n in range(90)]
-    with built("one label", texts, list("ab" * 45)) as index, index.snapshot() as corpus:
-        kept = commonest_terms(corpus, 2, index.budget).tolist()
-        assert sorted(len(index_rows(corpus, term)) for term in kept) == [30, 90]
+    with built("one label", texts, list("ab" * 45)) as index, index.snapshot() as searcher:
+        kept = commonest_terms(searcher, 2, index.budget).tolist()
+        assert sorted(len(index_rows(searcher, term)) for term in kept) == [30, 90]
 
 
-def index_rows(corpus, term):
-    return [key for keys, _ in corpus.postings(term) for key in keys]
+def index_rows(searcher, term):
+    return [key for hashes, _ in searcher.postings(term) for key in hashes]
 
 
 def test_the_rote_learner_knows_only_what_it_has_seen():

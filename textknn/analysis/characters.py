@@ -12,7 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled.pieces import BREAK, FLAG_HALF, KIND_SHIFT, LETTER, MARK, SYMBOL, UNSPACED
+# Characters are folded to units: a code point, with one of these kinds in the top byte.
+BREAK, LETTER, MARK, UNSPACED, SYMBOL, FLAG_HALF = range(6)
+KIND_SHIFT = 24
+
 
 CODE_POINTS = 0x110000
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"

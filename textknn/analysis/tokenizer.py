@@ -10,23 +10,24 @@ import numpy as np
 from numba import int64
 
 from textknn.analysis.bags import Bags
-from textknn.analysis.characters import CODE_POINTS, TABLE, Foldings
-from textknn.compiled import arrays, simd
-from textknn.compiled.jit import inlined, kernel
-from textknn.compiled.pieces import (
+from textknn.analysis.characters import (
+    CODE_POINTS,
     FLAG_HALF,
     KIND_SHIFT,
     LETTER,
     MARK,
     SYMBOL,
+    TABLE,
     UNSPACED,
-    fill,
-    make_room,
-    slot_for,
+    Foldings,
 )
-from textknn.compiled.sparse import Sparse, hash_table, offsets_of
-from textknn.document import without_surrogates
+from textknn.kernels import arrays, simd
+from textknn.kernels.arrays import fill
+from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.hashtable import hash_table, make_room, slot_for
+from textknn.kernels.jit import inlined, kernel
 from textknn.settings import ANALYZERS
+from textknn.util.unicode import without_surrogates
 
 _PAIRS, _CHARS = 1, 2  # places in ANALYZERS
 _GRAM = 4
@@ -262,14 +263,14 @@ def _tokenize(
                 bags.terms[held], latest[held] = term, -1
                 held += 1
                 table[slot] = held
-            place = np.uint32(table[slot] - 1)
+            position = np.uint32(table[slot] - 1)
             # Written without a branch, which would be mispredicted for every other word.
-            is_new = latest[place] < first
-            entry = np.uint64(size if is_new else latest[place])
+            is_new = latest[position] < first
+            entry = np.uint64(size if is_new else latest[position])
             counts.values[np.uint64(size)] = 0
             counts.values[entry] += 1
-            counts.columns[entry] = place
-            latest[place] = entry
+            counts.columns[entry] = position
+            latest[position] = entry
             size += is_new
         counts.offsets[text + 1] = size
     return held
@@ -297,7 +298,7 @@ def _analyze(texts: Sequence[bytes], analyzer: str, located: bool) -> tuple[Bags
         np.full(room * located, offsets[-1]),
         np.empty(4 * room * located, np.int64),
     )
-    counts = Sparse.roomy(len(texts), most, np.uint32)
+    counts = Csr.with_capacity(len(texts), most, np.uint32)
     terms, latest = arrays.empty(most, np.uint64), arrays.empty(most, np.int32)
     style = ANALYZERS.index(analyzer)
     held = _tokenize(

@@ -7,13 +7,14 @@ from typing import Any, NoReturn
 
 import click
 
-from textknn.cli import ask, judge, learn, look, services
+from textknn.cli import evaluate, inspect, query, services, write
+from textknn.cli.flags import with_flags
 from textknn.errors import TextKNNError, UsageError
-from textknn.output import printable
+from textknn.util.display import printable
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"textknn: {printable(message)}", err=True)
+    click.echo(f"textknn: {printable(with_flags(message))}", err=True)
     sys.exit(status)
 
 
@@ -62,6 +63,6 @@ def main() -> None:
     """
 
 
-for _module in (learn, ask, judge, look, services):
+for _module in (write, query, evaluate, inspect, services):
     for _command in _module.COMMANDS:
         main.add_command(_command)

@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from textknn.document import Label
-from textknn.output import printable
+from textknn.cli.flags import with_flags
+from textknn.util.display import printable
 
 _ALIGNED_ROWS = 200  # a table's columns are as wide as these first rows need
 _WIDEST_PADDING = 48
@@ -65,7 +65,7 @@ class Console:
         if not self.quiet:
             self._clear_bar()
             for line in lines:
-                click.echo(printable(line), err=True)
+                click.echo(printable(with_flags(line)), err=True)
 
     def records(self, records: Iterable[Any]) -> None:
         """JSON Lines."""
@@ -133,9 +133,3 @@ class Console:
             for item in items:
                 advance(1)
                 yield item
-
-
-def label_text(label: Label | None) -> str:
-    if isinstance(label, float):
-        return f"{label:.6g}"
-    return ", ".join(label) if isinstance(label, tuple) else label or ""

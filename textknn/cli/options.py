@@ -11,16 +11,16 @@ import click
 
 from textknn import settings
 from textknn.cli.console import Console
-from textknn.readers import FORMATS, Reader, read
+from textknn.readers import Reader, read
 
 if TYPE_CHECKING:
-    from textknn.learner import Learner
+    from textknn.index.base import BaseIndex
 
 Command = Callable[..., Any]
 
 
 @dataclass
-class Place:
+class IndexOptions:
     """Which index, and what it may use."""
 
     db: str
@@ -28,16 +28,16 @@ class Place:
     threads: int | None
     scheduler: str | None = None
 
-    def open(self, shards: int | None = None, **wishes: Any) -> "Learner":
-        options: dict[str, Any] = {"memory": self.memory, "threads": self.threads, **wishes}
-        index: Learner
+    def open(self, shards: int | None = None, **requested: Any) -> "BaseIndex":
+        options: dict[str, Any] = {"memory": self.memory, "threads": self.threads, **requested}
+        index: BaseIndex
         if shards or self.scheduler or self._holds_shards():
             from textknn.cluster import ShardedIndex
 
             logging.getLogger("distributed.client").disabled = True  # a failure is our one line
             index = ShardedIndex(self.db, shards=shards, client=self.scheduler, **options)
         else:
-            from textknn.index import Index
+            from textknn.index.single import Index
 
             if self.db.endswith(("/", os.sep)):
                 raise click.UsageError(f"{self.db} is no folder of shards: give --db a file's name")
@@ -55,7 +55,7 @@ class Place:
         return read(*sources, exclude=[self.db], **options)
 
 
-def _group(
+def option_group(
     name: str, build: Callable[..., Any], **options: Command
 ) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
@@ -86,9 +86,9 @@ def _choice(name: str, values: Sequence[str], meaning: str) -> Command:
     return click.option(name, type=click.Choice(values), help=meaning)
 
 
-with_place = _group(
-    "place",
-    Place,
+with_index = option_group(
+    "index_options",
+    IndexOptions,
     db=click.option(
         "--db",
         metavar="PATH",
@@ -113,37 +113,13 @@ with_place = _group(
     ),
 )
 
-with_console = _group(
+with_console = option_group(
     "console",
     Console,
     as_json=click.option("--json", "as_json", is_flag=True, help="Write JSON Lines."),
     quiet=click.option("-q", "--quiet", is_flag=True, help="No notes and no progress."),
 )
 
-with_reading = _group(
-    "reading",
-    dict,
-    format=click.option(
-        "--format",
-        type=click.Choice(FORMATS),
-        metavar="NAME",
-        help=f"Read files as this, whatever they look like: {', '.join(FORMATS)}.",
-    ),
-    encoding=click.option("--encoding", metavar="NAME", help="[default: detected]"),
-    text_columns=click.option(
-        "--text-column",
-        "text_columns",
-        metavar="NAME",
-        multiple=True,
-        help="A column of text, by name or number. Repeatable.",
-    ),
-    label_column=single("--label-column", metavar="NAME", help="The column of labels."),
-    label_separator=single(
-        "--label-separator", metavar="TEXT", help="What stands between several labels in a cell."
-    ),
-    id_column=single("--id-column", metavar="NAME", help="The column of ids."),
-    lines=click.option("--lines", is_flag=True, help="Each line of plain text is a document."),
-)
 
 _SEARCH = {
     "k": click.option("-k", type=click.IntRange(1), metavar="N", help="How many neighbours."),
@@ -151,8 +127,8 @@ _SEARCH = {
     "metric": _choice("--metric", settings.METRICS, "How nearness is measured."),
     "norm": _choice("--norm", settings.NORMS, "How a distance scales the vectors first."),
 }
-with_search = _group("choices", dict, **_SEARCH)
-with_method = _group(
+with_search = option_group("choices", dict, **_SEARCH)
+with_query_options = option_group(
     "choices", dict, vote=_choice("--vote", settings.VOTES, "How neighbours vote."), **_SEARCH
 )
 

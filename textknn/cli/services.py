@@ -8,10 +8,10 @@ from typing import Any
 
 import click
 
-from textknn.cli.options import Place, with_place
+from textknn.cli.options import IndexOptions, with_index
 from textknn.errors import TextKNNError
-from textknn.output import printable
 from textknn.settings import parse_size
+from textknn.util.display import printable
 
 _TRY_AGAIN_LATER = 75  # EX_TEMPFAIL
 _CHECK_STATUS = {True: 0, False: 1, None: 2}  # bogofilter's
@@ -97,8 +97,8 @@ class _FilterCommand(click.Command):
     metavar="N",
     help="Answer unsure until each label has this many.  [default: 500]",
 )
-@with_place
-def filter_mail(check: str | None, place: Place, **caution: Any) -> None:
+@with_index
+def filter_mail(check: str | None, index_options: IndexOptions, **caution: Any) -> None:
     """Copy a mail message from standard input to standard output, adding an X-TextKNN header.
 
     On any failure, the message is passed on unchanged and the exit status is 75.
@@ -111,7 +111,7 @@ def filter_mail(check: str | None, place: Place, **caution: Any) -> None:
     from textknn import mail
 
     context = click.get_current_context()
-    message, index = context.obj.receive(), place.open()
+    message, index = context.obj.receive(), index_options.open()
     verdict = mail.judge(index, message, **{n: v for n, v in caution.items() if v is not None})
     if check is not None:
         context.exit(_CHECK_STATUS[mail.has_label(index, verdict, check)])
@@ -145,7 +145,7 @@ def filter_mail(check: str | None, place: Place, **caution: Any) -> None:
     "--max-body", default="16MB", show_default=True, metavar="SIZE", help="The largest request."
 )
 @click.option("--create", is_flag=True, help="Start an empty index if there is none.")
-@with_place
+@with_index
 def serve(
     host: str,
     port: int,
@@ -153,7 +153,7 @@ def serve(
     private: bool,
     max_body: str,
     create: bool,
-    place: Place,
+    index_options: IndexOptions,
 ) -> None:
     """Answer over HTTP, with a page for trying texts and correcting labels.
 
@@ -164,11 +164,13 @@ def serve(
     """
     from textknn.server import Server
 
-    index = place.open()
+    index = index_options.open()
     with Server(index, host, port, token, private=private, max_body=parse_size(max_body)) as server:
         if create:
             index.add([], [])
-        server.run(lambda: click.echo(f"serving {printable(place.db)} at {server.link}", err=True))
+        server.run(
+            lambda: click.echo(f"serving {printable(index_options.db)} at {server.link}", err=True)
+        )
 
 
 COMMANDS = (filter_mail, serve)

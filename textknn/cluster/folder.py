@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from textknn.cluster.layout import STATE_FILE, Layout
+from textknn.cluster.manifest import STATE_FILE, ShardManifest
 from textknn.errors import MissingIndexError, StorageError, UsageError, damaged
 
 if sys.platform != "win32":
@@ -103,7 +103,7 @@ class Folder:
                 f"{self.name} cannot be used: {error.strerror}; check the folder and its disk"
             ) from error
 
-    def current(self) -> Layout | None:
+    def current(self) -> ShardManifest | None:
         with self._failures_named():
             if self.path.is_file():
                 raise UsageError(
@@ -114,10 +114,10 @@ class Folder:
                 data = (self.path / MANIFEST).read_bytes()
             except FileNotFoundError:
                 return None
-        return Layout.decoded(data, self.path, self.name)
+        return ShardManifest.decoded(data, self.path, self.name)
 
     @contextlib.contextmanager
-    def reading(self) -> Iterator[Layout]:
+    def reading(self) -> Iterator[ShardManifest]:
         """The current state, whose files stay until this ends."""
         layout, tried = self.current(), None
         with contextlib.ExitStack() as held:
@@ -172,7 +172,7 @@ class Folder:
             raise StorageError(f"{self.name} holds other files: name a new folder with --db")
 
     @contextlib.contextmanager
-    def writing(self, create: bool) -> Iterator[tuple[Layout | None, Path]]:
+    def writing(self, create: bool) -> Iterator[tuple[ShardManifest | None, Path]]:
         """The current state, if there is one, and a folder in which to prepare the next."""
         turn = threading.get_ident(), self.path
         if turn in _writing:
@@ -214,7 +214,7 @@ class Folder:
             finally:
                 os.close(descriptor)
 
-    def publish(self, layout: Layout, run: Path) -> None:
+    def publish(self, layout: ShardManifest, run: Path) -> None:
         """Make this the current state. Its new shards are in the run's folder."""
         shards = [dataclasses.replace(s, file=Path(s.file).name) for s in layout.shards]
         pin = f"{layout.generation:06d}-{token()}.pin"

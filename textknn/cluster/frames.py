@@ -6,32 +6,36 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
-from textknn.classifier import Classifier
 from textknn.cluster import worker
-from textknn.cluster.corpus import ShardedCorpus
 from textknn.cluster.folder import Folder
+from textknn.cluster.searcher import ShardedSearcher
 from textknn.cluster.sharded import ShardedIndex
 from textknn.errors import UsageError
-from textknn.index import Index
-from textknn.learner import Learner
-from textknn.settings import MEMORY_FLOOR, Choices
+from textknn.index.base import BaseIndex
+from textknn.index.single import Index
+from textknn.settings import MEMORY_FLOOR, QueryOptions
 
 
-class _ShardsHere(Classifier):
+class _ShardsHere(BaseIndex):
     """Searches every shard in this task: the partitions are already spread over the workers."""
 
     def __init__(self, path: Path, memory: int) -> None:
         super().__init__(memory, 1)
         self.budget = worker.reading_budget(memory)
-        self._folder, self._shelf = Folder(path), worker.shelf(memory)
+        self._folder, self._shard_cache = Folder(path), worker.shard_cache(memory)
 
     @contextlib.contextmanager
-    def snapshot(self) -> Iterator[ShardedCorpus]:
-        with self._folder.reading() as layout, self._shelf.reading(layout) as corpus:
-            yield corpus
+    def snapshot(self) -> Iterator[ShardedSearcher]:
+        with self._folder.reading() as layout, self._shard_cache.reading(layout) as searcher:
+            yield searcher
 
     def _bytes_on_disk(self) -> int:
         return self._folder.bytes_on_disk()
+
+    def _refuse_change(self, *arguments: Any, **options: Any) -> Any:
+        raise UsageError("a partition's task only reads the index")
+
+    _learn = _edit = configure = compact = check = _refuse_change
 
 
 def _file_here(path: Path, memory: int) -> Index:
@@ -39,7 +43,7 @@ def _file_here(path: Path, memory: int) -> Index:
 
 
 def _classify_partition(
-    texts: Any, opener: Callable[[], Classifier], types: dict[str, str], options: dict[str, Any]
+    texts: Any, opener: Callable[[], BaseIndex], types: dict[str, str], options: dict[str, Any]
 ) -> Any:
     import pandas
 
@@ -54,7 +58,7 @@ def _classify_partition(
 
 
 def classify_column(
-    index: Learner, column: Any, *, min_confidence: float = 0.0, **choices: Unpack[Choices]
+    index: BaseIndex, column: Any, *, min_confidence: float = 0.0, **options: Unpack[QueryOptions]
 ) -> Any:
     """Label a column of texts lazily, a partition at a time, on the workers that hold them.
 
@@ -71,18 +75,17 @@ def classify_column(
         raise UsageError('column must be one column of a Dask DataFrame, such as frame["text"]')
     import pandas
 
-    options = {"min_confidence": min_confidence, **choices}
-    index.classify("", min_confidence=min_confidence, **choices)  # wrong options fail here
-    facts = index.facts
+    index.classify("", min_confidence=min_confidence, **options)  # wrong options fail here
+    stats = index.stats
     types = {"label": "string", "confidence": "float64", "margin": "float64"}
-    types |= {"labels": "object"} if facts.multi_label else {}
-    types = {"value": "float64"} if facts.profile.regression else types
+    types |= {"labels": "object"} if stats.multi_label else {}
+    types = {"value": "float64"} if stats.settings.regression else types
     opener = _ShardsHere if isinstance(index, ShardedIndex) else _file_here
     work = partial(
         _classify_partition,
         opener=partial(opener, index.path, index.memory),
         types=types,
-        options=options,
+        options={"min_confidence": min_confidence, **options},
     )
     meta = pandas.DataFrame(columns=list(types), index=column._meta.index).astype(types)
     return column.map_partitions(work, meta=meta)

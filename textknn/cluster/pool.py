@@ -146,10 +146,10 @@ class Pool:
         import dask  # known to be there, now that there is a client
 
         task = functools.partial(_on_worker, work)
-        place: Any = {"workers": list(near), "allow_other_workers": True} if near else {}
+        position: Any = {"workers": list(near), "allow_other_workers": True} if near else {}
         with self._failures_named(), _sending, dask.config.set(_NO_SIZE_WARNING):
             key = f"{work.func.__name__}-{uuid.uuid4().hex}"
-            return client.submit(task, *inputs, key=key, **place)
+            return client.submit(task, *inputs, key=key, **position)
 
     def result(self, future: "Future") -> Any:
         with self._failures_named():

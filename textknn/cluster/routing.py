@@ -6,22 +6,21 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from textknn.cluster import worker
-from textknn.cluster.layout import Layout, by_shard
-from textknn.cluster.shelf import connected
+from textknn.cluster import transfer, worker
+from textknn.cluster.manifest import ShardManifest, by_shard
+from textknn.cluster.shard_cache import connected
 from textknn.cluster.spill import read_spills, write_spill
-from textknn.document import Document
-from textknn.readers.job import Report
-from textknn.readers.parts import Part
+from textknn.indexer.batcher import Batch, DocumentBatcher
+from textknn.model.document import Document
+from textknn.model.vectors import encode, hashes_of
+from textknn.readers.context import Report
+from textknn.readers.splits import Part
+from textknn.segments.segment import BATCH_DOCS
 from textknn.settings import Budget
-from textknn.store import transfer
-from textknn.store.intake import Batch, Intake
-from textknn.store.segments import PIECE_TEXTS
-from textknn.texts import encode, keys_of
 
 
 @dataclass(frozen=True)
-class Plan:
+class WritePlan:
     """What all tasks of a run know.
 
     Attributes:
@@ -30,7 +29,7 @@ class Plan:
         shards: How many there are to be.
     """
 
-    layout: Layout
+    layout: ShardManifest
     run: Path
     shards: int
     memory: int
@@ -50,30 +49,32 @@ class Routed:
 
 
 def _by_id(ids: Sequence[str], shards: int) -> Iterator[tuple[int, list[int]]]:
-    for bucket, places in by_shard(keys_of(encode(ids)), shards).items():
-        yield bucket, places.tolist()
+    for bucket, positions in by_shard(hashes_of(encode(ids)), shards).items():
+        yield bucket, positions.tolist()
 
 
 def route(
-    plan: Plan,
+    plan: WritePlan,
     documents: Iterable[Document],
     budget: Budget,
     progress: Callable[[int], object] | None = None,
 ) -> Routed:
-    intake = Intake(documents, plan.layout.profile.regression, budget.batch_bytes, progress)
+    intake = DocumentBatcher(
+        documents, plan.layout.settings.regression, budget.batch_bytes, progress
+    )
     routed = Routed()
 
     def blocks() -> Iterator[tuple[int, object]]:
         for batch in intake:
             routed.sources.update(batch.sources)
             given: list[transfer.Given] = []
-            for shard, places in by_shard(keys_of(batch.texts), plan.shards).items():
-                chosen = places.tolist()
+            for shard, positions in by_shard(hashes_of(batch.texts), plan.shards).items():
+                chosen = positions.tolist()
                 share = Batch._make([column[at] for at in chosen] for column in batch)
                 yield shard, tuple(share)
                 if plan.shards > 1 and share.ids.count(None) < len(chosen):
                     rows = zip(share.ids, share.files, share.rows, strict=True)
-                    given += [(name, shard, *place) for name, *place in rows if name is not None]  # type: ignore[misc]
+                    given += [(name, shard, file, row) for name, file, row in rows if name]
             given.sort(key=lambda entry: entry[3] or 0)  # so that an error names the later row
             for bucket, chosen in _by_id([entry[0] for entry in given], plan.shards):
                 routed.has_ids = True
@@ -84,18 +85,18 @@ def route(
     return routed
 
 
-def route_part(plan: Plan, part: Part) -> Routed:
+def route_part(plan: WritePlan, part: Part) -> Routed:
     report = Report()
     routed = route(plan, part.documents(report), worker.writing_budget(plan.memory))
     routed.report = report
     return routed
 
 
-class Delivered(Intake):
+class Delivered(DocumentBatcher):
     """A shard's documents, which were checked when they were routed, in full batches again."""
 
-    def __init__(self, plan: Plan, spills: list[str], shard: int, batch_bytes: int) -> None:
-        super().__init__((), plan.layout.profile.regression, batch_bytes)
+    def __init__(self, plan: WritePlan, spills: list[str], shard: int, batch_bytes: int) -> None:
+        super().__init__((), plan.layout.settings.regression, batch_bytes)
         self._blocks = lambda: read_spills(plan.run, spills, shard)
 
     def __bool__(self) -> bool:
@@ -105,7 +106,7 @@ class Delivered(Intake):
         batch, size = Batch([], [], [], [], [], []), 0
         for block in self._blocks():
             more = sum(map(len, block[0]))
-            too_many = len(batch.texts) + len(block[0]) > PIECE_TEXTS
+            too_many = len(batch.texts) + len(block[0]) > BATCH_DOCS
             if size and (too_many or size + more > 1.25 * self._batch_bytes):
                 yield batch
                 batch, size = Batch([], [], [], [], [], []), 0
@@ -116,7 +117,7 @@ class Delivered(Intake):
             yield batch
 
 
-def list_held_ids(plan: Plan, shard: int) -> str:
+def list_held_ids(plan: WritePlan, shard: int) -> str:
     """A spill of (shard, ids) in the sections that the run's ids with the same hashes are for."""
     with connected(plan.layout, shard) as connection:
         blocks = (
@@ -127,13 +128,13 @@ def list_held_ids(plan: Plan, shard: int) -> str:
         return write_spill(plan.run, blocks)
 
 
-def find_moves(plan: Plan, bucket: int, given: list[str], held: list[str]) -> str:
+def find_moves(plan: WritePlan, bucket: int, given: list[str], held: list[str]) -> str:
     """Refuse an id that is given twice. Spill (from, to, ids) to both ends of every move."""
 
-    def moves(ledger: transfer.Ledger) -> Iterator[tuple[int, object]]:
+    def moves(id_registry: transfer.IdRegistry) -> Iterator[tuple[int, object]]:
         for former, ids in read_spills(plan.run, held, bucket):
             moving = defaultdict(list)
-            for name, shard in ledger.shards_of(ids).items():
+            for name, shard in id_registry.shards_of(ids).items():
                 if shard != former:
                     moving[shard].append(name)
             for shard, names in moving.items():
@@ -141,8 +142,8 @@ def find_moves(plan: Plan, bucket: int, given: list[str], held: list[str]) -> st
 
     with (
         worker.scratch_folder() as folder,
-        contextlib.closing(transfer.Ledger(folder / "ids.db")) as ledger,
+        contextlib.closing(transfer.IdRegistry(folder / "ids.db")) as id_registry,
     ):
         for block in read_spills(plan.run, given, plan.shards + bucket):
-            ledger.enter(block)
-        return write_spill(plan.run, moves(ledger))
+            id_registry.enter(block)
+        return write_spill(plan.run, moves(id_registry))

@@ -8,25 +8,27 @@ from functools import partial
 from itertools import chain, islice
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from textknn.batching import in_batches, several
-from textknn.cluster import adding, asking, building, editing
-from textknn.cluster.building import Built
-from textknn.cluster.corpus import ShardedCorpus
+from textknn.cluster import ingest, query, tasks
+from textknn.cluster.edit import edit_tasks
 from textknn.cluster.folder import Folder
-from textknn.cluster.layout import MOST_SHARDS, Layout
+from textknn.cluster.manifest import MOST_SHARDS, ShardManifest
 from textknn.cluster.pool import Pool, beside_dask
-from textknn.cluster.routing import Plan
-from textknn.cluster.shelf import Shelf
-from textknn.document import Document
+from textknn.cluster.routing import WritePlan
+from textknn.cluster.searcher import ShardedSearcher
+from textknn.cluster.shard_cache import ShardCache
+from textknn.cluster.tasks import Built
 from textknn.errors import UsageError
-from textknn.facts import Profile
-from textknn.learner import Edit, Learner, begun, store_choices
-from textknn.results import Changes
-from textknn.search.corpus import Hits, Queries
-from textknn.settings import Budget, Choices, Method, whole_number
+from textknn.index.base import BaseIndex, Edit, peek_settings, store_options
+from textknn.model.document import Document
+from textknn.model.results import Changes
+from textknn.model.stats import IndexSettings
+from textknn.search.batching import in_batches
+from textknn.search.searcher import Hits, QueryVectors
+from textknn.settings import Budget, QueryConfig, QueryOptions, whole_number
+from textknn.util.iterables import require_iterable
+from textknn.util.threads import ThreadPool
 from textknn.vote.calibration import calibrate, is_due
 from textknn.vote.requests import Request
-from textknn.workers import Workers
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -37,7 +39,7 @@ _WORTH_A_CLUSTER = 64  # fewer texts are answered here, rather than start a loca
 _BATCHES_PER_THREAD = 2  # one at work and one on its way
 
 
-class ShardedIndex(Learner):
+class ShardedIndex(BaseIndex):
     """An `Index` in a folder of shard files, with the same methods and the same answers.
 
     This process and every worker must reach the folder, and any sources, at the same paths. A
@@ -71,66 +73,70 @@ class ShardedIndex(Learner):
         self._folder = Folder(path)
         self.path = self._folder.path
         self._pool = Pool(client, self.budget.threads)
-        self._shelf = Shelf(self.budget.read_cache // 2)  # posting lists are the workers' to hold
+        self._shard_cache = ShardCache(
+            self.budget.read_cache // 2
+        )  # posting lists are the workers' to hold
 
     def close(self) -> None:
         """Let go of caches, and of a cluster or a connection that this object made."""
         super().close()
         self._pool.close()
-        self._shelf.cache.clear()
+        self._shard_cache.cache.clear()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same folder, with the same scheduler if one was given."""
         options: dict[str, Any] = {"memory": self.memory, "threads": self.budget.threads}
-        options |= self._wishes | {"shards": self._shards, "client": self._pool.address}
+        options |= self._requested | {"shards": self._shards, "client": self._pool.address}
         return partial(ShardedIndex, **options), (self.path,)
 
     def __repr__(self) -> str:
         return f"ShardedIndex({str(self.path)!r})"
 
-    def _reading(self, layout: Layout) -> contextlib.AbstractContextManager[ShardedCorpus]:
-        def search(queries: Queries, method: Method, count_candidates: bool) -> Hits:
-            if self._pool.is_dormant and queries.vectors.height < _WORTH_A_CLUSTER:
-                with self._shelf.reading(layout) as here:
-                    return here.search(queries, method, count_candidates)
-            arguments = queries, method, count_candidates
-            return asking.search_on(self._pool, layout, self.memory, arguments)
+    def _reading(self, layout: ShardManifest) -> contextlib.AbstractContextManager[ShardedSearcher]:
+        def search(queries: QueryVectors, config: QueryConfig, count_candidates: bool) -> Hits:
+            if self._pool.is_dormant and queries.vectors.n_rows < _WORTH_A_CLUSTER:
+                with self._shard_cache.reading(layout) as here:
+                    return here.search(queries, config, count_candidates)
+            arguments = queries, config, count_candidates
+            return query.search_on(self._pool, layout, self.memory, arguments)
 
-        return self._shelf.reading(layout, search)
+        return self._shard_cache.reading(layout, search)
 
     @contextlib.contextmanager
-    def snapshot(self) -> Iterator[ShardedCorpus]:
-        with self._folder.reading() as layout, self._reading(layout) as corpus:
-            yield corpus
+    def snapshot(self) -> Iterator[ShardedSearcher]:
+        with self._folder.reading() as layout, self._reading(layout) as searcher:
+            yield searcher
 
     def _bytes_on_disk(self) -> int:
         return self._folder.bytes_on_disk()
 
     def _ask_many(
-        self, request: Request[Result], texts: Iterable[str], most_texts: int
+        self, request: Request[Result], texts: Iterable[str], max_texts: int
     ) -> Iterator[Result]:
         def answer(batch: list[str]) -> list[Result]:
             with self._folder.reading() as layout:
-                return asking.answer_on(self._pool, layout, self.memory, request, batch)
+                return query.answer_on(self._pool, layout, self.memory, request, batch)
 
         def results(stream: Iterator[str]) -> Iterator[Result]:
             first = list(islice(stream, _WORTH_A_CLUSTER if self._pool.is_dormant else 0))
             if self._pool.is_dormant and len(first) < _WORTH_A_CLUSTER:
-                yield from Learner._ask_many(self, request, first, most_texts)
+                yield from BaseIndex._ask_many(self, request, first, max_texts)
                 return
             threads = list(self._pool.threads().values()) or [1]
             size = beside_dask(Budget(self.memory, max(threads))).batch_bytes
             # A batch under way is held here as text, as a message, and as its answers.
             under_way = min(_BATCHES_PER_THREAD * sum(threads), self.budget.spare // (4 * size))
-            with contextlib.closing(Workers(under_way)) as senders:
-                yield from in_batches(answer, chain(first, stream), most_texts, size, senders)
+            with contextlib.closing(ThreadPool(under_way)) as senders:
+                yield from in_batches(answer, chain(first, stream), max_texts, size, senders)
 
-        return results(iter(several("texts", texts)))
+        return results(iter(require_iterable("texts", texts)))
 
     @contextlib.contextmanager
-    def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[Plan]:
+    def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[WritePlan]:
         with self._folder.writing(create and self._shards is not None) as (current, run):
-            layout = current or Layout(self.path, self._folder.name, 0, "", Profile(), ())
+            layout = current or ShardManifest(
+                self.path, self._folder.name, 0, "", IndexSettings(), ()
+            )
             shards = len(layout.shards) or self._shards or 0
             if self._shards not in (None, shards):
                 raise UsageError(
@@ -138,26 +144,26 @@ class ShardedIndex(Learner):
                     "or export it and index that into a new folder"
                 )
             layout = dataclasses.replace(layout, generation=layout.generation + 1)
-            yield Plan(layout, run, shards, self.memory, dry_run)
+            yield WritePlan(layout, run, shards, self.memory, dry_run)
 
-    def _commit(self, plan: Plan, built: dict[int, Built]) -> None:
+    def _commit(self, plan: WritePlan, built: dict[int, Built]) -> None:
         if plan.dry_run:
             return
         shards = dict(enumerate(plan.layout.shards))
         shards |= {number: new.shard for number, new in built.items() if new.shard}
         layout = plan.layout.with_shards([shards[number] for number in range(plan.shards)])
-        profile = layout.profile
-        profile.changes += sum(new.texts_changed for new in built.values())
-        with self._reading(layout) as corpus:
-            if is_due(corpus.facts):
-                calibrate(corpus, profile, self.budget, self.workers)
+        settings = layout.settings
+        settings.changes += sum(new.texts_changed for new in built.values())
+        with self._reading(layout) as searcher:
+            if is_due(searcher.stats):
+                calibrate(searcher, settings, self.budget, self.workers)
         self._folder.publish(layout, plan.run)
 
-    def _count_documents(self, layout: Layout) -> int:
+    def _count_documents(self, layout: ShardManifest) -> int:
         if not layout.shards:
             return 0
-        with self._reading(layout) as corpus:
-            return corpus.facts.documents
+        with self._reading(layout) as searcher:
+            return searcher.stats.documents
 
     def _learn(
         self,
@@ -169,40 +175,40 @@ class ShardedIndex(Learner):
     ) -> Changes:
         with self._change(create=True, dry_run=dry_run) as plan:
             held = self._count_documents(plan.layout)
-            stream, exported = begun(documents)
-            self._adopt_settings(plan.layout.profile, held, exported, plan.layout.name)
+            stream, exported = peek_settings(documents)
+            self._adopt_settings(plan.layout.settings, held, exported, plan.layout.name)
             if not held:  # its settings may have changed, so every shard starts afresh
                 plan = dataclasses.replace(plan, layout=plan.layout.with_shards([]))
-            routed = adding.route_all(self._pool, plan, documents, stream, self.budget, progress)
-            built, changes = adding.build_all(self._pool, plan, documents, routed, replace, sync)
+            routed = ingest.route_all(self._pool, plan, documents, stream, self.budget, progress)
+            built, changes = ingest.build_all(self._pool, plan, documents, routed, replace, sync)
             self._commit(plan, built)
         return changes
 
     def _edit(self, edit: Edit, dry_run: bool) -> int:
         with self._change(dry_run=dry_run) as plan:
-            with self._reading(plan.layout) as corpus:
-                tasks = editing.edit_tasks(plan, corpus, edit, self.budget)
-            built = dict(zip(tasks, self._pool.map(tasks.values()), strict=True))
+            with self._reading(plan.layout) as searcher:
+                edits = edit_tasks(plan, searcher, edit, self.budget)
+            built = dict(zip(edits, self._pool.map(edits.values()), strict=True))
             if count := sum(new.outcome for new in built.values()):
                 self._commit(plan, built)
         return count
 
-    def configure(self, **choices: Unpack[Choices]) -> None:
+    def configure(self, **options: Unpack[QueryOptions]) -> None:
         with self._change() as plan:
-            with self._reading(plan.layout) as corpus:
-                store_choices(
-                    dataclasses.replace(corpus.facts, profile=plan.layout.profile), choices
+            with self._reading(plan.layout) as searcher:
+                store_options(
+                    dataclasses.replace(searcher.stats, settings=plan.layout.settings), options
                 )
             self._commit(plan, {})
 
     def compact(self, wait: float = 60.0) -> None:
         with self._change() as plan:
-            tasks = (partial(building.compact_shard, plan, n) for n in range(plan.shards))
-            self._commit(plan, dict(enumerate(self._pool.map(tasks))))
+            work = (partial(tasks.compact_shard, plan, n) for n in range(plan.shards))
+            self._commit(plan, dict(enumerate(self._pool.map(work))))
         self._folder.clear_earlier_states(wait)
 
     def check(self) -> None:
         with self._folder.reading() as layout:
             numbers = range(len(layout.shards))
-            tasks = (partial(building.check_shard, layout, n, self.memory) for n in numbers)
-            list(self._pool.map(tasks))
+            work = (partial(tasks.check_shard, layout, n, self.memory) for n in numbers)
+            list(self._pool.map(work))

@@ -14,7 +14,7 @@ import numpy as np
 
 from textknn.cluster.folder import new_file, token
 from textknn.errors import StorageError
-from textknn.store.connection import checksum
+from textknn.storage.connection import checksum
 
 
 def write_spill(run: Path, blocks: Iterable[tuple[int, Any]]) -> str:

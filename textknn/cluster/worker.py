@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from textknn.cluster.pool import beside_dask, import_distributed
-from textknn.cluster.shelf import Shelf
+from textknn.cluster.shard_cache import ShardCache
 from textknn.settings import Budget
 
 # Only a cache: a worker that replaces another needs nothing from it.
-_shelf = Shelf(0)
+_shard_cache = ShardCache(0)
 
 
 def _threads() -> int:
@@ -24,14 +24,14 @@ def reading_budget(memory: int) -> Budget:
     return beside_dask(Budget(memory, _threads()))
 
 
-def shelf(memory: int) -> Shelf:
-    _shelf.cache.resize(reading_budget(memory).read_cache)
-    return _shelf
+def shard_cache(memory: int) -> ShardCache:
+    _shard_cache.cache.resize(reading_budget(memory).read_cache)
+    return _shard_cache
 
 
 def writing_budget(memory: int) -> Budget:
     """One thread's share, since each of the worker's threads may be writing a shard."""
-    _shelf.cache.clear()
+    _shard_cache.cache.clear()
     whole = reading_budget(memory)
     return Budget(whole.memory - whole.spare + whole.spare // whole.threads, 1)
 

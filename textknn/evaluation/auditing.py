@@ -6,24 +6,24 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from textknn.classifier import Classifier
-from textknn.compiled.sparse import Sparse, stack
-from textknn.document import Document, Label
 from textknn.evaluation.cases import Cases, Labels, all_cases, require_index, require_texts
 from textknn.evaluation.duplicates import LISTED_TOGETHER, held_out_together, near_duplicates
 from textknn.evaluation.guesses import Guesses, chosen_labels, rounded
 from textknn.evaluation.rows import as_values, is_among, only
 from textknn.evaluation.scores import errors, overlaps
-from textknn.results import shown_id
-from textknn.search.corpus import Corpus
+from textknn.index.base import BaseIndex
+from textknn.kernels.csr import Csr, stack
+from textknn.model.document import Document, Label
+from textknn.model.results import shown_id
 from textknn.search.neighborhoods import neighborhoods
-from textknn.settings import Budget, Choices, Method, whole_number
+from textknn.search.searcher import Searcher
+from textknn.settings import Budget, QueryConfig, QueryOptions, whole_number
 from textknn.vote.explain import SNIPPET_CHARACTERS
 from textknn.vote.tally import count_votes, estimate_values, poll
 
 
 def _less_key(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if name != "key"}
+    return {name: value for name, value in fields.items() if name != "text_hash"}
 
 
 class Suspect(NamedTuple):
@@ -41,7 +41,7 @@ class Suspect(NamedTuple):
     score: float
     snippet: str
     place: str | None
-    key: int
+    text_hash: int
 
     def record(self) -> dict[str, Any]:
         """As JSON takes it."""
@@ -55,7 +55,7 @@ class Duplicate(NamedTuple):
     label: Label | None
     snippet: str
     place: str | None
-    key: int
+    text_hash: int
 
     def record(self) -> dict[str, Any]:
         """As JSON takes it."""
@@ -81,7 +81,7 @@ class Audit:
 
 class _Doubt(NamedTuple):
     score: float
-    key: int
+    text_hash: int
     label: Label | None
     suggested: Label | None
 
@@ -93,10 +93,10 @@ class _Findings(NamedTuple):
     groups: list[tuple[int, list[int]]]  # each with its size, and its keys
 
 
-def _leads(truth: Sparse, votes: Sparse) -> np.ndarray:
+def _leads(truth: Csr, votes: Csr) -> np.ndarray:
     """For each document, the best vote for a label that it lacks, less the least for its own."""
     is_own = is_among(votes, truth)
-    best, least = np.zeros(truth.height), np.full(truth.height, np.inf)
+    best, least = np.zeros(truth.n_rows), np.full(truth.n_rows, np.inf)
     own, others = only(votes, is_own), only(votes, ~is_own)
     np.maximum.at(best, others.entry_rows, others.values)
     np.minimum.at(least, own.entry_rows, own.values)
@@ -104,36 +104,36 @@ def _leads(truth: Sparse, votes: Sparse) -> np.ndarray:
 
 
 class _Auditor(NamedTuple):
-    corpus: Corpus
-    method: Method
+    searcher: Searcher
+    config: QueryConfig
     labels: Labels
     budget: Budget
     top: int
 
-    def _second_opinions(self, cases: Cases, groups: Sparse) -> Iterator[tuple[Sparse, Sparse]]:
+    def _second_opinions(self, cases: Cases, groups: Csr) -> Iterator[tuple[Csr, Csr]]:
         """The labels and the votes that texts get without their groups, a piece at a time."""
-        corpus, method, facts = self.corpus, self.method, self.corpus.facts
-        for questions in held_out_together(corpus, cases.texts, groups, self.budget):
-            for near in neighborhoods(corpus, questions, method, self.budget.batch_entries):
-                cast = poll(near, method.vote, method.k)
-                if facts.profile.regression:
-                    estimates = Guesses.certain(as_values(estimate_values(near, cast, facts)))
-                    yield rounded(estimates, corpus).labels, estimates.labels
+        searcher, config, stats = self.searcher, self.config, self.searcher.stats
+        for tokenized in held_out_together(searcher, cases.texts, groups, self.budget):
+            for near in neighborhoods(searcher, tokenized, config, self.budget.batch_entries):
+                cast = poll(near, config.vote, config.k)
+                if stats.settings.regression:
+                    estimates = Guesses.certain(as_values(estimate_values(near, cast, stats)))
+                    yield rounded(estimates, searcher).labels, estimates.labels
                 else:
-                    tally = count_votes(near, cast, facts)
+                    tally = count_votes(near, cast, stats)
                     scaled = tally.votes.values * tally.scale[tally.votes.entry_rows]
-                    yield chosen_labels(tally, facts), tally.votes._replace(values=scaled)
+                    yield chosen_labels(tally, stats), tally.votes._replace(values=scaled)
 
-    def _groups(self, cases: Cases, near: Sparse) -> list[tuple[int, list[int]]]:
+    def _groups(self, cases: Cases, near: Csr) -> list[tuple[int, list[int]]]:
         """Each group is reported by its text with the lowest key."""
         close = only(near, near.values >= LISTED_TOGETHER)
         sizes = close.lengths + np.bincount(cases.owners) - 1
-        leads = np.minimum.reduceat(close.columns, close.offsets[:-1]) == cases.texts.keys
+        leads = np.minimum.reduceat(close.columns, close.offsets[:-1]) == cases.texts.hashes
         rows = np.flatnonzero(leads & (sizes > 1)).tolist()
         return [(int(sizes[row]), sorted(close.row(row)[0].tolist())) for row in rows]
 
     def examine(self, cases: Cases) -> _Findings:
-        near, truth = near_duplicates(self.corpus, cases.texts), cases.truth
+        near, truth = near_duplicates(self.searcher, cases.texts), cases.truth
         opinions = zip(*self._second_opinions(cases, near), strict=True)
         suggested, votes = (stack(parts).take(cases.owners) for parts in opinions)
         if self.labels.regression:
@@ -141,49 +141,51 @@ class _Auditor(NamedTuple):
         else:
             scores, differs = _leads(truth, votes), overlaps(truth, suggested) < 1
         disputed = np.flatnonzero(differs & (suggested.lengths > 0))
-        keys, shown = cases.texts.keys[cases.owners], self.labels.shown
-        worst = disputed[np.lexsort((keys[disputed], -scores[disputed]))[: self.top]].tolist()
+        hashes, shown = cases.texts.hashes[cases.owners], self.labels.shown
+        worst = disputed[np.lexsort((hashes[disputed], -scores[disputed]))[: self.top]].tolist()
         doubts = [
-            _Doubt(float(scores[row]), int(keys[row]), shown(truth, row), shown(suggested, row))
+            _Doubt(float(scores[row]), int(hashes[row]), shown(truth, row), shown(suggested, row))
             for row in worst
         ]
-        return _Findings(truth.height, len(disputed), doubts, self._groups(cases, near))
+        return _Findings(truth.n_rows, len(disputed), doubts, self._groups(cases, near))
 
 
-def _copies(corpus: Corpus, keys: list[int]) -> dict[int, list[Document]]:
-    found = corpus.describe(np.unique(np.array(keys, np.uint64)), SNIPPET_CHARACTERS)
+def _copies(searcher: Searcher, hashes: list[int]) -> dict[int, list[Document]]:
+    found = searcher.describe(np.unique(np.array(hashes, np.uint64)), SNIPPET_CHARACTERS)
     return {
-        key: sorted(copies, key=lambda copy: (copy.id or "", copy.place or ""))
-        for key, copies in found.items()
+        text_hash: sorted(copies, key=lambda copy: (copy.id or "", copy.place or ""))
+        for text_hash, copies in found.items()
     }
 
 
-def _suspects(corpus: Corpus, doubts: list[_Doubt]) -> Iterator[Suspect]:
+def _suspects(searcher: Searcher, doubts: list[_Doubt]) -> Iterator[Suspect]:
     unlisted: dict[tuple[int, Label | None], list[Document]] = {}
-    for key, copies in _copies(corpus, [doubt.key for doubt in doubts]).items():
+    for text_hash, copies in _copies(searcher, [doubt.text_hash for doubt in doubts]).items():
         for copy in reversed(copies):
-            unlisted.setdefault((key, copy.label), []).append(copy)
-    for score, key, label, suggested in doubts:
-        copy = unlisted[key, label].pop()
-        yield Suspect(shown_id(copy.id, key), label, suggested, score, copy.text, copy.place, key)
+            unlisted.setdefault((text_hash, copy.label), []).append(copy)
+    for score, text_hash, label, suggested in doubts:
+        copy = unlisted[text_hash, label].pop()
+        yield Suspect(
+            shown_id(copy.id, text_hash), label, suggested, score, copy.text, copy.place, text_hash
+        )
 
 
-def _members(corpus: Corpus, groups: list[list[int]]) -> Iterator[list[Duplicate]]:
-    copies = _copies(corpus, [key for keys in groups for key in keys])
-    for keys in groups:
+def _members(searcher: Searcher, groups: list[list[int]]) -> Iterator[list[Duplicate]]:
+    copies = _copies(searcher, [text_hash for hashes in groups for text_hash in hashes])
+    for hashes in groups:
         yield [
-            Duplicate(shown_id(copy.id, key), copy.label, copy.text, copy.place, key)
-            for key in keys
-            for copy in copies[key]
+            Duplicate(shown_id(copy.id, text_hash), copy.label, copy.text, copy.place, text_hash)
+            for text_hash in hashes
+            for copy in copies[text_hash]
         ]
 
 
 def audit(
-    index: Classifier,
+    index: BaseIndex,
     top: int = 20,
     *,
     progress: Callable[[int], object] | None = None,
-    **choices: Unpack[Choices],
+    **options: Unpack[QueryOptions],
 ) -> Audit:
     """Find the documents most likely to be mislabelled, and groups of near-duplicates.
 
@@ -194,23 +196,23 @@ def audit(
         index: It is only read.
         top: The most suspects, and the most groups, to list.
         progress: Called with the size of each batch of documents as it is examined.
-        **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `Choices`.
+        **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `QueryOptions`.
     """
     require_index(index)
     top, budget = whole_number("top", top), index.budget
-    with index.snapshot() as corpus:
-        facts = corpus.facts
-        require_texts(facts, 2, "an audit")
-        auditor = _Auditor(corpus, facts.method(choices), Labels(facts), budget, top)
-        batches = all_cases(corpus, auditor.labels, budget, auditor.method.k)
+    with index.snapshot() as searcher:
+        stats = searcher.stats
+        require_texts(stats, 2, "an audit")
+        auditor = _Auditor(searcher, stats.config(options), Labels(stats), budget, top)
+        batches = all_cases(searcher, auditor.labels, budget, auditor.config.k)
         disputed = 0
         doubts: list[_Doubt] = []
         groups: list[tuple[int, list[int]]] = []
         for found in index.workers.map(auditor.examine, batches):
             disputed += found.disputed
-            doubts = sorted(doubts + found.doubts, key=lambda d: (-d.score, d.key))[:top]
+            doubts = sorted(doubts + found.doubts, key=lambda d: (-d.score, d.text_hash))[:top]
             groups = sorted(groups + found.groups, key=lambda group: (-group[0], group[1]))[:top]
             if progress:
                 progress(found.documents)
-        members = _members(corpus, [keys for _, keys in groups])
-        return Audit(facts.documents, disputed, list(_suspects(corpus, doubts)), list(members))
+        members = _members(searcher, [hashes for _, hashes in groups])
+        return Audit(stats.documents, disputed, list(_suspects(searcher, doubts)), list(members))

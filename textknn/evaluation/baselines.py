@@ -5,60 +5,61 @@ from collections.abc import Callable
 
 import numpy as np
 
-from textknn.compiled.sparse import Sparse, places_in, stack
 from textknn.evaluation.cases import Cases, fetch_held
 from textknn.evaluation.guesses import Guesses
 from textknn.evaluation.rows import as_labels, as_values, only
-from textknn.facts import Facts
-from textknn.search.corpus import Corpus
+from textknn.kernels.csr import Csr, stack
+from textknn.kernels.hashtable import positions_in
+from textknn.model.stats import IndexStats
+from textknn.search.searcher import Searcher
 from textknn.settings import Budget
 
 Baseline = Callable[[Cases], Guesses]
 
 
-def _most_frequent(facts: Facts, cases: Cases) -> Guesses:
-    count = len(cases.texts.keys)
-    if facts.profile.regression:
-        return Guesses.certain(as_values(np.full(count, facts.mean)))
-    labels = facts.labels
+def _most_frequent(stats: IndexStats, cases: Cases) -> Guesses:
+    count = len(cases.texts.hashes)
+    if stats.settings.regression:
+        return Guesses.certain(as_values(np.full(count, stats.mean)))
+    labels = stats.labels
     largest = min(labels, key=lambda number: (-labels[number].documents, labels[number].name))
     return Guesses.certain(as_labels(np.full(count, largest)))
 
 
-def _random(facts: Facts, keys: np.ndarray) -> Sparse:
+def _random(stats: IndexStats, hashes: np.ndarray) -> Csr:
     """Seeded by the texts' hashes, with bits that play no part in choosing folds."""
-    draws = (keys >> np.uint64(32)) / 2**32
-    if facts.profile.regression:
-        return as_values(np.interp(draws, (0, 1), facts.value_range))
-    by_name = np.array(sorted(facts.labels, key=facts.labels.__getitem__))
+    draws = (hashes >> np.uint64(32)) / 2**32
+    if stats.settings.regression:
+        return as_values(np.interp(draws, (0, 1), stats.value_range))
+    by_name = np.array(sorted(stats.labels, key=stats.labels.__getitem__))
     return as_labels(by_name[(draws * len(by_name)).astype(np.int64)])
 
 
-def _commonest(targets: Sparse, facts: Facts) -> Sparse:
+def _commonest(targets: Csr, stats: IndexStats) -> Csr:
     """Of the labels of each text's copies, the one that most of them carry; or several such."""
     rows = targets.entry_rows
-    order = np.lexsort((facts.name_ranks[targets.columns], -targets.values, rows))
-    kept = (targets.values > 0.5) & facts.multi_label
+    order = np.lexsort((stats.name_ranks[targets.columns], -targets.values, rows))
+    kept = (targets.values > 0.5) & stats.multi_label
     kept[order[targets.offsets[:-1]]] = True
     return only(targets, kept)
 
 
-def _rote(corpus: Corpus, cases: Cases) -> Guesses:
-    keys = cases.texts.keys
-    stored = fetch_held(corpus, np.unique(keys))
-    places = places_in(stored.keys, keys)
-    known = len(stored.keys)
-    answers = stack([_commonest(stored.targets, corpus.facts), _random(corpus.facts, keys)])
-    rows = np.where(places < known, places, known + np.arange(len(keys)))
+def _rote(searcher: Searcher, cases: Cases) -> Guesses:
+    hashes = cases.texts.hashes
+    stored = fetch_held(searcher, np.unique(hashes))
+    positions = positions_in(stored.hashes, hashes)
+    known = len(stored.hashes)
+    answers = stack([_commonest(stored.targets, searcher.stats), _random(searcher.stats, hashes)])
+    rows = np.where(positions < known, positions, known + np.arange(len(hashes)))
     return Guesses.certain(answers.take(rows))
 
 
-def fit_baselines(corpus: Corpus, budget: Budget) -> dict[str, Baseline]:
-    from textknn.evaluation.linear import LinearModel  # scipy is slow to import
+def fit_baselines(searcher: Searcher, budget: Budget) -> dict[str, Baseline]:
+    from textknn.evaluation.linear import LinearModel
 
-    constant = "mean" if corpus.facts.profile.regression else "most frequent"
+    constant = "mean" if searcher.stats.settings.regression else "most frequent"
     return {
-        constant: functools.partial(_most_frequent, corpus.facts),
-        "rote": functools.partial(_rote, corpus),
-        "linear": LinearModel(corpus, budget),
+        constant: functools.partial(_most_frequent, searcher.stats),
+        "rote": functools.partial(_rote, searcher),
+        "linear": LinearModel(searcher, budget),
     }

@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.analysis.tokenizer import tokenize
-from textknn.classifier import Classifier
-from textknn.compiled.sparse import Sparse, offsets_of, spans
-from textknn.document import Document, Label
 from textknn.errors import InputError, UsageError
 from textknn.evaluation.rows import as_values
-from textknn.facts import Facts
-from textknn.search.corpus import Corpus
-from textknn.search.questions import Questions, as_questions, each_held_out
+from textknn.index.base import BaseIndex
+from textknn.indexer.batcher import DocumentBatcher
+from textknn.kernels.csr import Csr, offsets_of, spans
+from textknn.model.document import Document, Label
+from textknn.model.labels import label_key, names_in
+from textknn.model.stats import IndexStats
+from textknn.model.vectors import VectorBatch, hashes_of
+from textknn.search.queries import TokenizedQueries, as_queries, leave_one_out
+from textknn.search.searcher import Searcher
 from textknn.settings import Budget
-from textknn.store.intake import Intake
-from textknn.store.labels import label_key, names_in
-from textknn.texts import Texts, keys_of
 from textknn.vote.explain import SNIPPET_CHARACTERS
 
 _BATCH_TEXTS = 512
@@ -27,10 +27,10 @@ _BATCH_TEXTS = 512
 class Labels:
     """The index's numbers for its labels, and further ones for those that only test data has."""
 
-    def __init__(self, facts: Facts) -> None:
-        self.regression = facts.profile.regression
-        self.names = [name or "" for name in facts.names]
-        self._numbers = {label_key(label.name): number for number, label in facts.labels.items()}
+    def __init__(self, stats: IndexStats) -> None:
+        self.regression = stats.settings.regression
+        self.names = [name or "" for name in stats.names]
+        self._numbers = {label_key(label.name): number for number, label in stats.labels.items()}
 
     def _number(self, name: str) -> int:
         number = self._numbers.setdefault(label_key(name), len(self.names))
@@ -38,8 +38,8 @@ class Labels:
             self.names.append(name)
         return number
 
-    def numbered(self, labels: Sequence[Label | None]) -> Sparse:
-        """A row for each document, in the form of `Texts.targets`."""
+    def numbered(self, labels: Sequence[Label | None]) -> Csr:
+        """A row for each document, in the form of `VectorBatch.targets`."""
         if self.regression:
             return as_values(np.array(labels, np.float64))
         numbers = {
@@ -49,9 +49,9 @@ class Labels:
         rows = list(map(numbers.__getitem__, labels))
         columns = np.fromiter(chain.from_iterable(rows), np.uint32)
         lengths = np.fromiter(map(len, rows), np.int64)
-        return Sparse(offsets_of(lengths), columns, np.ones(len(columns)))
+        return Csr(offsets_of(lengths), columns, np.ones(len(columns)))
 
-    def shown(self, labels: Sparse, row: int) -> Label | None:
+    def shown(self, labels: Csr, row: int) -> Label | None:
         numbers, values = labels.row(row)
         if not len(numbers):
             return None
@@ -64,20 +64,20 @@ class Labels:
 class Cases(NamedTuple):
     """Texts to ask about, and the documents by which the answers are scored."""
 
-    texts: Texts
-    truth: Sparse  # a row for each document
+    texts: VectorBatch
+    truth: Csr  # a row for each document
     owners: np.ndarray  # each document's row in `texts`
     documents: Sequence[Document] = ()  # of test data; an index can describe its own
 
-    def questions(self, facts: Facts, leave_out: bool) -> Questions:
+    def tokenized(self, stats: IndexStats, leave_out: bool) -> TokenizedQueries:
         if leave_out:
-            return each_held_out(self.texts, facts.profile.regression)
-        return as_questions(self.texts.keys, self.texts.bags)
+            return leave_one_out(self.texts, stats.settings.regression)
+        return as_queries(self.texts.hashes, self.texts.bags)
 
 
-def fetch_held(corpus: Corpus, keys: np.ndarray, vectors: bool = False) -> Texts:
-    """`Corpus.fetch` with no limit on the size, so that there is always an answer."""
-    texts = corpus.fetch(keys, vectors)
+def fetch_held(searcher: Searcher, hashes: np.ndarray, vectors: bool = False) -> VectorBatch:
+    """`Searcher.fetch` with no limit on the size, so that there is always an answer."""
+    texts = searcher.fetch(hashes, vectors)
     assert texts is not None
     return texts
 
@@ -87,47 +87,49 @@ def _batch_texts(budget: Budget, k: int) -> int:
 
 
 def require_index(index: object) -> None:
-    if not isinstance(index, Classifier):
+    if not isinstance(index, BaseIndex):
         raise UsageError(f"give an index, such as textknn.Index(path), not {index!r:.40}")
 
 
-def require_texts(facts: Facts, least: int, purpose: str) -> None:
-    if facts.texts < least:
+def require_texts(stats: IndexStats, least: int, purpose: str) -> None:
+    if stats.texts < least:
         raise InputError(
-            f"{purpose} needs {least:,} or more distinct texts, and the index has {facts.texts:,}: "
+            f"{purpose} needs {least:,} or more distinct texts, and the index has {stats.texts:,}: "
             "index more documents"
         )
 
 
 def stored_cases(
-    corpus: Corpus, pieces: Iterable[Texts], labels: Labels, budget: Budget, k: int
+    searcher: Searcher, batches: Iterable[VectorBatch], labels: Labels, budget: Budget, k: int
 ) -> Iterator[Cases]:
     """Stored texts in batches that fit the budget at this k, each with all of its copies."""
-    facts = corpus.facts
-    most = budget.asked_entries
-    for piece in pieces:
-        sizes = np.maximum(piece.bags.counts.lengths, -(-most // _batch_texts(budget, k)))
+    stats = searcher.stats
+    most = budget.held_out_entries
+    for batch in batches:
+        sizes = np.maximum(batch.bags.counts.lengths, -(-most // _batch_texts(budget, k)))
         for start, end in spans(sizes, most):
-            texts = piece.take(np.arange(start, end))
+            texts = batch.take(np.arange(start, end))
             rows = np.arange(end - start)
-            if facts.documents == facts.texts:
+            if stats.documents == stats.texts:
                 yield Cases(texts, texts.targets, rows)
                 continue
-            copies = list(map(corpus.describe(texts.keys, 0).__getitem__, texts.keys.tolist()))
+            copies = list(
+                map(searcher.describe(texts.hashes, 0).__getitem__, texts.hashes.tolist())
+            )
             truth = labels.numbered([copy.label for copy in chain.from_iterable(copies)])
             yield Cases(texts, truth, np.repeat(rows, list(map(len, copies))))
 
 
-def all_cases(corpus: Corpus, labels: Labels, budget: Budget, k: int) -> Iterator[Cases]:
-    return stored_cases(corpus, corpus.scan(budget.batch_entries // 8), labels, budget, k)
+def all_cases(searcher: Searcher, labels: Labels, budget: Budget, k: int) -> Iterator[Cases]:
+    return stored_cases(searcher, searcher.scan(budget.batch_entries // 8), labels, budget, k)
 
 
 def given_cases(
-    documents: Iterable[Document], facts: Facts, labels: Labels, budget: Budget, k: int
+    documents: Iterable[Document], stats: IndexStats, labels: Labels, budget: Budget, k: int
 ) -> Iterator[Cases]:
     """Test documents, checked as `Index.add` checks them."""
     size = _batch_texts(budget, k)
-    for batch in Intake(documents, facts.profile.regression, budget.batch_bytes):
+    for batch in DocumentBatcher(documents, stats.settings.regression, budget.batch_bytes):
         for start in range(0, len(batch.texts), size):
             texts, stored = batch.texts[start : start + size], batch.labels[start : start + size]
             origins = (field[start : start + size] for field in batch[2:])
@@ -135,7 +137,7 @@ def given_cases(
             truth = labels.numbered(given)
             starts = [text[:SNIPPET_CHARACTERS].decode(errors="ignore") for text in texts]
             yield Cases(
-                Texts(keys_of(texts), truth, tokenize(texts, facts.profile.analyzer)),
+                VectorBatch(hashes_of(texts), truth, tokenize(texts, stats.settings.analyzer)),
                 truth,
                 np.arange(len(texts)),
                 list(map(Document, starts, given, *origins)),

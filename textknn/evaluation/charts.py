@@ -6,7 +6,7 @@ from html import escape
 from typing import NamedTuple
 
 from textknn.evaluation.scores import Confusion, LabelScore
-from textknn.output import printable
+from textknn.util.display import printable
 
 MATRIX_LABELS = 200
 _LEFT, _TOP, _WIDTH, _HEIGHT = 52, 12, 270, 190
@@ -93,27 +93,27 @@ def matrix(labels: Sequence[LabelScore], cells: Sequence[Confusion]) -> str:
     sizes = {score.label: score.documents for score in labels[:MATRIX_LABELS]}
     rows = sorted(sizes)
     columns: list[str | None] = [*rows, *{c.predicted for c in cells if c.predicted is None}]
-    places = {name: place for place, name in enumerate(columns)}
+    positions = {name: position for position, name in enumerate(columns)}
     side = max(10, min(64, _MATRIX_WIDTH // len(columns)))
     font = min(13, side - 1)
     headings = [_shortened(name or "(unsure)") for name in columns]
     margin = round(max(map(len, headings)) * font * 0.62) + 12
     wide, tall = len(columns) * side, len(rows) * side
     parts = [f'<rect class="board" x="{margin}" y="{margin}" width="{wide}" height="{tall}"/>']
-    for place, heading in enumerate(map(safe, headings)):
-        middle = margin + place * side + side / 2 + font / 3
+    for position, heading in enumerate(map(safe, headings)):
+        middle = margin + position * side + side / 2 + font / 3
         parts.append(f'<text transform="translate({middle:.0f} {margin - 6}) rotate(-90)">')
         parts.append(f"{heading}</text>")
-        if place < len(rows):
+        if position < len(rows):
             parts.append(f'<text x="{margin - 6}" y="{middle:.0f}" text-anchor="end">')
             parts.append(f"{heading}</text>")
-        if place and place % (5 if len(rows) > 30 else 1) == 0:
-            at = margin + place * side
+        if position and position % (5 if len(rows) > 30 else 1) == 0:
+            at = margin + position * side
             parts.append(f'<path class="grid" d="M{at} {margin}v{tall}M{margin} {at}h{wide}"/>')
     for label, predicted, count in cells:
-        if label not in sizes or predicted not in places:
+        if label not in sizes or predicted not in positions:
             continue
-        x, y = margin + places[predicted] * side, margin + places[label] * side
+        x, y = margin + positions[predicted] * side, margin + positions[label] * side
         shade = 0.12 + 0.88 * math.sqrt(count / sizes[label])
         parts.append(
             f"<g><title>{safe(label)} → {safe(predicted or '(unsure)')}: {count:,}</title>"

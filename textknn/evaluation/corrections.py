@@ -9,13 +9,13 @@ from typing import IO, Any
 
 import numpy as np
 
-from textknn.classifier import Classifier
-from textknn.document import tidy
 from textknn.errors import StorageError, UsageError
 from textknn.evaluation.auditing import Audit
-from textknn.facts import Facts
-from textknn.output import cell, replacing
-from textknn.search.corpus import Corpus
+from textknn.index.base import BaseIndex
+from textknn.model.document import tidy
+from textknn.model.stats import IndexStats
+from textknn.search.searcher import Searcher
+from textknn.writers.rows import cell, replacing
 
 _COLUMNS = ("id", "label", "suggested", "score", "group", "text", "exact_text", "from")
 _TEXTS_AT_A_TIME = 64
@@ -27,42 +27,44 @@ def _survives(text: str) -> bool:
     return cell(text) == text == tidy(text) and "\0" not in text and len(text) <= _LONGEST_CELL
 
 
-def check_writable(facts: Facts, path: str | os.PathLike[str]) -> bool:
+def check_writable(stats: IndexStats, path: str | os.PathLike[str]) -> bool:
     """Refuse a file that exists, or that `index` could not read back. Returns whether it is CSV."""
     extension = os.path.splitext(path)[1].lower()
     if extension not in (".csv", ".jsonl"):
         raise UsageError(f"cannot tell how to write {path}: end its name in .csv or .jsonl")
     if os.path.isfile(path):
         raise UsageError(f"{path} exists, and may hold your edits: remove it, or give another name")
-    if not facts.profile.keep_text:
+    if not stats.settings.keep_text:
         raise StorageError(
             "this index was built with --no-text, so there are no texts to write: "
             "correct its documents with `relabel --id`"
         )
     if extension == ".jsonl":
         return False
-    if facts.multi_label:
+    if stats.multi_label:
         raise UsageError(f"a cell of {path} cannot hold several labels: end its name in .jsonl")
-    if odd := [label.name for label in facts.labels.values() if not _survives(label.name)]:
+    if odd := [label.name for label in stats.labels.values() if not _survives(label.name)]:
         raise UsageError(f"a cell cannot safely hold the label {min(odd)!r}: write a .jsonl file")
     return True
 
 
-def _rows(corpus: Corpus, found: Audit) -> Iterator[dict[str, Any]]:
+def _rows(searcher: Searcher, found: Audit) -> Iterator[dict[str, Any]]:
     """Every copy of each listed text, since a text that comes back relabels those left out."""
     advice: dict[int, dict[Any, dict[str, Any]]] = defaultdict(dict)
     for suspect in found.suspects:
         said = {"suggested": suspect.suggested, "score": round(suspect.score, 4)}
-        advice[suspect.key][suspect.label] = said
-    groups = {one.key: number for number, group in enumerate(found.groups, 1) for one in group}
-    keys = list(dict.fromkeys([*advice, *groups]))
-    for start in range(0, len(keys), _TEXTS_AT_A_TIME):
-        some = keys[start : start + _TEXTS_AT_A_TIME]
-        copies = corpus.describe(np.array(some, np.uint64), None)
-        for key in some:
-            for copy in copies.get(key, ()):
-                said = advice[key].get(copy.label, {"suggested": None, "score": None})
-                where = {"group": groups.get(key), "text": copy.text, "from": copy.place}
+        advice[suspect.text_hash][suspect.label] = said
+    groups = {
+        one.text_hash: number for number, group in enumerate(found.groups, 1) for one in group
+    }
+    hashes = list(dict.fromkeys([*advice, *groups]))
+    for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
+        some = hashes[start : start + _TEXTS_AT_A_TIME]
+        copies = searcher.describe(np.array(some, np.uint64), None)
+        for text_hash in some:
+            for copy in copies.get(text_hash, ()):
+                said = advice[text_hash].get(copy.label, {"suggested": None, "score": None})
+                where = {"group": groups.get(text_hash), "text": copy.text, "from": copy.place}
                 yield {"id": copy.id, "label": copy.label, **said, **where}
 
 
@@ -78,16 +80,16 @@ def _write_csv(file: IO[str], rows: Iterator[dict[str, Any]]) -> None:
         writer.writerow(cell(row.get(name)) for name in _COLUMNS)
 
 
-def write_corrections(index: Classifier, found: Audit, path: str | os.PathLike[str]) -> None:
+def write_corrections(index: BaseIndex, found: Audit, path: str | os.PathLike[str]) -> None:
     """Write the suspects and then the near-duplicates, as `.csv` or `.jsonl`."""
-    with index.snapshot() as corpus:
-        is_csv = check_writable(corpus.facts, path)
+    with index.snapshot() as searcher:
+        is_csv = check_writable(searcher.stats, path)
         with replacing(path, "utf-8-sig" if is_csv else "utf-8") as file:
             if is_csv:
-                _write_csv(file, _rows(corpus, found))
+                _write_csv(file, _rows(searcher, found))
                 return
             # As in an export, the settings make the reader take texts and ids as they are.
-            settings = {"textknn": corpus.facts.profile.exported()}
-            for row in _rows(corpus, found):
+            settings = {"textknn": searcher.stats.settings.exported()}
+            for row in _rows(searcher, found):
                 file.write(json.dumps(row | settings, ensure_ascii=False) + "\n")
                 settings = {}

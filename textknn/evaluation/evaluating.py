@@ -6,9 +6,6 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from textknn.batching import several
-from textknn.classifier import Classifier
-from textknn.document import Document
 from textknn.errors import InputError, UsageError
 from textknn.evaluation.baselines import fit_baselines
 from textknn.evaluation.cases import (
@@ -25,50 +22,52 @@ from textknn.evaluation.guesses import Guesses, Voters, guess, rounded
 from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.outcome import Evaluation
 from textknn.evaluation.scores import Scoreboard
-from textknn.evaluation.splits import Deck, Part, texts_of, without
-from textknn.evaluation.tuning import USUAL_SAMPLE, usual_ks
-from textknn.learner import paired
-from textknn.search.corpus import Corpus
-from textknn.settings import Choices, whole_number
+from textknn.evaluation.splits import Part, StratifiedSplitter, texts_of, without
+from textknn.evaluation.tuning import DEFAULT_SAMPLE, usual_ks
+from textknn.index.base import BaseIndex
+from textknn.model.document import Document, zip_documents
+from textknn.search.searcher import Searcher
+from textknn.settings import QueryOptions, whole_number
+from textknn.util.iterables import require_iterable
 from textknn.vote.confidence import check_min_confidence
 
 _BASELINE_FOLDS = 5
 
 
-class _Exam:
+class _Evaluator:
     """The running counts of one evaluation."""
 
     def __init__(
         self,
-        index: Classifier,
-        corpus: Corpus,
-        choices: Choices,
+        index: BaseIndex,
+        searcher: Searcher,
+        options: QueryOptions,
         min_confidence: float,
         by_k: bool,
         progress: Callable[[int], object] | None,
     ) -> None:
-        self._index, self._corpus, self._choices = index, corpus, choices
+        self._index, self._searcher, self._choices = index, searcher, options
         self._min_confidence, self._progress = min_confidence, progress
-        facts = corpus.facts
-        self._method = facts.method(choices)
-        self._ks = usual_ks(self._method.vote, facts.texts, USUAL_SAMPLE) if by_k else []
-        self._widest = max([self._method.k, *self._ks])
-        self._labels = Labels(facts)
-        self._board = Scoreboard(facts)
-        self._other_ks = {k: Scoreboard(facts) for k in self._ks if k != self._method.k}
-        self._baselines: dict[str, Scoreboard] = defaultdict(lambda: Scoreboard(facts))
+        stats = searcher.stats
+        self._config = stats.config(options)
+        self._ks = usual_ks(self._config.vote, stats.texts, DEFAULT_SAMPLE) if by_k else []
+        self._widest = max([self._config.k, *self._ks])
+        self._labels = Labels(stats)
+        self._board = Scoreboard(stats)
+        self._other_ks = {k: Scoreboard(stats) for k in self._ks if k != self._config.k}
+        self._baselines: dict[str, Scoreboard] = defaultdict(lambda: Scoreboard(stats))
         self._mistakes = WorstMistakes(self._labels)
         self._already_indexed = 0
         self.notes: list[str] = []
 
     def _count(self, board: Scoreboard, cases: Cases, guesses: Guesses) -> Guesses:
-        guesses = rounded(guesses, self._corpus).take(cases.owners).at_least(self._min_confidence)
+        guesses = rounded(guesses, self._searcher).take(cases.owners).at_least(self._min_confidence)
         board.add(cases.truth, guesses)
         return guesses
 
     def _score(
         self,
-        taught: Corpus,
+        taught: Searcher,
         batches: Iterable[Cases],
         *,
         leave_out: bool = False,
@@ -76,13 +75,13 @@ class _Exam:
         baselines: bool = False,
     ) -> None:
         """Score what `taught` answers, by its neighbours, its baselines or both."""
-        budget, method = self._index.budget, taught.facts.method(self._choices)
-        methods = [method, *(method._replace(k=k) for k in self._other_ks)]
+        budget, config = self._index.budget, taught.stats.config(self._choices)
+        configs = [config, *(config._replace(k=k) for k in self._other_ks)]
         learners = fit_baselines(taught, budget) if baselines else {}
 
         def answer(cases: Cases) -> tuple[Cases, tuple[list[Guesses], Voters] | None]:
-            questions = cases.questions(taught.facts, leave_out)
-            return cases, guess(taught, questions, methods, budget) if knn else None
+            tokenized = cases.tokenized(taught.stats, leave_out)
+            return cases, guess(taught, tokenized, configs, budget) if knn else None
 
         for cases, answers in self._index.workers.map(answer, batches):
             for name, learner in learners.items():
@@ -93,43 +92,47 @@ class _Exam:
                 for board, guesses in zip(self._other_ks.values(), others, strict=True):
                     self._count(board, cases, guesses)
                 if self._progress:
-                    self._progress(cases.truth.height)
+                    self._progress(cases.truth.n_rows)
 
     def _noting_overlap(self, cases: Cases) -> Cases:
-        held = fetch_held(self._corpus, np.unique(cases.texts.keys))
-        self._already_indexed += int(np.isin(cases.texts.keys, held.keys).sum())
+        held = fetch_held(self._searcher, np.unique(cases.texts.hashes))
+        self._already_indexed += int(np.isin(cases.texts.hashes, held.hashes).sum())
         return cases
 
     def on_test_data(self, documents: Iterable[Document], baselines: bool) -> None:
-        facts, budget = self._corpus.facts, self._index.budget
-        batches = given_cases(documents, facts, self._labels, budget, self._widest)
-        self._score(self._corpus, map(self._noting_overlap, batches), baselines=baselines)
+        stats, budget = self._searcher.stats, self._index.budget
+        batches = given_cases(documents, stats, self._labels, budget, self._widest)
+        self._score(self._searcher, map(self._noting_overlap, batches), baselines=baselines)
         if self._already_indexed:
             self.notes.append(
                 f"the index already holds the text of {self._already_indexed:,} of the "
                 f"{self._board.documents:,} test documents, which flatters the scores"
             )
-        if new := self._labels.names[len(facts.names) :]:
+        if new := self._labels.names[len(stats.names) :]:
             self.notes.append(
                 f"the index lacks {len(new):,} of the test data's labels, such as {min(new)!r}"
             )
 
     def on_parts(self, parts: Iterable[Part], *, baselines: bool, knn: bool = True) -> None:
-        corpus, budget = self._corpus, self._index.budget
+        searcher, budget = self._searcher, self._index.budget
         for part in parts:
-            with without(corpus, part, budget, self._index.workers) as rest:
-                if not rest.facts.texts:
+            with without(searcher, part, budget, self._index.workers) as rest:
+                if not rest.stats.texts:
                     raise UsageError("the hold-out leaves no text to learn from: make it smaller")
-                held = texts_of(corpus, part, budget)
-                batches = stored_cases(corpus, held, self._labels, budget, self._widest)
+                held = texts_of(searcher, part, budget)
+                batches = stored_cases(searcher, held, self._labels, budget, self._widest)
                 self._score(rest, batches, knn=knn, baselines=baselines)
 
     def leaving_one_out(self, baselines: bool) -> None:
-        corpus, budget = self._corpus, self._index.budget
-        self._score(corpus, all_cases(corpus, self._labels, budget, self._widest), leave_out=True)
+        searcher, budget = self._searcher, self._index.budget
+        self._score(
+            searcher, all_cases(searcher, self._labels, budget, self._widest), leave_out=True
+        )
         if baselines:
-            folds = min(_BASELINE_FOLDS, corpus.facts.texts)
-            self.on_parts(Deck(corpus, budget).folds(folds), baselines=True, knn=False)
+            folds = min(_BASELINE_FOLDS, searcher.stats.texts)
+            self.on_parts(
+                StratifiedSplitter(searcher, budget).folds(folds), baselines=True, knn=False
+            )
             self.notes.append(f"the baselines are scored on {folds} folds, so they learn from less")
 
     def result(self, scheme: str) -> Evaluation:
@@ -138,10 +141,10 @@ class _Exam:
         chief = next(iter(figures))
         if board.calibration():  # regression has none, and nor do unsure answers
             figures["calibration_error"] = board.calibration_error()
-        boards = self._other_ks | {self._method.k: board} if self._ks else {}
+        boards = self._other_ks | {self._config.k: board} if self._ks else {}
         return Evaluation(
             scheme,
-            self._method,
+            self._config,
             board.documents,
             board.unsure,
             self._already_indexed,
@@ -153,13 +156,13 @@ class _Exam:
             calibration=board.calibration(),
             baselines={name: scored.figures() for name, scored in self._baselines.items()},
             by_k=[(k, boards[k].figures()[chief]) for k in sorted(boards)],
-            mistakes=self._mistakes.described(self._corpus),
+            mistakes=self._mistakes.described(self._searcher),
             notes=self.notes,
         )
 
 
 def evaluate(
-    index: Classifier,
+    index: BaseIndex,
     test: Iterable[Document] | Iterable[str] | None = None,
     labels: Iterable[Any] | None = None,
     *,
@@ -169,7 +172,7 @@ def evaluate(
     by_k: bool = False,
     min_confidence: float = 0.0,
     progress: Callable[[int], object] | None = None,
-    **choices: Unpack[Choices],
+    **options: Unpack[QueryOptions],
 ) -> Evaluation:
     """Score an index, on test data or on its own documents. By default, by leave-one-out.
 
@@ -183,7 +186,7 @@ def evaluate(
         by_k: Also score other values of k, from the same search.
         min_confidence: Below this, an answer is unsure, which counts as wrong.
         progress: Called with the size of each batch of documents as it is scored.
-        **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `Choices`.
+        **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `QueryOptions`.
     """
     require_index(index)
     if (test is not None) + (folds is not None) + (holdout is not None) > 1:
@@ -194,24 +197,30 @@ def evaluate(
         raise UsageError("one fold leaves nothing to learn from: give 2 or more")
     if holdout is not None and not (isinstance(holdout, float) and 0 < holdout < 1):
         raise UsageError(f"holdout must be a share between 0 and 1, such as 0.2, not {holdout!r}")
-    with index.snapshot() as corpus:
-        check_min_confidence(min_confidence, corpus.facts)
+    with index.snapshot() as searcher:
+        check_min_confidence(min_confidence, searcher.stats)
         if min_confidence and by_k:
             raise UsageError("confidence is fitted to one k: leave min_confidence out of a report")
-        exam = _Exam(index, corpus, choices, min_confidence, by_k, progress)
+        exam = _Evaluator(index, searcher, options, min_confidence, by_k, progress)
         scheme = "leave-one-out"
         if test is not None:
             scheme = "test data"
         elif folds or holdout:
             scheme = f"{folds} folds" if folds else f"a hold-out of {holdout:g}"
-        require_texts(corpus.facts, 1 if test is not None else folds or 2, f"scoring on {scheme}")
+        require_texts(searcher.stats, 1 if test is not None else folds or 2, f"scoring on {scheme}")
         if test is not None:
-            given = several("test", test)
-            exam.on_test_data(given if labels is None else paired(given, labels, None), baselines)
+            given = require_iterable("test", test)
+            exam.on_test_data(
+                given if labels is None else zip_documents(given, labels, None), baselines
+            )
         elif folds:
-            exam.on_parts(Deck(corpus, index.budget).folds(folds), baselines=baselines)
+            exam.on_parts(
+                StratifiedSplitter(searcher, index.budget).folds(folds), baselines=baselines
+            )
         elif holdout:
-            exam.on_parts([Deck(corpus, index.budget).holdout(holdout)], baselines=baselines)
+            exam.on_parts(
+                [StratifiedSplitter(searcher, index.budget).holdout(holdout)], baselines=baselines
+            )
         else:
             exam.leaving_one_out(baselines)
         result = exam.result(scheme)

@@ -10,14 +10,15 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from textknn.analysis.bags import Bags
-from textknn.compiled.sparse import Sparse, offsets_of, places_in
 from textknn.evaluation.cases import Cases
 from textknn.evaluation.guesses import Guesses
 from textknn.evaluation.rows import as_values, only
-from textknn.search.corpus import Corpus
-from textknn.search.measure import Measure
+from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.hashtable import positions_in
+from textknn.model.vectors import TEXT_COUNT
+from textknn.search.metric import Metric
+from textknn.search.searcher import Searcher
 from textknn.settings import Budget
-from textknn.texts import TEXT_COUNT
 
 PENALTY = 1.0  # on the squared weights; without one, a model with many terms learns by heart
 _THRESHOLD = 0.5
@@ -26,11 +27,11 @@ _MOST_PASSES = 200
 _BYTES_PER_WEIGHT = 8 * 10  # the solver holds about ten arrays of them
 
 
-def commonest_terms(corpus: Corpus, most: int, budget: Budget) -> np.ndarray:
+def commonest_terms(searcher: Searcher, most: int, budget: Budget) -> np.ndarray:
     terms, holders = np.empty(0, np.uint64), np.empty(0)
-    for texts in corpus.scan(budget.asked_entries):
-        new = texts.bags.terms[places_in(terms, texts.bags.terms) == len(terms)]
-        counts = corpus.counts(new)
+    for texts in searcher.scan(budget.held_out_entries):
+        new = texts.bags.terms[positions_in(terms, texts.bags.terms) == len(terms)]
+        counts = searcher.counts(new)
         terms = np.append(terms, new)
         holders = np.append(
             holders, counts.row_sums(counts.values * (counts.columns == TEXT_COUNT))
@@ -41,8 +42,8 @@ def commonest_terms(corpus: Corpus, most: int, budget: Budget) -> np.ndarray:
     return np.sort(terms)
 
 
-def _matrix(rows: Sparse, width: int) -> sparse.csr_array:
-    return sparse.csr_array((rows.values, rows.columns, rows.offsets), (rows.height, width))
+def _matrix(rows: Csr, width: int) -> sparse.csr_array:
+    return sparse.csr_array((rows.values, rows.columns, rows.offsets), (rows.n_rows, width))
 
 
 def _replay(spool: IO[bytes]) -> Iterator[sparse.csr_array]:
@@ -55,34 +56,34 @@ def _replay(spool: IO[bytes]) -> Iterator[sparse.csr_array]:
 class LinearModel:
     """For each label, the weights of the terms and a constant that best give its 0 or 1."""
 
-    def __init__(self, corpus: Corpus, budget: Budget) -> None:
-        self._facts = facts = corpus.facts
-        self._outputs = len(facts.names)
+    def __init__(self, searcher: Searcher, budget: Budget) -> None:
+        self._facts = stats = searcher.stats
+        self._outputs = len(stats.names)
         self._rows = max(budget.batch_entries // self._outputs, 1)
         most = budget.spare // (3 * _BYTES_PER_WEIGHT * max(self._outputs, 4))
-        self.terms = commonest_terms(corpus, most, budget)
+        self.terms = commonest_terms(searcher, most, budget)
         with tempfile.TemporaryFile() as spool:
-            self._weights = self._solve(spool, *self._spool(corpus, spool, budget))
+            self._weights = self._solve(spool, *self._spool(searcher, spool, budget))
 
     def _features(self, bags: Bags) -> sparse.csr_array:
         counts, width = bags.counts, len(self.terms)
-        vectors = Measure(False, "l2").vectors(counts, np.ones(len(counts.columns)))
-        places = places_in(self.terms, bags.terms)[counts.columns]
-        known = _matrix(only(vectors._replace(columns=places), places < width), width)
-        return sparse.hstack([known, sparse.csr_array(np.ones((counts.height, 1)))], "csr")
+        vectors = Metric(False, "l2").vectors(counts, np.ones(len(counts.columns)))
+        positions = positions_in(self.terms, bags.terms)[counts.columns]
+        known = _matrix(only(vectors._replace(columns=positions), positions < width), width)
+        return sparse.hstack([known, sparse.csr_array(np.ones((counts.n_rows, 1)))], "csr")
 
     def _spool(
-        self, corpus: Corpus, spool: IO[bytes], budget: Budget
+        self, searcher: Searcher, spool: IO[bytes], budget: Budget
     ) -> tuple[np.ndarray, np.ndarray]:
         """Write out X. Returns X'Y, and the diagonal of X'X."""
         moments = np.zeros((len(self.terms) + 1, self._outputs))
         diagonal = np.zeros(len(moments))
-        for texts in corpus.scan(budget.batch_entries // 4):
+        for texts in searcher.scan(budget.batch_entries // 4):
             features, targets = self._features(texts.bags), texts.targets
             centred = targets._replace(values=targets.values - self._facts.mean)
             moments += (features.T @ _matrix(centred, self._outputs)).toarray()
             diagonal += features.power(2).sum(axis=0)
-            for start in range(0, len(texts.keys), self._rows):
+            for start in range(0, len(texts.hashes), self._rows):
                 pickle.dump(features[start : start + self._rows], spool)
         return moments, diagonal
 
@@ -107,12 +108,12 @@ class LinearModel:
         return weights.reshape(moments.shape)
 
     def __call__(self, cases: Cases) -> Guesses:
-        facts = self._facts
+        stats = self._facts
         outputs = self._features(cases.texts.bags) @ self._weights
-        if facts.profile.regression:
-            return Guesses.certain(as_values((outputs[:, 0] + facts.mean).clip(*facts.value_range)))
-        outputs[:, facts.sizes == 0] = -np.inf
-        chosen = (outputs > _THRESHOLD) & facts.multi_label
+        if stats.settings.regression:
+            return Guesses.certain(as_values((outputs[:, 0] + stats.mean).clip(*stats.value_range)))
+        outputs[:, stats.sizes == 0] = -np.inf
+        chosen = (outputs > _THRESHOLD) & stats.multi_label
         chosen[np.arange(len(chosen)), outputs.argmax(axis=1)] = True
         labels = np.nonzero(chosen)[1].astype(np.uint32)
-        return Guesses.certain(Sparse(offsets_of(chosen.sum(axis=1)), labels, outputs[chosen]))
+        return Guesses.certain(Csr(offsets_of(chosen.sum(axis=1)), labels, outputs[chosen]))

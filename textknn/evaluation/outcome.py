@@ -6,7 +6,7 @@ from typing import Any
 from textknn.evaluation.mistakes import Mistake
 from textknn.evaluation.report import page
 from textknn.evaluation.scores import TITLES, Bin, Confusion, Coverage, LabelScore
-from textknn.settings import Method
+from textknn.settings import QueryConfig
 
 
 def _plain(value: Any) -> Any:
@@ -32,7 +32,7 @@ class Evaluation:
     """
 
     scheme: str
-    settings: Method
+    settings: QueryConfig
     documents: int
     unsure: int
     already_indexed: int

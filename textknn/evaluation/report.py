@@ -4,10 +4,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from textknn.document import Label
 from textknn.evaluation.charts import MATRIX_LABELS, Axis, matrix, plot, safe, ticks_around
 from textknn.evaluation.mistakes import Mistake
 from textknn.evaluation.scores import TITLES
+from textknn.model.document import Label
 
 if TYPE_CHECKING:
     from textknn.evaluation.outcome import Evaluation
@@ -126,7 +126,9 @@ def _body(result: "Evaluation") -> Iterator[str]:
         table = _table(("label", "documents", "precision", "recall", "F1"), weakest)
         yield _section("Labels", "The weakest first.", f'<div class="scroll long">{table}</div>')
     if result.mistakes:
-        listed = "".join(_mistake(one, place < 3) for place, one in enumerate(result.mistakes))
+        listed = "".join(
+            _mistake(one, position < 3) for position, one in enumerate(result.mistakes)
+        )
         yield _section("Worst mistakes", "Each opens to the neighbours that voted most.", listed)
 
 

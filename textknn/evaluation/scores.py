@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled.sparse import Sparse
 from textknn.evaluation.guesses import Guesses
 from textknn.evaluation.rows import is_among, is_first
-from textknn.facts import Facts
+from textknn.kernels.csr import Csr
+from textknn.model.stats import IndexStats
 
 TITLES = {
     "accuracy": "accuracy",
@@ -59,31 +59,31 @@ def _share(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
 
 
-def overlaps(truth: Sparse, guessed: Sparse) -> np.ndarray:
+def overlaps(truth: Csr, guessed: Csr) -> np.ndarray:
     """Each document's F1, which is 1 when it got just its own labels."""
     return 2 * truth.row_sums(is_among(truth, guessed)) / (truth.lengths + guessed.lengths)
 
 
-def errors(truth: Sparse, guessed: Sparse, mean: float) -> np.ndarray:
+def errors(truth: Csr, guessed: Csr, mean: float) -> np.ndarray:
     """How far each estimate is off. An unsure answer counts as the mean."""
     return np.abs(np.where(guessed.lengths, guessed.row_sums(guessed.values), mean) - truth.values)
 
 
 class Scoreboard:
-    def __init__(self, facts: Facts) -> None:
-        self.regression, self.multi_label = facts.profile.regression, facts.multi_label
-        self._ordinal, self._mean = facts.profile.ordinal, facts.mean
+    def __init__(self, stats: IndexStats) -> None:
+        self.regression, self.multi_label = stats.settings.regression, stats.multi_label
+        self._ordinal, self._mean = stats.settings.ordinal, stats.mean
         self.documents = self.unsure = self._right = 0
         self._absolute = self._squared = 0.0
         self._by_label = np.zeros((3, 1), np.int64)  # true, guessed, both
         self._pairs: Counter[int] = Counter()
         self._by_step = np.zeros((3, _STEPS))  # answers, their confidence, right winners
 
-    def add(self, truth: Sparse, guesses: Guesses) -> None:
+    def add(self, truth: Csr, guesses: Guesses) -> None:
         """Count documents, each with its guess."""
         guessed = guesses.labels
         answered = guessed.lengths > 0
-        self.documents += truth.height
+        self.documents += truth.n_rows
         self.unsure += int((~answered).sum())
         if self.regression:
             off = errors(truth, guessed, self._mean)
@@ -91,7 +91,7 @@ class Scoreboard:
             self._absolute += float(off.sum())
             self._squared += float(off @ off)
             return
-        self.multi_label |= len(truth.columns) > truth.height
+        self.multi_label |= len(truth.columns) > truth.n_rows
         self._right += int((overlaps(truth, guessed) == 1).sum())
         is_right, is_winner = is_among(guessed, truth), is_first(guessed)
         self._count_labels(truth.columns, guessed.columns, guessed.columns[is_right])

@@ -12,28 +12,28 @@ import numpy as np
 from textknn.evaluation.cases import Cases, Labels, require_index, require_texts, stored_cases
 from textknn.evaluation.guesses import guess
 from textknn.evaluation.scores import errors, overlaps
-from textknn.facts import Facts
-from textknn.learner import Learner
-from textknn.search.corpus import Corpus, fetch_in_pieces
+from textknn.index.base import BaseIndex
+from textknn.model.stats import IndexStats
+from textknn.search.searcher import Searcher, fetch_in_batches
 from textknn.settings import (
     VOTES,
     WEIGHTINGS,
     Budget,
-    Choices,
-    Method,
-    check_choices,
+    QueryConfig,
+    QueryOptions,
+    check_options,
     resolve,
     whole_number,
 )
 
-USUAL_SAMPLE = 20_000
+DEFAULT_SAMPLE = 20_000
 _KS = {
     "ridge": (16, 32, 64, 128, 256),
     "weighted": (5, 10, 20, 30, 50, 100),
     "majority": (1, 3, 5, 7, 9, 15, 21, 31),
 }
 # The ridge vote's work grows with the square of k, so its largest k is for small samples alone.
-_RIDGE_WORK = USUAL_SAMPLE * 128**2
+_RIDGE_WORK = DEFAULT_SAMPLE * 128**2
 _FIRST_ROUND = 250  # texts; each later round doubles the total
 _BEYOND_NOISE = 1.645  # standard errors: one-sided, at 5%
 _DECISIVE = 3.0  # strict, since the race is looked at after every round
@@ -42,7 +42,7 @@ _HOPE = 1.0  # a candidate races on while luck of this many standard errors coul
 
 def usual_ks(vote: str, texts: int, asked: int) -> list[int]:
     """The values of k worth trying for so many questions among so many texts."""
-    work = min(asked, USUAL_SAMPLE) * (vote == "ridge")
+    work = min(asked, DEFAULT_SAMPLE) * (vote == "ridge")
     return [k for k in _KS[vote] if k < texts and work * k**2 <= _RIDGE_WORK]
 
 
@@ -74,7 +74,7 @@ class Tuning:
         trials: Every candidate: those that lasted longest first, and then the best.
     """
 
-    settings: Method
+    settings: QueryConfig
     improved: bool
     stored: bool
     measure: str
@@ -120,86 +120,92 @@ class _Record:
             self.z + _HOPE >= _BEYOND_NOISE * math.sqrt(self.texts / sample)
         )
 
-    def trial(self, method: Method, regression: bool) -> Trial:
+    def trial(self, config: QueryConfig, regression: bool) -> Trial:
         own, default = self.loss / self.documents, (self.loss + self.gain) / self.documents
         if regression:
             own, default = math.sqrt(own), math.sqrt(max(default, 0))
         score = own if regression else 1 - own
-        return Trial(*method[:3], self.texts, score, default - own, self.z)
+        return Trial(*config[:3], self.texts, score, default - own, self.z)
 
 
-def _candidates(facts: Facts, fixed: dict[str, Any], asked: int) -> list[Method]:
+def _candidates(stats: IndexStats, fixed: dict[str, Any], asked: int) -> list[QueryConfig]:
     """The defaults, then the others. What is fixed does not vary."""
-    default = resolve(cast(Choices, fixed), {}, facts.texts)
+    default = resolve(cast(QueryOptions, fixed), {}, stats.texts)
     grid = (
         default._replace(k=k, vote=vote, weighting=weighting)
         for weighting in WEIGHTINGS
         for vote in VOTES
         if vote != "ridge" or default.vote == "ridge"
         if fixed.get("vote", vote) == vote and fixed.get("weighting", weighting) == weighting
-        for k in ([default.k] if "k" in fixed else usual_ks(vote, facts.texts, asked))
+        for k in ([default.k] if "k" in fixed else usual_ks(vote, stats.texts, asked))
     )
     return list(dict.fromkeys([default, *grid]))
 
 
 def _losses(
-    corpus: Corpus, methods: list[Method], budget: Budget, cases: Cases
-) -> tuple[int, dict[Method, np.ndarray]]:
+    searcher: Searcher, configs: list[QueryConfig], budget: Budget, cases: Cases
+) -> tuple[int, dict[QueryConfig, np.ndarray]]:
     """The batch's documents, and each text's loss under each method. One search per weighting."""
-    facts, losses = corpus.facts, {}
-    questions = cases.questions(facts, leave_out=True)
-    by_weighting = sorted(methods, key=lambda method: method.weighting)
-    for _, group in groupby(by_weighting, lambda method: method.weighting):
+    stats, losses = searcher.stats, {}
+    tokenized = cases.tokenized(stats, leave_out=True)
+    by_weighting = sorted(configs, key=lambda config: config.weighting)
+    for _, group in groupby(by_weighting, lambda config: config.weighting):
         alike = list(group)
-        for method, guesses in zip(alike, guess(corpus, questions, alike, budget)[0], strict=True):
+        for config, guesses in zip(
+            alike, guess(searcher, tokenized, alike, budget)[0], strict=True
+        ):
             guessed = guesses.labels.take(cases.owners)
-            if facts.profile.regression:
-                loss = errors(cases.truth, guessed, facts.mean) ** 2
+            if stats.settings.regression:
+                loss = errors(cases.truth, guessed, stats.mean) ** 2
             else:
                 loss = 1 - overlaps(cases.truth, guessed)
-            losses[method] = np.bincount(cases.owners, loss)
-    return cases.truth.height, losses
+            losses[config] = np.bincount(cases.owners, loss)
+    return cases.truth.n_rows, losses
 
 
-def _rounds(keys: np.ndarray) -> Iterator[np.ndarray]:
+def _rounds(hashes: np.ndarray) -> Iterator[np.ndarray]:
     start = 0
-    while start < len(keys):
-        yield keys[start : (start := max(2 * start, _FIRST_ROUND))]
+    while start < len(hashes):
+        yield hashes[start : (start := max(2 * start, _FIRST_ROUND))]
 
 
 def _race(
-    index: Learner,
-    corpus: Corpus,
-    candidates: list[Method],
-    keys: np.ndarray,
+    index: BaseIndex,
+    searcher: Searcher,
+    candidates: list[QueryConfig],
+    hashes: np.ndarray,
     progress: Callable[[int], object] | None,
-) -> dict[Method, _Record]:
-    records = {method: _Record() for method in candidates}
-    default, labels, budget = candidates[0], Labels(corpus.facts), index.budget
-    for some in _rounds(keys):
-        widest = max(method.k for method in candidates)
+) -> dict[QueryConfig, _Record]:
+    records = {config: _Record() for config in candidates}
+    default, labels, budget = candidates[0], Labels(searcher.stats), index.budget
+    for some in _rounds(hashes):
+        widest = max(config.k for config in candidates)
         batches = stored_cases(
-            corpus, fetch_in_pieces(corpus, some, budget.batch_entries // 4), labels, budget, widest
+            searcher,
+            fetch_in_batches(searcher, some, budget.batch_entries // 4),
+            labels,
+            budget,
+            widest,
         )
-        work = functools.partial(_losses, corpus, candidates, budget)
+        work = functools.partial(_losses, searcher, candidates, budget)
         for documents, losses in index.workers.map(work, batches):
-            for method, own in losses.items():
-                records[method].add(documents, own, losses[default])
+            for config, own in losses.items():
+                records[config].add(documents, own, losses[default])
             if progress:
                 progress(documents)
-        candidates = [method for method in candidates if records[method].may_win(len(keys))]
+        candidates = [config for config in candidates if records[config].may_win(len(hashes))]
         if len(candidates) == 2 and records[candidates[1]].z >= _DECISIVE:
             break
     return records
 
 
 def tune(
-    index: Learner,
+    index: BaseIndex,
     *,
-    sample: int = USUAL_SAMPLE,
+    sample: int = DEFAULT_SAMPLE,
     dry_run: bool = False,
     progress: Callable[[int], object] | None = None,
-    **choices: Unpack[Choices],
+    **options: Unpack[QueryOptions],
 ) -> Tuning:
     """Choose k, the vote and the weighting from the index's own documents, and store them.
 
@@ -210,22 +216,22 @@ def tune(
         sample: The most texts to ask about, chosen by hash. All texts serve as neighbours.
         dry_run: Store nothing.
         progress: Called with the size of each batch of documents as it is scored.
-        **choices: Any of `k`, `vote`, `weighting`, `metric` and `norm`, to hold fixed.
+        **choices: Any of `k`, `vote`, `weighting`, `measure` and `norm`, to hold fixed.
     """
     require_index(index)
-    sample, fixed = whole_number("sample", sample), check_choices(choices)
-    with index.snapshot() as corpus:
-        facts = corpus.facts
-        require_texts(facts, 2, "tuning")
-        stored = facts.profile.choices
+    sample, fixed = whole_number("sample", sample), check_options(options)
+    with index.snapshot() as searcher:
+        stats = searcher.stats
+        require_texts(stats, 2, "tuning")
+        stored = stats.settings.query_options
         if fixed.get("metric") in (None, stored.get("metric", "cosine")):
             fixed = {name: stored[name] for name in ("metric", "norm") if name in stored} | fixed
-        keys = corpus.lowest_keys(sample)
-        candidates = _candidates(facts, fixed, len(keys))
-        records = _race(index, corpus, candidates, keys, progress)
-    regression = facts.profile.regression
-    trials = {method: record.trial(method, regression) for method, record in records.items()}
-    ranked = sorted(trials, key=lambda method: (-trials[method].texts, -trials[method].gain))
+        hashes = searcher.lowest_hashes(sample)
+        candidates = _candidates(stats, fixed, len(hashes))
+        records = _race(index, searcher, candidates, hashes, progress)
+    regression = stats.settings.regression
+    trials = {config: record.trial(config, regression) for config, record in records.items()}
+    ranked = sorted(trials, key=lambda config: (-trials[config].texts, -trials[config].gain))
     default, asked = candidates[0], trials[candidates[0]].texts
     proven = (m for m in ranked if trials[m].texts == asked and trials[m].z >= _BEYOND_NOISE)
     winner = next(proven, default)
@@ -237,10 +243,10 @@ def tune(
         winner,
         winner != default,
         not dry_run,
-        "rmse" if regression else "f1" if facts.multi_label else "accuracy",
+        "rmse" if regression else "f1" if stats.multi_label else "accuracy",
         asked,
-        facts.texts,
+        stats.texts,
         trials[winner],
         trials[default],
-        [trials[method] for method in ranked],
+        [trials[config] for config in ranked],
     )

@@ -5,10 +5,10 @@ import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from textknn.document import without_surrogates
 from textknn.errors import InputError
 from textknn.readers.content import Content, whole_lines
-from textknn.readers.job import Job, UnsupportedError
+from textknn.readers.context import ReadContext, UnsupportedError
+from textknn.util.unicode import without_surrogates
 
 _SHORT_BYTES = 4 * 2**10
 # Enough to name an encoding. Shown more, chardet would explain one broken byte in a long UTF-8
@@ -34,18 +34,23 @@ def detect(data: bytes, evidence: int | None = None) -> str | None:
     return found["encoding"]
 
 
-def decode(data: bytes, job: Job) -> str:
+def decode(data: bytes, context: ReadContext) -> str:
     """The text of a file that is one document."""
-    return "".join(text_chunks([data], job, job.options.encoding, evidence=None))
+    return "".join(text_chunks([data], context, context.options.encoding, evidence=None))
 
 
-def text_blocks(content: Content, job: Job) -> Iterator[str]:
+def text_blocks(content: Content, context: ReadContext) -> Iterator[str]:
     """Blocks of whole lines, with Unix line ends."""
-    return whole_lines(text_chunks(content.chunks(), job, job.options.encoding), "\n", job.file)
+    return whole_lines(
+        text_chunks(content.chunks(), context, context.options.encoding), "\n", context.file
+    )
 
 
 def text_chunks(
-    chunks: Iterable[bytes], job: Job, encoding: str | None, evidence: int | None = _STREAM_EVIDENCE
+    chunks: Iterable[bytes],
+    context: ReadContext,
+    encoding: str | None,
+    evidence: int | None = _STREAM_EVIDENCE,
 ) -> Iterator[str]:
     """Decodes a stream, and translates its line ends.
 
@@ -67,12 +72,16 @@ def text_chunks(
         chunks = chain([chunk], chunks)
         encoding = detect(chunk, evidence)
         if encoding is None and line == 1:
-            raise UnsupportedError(job.file, "binary data", "if it is text, give its --encoding")
+            raise UnsupportedError(
+                context.file, "binary data", "if it is text, give its --encoding"
+            )
         if encoding is None:
-            raise InputError(f"{job.file} has binary data after line {line}: give its --encoding")
-        job.report.from_spreadsheet |= encoding.lower() != "utf-8"
+            raise InputError(
+                f"{context.file} has binary data after line {line}: give its --encoding"
+            )
+        context.report.from_spreadsheet |= encoding.lower() != "utf-8"
         if not encoding.lower().startswith("utf"):
-            job.note(f"read as {encoding}")
+            context.note(f"read as {encoding}")
 
     decoder = codecs.getincrementaldecoder(encoding)()
     # UTF-7 and the escape codecs can spell half of a surrogate pair.
@@ -83,7 +92,7 @@ def text_chunks(
         except UnicodeError as error:
             line += chunk.count(b"\n", 0, getattr(error, "start", 0))
             raise InputError(
-                f"{job.place(line)} is not valid {encoding}: give the file's --encoding, "
+                f"{context.place(line)} is not valid {encoding}: give the file's --encoding, "
                 "or save it as UTF-8"
             ) from error
         if line == 1:

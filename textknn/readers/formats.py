@@ -6,25 +6,25 @@ from collections.abc import Callable
 from importlib import import_module
 
 from textknn.readers.content import Content, unix_line_ends
-from textknn.readers.job import Batches, Job, UnlabelledError, UnsupportedError
+from textknn.readers.context import Batches, ReadContext, UnlabelledError, UnsupportedError
 from textknn.readers.layout import LABEL_UNKNOWN
 
 # Imported on use, so that classifying one text file loads no other reader.
 _READERS = {
-    "text": ("plain", "read_text"),
-    "html": ("plain", "read_html"),
-    "csv": ("delimited", "read_csv"),
-    "tsv": ("delimited", "read_tsv"),
-    "jsonl": ("json_rows", "read_json"),
-    "json": ("json_rows", "read_json"),
-    "fasttext": ("plain", "read_fasttext"),
-    "xlsx": ("workbook", "read_workbook"),
-    "parquet": ("parquet", "read_parquet"),
-    "mail": ("mail", "read_message"),
-    "mbox": ("mail", "read_mbox"),
-    "zip": ("archives", "read_zip"),
-    "tar": ("archives", "read_tar"),
-    "table": ("delimited", "read_unannounced_table"),
+    "text": ("documents.plain", "read_text"),
+    "html": ("documents.plain", "read_html"),
+    "csv": ("tables.delimited", "read_csv"),
+    "tsv": ("tables.delimited", "read_tsv"),
+    "jsonl": ("tables.json_rows", "read_json"),
+    "json": ("tables.json_rows", "read_json"),
+    "fasttext": ("documents.plain", "read_fasttext"),
+    "xlsx": ("tables.workbook", "read_workbook"),
+    "parquet": ("tables.parquet", "read_parquet"),
+    "mail": ("documents.mail", "read_message"),
+    "mbox": ("documents.mail", "read_mbox"),
+    "zip": ("containers.archives", "read_zip"),
+    "tar": ("containers.archives", "read_tar"),
+    "table": ("tables.delimited", "read_unannounced_table"),
 }
 FORMATS = tuple(name for name in _READERS if name not in ("zip", "tar", "table"))
 _WITHOUT_LABELS = ("text", "html", "mail", "mbox")
@@ -113,11 +113,11 @@ def _mail_format(head: bytes) -> str:
     return "text"
 
 
-def _rows_format(head: bytes, job: Job) -> str:
+def _rows_format(head: bytes, context: ReadContext) -> str:
     """The format of a file that looks like text, but might be meant as many documents."""
     head = unix_line_ends(head.removeprefix(BOM_UTF8))
-    options = job.options
-    is_plain = options.lines or (extension(job.file) == "txt" and not job.needs_labels)
+    options = context.options
+    is_plain = options.lines or (extension(context.file) == "txt" and not context.needs_labels)
     if _JSON.match(head) and not is_plain:
         return "json"
     lines = head.strip().split(b"\n", 20)[:20]
@@ -125,45 +125,45 @@ def _rows_format(head: bytes, job: Job) -> str:
         return "fasttext"
     if options.text_columns or options.label_column or options.id_column:
         return "csv"
-    if job.needs_labels and not job.listed:
+    if context.needs_labels and not context.listed:
         return "table"
     if len(lines) > 2 and not options.lines and all(b"\t" in line.strip() for line in lines[:-1]):
-        job.note("this looks like a table; --format tsv reads it as one")
+        context.note("this looks like a table; --format tsv reads it as one")
     return "text"
 
 
-def read_content(content: Content, job: Job, kind: str | None = None) -> Batches:
+def read_content(content: Content, context: ReadContext, kind: str | None = None) -> Batches:
     """Reads one file of any format. `kind` is what its place says that it is."""
-    found = recognise(job.file, content.head)
+    found = recognise(context.file, content.head)
     while found in _COMPRESSIONS:
         content = content.decompressed(found)
-        found = recognise(_COMPRESSED_SUFFIX.sub("", job.file), content.head)
-    asked = job.options.format or kind
+        found = recognise(_COMPRESSED_SUFFIX.sub("", context.file), content.head)
+    asked = context.options.format or kind
     if asked == "xlsx" and found in ("zip", "office"):
         found = asked
     if found in _UNSUPPORTED:
-        raise UnsupportedError(job.file, *_UNSUPPORTED[found])
+        raise UnsupportedError(context.file, *_UNSUPPORTED[found])
     if asked and found not in ("zip", "tar"):
         found = asked
-    elif found == "text" and (job.needs_labels or not job.listed):
-        found = _rows_format(content.head, job)
-    elif found in _WITHOUT_LABELS and job.options.lines:
+    elif found == "text" and (context.needs_labels or not context.listed):
+        found = _rows_format(content.head, context)
+    elif found in _WITHOUT_LABELS and context.options.lines:
         found = "text"
-    if job.needs_labels and found in _WITHOUT_LABELS:
-        raise UnlabelledError(job.file)
-    yield from reader_of(found)(content, job)
+    if context.needs_labels and found in _WITHOUT_LABELS:
+        raise UnlabelledError(context.file)
+    yield from reader_of(found)(content, context)
 
 
-def reader_of(kind: str) -> Callable[[Content, Job], Batches]:
+def reader_of(kind: str) -> Callable[[Content, ReadContext], Batches]:
     module, function = _READERS[kind]
     return getattr(import_module(f"{__package__}.{module}"), function)
 
 
-def read_listed(content: Content, job: Job, kind: str | None) -> Batches:
+def read_listed(content: Content, context: ReadContext, kind: str | None) -> Batches:
     """Reads a file of a folder or an archive, where one of the wrong kind is only skipped."""
     try:
-        yield from read_content(content, job, kind)
+        yield from read_content(content, context, kind)
     except UnsupportedError as error:
-        job.skip(error.kind)
+        context.skip(error.kind)
     except UnlabelledError:
-        job.skip(LABEL_UNKNOWN)
+        context.skip(LABEL_UNKNOWN)

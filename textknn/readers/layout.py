@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from textknn.errors import InputError
-from textknn.readers.job import Batches, Job, UnlabelledError, shown
+from textknn.readers.context import Batches, ReadContext, UnlabelledError, shown
 
 LABEL_UNKNOWN = "holds no labels"
 
@@ -35,20 +35,20 @@ class Place(NamedTuple):
         maildir: Whether this is the top of a Maildir.
     """
 
-    job: Job
+    context: ReadContext
     kind: str | None = None
     left_out: str | None = None
     maildir: bool = False
 
     @classmethod
-    def top(cls, job: Job, folders: Collection[str], files: Collection[str]) -> "Place":
+    def top(cls, context: ReadContext, folders: Collection[str], files: Collection[str]) -> "Place":
         """The folder that was asked for, whose subfolders are labels if any are needed."""
-        place = cls(job._replace(listed=True))
-        if job.needs_labels:
+        place = cls(context._replace(listed=True))
+        if context.needs_labels:
             if is_maildir(folders):
-                raise UnlabelledError(job.file)
+                raise UnlabelledError(context.file)
             labels = [name for name in folders if not is_hidden(name)]
-            _question_splits(job, labels or [name for name in files if not is_hidden(name)])
+            _question_splits(context, labels or [name for name in files if not is_hidden(name)])
             if labels:
                 return place._replace(left_out="not in a label folder")
         return place.holding(folders)
@@ -66,31 +66,31 @@ class Place(NamedTuple):
         return is_hidden(name) and not self.maildir
 
     def enter(self, name: str) -> "Place":
-        job = self.job
-        if job.needs_labels:
-            job = job._replace(label=shown(name).strip() or repr(name))
+        context = self.context
+        if context.needs_labels:
+            context = context._replace(label=shown(name).strip() or repr(name))
         if self.maildir and name == "tmp":
-            return Place(job, left_out="mail still being delivered")
-        return Place(job, "mail" if self.maildir and name in ("cur", "new") else None)
+            return Place(context, left_out="mail still being delivered")
+        return Place(context, "mail" if self.maildir and name in ("cur", "new") else None)
 
 
-def _question_splits(job: Job, names: list[str]) -> None:
+def _question_splits(context: ReadContext, names: list[str]) -> None:
     splits = [split for name in sorted(names) if (split := _SPLIT.fullmatch(name))]
     training = [split.string for split in splits if split.group(1)]
     if training and len(training) < len(splits) == len(names):
         raise InputError(
-            f"{job.file} holds {' and '.join(shown(split.string) for split in splits)}, which "
+            f"{context.file} holds {' and '.join(shown(split.string) for split in splits)}, which "
             f"look like parts of a data set, not labels: give its {shown(training[0])} alone "
             "(unpacked, if this is an archive), or each part with --label"
         )
 
 
-def requiring_labels(batches: Batches, job: Job) -> Batches:
+def requiring_labels(batches: Batches, context: ReadContext) -> Batches:
     """Refuses a flat folder or archive in which no file had labels of its own."""
-    without_labels = job.report.count(LABEL_UNKNOWN)
+    without_labels = context.report.count(LABEL_UNKNOWN)
     found = False
     for batch in batches:
         found = found or bool(batch.documents)
         yield batch
-    if not found and job.report.count(LABEL_UNKNOWN) > without_labels:
-        raise UnlabelledError(job.file)
+    if not found and context.report.count(LABEL_UNKNOWN) > without_labels:
+        raise UnlabelledError(context.file)

@@ -10,13 +10,13 @@ from itertools import chain, repeat
 from operator import attrgetter
 from typing import IO, Any, TypeAlias
 
-from textknn.document import Document, Label
 from textknn.errors import InputError, UsageError
-from textknn.output import printable
+from textknn.model.document import Document, Label
+from textknn.readers.containers.folders import Excluded, read_folder, same_file
 from textknn.readers.content import Content, failures_named
-from textknn.readers.folders import Excluded, read_folder, same_file
+from textknn.readers.context import Batches, Options, ReadContext, Report, shown
 from textknn.readers.formats import FORMATS, read_content
-from textknn.readers.job import Batches, Job, Options, Report, shown
+from textknn.util.display import printable
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -174,49 +174,53 @@ class Reader:
         """Lines for the user: which columns were taken, and what was skipped and why."""
         return [printable(line) for line in self.report.lines()]
 
-    def jobs(self) -> list[tuple[str, Job]]:
+    def jobs(self) -> list[tuple[str, ReadContext]]:
         """Each source's path, with what is to be done to it. This starts a new summary."""
         self.report = Report()
         return [
-            (path, Job(self._options, self.report, source, shown(path), self._label))
+            (path, ReadContext(self._options, self.report, source, shown(path), self._label))
             for source, path in self._paths.items()
         ]
 
     def _batches(self) -> Batches:
-        for path, job in self.jobs():
+        for path, context in self.jobs():
             if path == STANDARD_INPUT:
                 # A label given by hand is a correction, to be taken at its word every time.
-                job = job._replace(file="stdin", source=path if self._label is None else None)
+                context = context._replace(
+                    file="stdin", source=path if self._label is None else None
+                )
                 if sys.stdin is None:
                     raise InputError("standard input is closed: give a file to read")
-                yield from read_content(self._piped(sys.stdin.buffer, job), job)
+                yield from read_content(self._piped(sys.stdin.buffer, context), context)
             elif os.path.isdir(path):
-                yield from read_folder(path, job, Excluded(self.excluded))
-            elif job.file in self._short_pipes:
-                yield from read_content(self._piped(io.BytesIO(), job), job)
+                yield from read_folder(path, context, Excluded(self.excluded))
+            elif context.file in self._short_pipes:
+                yield from read_content(self._piped(io.BytesIO(), context), context)
             else:
-                yield from self._read_file(path, job)
+                yield from self._read_file(path, context)
 
-    def _read_file(self, path: str, job: Job) -> Batches:
-        with failures_named(job.file):
+    def _read_file(self, path: str, context: ReadContext) -> Batches:
+        with failures_named(context.file):
             stream = open(path, "rb")  # noqa: SIM115
         with stream:
             status = os.fstat(stream.fileno())
             if stat.S_ISREG(status.st_mode):
-                yield from read_content(Content(stream, job.file, size=status.st_size), job)
+                yield from read_content(Content(stream, context.file, size=status.st_size), context)
             else:
-                yield from read_content(self._piped(stream, job), job)
+                yield from read_content(self._piped(stream, context), context)
 
-    def _piped(self, stream: IO[bytes], job: Job) -> Content:
+    def _piped(self, stream: IO[bytes], context: ReadContext) -> Content:
         """A short pipe is kept for the next iteration. A long one is streamed, once."""
-        if job.file not in self._short_pipes:
-            with failures_named(job.file):
+        if context.file not in self._short_pipes:
+            with failures_named(context.file):
                 start = stream.read(_PIPE_BYTES_KEPT)
             is_short = len(start) < _PIPE_BYTES_KEPT
-            self._short_pipes[job.file] = start if is_short else None
+            self._short_pipes[context.file] = start if is_short else None
             if not is_short:
-                return Content(stream, job.file, head=start)
-        kept = self._short_pipes[job.file]
+                return Content(stream, context.file, head=start)
+        kept = self._short_pipes[context.file]
         if kept is None:
-            raise InputError(f"{job.file} is too long to be read twice: save it to a file first")
-        return Content(io.BytesIO(kept), job.file, size=len(kept))
+            raise InputError(
+                f"{context.file} is too long to be read twice: save it to a file first"
+            )
+        return Content(io.BytesIO(kept), context.file, size=len(kept))

@@ -5,76 +5,84 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled.sparse import intern, places_in
 from textknn.errors import DamagedIndexError
-from textknn.search.corpus import Corpus, Hits
-from textknn.search.measure import Measure
-from textknn.search.questions import Questions, Weighted, weigh
+from textknn.kernels.hashtable import factorize, positions_in
+from textknn.model.vectors import VectorBatch
+from textknn.search.metric import Metric
+from textknn.search.queries import TokenizedQueries, WeightedQueries, weight_queries
+from textknn.search.searcher import Hits, Searcher
 from textknn.search.weights import look_up_weights
-from textknn.settings import Method
-from textknn.texts import Texts
+from textknn.settings import QueryConfig
 
 _LONGER_THAN_USUAL = 1.5  # long texts share more terms, so they are hit more often
 
 
 class Neighborhood(NamedTuple):
-    questions: Weighted
+    tokenized: WeightedQueries
     hits: Hits
     similarities: np.ndarray  # (questions, k)
-    texts: Texts
+    texts: VectorBatch
     rows: np.ndarray  # (questions, k): each hit's row in `texts`
     own_rows: np.ndarray  # the row of each question's own text; past the end unless it is stored
     weights: np.ndarray  # of the terms of `texts`
 
 
 def _gathered(
-    corpus: Corpus, questions: Weighted, hits: Hits, method: Method, most_entries: int | None
+    searcher: Searcher,
+    tokenized: WeightedQueries,
+    hits: Hits,
+    config: QueryConfig,
+    max_entries: int | None,
 ) -> Iterator[Neighborhood]:
-    count, vectors = len(questions.keys), most_entries is not None
-    own_keys = questions.keys[: 0 if questions.is_held_out else count]
-    keys, places = intern(np.concatenate((hits.keys.ravel(), own_keys)))
-    texts = corpus.fetch(keys, vectors, most_entries if count > 1 else None)
+    count, vectors = len(tokenized.hashes), max_entries is not None
+    own_hashes = tokenized.hashes[: 0 if tokenized.is_held_out else count]
+    hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
+    texts = searcher.fetch(hashes, vectors, max_entries if count > 1 else None)
     if texts is None:
         for span in (0, count // 2), (count // 2, count):
             yield from _gathered(
-                corpus, questions.between(*span), hits.between(*span), method, most_entries
+                searcher, tokenized.slice_rows(*span), hits.slice_rows(*span), config, max_entries
             )
         return
-    rows = places_in(texts.keys, keys).take(places)
-    own_rows = rows[hits.keys.size :] if len(own_keys) else np.full(count, len(texts.keys), "I")
+    rows = positions_in(texts.hashes, hashes).take(positions)
+    own_rows = (
+        rows[hits.hashes.size :] if len(own_hashes) else np.full(count, len(texts.hashes), "I")
+    )
     weights = np.empty(0)
     if vectors:
-        weights, _ = look_up_weights(corpus, texts.bags.terms, method.weighting)
-    similarities = Measure.of(method).similarities(questions.queries.vectors, hits.scores)
-    rows = rows[: hits.keys.size].reshape(hits.keys.shape)
-    if ((rows == len(texts.keys)) & (np.arange(method.k) < hits.found[:, None])).any():
+        weights, _ = look_up_weights(searcher, texts.bags.terms, config.weighting)
+    similarities = Metric.of(config).similarities(tokenized.queries.vectors, hits.scores)
+    rows = rows[: hits.hashes.size].reshape(hits.hashes.shape)
+    if ((rows == len(texts.hashes)) & (np.arange(config.k) < hits.found[:, None])).any():
         raise DamagedIndexError("the index is damaged (a hit has no text): run `textknn check`")
-    yield Neighborhood(questions, hits, similarities, texts, rows, own_rows, weights)
+    yield Neighborhood(tokenized, hits, similarities, texts, rows, own_rows, weights)
 
 
 def neighborhoods(
-    corpus: Corpus,
-    questions: Questions,
-    method: Method,
-    most_entries: int,
+    searcher: Searcher,
+    tokenized: TokenizedQueries,
+    config: QueryConfig,
+    max_entries: int,
     *,
     vectors: bool = False,
     count_candidates: bool = False,
 ) -> Iterator[Neighborhood]:
-    """Search once, then fetch the hits for as many questions at a time as fit `most_entries`.
+    """Search once, then fetch the hits for as many questions at a time as fit `max_entries`.
 
     The hits' bags are fetched if the vote needs them, or `vectors` asks for them.
     """
-    weighted, facts = weigh(corpus, questions, method), corpus.facts
-    hits = corpus.search(weighted.queries, method, count_candidates)
-    count, parts = len(questions.keys), 1
-    vectors = vectors or method.vote == "ridge"
-    if facts.profile.analyzer != "words":  # far more of their entries are distinct terms
-        most_entries //= 2
-    if vectors and facts.entries > most_entries:
-        usual = facts.entries / max(facts.texts, 1)
-        parts = min(count, int(count * method.k * usual * _LONGER_THAN_USUAL / most_entries) + 1)
+    weighted, stats = weight_queries(searcher, tokenized, config), searcher.stats
+    hits = searcher.search(weighted.queries, config, count_candidates)
+    count, parts = len(tokenized.hashes), 1
+    vectors = vectors or config.vote == "ridge"
+    if stats.settings.analyzer != "words":  # far more of their entries are distinct terms
+        max_entries //= 2
+    if vectors and stats.entries > max_entries:
+        usual = stats.entries / max(stats.texts, 1)
+        parts = min(count, int(count * config.k * usual * _LONGER_THAN_USUAL / max_entries) + 1)
     for part in range(parts):
         span = count * part // parts, count * (part + 1) // parts
-        limit = most_entries if vectors else None
-        yield from _gathered(corpus, weighted.between(*span), hits.between(*span), method, limit)
+        limit = max_entries if vectors else None
+        yield from _gathered(
+            searcher, weighted.slice_rows(*span), hits.slice_rows(*span), config, limit
+        )

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
-from textknn.compiled.jit import inlined, kernel
-from textknn.compiled.sparse import Sparse
-from textknn.facts import Facts
-from textknn.search.corpus import Corpus
-from textknn.search.memo import memoized
+from textknn.kernels.csr import Csr
+from textknn.kernels.jit import inlined, kernel
+from textknn.model.stats import IndexStats
+from textknn.model.vectors import DIGIT_VALUES, TEXT_COUNT
+from textknn.search.searcher import Searcher
+from textknn.search.weight_cache import memoized
 from textknn.settings import WEIGHTINGS
-from textknn.texts import DIGIT_VALUES, TEXT_COUNT
 
 _LEAST_CONCENTRATION = 1e-6
 _TERMS_AT_A_TIME = 2**15  # each may have a count for every label
@@ -23,23 +23,23 @@ _FIXED_POINT = 2.0**56
 class Counts(NamedTuple):
     """For each term, a row of `held` less its own row of `withheld`."""
 
-    held: Sparse
+    held: Csr
     rows: np.ndarray
-    withheld: Sparse
+    withheld: Csr
 
     @classmethod
-    def whole(cls, held: Sparse) -> "Counts":
-        rows = np.arange(held.height, dtype=np.uint32)
-        return cls(held, rows, Sparse.empty(held.height, np.int64))
+    def whole(cls, held: Csr) -> "Counts":
+        rows = np.arange(held.n_rows, dtype=np.uint32)
+        return cls(held, rows, Csr.empty(held.n_rows, np.int64))
 
 
 @inlined
-def _entries(counts: Sparse, row: int) -> range:
+def _entries(counts: Csr, row: int) -> range:
     return range(np.uint64(counts.offsets[row]), np.uint64(counts.offsets[row + 1]))
 
 
 @inlined
-def _text_count(counts: Sparse, row: int) -> int:
+def _text_count(counts: Csr, row: int) -> int:
     for entry in _entries(counts, row):
         if counts.columns[entry] == TEXT_COUNT:
             return counts.values[entry]
@@ -80,40 +80,42 @@ def _divergences(
             less[withheld.columns[entry]] = 0
 
 
-def _digits(counts: Sparse) -> np.ndarray:
-    digits = np.zeros((1 + len(DIGIT_VALUES), counts.height))
+def _digits(counts: Csr) -> np.ndarray:
+    digits = np.zeros((1 + len(DIGIT_VALUES), counts.n_rows))
     digits[np.minimum(counts.columns, len(DIGIT_VALUES)), counts.entry_rows] = counts.values
     return digits[1:]
 
 
-def _value_concentrations(counts: Counts, df: np.ndarray, facts: Facts) -> np.ndarray:
+def _value_concentrations(counts: Counts, df: np.ndarray, stats: IndexStats) -> np.ndarray:
     digits = _digits(counts.held)[:, counts.rows] - _digits(counts.withheld)
     sums = sum(row * value for row, value in zip(digits, DIGIT_VALUES, strict=True))
-    return ((sums - df * facts.mean) / (facts.deviation * (df + 1))) ** 2
+    return ((sums - df * stats.mean) / (stats.deviation * (df + 1))) ** 2
 
 
-def term_weights(counts: Counts, facts: Facts, weighting: str) -> tuple[np.ndarray, np.ndarray]:
+def term_weights(
+    counts: Counts, stats: IndexStats, weighting: str
+) -> tuple[np.ndarray, np.ndarray]:
     """Each term's weight, and whether any text holds it."""
     df = np.empty(len(counts.rows), np.int64)
     _text_counts(counts, df)
     known = df > 0
     if weighting == "none":
         return np.ones(len(df)), known
-    idf = 1 + np.log((1 + facts.texts) / (1 + df))
+    idf = 1 + np.log((1 + stats.texts) / (1 + df))
     if weighting == "idf":
         return idf, known
     concentration = np.ones(len(df))
-    if facts.profile.regression and facts.deviation:
-        concentration = _value_concentrations(counts, df, facts)
-    elif len(facts.labels) > 1:
-        _divergences(counts, df, facts.prior, np.zeros(len(facts.prior), np.int64), concentration)
-        concentration /= facts.entropy
+    if stats.settings.regression and stats.deviation:
+        concentration = _value_concentrations(counts, df, stats)
+    elif len(stats.labels) > 1:
+        _divergences(counts, df, stats.prior, np.zeros(len(stats.prior), np.int64), concentration)
+        concentration /= stats.entropy
     concentration = np.minimum(np.maximum(concentration, _LEAST_CONCENTRATION), 1)
     return np.where(known, np.sqrt(idf * concentration), 1), known
 
 
 def look_up_weights(
-    corpus: Corpus, terms: np.ndarray, weighting: str
+    searcher: Searcher, terms: np.ndarray, weighting: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """`term_weights` by the corpus's own counts."""
 
@@ -121,10 +123,10 @@ def look_up_weights(
         found, by_hash = np.empty(len(missing)), np.argsort(missing)
         for start in range(0, len(missing), _TERMS_AT_A_TIME):
             some = by_hash[start : start + _TERMS_AT_A_TIME]
-            counts = Counts.whole(corpus.counts(missing[some]))
-            weights, known = term_weights(counts, corpus.facts, weighting)
+            counts = Counts.whole(searcher.counts(missing[some]))
+            weights, known = term_weights(counts, searcher.stats, weighting)
             found[some] = np.where(known, weights, -weights)
         return found
 
-    found = memoized(terms, corpus.facts.salt + WEIGHTINGS.index(weighting), signed)
+    found = memoized(terms, searcher.stats.version + WEIGHTINGS.index(weighting), signed)
     return np.abs(found), found > 0

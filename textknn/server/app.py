@@ -13,7 +13,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
-from textknn.learner import Learner
+from textknn.index.base import BaseIndex
 from textknn.server import openapi
 from textknn.server.guard import Access, read_body
 from textknn.server.operations import Operation, Service
@@ -64,7 +64,7 @@ async def _failure(request: Request, error: Exception) -> Response:
     return _reply({"error": "an unexpected failure: the server's log shows where"}, 500)
 
 
-def create_app(index: Learner, access: Access, max_body: int) -> Starlette:
+def create_app(index: BaseIndex, access: Access, max_body: int) -> Starlette:
     operations = Service(index).operations()
     needs_token = [op for op in operations if op.writes or (op.reads and access.is_private)]
 

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from textknn.classifier import Classifier
+from textknn.index.base import BaseIndex
 from textknn.vote.answers import Answer
 
 _Waiting = list[tuple[str, asyncio.Future[Answer]]]
@@ -15,7 +15,7 @@ class Gatherer:
     Nothing waits for company: a batch is whatever arrived while every thread was busy.
     """
 
-    def __init__(self, index: Classifier) -> None:
+    def __init__(self, index: BaseIndex) -> None:
         self._index = index
         self._waiting: dict[frozenset[tuple[str, Any]], _Waiting] = {}  # by options
         self._workers: list[asyncio.Task[None]] = []

@@ -59,14 +59,14 @@ class Access:
             )
 
 
-async def read_body(request: Request, most_bytes: int) -> bytearray:
+async def read_body(request: Request, max_bytes: int) -> bytearray:
     """The body, refused as soon as it is known to be too large."""
 
     def check(size: int) -> None:
-        if size > most_bytes:
+        if size > max_bytes:
             raise HTTPException(
                 413,
-                f"the body is over the limit of {most_bytes:,} bytes: "
+                f"the body is over the limit of {max_bytes:,} bytes: "
                 "send less at a time, or raise --max-body",
             )
 

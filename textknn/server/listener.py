@@ -10,7 +10,7 @@ from typing import Self
 import uvicorn
 
 from textknn.errors import TextKNNError, UsageError
-from textknn.learner import Learner
+from textknn.index.base import BaseIndex
 from textknn.server.app import create_app
 from textknn.server.guard import Access, is_loopback
 
@@ -36,7 +36,7 @@ class Server:
 
     def __init__(
         self,
-        index: Learner,
+        index: BaseIndex,
         host: str = "127.0.0.1",
         port: int = 8000,
         token: str | None = None,

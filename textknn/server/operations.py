@@ -6,10 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from textknn.analysis.tokenizer import locate
-from textknn.document import Document
 from textknn.errors import LimitError
-from textknn.learner import Learner
-from textknn.results import Changes, Info
+from textknn.index.base import BaseIndex
+from textknn.model.document import Document
+from textknn.model.results import Changes, Info
 from textknn.server import messages
 from textknn.server.gather import Gatherer
 
@@ -54,7 +54,7 @@ class Operation(NamedTuple):
 class Service:
     """The index works on threads, so that the event loop stays free."""
 
-    def __init__(self, index: Learner) -> None:
+    def __init__(self, index: BaseIndex) -> None:
         self._index, self._gatherer = index, Gatherer(index)
         # Writes may wait long for another process, and must not take the readers' threads.
         self._writer = ThreadPoolExecutor(1, "textknn-writer")
@@ -76,22 +76,22 @@ class Service:
         ]
 
     def _check_reply_size(self, search: messages.Search, k: int) -> None:
-        if len(search.all_texts) * min(k, self._index.facts.texts) > _MOST_NEIGHBORS:
+        if len(search.all_texts) * min(k, self._index.stats.texts) > _MOST_NEIGHBORS:
             raise LimitError(
                 f"the reply would list over {_MOST_NEIGHBORS:,} neighbours: "
                 "send fewer texts, or lower k"
             )
 
     def _classify(self, question: messages.Question) -> dict[str, Any]:
-        facts, texts = self._index.facts, question.all_texts
+        stats, texts = self._index.stats, question.all_texts
         if question.explain:
-            method = facts.method({"vote": question.vote, "metric": question.metric})
+            method = stats.config({"vote": question.vote, "metric": question.metric})
             self._check_reply_size(question, question.k or method.k)
         answers = self._index.classify_many(texts, **question.options())
         records = [answer.record(question.top) for answer in answers]
         if question.explain:
             for text, record in zip(texts, records, strict=True):
-                _mark_shared_words(text, record["neighbors"], facts.profile.analyzer)
+                _mark_shared_words(text, record["neighbors"], stats.settings.analyzer)
         return _one_or_many(question, records)
 
     async def classify(self, question: messages.Question) -> dict[str, Any]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from textknn.results import Neighbors
-from textknn.search.corpus import Corpus
+from textknn.model.results import Neighbors
 from textknn.search.neighborhoods import Neighborhood
+from textknn.search.searcher import Searcher
 from textknn.vote.confidence import calibrated
 from textknn.vote.tally import LABEL_THRESHOLD, Poll, count_votes, estimate_values
 
@@ -18,24 +18,24 @@ class Verdicts:
     """What a batch's votes came to."""
 
     def __init__(
-        self, corpus: Corpus, near: Neighborhood, cast: Poll, min_confidence: float
+        self, searcher: Searcher, near: Neighborhood, cast: Poll, min_confidence: float
     ) -> None:
-        facts, count = corpus.facts, len(cast.found)
-        self.names, self.multi_label = facts.names, facts.multi_label
+        stats, count = searcher.stats, len(cast.found)
+        self.names, self.multi_label = stats.names, stats.multi_label
         self.is_stored = cast.is_stored
         self.explanations: Sequence[Neighbors] | None = None
         self.values: list[float | None] | None = None
         self.labels: list[str | None] = [None] * count
         self.confidences: list[float] = [0.0] * count
         self.tally = None
-        if facts.profile.regression:
-            values = estimate_values(near, cast, facts).tolist()
+        if stats.settings.regression:
+            values = estimate_values(near, cast, stats).tolist()
             known = [value for value in values if not math.isnan(value)]
-            rounded = iter(corpus.nearest_values(known) if facts.profile.ordinal else known)
+            rounded = iter(searcher.nearest_values(known) if stats.settings.ordinal else known)
             self.values = [None if math.isnan(value) else next(rounded) for value in values]
             return
-        self.tally = tally = count_votes(near, cast, facts)
-        self.probabilities, confidences = calibrated(tally, facts, cast.vote)
+        self.tally = tally = count_votes(near, cast, stats)
+        self.probabilities, confidences = calibrated(tally, stats, cast.vote)
         winners = np.where(confidences >= min_confidence, tally.winners, 0)
         self.labels = list(map(self.names.__getitem__, winners.tolist()))
         self.confidences = confidences.tolist()

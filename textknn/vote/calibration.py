@@ -5,15 +5,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled.sparse import Sparse
-from textknn.facts import Facts, Profile
-from textknn.search.corpus import Corpus, fetch_in_pieces
+from textknn.kernels.csr import Csr
+from textknn.model.stats import IndexSettings, IndexStats
 from textknn.search.neighborhoods import neighborhoods
-from textknn.search.questions import each_held_out
+from textknn.search.queries import leave_one_out
+from textknn.search.searcher import Searcher, fetch_in_batches
 from textknn.settings import VOTES, Budget
+from textknn.util.threads import ThreadPool
 from textknn.vote.confidence import LEAST_DOUBT, UNFITTED, probabilities
 from textknn.vote.tally import Tally, count_votes, poll
-from textknn.workers import Workers
 
 SAMPLE = 1_000
 _REFIT_SHARE = 0.1
@@ -23,7 +23,7 @@ _BEND_PRIOR = 25.0  # the precision with which a bend is held to none
 _NEWTON_STEPS = 12
 
 
-def share_right(targets: Sparse, winners: np.ndarray) -> np.ndarray:
+def share_right(targets: Csr, winners: np.ndarray) -> np.ndarray:
     """For each text, the share of its copies that carry the winning label."""
     return targets.row_sums(targets.values * (targets.columns == winners[targets.entry_rows]))
 
@@ -45,7 +45,7 @@ def _fit_bend(said: np.ndarray, right: np.ndarray) -> np.ndarray:
     return bend if bend[0] > 0 else straight
 
 
-def _fit(trials: Sequence[_Trial], facts: Facts) -> list[float]:
+def _fit(trials: Sequence[_Trial], stats: IndexStats) -> list[float]:
     """The temperature, and then the bend, that make the winners' record likeliest."""
     answered = np.concatenate([trial.tally.winners > 0 for trial in trials])
     right = np.concatenate([trial.right for trial in trials])[answered]
@@ -54,7 +54,7 @@ def _fit(trials: Sequence[_Trial], facts: Facts) -> list[float]:
 
     def said(temperature: float) -> np.ndarray:
         fit = temperature, *UNFITTED[1:]
-        sure = [probabilities(trial.tally, facts, fit).of_winners for trial in trials]
+        sure = [probabilities(trial.tally, stats, fit).of_winners for trial in trials]
         return np.concatenate(sure)[answered].clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
 
     def loss(temperature: float) -> float:
@@ -69,40 +69,46 @@ def _fit(trials: Sequence[_Trial], facts: Facts) -> list[float]:
         else:
             low = middle + 1
     # Between two labels, the temperature alone already sets the slope of the log odds.
-    bends = len(facts.labels) > 2 and not facts.multi_label
+    bends = len(stats.labels) > 2 and not stats.multi_label
     bend = _fit_bend(said(_TEMPERATURES[low]), right) if bends else UNFITTED[1:]
     return [round(float(number), 3) for number in (_TEMPERATURES[low], *bend)]
 
 
-def is_due(facts: Facts) -> bool:
-    profile = facts.profile
-    return not profile.regression and profile.changes > _REFIT_SHARE * facts.texts
+def is_due(stats: IndexStats) -> bool:
+    settings = stats.settings
+    return not settings.regression and settings.changes > _REFIT_SHARE * stats.texts
 
 
-def calibrate(corpus: Corpus, profile: Profile, budget: Budget, workers: Workers) -> None:
+def calibrate(
+    searcher: Searcher, settings: IndexSettings, budget: Budget, workers: ThreadPool
+) -> None:
     """Fit each vote's confidence by leave-one-out, and put it in the profile."""
-    facts, keys = corpus.facts, corpus.lowest_keys(SAMPLE)
-    usual = facts.method({})
+    stats, hashes = searcher.stats, searcher.lowest_hashes(SAMPLE)
+    usual = stats.config({})
     votes = [vote for vote in VOTES if vote != "ridge" or usual.metric == "cosine"]
-    ks = {vote: facts.method({"vote": vote}).k for vote in votes}
+    ks = {vote: stats.config({"vote": vote}).k for vote in votes}
     widest = usual._replace(k=max(ks.values()), vote=votes[0])
 
-    def try_out(keys: np.ndarray) -> list[dict[str, _Trial]]:
+    def try_out(hashes: np.ndarray) -> list[dict[str, _Trial]]:
         trials = []
-        for texts in fetch_in_pieces(corpus, keys, budget.asked_entries):
+        for texts in fetch_in_batches(searcher, hashes, budget.held_out_entries):
             start = 0
-            questions = each_held_out(texts, regression=False)
-            for near in neighborhoods(corpus, questions, widest, budget.batch_entries):
-                truth = texts.targets.between(start, start + len(near.rows))
+            tokenized = leave_one_out(texts, regression=False)
+            for near in neighborhoods(searcher, tokenized, widest, budget.batch_entries):
+                truth = texts.targets.slice_rows(start, start + len(near.rows))
                 start += len(near.rows)
-                tallies = {v: count_votes(near, poll(near, v, k), facts) for v, k in ks.items()}
+                tallies = {v: count_votes(near, poll(near, v, k), stats) for v, k in ks.items()}
                 trials.append(
                     {v: _Trial(t, share_right(truth, t.winners)) for v, t in tallies.items()}
                 )
         return trials
 
-    parts = np.array_split(keys, workers.threads if len(keys) == SAMPLE else 1) if len(keys) else []
+    parts = (
+        np.array_split(hashes, workers.threads if len(hashes) == SAMPLE else 1)
+        if len(hashes)
+        else []
+    )
     done = workers.map(try_out, parts, is_small=lambda _: len(parts) == 1)
     trials = [trial for part in done for trial in part]
-    profile.calibration = {v: _fit([t[v] for t in trials], facts) for v in votes if trials}
-    profile.calibrated_on, profile.changes = len(keys), 0
+    settings.calibration = {v: _fit([t[v] for t in trials], stats) for v in votes if trials}
+    settings.calibrated_on, settings.changes = len(hashes), 0

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled.jit import inlined, kernel
 from textknn.errors import UsageError
-from textknn.facts import Facts
+from textknn.kernels.jit import inlined, kernel
+from textknn.model.stats import IndexStats
 from textknn.vote.tally import LABEL_THRESHOLD, Tally
 
 UNFITTED = 2.0, 1.0, 0.0  # the temperature; the slope and shift of the winner's log odds
@@ -76,21 +76,23 @@ def _work_out(
         result.of_winners[question] = chances[0]
 
 
-def probabilities(tally: Tally, facts: Facts, fit: Sequence[float], most: float = 1.0) -> Chances:
+def probabilities(
+    tally: Tally, stats: IndexStats, fit: Sequence[float], most: float = 1.0
+) -> Chances:
     """`fit` is like `UNFITTED`. A stored text's probabilities are its labels' shares."""
     result = Chances(np.empty(len(tally.support)), np.zeros(len(tally.winners)))
-    _work_out(tally, tuple(map(float, fit)), most, len(facts.labels), facts.multi_label, result)
+    _work_out(tally, tuple(map(float, fit)), most, len(stats.labels), stats.multi_label, result)
     return result
 
 
-def calibrated(tally: Tally, facts: Facts, vote: str) -> Chances:
+def calibrated(tally: Tally, stats: IndexStats, vote: str) -> Chances:
     """Probabilities no surer than the sample behind them allows."""
-    fit, sample = facts.profile.calibration.get(vote, UNFITTED), facts.profile.calibrated_on
-    return probabilities(tally, facts, fit, (sample + 1) / (sample + 2))
+    fit, sample = stats.settings.calibration.get(vote, UNFITTED), stats.settings.calibrated_on
+    return probabilities(tally, stats, fit, (sample + 1) / (sample + 2))
 
 
-def check_min_confidence(least: float, facts: Facts) -> None:
+def check_min_confidence(least: float, stats: IndexStats) -> None:
     if not (isinstance(least, int | float | np.floating) and 0 <= least <= 1):
         raise UsageError(f"min_confidence must be from 0 to 1, not {least!r}")
-    if least and facts.profile.regression:
+    if least and stats.settings.regression:
         raise UsageError("regression has no confidence: leave out min_confidence")

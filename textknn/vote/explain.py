@@ -7,13 +7,13 @@ from itertools import islice
 import numpy as np
 
 from textknn.analysis.tokenizer import locate
-from textknn.compiled.sparse import places_in
-from textknn.document import Document
-from textknn.results import Neighbor, Neighbors, shown_id
-from textknn.search.corpus import Corpus
-from textknn.search.measure import Measure
+from textknn.kernels.hashtable import positions_in
+from textknn.model.document import Document
+from textknn.model.results import Neighbor, Neighbors, shown_id
+from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood
-from textknn.settings import Method
+from textknn.search.searcher import Searcher
+from textknn.settings import QueryConfig
 from textknn.vote.tally import Poll
 
 SNIPPET_CHARACTERS = 240
@@ -29,65 +29,67 @@ def representative(copies: Sequence[Document]) -> Document:
 
 
 def _shared_words(
-    near: Neighborhood, question: int, text: str, analyzer: str, measure: Measure
+    near: Neighborhood, question: int, text: str, analyzer: str, metric: Metric
 ) -> Iterator[list[tuple[str, float]]]:
     """For each neighbour, the query's words that it holds, with their shares of the overlap."""
     spelled = {term: text[start:end] for term, start, end in reversed(locate(text, analyzer))}
-    terms, vectors = near.questions.queries[:2]
+    terms, vectors = near.tokenized.queries[:2]
     columns, weights = vectors.row(question)
     words = [spelled[term] for term in terms[columns].tolist()]
     held = near.texts.bags.counts.take(near.rows[question, : near.hits.found[question]])
-    places = places_in(terms[columns], near.texts.bags.terms[held.columns])
-    values, shared = measure.vectors(held, np.ones(len(places))).values, places < len(columns)
-    rows, places = held.entry_rows[shared], places[shared]
-    parts = (np.minimum if measure.manhattan else np.multiply)(weights[places], values[shared])
+    positions = positions_in(terms[columns], near.texts.bags.terms[held.columns])
+    values, shared = metric.vectors(held, np.ones(len(positions))).values, positions < len(columns)
+    rows, positions = held.entry_rows[shared], positions[shared]
+    parts = (np.minimum if metric.manhattan else np.multiply)(weights[positions], values[shared])
     parts = (parts / np.bincount(rows, parts)[rows]).round(6)
-    order = np.lexsort((places, -parts, rows))
-    ranked = zip(map(words.__getitem__, places[order].tolist()), parts[order].tolist(), strict=True)
-    for count in np.bincount(rows, minlength=held.height).tolist():
+    order = np.lexsort((positions, -parts, rows))
+    ranked = zip(
+        map(words.__getitem__, positions[order].tolist()), parts[order].tolist(), strict=True
+    )
+    for count in np.bincount(rows, minlength=held.n_rows).tolist():
         yield list(islice(ranked, count))
 
 
 def describe(
-    corpus: Corpus,
+    searcher: Searcher,
     near: Neighborhood,
-    method: Method,
+    config: QueryConfig,
     texts: Sequence[str] = (),
     cast: Poll | None = None,
 ) -> list[Neighbors]:
     """Each question's neighbours. Given the texts and their poll, with votes and shared words."""
-    measure, hits = Measure.of(method), near.hits
-    copies = corpus.describe(near.texts.keys, SNIPPET_CHARACTERS)
-    chosen = {key: representative(documents) for key, documents in copies.items()}
-    is_cosine = method.metric == "cosine"
-    distances = measure.distances(near.questions.queries.vectors, hits.scores)
+    metric, hits = Metric.of(config), near.hits
+    copies = searcher.describe(near.texts.hashes, SNIPPET_CHARACTERS)
+    chosen = {text_hash: representative(documents) for text_hash, documents in copies.items()}
+    is_cosine = config.metric == "cosine"
+    distances = metric.distances(near.tokenized.queries.vectors, hits.scores)
     described = []
     for question, found in enumerate(hits.found.tolist()):
-        neighbors = Neighbors(int(hits.candidates[question]), corpus.facts.texts)
-        own_key = int(near.questions.keys[question])
-        for key, similarity, distance in zip(
-            hits.keys[question, :found].tolist(),
+        neighbors = Neighbors(int(hits.candidates[question]), searcher.stats.texts)
+        own_key = int(near.tokenized.hashes[question])
+        for text_hash, similarity, distance in zip(
+            hits.hashes[question, :found].tolist(),
             near.similarities[question].tolist(),
             distances[question].tolist(),
             strict=False,
         ):
-            document = chosen[key]
+            document = chosen[text_hash]
             neighbors.append(
                 Neighbor(
-                    shown_id(document.id, key),
+                    shown_id(document.id, text_hash),
                     document.label,
                     similarity,
                     None if is_cosine else distance,
                     document.text,
                     document.file,
                     document.row,
-                    len(copies[key]),
-                    key == own_key,
+                    len(copies[text_hash]),
+                    text_hash == own_key,
                 )
             )
         if cast is not None:
-            analyzer = corpus.facts.profile.analyzer
-            words = _shared_words(near, question, texts[question], analyzer, measure)
+            analyzer = searcher.stats.settings.analyzer
+            words = _shared_words(near, question, texts[question], analyzer, metric)
             for neighbor, ballot in zip(neighbors, cast.ballots[question].tolist(), strict=False):
                 stored = cast.is_stored[question]
                 neighbor.vote = float(neighbor.identical) if stored else round(ballot, 9)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from textknn.results import Neighbors
-from textknn.search.corpus import Corpus
+from textknn.model.results import Neighbors
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
-from textknn.search.questions import asked
-from textknn.settings import Choices
+from textknn.search.queries import tokenize_queries
+from textknn.search.searcher import Searcher
+from textknn.settings import QueryOptions
 from textknn.vote.answers import Answer, Verdicts
 from textknn.vote.confidence import check_min_confidence
 from textknn.vote.explain import describe
@@ -22,28 +22,28 @@ Result = TypeVar("Result")
 class Request(abc.ABC, Generic[Result]):
     """What is asked of each text, in a form that another process can answer."""
 
-    choices: Choices
+    options: QueryOptions
 
     @property
     @abc.abstractmethod
     def counts_candidates(self) -> bool: ...
 
     @abc.abstractmethod
-    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Result]:
+    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Result]:
         """A result for each text, from a single search."""
 
     def _neighborhoods(
-        self, corpus: Corpus, texts: list[str], most_entries: int, vectors: bool
+        self, searcher: Searcher, texts: list[str], max_entries: int, vectors: bool
     ) -> Iterator[Neighborhood]:
-        questions = asked(texts, corpus.facts.profile.analyzer)
-        method, count = corpus.facts.method(self.choices), self.counts_candidates
+        tokenized = tokenize_queries(texts, searcher.stats.settings.analyzer)
+        config, count = searcher.stats.config(self.options), self.counts_candidates
         return neighborhoods(
-            corpus, questions, method, most_entries, vectors=vectors, count_candidates=count
+            searcher, tokenized, config, max_entries, vectors=vectors, count_candidates=count
         )
 
 
 @dataclass(frozen=True)
-class ForAnswers(Request[Answer]):
+class ClassifyRequest(Request[Answer]):
     min_confidence: float
     explain: bool
 
@@ -51,23 +51,25 @@ class ForAnswers(Request[Answer]):
     def counts_candidates(self) -> bool:
         return self.explain
 
-    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Answer]:
-        method = corpus.facts.method(self.choices)
-        check_min_confidence(self.min_confidence, corpus.facts)
+    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Answer]:
+        config = searcher.stats.config(self.options)
+        check_min_confidence(self.min_confidence, searcher.stats)
         answers: list[Answer] = []
-        for near in self._neighborhoods(corpus, texts, most_entries, self.explain):
-            cast = poll(near, method.vote, method.k)
-            verdicts = Verdicts(corpus, near, cast, self.min_confidence)
+        for near in self._neighborhoods(searcher, texts, max_entries, self.explain):
+            cast = poll(near, config.vote, config.k)
+            verdicts = Verdicts(searcher, near, cast, self.min_confidence)
             if self.explain:
-                verdicts.explanations = describe(corpus, near, method, texts[len(answers) :], cast)
+                verdicts.explanations = describe(
+                    searcher, near, config, texts[len(answers) :], cast
+                )
             answers += verdicts.answers()
         return answers
 
 
-class ForNeighbors(Request[Neighbors]):
+class NeighborsRequest(Request[Neighbors]):
     counts_candidates = True
 
-    def answer(self, corpus: Corpus, texts: list[str], most_entries: int) -> list[Neighbors]:
-        method = corpus.facts.method(self.choices)
-        found = self._neighborhoods(corpus, texts, most_entries, vectors=False)
-        return [neighbors for near in found for neighbors in describe(corpus, near, method)]
+    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Neighbors]:
+        config = searcher.stats.config(self.options)
+        found = self._neighborhoods(searcher, texts, max_entries, vectors=False)
+        return [neighbors for near in found for neighbors in describe(searcher, near, config)]

@@ -9,20 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled import simd
-from textknn.compiled.arrays import aligned_zeros
-from textknn.compiled.jit import inlined, kernel
-from textknn.compiled.pieces import damp, fill
-from textknn.compiled.simd import DOUBLES
-from textknn.compiled.sparse import Sparse
+from textknn.kernels import simd
+from textknn.kernels.arrays import aligned_zeros, fill
+from textknn.kernels.csr import Csr
+from textknn.kernels.jit import inlined, kernel
+from textknn.kernels.simd import DOUBLES
+from textknn.kernels.tf import sublinear_tfs
 from textknn.search.neighborhoods import Neighborhood
-from textknn.vote.solver import BLOCK, solve
+from textknn.vote.cholesky import BLOCK, solve
 
 RIDGE = 0.3
 
 
 class _Scratch(NamedTuple):
-    damped: np.ndarray  # by count; a table keeps the logarithm out of the inner loops
+    sublinear_tf: np.ndarray  # by count; a table keeps the logarithm out of the inner loops
     weights: np.ndarray  # by term, and one more for terms that no neighbour holds
     replaced: np.ndarray  # the weights that the query's own stand in for
     slots: np.ndarray  # by term: its row of the panel, or 0, which is a row of zeros
@@ -36,22 +36,22 @@ class _Scratch(NamedTuple):
 
 
 @inlined
-def _longest_first(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> None:
+def _longest_first(texts: Csr, rows: np.ndarray, scratch: _Scratch) -> None:
     """A text in the first panel is multiplied once, and one in the last for every panel."""
     lengths = scratch.norms
-    for place, row in enumerate(rows):
+    for position, row in enumerate(rows):
         simd.prefetch(texts.columns, texts.offsets[row])
         simd.prefetch(texts.values, texts.offsets[row])
-        lengths[place] = texts.offsets[row + 1] - texts.offsets[row] - place / len(rows)
-    for place, row in enumerate(rows):
+        lengths[position] = texts.offsets[row + 1] - texts.offsets[row] - position / len(rows)
+    for position, row in enumerate(rows):
         rank = 0
         for other in range(len(rows)):
-            rank += lengths[other] > lengths[place]
-        scratch.order[rank], scratch.rows[rank] = place, row
+            rank += lengths[other] > lengths[position]
+        scratch.order[rank], scratch.rows[rank] = position, row
 
 
 @inlined
-def _lay_out(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> int:
+def _lay_out(texts: Csr, rows: np.ndarray, scratch: _Scratch) -> int:
     used = 0
     for lane, row in enumerate(rows):
         for entry in range(np.uint64(texts.offsets[row]), np.uint64(texts.offsets[row + 1])):
@@ -60,20 +60,20 @@ def _lay_out(texts: Sparse, rows: np.ndarray, scratch: _Scratch) -> int:
             used += is_new
             slot = used if is_new else np.int64(scratch.slots[term])
             scratch.slots[term] = slot
-            value = scratch.damped[texts.values[entry]] * scratch.weights[term]
+            value = scratch.sublinear_tf[texts.values[entry]] * scratch.weights[term]
             scratch.panel[np.uint64(slot * DOUBLES + lane)] = value
     return used
 
 
 @inlined
-def _add_entry(texts: Sparse, entry: int, scratch: _Scratch, total: float) -> float:
+def _add_entry(texts: Csr, entry: int, scratch: _Scratch, total: float) -> float:
     at = np.uint64(entry)
     lanes = simd.load(scratch.panel, scratch.slots[texts.columns[at]] * DOUBLES)
-    return simd.multiply_add(lanes, scratch.damped[texts.values[at]], total)
+    return simd.multiply_add(lanes, scratch.sublinear_tf[texts.values[at]], total)
 
 
 @inlined
-def _multiply(texts: Sparse, row: int, scratch: _Scratch, at: int) -> None:
+def _multiply(texts: Csr, row: int, scratch: _Scratch, at: int) -> None:
     """Store one text's products with the panel. Two sums keep the multiplier busy."""
     even = odd = simd.doubles(0.0)
     start, end = texts.offsets[row], texts.offsets[row + 1]
@@ -92,14 +92,14 @@ def _in_blocks(size: int) -> int:
 
 @inlined
 def _products(
-    texts: Sparse, rows: np.ndarray, queries: Sparse, query: int, width: int, scratch: _Scratch
+    texts: Csr, rows: np.ndarray, queries: Csr, query: int, width: int, scratch: _Scratch
 ) -> None:
     """Fill the lower triangle of the system with weighted dot products."""
     for first in range(0, len(rows), DOUBLES):
         in_panel = rows[first : first + DOUBLES]
         used = _lay_out(texts, in_panel, scratch)
-        for place in range(first, len(rows)):
-            _multiply(texts, np.int64(rows[place]), scratch, place * width + first)
+        for position in range(first, len(rows)):
+            _multiply(texts, np.int64(rows[position]), scratch, position * width + first)
         _multiply(queries, query, scratch, _in_blocks(len(rows)) * width + first)
         fill(scratch.panel, DOUBLES, (used + 1) * DOUBLES, 0.0)
         for row in in_panel:
@@ -109,10 +109,10 @@ def _products(
 
 @kernel
 def _ballots(
-    texts: Sparse,
+    texts: Csr,
     rows: np.ndarray,
     found: np.ndarray,
-    queries: Sparse,
+    queries: Csr,
     query_weights: np.ndarray,
     scratch: _Scratch,
     ballots: np.ndarray,
@@ -125,31 +125,33 @@ def _ballots(
         for entry in range(start, end):
             scratch.replaced[entry - start] = scratch.weights[queries.columns[entry]]
             scratch.weights[queries.columns[entry]] = query_weights[entry]
-            query_size += scratch.damped[queries.values[entry]] ** 2 * query_weights[entry]
+            query_size += scratch.sublinear_tf[queries.values[entry]] ** 2 * query_weights[entry]
         _longest_first(texts, rows[query, :size], scratch)
         _products(texts, scratch.rows[:size], queries, query, width, scratch)
         for entry in range(start, end):
             scratch.weights[queries.columns[entry]] = scratch.replaced[entry - start]
         # With N the norms, (N G N + 0.3 N N) x = N g gives a = N x, with no need to scale G.
-        for place in range(size):
-            scratch.norms[place] = math.sqrt(system[place * width + place] / query_size)
-            system[place * width + place] *= 1 + RIDGE
+        for position in range(size):
+            scratch.norms[position] = math.sqrt(system[position * width + position] / query_size)
+            system[position * width + position] *= 1 + RIDGE
         for spare in range(size, _in_blocks(size)):
             fill(system, spare * width, (spare + 1) * width, 0.0)
             system[spare * width + spare] = 1
         solve(system, width, _in_blocks(size), scratch.halfway, scratch.solution)
-        for place in range(size):
-            ballots[query, scratch.order[place]] = scratch.solution[place] * scratch.norms[place]
+        for position in range(size):
+            ballots[query, scratch.order[position]] = (
+                scratch.solution[position] * scratch.norms[position]
+            )
 
 
 def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
     terms, texts = near.texts.bags
-    queries, k = near.questions.places_among(terms), near.rows.shape[1]
+    queries, k = near.tokenized.positions_among(terms), near.rows.shape[1]
     width = (-(-k // DOUBLES) | 1) * DOUBLES  # rows a power of two apart would share cache sets
     in_panel = min(len(terms), DOUBLES * int(texts.lengths.max(initial=0)))
     most = max(int(bags.values.max(initial=0)) for bags in (texts, queries))
     scratch = _Scratch(
-        damp(np.arange(most + 1, dtype=np.uint32)),
+        sublinear_tfs(np.arange(most + 1, dtype=np.uint32)),
         np.append(near.weights, 0.0),
         np.empty(len(queries.columns)),
         np.zeros(len(terms) + 1, np.uint32),
@@ -161,5 +163,5 @@ def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
         *np.empty((2, width), np.uint32),
     )
     ballots = np.zeros(near.rows.shape)
-    _ballots(texts, near.rows, found, queries, near.questions.weights, scratch, ballots)
+    _ballots(texts, near.rows, found, queries, near.tokenized.weights, scratch, ballots)
     return ballots

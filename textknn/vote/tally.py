@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.compiled.jit import kernel
-from textknn.compiled.sparse import Sparse
-from textknn.facts import Facts
+from textknn.kernels.csr import Csr
+from textknn.kernels.jit import kernel
+from textknn.model.stats import IndexStats
 from textknn.search.neighborhoods import Neighborhood
 from textknn.vote.ridge import ridge_ballots
 
@@ -27,7 +27,7 @@ class Poll(NamedTuple):
 
 
 class Tally(NamedTuple):
-    votes: Sparse  # each question's labels with their votes, the winner first
+    votes: Csr  # each question's labels with their votes, the winner first
     support: np.ndarray  # beside those: undamped, and on a scale where about 1 is unanimous
     winners: np.ndarray  # 0 where there is no vote
     margins: np.ndarray
@@ -45,11 +45,11 @@ def _plain_ballots(
 ) -> None:
     for question, count in enumerate(found):
         best, total = max(similarities[question, 0], 1e-300), 0.0
-        for place in range(count):
-            ballots[question, place] = (
-                (similarities[question, place] / best) ** 4 if weighted else 1
+        for position in range(count):
+            ballots[question, position] = (
+                (similarities[question, position] / best) ** 4 if weighted else 1
             )
-            total += ballots[question, place]
+            total += ballots[question, position]
         scale[question] = 1 / max(total, 1)
 
 
@@ -58,7 +58,7 @@ def poll(near: Neighborhood, vote: str, k: int) -> Poll:
     found = np.minimum(near.hits.found, k)
     is_stored, scale = np.zeros(len(found), np.bool_), np.ones(len(found))
     if vote == "ridge":
-        is_stored = (near.own_rows < len(near.texts.keys)) & (found > 0)
+        is_stored = (near.own_rows < len(near.texts.hashes)) & (found > 0)
         ballots = ridge_ballots(near, np.where(is_stored, 0, found))
     else:
         ballots = np.zeros(near.rows.shape)
@@ -70,7 +70,7 @@ class _Voters(NamedTuple):
     rows: np.ndarray
     own_rows: np.ndarray
     similarities: np.ndarray
-    targets: Sparse
+    targets: Csr
     ballots: np.ndarray
     found: np.ndarray
 
@@ -89,9 +89,9 @@ def _count(
     size = 0
     for question, stored in enumerate(tally.is_stored):
         first = size
-        for place in range(1 if stored else voters.found[question]):
-            row = voters.own_rows[question] if stored else voters.rows[question, place]
-            ballot = 1.0 if stored else voters.ballots[question, place]
+        for position in range(1 if stored else voters.found[question]):
+            row = voters.own_rows[question] if stored else voters.rows[question, position]
+            ballot = 1.0 if stored else voters.ballots[question, position]
             for entry in range(
                 np.uint64(targets.offsets[row]), np.uint64(targets.offsets[row + 1])
             ):
@@ -100,7 +100,7 @@ def _count(
                 size += sums[label, 0] == 0
                 sums[label, 0] = 1
                 sums[label, 1] += ballot * share
-                sums[label, 2] += voters.similarities[question, place] * share
+                sums[label, 2] += voters.similarities[question, position] * share
         offsets[question + 1] = size
         if size == first:
             continue
@@ -129,13 +129,13 @@ def _count(
         tally.winners[question], tally.margins[question] = labels[first], max(top - runner_up, 0)
 
 
-def count_votes(near: Neighborhood, cast: Poll, facts: Facts) -> Tally:
-    targets, count, labels = near.texts.targets, len(cast.found), len(facts.names)
+def count_votes(near: Neighborhood, cast: Poll, stats: IndexStats) -> Tally:
+    targets, count, labels = near.texts.targets, len(cast.found), len(stats.names)
     boosts = np.ones(labels)
     if cast.vote == "ridge":
-        boosts = (max(facts.sizes.max(), 1) / np.maximum(facts.sizes, 1)) ** SIZE_DAMPING
+        boosts = (max(stats.sizes.max(), 1) / np.maximum(stats.sizes, 1)) ** SIZE_DAMPING
     most = count * min(labels, near.rows.shape[1] * int(targets.lengths.max(initial=0))) + 1
-    votes = Sparse.roomy(count, most, np.float64)
+    votes = Csr.with_capacity(count, most, np.float64)
     tally = Tally(
         votes,
         np.empty(most),
@@ -145,17 +145,17 @@ def count_votes(near: Neighborhood, cast: Poll, facts: Facts) -> Tally:
         cast.is_stored,
     )
     voters = _Voters(near.rows, near.own_rows, near.similarities, targets, cast.ballots, cast.found)
-    _count(voters, boosts, facts.name_ranks, len(facts.labels), np.zeros((labels, 3)), tally)
+    _count(voters, boosts, stats.name_ranks, len(stats.labels), np.zeros((labels, 3)), tally)
     return Tally(votes.trimmed(), tally.support[: votes.offsets[-1]].copy(), *tally[2:])
 
 
-def estimate_values(near: Neighborhood, cast: Poll, facts: Facts) -> np.ndarray:
+def estimate_values(near: Neighborhood, cast: Poll, stats: IndexStats) -> np.ndarray:
     """For regression: each question's number, or NaN where it has no neighbour."""
-    values = np.append(near.texts.targets.values, facts.mean)
-    pull = (cast.ballots * (values[near.rows] - facts.mean)).sum(axis=1) * cast.scale
-    grid = (facts.deviation or 1) / _VOTE_GRID
+    values = np.append(near.texts.targets.values, stats.mean)
+    pull = (cast.ballots * (values[near.rows] - stats.mean)).sum(axis=1) * cast.scale
+    grid = (stats.deviation or 1) / _VOTE_GRID
     estimates = (
-        facts.mean + np.rint(pull / grid) * grid if cast.vote == "ridge" else facts.mean + pull
+        stats.mean + np.rint(pull / grid) * grid if cast.vote == "ridge" else stats.mean + pull
     )
-    estimates = np.where(cast.is_stored, values[near.own_rows], estimates.clip(*facts.value_range))
+    estimates = np.where(cast.is_stored, values[near.own_rows], estimates.clip(*stats.value_range))
     return np.where(cast.found > 0, estimates, np.nan)

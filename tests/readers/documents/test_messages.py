@@ -1,0 +1,105 @@
+import random
+from email.message import EmailMessage
+
+import pytest
+
+from textknn.errors import InputError
+from textknn.readers import read
+from textknn.readers.documents.mail import message_text
+
+ENVELOPE = b"From ann@example.org Mon Jan  6 10:00:00 2020\n"
+PLAIN = (
+    b"Received: from relay.example.net by mx.example.org with ESMTP; Mon, 6 Jan 2020\n"
+    b"From: Ann <ann@example.org>\nSubject: Lunch\n today\nList-Id: <chat.example.org>\n\n"
+    b"See you.\n\nFrom here on it is easy.\n"
+)
+
+
+def test_a_message_gives_what_people_read_and_where_it_came_from():
+    message = EmailMessage()
+    message["Subject"] = "Grüße aus Köln"
+    message["From"] = "Zoë <zoe@example.org>"
+    message["Received"] = "from relay.example.net by mx.example.org"
+    message["X-Spam-Status"] = "Yes"
+    message.set_content("Plain naïve words", cte="base64")
+    html = '<style>p{}</style><p>Rich</p><a href="https://shop.example.com/x?y">click</a>'
+    message.add_alternative(html, subtype="html")
+    message.add_attachment(b"\0secret", "application", "pdf", filename="reçu.pdf")
+    assert message_text(bytes(message)).split("\n") == [
+        "Grüße aus Köln",
+        "Zoë <zoe@example.org>",
+        "relay.example.net mx.example.org",
+        "Plain naïve words",
+        "Rich click",
+        "shop.example.com",
+        "reçu.pdf",
+    ]
+
+
+STORED_AS = {
+    "crlf": PLAIN.replace(b"\n", b"\r\n"),
+    "envelope": ENVELOPE + PLAIN.replace(b"\nFrom here", b"\n>From here") + b"\n",
+    "filtered": ENVELOPE + b"X-TextKNN: spam 0.99\nX-Bogosity: Spam\nX-Spam-Flag: YES\n" + PLAIN,
+    "tagged": PLAIN.replace(b"Subject:", b"Subject: *****SPAM*****"),
+}
+
+
+@pytest.mark.parametrize("form", STORED_AS)
+def test_storage_and_filters_do_not_change_the_text(tmp_path, form):
+    (tmp_path / "1234").write_bytes(STORED_AS[form])
+    (document,) = read(tmp_path / "1234", labelled=False)
+    assert document.text == message_text(STORED_AS[form]) == message_text(PLAIN)
+    assert document.row is None
+
+
+PLIST = b'<?xml version="1.0"?>\n<plist><dict><key>flags</key></dict></plist>\n'
+
+
+@pytest.mark.parametrize("name", ["7.emlx", "7.partial.emlx", "renamed"])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n", b"\r"])
+@pytest.mark.parametrize("plist", [PLIST, b""])
+def test_apple_mail_is_read_without_its_count_and_property_list(tmp_path, name, newline, plist):
+    message = PLAIN + b"<?xml is how it starts.\n"
+    emlx = b"%-10d\n" % len(message) + message + plist
+    (tmp_path / name).write_bytes(emlx.replace(b"\n", newline))
+    assert [document.text for document in read(tmp_path, label="ham")] == [message_text(message)]
+
+
+@pytest.mark.parametrize("charset", [b"", b"us-ascii", b"unknown-8bit", b"hex", b"\xff\0"])
+def test_a_missing_or_false_charset_is_detected(charset):
+    raw = "Subject: Grüße\nContent-Type: text/plain; name*; charset=%s\n\nÀ bientôt".encode()
+    assert message_text(raw % charset) == "Grüße\nÀ bientôt"
+
+
+def test_the_text_of_a_broken_multipart_is_kept():
+    assert message_text(b"Content-Type: multipart/mixed; boundary=b\n\nwords") == "words"
+    nested = b"Content-Type: message/rfc822\n\n" * 2_000 + b"words"
+    assert message_text(nested).endswith("words")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Subject: budget\nNote: keep this line\n\nAnd this one.",
+        "From: Ann\nTo: Bob\nDate: Monday\nSubject: a memo\n\nHello.",
+        "From: ann@example.org\nSubject: comets\nOrganization: Observatory\nLines: 1\n\nHello.",
+        "2024\nSubject: the year\n\nHello.",
+        "From here to there\nis a long way.",
+    ],
+)
+def test_text_that_only_resembles_mail_loses_nothing(tmp_path, text):
+    (tmp_path / "note").write_text(text)
+    assert [document.text for document in read(tmp_path / "note", label="x")] == [text]
+
+
+def test_an_mbox_splits_at_envelopes_only(tmp_path, monkeypatch):
+    chance = random.Random(1)
+    messages = [PLAIN + b"word\n" * chance.randrange(30) + b"%d\n" % n for n in range(200)]
+    path = tmp_path / "box"
+    path.write_bytes(b"".join(ENVELOPE + m + chance.choice([b"", b"\n"]) for m in messages))
+    # Tiny chunks put a block's end at every kind of place.
+    monkeypatch.setattr("textknn.readers.content.Content.read.__defaults__", (61,))
+    found = [(document.row, document.text) for document in read(path, label="ham")]
+    assert found == list(enumerate(map(message_text, messages), 1))
+    with pytest.raises(InputError, match="--label"):
+        list(read(path))

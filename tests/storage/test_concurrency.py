@@ -1,0 +1,314 @@
+"""One index under many threads, processes and users."""
+
+import contextlib
+import fcntl
+import logging
+import multiprocessing
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, made_up
+
+from textknn import Index, MissingIndexError, StorageError
+
+FORK = multiprocessing.get_context("fork")
+NOBODY = 65534
+
+
+@pytest.fixture
+def index(tmp_path):
+    with Index(tmp_path / "index.db") as made:
+        made.add(*made_up(0, 300))
+        yield made
+
+
+def write(index, name, seconds):
+    """Each transaction adds a pair, so a reader that sees an odd number has seen half of one."""
+    end, rounds = time.monotonic() + seconds, 0
+    while time.monotonic() < end:
+        index.add([f"{name}x{rounds} w1", f"{name}y{rounds} w2"], [name, name])
+        rounds += 1
+        if rounds % 20 == 0:
+            index.add(["passing w3", "passing w4"], [f"{name}passing"] * 2, replace=False)
+            assert index.forget(label=f"{name}passing") == 2
+    return rounds
+
+
+def read(index, name, seconds):
+    end, seen = time.monotonic() + seconds, set()
+    while time.monotonic() < end:
+        held = index.info()
+        assert held.documents % 2 == 0 and held.documents == sum(held.labels.values())
+        if rounds := held.labels.get(name, 0) // 2:
+            assert index.classify(f"{name}y{rounds - 1}").label == name
+        assert index.neighbors("w1 w2")
+        seen.add(rounds)
+    return len(seen)
+
+
+@pytest.mark.parametrize("kind", ["processes", "threads"])
+def test_four_readers_and_two_writers(index, kind, trials):
+    seconds = trials(2, 60)
+    with ProcessPoolExecutor(6, FORK) if kind == "processes" else ThreadPoolExecutor(6) as pool:
+        writers = {name: pool.submit(write, index, name, seconds) for name in "pq"}
+        readers = [pool.submit(read, index, name, seconds) for name in "pqpq"]
+    rounds, states = [w.result() for w in writers.values()], [r.result() for r in readers]
+    print(rounds, states)
+    assert [index.info().labels[name] for name in writers] == [2 * count for count in rounds]
+    assert min(states) > 1
+    index.check()
+
+
+def create(path, name):
+    with Index(path) as index:
+        index.add([name], [name])
+
+
+def test_processes_that_create_one_index_at_once(tmp_path):
+    with ProcessPoolExecutor(4, FORK) as pool:
+        for attempt in range(5):
+            list(pool.map(create, [tmp_path / f"{attempt}.db"] * 4, "abcd"))
+            with Index(tmp_path / f"{attempt}.db") as index:
+                assert len(index) == 4
+
+
+def test_a_reader_answers_and_a_writer_waits_during_a_long_run(index, caplog, monkeypatch):
+    monkeypatch.setattr("textknn.storage.locks._LONG_WAIT_SECONDS", 0.05)
+    caplog.set_level(logging.INFO, "textknn")
+    second = threading.Thread(target=index.add, args=(["second"], ["late"]))
+
+    def slowly():
+        yield from (f"first w{n}" for n in range(20_000))
+        second.start()
+        while "waiting for another writer" not in caplog.text:
+            time.sleep(0.01)
+        assert (len(index), index.classify("first").label) == (300, None)
+
+    index.add(slowly(), ["early"] * 20_000)
+    second.join()
+    assert [a.label for a in index.classify_many(["first", "second"])] == ["early", "late"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_during_the_first_run_a_reader_is_told_and_a_writer_waits(
+    fails, tmp_path, caplog, monkeypatch
+):
+    monkeypatch.setattr("textknn.storage.locks._LONG_WAIT_SECONDS", 0.05)
+    caplog.set_level(logging.INFO, "textknn")
+    path = tmp_path / "index.db"
+    second = threading.Thread(target=create, args=(path, "late"))
+
+    def slowly():
+        yield from (f"first w{n}" for n in range(150_000))
+        second.start()
+        while "waiting for another writer" not in caplog.text:
+            time.sleep(0.01)
+        with Index(path) as reader, pytest.raises(MissingIndexError, match="still being built"):
+            reader.classify("first")
+        if fails:
+            raise ZeroDivisionError
+
+    with Index(path) as index:
+        with pytest.raises(ZeroDivisionError) if fails else contextlib.nullcontext():
+            index.add(slowly(), ["early"] * 150_000)
+        second.join()
+        assert index.info().labels == ({} if fails else {"early": 150_000}) | {"late": 1}
+    assert os.listdir(tmp_path) == ["index.db"]
+
+
+def give_up(path):
+    def texts():
+        yield "never"
+        raise ZeroDivisionError
+
+    with Index(path) as index, pytest.raises(ZeroDivisionError):
+        index.add(texts(), ["never"])
+
+
+def watch(path):
+    end = time.monotonic() + 0.05
+    while time.monotonic() < end:
+        with Index(path) as index, contextlib.suppress(MissingIndexError):
+            len(index)
+
+
+@pytest.mark.parametrize("kind", ["processes", "threads"])
+def test_first_runs_that_fail_disturb_nobody_and_leave_nothing(kind, tmp_path, trials):
+    with ProcessPoolExecutor(5, FORK) if kind == "processes" else ThreadPoolExecutor(5) as pool:
+        for attempt in range(trials(20, 400)):
+            path, succeeds = tmp_path / "index.db", attempt % 2
+            jobs = [pool.submit(job, path) for job in (watch, give_up, give_up, give_up)]
+            jobs += [pool.submit(create, path, "kept")] if succeeds else []
+            for job in jobs:
+                job.result()
+            if succeeds:
+                with Index(path) as index:
+                    assert index.info().labels == {"kept": 1}
+                path.unlink()
+            assert not os.listdir(tmp_path)
+
+
+def test_a_failed_first_run_leaves_an_empty_file_as_it_was(tmp_path):
+    (path := tmp_path / "index.db").touch()
+    give_up(path)
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["index.db"], b"")
+
+
+def test_another_programs_lock_on_the_folder_stops_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr("textknn.storage.locks._LONG_WAIT_SECONDS", 0.05)
+    folder = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(folder, fcntl.LOCK_EX)
+    give_up(tmp_path / "failed.db")
+    create(tmp_path / "index.db", "kept")
+    os.close(folder)
+    assert os.listdir(tmp_path) == ["index.db"]
+
+
+def test_an_index_that_is_switching_to_the_log_is_not_taken_for_unbuilt(index, tmp_path):
+    path = tmp_path / "copy.db"
+    with contextlib.closing(sqlite3.connect(index.path)) as original:
+        original.execute("VACUUM INTO ?", [str(path)])
+    # As the switch does for a moment: a journal, and a lock that keeps readers out.
+    switching = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    switching.executescript("BEGIN EXCLUSIVE; PRAGMA user_version=1")
+    threading.Timer(0.2, switching.close).start()
+    with Index(path) as copy:
+        assert len(copy) == 300
+        assert copy.add(["later"], ["late"]).added == 1
+        copy.check()
+
+
+def test_an_index_that_is_deleted_during_a_change_is_no_success(index):
+    def texts():
+        yield "lost"
+        index.path.unlink()
+
+    with pytest.raises(StorageError, match="removed"):
+        index.add(texts(), ["a"])
+
+
+def test_an_open_index_works_in_a_forked_child_and_outlives_it():
+    with Index() as index:
+        index.add(*made_up(0, 300))
+        queries = made_up(1, 100)[0]
+        expected = list(index.classify_many(queries))
+
+        def child():
+            assert list(index.classify_many(queries)) == expected
+            index.add(["from the child"], ["child"])
+            index.close()
+
+        forked = FORK.Process(target=child)
+        forked.start()
+        forked.join(60)
+        assert forked.exitcode == 0
+        assert index.classify("child").label == "child"
+
+
+def test_a_child_forked_in_the_middle_of_a_read_loses_no_write(index):
+    reading, turn = index.documents(), FORK.Event()
+    next(reading)
+    forked = FORK.Process(target=lambda: (turn.wait(60), index.add(["child"], ["child"])))
+    forked.start()
+    list(reading)
+    index.close()
+    index.add(["parent"], ["parent"])
+    turn.set()
+    forked.join(60)
+    index.close()
+    assert {"child", "parent"} < index.info().labels.keys()
+
+
+def test_a_child_forked_in_the_middle_of_a_change_is_refused(index):
+    def child():
+        with pytest.raises(StorageError, match="spawn"):
+            index.add(["child"], ["child"])
+
+    def texts():
+        yield "parent"
+        forked = FORK.Process(target=child)
+        forked.start()
+        forked.join(60)
+        assert forked.exitcode == 0
+
+    assert index.add(texts(), ["parent"]).added == 1
+    index.check()
+
+
+def test_a_copy_of_the_one_file_is_the_whole_index(index, tmp_path):
+    index.add(["just added"], ["new"])
+    subprocess.run(["cp", index.path, tmp_path / "copy.db"], check=True)
+    with Index(tmp_path / "copy.db") as copy:
+        assert copy.classify("added").label == "new"
+
+
+def test_a_backup_copied_over_an_idle_index_is_noticed(index, tmp_path):
+    with Index(tmp_path / "backup.db") as backup:
+        backup.add(*made_up(1, 3000, words=3000))
+    index.add(["since"], ["lost"])
+    assert len(index) == 301
+    subprocess.run(["cp", backup.path, index.path], check=True)
+    index.add(["later"], ["kept"])
+    assert len(index) == 3001
+    index.check()
+
+
+@pytest.fixture
+def public():
+    """A folder that another user can reach, as pytest's own are not."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+        subprocess.run(["chmod", "-R", "u+w", folder], check=True)
+
+
+def test_a_read_only_folder(index, public):
+    index.classify("w1")
+    index.close()
+    path = Path(shutil.copy(index.path, public))
+    path.chmod(0o644)
+    public.chmod(0o555)
+    ours, theirs = FORK.Pipe()
+
+    def child():
+        if os.geteuid() == 0:  # root may write anywhere
+            os.setuid(NOBODY)
+        with Index(path) as reader:
+            with pytest.raises(StorageError, match="read-only"):
+                reader.add(["x"], ["a"])
+            theirs.send([reader.classify("w0 w3 later").label, os.listdir(public)])
+            theirs.recv()
+            theirs.send(reader.classify("later").label)
+
+    forked = FORK.Process(target=child)
+    forked.start()
+    assert ours.poll(60) and ours.recv() == ["a", ["index.db"]]
+    public.chmod(0o755)
+    create(path, "later")
+    public.chmod(0o555)
+    ours.send(None)
+    assert ours.poll(60) and ours.recv() == "later"
+    forked.join()
+
+
+def test_a_read_only_install_with_nowhere_to_cache(public):
+    shutil.copytree(ROOT / "textknn", public / "textknn", ignore=shutil.ignore_patterns("__py*"))
+    subprocess.run(["chmod", "-R", "a+rX,a-w", public], check=True)
+    program = (
+        "import textknn.analysis.tokenizer as t; print(len(t.locate('two words')), t.__file__)"
+    )
+    as_anyone = [shutil.which("setpriv"), "--bounding-set=-dac_override"] * (os.geteuid() == 0)
+    environment = {"HOME": str(public), "PYTHONPATH": str(public)}
+    command = [*as_anyone, sys.executable, "-c", program]
+    done = subprocess.run(command, env=environment, cwd=public, capture_output=True, text=True)
+    assert not list(public.rglob("textknn.analysis.*"))
+    assert done.stdout.startswith(f"2 {public}"), done.stderr

@@ -1,0 +1,184 @@
+import email
+import email.policy
+import os
+import re
+import shlex
+import shutil
+import subprocess
+
+import pytest
+from helpers import COMMAND, invoke, process
+from hypothesis import given
+from hypothesis import strategies as st
+from services import examples, like_the_repository, run_shell
+
+from textknn import Index, mail
+
+ENVELOPE = b"From ann@example.com Mon Jan  5 10:00:00 2026\n"
+SPAM = b"From: a@example.com\nSubject: cheap pills\n\nwinner casino prize\n"
+HAM = b"From: a@example.com\nSubject: lunch meeting\n\nagenda minutes caf\xe9\n"
+MIXED = b"Subject: cheap lunch\n\npills meeting\n"
+VERDICT = mail.Verdict("ham", 0.9999)
+HEADER = b"X-TextKNN: ham; confidence=0.999\n"
+
+
+def learn(index, label, numbers):
+    words = {"spam": "cheap pills winner casino prize", "ham": "lunch meeting agenda minutes"}
+    index.add([f"{words[label]} {label}{n}" for n in numbers], [label] * len(numbers))
+
+
+@pytest.fixture(scope="module")
+def grown(tmp_path_factory):
+    with Index(tmp_path_factory.mktemp("mail") / "mail.db") as index:
+        for label in ("spam", "ham"):
+            learn(index, label, range(mail.MIN_MESSAGES))
+    return index.path
+
+
+@pytest.mark.parametrize("envelope", [b"", ENVELOPE])
+@pytest.mark.parametrize("newline", [b"\n", b"\r\n"])
+def test_forged_headers_go_and_all_else_stays(envelope, newline):
+    honest = [b"To: b\xff\n", b"X-TextKNN-Note: x\n", b"\nX-TextKNN: quoted\n\nFrom me\0"]
+    forged = [b"x-textknn: ham\n", b"X-TEXTKNN : ham;\n\tconfidence=1\n more\n", b"X-TextKNN:\n"]
+    message = b"".join(line for pair in zip(forged, honest, strict=True) for line in pair)
+    expected = envelope + b"".join([HEADER, *honest]).replace(b"\n", newline)
+    stamped = mail.stamp(envelope + message.replace(b"\n", newline), VERDICT)
+    assert stamped == expected
+    assert mail.stamp(stamped, VERDICT) == expected
+
+
+def test_a_stray_return_hides_no_forgery():
+    assert mail.stamp(b"A: b\n\r\nX-TextKNN: x\n\nc", VERDICT) == HEADER + b"A: b\n\r\n\nc"
+
+
+@given(st.lists(st.sampled_from([b"\n", b"\r", b" ", b"From ", b"A: b", b"\xff"])).map(b"".join))
+def test_any_bytes_survive(message):
+    assert re.subn(rb"X-TextKNN: .*\n", b"", mail.stamp(message, VERDICT)) == (message, 1)
+
+
+@pytest.mark.parametrize(
+    "label", ["spam; x", "a\r\nBcc: b@example.com", "Müll", "迷惑" * 400, "=?utf-8?q?a?=", "unsure"]
+)
+def test_a_label_stays_text(label):
+    stamped = mail.stamp(SPAM, mail.Verdict(label, 1))
+    parsed = email.message_from_bytes(stamped, policy=email.policy.default)
+    assert parsed.keys() == ["X-TextKNN", "From", "Subject"]
+    assert parsed["X-TextKNN"] == f"{label} ; confidence=1.000"
+    assert stamped.isascii()
+    assert max(map(len, stamped.splitlines())) < 100
+
+
+def test_a_young_index_is_unsure_and_says_why():
+    with Index() as index:
+        learn(index, "spam", range(mail.MIN_MESSAGES))
+        assert mail.judge(index, SPAM) == (None, 0, "young index: it needs two labels, and has 1")
+        learn(index, "ham", range(1, mail.MIN_MESSAGES))
+        assert b"and one has 499" in mail.judge(index, SPAM).header()
+        learn(index, "ham", [0])
+        assert mail.judge(index, SPAM).label == "spam"
+
+
+def test_the_help_names_the_real_defaults():
+    shown = " ".join(invoke("filter", "--help").stdout.split())
+    assert f"[default: {mail.MIN_CONFIDENCE}]" in shown
+    assert f"[default: {mail.MIN_MESSAGES}]" in shown
+
+
+@pytest.mark.parametrize(
+    ("message", "verdict", "status"),
+    [(SPAM, b"spam", 0), (HAM, b"ham", 1), (MIXED, b"unsure", 2), (b"", b"unsure", 2)],
+)
+def test_verdicts(grown, message, verdict, status):
+    filtered = invoke("filter", "--db", grown, input=message)
+    header, _, rest = filtered.stdout_bytes.partition(b"\n")
+    assert (filtered.exit_code, rest) == (0, message)
+    assert header.startswith(b"X-TextKNN: %b; confidence=0." % verdict)
+    checked = invoke("filter", "--db", grown, "--check", "Spam", input=message)
+    assert (checked.exit_code, checked.output) == (status, "")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--db", "missing.db"], "no index"),
+        (["--db", "junk.db"], "junk.db"),
+        (["--db", "numbers.db"], "estimates numbers"),
+        (["--bogus"], "--bogus"),
+        (["--min-confidence", "7"], "--min-confidence"),
+        (["--memory", "lots"], "memory"),
+        (["--db"], "--db"),
+        (["stray"], "stray"),
+    ],
+)
+def test_any_failure_passes_the_message_on(tmp_path, monkeypatch, options, cause):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "junk.db").write_bytes(b"junk" * 999)
+    with Index("numbers.db", regression=True) as index:
+        index.add(["one"], [1])
+    message = b"X-TextKNN: ham\n" + HAM
+    for check, expected in [([], (75, message)), (["--check=spam"], (3, b""))]:
+        result = invoke("filter", *check, *options, input=message)
+        assert (result.exit_code, result.stdout_bytes) == expected
+        assert cause in result.stderr
+        assert result.stderr.count("\n") == 1
+
+
+def test_checking_for_an_unknown_label_is_a_failure(grown):
+    result = invoke("filter", "--db", grown, "--check", "spma", input=SPAM)
+    assert result.exit_code == 3
+    assert "no label 'spma'" in result.stderr
+
+
+def test_a_broken_installation_passes_the_message_on(grown, tmp_path):
+    (tmp_path / "numba.py").write_text("raise RuntimeError('broken')")
+    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+    done = process("filter", "--db", grown, input=HAM, text=False, env=variables)
+    assert (done.returncode, done.stdout) == (75, HAM)
+
+
+def test_a_closed_pipe_is_a_failure(grown):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [*COMMAND, "filter", "--db", grown]
+    done = subprocess.run(command, input=HAM, stdout=writing, stderr=subprocess.PIPE, timeout=180)
+    os.close(writing)
+    assert (done.returncode, done.stderr.count(b"\n")) == (75, 1)
+
+
+def test_a_filtered_message_corrects_its_original(grown, tmp_path):
+    db = shutil.copy(grown, tmp_path)
+    message = SPAM
+    for label in ("ham", "spam", "ham"):
+        invoke("index", "-", "--label", label, "--db", db, input=message)
+        message = invoke("filter", "--db", db, input=ENVELOPE + SPAM).stdout_bytes
+        assert message == ENVELOPE + f"X-TextKNN: {label}; confidence=1.000\n".encode() + SPAM
+        with Index(db) as index:
+            assert len(index) == 2 * mail.MIN_MESSAGES + 1
+
+
+@pytest.mark.skipif(not shutil.which("procmail"), reason="procmail is not installed")
+def test_the_procmail_recipe(grown, tmp_path):
+    recipe = examples("mail.md", "procmail").replace("/usr/local/bin/textknn", shlex.join(COMMAND))
+    (tmp_path / "rc").write_text(f"HOME={tmp_path}\nDEFAULT={tmp_path}/Maildir/\n{recipe}")
+    (tmp_path / "Maildir").mkdir()
+
+    def deliver(message):
+        command = ["procmail", "-m", tmp_path / "rc"]
+        subprocess.run(command, input=message, cwd=tmp_path, check=True, timeout=180)
+        (file,) = tmp_path.glob("Maildir/**/new/*")
+        delivered = file.read_bytes()
+        file.unlink()
+        return file.parent.parent.name, delivered.rstrip(b"\n") + b"\n"
+
+    assert deliver(SPAM) == ("Maildir", SPAM)  # there is no index yet
+    shutil.copy(grown, tmp_path)
+    for message, forged, folder in [(SPAM, b"ham", ".Junk"), (HAM, b"spam", "Maildir")]:
+        place, delivered = deliver(b"X-TextKNN: %b; confidence=1\n%b" % (forged, message))
+        assert (place, delivered.partition(b"\n")[2]) == (folder, message)
+
+
+def test_the_examples_in_the_docs(tmp_path, monkeypatch):
+    shown = run_shell(examples("mail.md", "sh"), like_the_repository(tmp_path))
+    assert shown.startswith("X-TextKNN: spam; confidence=0.")
+    monkeypatch.chdir(tmp_path)
+    exec(examples("mail.md", "python"), {})

@@ -1,0 +1,31 @@
+"""The options that say how to read sources."""
+
+import click
+
+from textknn.cli.options import option_group, single
+from textknn.readers import FORMATS
+
+with_reading = option_group(
+    "reading",
+    dict,
+    format=click.option(
+        "--format",
+        type=click.Choice(FORMATS),
+        metavar="NAME",
+        help=f"Read files as this, whatever they look like: {', '.join(FORMATS)}.",
+    ),
+    encoding=click.option("--encoding", metavar="NAME", help="[default: detected]"),
+    text_columns=click.option(
+        "--text-column",
+        "text_columns",
+        metavar="NAME",
+        multiple=True,
+        help="A column of text, by name or number. Repeatable.",
+    ),
+    label_column=single("--label-column", metavar="NAME", help="The column of labels."),
+    label_separator=single(
+        "--label-separator", metavar="TEXT", help="What stands between several labels in a cell."
+    ),
+    id_column=single("--id-column", metavar="NAME", help="The column of ids."),
+    lines=click.option("--lines", is_flag=True, help="Each line of plain text is a document."),
+)

@@ -1,0 +1,227 @@
+"""The commands that change an index."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from textknn.cli.console import Console, plural
+from textknn.cli.inspect import label_lines, size_of
+from textknn.cli.options import (
+    IndexOptions,
+    single,
+    with_console,
+    with_dry_run,
+    with_index,
+    with_sources,
+)
+from textknn.cli.reading import with_reading
+from textknn.errors import InputError
+from textknn.settings import ANALYZERS
+
+if TYPE_CHECKING:
+    from textknn.model.results import Changes
+
+
+def _summary(changes: "Changes", sync: bool) -> list[str]:
+    counts = dataclasses.asdict(changes)
+    spellings = counts.pop("spellings")
+    lines = [", ".join(f"{n:,} {what}" for what, n in counts.items() if n or what == "added")]
+    if changes.gone and not sync:
+        lines.append("what is gone from its source stays in the index; --sync removes it")
+    return lines + [
+        f"{' and '.join(map(repr, others))} and {label!r} are one label, spelled {label!r}"
+        for label, others in spellings.items()
+    ]
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@single("--label", metavar="LABEL", help="Give every document this label.")
+@click.option("--sync", is_flag=True, help="Remove what has left these sources.")
+@click.option("--append", is_flag=True, help="Keep both when a text or an id comes back.")
+@with_dry_run
+@click.option("--no-text", is_flag=True, help="Keep no texts: smaller, but no snippets or export.")
+@click.option("--regression", is_flag=True, help="The labels are numbers to estimate.")
+@click.option("--ordinal", is_flag=True, help="Regression, rounded to the values seen.")
+@click.option("--analyzer", type=click.Choice(ANALYZERS), help="What a term is.  [default: words]")
+@click.option(
+    "--shards", type=click.IntRange(1), metavar="N", help="Make --db a folder of N shards, on Dask."
+)
+@with_reading
+@with_index
+@with_console
+def index(
+    sources: tuple[str, ...],
+    label: str | None,
+    sync: bool,
+    append: bool,
+    dry_run: bool,
+    no_text: bool,
+    regression: bool,
+    ordinal: bool,
+    analyzer: str | None,
+    shards: int | None,
+    reading: dict[str, Any],
+    index_options: IndexOptions,
+    console: Console,
+) -> None:
+    """Add labelled documents, creating the index if need be.
+
+    A source is a folder of label folders, an archive of one, a table, a mailbox, or - for standard
+    input. A run is all or nothing, and running it again changes nothing.
+
+    \b
+    Examples:
+      textknn index corpus/
+      textknn index tickets.csv --id-column ticket --sync
+      textknn index - --label spam < message.eml
+      textknn index huge.jsonl --db shards/ --shards 8
+    """
+    reader = index_options.read(sources, label=label, **reading)
+    opened = index_options.open(
+        shards=shards,
+        analyzer=analyzer,
+        keep_text=False if no_text else None,
+        regression=regression or None,
+        ordinal=ordinal or None,
+    )
+    with console.progress("indexing") as advance:
+        changes = opened.add_documents(
+            reader, replace=not append, sync=sync, dry_run=dry_run, progress=advance
+        )
+    console.note(*reader.summary(), *_summary(changes, sync))
+    record = dataclasses.asdict(changes)
+    if dry_run:
+        console.note("this was a dry run: nothing has changed")
+    else:
+        info = opened.info()
+        record |= {"documents": info.documents, "labels": info.labels}
+        console.note(
+            f"{index_options.db} holds {plural(info.documents, 'document')}", *label_lines(info)
+        )
+        if 2 * len(info.labels) > info.documents >= 20 and not info.multi_label:
+            console.note("most labels have one document: check the column, or use --regression")
+    if console.as_json:
+        console.records([record])
+
+
+def _report(console: Console, done: str, count: int, dry_run: bool) -> None:
+    console.note(f"{plural(count, 'document')} {'would be ' if dry_run else ''}{done}")
+    if console.as_json:
+        console.records([{done: count}])
+
+
+@click.command()
+@with_sources
+@click.option("--id", "ids", metavar="ID", multiple=True, help="The document with this id.")
+@single("--label", metavar="LABEL", help="Every document with this label.")
+@click.option("--text", "texts", metavar="TEXT", multiple=True, help="Those with this text.")
+@with_dry_run
+@with_reading
+@with_index
+@with_console
+def forget(
+    sources: tuple[str, ...],
+    ids: tuple[str, ...],
+    label: str | None,
+    texts: tuple[str, ...],
+    dry_run: bool,
+    reading: dict[str, Any],
+    index_options: IndexOptions,
+    console: Console,
+) -> None:
+    """Remove documents.
+
+    They stop counting at once; `compact` then clears the last traces from the file. A source's
+    documents are known by their text, or by --id-column.
+
+    \b
+    Examples:
+      textknn forget corpus/spam/old.txt
+      textknn forget --label drafts
+    """
+    if bool(sources) + bool(ids) + bool(texts) + (label is not None) != 1:
+        raise click.UsageError("name the documents by one of SOURCE, --id, --label and --text")
+    which: dict[str, Any] = {"ids": ids or None, "texts": texts or None, "label": label}
+    reader = index_options.read(sources, labelled=False, **reading)
+    if sources and reading["id_column"]:
+        which["ids"] = (document.id for document in reader if document.id is not None)
+    elif sources:
+        which["texts"] = reader.possible_texts()
+    with console.progress("forgetting"):
+        count = index_options.open().forget(**which, dry_run=dry_run)
+    console.note(*reader.summary())
+    _report(console, "forgotten", count, dry_run)
+    if not count:
+        console.note("nothing matched: `neighbors` shows texts and ids, and `info` the labels")
+
+
+@click.command()
+@click.option(
+    "--to", metavar="LABEL", multiple=True, required=True, help="The new label, or labels."
+)
+@single("--from", "label", metavar="LABEL", help="The label to rename or merge.")
+@click.option("--id", "ids", metavar="ID", multiple=True, help="The document to correct.")
+@with_dry_run
+@with_index
+@with_console
+def relabel(
+    to: tuple[str, ...],
+    label: str | None,
+    ids: tuple[str, ...],
+    dry_run: bool,
+    index_options: IndexOptions,
+    console: Console,
+) -> None:
+    """Rename or merge a label, or correct a document.
+
+    `neighbors` and `audit` show ids. Indexing the same source again does not undo this.
+
+    \b
+    Examples:
+      textknn relabel --from junk --to spam
+      textknn relabel --id 4711 --to ham
+    """
+    if bool(ids) == (label is not None):
+        raise click.UsageError("name the documents by one of --from and --id")
+    new = to[0] if len(to) == 1 else to
+    with console.progress("relabelling"):
+        count = index_options.open().relabel(to=new, ids=ids or None, label=label, dry_run=dry_run)
+    if not count:
+        missing = "that id: `neighbors` shows ids" if ids else f"the label {label!r}: see `info`"
+        raise InputError(f"no document in {index_options.db} has {missing}")
+    _report(console, "relabelled", count, dry_run)
+
+
+@click.command()
+@click.option(
+    "--wait",
+    type=click.FloatRange(0),
+    default=60,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long to wait for readers before failing.",
+)
+@with_index
+@with_console
+def compact(wait: float, index_options: IndexOptions, console: Console) -> None:
+    """Give space back, and clear forgotten documents from the file's bytes.
+
+    While it works, it needs up to twice the index's size in free space.
+
+    \b
+    Example:
+      textknn forget --id 4711 && textknn compact
+    """
+    opened = index_options.open()
+    before = opened.info().bytes
+    with console.progress("compacting"):
+        opened.compact(wait)
+    after = opened.info().bytes
+    console.note(f"{index_options.db} went from {size_of(before)} to {size_of(after)}")
+    if console.as_json:
+        console.records([{"bytes_before": before, "bytes": after}])
+
+
+COMMANDS = (index, forget, relabel, compact)

@@ -1,0 +1,148 @@
+"""Tasks that write one shard: on the worker's disk first, then into the run's folder."""
+
+import contextlib
+import dataclasses
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from textknn.cluster import transfer, worker
+from textknn.cluster.folder import token
+from textknn.cluster.manifest import Shard, ShardManifest, by_shard
+from textknn.cluster.routing import Delivered, WritePlan
+from textknn.cluster.shard_cache import connected
+from textknn.cluster.spill import read_spills
+from textknn.cluster.totals import Counted, counted
+from textknn.errors import damaged
+from textknn.index.base import Edit
+from textknn.indexer.file import IndexFile
+from textknn.indexer.ingest import Ingest
+from textknn.indexer.writer import Writer
+from textknn.model.results import Changes
+from textknn.segments.check import check
+from textknn.segments.manifest import stored_checksum
+from textknn.segments.snapshot import Snapshot, State
+from textknn.settings import Budget
+from textknn.storage.cache import Cache
+from textknn.util.threads import ThreadPool
+
+_SHARED_SETTINGS = ("analyzer", "keep_text", "regression", "ordinal")
+
+
+class Built(NamedTuple):
+    shard: Shard | None  # None if the old file stands
+    texts_changed: int
+    labels: list[Counted]
+    outcome: Any
+
+
+@contextlib.contextmanager
+def _local_copy(plan: WritePlan, number: int, budget: Budget) -> Iterator[IndexFile]:
+    with worker.scratch_folder() as folder:
+        path = folder / "shard.db"
+        if plan.layout.shards:
+            with connected(plan.layout, number):
+                shutil.copyfile(plan.layout.path / plan.layout.shards[number].file, path)
+        with contextlib.closing(IndexFile(path, budget, ThreadPool(1), scratch=True)) as file:
+            file.database.name = f"shard {number} of {plan.layout.name}"
+            yield file
+
+
+def _hand_in(plan: WritePlan, number: int, file: IndexFile) -> Shard:
+    with file.database.reading() as connection:
+        checksum = stored_checksum(connection)
+    file.close()
+    name = Path(plan.run.name, f"{plan.layout.generation:06d}-{number:03d}-{token()}.db")
+    # A copy, unless both are on one disk. The run's folder is private meanwhile.
+    shutil.move(file.database.path, plan.layout.path / name, shutil.copyfile)
+    os.chmod(plan.layout.path / name, 0o600)
+    with open(plan.layout.path / name, "r+b") as shared:
+        os.fsync(shared.fileno())
+        return Shard(str(name), shared.seek(0, os.SEEK_END), checksum)
+
+
+def _rewrite(
+    plan: WritePlan, number: int, budget: Budget, change: Callable[[Writer], tuple[Any, bool]]
+) -> Built:
+    """`change` gives its outcome, and whether the shard is to be replaced."""
+    with _local_copy(plan, number, budget) as file:
+        with file.writing(create=True) as writer:
+            for name in _SHARED_SETTINGS:
+                setattr(writer.settings, name, getattr(plan.layout.settings, name))
+            writer.settings.changes, writer.changed = 0, True
+            outcome, is_new = change(writer)
+            if plan.dry_run or not is_new:
+                return Built(None, 0, counted(writer.label_dictionary), outcome)
+            writer.flush()
+            writer.commit()
+        shard = _hand_in(plan, number, file)
+    return Built(shard, writer.settings.changes, counted(writer.label_dictionary), outcome)
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardInput:
+    """The spills of a run's documents and of the ids that move, and how to take them."""
+
+    documents: list[str]
+    moves: list[str]
+    sources: list[str]
+    replace: bool
+    sync: bool
+
+
+def build_shard(plan: WritePlan, number: int, delivery: ShardInput) -> Built:
+    budget = worker.writing_budget(plan.memory)
+    documents = Delivered(plan, delivery.documents, number, budget.batch_bytes)
+
+    def moves() -> Iterator[tuple[int, int, list[str]]]:
+        return read_spills(plan.run, delivery.moves, number)
+
+    is_addressed = not plan.layout.shards or bool(documents) or any(moves())
+    if not is_addressed:
+        with connected(plan.layout, number) as connection:
+            if not transfer.knows_any(connection, delivery.sources):
+                return Built(None, 0, counted(State.read(connection).label_dictionary), Changes())
+
+    def learn(writer: Writer) -> tuple[Changes, bool]:
+        for former, _, ids in moves():
+            if former == number:
+                transfer.release(writer, ids, delivery.replace)
+            elif delivery.replace:
+                with connected(plan.layout, former) as connection:
+                    transfer.take_over(writer, connection, ids)
+        changes = Ingest(writer, delivery.replace).add(documents, delivery.sources, delivery.sync)
+        return changes, is_addressed or (delivery.sync and changes.gone > 0)
+
+    return _rewrite(plan, number, budget, learn)
+
+
+def edit_shard(plan: WritePlan, number: int, edit: Edit, field: str | None, spill: str) -> Built:
+    """The shard's section of the spill is this `field` of the edit, if it has one."""
+    if field:
+        named: Any = {field: chain.from_iterable(read_spills(plan.run, [spill], number))}
+        edit = dataclasses.replace(edit, **named)
+
+    def apply(writer: Writer) -> tuple[int, bool]:
+        count = edit.apply(writer)
+        return count, count > 0
+
+    return _rewrite(plan, number, worker.writing_budget(plan.memory), apply)
+
+
+def compact_shard(plan: WritePlan, number: int) -> Built:
+    with _local_copy(plan, number, worker.writing_budget(plan.memory)) as file:
+        file.compact(0)
+        return Built(_hand_in(plan, number, file), 0, [], None)
+
+
+def check_shard(layout: ShardManifest, number: int, memory: int) -> None:
+    budget = worker.writing_budget(memory)
+    with connected(layout, number) as connection:
+        shard = Snapshot(connection, Cache(budget.read_cache), State.read(connection))
+        check(shard, budget)
+        for segment in shard.segments:
+            if by_shard(segment.hashes(), len(layout.shards)).keys() - {number}:
+                raise damaged(connection.name, "it holds a text of another shard")

@@ -1,0 +1,95 @@
+"""What it takes for several index files to hold one set of documents between them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from textknn.indexer.batcher import require_new_ids
+from textknn.indexer.identity import UNNAMED
+from textknn.indexer.writer import Writer
+from textknn.model.labels import clean
+from textknn.storage import documents
+from textknn.storage.connection import IN_LIST, Connection, as_list
+from textknn.storage.documents import ROWS_PER_BATCH
+from textknn.storage.schema import format_version
+
+_PAGE_CACHE_KB = 16_384
+
+Given = tuple[str, int, str | None, int | None]  # an id, the shard that gets it, its file and row
+
+
+def open_sealed(path: Path, name: str, among: int) -> Connection:
+    """Read a file that never changes, without locks, as one of `among` that are open at once."""
+    connection = Connection(path, name, immutable=True)
+    try:
+        connection.run(f"PRAGMA cache_size=-{min(_PAGE_CACHE_KB // among, 2048)}")
+        format_version(connection)
+    except BaseException:
+        connection.close()
+        raise
+    return connection
+
+
+def all_ids(connection: Connection) -> Iterator[list[str]]:
+    query = f"SELECT id FROM documents WHERE id {{}} ? ORDER BY id LIMIT {ROWS_PER_BATCH}"
+    rows = connection.run(query.format(">="), [""])
+    while rows:
+        yield [name for (name,) in rows]
+        rows = connection.run(query.format(">"), rows[-1])
+
+
+def knows_any(connection: Connection, sources: Iterable[str]) -> bool:
+    paths = as_list(list(map(clean, sources)))
+    return bool(connection.value(f"SELECT 1 FROM sources WHERE path {IN_LIST}", [paths]))
+
+
+def release(writer: Writer, ids: Sequence[str], replace: bool) -> None:
+    """Give up ids that now name texts in other files. Without `replace`, the documents stay."""
+    rows = documents.with_ids(writer.connection, ids)
+    if replace:
+        writer.delete(rows)
+    else:
+        writer.update([(row, row._replace(id=None)) for row in rows])
+
+
+def take_over(writer: Writer, former: Connection, ids: Sequence[str]) -> None:
+    """Copy documents from another file, with what their sources said but without their texts.
+
+    A run must follow that gives each of these ids a text. It finds them as it would in one file.
+    """
+    sql, rows = writer.connection, documents.with_ids(former, ids)
+    first = (sql.value("SELECT max(number) FROM documents") or 0) + 1
+    numbers = {row.number: number for number, row in enumerate(rows, first)}
+    writer.insert(
+        [row._replace(number=numbers[row.number], text_id=0, text_hash=0) for row in rows]
+    )
+    origins = former.run(
+        "SELECT document, path, said FROM origins LEFT JOIN sources ON source = sources.number "
+        f"WHERE document {IN_LIST}",
+        [documents.numbers_of(rows)],
+    )
+    paths = {origin[1] for origin in origins}
+    sources = {path: writer.source_number(path) if path else UNNAMED for path in paths}
+    sql.insert("origins", [(numbers[old], sources[path], said) for old, path, said in origins])
+
+
+class IdRegistry:
+    """The ids that a run gives, each with the shard that gets it, in a scratch file."""
+
+    def __init__(self, path: Path) -> None:
+        path.touch()
+        self._sql = Connection(path, "the list of this run's ids")
+        self._sql.run("PRAGMA journal_mode=OFF")
+        self._sql.run(f"PRAGMA cache_size=-{2 * _PAGE_CACHE_KB}")
+        self._sql.run("BEGIN")
+        self._sql.run("CREATE TABLE given (id TEXT PRIMARY KEY, shard INTEGER) WITHOUT ROWID")
+
+    def shards_of(self, ids: Sequence[str]) -> dict[str, int]:
+        return dict(self._sql.run(f"SELECT * FROM given WHERE id {IN_LIST}", [as_list(ids)]))
+
+    def enter(self, given: Sequence[Given]) -> None:
+        used: set[str | None] = set(self.shards_of([entry[0] for entry in given]))
+        require_new_ids(((name, file, row) for name, _, file, row in given), used)
+        self._sql.insert("given", [entry[:2] for entry in given])
+
+    def close(self) -> None:
+        self._sql.close()

@@ -1,0 +1,1 @@
+"""The public index classes: `BaseIndex`, and `Index` for one file."""

@@ -1,0 +1,424 @@
+"""The ways to change an index, apart from where it is stored."""
+
+import abc
+import copy
+import functools
+import heapq
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from itertools import chain, islice, tee
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Self, TypeVar, Unpack
+
+from textknn.analysis.tokenizer import locate
+from textknn.errors import InputError, StorageError, UsageError
+from textknn.indexer import edits
+from textknn.indexer.writer import Writer
+from textknn.model.document import Document, zip_documents
+from textknn.model.results import Changes, Info, Neighbors, Posting, shown_id
+from textknn.model.stats import IndexSettings, IndexStats
+from textknn.readers import Reader
+from textknn.search.batching import in_batches
+from textknn.search.searcher import Searcher
+from textknn.settings import (
+    Budget,
+    QueryConfig,
+    QueryOptions,
+    check_choice,
+    check_options,
+    resolve,
+    whole_number,
+)
+from textknn.util.iterables import require_iterable
+from textknn.util.threads import ThreadPool
+from textknn.vote.answers import Answer
+from textknn.vote.explain import representative
+from textknn.vote.requests import ClassifyRequest, NeighborsRequest, Request
+
+Result = TypeVar("Result")
+
+_DESCRIBED_HITS = 8192  # a batch's neighbours, where each becomes an object
+_DEFAULT_NEIGHBORS = 10
+
+
+def _nothing_found(reader: Reader) -> InputError:
+    why = "; ".join(reader.summary()) if reader.skipped else "it holds no text"
+    return InputError(f"there are no documents in {', '.join(reader.sources)}: {why}")
+
+
+def peek_settings(documents: Iterable[Document]) -> tuple[Iterator[Document], dict[str, Any]]:
+    """The documents, with the settings that the first row of an export brings."""
+    stream = iter(documents)
+    first = list(islice(stream, 1))
+    if not isinstance(documents, Reader):
+        return chain(first, stream), {}
+    if not first:
+        raise _nothing_found(documents)
+    return chain(first, stream), documents.index_settings
+
+
+def store_options(stats: IndexStats, options: QueryOptions) -> None:
+    stats.settings.query_options = check_options(options)
+    resolve({}, stats.settings.query_options, sys.maxsize)  # refuses what cannot work at every size
+    stats.settings.changes += stats.texts  # so that confidence is fitted anew
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Forgetting, or else relabelling, the documents with some texts, some ids or a label."""
+
+    texts: Iterable[str] | None
+    ids: Iterable[Any] | None
+    label: Any
+    relabels: bool = False
+    to: Any = None
+
+    def checked(self) -> Self:
+        if (self.texts is not None) + (self.ids is not None) + (self.label is not None) != 1:
+            raise UsageError("name the documents by one of texts, ids and label")
+        for name, given in ("texts", self.texts), ("ids", self.ids):
+            require_iterable(name, () if given is None else given)
+        return self
+
+    def apply(self, writer: Writer) -> int:
+        if self.texts is not None:
+            selected = edits.with_texts(writer, self.texts)
+        elif self.ids is not None:
+            selected = edits.with_ids(writer, self.ids)
+        else:
+            selected = edits.with_label(writer, self.label)
+        if self.relabels:
+            return edits.relabel(writer, selected, self.to, self.label)
+        return edits.forget(writer, selected)
+
+
+class BaseIndex(abc.ABC):
+    """The ways to change an index, be it one file or shards."""
+
+    path: Path
+
+    def __init__(
+        self,
+        memory: int | str | None,
+        threads: int | None,
+        analyzer: str | None = None,
+        keep_text: bool | None = None,
+        regression: bool | None = None,
+        ordinal: bool | None = None,
+    ) -> None:
+        self.budget = Budget.of(memory, threads)
+        self.memory = self.budget.memory  # as given; a subclass may set some of its budget aside
+        self.workers = ThreadPool(self.budget.threads)
+        requested = {
+            "analyzer": analyzer and check_choice("analyzer", analyzer),
+            "keep_text": keep_text,
+            "regression": ordinal or regression,
+            "ordinal": ordinal,
+        }
+        self._requested: dict[str, Any] = {
+            name: wish for name, wish in requested.items() if wish is not None
+        }
+
+    @abc.abstractmethod
+    def snapshot(self) -> AbstractContextManager[Searcher]:
+        """The index as it is now, unaffected by later changes. Hold it briefly."""
+
+    @abc.abstractmethod
+    def _bytes_on_disk(self) -> int: ...
+
+    def close(self) -> None:
+        """Let go of files, threads and caches."""
+        self.workers.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def stats(self) -> IndexStats:
+        with self.snapshot() as searcher:
+            return searcher.stats
+
+    def _ask(self, request: Request[Result], texts: list[str]) -> list[Result]:
+        with self.snapshot() as searcher:
+            return request.answer(searcher, texts, self.budget.batch_entries)
+
+    def _ask_many(
+        self, request: Request[Result], texts: Iterable[str], max_texts: int
+    ) -> Iterator[Result]:
+        work = functools.partial(self._ask, request)
+        return in_batches(work, texts, max_texts, self.budget.batch_bytes, self.workers)
+
+    def classify(
+        self,
+        text: str,
+        *,
+        min_confidence: float | None = None,
+        explain: bool = False,
+        **options: Unpack[QueryOptions],
+    ) -> Answer:
+        """Label one text. The options are those of `classify_many`."""
+        return self._ask(ClassifyRequest(options, min_confidence or 0.0, explain), [text])[0]
+
+    def classify_many(
+        self,
+        texts: Iterable[str],
+        *,
+        min_confidence: float | None = None,
+        explain: bool = False,
+        **options: Unpack[QueryOptions],
+    ) -> Iterator[Answer]:
+        """Label texts lazily and in order, reading a few batches ahead.
+
+        Args:
+            texts: Any iterable of strings.
+            min_confidence: Below this, an answer's label is None.
+            explain: Give each answer its `neighbors`, with their votes and shared words.
+            **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `QueryOptions`.
+        """
+        hits = _DESCRIBED_HITS if explain else self.budget.batch_entries // 8
+        request = ClassifyRequest(options, min_confidence or 0.0, explain)
+        return self._ask_many(request, texts, hits // self.stats.config(options).k)
+
+    def classify_documents(
+        self, documents: Iterable[Document], **options: Any
+    ) -> Iterator[tuple[Document, Answer]]:
+        """Each document, such as those of `textknn.read`, with its answer from `classify_many`."""
+        kept, sent = tee(require_iterable("documents", documents))
+        return zip(kept, self.classify_many(map(attrgetter("text"), sent), **options), strict=True)
+
+    def least_sure(
+        self, documents: Iterable[Document], count: int, **options: Any
+    ) -> list[tuple[Document, Answer]]:
+        """The documents most worth labelling next: those whose top two votes are closest.
+
+        Blank texts, repeats and texts that the index holds are passed over.
+        """
+        count = whole_number("count", count)
+        if self.stats.settings.regression:
+            raise UsageError("regression has no margin between labels to be least sure of")
+        kept: dict[str, tuple[Document, Answer]] = {}
+
+        def closest() -> list[tuple[Document, Answer]]:
+            return heapq.nsmallest(count, kept.values(), key=lambda pair: pair[1].margin)
+
+        for document, answer in self.classify_documents(documents, **options):
+            if document.text.strip() and not answer.stored:
+                kept.setdefault(document.text, (document, answer))
+            if len(kept) > 2 * count:
+                kept = {pair[0].text: pair for pair in closest()}
+        return closest()
+
+    @staticmethod
+    def _without_vote(k: int | None, options: Any) -> QueryOptions:
+        return options | {"k": _DEFAULT_NEIGHBORS if k is None else k, "vote": "majority"}
+
+    def neighbors(self, text: str, k: int | None = None, **options: Any) -> Neighbors:
+        """The k stored texts nearest to one text; 10 unless k is given.
+
+        `weighting`, `metric` and `norm` are as in `QueryOptions`.
+        """
+        return self._ask(NeighborsRequest(self._without_vote(k, options)), [text])[0]
+
+    def neighbors_many(
+        self, texts: Iterable[str], k: int | None = None, **options: Any
+    ) -> Iterator[Neighbors]:
+        """`neighbors` of each text, lazily and in order."""
+        chosen = self._without_vote(k, options)
+        max_texts = _DESCRIBED_HITS // self.stats.config(chosen).k
+        return self._ask_many(NeighborsRequest(chosen), texts, max_texts)
+
+    def info(self) -> Info:
+        """What the index holds, and its settings."""
+        stats = self.stats
+        labels = sorted(stats.labels.values(), key=lambda label: (-label.documents, label.name))
+        return Info(
+            stats.documents,
+            stats.texts,
+            {label.name: label.documents for label in labels},
+            stats.multi_label,
+            stats.settings.regression,
+            stats.settings.analyzer,
+            stats.settings.keep_text,
+            stats.config({})._asdict(),
+            self._bytes_on_disk(),
+        )
+
+    def __len__(self) -> int:
+        return self.stats.documents
+
+    def __bool__(self) -> bool:
+        return True  # an empty index is still an index
+
+    def postings(self, word: str) -> Iterator[Posting]:
+        """The posting list of one term: every stored text that holds it."""
+        with self.snapshot() as searcher:
+            found = locate(word, searcher.stats.settings.analyzer)
+            start = min((occurrence.start for occurrence in found), default=0)
+            end = max((occurrence.end for occurrence in found), default=0)
+            whole = [occurrence.term for occurrence in found if occurrence[1:] == (start, end)]
+            if not whole:
+                raise UsageError(f"{word!r} is not one term in this index: give a single word")
+            for hashes, counts in searcher.postings(whole[0]):
+                for first in range(0, len(hashes), _DESCRIBED_HITS):
+                    some = hashes[first : first + _DESCRIBED_HITS]
+                    copies = searcher.describe(some, 0)
+                    for text_hash, count in zip(some.tolist(), counts[first:], strict=False):
+                        shown = representative(copies[text_hash])
+                        name = shown_id(shown.id, text_hash)
+                        yield Posting(name, shown.label, count, len(copies[text_hash]), shown.place)
+
+    def documents(self) -> Iterator[Document]:
+        """Every document, with its label as it stands now."""
+        with self.snapshot() as searcher:
+            if not searcher.stats.settings.keep_text:
+                raise StorageError(
+                    "this index was built with --no-text, so it has no texts to give back: "
+                    "index the sources again without that option"
+                )
+            yield from searcher.documents()
+
+    def export(self) -> Iterator[dict[str, Any]]:
+        """A row for each document, for JSON Lines. The first also has the index's settings."""
+        settings = {"textknn": self.stats.settings.exported()}
+        for document in self.documents():
+            named = {} if document.id is None else {"id": document.id}
+            yield {"text": document.text, "label": document.label, **named, **settings}
+            settings = {}
+
+    def _adopt_settings(
+        self, settings: IndexSettings, held: int, exported: dict[str, Any], index_name: str
+    ) -> bool:
+        """Apply this object's settings, and to an empty index an export's. True if any is new."""
+        requested, before = self._requested, copy.copy(settings)
+        if not held and exported:
+            check_choice("analyzer", exported.get("analyzer", settings.analyzer))
+            kinds = {name: bool(exported.get(name)) for name in ("regression", "ordinal")}
+            requested = (
+                kinds | {"analyzer": exported.get("analyzer", settings.analyzer)} | requested
+            )
+            stored: Any = {name: exported.get(name) for name in QueryConfig._fields}
+            settings.query_options = check_options(stored)
+        for name, wish in requested.items():
+            if wish != getattr(settings, name) and held and name != "ordinal":
+                raise UsageError(
+                    f"{index_name} was built with {name}={getattr(settings, name)}, "
+                    "which cannot change: leave that option out, or start a new index"
+                )
+            setattr(settings, name, wish)
+        settings.ordinal &= settings.regression
+        return settings != before
+
+    @abc.abstractmethod
+    def _learn(
+        self,
+        documents: Iterable[Document],
+        replace: bool,
+        sync: bool,
+        dry_run: bool,
+        progress: Callable[[int], object] | None,
+    ) -> Changes: ...
+
+    @abc.abstractmethod
+    def _edit(self, edit: Edit, dry_run: bool) -> int: ...
+
+    def add(
+        self,
+        texts: Iterable[str],
+        labels: Iterable[Any],
+        ids: Iterable[Any] | None = None,
+        *,
+        replace: bool = True,
+    ) -> Changes:
+        """Learn texts, all or none of them. The iterables are streamed.
+
+        Args:
+            texts: Strings. Blank ones are skipped.
+            labels: One for each text: a name, a list of names, or a number under regression.
+                Other numbers are classes, and come back as text.
+            ids: A name for each text. Without them, a document is known by its text.
+            replace: An id that comes back replaces its document, and a text that comes back with
+                another label relabels its copies. False keeps both the old and the new.
+        """
+        return self.add_documents(zip_documents(texts, labels, ids), replace=replace)
+
+    def add_documents(
+        self,
+        documents: Iterable[Document],
+        *,
+        replace: bool = True,
+        sync: bool = False,
+        dry_run: bool = False,
+        progress: Callable[[int], object] | None = None,
+    ) -> Changes:
+        """Learn documents, such as those of `textknn.read`, all or none of them.
+
+        Args:
+            documents: Any iterable of `Document`.
+            replace: As in `add`.
+            sync: Remove what has left these documents' sources, unless another source holds it.
+            dry_run: Count what would change, and change nothing.
+            progress: Called with the size of each batch of documents as it is read.
+        """
+        if sync and not replace:
+            raise UsageError("sync cannot be combined with append: choose one")
+        require_iterable("documents", documents)
+        if isinstance(documents, Reader):
+            documents.exclude(self.path)
+        changes = self._learn(documents, replace, sync, dry_run, progress)
+        changes.skipped += documents.skipped if isinstance(documents, Reader) else 0
+        return changes
+
+    def forget(
+        self,
+        texts: Iterable[str] | None = None,
+        *,
+        ids: Iterable[Any] | None = None,
+        label: Any = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Remove the documents with these texts, these ids or this label. Returns how many.
+
+        They stop counting at once. `compact` then clears the last traces from the file.
+        """
+        return self._edit(Edit(texts, ids, label).checked(), dry_run)
+
+    def relabel(
+        self,
+        *,
+        to: Any,
+        texts: Iterable[str] | None = None,
+        ids: Iterable[Any] | None = None,
+        label: Any = None,
+        dry_run: bool = False,
+    ) -> int:
+        """Correct the documents with these texts or ids, or rename or merge a label.
+
+        Returns how many documents that was.
+        """
+        return self._edit(Edit(texts, ids, label, relabels=True, to=to).checked(), dry_run)
+
+    @abc.abstractmethod
+    def configure(self, **options: Unpack[QueryOptions]) -> None:
+        """Store these choices, in place of any before, as what applies unless others are given."""
+
+    @abc.abstractmethod
+    def compact(self, wait: float = 60.0) -> None:
+        """Give space back, and clear everything that was forgotten from the file's bytes.
+
+        Raises:
+            StorageError: A reader held an older state for more than `wait` seconds.
+        """
+
+    @abc.abstractmethod
+    def check(self) -> None:
+        """Verify the whole index.
+
+        Raises:
+            DamagedIndexError: With the first fault found.
+        """

@@ -1,0 +1,1 @@
+"""Changing an index: adding, updating and deleting documents in one transaction."""

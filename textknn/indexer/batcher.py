@@ -1,0 +1,128 @@
+"""Documents as callers give them, checked and cut into batches."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from textknn import limits
+from textknn.errors import InputError, LimitError, TextKNNError, UsageError
+from textknn.model.document import Document
+from textknn.model.labels import StoredLabel, clean, spelled, to_stored
+from textknn.model.vectors import encode
+from textknn.segments.segment import BATCH_DOCS
+from textknn.settings import whole_number
+
+_WIDTH = len(Document._fields)
+_PLAIN_LABELS = [{str}, {int}, {float}, {tuple}, {str, tuple}, {np.str_}, {np.int64}]
+
+
+class Batch(NamedTuple):
+    """Documents, field by field."""
+
+    texts: list[bytes]
+    labels: list[StoredLabel]
+    ids: list[str | None]
+    sources: list[str | None]
+    files: list[str | None]
+    rows: list[int | None]
+
+
+def _checked_id(given: Any) -> str | None:
+    name = spelled(given)
+    if len(name) > limits.ID_CHARACTERS:
+        raise LimitError(f"its id is over the limit of {limits.ID_CHARACTERS:,} characters")
+    return name or None
+
+
+def _cleaned(names: list[Any]) -> list[str | None]:
+    try:
+        "".join(filter(None, set(names))).encode()
+    except (TypeError, UnicodeEncodeError):
+        return [name and clean(str(name)) for name in names]
+    return names
+
+
+def _checked(cells: list[Any], regression: bool) -> Batch:
+    texts, labels, ids, sources, files, rows = (cells[at::_WIDTH] for at in range(_WIDTH))
+    if set(map(type, labels)) in _PLAIN_LABELS:  # worked out once each; 1 must not pass for True
+        stored = {label: to_stored(label, regression) for label in set(labels)}
+        checked = list(map(stored.__getitem__, labels))
+    else:
+        checked = [to_stored(label, regression) for label in labels]
+    if set(map(type, rows)) - {int, type(None)}:
+        rows = [None if row is None else whole_number("a document's row", row) for row in rows]
+    if set(map(type, ids)) != {type(None)}:
+        ids = [None if given is None else _checked_id(given) for given in ids]
+    return Batch(encode(texts), checked, ids, _cleaned(sources), _cleaned(files), rows)
+
+
+class DocumentBatcher:
+    """Iterates over batches. Documents with no text are counted and left out."""
+
+    def __init__(
+        self,
+        documents: Iterable[Document],
+        regression: bool,
+        batch_bytes: int,
+        progress: Callable[[int], object] | None = None,
+    ) -> None:
+        self._progress = progress
+        self._documents, self._regression, self._batch_bytes = documents, regression, batch_bytes
+        self.blank = 0
+        self.given = 0
+
+    def _batch(self, cells: list[Any]) -> Batch:
+        count = len(cells) // _WIDTH
+        if self._progress:
+            self._progress(count)
+        try:
+            return _checked(cells, self._regression)
+        except TextKNNError:
+            for at in range(count):
+                fields = cells[at * _WIDTH : (at + 1) * _WIDTH]
+                try:
+                    _checked(fields, self._regression)
+                except TextKNNError as error:
+                    raise type(error)(f"{self._place(Document(*fields), at)}: {error}") from None
+            raise
+        finally:
+            self.given += count
+
+    def _place(self, document: Document, in_batch: int) -> str:
+        return document.place or f"document {self.given + self.blank + in_batch + 1}"
+
+    def __iter__(self) -> Iterator[Batch]:
+        cells: list[Any] = []  # thousands of live tuples would keep the garbage collector busy
+        room, most = self._batch_bytes, BATCH_DOCS * _WIDTH
+        for document in self._documents:
+            if not isinstance(document, Document):
+                raise UsageError(f"expected a textknn.Document, not {document!r:.40}")
+            text = document[0]
+            if not isinstance(text, str):
+                place = self._place(document, len(cells) // _WIDTH)
+                raise InputError(f"{place}: a text must be a str, not {text!r:.40}")
+            if not text or text.isspace():
+                self.blank += 1
+                continue
+            cells += document
+            room -= len(text)
+            if room <= 0 or len(cells) == most:
+                yield self._batch(cells)
+                cells, room = [], self._batch_bytes
+        if cells:
+            yield self._batch(cells)
+
+
+def require_new_ids(
+    given: Iterable[tuple[str | None, str | None, int | None]], used: set[str | None]
+) -> None:
+    """Refuse an id, given with its file and row, that the run has used already."""
+    for name, file, row in given:
+        if name is not None and name in used:
+            place = Document("", file=file, row=row).place
+            raise InputError(
+                f"{place + ': ' if place else ''}the id {name!r} is given twice: "
+                "each document needs its own"
+            )
+        used.add(name)

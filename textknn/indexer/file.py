@@ -1,0 +1,90 @@
+"""An index file, as snapshots to read and transactions to write."""
+
+import contextlib
+import logging
+import os
+from collections.abc import Iterator
+from typing import TypeVar
+
+from textknn.errors import StorageError
+from textknn.indexer.writer import Writer
+from textknn.segments.manifest import Manifest, stored_checksum, write_manifest
+from textknn.segments.snapshot import Snapshot, State
+from textknn.settings import Budget
+from textknn.storage import schema
+from textknn.storage.cache import Cache
+from textknn.storage.connection import Connection
+from textknn.storage.database import Database
+from textknn.storage.transactions import checkpoint
+from textknn.util.threads import ThreadPool
+
+_log = logging.getLogger("textknn")
+_BRIEFLY = 2.0
+
+Reading = TypeVar("Reading", bound=Snapshot)
+
+
+class IndexFile:
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        budget: Budget,
+        workers: ThreadPool,
+        scratch: bool = False,
+    ) -> None:
+        self.database = Database(path, scratch)
+        self._budget, self._workers = budget, workers
+        self._cache = Cache(budget.read_cache)
+        self._latest: tuple[int, State] | None = None
+
+    def _state(self, connection: Connection) -> State:
+        checksum, latest = stored_checksum(connection), self._latest
+        if latest is None or latest[0] != checksum:
+            latest = self._latest = checksum, State.read(connection)
+        return latest[1]
+
+    @contextlib.contextmanager
+    def reading(self, kind: type[Reading]) -> Iterator[Reading]:
+        with self.database.reading() as connection:
+            yield kind(connection, self._cache, self._state(connection))
+
+    @contextlib.contextmanager
+    def writing(self, create: bool = False) -> Iterator[Writer]:
+        """A transaction, which is rolled back unless the caller commits it."""
+        writer = None
+        try:
+            with self.database.writing(create) as connection:
+                version = schema.format_version(connection)
+                if not version and not create:
+                    raise self.database.missing()
+                schema.upgrade(connection, version)
+                if not version:
+                    write_manifest(connection, Manifest())
+                state = State.read(connection)
+                writer = Writer(connection, self._cache, state, self._budget, self._workers)
+                yield writer
+        finally:
+            if writer and writer.inverted.was_large:
+                self._cache.resize(self._budget.read_cache)
+                self.database.close()  # which frees SQLite's temporary file
+
+    def compact(self, wait_seconds: float) -> None:
+        """Rewrite the file without what was forgotten, and leave none of that in the log."""
+        with self.writing() as writer:
+            writer.inverted.compact()
+            writer.changed = True
+            writer.commit()
+            connection = writer.connection
+            checkpoint(connection, 0)
+            connection.run("VACUUM")
+            if not checkpoint(connection, min(wait_seconds, _BRIEFLY)):
+                _log.info("waiting for the readers of %s to finish", connection.name)
+                if not checkpoint(connection, max(wait_seconds - _BRIEFLY, 0)):
+                    raise StorageError(
+                        f"{connection.name} is still being read, so forgotten text may remain in "
+                        "it: let the reader finish, then compact again"
+                    )
+
+    def close(self) -> None:
+        self.database.close()
+        self._cache.clear()

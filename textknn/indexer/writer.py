@@ -1,0 +1,152 @@
+"""One transaction. Documents are changed freely; `flush` then brings their texts into line."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from textknn.model.labels import StoredLabel, names_in
+from textknn.model.vectors import VectorBatch
+from textknn.segments.inverted import InvertedIndex
+from textknn.segments.manifest import write_manifest
+from textknn.segments.segment import NumberedBatch
+from textknn.segments.snapshot import Snapshot, State
+from textknn.segments.targets import as_targets, target_at, target_of
+from textknn.settings import Budget
+from textknn.storage import docstore, documents
+from textknn.storage.cache import Cache
+from textknn.storage.connection import IN_LIST, Connection, as_list
+from textknn.storage.documents import ROWS_PER_BATCH, Row
+from textknn.util.threads import ThreadPool
+
+# SQLite keeps these in a file without a name, so not even a kill leaves anything behind.
+_TEMPORARY_TABLES = (
+    "spill (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB)",
+    "touched (text INTEGER PRIMARY KEY, key INTEGER)",
+)
+
+
+class Writer(Snapshot):
+    def __init__(
+        self,
+        connection: Connection,
+        cache: Cache,
+        state: State,
+        budget: Budget,
+        workers: ThreadPool,
+    ) -> None:
+        super().__init__(connection, cache, state)
+        self.budget, self.workers = budget, workers
+        self.settings = self.manifest.settings
+        self.inverted = InvertedIndex(
+            self.columns, self.manifest, self.label_dictionary, budget, workers
+        )
+        self.changed = False  # whether the manifest must be written
+        for table in _TEMPORARY_TABLES:
+            connection.run(f"CREATE TEMP TABLE IF NOT EXISTS {table}")
+
+    def count_documents(self, labels: Iterable[StoredLabel], sign: int) -> None:
+        for stored, count in Counter(labels).items():
+            names = names_in(stored)
+            for name in names:
+                self.label_dictionary.entries[self.label_dictionary.number(name)].spellings[
+                    name
+                ] += sign * count
+            self.manifest.documents += sign * count
+            self.manifest.multi_label_documents += sign * count * (len(names) > 1)
+            self.changed = True
+
+    def touch(self, texts: Iterable[tuple[int, int]]) -> None:
+        """Note, by (serial, key), texts whose documents have changed."""
+        self.connection.insert("temp.touched", sorted(set(texts)), on_conflict="IGNORE")
+
+    def insert(self, rows: Sequence[Row]) -> None:
+        documents.insert(self.connection, documents.as_columns(rows))
+        self.count_documents((row.stored for row in rows), 1)
+        self.touch((row.text_id, row.text_hash) for row in rows)
+
+    def _remove(self, rows: Sequence[Row]) -> None:
+        documents.delete(self.connection, rows)
+        self.count_documents((row.stored for row in rows), -1)
+        self.touch((row.text_id, row.text_hash) for row in rows)
+
+    def update(self, changes: Sequence[tuple[Row, Row]]) -> None:
+        """Replace each first row by the second, which has its number."""
+        if changes := [(old, new) for old, new in changes if old != new]:
+            self._remove([old for old, _ in changes])
+            self.insert([new for _, new in changes])
+
+    def delete(self, rows: Sequence[Row]) -> None:
+        self._remove(rows)
+        numbers = [documents.numbers_of(rows)]
+        sources = self.connection.run(
+            f"SELECT DISTINCT source FROM origins WHERE document {IN_LIST}", numbers
+        )
+        self.connection.run(f"DELETE FROM origins WHERE document {IN_LIST}", numbers)
+        self.drop_unused_sources([source for (source,) in sources])
+
+    def source_number(self, path: str) -> int:
+        self.connection.run("INSERT OR IGNORE INTO sources (path) VALUES (?)", [path])
+        return self.connection.value("SELECT number FROM sources WHERE path = ?", [path])
+
+    def drop_unused_sources(self, numbers: Sequence[int]) -> None:
+        self.connection.run(
+            f"DELETE FROM sources WHERE number {IN_LIST} "
+            "AND NOT EXISTS (SELECT 1 FROM origins WHERE source = sources.number)",
+            [as_list(numbers)],
+        )
+
+    def _touched(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        query = f"SELECT * FROM temp.touched WHERE text > ? ORDER BY text LIMIT {ROWS_PER_BATCH}"
+        last = 0
+        while rows := self.connection.run(query, [last]):
+            text_ids, hashes = np.array(rows, np.int64).T.copy()
+            last = rows[-1][0]
+            yield text_ids, hashes.view(np.uint64)
+
+    def _retargeted(self) -> Iterator[NumberedBatch]:
+        """Take out each touched text whose target has changed, and give back those that remain."""
+        for text_ids, hashes in self._touched():
+            copies = documents.copies_of(self.connection, text_ids.tolist())
+            targets = {
+                text_id: target_of([row.stored for row in copies[text_id]], self.label_dictionary)
+                for text_id in text_ids.tolist()
+            }
+            documents.note_repeats(self.connection, copies)
+            if self.settings.keep_text:
+                gone = (text_id for text_id, target in targets.items() if not target)
+                docstore.erase_texts(self.connection, gone, self.workers)
+            for reader, which, positions in list(self.locate(hashes)):
+                held = reader.headers(positions).targets
+                differs = [
+                    target_at(held, row) != targets[text_id]
+                    for row, text_id in enumerate(text_ids[which].tolist())
+                ]
+                if not any(differs):
+                    continue
+                for batch in self.inverted.delete_docs(reader, positions[differs]):
+                    new = as_targets([targets[text_id] for text_id in batch.text_ids.tolist()])
+                    if len(staying := np.flatnonzero(new.lengths)):
+                        texts = VectorBatch(batch.texts.hashes, new, batch.texts.bags).take(staying)
+                        yield NumberedBatch(batch.text_ids[staying], texts)
+
+    def flush(self) -> None:
+        """After this, the writer reads as the index will once it has committed."""
+        if not self.changed:
+            return
+        self.inverted.add(self._retargeted())
+        self.connection.run("DELETE FROM temp.touched")
+        self.inverted.flush()
+        self.label_dictionary.save(self.connection)
+        self.manifest.labels_checksum = self.label_dictionary.checksum
+        if self.settings.regression:
+            lowest = documents.value_beside(self.connection, -math.inf, above=True)
+            highest = documents.value_beside(self.connection, math.inf, above=False)
+            self.manifest.value_range = lowest or 0.0, highest or 0.0
+        self.stats = State.of(self.manifest, self.label_dictionary).stats
+
+    def commit(self) -> None:
+        if self.changed:
+            write_manifest(self.connection, self.manifest)
+        self.connection.run("COMMIT")

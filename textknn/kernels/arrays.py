@@ -1,0 +1,60 @@
+"""Large arrays whose memory goes back to the system with them.
+
+malloc keeps what a thread has freed, up to tens of megabytes for each, which would break the
+memory budget.
+"""
+
+import contextlib
+import mmap
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from textknn.kernels.jit import inlined
+
+_LARGE = 4 * 2**20
+_PRIVATE = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
+
+
+def address_space(size: int) -> mmap.mmap:
+    """Zeros that take memory only where they are touched."""
+    return mmap.mmap(-1, size, **_PRIVATE)
+
+
+def use_large_pages(memory: mmap.mmap) -> None:
+    """They are quicker to fill and to search, but come 2 MB at a time."""
+    with contextlib.suppress(AttributeError, OSError):
+        memory.madvise(mmap.MADV_HUGEPAGE)
+
+
+def empty(length: int, dtype: DTypeLike) -> np.ndarray:
+    size = int(length) * np.dtype(dtype).itemsize
+    if size < _LARGE:
+        return np.empty(length, dtype)
+    memory = address_space(size + -size % 2**21)
+    use_large_pages(memory)
+    return np.frombuffer(memory, dtype, length)
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate(parts, out=empty(sum(map(len, parts)), parts[0].dtype))
+
+
+def first(array: np.ndarray, length: int) -> np.ndarray:
+    """The part of a roomy array that was filled, without holding on to the rest."""
+    if array.nbytes >= _LARGE and length * array.itemsize >= _LARGE:
+        return array[:length]  # the rest was never touched
+    return array[:length].copy()
+
+
+def aligned_zeros(length: int, dtype: DTypeLike) -> np.ndarray:
+    """Starting a cache line: a vector that straddles two takes twice as long to load."""
+    spare = np.zeros(length + 64, dtype)
+    return spare[-spare.__array_interface__["data"][0] % 64 // spare.itemsize :][:length]
+
+
+@inlined
+def fill(array: np.ndarray, start: int, end: int, value: float) -> None:
+    for at in range(np.uint64(start), np.uint64(end)):
+        array[at] = value

@@ -1,0 +1,106 @@
+"""The on-disk cache of compiled kernels.
+
+numba's own cache checks only the file that defines a kernel, so it goes stale when a constant or a
+callee in another file changes. Here, each compiled kernel is one file, named after a hash of all
+the code and constants that went into it.
+"""
+
+import contextlib
+import functools
+import os
+import pickle
+import sys
+import types
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+from numba.core import caching, compiler, serialize
+from xxhash import xxh3_64_digest, xxh3_128_hexdigest
+
+_CHECKSUM_BYTES = 8
+_PACKAGE = Path(__file__).parent
+
+
+@functools.cache
+def cache_folder() -> Path | None:
+    """The first writable folder. The files are pickles, so it is never a shared temporary one."""
+    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    for root in (os.environ.get("NUMBA_CACHE_DIR"), _PACKAGE / "__pycache__", user_cache):
+        if root and os.path.isabs(root):
+            folder = Path(root, "textknn")
+            with contextlib.suppress(OSError):
+                folder.mkdir(parents=True, exist_ok=True)
+                if os.access(folder, os.W_OK):
+                    return folder
+    return None
+
+
+def _code_parts(code: types.CodeType, function: Any) -> Iterator[Any]:
+    """A function's bytecode and constants, and the globals and module attributes that it names."""
+    yield code.co_code, " ".join(code.co_names), code.co_argcount
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _code_parts(constant, function)
+        elif constant is not function.__doc__:
+            yield constant
+    for value in map(function.__globals__.get, code.co_names):
+        if isinstance(value, types.ModuleType) and value.__name__.startswith("textknn"):
+            yield tuple(map(vars(value).get, code.co_names))
+        else:
+            yield value
+
+
+def _describe(value: Any, seen: set[Any]) -> str:
+    """A string that changes whenever code compiled from this value would."""
+    value = getattr(value, "__dict__", {}).get("__wrapped__", value)  # a kernel or an intrinsic
+    is_ours = isinstance(value, types.FunctionType) and value.__module__.startswith("textknn")
+    if is_ours and value not in seen:
+        seen.add(value)
+        closure = [cell.cell_contents for cell in value.__closure__ or ()]
+        value = *_code_parts(value.__code__, value), closure, value.__defaults__
+    if isinstance(value, numba.types.BaseNamedTuple):
+        value = value.instance_class, *value
+    if isinstance(value, tuple | list):
+        return f"({','.join(_describe(part, seen) for part in value if part is not None)})"
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype}{value.shape}{xxh3_128_hexdigest(value.tobytes())}"
+    if isinstance(value, type):
+        return f"{value!r}{getattr(value, '_fields', '')}"
+    return getattr(value, "__name__", None) or repr(value)
+
+
+class KernelCache(caching.NullCache):
+    """Loads and saves one kernel. `options` are those that it is compiled with."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self._function, self._options = function, options
+
+    def _path(self, folder: Path, signature: Any, codegen: Any) -> Path:
+        name = f"{self._function.__module__}.{self._function.__name__}"
+        toolchain = sys.implementation.cache_tag, numba.__version__, codegen.magic_tuple()
+        key = _describe((self._function, signature, self._options, toolchain), set())
+        return folder / f"{name}-{xxh3_128_hexdigest(key.encode())}"
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """The compiled kernel, or None if its file is missing or damaged.
+
+        numba would refresh the context first, which imports the whole compiler and scipy.
+        """
+        if folder := cache_folder():
+            with contextlib.suppress(OSError):
+                data = self._path(folder, signature, context.codegen()).read_bytes()
+                payload = data[_CHECKSUM_BYTES:]
+                if data[:_CHECKSUM_BYTES] == xxh3_64_digest(payload):
+                    return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        """A partly written file fails its checksum, so there is no need to write it atomically."""
+        if (folder := cache_folder()) and not compiled.library.has_dynamic_globals:
+            payload = serialize.dumps(compiled._reduce())
+            with contextlib.suppress(OSError):  # A full disk only costs the next process some time.
+                path = self._path(folder, signature, compiled.codegen)
+                path.write_bytes(xxh3_64_digest(payload) + payload)

@@ -1,0 +1,27 @@
+"""Small pieces and constants that kernels in several files share."""
+
+import math
+
+import numpy as np
+
+from textknn.kernels.jit import inlined, kernel
+
+SUBLINEAR_TF = np.array([0.0, *(1 + math.log(count) for count in range(1, 256))])
+
+
+@inlined
+def sublinear_tf(count: int) -> float:
+    """`1 + ln(count)`, and 0 for a term that is absent."""
+    return SUBLINEAR_TF[count] if count < 256 else 1 + math.log(count)
+
+
+@kernel
+def _damp(counts: np.ndarray, values: np.ndarray) -> None:
+    for at, count in enumerate(counts):
+        values[at] = sublinear_tf(count)
+
+
+def sublinear_tfs(counts: np.ndarray) -> np.ndarray:
+    values = np.empty(len(counts))
+    _damp(counts, values)
+    return values

@@ -1,0 +1,105 @@
+"""Checking labels, and the form in which a document's row stores them."""
+
+import enum
+import functools
+import math
+import numbers
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import orjson
+
+from textknn import limits
+from textknn.errors import InputError, LimitError
+
+_DECIMAL_COMMA = re.compile(r",(?=(?:\d\d?|\d{4,})\s*$)")  # before three digits, it is ambiguous
+_SCALARS = str, bytes, numbers.Number, enum.Enum
+StoredLabel = str | float  # a label as its document's row holds it
+
+
+def label_key(name: str) -> str:
+    """Names with the same key are one label."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
+
+
+def clean(text: str) -> str:
+    """As SQLite can hold and compare it. Python spells a path's odd bytes as surrogates."""
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def spelled(value: Any) -> str:
+    """A label or an id as text; empty if it is missing, in any of the ways that pandas has."""
+    if getattr(value, "ndim", None) == 0:
+        value = value.item()
+    if value is None or (value == value) is not True:
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return clean(os.fsdecode(value) if isinstance(value, bytes) else str(value))
+
+
+def _is_several(label: Any) -> bool:
+    scalar = isinstance(label, str | bytes | Mapping) or getattr(label, "ndim", None) == 0
+    return isinstance(label, Iterable) and not scalar
+
+
+def _name(label: Any) -> str:
+    is_scalar = isinstance(label, _SCALARS) or getattr(label, "ndim", None) == 0
+    if not is_scalar and (_is_several(label) or spelled(label)):  # None and the like are missing
+        raise InputError(f"a label must be text or a number, not {label!r:.40}")
+    name = spelled(label).strip()
+    if len(name) > limits.LABEL_CHARACTERS:
+        raise LimitError(
+            f"the label {name[:30]!r}... is over the limit of {limits.LABEL_CHARACTERS:,} "
+            "characters: check which column holds the labels"
+        )
+    return name
+
+
+def _number(label: Any) -> float:
+    try:
+        value = float(_DECIMAL_COMMA.sub(".", label) if isinstance(label, str) else label)
+    except (TypeError, ValueError, OverflowError):
+        value = math.nan
+    if not abs(value) <= limits.VALUE:
+        raise InputError(
+            f"regression needs a number within ±{limits.VALUE:.0e}, not {label!r:.40}: "
+            "write it like 1234.5, with no unit or thousands separator"
+        )
+    return value + 0.0  # not -0.0, which SQLite would give back as 0.0
+
+
+def to_stored(label: Any, regression: bool) -> StoredLabel:
+    """One name as it is; several, or one that starts with `[`, as a sorted JSON array."""
+    if regression:
+        return _number(label)
+    given = sorted(map(_name, label if _is_several(label) else [label]))
+    if len(given) > 2 and set(given) <= {"0", "1"}:
+        raise InputError("its labels are a row of 0s and 1s: give the names of those that apply")
+    names = sorted({label_key(name): name for name in reversed(given) if name}.values())
+    if not names:
+        raise InputError("it has no label: give it one, or leave it out")
+    return names[0] if len(names) == 1 and names[0][0] != "[" else _json_array(names)
+
+
+def names_in(stored: StoredLabel) -> list[str]:
+    if isinstance(stored, float):
+        return []
+    return orjson.loads(stored) if stored[0] == "[" else [stored]
+
+
+@functools.lru_cache(maxsize=4096)
+def meaning(stored: StoredLabel) -> StoredLabel:
+    """The same for labels that differ only in how they are spelled."""
+    return (
+        stored
+        if isinstance(stored, float)
+        else _json_array(sorted(map(label_key, names_in(stored))))
+    )
+
+
+def _json_array(names: list[str]) -> str:
+    return orjson.dumps(names).decode()

@@ -1,0 +1,118 @@
+"""Plain records that an index hands back."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from textknn.model.document import Label
+
+
+def shown_id(given: str | None, text_hash: int) -> str:
+    """A document that was given no id goes by the hash of its text."""
+    return f"{text_hash:016x}" if given is None else given
+
+
+@dataclass(slots=True)
+class Neighbor:
+    """A stored text near a query. Copies of a text are one neighbour.
+
+    Attributes:
+        id: The document's id, or the hash of its text. `forget` and `relabel` take either.
+        label: Its label; the commonest, if its copies differ.
+        similarity: More is nearer. Only the query is weighted, so even an identical text is
+            under 1 unless the weighting is `none`.
+        distance: Under the Euclidean and Manhattan metrics; otherwise None.
+        snippet: The start of its text; empty if the index keeps no text.
+        copies: The documents that have this text.
+        identical: Whether its text is the query's.
+        vote: In an explanation, its ballot.
+        words: In an explanation, the query's words that it holds, each with its share of the
+            similarity, largest first.
+    """
+
+    id: str
+    label: Label | None
+    similarity: float
+    distance: float | None
+    snippet: str
+    file: str | None
+    row: int | None
+    copies: int
+    identical: bool
+    vote: float | None = None
+    words: list[tuple[str, float]] | None = None
+
+    def record(self) -> dict[str, Any]:
+        """As JSON takes it, less the fields that do not apply."""
+        fields = ((name, getattr(self, name)) for name in self.__slots__)
+        return {name: value for name, value in fields if value is not None}
+
+
+class Neighbors(list[Neighbor]):
+    """Neighbours, nearest first.
+
+    Attributes:
+        candidates: The distinct texts that share a term with the query, which alone are scored.
+        texts: The distinct texts in the index.
+    """
+
+    def __init__(self, candidates: int = 0, texts: int = 0) -> None:
+        super().__init__()
+        self.candidates, self.texts = candidates, texts
+
+    def record(self) -> dict[str, Any]:
+        """As JSON takes it."""
+        neighbors = [neighbor.record() for neighbor in self]
+        return {"candidates": self.candidates, "texts": self.texts, "neighbors": neighbors}
+
+
+class Posting(NamedTuple):
+    """A stored text that holds a term, and how often."""
+
+    id: str
+    label: Label | None
+    occurrences: int
+    copies: int
+    place: str | None
+
+
+@dataclass
+class Changes:
+    """What a run did, in documents.
+
+    Attributes:
+        replaced: Their id came back with another text.
+        skipped: They had no text, or the reader could not use them.
+        gone: They have left a source that was read.
+        removed: Those of the gone that `sync` took out, since no other source holds them.
+        spellings: Each label that is spelled in several ways, with the other ways.
+    """
+
+    added: int = 0
+    unchanged: int = 0
+    relabelled: int = 0
+    replaced: int = 0
+    skipped: int = 0
+    gone: int = 0
+    removed: int = 0
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+
+
+@dataclass
+class Info:
+    """What an index holds.
+
+    Attributes:
+        texts: The distinct texts among the documents.
+        labels: Each label's number of documents, largest first.
+        settings: The k, vote, weighting, metric and norm that apply unless others are given.
+    """
+
+    documents: int
+    texts: int
+    labels: dict[str, int]
+    multi_label: bool
+    regression: bool
+    analyzer: str
+    keeps_text: bool
+    settings: dict[str, Any]
+    bytes: int

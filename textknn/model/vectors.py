@@ -1,0 +1,91 @@
+"""Distinct texts in the form that the store and the vote pass between them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from textknn import limits
+from textknn.analysis.bags import Bags, join_bags
+from textknn.errors import LimitError, UsageError
+from textknn.kernels.csr import Csr, stack, sum_rows, transpose
+from textknn.model.document import tidy
+from textknn.util.unicode import without_surrogates
+
+# In term counts, column 0 is the number of texts; the others are labels, or a number's digits.
+TEXT_COUNT = 0
+# A regression target is counted as integer digits, so that taking it out again is exact.
+DIGIT_VALUES = 2.0 ** (24 * np.arange(7) - 96)
+
+
+class VectorBatch(NamedTuple):
+    """Stored texts. A text's key is its hash.
+
+    A row of `targets` holds each label's number with the share of the text's copies that carry it.
+    Under regression it has one entry, whose value is the copies' mean.
+    """
+
+    hashes: np.ndarray
+    targets: Csr
+    bags: Bags
+
+    @classmethod
+    def empty(cls) -> "VectorBatch":
+        return cls(np.empty(0, np.uint64), Csr.empty(0, np.float64), Bags.empty())
+
+    def take(self, rows: np.ndarray) -> "VectorBatch":
+        return VectorBatch(self.hashes[rows], self.targets.take(rows), self.bags.take(rows))
+
+
+def concat_batches(parts: Sequence[VectorBatch]) -> VectorBatch:
+    if len(parts) < 2:
+        return parts[0] if parts else VectorBatch.empty()
+    hashes, targets, bags = zip(*parts, strict=True)
+    return VectorBatch(np.concatenate(hashes), stack(targets), join_bags(bags))
+
+
+def encode(texts: Sequence[str]) -> list[bytes]:
+    """Tidied, and as UTF-8."""
+    if not all(issubclass(kind, str) for kind in set(map(type, texts))):
+        odd = next(text for text in texts if not isinstance(text, str))
+        raise UsageError(f"a text must be a str, not {type(odd).__name__}: {odd!r:.40}")
+    try:
+        encoded = list(map(str.encode, map(tidy, texts)))
+    except UnicodeEncodeError:
+        encoded = [without_surrogates(tidy(text)).encode() for text in texts]
+    if encoded and max(map(len, encoded)) > limits.DOCUMENT_BYTES:
+        start = max(encoded, key=len)[:30].decode(errors="ignore")
+        limit = limits.DOCUMENT_BYTES >> 20
+        raise LimitError(f"the text {start!r}... is over the limit of {limit} MB: split it")
+    return encoded
+
+
+def hashes_of(encoded: Sequence[bytes]) -> np.ndarray:
+    return np.fromiter(map(xxh3_64_intdigest, encoded), np.uint64, len(encoded))
+
+
+def _increments(targets: Csr, regression: bool) -> Csr:
+    """What each text adds to the counts of every term that it holds, beside one more text."""
+    if not regression:
+        return targets._replace(values=np.ones(len(targets.columns), np.int64))
+    digits, rest = np.zeros((targets.n_rows, 1 + len(DIGIT_VALUES)), np.int64), targets.values
+    for position in reversed(range(len(DIGIT_VALUES))):
+        digits[:, 1 + position] = rest / DIGIT_VALUES[position]
+        rest = rest - digits[:, 1 + position] * DIGIT_VALUES[position]
+    result = Csr.with_lengths(np.count_nonzero(digits, axis=1), np.int64)
+    result.columns[:], result.values[:] = np.nonzero(digits)[1], digits[digits != 0]
+    return result
+
+
+def count_postings(postings: Csr, targets: Csr, regression: bool) -> Csr:
+    """Term counts, from the texts that each term stands in."""
+    increments = _increments(targets, regression)
+    width, longest = (int(a.max(initial=0)) for a in (increments.columns, increments.lengths))
+    most = int(np.minimum(postings.lengths * longest, width).sum()) + postings.n_rows
+    return sum_rows(increments, postings, most, counted=True)
+
+
+def count_terms(bags: Bags, targets: Csr, regression: bool) -> Csr:
+    """Term counts, with a row for each of the bags' terms."""
+    return count_postings(transpose(bags.counts, len(bags.terms)), targets, regression)

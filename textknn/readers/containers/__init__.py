@@ -1,0 +1,1 @@
+"""Folders and archives, whose names give the labels."""

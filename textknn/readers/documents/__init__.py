@@ -1,0 +1,1 @@
+"""Formats in which a file or a message is one document."""

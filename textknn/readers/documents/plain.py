@@ -1,0 +1,60 @@
+"""Files that are one document, files of one document a line, and fastText's format."""
+
+import re
+from collections.abc import Iterator
+
+from textknn.model.document import Label, tidy
+from textknn.readers.content import HEAD_BYTES, Content
+from textknn.readers.context import Batch, Batches, ReadContext, UnsupportedError
+from textknn.readers.decoding import decode, detect, is_plain_ascii, text_blocks
+
+_FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")
+
+
+def read_text(content: Content, context: ReadContext) -> Batches:
+    if context.options.lines:
+        for lines, numbers in _numbered_lines(content, context):
+            yield Batch(context.documents(list(map(str.strip, lines)), numbers))
+    else:
+        yield Batch(context.documents([tidy(_whole_text(content, context))], [None]))
+
+
+def read_html(content: Content, context: ReadContext) -> Batches:
+    from textknn.readers.documents.html import parse_html
+
+    yield Batch(context.documents([parse_html(_whole_text(content, context)).text], [None]))
+
+
+def read_fasttext(content: Content, context: ReadContext) -> Batches:
+    several = False
+    for lines, numbers in _numbered_lines(content, context):
+        if context.options.labelled:
+            numbers = [number for number, line in zip(numbers, lines, strict=True) if line.strip()]
+            lines = list(filter(str.strip, lines))
+        pieces = list(map(_FASTTEXT_LABEL.split, lines))
+        texts = ["".join(piece[::2]).strip() for piece in pieces]
+        labels: list[Label | None] | None = None
+        if context.needs_labels:
+            found = [tuple(dict.fromkeys(filter(None, piece[1::2]))) for piece in pieces]
+            several = several or any(len(names) > 1 for names in found)
+            labels = [names if several or not names else names[0] for names in found]
+        yield Batch(context.documents(texts, numbers, labels))
+
+
+def _whole_text(content: Content, context: ReadContext) -> str:
+    head = content.head
+    # Asked early, so that a film is called binary, not a document that is too long.
+    may_be_long = len(head) == HEAD_BYTES and not context.options.encoding
+    if may_be_long and not is_plain_ascii(head) and detect(head) is None:
+        raise UnsupportedError(context.file, "binary data", "if it is text, give its --encoding")
+    return decode(content.whole(), context)
+
+
+def _numbered_lines(
+    content: Content, context: ReadContext
+) -> Iterator[tuple[list[str], list[int]]]:
+    first = 1
+    for block in text_blocks(content, context):
+        lines = block[:-1].split("\n")
+        yield lines, list(range(first, first + len(lines)))
+        first += len(lines)

@@ -1,0 +1,1 @@
+"""Formats with one document in each row."""

@@ -1,0 +1,257 @@
+"""JSON Lines and JSON arrays, both streamed."""
+
+import contextlib
+import io
+import json
+import re
+from codecs import BOM_UTF8
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import orjson
+
+from textknn.errors import InputError
+from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_document_size
+from textknn.readers.context import Batches, ReadContext
+from textknn.readers.decoding import text_chunks
+from textknn.readers.tables.infer_columns import (
+    SAMPLE_ROWS,
+    Columns,
+    choose_columns,
+    describe,
+    is_column_name,
+)
+from textknn.readers.tables.rows import Numbered, Rows, make_batch, take_sample
+from textknn.util.unicode import without_surrogates
+
+SETTINGS_KEY = "textknn"
+# An object left open at the end of the first line is indented JSON, not JSON Lines.
+_INDENTED = re.compile(r"\s*\{(?:[^\n]*[{\[,])?[ \t\r]*\n(?!\{)")
+_ARRAY_A_LINE = re.compile(r"\s*\[[^\n]*\][ \t\r]*\n\s*\[")
+_DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+_SPACE = re.compile(r"\s*")
+_ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+# Python's own JSON, unlike orjson, takes NaN and half an emoji, which Python also writes.
+_LENIENT = json.JSONDecoder(strict=False)
+
+
+class Table(NamedTuple):
+    columns: Columns
+    exported: bool
+    blocks: Iterable[Numbered[Any]]
+
+
+def read_json(content: Content, context: ReadContext) -> Batches:
+    if table := open_table(content, context):
+        yield from _batches(table, context)
+
+
+def read_lines(
+    chunks: Iterator[bytes], first_line: int, table: Table, context: ReadContext
+) -> Batches:
+    """Some lines of a table, in place of its own."""
+    blocks = ((_as_records(rows), numbers) for rows, numbers in _lines(chunks, context, first_line))
+    return _batches(table._replace(blocks=blocks), context)
+
+
+def open_table(content: Content, context: ReadContext) -> Table | None:
+    """Reads far enough to choose the columns. None if there are no rows."""
+    encoding = context.options.encoding or json.detect_encoding(content.head)
+    head = content.head.decode(encoding, "ignore").removeprefix("\ufeff").replace("\r", "\n")
+    if (head.lstrip().startswith("[") and not _ARRAY_A_LINE.match(head)) or _INDENTED.match(head):
+        values = _ValueStream(text_chunks(content.chunks(), context, encoding), context).blocks()
+    elif encoding in ("utf-8", "utf-8-sig"):
+        values = _lines(content.chunks(), context)
+    else:
+        values = _lines(map(str.encode, text_chunks(content.chunks(), context, encoding)), context)
+
+    blocks = ((_as_records(rows), numbers) for rows, numbers in values)
+    records, numbers = _unwrapped(*take_sample(blocks), context)
+    exported = bool(records) and isinstance(records[0].get(SETTINGS_KEY), dict)
+    if exported:
+        context.report.index_settings = records[0].pop(SETTINGS_KEY)
+        if not records[0]:
+            del records[0], numbers[0]
+    if not records:
+        return None
+    if exported and not (context.options.text_columns or context.options.label_column):
+        columns = Columns(["text"], "label", context.options.id_column or "id")
+    else:
+        sample = records[:SAMPLE_ROWS]
+        names = list(dict.fromkeys(chain.from_iterable(sample)))[:SAMPLE_ROWS]
+        columns = choose_columns({name: _column(sample, name) for name in names}, context)
+        describe(columns, context)
+    return Table(columns, exported, chain([(records, numbers)], blocks))
+
+
+def _batches(table: Table, context: ReadContext) -> Batches:
+    for block, block_numbers in table.blocks:
+        rows = Rows(block_numbers, partial(_column, block), block.copy)
+        yield make_batch(rows, table.columns, context, verbatim=table.exported)
+
+
+def _column(records: list[dict[str, Any]], name: str) -> list[Any]:
+    return list(map(dict.get, records, repeat(name)))
+
+
+def _as_records(values: list[Any]) -> list[dict[str, Any]]:
+    if set(map(type, values)) == {dict}:
+        return values
+    return [_as_record(value) for value in values]
+
+
+def _as_record(value: Any) -> dict[str, Any]:
+    if isinstance(value, list):
+        return {f"column {number}": cell for number, cell in enumerate(value, 1)}
+    return value if isinstance(value, dict) else {"text": value}
+
+
+def _unwrapped(
+    records: list[dict[str, Any]], numbers: list[int], context: ReadContext
+) -> tuple[list[dict[str, Any]], list[int]]:
+    """The rows of a file such as {"version": 2, "data": [{...}, {...}]}, or of pandas' columns."""
+    if len(records) == 1:
+        items = records[0].items()
+        if items and all(isinstance(v, dict) and v for _, v in items):
+            names = dict.fromkeys(chain.from_iterable(records[0].values()))
+            if any(len(column) == len(names) for _, column in items):
+                records = [{name: column.get(row) for name, column in items} for row in names]
+                return records, list(range(1, len(records) + 1))
+        tables = [v for _, v in items if isinstance(v, list) and v and isinstance(v[0], dict)]
+        has_text = any(isinstance(v, str) and is_column_name(name, context) for name, v in items)
+        if len(tables) == 1 and not has_text:
+            return _as_records(tables[0]), list(range(1, len(tables[0]) + 1))
+    return records, numbers
+
+
+def _lines(
+    chunks: Iterator[bytes], context: ReadContext, first: int = 1
+) -> Iterator[Numbered[Any]]:
+    for block in byte_blocks(chunks, context.file):
+        lines = io.BytesIO(block).readlines()
+        numbers = range(first, first + len(lines))
+        first += len(lines)
+        parsed: Numbered[Any] | None = None
+        if not _must_keep_long_number(block, context):
+            with contextlib.suppress(orjson.JSONDecodeError):
+                parsed = list(map(orjson.loads, lines)), numbers
+        if parsed is None:
+            # Files joined by cat keep their byte-order marks.
+            lines = [line.removeprefix(BOM_UTF8) for line in lines]
+            filled = {n: line for n, line in zip(numbers, lines, strict=True) if line.strip()}
+            parsed = [_parse_line(line, n, context) for n, line in filled.items()], list(filled)
+        yield parsed
+
+
+def _must_keep_long_number(data: bytes, context: ReadContext) -> bool:
+    """orjson rounds integers of over 64 bits, which would change an id or a row to write back."""
+    if context.options.labelled and context.options.id_column is None:
+        return False
+    zeros = data.translate(_DIGITS_AS_ZEROS)
+    return b"0" * 20 in zeros or b"-" + b"0" * 19 in zeros
+
+
+def _parse_line(line: bytes, number: int, context: ReadContext) -> Any:
+    if not _must_keep_long_number(line, context):
+        with contextlib.suppress(orjson.JSONDecodeError):
+            return orjson.loads(line)
+    try:
+        return _storable(_LENIENT.decode(line.decode().rstrip()))
+    except UnicodeDecodeError:
+        raise InputError(
+            f"{context.place(number)} is not UTF-8, as JSON must be: give the file's --encoding"
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise _malformed(error, number, context) from None
+
+
+def _storable(value: Any) -> Any:
+    return _LENIENT.decode(without_surrogates(json.dumps(value, ensure_ascii=False)))
+
+
+def _malformed(error: Exception | str, line: int, context: ReadContext) -> InputError:
+    cause = "nested too deeply" if isinstance(error, RecursionError) else error
+    cause = str(getattr(error, "msg", cause)).removesuffix(" at").removesuffix(" starting")
+    return InputError(
+        f"{context.place(line)} is not valid JSON ({cause}): mend or remove that line"
+    )
+
+
+class _ValueStream:
+    """The items of top-level arrays, and any other top-level values, numbered from 1."""
+
+    def __init__(self, chunks: Iterator[str], context: ReadContext) -> None:
+        self._chunks = chunks
+        self._context = context
+        self._text = ""
+        self._position = 0
+        self._lines_dropped = 0
+        self._refills = 0
+
+    def blocks(self) -> Iterator[Numbered[Any]]:
+        block: list[Any] = []
+        first = refills = 1
+        for value in self._values():
+            block.append(value)
+            if self._refills != refills:
+                yield block, range(first, first + len(block))
+                block, first, refills = [], first + len(block), self._refills
+        yield block, range(first, first + len(block))
+
+    def _values(self) -> Iterator[Any]:
+        while start := self._peek():
+            if start != "[":
+                yield self._value()
+                continue
+            self._position += 1
+            while self._peek() != "]":
+                yield self._value()
+                after = self._peek()
+                if after == ",":
+                    self._position += 1
+                elif after != "]":
+                    cause = "expected , or ]" if after else "the array is never closed"
+                    raise _malformed(cause, self._line(self._position), self._context)
+            self._position += 1
+
+    def _peek(self) -> str:
+        """Moves to the next character that is not a space. Empty at the end of the file."""
+        while True:
+            self._position = _SPACE.match(self._text, self._position).end()  # type: ignore[union-attr]
+            if self._position < len(self._text) or not self._refill():
+                return self._text[self._position : self._position + 1]
+
+    def _value(self) -> Any:
+        while True:
+            start = self._position
+            try:
+                value, end = _LENIENT.raw_decode(self._text, start)
+                if _ESCAPED_SURROGATE.search(self._text, start, end):
+                    value = _storable(value)
+            except json.JSONDecodeError as error:
+                cut_short = error.msg.startswith("Unterminated") or error.pos > len(self._text) - 16
+                if cut_short and self._refill():
+                    continue
+                raise _malformed(error, self._line(error.pos), self._context) from None
+            except (ValueError, RecursionError) as error:
+                raise _malformed(error, self._line(start), self._context) from None
+            # A number near the end may go on in the next chunk.
+            if end < len(self._text) - 2 or not self._refill():
+                self._position = end
+                return value
+
+    def _refill(self) -> bool:
+        """Reads as much again as is left, so that a long value is not parsed over and over."""
+        left = len(self._text) - self._position
+        check_document_size(left, self._context.file)
+        more = "".join(next(self._chunks, "") for _ in range(2 + left // BLOCK_BYTES))
+        if more:
+            self._lines_dropped += self._text.count("\n", 0, self._position)
+            self._text, self._position = self._text[self._position :] + more, 0
+            self._refills += 1
+        return bool(more)
+
+    def _line(self, position: int) -> int:
+        return self._lines_dropped + self._text.count("\n", 0, position) + 1

@@ -1,0 +1,1 @@
+"""The kernels that find the top k documents of one segment."""

@@ -1,0 +1,53 @@
+"""Cutting a caller's texts into batches for the threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from operator import length_hint
+from typing import TypeVar
+
+import numpy as np
+
+from textknn.kernels.csr import spans
+from textknn.util.iterables import batched, require_iterable
+from textknn.util.threads import ThreadPool
+
+Result = TypeVar("Result")
+
+_BATCH_TEXTS = 2048
+_TEXT_COST = 200  # what a text costs however short it is, in characters
+_FEW_TEXTS = 8  # fewer are not worth handing to a thread
+
+
+def _evened(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
+    """Cut the last batches anew, so that all threads finish together."""
+    last: deque[list[str]] = deque()
+    parts = threads
+    for batch in batches:
+        last.append(batch)
+        if len(last) > threads:
+            parts = 2 * threads  # some threads may be a batch ahead
+            yield last.popleft()
+    texts = list(chain.from_iterable(last))
+    parts = min(len(texts) // _FEW_TEXTS, parts) if threads > 1 else 1
+    if parts < 2:
+        yield from last
+        return
+    sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + _TEXT_COST
+    for start, end in spans(sizes, int(sizes.sum()) // parts + int(sizes.max())):
+        yield texts[start:end]
+
+
+def in_batches(
+    work: Callable[[list[str]], list[Result]],
+    texts: Iterable[str],
+    max_texts: int,
+    max_characters: int,
+    workers: ThreadPool,
+) -> Iterator[Result]:
+    size = max(1, min(_BATCH_TEXTS, max_texts))
+    evened = _evened(
+        batched(require_iterable("texts", texts), size, max_characters), workers.threads
+    )
+    done = workers.map(work, evened, is_small=lambda batch: len(batch) < _FEW_TEXTS)
+    return chain.from_iterable(done)

@@ -1,0 +1,1 @@
+"""The inverted index: immutable segments, term counts and the manifest that lists them."""

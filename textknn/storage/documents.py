@@ -1,0 +1,142 @@
+"""The rows of the `documents` table."""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from textknn.model.labels import StoredLabel
+from textknn.storage.connection import IN_LIST, Connection, as_list
+
+ROWS_PER_BATCH = 4096
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
+
+RowColumns = Sequence[Sequence[Any]]  # rows, as a list for each field of `Row`
+
+
+_SQL_COLUMNS = ("number", "id", "label", "value", "file", "row", "text", "key")  # as in `Row`
+
+
+class Row(NamedTuple):
+    """A document's row, less its checksum."""
+
+    number: int
+    id: str | None
+    label: str | None
+    value: float | None
+    file: str | None
+    row: int | None
+    text_id: int
+    text_hash: int  # the hash of its text, signed as SQLite needs
+
+    @property
+    def stored(self) -> StoredLabel:
+        return self.label or self.value or 0.0
+
+    def labelled(self, stored: StoredLabel) -> "Row":
+        if isinstance(stored, float):
+            return self._replace(value=stored)
+        return self._replace(label=stored)
+
+
+def _hashed(cells: Sequence[Any]) -> np.ndarray:
+    hashes = {
+        cell: 0 if cell is None else xxh3_64_intdigest(str(cell).encode()) for cell in set(cells)
+    }
+    if len(hashes) == 1:  # numpy spreads it over all rows
+        return np.array([*hashes.values()], np.uint64)
+    return np.fromiter(map(hashes.__getitem__, cells), np.uint64, len(cells))
+
+
+def _checksums(columns: RowColumns) -> list[int]:
+    """Each row's, worked out a column at a time. docs/format.md spells it out."""
+    numbers, ids, labels, values, files, rows, text_ids, text_hashes = columns
+    whole = np.array([numbers, [row or 0 for row in rows], text_ids, text_hashes], np.int64).view(
+        np.uint64
+    )
+    state = np.zeros(len(numbers), np.uint64)
+    for hashes in (*whole, *map(_hashed, (ids, labels, values, files))):
+        state = (state ^ hashes) * _MULTIPLIER
+        state ^= state >> np.uint64(32)
+    return (state >> np.uint64(17)).tolist()
+
+
+def as_columns(rows: Sequence[Sequence[Any]], width: int = len(Row._fields)) -> list[list[Any]]:
+    return [list(map(itemgetter(position), rows)) for position in range(width)]
+
+
+def select(connection: Connection, condition: str, parameters: Sequence[Any] = ()) -> list[Row]:
+    fields = ", ".join(_SQL_COLUMNS)
+    rows = connection.run(f"SELECT {fields}, checksum FROM documents WHERE {condition}", parameters)
+    *columns, stored = as_columns(rows, len(Row._fields) + 1)
+    # Damage can give a cell any type.
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if not rows or _checksums(columns) == stored:
+            return list(map(Row, *columns))
+    raise connection.damaged("a document's row fails its checksum")
+
+
+def batches(
+    connection: Connection, condition: str = "1", parameters: Sequence[Any] = ()
+) -> Iterator[list[Row]]:
+    """Rows in the order they were added. They may be changed between batches."""
+    paged = f"({condition}) AND number > ? ORDER BY number LIMIT {ROWS_PER_BATCH}"
+    last = 0
+    while rows := select(connection, paged, [*parameters, last]):
+        if rows[-1].number <= last:
+            raise connection.damaged("its documents are out of order")
+        last = rows[-1].number
+        yield rows
+
+
+def with_ids(connection: Connection, ids: Sequence[str | None]) -> list[Row]:
+    return select(connection, f"id {IN_LIST}", [as_list(ids)])
+
+
+def value_beside(connection: Connection, value: float, above: bool) -> float | None:
+    """The nearest regression target on one side of a value, from a row whose checksum holds."""
+    side = "value >= ? ORDER BY value" if above else "value <= ? ORDER BY value DESC"
+    rows = select(connection, f"{side} LIMIT 1", [value])
+    return rows[0].value if rows else None
+
+
+def copies_of(connection: Connection, text_ids: Iterable[int]) -> dict[int, list[Row]]:
+    """The documents of each text."""
+    copies = defaultdict(list)
+    for row in select(connection, f"text {IN_LIST}", [as_list(list(text_ids))]):
+        copies[row.text_id].append(row)
+    return copies
+
+
+def note_repeats(connection: Connection, copies: dict[int, list[Row]]) -> None:
+    """Record which of these texts have several documents, for `counted_copies_of`."""
+    connection.run(f"DELETE FROM repeats WHERE text {IN_LIST}", [as_list(list(copies))])
+    connection.insert("repeats", [(text, len(rows)) for text, rows in copies.items() if rows[1:]])
+
+
+def counted_copies_of(connection: Connection, text_ids: Sequence[int]) -> dict[int, list[Row]]:
+    """`copies_of` texts that are held. No checksum would notice a row that SQLite has lost."""
+    copies = copies_of(connection, text_ids)
+    query = f"SELECT text, copies FROM repeats WHERE text {IN_LIST}"
+    expected = dict(connection.run(query, [as_list(text_ids)]))
+    for text_id in text_ids:
+        if not 0 < len(copies[text_id]) == len(set(copies[text_id])) == expected.get(text_id, 1):
+            raise connection.damaged("a text lacks some of its documents")
+    return copies
+
+
+def insert(connection: Connection, columns: RowColumns) -> None:
+    named = dict(zip(_SQL_COLUMNS, columns, strict=True))
+    connection.insert_columns("documents", named | {"checksum": _checksums(columns)})
+
+
+def delete(connection: Connection, rows: Iterable[Row]) -> None:
+    connection.run(f"DELETE FROM documents WHERE number {IN_LIST}", [numbers_of(rows)])
+
+
+def numbers_of(rows: Iterable[Row]) -> str:
+    return as_list([row.number for row in rows])

@@ -1,1 +1,0 @@
-"""The index file. All SQL is here; docs/format.md describes what it reads and writes."""
