@@ -25,7 +25,8 @@ class _Program(click.Group):
         return list(self.commands)
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
-        options["standalone_mode"] = False
+        # On Windows, click would expand wildcards and variables in every argument, even in --text.
+        options |= {"standalone_mode": False, "windows_expand_args": False}
         try:
             sys.exit(super().main(args, *more, **options))
         except click.exceptions.NoArgsIsHelpError as error:

@@ -1,0 +1,116 @@
+"""Choosing a few documents from a stream of any length, in bounded memory."""
+
+import heapq
+import pickle
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from itertools import tee
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from textknn.model.document import Document
+from textknn.model.vectors import encode, hashes_of
+from textknn.search.searcher import Searcher
+from textknn.util.iterables import batched
+from textknn.vote.answers import Answer
+
+# A document with the table row that it was made of, if that row is to be written back.
+SourceRow = tuple[Document, dict[str, Any] | None]
+
+_BATCH_TEXTS = 2048
+_BATCH_CHARACTERS = 2**20
+
+
+class Candidate(NamedTuple):
+    """A document whose text the index does not hold."""
+
+    text_hash: int
+    document: Document
+    record: dict[str, Any] | None
+
+
+class Shortlist:
+    """The candidates with the lowest scores among those offered, one for each distinct text.
+
+    Ties go to the lower text hash, so the result does not depend on the order of the offers.
+    The candidates wait in an unnamed temporary file, because their texts may be long.
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._heap: list[tuple[float, int]] = []  # negated, so that the worst entry is on top
+        self._offsets: dict[int, int] = {}
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def offer(self, score: float, candidate: Candidate) -> None:
+        entry, is_full = (-score, -candidate.text_hash), len(self._heap) == self._size
+        if (is_full and entry < self._heap[0]) or candidate.text_hash in self._offsets:
+            return
+        if is_full:
+            del self._offsets[-heapq.heappop(self._heap)[1]]
+        heapq.heappush(self._heap, entry)
+        self._offsets[candidate.text_hash] = self._file.tell()
+        pickle.dump(candidate, self._file)
+
+    def hashes(self) -> list[int]:
+        """The text hashes, from the lowest score up."""
+        return [-negated for _, negated in sorted(self._heap, reverse=True)]
+
+    def __getitem__(self, text_hash: int) -> Candidate:
+        end = self._file.tell()
+        self._file.seek(self._offsets[text_hash])
+        candidate = pickle.load(self._file)
+        self._file.seek(end)
+        return candidate
+
+    def __iter__(self) -> Iterator[Candidate]:
+        return map(self.__getitem__, self.hashes())
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def new_candidates(
+    rows: Iterable[SourceRow], snapshot: Callable[[], AbstractContextManager[Searcher]] | None
+) -> Iterator[Candidate]:
+    """The rows whose text is neither blank nor in the index. With no `snapshot`, none is in it."""
+    kept, sent = tee(rows)
+    for texts in batched((row[0].text for row in sent), _BATCH_TEXTS, _BATCH_CHARACTERS):
+        encoded = encode(texts)
+        hashes, held = hashes_of(encoded), set()
+        if snapshot:
+            with snapshot() as searcher:
+                found = searcher.fetch(np.unique(hashes), False)
+            held = set(found.hashes.tolist()) if found else held
+        for text, text_hash, row in zip(encoded, hashes.tolist(), kept, strict=False):
+            if text and text_hash not in held:
+                yield Candidate(text_hash, *row)
+
+
+def with_answers(
+    candidates: Iterable[Candidate], classify_many: Callable[[Iterator[str]], Iterable[Answer]]
+) -> Iterator[tuple[Candidate, Answer]]:
+    """Each candidate with its answer. An answer holds its whole batch, so do not keep it."""
+    kept, sent = tee(candidates)
+    return zip(kept, classify_many(each.document.text for each in sent), strict=True)
+
+
+def smallest_margins(
+    candidates: Iterable[Candidate],
+    classify_many: Callable[[Iterator[str]], Iterable[Answer]],
+    shortlist: Shortlist,
+) -> None:
+    """Fill the shortlist with the candidates whose two best labels are closest."""
+    for candidate, answer in with_answers(candidates, classify_many):
+        shortlist.offer(answer.margin, candidate)
