@@ -1,6 +1,7 @@
 """The ways to change an index, apart from where it is stored."""
 
 import abc
+import contextlib
 import copy
 import functools
 import heapq
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
 from textknn.analysis.tokenizer import locate
-from textknn.errors import InputError, StorageError, UsageError
+from textknn.errors import InputError, MissingIndexError, StorageError, UsageError
 from textknn.indexer import edits
 from textknn.indexer.writer import Writer
 from textknn.model.document import Document, zip_documents
@@ -144,6 +145,17 @@ class BaseIndex(abc.ABC):
         with self.snapshot() as searcher:
             return searcher.stats
 
+    def prepare_reader(self, documents: Iterable[Document]) -> None:
+        """Make a reader skip the index's own files, and prefer the columns it was built from.
+
+        Call it before reading. It does nothing to any other iterable, and needs no index yet.
+        """
+        if isinstance(documents, Reader):
+            documents.exclude(self.path)
+            with contextlib.suppress(MissingIndexError):
+                if hasattr(documents, "use_defaults"):
+                    documents.use_defaults(self.stats.settings.reading)
+
     def _ask(self, request: Request[Result], texts: list[str]) -> list[Result]:
         with self.snapshot() as searcher:
             return request.answer(searcher, texts, self.budget.batch_entries)
@@ -189,6 +201,7 @@ class BaseIndex(abc.ABC):
         self, documents: Iterable[Document], **options: Any
     ) -> Iterator[tuple[Document, Answer]]:
         """Each document, such as those of `textknn.read`, with its answer from `classify_many`."""
+        self.prepare_reader(documents)
         kept, sent = tee(require_iterable("documents", documents))
         return zip(kept, self.classify_many(map(attrgetter("text"), sent), **options), strict=True)
 
@@ -368,8 +381,7 @@ class BaseIndex(abc.ABC):
         if sync and not replace:
             raise UsageError("sync cannot be combined with append: choose one")
         require_iterable("documents", documents)
-        if isinstance(documents, Reader):
-            documents.exclude(self.path)
+        self.prepare_reader(documents)
         changes = self._learn(documents, replace, sync, dry_run, progress)
         changes.skipped += documents.skipped if isinstance(documents, Reader) else 0
         return changes

@@ -44,7 +44,7 @@ def _cleaned(names: list[Any]) -> list[str | None]:
 
 
 def _checked(cells: list[Any], regression: bool) -> Batch:
-    texts, labels, ids, sources, files, rows = (cells[at::_WIDTH] for at in range(_WIDTH))
+    texts, labels, ids, sources, files, rows = (cells[at::_WIDTH] for at in range(6))
     if set(map(type, labels)) in _PLAIN_LABELS:  # worked out once each; 1 must not pass for True
         stored = {label: to_stored(label, regression) for label in set(labels)}
         checked = list(map(stored.__getitem__, labels))
@@ -106,6 +106,7 @@ class DocumentBatcher:
                 self.blank += 1
                 continue
             cells += document
+            cells += [None] * (_WIDTH - len(document))
             room -= len(text)
             if room <= 0 or len(cells) == most:
                 yield self._batch(cells)

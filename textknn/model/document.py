@@ -10,6 +10,23 @@ from textknn.util.iterables import require_iterable
 Label: TypeAlias = str | float | tuple[str, ...]
 
 _MISSING: Any = object()
+PICKS = ("random", "hard")  # The values of `Document.picked`.
+
+
+class Stamp(NamedTuple):
+    """Identifies the file or mail message that a document was read from, whatever text it gave.
+
+    Attributes:
+        path: The file's path inside its source, with `/` between the parts. It is empty if the
+            source is that file.
+        content: An unsigned 64-bit hash of the bytes of the file or message.
+        version: An unsigned 64-bit hash of everything else that decides the document: the
+            extractor and its version, the reading options, and the label.
+    """
+
+    path: str
+    content: int
+    version: int
 
 
 class Document(NamedTuple):
@@ -19,11 +36,15 @@ class Document(NamedTuple):
         text: What is classified.
         label: A class, several classes, or a number for regression.
         id: The user's name for it. Without one, a document is known by its text.
-        source: The absolute path of the folder or file that was asked for, or `-` for standard
-            input. The index remembers what each source said, so reading one again undoes no
-            correction. A document without a source is always taken at its word.
+        source: The absolute path of the folder or file that was asked for. The index
+            remembers what each source said, so reading one again undoes no correction. A document
+            without a source, such as one from a pipe, always overrules the stored one.
         file: The file it came from, as shown to the user.
         row: Its line, row or message number in a file of many documents, from 1.
+        picked: How `pick` chose it for labelling: `random`, or `hard` if it was chosen for being
+            informative. Accuracy estimates leave the hard ones out.
+        stamp: Set by the readers for a whole file or a mail message. With it, the index recognises
+            the file when it is read again, even if it then gives another text.
     """
 
     text: str
@@ -32,6 +53,8 @@ class Document(NamedTuple):
     source: str | None = None
     file: str | None = None
     row: int | None = None
+    picked: str | None = None
+    stamp: Stamp | None = None
 
     @property
     def place(self) -> str | None:

@@ -11,14 +11,25 @@ import numpy as np
 
 from textknn.settings import QueryConfig, QueryOptions, resolve
 
+ANALYZER_VERSION = 2  # What new indexes get.
 VALUE_SCALE = 2**96  # regression targets are summed as whole multiples of its inverse
 
 
 @dataclass
 class IndexSettings:
-    """The settings that an index keeps."""
+    """The settings that an index stores.
+
+    Attributes:
+        analyzer_version: Which rules turn text into terms. It changes only with `rebuild`, so
+            that queries go on matching the stored terms.
+        embedding_model: The record of the model that made the stored embeddings, or None.
+        reading: The columns and other reading options that the documents were read with.
+    """
 
     analyzer: str = "words"
+    analyzer_version: int = ANALYZER_VERSION
+    embedding_model: dict[str, Any] | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
     keep_text: bool = True
     regression: bool = False
     ordinal: bool = False
@@ -30,7 +41,13 @@ class IndexSettings:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "IndexSettings":
         """The settings in a manifest. Format 1 calls the query options `choices`."""
-        return cls(**{"query_options" if n == "choices" else n: v for n, v in fields.items()})
+        renamed = {"query_options" if n == "choices" else n: v for n, v in fields.items()}
+        return cls(**{"analyzer_version": 1} | renamed)
+
+    @property
+    def analysis(self) -> tuple[str, int]:
+        """The analyser's name and version, which is what `tokenize` and `locate` take."""
+        return self.analyzer, self.analyzer_version
 
     def exported(self) -> dict[str, Any]:
         """What a new index needs, beside the documents, to give the same answers."""
