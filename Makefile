@@ -1,15 +1,22 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test kernels lint docs bench
 
 demo: $(VENV)/base
 	$(BIN)/textknn index corpora/spam --db demo.db
 	$(BIN)/textknn classify corpora/unlabelled/spam/prize.txt --db demo.db --explain
 
-test: $(VENV)/with-test
-	$(BIN)/pytest $(ARGS)
+# make test ARGS="tests/search -k ties"
+test: $(VENV)/with-test kernels
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+# Fill the kernel cache first, so that the test processes do not each compile the same kernels.
+kernels: $(VENV)/base
+	$(BIN)/python -c 'import textknn; index = textknn.Index(); \
+		index.add_documents(textknn.read("corpora/spam")); index.classify("prize", explain=True)'
 
 lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check .
@@ -26,9 +33,9 @@ bench: $(VENV)/with-bench
 
 $(VENV)/base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	$(INSTALL) --editable .
 	touch $@
 
 $(VENV)/with-%: $(VENV)/base
-	$(BIN)/pip install --quiet --disable-pip-version-check --editable ".[$*]"
+	$(INSTALL) --editable ".[$*]"
 	touch $@
