@@ -28,4 +28,20 @@ with_reading = option_group(
     ),
     id_column=single("--id-column", metavar="NAME", help="The column of ids."),
     lines=click.option("--lines", is_flag=True, help="Each line of plain text is a document."),
+    table=single("--table", metavar="NAME", help="The table to read from a SQLite database."),
+    sql=single("--sql", metavar="QUERY", help="A query to read from a SQLite database."),
+    attachments=click.option(
+        "--attachments/--no-attachments",
+        default=None,
+        help="Also read the documents attached to mail. The index remembers this.",
+    ),
+    ocr=click.option(
+        "--ocr/--no-ocr", default=None, help="Read scans with tesseract. The index remembers this."
+    ),
+    label_depth=click.option(
+        "--label-depth",
+        type=click.IntRange(1),
+        metavar="N",
+        help="Take N levels of folders as the label, as in Personal/Car.  [default: 1]",
+    ),
 )

@@ -1,19 +1,16 @@
-"""What every reader is given and what it gives back."""
+"""What the reader of each format is given, and what it returns."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from textknn.errors import InputError
-from textknn.model.document import Document, Label
-
-NAMES_SHOWN = 3
-NOTES_SHOWN = 20
+from textknn.model.document import Document, Label, Stamp
+from textknn.readers.report import ReadReport
 
 # Document's own constructor is a Python function, which would double the cost of a row.
-new_document: Callable[[tuple], Document] = partial(tuple.__new__, Document)
+_new_document: Callable[[tuple], Document] = partial(tuple.__new__, Document)
 
 
 class UnsupportedError(InputError):
@@ -30,125 +27,87 @@ class UnsupportedError(InputError):
 class UnlabelledError(InputError):
     """A source has nowhere to take labels from."""
 
-    def __init__(self, file: str) -> None:
-        super().__init__(file)
-
     def __str__(self) -> str:
         return (
-            f"{self.args[0]} has no labels: give it one with --label, use a table with a label "
+            f"{self.args[0]} has no labels: give it one with `label=`, use a table with a label "
             "column, or lay the files out as FOLDER/LABEL/FILE"
         )
 
 
-class Options(NamedTuple):
-    """The caller's choices, as `read` describes them."""
+class ReadOptions(NamedTuple):
+    """The arguments of `read`, which describes them.
 
-    labelled: bool
-    format: str | None
-    encoding: str | None
-    text_columns: tuple[str, ...]
-    label_column: str | None
-    id_column: str | None
-    lines: bool
-    label_separator: str | None
+    Attributes:
+        remembered: The options that an index was built with; see `Reader.use_defaults`. A table
+            prefers those columns if it has them and the caller named none.
+        is_unchanged: See `Reader.skip_if`.
+    """
 
+    labelled: bool = True
+    format: str | None = None
+    encoding: str | None = None
+    text_columns: tuple[str, ...] = ()
+    label_column: str | None = None
+    id_column: str | None = None
+    lines: bool = False
+    label_separator: str | None = None
+    table: str | None = None
+    sql: str | None = None
+    attachments: bool | None = None
+    ocr: bool | None = None
+    label_depth: int | None = None
+    threads: int | None = None
+    memory: int | str | None = None
+    remembered: Mapping[str, Any] = {}
+    is_unchanged: Callable[[str, Stamp], bool] | None = None
 
-class Report:
-    """What one pass over the sources decided and left out, in bounded memory."""
-
-    def __init__(self) -> None:
-        self.index_settings: dict[str, Any] = {}
-        self.from_spreadsheet = False  # a workbook, or an encoding such as spreadsheets write
-        self.separator = ","  # of the last delimited table
-        self._notes: dict[str, _Tally] = {}
-        self._skips: dict[str, _Tally] = {}
-        self._notes_dropped = 0
-
-    def note(self, remark: str, place: str) -> None:
-        if remark in self._notes or len(self._notes) < NOTES_SHOWN:
-            self._notes.setdefault(remark, _Tally()).add(place)
-        else:
-            self._notes_dropped += 1
-
-    def skip(self, reason: str, place: str) -> None:
-        self._skips.setdefault(reason, _Tally()).add(place)
-
-    def absorb(self, later: "Report") -> None:
-        """Adds the report on another part of the sources."""
-        self.from_spreadsheet |= later.from_spreadsheet
-        self._notes_dropped += later._notes_dropped
-        for remark, places in later._notes.items():
-            if remark in self._notes or len(self._notes) < NOTES_SHOWN:
-                self._notes.setdefault(remark, _Tally()).absorb(places)
-            else:
-                self._notes_dropped += places.count
-        for reason, places in later._skips.items():
-            self._skips.setdefault(reason, _Tally()).absorb(places)
-
-    def count(self, reason: str) -> int:
-        return self._skips.get(reason, _Tally()).count
-
-    @property
-    def skipped(self) -> int:
-        return sum(tally.count for tally in self._skips.values())
-
-    def lines(self) -> list[str]:
-        lines = [f"{places}: {remark}" for remark, places in self._notes.items()]
-        if self._notes_dropped:
-            lines.append(f"and {self._notes_dropped:,} more such notes")
-        return lines + [
-            f"skipped {places.count:,} ({reason}): {places}"
-            for reason, places in self._skips.items()
-        ]
+    def value_of(self, name: str) -> Any:
+        """An option as the caller gave it, or else as the index remembers it."""
+        given = getattr(self, name)
+        return self.remembered.get(name) if given is None else given
 
 
-class _Tally:
-    def __init__(self) -> None:
-        self.count = 0
-        self.first: list[str] = []
-
-    def add(self, place: str) -> None:
-        self.count += 1
-        if self.count <= NAMES_SHOWN:
-            self.first.append(shown(place))
-
-    def absorb(self, later: "_Tally") -> None:
-        self.count += later.count
-        self.first = (self.first + later.first)[:NAMES_SHOWN]
-
-    def __str__(self) -> str:
-        rest = self.count - len(self.first)
-        return ", ".join(self.first) + (f" and {rest:,} more" if rest else "")
-
-
-class Batch(NamedTuple):
+class DocumentBatch(NamedTuple):
     """Documents travel in lists, so that the layers above a reader cost nothing per row.
 
     Attributes:
-        records: For a table, gives the user's own rows, by column name.
+        records: For a table, returns the user's own rows, by column name.
     """
 
     documents: list[Document]
     records: Callable[[], Iterable[dict[str, Any]]] | None = None
 
 
-Batches = Iterator[Batch]
+Batches = Iterator[DocumentBatch]
+Batch, Report = DocumentBatch, ReadReport
 
 
 class ReadContext(NamedTuple):
-    """One file to read.
+    """One file to read, and where to report on it.
 
     Attributes:
+        file: Its name, as shown to the user.
         label: The label of all that it holds, from `label=` or from its folder.
-        listed: Whether it was found in a folder or an archive, and not asked for by name.
+        in_folder: Whether it was found in a folder or an archive, and not asked for by name.
+        path: Its path inside the source, with `/` between names. The source itself has "".
+        partitions: The columns that its `key=value` folders add to each of its rows.
+        is_waiting: Tells whether a slow pipe has no further line ready. A table then chooses its
+            columns from the rows that have come, so that those can be answered.
     """
 
-    options: Options
-    report: Report
+    options: ReadOptions
+    report: ReadReport
     source: str | None
     file: str
     label: Label | None
-    listed: bool = False
+    in_folder: bool = False
+    path: str = ""
+    partitions: Mapping[str, str] = {}
+    is_waiting: Callable[[], bool] = bool
+
+    @property
+    def listed(self) -> bool:
+        return self.in_folder
 
     @property
     def needs_labels(self) -> bool:
@@ -169,29 +128,27 @@ class ReadContext(NamedTuple):
         rows: Sequence[int | None],
         labels: Sequence[Label | None] | None = None,
         ids: Sequence[str | None] | None = None,
+        **others: Iterable[Any],
     ) -> list[Document]:
-        """Makes documents of columns, without those that cannot be learned if they are to be."""
-        fields = zip(
-            texts,
-            labels or repeat(self.label),
-            ids or repeat(None),
-            repeat(self.source),
-            repeat(self.file),
-            rows,
-        )
-        documents = list(map(new_document, fields))
+        """Makes documents from columns. If labels are wanted, skips rows with no text or label.
+
+        `others` are further columns, each named after a field of `Document`.
+        """
+        columns: dict[str, Iterable[Any]] = {
+            "text": texts,
+            "label": labels or repeat(self.label),
+            "id": ids or repeat(None),
+            "source": repeat(self.source),
+            "file": repeat(self.file),
+            "row": rows,
+            **others,
+        }
+        fields = [columns.get(name, repeat(None)) for name in Document._fields]
+        documents = list(map(_new_document, zip(*fields, strict=False)))
         if not self.options.labelled or (all(texts) and all(labels or ())):
             return documents
         usable = [bool(document.text and document.label) for document in documents]
         for document, is_usable in zip(documents, usable, strict=True):
             if not is_usable:
-                self.skip("no label" if document.text else "no text", document.row)
+                self.report.skip("no label" if document.text else "no text", str(document.place))
         return list(compress(documents, usable))
-
-
-def shown(path: str) -> str:
-    """A file name as text that can be stored, whatever its bytes and the locale are."""
-    if path.isascii():
-        return path
-    errors = "surrogatepass" if os.name == "nt" else "surrogateescape"
-    return path.encode("utf-8", errors).decode("utf-8", "backslashreplace")

@@ -20,13 +20,14 @@ _READERS = {
     "fasttext": ("documents.plain", "read_fasttext"),
     "xlsx": ("tables.workbook", "read_workbook"),
     "parquet": ("tables.parquet", "read_parquet"),
+    "sqlite": ("tables.sqlite", "read_sqlite"),
     "mail": ("documents.mail", "read_message"),
     "mbox": ("documents.mail", "read_mbox"),
     "zip": ("containers.archives", "read_zip"),
     "tar": ("containers.archives", "read_tar"),
     "table": ("tables.delimited", "read_unannounced_table"),
 }
-FORMATS = tuple(name for name in _READERS if name not in ("zip", "tar", "table"))
+FORMATS = tuple(name for name in _READERS if name not in ("zip", "tar", "table", "sqlite"))
 _WITHOUT_LABELS = ("text", "html", "mail", "mbox")
 
 _EXTENSIONS = {
@@ -125,7 +126,7 @@ def _rows_format(head: bytes, context: ReadContext) -> str:
         return "fasttext"
     if options.text_columns or options.label_column or options.id_column:
         return "csv"
-    if context.needs_labels and not context.listed:
+    if context.needs_labels and not context.in_folder:
         return "table"
     if len(lines) > 2 and not options.lines and all(b"\t" in line.strip() for line in lines[:-1]):
         context.note("this looks like a table; --format tsv reads it as one")
@@ -145,7 +146,7 @@ def read_content(content: Content, context: ReadContext, kind: str | None = None
         raise UnsupportedError(context.file, *_UNSUPPORTED[found])
     if asked and found not in ("zip", "tar"):
         found = asked
-    elif found == "text" and (context.needs_labels or not context.listed):
+    elif found == "text" and (context.needs_labels or not context.in_folder):
         found = _rows_format(content.head, context)
     elif found in _WITHOUT_LABELS and context.options.lines:
         found = "text"

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from textknn.errors import InputError
-from textknn.readers.context import Batches, ReadContext, UnlabelledError, shown
+from textknn.readers.context import Batches, ReadContext, UnlabelledError
+from textknn.readers.report import display_path
 
 LABEL_UNKNOWN = "holds no labels"
 
@@ -43,7 +44,7 @@ class Place(NamedTuple):
     @classmethod
     def top(cls, context: ReadContext, folders: Collection[str], files: Collection[str]) -> "Place":
         """The folder that was asked for, whose subfolders are labels if any are needed."""
-        place = cls(context._replace(listed=True))
+        place = cls(context._replace(in_folder=True))
         if context.needs_labels:
             if is_maildir(folders):
                 raise UnlabelledError(context.file)
@@ -68,7 +69,7 @@ class Place(NamedTuple):
     def enter(self, name: str) -> "Place":
         context = self.context
         if context.needs_labels:
-            context = context._replace(label=shown(name).strip() or repr(name))
+            context = context._replace(label=display_path(name).strip() or repr(name))
         if self.maildir and name == "tmp":
             return Place(context, left_out="mail still being delivered")
         return Place(context, "mail" if self.maildir and name in ("cur", "new") else None)
@@ -78,10 +79,11 @@ def _question_splits(context: ReadContext, names: list[str]) -> None:
     splits = [split for name in sorted(names) if (split := _SPLIT.fullmatch(name))]
     training = [split.string for split in splits if split.group(1)]
     if training and len(training) < len(splits) == len(names):
+        found = " and ".join(display_path(split.string) for split in splits)
         raise InputError(
-            f"{context.file} holds {' and '.join(shown(split.string) for split in splits)}, which "
-            f"look like parts of a data set, not labels: give its {shown(training[0])} alone "
-            "(unpacked, if this is an archive), or each part with --label"
+            f"{context.file} holds {found}, which look like parts of a data set, not labels: "
+            f"give its {display_path(training[0])} alone (unpacked, if this is an archive), "
+            "or each part with `label=`"
         )
 
 

@@ -5,17 +5,19 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain, repeat
 from operator import attrgetter
 from typing import IO, Any, TypeAlias
 
 from textknn.errors import InputError, UsageError
-from textknn.model.document import Document, Label
+from textknn.model.document import Document, Label, Stamp
 from textknn.readers.containers.folders import Excluded, read_folder, same_file
 from textknn.readers.content import Content, failures_named
-from textknn.readers.context import Batches, Options, ReadContext, Report, shown
+from textknn.readers.context import Batches, ReadContext, ReadOptions
 from textknn.readers.formats import FORMATS, read_content
+from textknn.readers.report import ReadReport, display_path
+from textknn.settings import whole_number
 from textknn.util.display import printable
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -35,6 +37,13 @@ def read(
     label_separator: str | None = None,
     id_column: str | None = None,
     lines: bool = False,
+    table: str | None = None,
+    sql: str | None = None,
+    attachments: bool | None = None,
+    ocr: bool | None = None,
+    label_depth: int | None = None,
+    threads: int | None = None,
+    memory: int | str | None = None,
     exclude: Iterable[Path] = (),
 ) -> "Reader":
     """Streams the documents of folders, archives, tables and mailboxes.
@@ -51,6 +60,13 @@ def read(
         label_separator: What stands between several labels in one cell.
         id_column: The column of ids.
         lines: Whether each line of a plain text file is a document.
+        table: The table or view to read from a SQLite database.
+        sql: A query whose rows are read from a SQLite database.
+        attachments: Whether the documents attached to a mail are part of its text.
+        ocr: Whether scans are read, with the tesseract program.
+        label_depth: How many levels of folders make a label, as in `Personal/Car`. One by default.
+        threads: How many documents, such as PDF files, are extracted at a time.
+        memory: The budget that the extracting processes share with this one.
         exclude: Paths never to open, such as the index. Its SQLite side files are implied.
 
     Example:
@@ -69,12 +85,30 @@ def read(
     if label is not None:
         if label_column is not None:
             raise UsageError("--label and --label-column exclude each other: give one of them")
-        label = label if isinstance(label, tuple) else shown(str(label)).strip()
+        label = label if isinstance(label, tuple) else display_path(str(label)).strip()
         if not label:
             raise UsageError("the label is empty: give --label a name")
+    if table is not None and sql is not None:
+        raise UsageError("`table=` and `sql=` exclude each other: give one of them")
+    if label_depth is not None:
+        label_depth = whole_number("label_depth", label_depth)
     columns = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
-    options = Options(
-        labelled, format, encoding, columns, label_column, id_column, lines, label_separator
+    options = ReadOptions(
+        labelled,
+        format,
+        encoding,
+        columns,
+        label_column,
+        id_column,
+        lines,
+        label_separator,
+        table,
+        sql,
+        attachments,
+        ocr,
+        label_depth,
+        threads,
+        memory,
     )
     return Reader(_paths(sources), label, options, _paths(exclude))
 
@@ -87,26 +121,37 @@ def _paths(given: Path | Iterable[Path]) -> list[str]:
         raise UsageError("a source must be a path: pass several as read(*paths)") from None
 
 
+def _is_pipe(path: str) -> bool:
+    """A shell's here-document can be a file that has no name left, which is a pipe in effect."""
+    real_path = os.path.realpath(path)
+    return path == STANDARD_INPUT or not (os.path.isfile(real_path) or os.path.isdir(real_path))
+
+
 class Reader:
     """The documents of some sources. Each iteration reads them anew, and starts a new summary.
 
     Attributes:
-        sources: The `Document.source` of each source, also of one that holds no document.
+        paths: The sources, as they were given.
+        sources: The `Document.source` of each, also of one that holds no document. A pipe has none.
+        has_pipe: Whether any of them is a pipe.
     """
 
     def __init__(
-        self, paths: list[str], label: Label | None, options: Options, exclude: list[str]
+        self, paths: list[str], label: Label | None, options: ReadOptions, exclude: list[str]
     ) -> None:
         self._label = label
         self._options = options
         self.excluded = exclude
-        self.report = Report()
+        self.report = ReadReport()
         self._short_pipes: dict[str, bytes | None] = {}
         # A source named twice is read once.
         self._paths: dict[str, str] = {}
         for path in paths:
             self._paths.setdefault(self._resolve(path), path)
-        self.sources, self.paths = list(self._paths), list(self._paths.values())
+        self.paths = list(self._paths.values())
+        self._pipes = list(filter(_is_pipe, self.paths))
+        self.has_pipe = bool(self._pipes)
+        self.sources = [source for source, path in self._paths.items() if path not in self._pipes]
 
     def _resolve(self, path: str) -> str:
         if path == STANDARD_INPUT:
@@ -117,13 +162,65 @@ class Reader:
             cause = getattr(error, "strerror", error)
             may_be_a_text = " " in path and not self._options.labelled
             hint = "; a text itself goes after --text" if may_be_a_text else ""
-            raise InputError(f"cannot read {shown(path)}: {cause}; check the path{hint}") from None
+            raise InputError(
+                f"cannot read {display_path(path)}: {cause}; check the path{hint}"
+            ) from None
         if Excluded(self.excluded).holds(path):
-            raise InputError(f"{shown(path)} is the index itself: give the documents to read")
-        return shown(os.path.realpath(path))
+            raise InputError(
+                f"{display_path(path)} is the index itself: give the documents to read"
+            )
+        return display_path(os.path.realpath(path))
 
     def __iter__(self) -> Iterator[Document]:
         return chain.from_iterable(map(attrgetter("documents"), self._batches()))
+
+    def bursts(self) -> Iterator[Iterator[Document]]:
+        """The documents, in runs that each end where a slow pipe keeps the reader waiting."""
+        yield iter(self)
+
+    def use_defaults(
+        self,
+        remembered: Mapping[str, Any],
+        *,
+        threads: int | None = None,
+        memory: int | str | None = None,
+    ) -> None:
+        """Reads as an index was built, and within its budget, where the caller did not say.
+
+        Args:
+            remembered: The `options_used` of the readers that built the index.
+        """
+        given = self._options
+        self._options = given._replace(
+            remembered=dict(remembered),
+            threads=given.threads or threads,
+            memory=given.memory or memory,
+        )
+
+    def skip_if(self, is_unchanged: Callable[[str, Stamp], bool] | None) -> None:
+        """Leaves out a costly file if `is_unchanged(source, stamp)`. None undoes this."""
+        self._options = self._options._replace(is_unchanged=is_unchanged)
+
+    @property
+    def options_used(self) -> dict[str, Any]:
+        """The options that an index should remember from the last pass. They fit in JSON."""
+        given = {
+            name: getattr(self._options, name) for name in ("attachments", "ocr", "label_depth")
+        }
+        return self.report.options_used | {n: v for n, v in given.items() if v is not None}
+
+    @property
+    def unread(self) -> dict[str, set[str]]:
+        """By source, the paths in it that were not read in the last pass, but may still exist.
+
+        A path can be that of a folder or an archive, and then stands for all that is in it.
+        """
+        return self.report.unread
+
+    @property
+    def unchanged(self) -> int:
+        """How many files `skip_if` has left out so far."""
+        return self.report.unchanged
 
     def possible_texts(self) -> Iterator[str]:
         """The texts, and those of the rows that `index` would have found in a lone text file."""
@@ -176,19 +273,25 @@ class Reader:
 
     def jobs(self) -> list[tuple[str, ReadContext]]:
         """Each source's path, with what is to be done to it. This starts a new summary."""
-        self.report = Report()
+        self.report = ReadReport()
         return [
-            (path, ReadContext(self._options, self.report, source, shown(path), self._label))
+            (
+                path,
+                ReadContext(
+                    self._options,
+                    self.report,
+                    None if path in self._pipes else source,
+                    display_path(path),
+                    self._label,
+                ),
+            )
             for source, path in self._paths.items()
         ]
 
     def _batches(self) -> Batches:
         for path, context in self.jobs():
             if path == STANDARD_INPUT:
-                # A label given by hand is a correction, to be taken at its word every time.
-                context = context._replace(
-                    file="stdin", source=path if self._label is None else None
-                )
+                context = context._replace(file="stdin")
                 if sys.stdin is None:
                     raise InputError("standard input is closed: give a file to read")
                 yield from read_content(self._piped(sys.stdin.buffer, context), context)

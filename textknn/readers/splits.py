@@ -21,10 +21,11 @@ from textknn.errors import InputError
 from textknn.model.document import Document
 from textknn.readers.containers import folders
 from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, failures_named
-from textknn.readers.context import Batches, ReadContext, Report, UnlabelledError, shown
+from textknn.readers.context import Batches, ReadContext, UnlabelledError
 from textknn.readers.formats import read_content, recognise
 from textknn.readers.layout import LABEL_UNKNOWN, Place
 from textknn.readers.reader import STANDARD_INPUT, Reader
+from textknn.readers.report import ReadReport, display_path
 from textknn.readers.tables import json_rows
 
 _LEAST_BYTES = 4 * 2**20
@@ -40,7 +41,8 @@ def _opened(path: str, file: str) -> Iterator[IO[bytes]]:
         stream = open(path, "rb")  # noqa: SIM115
     except OSError as error:
         raise InputError(
-            f"cannot read {file}: {error.strerror}; every worker must reach it at {shown(path)}"
+            f"cannot read {file}: {error.strerror}; "
+            f"every worker must reach it at {display_path(path)}"
         ) from None
     with stream:
         yield stream
@@ -61,7 +63,7 @@ class Part:
         with _opened(self.path, context.file) as stream:
             yield from read_content(_content(stream, context.file), context)
 
-    def documents(self, report: Report) -> Iterator[Document]:
+    def documents(self, report: ReadReport) -> Iterator[Document]:
         for batch in self._batches(self.context._replace(report=report)):
             yield from batch.documents
 
@@ -108,11 +110,11 @@ class _Files(Part):
             return folders.read_files(ours, reporting, excluded)
 
         walking = (
-            context._replace(report=Report()) if self.share else context
+            context._replace(report=ReadReport()) if self.share else context
         )  # one tells of the folders
         return folders.walk(self.path, walking, folders.Excluded(self.excluded), read_ours)
 
-    def documents(self, report: Report) -> Iterator[Document]:
+    def documents(self, report: ReadReport) -> Iterator[Document]:
         for document in super().documents(report):
             yield document._replace(file=str(document.file).removeprefix(self.added_prefix))
 
@@ -141,7 +143,7 @@ def _cuts(stream: IO[bytes], size: int, ways: int) -> list[int]:
 
 
 def _split_file(path: str, context: ReadContext, ways: int, spread: Spread) -> list[Part]:
-    sent = context._replace(report=Report())
+    sent = context._replace(report=ReadReport())
     with _opened(path, context.file) as stream, failures_named(context.file):
         size = os.fstat(stream.fileno()).st_size
         if ways == 1 or size <= _LEAST_BYTES or not _has_an_object_a_line(stream, context):
@@ -174,17 +176,20 @@ def split(reader: Reader, ways: int, spread: Spread) -> list[Part]:
     for given, context in reader.jobs():
         path = os.path.join(os.getcwd(), given)
         if os.path.isdir(path):
-            sent, added = context._replace(report=Report()), shown(path.removesuffix(given))
+            sent, added = (
+                context._replace(report=ReadReport()),
+                display_path(path.removesuffix(given)),
+            )
             parts += [_Files(path, sent, share, ways, excluded, added) for share in range(ways)]
         else:
             parts += _split_file(path, context, ways, spread)
     return parts
 
 
-def sum_up(reader: Reader, read: Sequence[tuple[Part, Report, int]]) -> None:
+def sum_up(reader: Reader, read: Sequence[tuple[Part, ReadReport, int]]) -> None:
     """Take each part's report and its number of documents, as if the reader had read them all."""
     fruitful = {part.context.source for part, _, documents in read if documents}
     for part, report, _ in read:
         if part.context.source not in fruitful and report.count(LABEL_UNKNOWN):
             raise UnlabelledError(part.context.file)
-        reader.report.absorb(report)
+        reader.report.merge(report)

@@ -148,7 +148,7 @@ def test_a_long_text_is_refused_but_a_long_binary_is_skipped(tmp_path, monkeypat
     ids=["flat", "maildir"],
 )
 def test_a_folder_without_labels_asks_for_one(tmp_path, files):
-    with pytest.raises(InputError, match=r"--label.*FOLDER/LABEL/FILE"):
+    with pytest.raises(InputError, match=r"`label=`.*FOLDER/LABEL/FILE"):
         list(read(write(tmp_path, files)))
     assert [document.label for document in read(tmp_path, label="x")] == ["x", "x"]
 

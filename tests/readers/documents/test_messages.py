@@ -101,5 +101,5 @@ def test_an_mbox_splits_at_envelopes_only(tmp_path, monkeypatch):
     monkeypatch.setattr("textknn.readers.content.Content.read.__defaults__", (61,))
     found = [(document.row, document.text) for document in read(path, label="ham")]
     assert found == list(enumerate(map(message_text, messages), 1))
-    with pytest.raises(InputError, match="--label"):
+    with pytest.raises(InputError, match="`label=`"):
         list(read(path))

@@ -9,9 +9,10 @@ from typing import IO, Any, NamedTuple
 
 from textknn.errors import InputError
 from textknn.readers.content import Content, failures_named
-from textknn.readers.context import Batches, ReadContext, UnsupportedError, shown
+from textknn.readers.context import Batches, ReadContext, UnsupportedError
 from textknn.readers.formats import read_content, read_listed
 from textknn.readers.layout import Place, is_hidden, is_maildir, requiring_labels
+from textknn.readers.report import display_path
 from textknn.util.display import printable
 
 _OFFICE_PARTS = {
@@ -32,7 +33,7 @@ class _Member(NamedTuple):
 
 
 def _path(name: str) -> tuple[str, ...]:
-    parts = shown(name).replace("\\", "/").split("/")
+    parts = display_path(name).replace("\\", "/").split("/")
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 

@@ -6,10 +6,11 @@ from operator import attrgetter
 
 from textknn.model.document import Document, tidy
 from textknn.readers.content import HEAD_BYTES, Content, failures_named
-from textknn.readers.context import Batch, Batches, ReadContext, new_document, shown
+from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import is_plain_ascii
 from textknn.readers.formats import read_listed, recognise
 from textknn.readers.layout import Place, requiring_labels
+from textknn.readers.report import display_path
 
 _BATCH_FILES = 256
 _READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
@@ -59,7 +60,7 @@ def walk(
         ):
             skip("symlink loop", path)
             continue
-        with failures_named(shown(path)):
+        with failures_named(display_path(path)):
             folders, files = _list(path, context)
         if place is None:
             place = Place.top(context, folders, [entry.name for entry in files])
@@ -100,7 +101,7 @@ def read_files(files: list[os.DirEntry[str]], place: Place, excluded: Excluded) 
     takes_shortcut = as_found and not context.needs_labels
     documents: list[Document] = []
     for entry in files:
-        file = shown(entry.path)
+        file = display_path(entry.path)
         reason = "the index itself" if excluded.holds_entry(entry) else None
         if reason := reason or place.why_not_file(entry.name):
             context.report.skip(reason, file)
@@ -119,20 +120,20 @@ def read_files(files: list[os.DirEntry[str]], place: Place, excluded: Excluded) 
                 and recognise(file, head) == "text"
                 and (text := tidy(head.decode("ascii")))
             ):
-                documents.append(new_document((text, label, None, source, file, None)))
+                documents.append(Document(text, label, None, source, file))
                 if len(documents) == _BATCH_FILES:
-                    yield Batch(documents)
+                    yield DocumentBatch(documents)
                     documents = []
                 continue
             if documents:
-                yield Batch(documents)
+                yield DocumentBatch(documents)
                 documents = []
             with open(descriptor, "rb", buffering=0, closefd=False) as stream:
                 content = Content(stream, file, head=head, size=os.fstat(descriptor).st_size)
                 yield from read_listed(content, context._replace(file=file), place.kind)
         finally:
             os.close(descriptor)
-    yield Batch(documents)
+    yield DocumentBatch(documents)
 
 
 def _read_head(descriptor: int, file: str) -> bytes:

@@ -13,7 +13,7 @@ from itertools import chain
 
 from textknn.model.document import tidy
 from textknn.readers.content import Content, byte_blocks, check_document_size, unix_line_ends
-from textknn.readers.context import Batch, Batches, ReadContext
+from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import detect, is_plain_ascii
 from textknn.readers.formats import EMLX_COUNT, ENVELOPE
 from textknn.util.unicode import without_surrogates
@@ -46,7 +46,7 @@ class _RawHeaders(Compat32):
 _PARSER = BytesParser(policy=_RawHeaders())
 
 
-def message_text(raw: bytes) -> str:
+def message_text(raw: bytes, attachments: bool = False, ocr: bool = False) -> str:
     """A message's subject, sender, relay hosts, text, link hosts and attachment names.
 
     No other header is read, so no filter's verdict can be learned. The text is the same however
@@ -140,7 +140,9 @@ def _without_emlx_wrapping(data: bytes) -> bytes:
 
 
 def read_message(content: Content, context: ReadContext) -> Batches:
-    yield Batch(context.documents([message_text(_without_emlx_wrapping(content.whole()))], [None]))
+    yield DocumentBatch(
+        context.documents([message_text(_without_emlx_wrapping(content.whole()))], [None])
+    )
 
 
 def read_mbox(content: Content, context: ReadContext) -> Batches:
@@ -159,10 +161,12 @@ def read_mbox(content: Content, context: ReadContext) -> Batches:
             pieces, size = [], 0
             numbers = range(number + 1, number + 1 + len(finished))
             number += len(finished)
-            yield Batch(context.documents(list(map(message_text, finished)), numbers))
+            yield DocumentBatch(context.documents(list(map(message_text, finished)), numbers))
         pieces.append(rest[:cut])
         size += cut
         check_document_size(size, context.place(number + 1))
     if last := b"".join([*pieces, held]).strip(b"\n"):
         # A file of one message is that message, not a mailbox with a first row.
-        yield Batch(context.documents([message_text(last)], [number + 1 if number else None]))
+        yield DocumentBatch(
+            context.documents([message_text(last)], [number + 1 if number else None])
+        )

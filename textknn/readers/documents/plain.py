@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from textknn.model.document import Label, tidy
 from textknn.readers.content import HEAD_BYTES, Content
-from textknn.readers.context import Batch, Batches, ReadContext, UnsupportedError
+from textknn.readers.context import Batches, DocumentBatch, ReadContext, UnsupportedError
 from textknn.readers.decoding import decode, detect, is_plain_ascii, text_blocks
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")
@@ -14,15 +14,15 @@ _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")
 def read_text(content: Content, context: ReadContext) -> Batches:
     if context.options.lines:
         for lines, numbers in _numbered_lines(content, context):
-            yield Batch(context.documents(list(map(str.strip, lines)), numbers))
+            yield DocumentBatch(context.documents(list(map(str.strip, lines)), numbers))
     else:
-        yield Batch(context.documents([tidy(_whole_text(content, context))], [None]))
+        yield DocumentBatch(context.documents([tidy(_whole_text(content, context))], [None]))
 
 
 def read_html(content: Content, context: ReadContext) -> Batches:
     from textknn.readers.documents.html import parse_html
 
-    yield Batch(context.documents([parse_html(_whole_text(content, context)).text], [None]))
+    yield DocumentBatch(context.documents([parse_html(_whole_text(content, context)).text], [None]))
 
 
 def read_fasttext(content: Content, context: ReadContext) -> Batches:
@@ -38,7 +38,7 @@ def read_fasttext(content: Content, context: ReadContext) -> Batches:
             found = [tuple(dict.fromkeys(filter(None, piece[1::2]))) for piece in pieces]
             several = several or any(len(names) > 1 for names in found)
             labels = [names if several or not names else names[0] for names in found]
-        yield Batch(context.documents(texts, numbers, labels))
+        yield DocumentBatch(context.documents(texts, numbers, labels))
 
 
 def _whole_text(content: Content, context: ReadContext) -> str:

@@ -1,0 +1,95 @@
+"""What one pass over the sources decided and left out."""
+
+import os
+from typing import Any
+
+_PLACES_SHOWN = 3
+_NOTES_SHOWN = 20
+
+
+def display_path(path: str) -> str:
+    """A file name as text that can be stored, whatever its bytes and the locale are."""
+    if path.isascii():
+        return path
+    errors = "surrogatepass" if os.name == "nt" else "surrogateescape"
+    return path.encode("utf-8", errors).decode("utf-8", "backslashreplace")
+
+
+class _Places:
+    """How often something happened, and the first few places where it did."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first: list[str] = []
+
+    def add(self, places: list[str], count: int = 1) -> None:
+        self.count += count
+        self.first += map(display_path, places[: _PLACES_SHOWN - len(self.first)])
+
+    def __str__(self) -> str:
+        rest = self.count - len(self.first)
+        return ", ".join(self.first) + (f" and {rest:,} more" if rest else "")
+
+
+class ReadReport:
+    """The notes and the skipped files and rows of one pass. Only a few of each are named.
+
+    Attributes:
+        index_settings: The settings in a file from `textknn export`.
+        options_used: What an index should remember, by the name of `read`'s argument.
+        from_spreadsheet: Whether a workbook was read, or an encoding that spreadsheets write.
+        separator: That of the last delimited table.
+        unread: See `Reader.unread`.
+        unchanged: How many files were left out because the index has them as they are.
+    """
+
+    def __init__(self) -> None:
+        self.index_settings: dict[str, Any] = {}
+        self.options_used: dict[str, Any] = {}
+        self.from_spreadsheet = False
+        self.separator = ","
+        self.unread: dict[str, set[str]] = {}
+        self.unchanged = 0
+        self._notes: dict[str, _Places] = {}
+        self._skips: dict[str, _Places] = {}
+        self._other_notes = _Places()
+
+    def _places_of(self, remark: str) -> _Places:
+        if remark in self._notes or len(self._notes) < _NOTES_SHOWN:
+            return self._notes.setdefault(remark, _Places())
+        return self._other_notes
+
+    def note(self, remark: str, place: str) -> None:
+        self._places_of(remark).add([place])
+
+    def skip(self, reason: str, place: str) -> None:
+        self._skips.setdefault(reason, _Places()).add([place])
+
+    def merge(self, later: "ReadReport") -> None:
+        """Adds the report on another split of the sources."""
+        self.from_spreadsheet |= later.from_spreadsheet
+        self.options_used |= later.options_used
+        self.unchanged += later.unchanged
+        for source, paths in later.unread.items():
+            self.unread.setdefault(source, set()).update(paths)
+        self._other_notes.count += later._other_notes.count
+        for remark, places in later._notes.items():
+            self._places_of(remark).add(places.first, places.count)
+        for reason, places in later._skips.items():
+            self._skips.setdefault(reason, _Places()).add(places.first, places.count)
+
+    def count(self, reason: str) -> int:
+        return self._skips.get(reason, _Places()).count
+
+    @property
+    def skipped(self) -> int:
+        return sum(places.count for places in self._skips.values())
+
+    def lines(self) -> list[str]:
+        lines = [f"{places}: {remark}" for remark, places in self._notes.items()]
+        if self._other_notes.count:
+            lines.append(f"and {self._other_notes.count:,} more such notes")
+        return lines + [
+            f"skipped {places.count:,} ({reason}): {places}"
+            for reason, places in self._skips.items()
+        ]
