@@ -7,7 +7,8 @@ import pytest
 from textknn.errors import StorageError, UsageError
 from textknn.readers import read
 from textknn.util.display import printable
-from textknn.writers.rows import cell, write_labelled
+from textknn.writers.cells import cell
+from textknn.writers.rows import write_labelled
 
 
 def annotate(documents):
@@ -93,8 +94,8 @@ def test_a_failure_leaves_the_old_output_and_nothing_else(source, tmp_path):
 
 
 def test_an_output_that_cannot_be_written(source, tmp_path):
-    with pytest.raises(UsageError, match=r"\.csv, \.tsv or \.jsonl"):
-        write(source, tmp_path / "out.xlsx")
+    with pytest.raises(UsageError, match=r"\.csv, \.tsv, \.xlsx or \.jsonl"):
+        write(source, tmp_path / "out.pdf")
     with pytest.raises(StorageError, match="cannot write"):
         write(source, tmp_path / "missing/out.csv")
 

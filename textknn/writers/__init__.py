@@ -1,1 +1,1 @@
-"""Writing answers to files."""
+"""Output files: created privately and whole, with users' text kept as text."""

@@ -1,76 +1,31 @@
-"""Writes answers where they are safe: beside the user's rows, in cells, and on terminals."""
+"""Writes the user's own rows back with new columns: answers, or guesses and a label to fill in."""
 
+import codecs
 import contextlib
 import os
-import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING, Any, TypeAlias
+from typing import IO, Any, TypeAlias
 
-from textknn.errors import StorageError, UsageError
 from textknn.model.document import Document
+from textknn.readers import Reader
+from textknn.writers.cells import LONGEST_CELL, as_text, cell, exact_cells, fits, survives
+from textknn.writers.files import check_output, open_output
+from textknn.writers.tables import Row, output_format, write_table
 
-if TYPE_CHECKING:
-    from textknn.readers import Reader
+__all__ = ["cell", "replacing", "write_labelled", "write_picks"]
 
 Annotate: TypeAlias = Callable[[Iterator[Document]], Iterable[Sequence[Any] | None]]
-_Answered: TypeAlias = tuple[dict[str, Any], Sequence[Any]]
-
-
-_SEPARATORS = {".csv": ",", ".tsv": "\t", ".jsonl": None, ".ndjson": None}
-_NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?")
-_FORMULA = re.compile(r"[\t\r]|[\s\0]*[-+=@＝＋－＠]")
-
-
-def cell(value: object) -> str:
-    """`value` for a CSV file. What a spreadsheet would run as a formula gets an apostrophe."""
-    if value is None or value != value:
-        return ""
-    if isinstance(value, tuple):
-        text = ", ".join(map(str, value))
-    elif isinstance(value, list | dict | bool):
-        text = _json(value).decode()
-    else:
-        text = str(value)
-    return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text.strip(" ")) else text
-
-
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[IO[str]]:
-    """A draft that takes the place of `path` if the block ends well.
-
-    It has no name until then, since the block may be reading the folder that it is in.
-    """
-    import tempfile
-
-    target = os.path.realpath(path)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise UsageError(f"{path} is not a regular file: give another name")
-    folder = os.path.dirname(target)
-    try:
-        with tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=folder) as draft:
-            yield draft
-            draft.seek(0)
-            with tempfile.TemporaryDirectory(prefix=".textknn-", dir=folder) as aside:
-                with open(os.path.join(aside, "draft"), "w", encoding=encoding, newline="") as copy:
-                    copy.writelines(draft)
-                    copy.flush()
-                    os.fsync(copy.fileno())
-                if os.path.exists(target):
-                    os.chmod(copy.name, os.stat(target).st_mode)
-                os.replace(copy.name, target)
-    except OSError as error:
-        raise StorageError(f"cannot write {path}: {error.strerror}; give another place") from error
 
 
 def write_labelled(
-    reader: "Reader", path: str | os.PathLike[str], annotate: Annotate, columns: Sequence[str]
+    reader: Reader, path: str | os.PathLike[str], annotate: Annotate, columns: Sequence[str]
 ) -> list[str]:
     """Writes the reader's rows with new columns. The file appears whole or not at all.
 
     Args:
         reader: From `read(..., labelled=False)`. A document that is no table's row gets an `id`.
-        path: Its extension chooses between CSV, TSV and JSON Lines.
+        path: Its extension chooses between CSV, TSV, xlsx and JSON Lines.
         annotate: Gives one tuple of values for each document, in order, or None to leave its row
             out. It may read ahead.
         columns: The names of those values.
@@ -78,31 +33,30 @@ def write_labelled(
     Returns:
         The names that the new columns got, which differ where the user's columns had them.
     """
+    import pickle
     import tempfile
 
-    path = os.fspath(path)
-    extension = os.path.splitext(path)[1].lower()
-    if extension not in _SEPARATORS:
-        raise UsageError(f"cannot tell how to write {path}: end its name in .csv, .tsv or .jsonl")
-    if reader.uses(path):
-        raise UsageError(f"{path} is an input or the index: give --output another name")
-    separator = _SEPARATORS[extension]
+    format = output_format(path)
+    check_output(path, reader=reader)
     folder = os.path.dirname(os.path.realpath(path))
     # The last row may bring a new column, so rows wait on disk until the header is known.
-    with replacing(path) as file, tempfile.TemporaryFile(dir=folder) as spool:
-        theirs, count = _spool(_answered(reader, annotate), spool)
-        ours = _free_names(columns, theirs)
-        if separator == "," and reader.report.separator == ";":  # as that user's Excel expects
-            separator = ";"
-        # Excel needs a byte-order mark to read UTF-8, and many programs trip over one.
-        if separator and reader.report.from_spreadsheet:
-            file.write("\ufeff")
-        _write(file, _unspool(spool, count), theirs, ours, separator)
+    with open_output(path) as file, tempfile.TemporaryFile(dir=folder) as spool:
+        theirs: Row = {}
+        count = 0
+        for record, values in _answered(reader, annotate):
+            theirs.update(record)
+            pickle.dump((record, values), spool)
+            count += 1
+        spool.seek(0)
+        ours = _free_names(columns, theirs, "predicted")
+        spooled = (pickle.load(spool) for _ in range(count))
+        rows = (record | dict(zip(ours, values, strict=True)) for record, values in spooled)
+        _write(file, format, [*theirs, *ours], rows, reader)
     return ours
 
 
-def _answered(reader: "Reader", annotate: Annotate) -> Iterator[_Answered]:
-    waiting: deque[dict[str, Any]] = deque()
+def _answered(reader: Reader, annotate: Annotate) -> Iterator[tuple[Row, Sequence[Any]]]:
+    waiting: deque[Row] = deque()
 
     def documents() -> Iterator[Document]:
         for document, record in reader.with_records():
@@ -115,63 +69,95 @@ def _answered(reader: "Reader", annotate: Annotate) -> Iterator[_Answered]:
             yield record, values
 
 
-def _spool(rows: Iterable[_Answered], spool: IO[bytes]) -> tuple[list[str], int]:
-    import pickle
+def write_picks(
+    reader: Reader,
+    path: str | os.PathLike[str],
+    picks: Sequence[tuple[Document, Row | None, Row]],
+    label_column: str = "label",
+) -> None:
+    """Writes chosen rows for a person to label, in a form that `read` takes back unchanged.
 
-    names: dict[str, Any] = {}
-    count = 0
-    for row in rows:
-        names.update(row[0])
-        pickle.dump(row, spool)
-        count += 1
-    return list(names), count
+    Each row has the user's own columns, an empty label column, the guesses and `picked`. Further
+    columns appear only where the text could otherwise come back altered.
+
+    Args:
+        reader: Where the documents came from.
+        path: A file that does not exist yet, since one that does may hold labels.
+        picks: In the order wanted: a document, its row from `Reader.with_records`, and its guesses
+            by column name. Name those `predicted_...` or `confidence...`, which are never read as
+            labels or text.
+        label_column: The column to fill in. If the user's rows have values in a column of that
+            name, those move to `previous_...`.
+    """
+    format = output_format(path)
+    check_output(path, reader=reader, overwrite=False)
+    used = getattr(reader, "options_used", {})
+    text_columns, id_column = list(used.get("text_columns") or ["text"]), used.get("id_column")
+    records = [row or {"id": d.id or d.place, text_columns[-1]: d.text} for d, row, _ in picks]
+    ours = {label_column, "picked"}.union(*(guesses for _, _, guesses in picks))
+    taken = {name.casefold() for name in ours}
+    theirs = list(dict.fromkeys(name for record in records for name in record))
+    clashing = [name for name in theirs if name.strip().casefold() in taken]
+    kept = [name for name in clashing if any(as_text(record.get(name)) for record in records)]
+    renamed = dict(zip(kept, _free_names(kept, [*theirs, *ours], "previous"), strict=True))
+    names = {name: name for name in theirs if name not in clashing} | renamed
+    text_columns = [names.get(name, name) for name in text_columns]
+
+    rows = []
+    for (document, _, guesses), record in zip(picks, records, strict=True):
+        own = {names[name]: value for name, value in record.items() if name in names}
+        row = own | {label_column: None} | guesses | {"picked": document.picked}
+        if (text_columns, label_column) != (["text"], "label"):
+            row["textknn_columns"] = {"text_columns": text_columns, "label_column": label_column}
+        parts = [as_text(own.get(name)) for name in text_columns]
+        is_safe = format == "jsonl" or all(map(survives, parts))
+        if not is_safe or "\n".join(filter(None, parts)) != document.text:
+            row |= exact_cells("text", document.text)
+        if format != "jsonl":
+            if id_column and document.id and not survives(document.id):
+                row |= exact_cells("id", document.id)
+            row |= {name: _shortened(v) for name, v in own.items() if not fits(as_text(v))}
+        rows.append(row)
+    header = [names[name] for name in theirs if name in names] or ["text"]
+    header = list(dict.fromkeys([*header, label_column, *(name for row in rows for name in row)]))
+    has_accents = not all(as_text(value).isascii() for row in rows for value in row.values())
+    with open_output(path, overwrite=False) as file:
+        _write(file, format, header, rows, reader, has_accents)
 
 
-def _unspool(spool: IO[bytes], count: int) -> Iterator[_Answered]:
-    import pickle
-
-    spool.seek(0)
-    return (pickle.load(spool) for _ in range(count))
+def _shortened(value: Any) -> str:
+    return as_text(value)[: LONGEST_CELL // 2 - 1] + "…"
 
 
-def _free_names(wanted: Sequence[str], theirs: list[str]) -> list[str]:
+def _free_names(wanted: Sequence[str], theirs: Iterable[str], prefix: str) -> list[str]:
+    """The wanted names, with a prefix on those that are taken, whatever their case."""
     taken = {name.strip().casefold() for name in theirs}
     names = []
     for name in wanted:
         free, attempt = name, 0
-        while free.casefold() in taken:
+        while free.strip().casefold() in taken:
             attempt += 1
-            free = f"predicted_{name}" + (f"_{attempt}" if attempt > 1 else "")
+            free = f"{prefix}_{name}" + (f"_{attempt}" if attempt > 1 else "")
         taken.add(free.casefold())
         names.append(free)
     return names
 
 
 def _write(
-    file: IO[str],
-    rows: Iterable[_Answered],
-    theirs: list[str],
-    ours: list[str],
-    separator: str | None,
+    file: IO[bytes],
+    format: str,
+    columns: list[str],
+    rows: Iterable[Row],
+    reader: Reader,
+    for_excel: bool = False,
 ) -> None:
-    import csv
-
-    if separator is None:
-        for record, values in rows:
-            file.write(_json(record | dict(zip(ours, values, strict=True))).decode() + "\n")
-        return
-    writer = csv.writer(file, delimiter=separator)
-    writer.writerow(map(cell, theirs + ours))
-    for record, values in rows:
-        writer.writerow(map(cell, [*map(record.get, theirs), *values]))
+    """Follows the input's separator and byte-order mark, which suit that user's spreadsheet."""
+    separator = ";" if reader.report.separator == ";" else ","
+    mark = for_excel or reader.report.from_spreadsheet
+    write_table(file, format, columns, rows, separator=separator, byte_order_mark=mark)
 
 
-def _json(value: object) -> bytes:
-    import orjson
-
-    try:
-        return orjson.dumps(value, default=str, option=orjson.OPT_SERIALIZE_NUMPY)
-    except orjson.JSONEncodeError:  # An integer of over 64 bits, or very deep nesting.
-        import json
-
-        return json.dumps(value, default=str).encode()
+@contextlib.contextmanager
+def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[Any]:
+    with open_output(path) as file:
+        yield codecs.getwriter(encoding)(file)
