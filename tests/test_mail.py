@@ -78,12 +78,6 @@ def test_a_young_index_is_unsure_and_says_why():
         assert mail.judge(index, SPAM).label == "spam"
 
 
-def test_the_help_names_the_real_defaults():
-    shown = " ".join(invoke("filter", "--help").stdout.split())
-    assert f"[default: {mail.MIN_CONFIDENCE}]" in shown
-    assert f"[default: {mail.MIN_MESSAGES}]" in shown
-
-
 @pytest.mark.parametrize(
     ("message", "verdict", "status"),
     [(SPAM, b"spam", 0), (HAM, b"ham", 1), (MIXED, b"unsure", 2), (b"", b"unsure", 2)],

@@ -1,22 +1,25 @@
-"""A mail filter: a cautious verdict on a message, and that verdict as a header in it."""
+"""A mail filter: classifies a message cautiously, and writes the verdict into a header.
+
+The command line reads this module's defaults at start-up, so its heavy imports are delayed.
+"""
 
 import math
 import re
-from email.charset import Charset
 from itertools import repeat
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from textknn.errors import UsageError
-from textknn.index.base import BaseIndex
 from textknn.model.labels import label_key
-from textknn.readers.documents.mail import message_text
 from textknn.util.display import UNSURE
+
+if TYPE_CHECKING:
+    from textknn.index.base import BaseIndex
 
 HEADER = "X-TextKNN"
 MIN_CONFIDENCE = 0.99
 MIN_MESSAGES = 500
 
-# What must stay in front of the new header: an mbox's envelope, and lines that would continue it.
+# The new header goes after an mbox's `From ` line, and after indented lines, which would join it.
 _PREAMBLE = re.compile(rb"(?:From (?! *:).*\n)?(?:[ \t].*\n)*")
 _HEADERS_END = re.compile(rb"\A\r?\n|(?<=\n)\n|(?<=\r\n)\r\n|\Z")
 _OWN_HEADER = re.compile(rb"^%b[ \t]*:.*(?:\n[ \t].*)*\n?" % HEADER.encode(), re.I | re.M)
@@ -25,11 +28,11 @@ _ENCODED_WORD_CHARACTERS = 60
 
 
 class Verdict(NamedTuple):
-    """What the filter makes of a message.
+    """The filter's answer for one message.
 
     Attributes:
         label: None when unsure.
-        confidence: In the likeliest label, even when that was too little to name it.
+        confidence: The confidence in the likeliest label, even if the verdict is unsure.
         reason: Why it is unsure.
     """
 
@@ -38,9 +41,11 @@ class Verdict(NamedTuple):
     reason: str | None = None
 
     def header(self, newline: str = "\n") -> bytes:
-        """The whole header, in ASCII. No label can end it, or pass for another verdict."""
+        """The header line, in ASCII. A label that could be misread in a header is encoded."""
         name = UNSURE if self.label is None else self.label
         if not _PLAIN_LABEL.fullmatch(name) or label_key(self.label or "") == UNSURE:
+            from email.charset import Charset
+
             words = Charset("utf-8").header_encode_lines(name, repeat(_ENCODED_WORD_CHARACTERS))
             name = f"{newline} ".join(map(str, words)) + " "
         # Rounded down, so that a confidence under the threshold never shows as reaching it.
@@ -50,8 +55,8 @@ class Verdict(NamedTuple):
         return f"{HEADER}: {'; '.join(fields)}{newline}".encode("ascii")
 
 
-def _why_too_young(index: BaseIndex, min_messages: int) -> str | None:
-    """It names no label, which a loose pattern in a recipe would take for the verdict."""
+def _why_too_young(index: "BaseIndex", min_messages: int) -> str | None:
+    """The reason names no label, since a recipe with a loose pattern would match that name."""
     stats = index.stats
     if stats.settings.regression:
         raise UsageError("this index estimates numbers: filter mail with one that holds labels")
@@ -64,7 +69,7 @@ def _why_too_young(index: BaseIndex, min_messages: int) -> str | None:
 
 
 def judge(
-    index: BaseIndex,
+    index: "BaseIndex",
     message: bytes,
     *,
     min_confidence: float = MIN_CONFIDENCE,
@@ -79,6 +84,8 @@ def judge(
         min_messages: It is also unsure until the index has two labels, and this many different
             messages under each of its labels.
     """
+    from textknn.readers.documents.mail import message_text
+
     if reason := _why_too_young(index, min_messages):
         return Verdict(None, 0.0, reason)
     answer = index.classify(message_text(message), min_confidence=min_confidence)
@@ -88,7 +95,7 @@ def judge(
     return Verdict(None, answer.confidence, reason)
 
 
-def has_label(index: BaseIndex, verdict: Verdict, label: str) -> bool | None:
+def has_label(index: "BaseIndex", verdict: Verdict, label: str) -> bool | None:
     """Whether the verdict is this label, however it is spelled. None when it is unsure."""
     if verdict.label is None:
         return None
@@ -99,11 +106,9 @@ def has_label(index: BaseIndex, verdict: Verdict, label: str) -> bool | None:
 
 def stamp(message: bytes, verdict: Verdict) -> bytes:
     """The message with the verdict as its first header, in place of any that it came with."""
-    preamble = _PREAMBLE.match(message)
-    assert preamble
-    rest = message[preamble.end() :]
-    end = _HEADERS_END.search(rest)
-    assert end
+    start = next(_PREAMBLE.finditer(message)).end()  # Both patterns match any message.
+    rest = message[start:]
+    end = next(_HEADERS_END.finditer(rest)).start()
     newline = "\r\n" if rest[: rest.find(b"\n") + 1].endswith(b"\r\n") else "\n"
-    headers = _OWN_HEADER.sub(b"", rest[: end.start()])
-    return b"".join([preamble[0], verdict.header(newline), headers, rest[end.start() :]])
+    headers = _OWN_HEADER.sub(b"", rest[:end])
+    return b"".join([message[:start], verdict.header(newline), headers, rest[end:]])

@@ -1,4 +1,4 @@
-"""The commands that serve other programs."""
+"""The mail filter and the commands that start the HTTP service."""
 
 import contextlib
 import os
@@ -8,13 +8,15 @@ from typing import Any
 
 import click
 
+from textknn import mail
+from textknn.cli.flags import with_flags
 from textknn.cli.options import IndexOptions, with_index
 from textknn.errors import TextKNNError
 from textknn.settings import parse_size
 from textknn.util.display import printable
 
 _TRY_AGAIN_LATER = 75  # EX_TEMPFAIL
-_CHECK_STATUS = {True: 0, False: 1, None: 2}  # bogofilter's
+_CHECK_STATUS = {True: 0, False: 1, None: 2}  # The same statuses as bogofilter's.
 _CHECK_FAILED = 3
 
 
@@ -53,10 +55,10 @@ class _Delivery:
         except (Exception, KeyboardInterrupt) as error:
             with contextlib.suppress(Exception):
                 if not (self._is_sent or (self._message is None and sys.stdin.isatty())):
-                    message = self.receive()  # even a check must, or its caller's pipe breaks
+                    message = self.receive()  # Read it all, or the sender's pipe breaks.
                     self.send(b"" if self.is_check else message)
             with contextlib.suppress(OSError):
-                click.echo(f"textknn: {printable(_cause(error))}", err=True)
+                click.echo(f"textknn: {printable(with_flags(_cause(error)))}", err=True)
             sys.exit(_CHECK_FAILED if self.is_check else _TRY_AGAIN_LATER)
 
 
@@ -67,7 +69,7 @@ def _cause(error: BaseException) -> str:
 
 
 class _FilterCommand(click.Command):
-    """Keeps the statuses 1 and 2 of other commands from being read as verdicts."""
+    """Handles its own failures: the usual statuses, 1 and 2, would be taken for verdicts."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         ctx.obj = _Delivery(any(word.partition("=")[0] == "--check" for word in args))
@@ -89,13 +91,13 @@ class _FilterCommand(click.Command):
     "--min-confidence",
     type=click.FloatRange(0, 1),
     metavar="P",
-    help="Answer unsure below this confidence.  [default: 0.99]",
+    help=f"Answer unsure below this confidence.  [default: {mail.MIN_CONFIDENCE}]",
 )
 @click.option(
     "--min-messages",
     type=click.IntRange(0),
     metavar="N",
-    help="Answer unsure until each label has this many.  [default: 500]",
+    help=f"Answer unsure until each label has this many.  [default: {mail.MIN_MESSAGES}]",
 )
 @with_index
 def filter_mail(check: str | None, index_options: IndexOptions, **caution: Any) -> None:
@@ -108,8 +110,6 @@ def filter_mail(check: str | None, index_options: IndexOptions, **caution: Any) 
       textknn filter --db mail.db < message.eml
       textknn filter --db mail.db --check spam < message.eml && echo junk
     """
-    from textknn import mail
-
     context = click.get_current_context()
     message, index = context.obj.receive(), index_options.open()
     verdict = mail.judge(index, message, **{n: v for n, v in caution.items() if v is not None})

@@ -15,12 +15,12 @@ from starlette.routing import Route
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
 from textknn.index.base import BaseIndex
 from textknn.server import openapi
-from textknn.server.guard import Access, read_body
+from textknn.server.access import Access, read_body
 from textknn.server.operations import Operation, Service
 
 _JSON = "application/json"
 _PAGE_FILES = {
-    "/": ("page.html", "text/html"),
+    "/": ("index.html", "text/html"),
     "/page.js": ("page.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
@@ -45,18 +45,18 @@ def _reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = 
     return Response(orjson.dumps(content), status, {**_HEADERS, **(headers or {})}, _JSON)
 
 
-def _first_fault(error: ValidationError) -> str:
-    fault = error.errors(include_input=False)[0]
-    place = ".".join(map(str, fault["loc"][:3])) or "the body"
-    return f"{place:.100}: {fault['msg'].removeprefix('Value error, ')}; see /openapi.json"
+def _describe(error: ValidationError) -> str:
+    first = error.errors(include_input=False)[0]
+    field = ".".join(map(str, first["loc"][:3])) or "the body"
+    return f"{field:.100}: {first['msg'].removeprefix('Value error, ')}; see /openapi.json"
 
 
-async def _failure(request: Request, error: Exception) -> Response:
+async def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         cause = _ROUTING_FAILURES.get(error.status_code, error.detail)
         return _reply({"error": cause}, error.status_code, error.headers)
     if isinstance(error, ValidationError):
-        return _reply({"error": _first_fault(error)}, 400)
+        return _reply({"error": _describe(error)}, 400)
     if isinstance(error, InputError | UsageError):
         return _reply({"error": str(error)}, 413 if isinstance(error, LimitError) else 400)
     if isinstance(error, TextKNNError):
@@ -92,8 +92,10 @@ def create_app(index: BaseIndex, access: Access, max_body: int) -> Starlette:
     description = orjson.dumps(openapi.describe(operations, needs_token))
     routes = [*map(operation_route, operations), fixed_route("/openapi.json", description, _JSON)]
     for path, (name, media_type) in _PAGE_FILES.items():
-        routes.append(fixed_route(path, (files("textknn.server") / name).read_bytes(), media_type))
+        routes.append(
+            fixed_route(path, (files("textknn.server") / "static" / name).read_bytes(), media_type)
+        )
     failures = HTTPException, ValidationError, TextKNNError, Exception
-    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(failures, _failure))
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(failures, _error_reply))
     app.router.redirect_slashes = False  # a redirect would echo an unchecked Host
     return app

@@ -1,4 +1,4 @@
-"""The socket, and uvicorn on it."""
+"""Opens the listening socket, and runs the application on it with uvicorn."""
 
 import contextlib
 import re
@@ -11,8 +11,8 @@ import uvicorn
 
 from textknn.errors import TextKNNError, UsageError
 from textknn.index.base import BaseIndex
+from textknn.server.access import Access, is_loopback
 from textknn.server.app import create_app
-from textknn.server.guard import Access, is_loopback
 
 _TOKEN = re.compile(r"[!-~]+")
 _SECONDS_TO_FINISH = 10
@@ -60,7 +60,7 @@ class Server:
         except OSError as error:
             cause = str(error.strerror).partition(" (")[0]
             raise TextKNNError(
-                f"cannot listen on {host} port {port}: {cause}; choose another --port or --host"
+                f"cannot listen on {host} port {port}: {cause}; choose another `port=` or `host=`"
             ) from error
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"

@@ -1,4 +1,4 @@
-"""The OpenAPI description, made from the operations themselves."""
+"""The OpenAPI description, generated from the table of operations."""
 
 from collections.abc import Sequence
 from importlib.metadata import version
@@ -6,8 +6,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from textknn.server.messages import Failure
 from textknn.server.operations import Operation
+from textknn.server.schemas import Failure
 
 
 def describe(operations: Sequence[Operation], needs_token: Sequence[Operation]) -> dict[str, Any]:
@@ -24,18 +24,20 @@ def describe(operations: Sequence[Operation], needs_token: Sequence[Operation]) 
             "summary": operation.summary,
             "security": [{"token": []}] if operation in needs_token else [],
             "responses": {
-                "200": {"description": "Done", **as_json(operation.reply)},
-                "default": {"description": "The cause and the cure", **as_json(Failure)},
+                "200": {"description": "Success", **as_json(operation.reply)},
+                "default": {"description": "What went wrong", **as_json(Failure)},
             },
         }
         if operation.body:
             described["requestBody"] = {"required": True, **as_json(operation.body)}
         return {operation.method.lower(): described}
 
+    paths = {f"/{operation.name}": path(operation) for operation in operations}
+    del components["Neighbor"]["required"]  # A reply leaves out the fields that are None.
     return {
         "openapi": "3.1.0",
         "info": {"title": "textknn", "version": version("textknn")},
-        "paths": {f"/{operation.name}": path(operation) for operation in operations},
+        "paths": paths,
         "components": {
             "schemas": components,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},

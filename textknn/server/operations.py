@@ -10,11 +10,11 @@ from textknn.errors import LimitError
 from textknn.index.base import BaseIndex
 from textknn.model.document import Document
 from textknn.model.results import Changes, Info
-from textknn.server import messages
-from textknn.server.gather import Gatherer
+from textknn.server import schemas
+from textknn.server.batcher import QueryBatcher
 
-_MOST_NEIGHBORS = 100_000  # in one reply, which is built in memory
-_GATHERED_CHARACTERS = 200_000  # a longer text would hold up those gathered with it
+_MAX_NEIGHBORS = 100_000  # in one reply, which is built in memory
+_MAX_BATCHED_CHARACTERS = 200_000  # A longer text would delay the others in its batch.
 
 
 def _mark_shared_words(text: str, neighbors: list[dict[str, Any]], analyzer: str) -> None:
@@ -31,17 +31,17 @@ def _mark_shared_words(text: str, neighbors: list[dict[str, Any]], analyzer: str
         neighbor["marks"] = marks
 
 
-def _one_or_many(search: messages.Search, records: list[dict[str, Any]]) -> dict[str, Any]:
+def _one_or_many(search: schemas.Search, records: list[dict[str, Any]]) -> dict[str, Any]:
     return {"results": records} if search.text is None else records[0]
 
 
 class Operation(NamedTuple):
-    """With a body it is a POST, and without one a GET."""
+    """One path of the service. It is a POST if it has a body, and otherwise a GET."""
 
     name: str
     summary: str
     run: Callable[..., Awaitable[Any]]
-    body: type[messages.Body] | None
+    body: type[schemas.Body] | None
     reply: Any
     reads: bool = True  # whether the reply tells what the index holds
     writes: bool = False
@@ -52,63 +52,63 @@ class Operation(NamedTuple):
 
 
 class Service:
-    """The index works on threads, so that the event loop stays free."""
+    """The handlers. They call the index on threads, so that the event loop stays free."""
 
     def __init__(self, index: BaseIndex) -> None:
-        self._index, self._gatherer = index, Gatherer(index)
+        self._index, self._batcher = index, QueryBatcher(index)
         # Writes may wait long for another process, and must not take the readers' threads.
         self._writer = ThreadPoolExecutor(1, "textknn-writer")
 
     def operations(self) -> list[Operation]:
-        answers = messages.Answer | messages.ManyAnswers
-        neighbors = messages.Neighbors | messages.ManyNeighbors
+        answers = schemas.Answer | schemas.Results[schemas.Answer]
+        neighbors = schemas.NeighborList | schemas.Results[schemas.NeighborList]
         return [
-            Operation("classify", "Label texts", self.classify, messages.Question, answers),
-            Operation("neighbors", "Find the nearest", self.neighbors, messages.Search, neighbors),
-            Operation("add", "Learn or correct", self.add, messages.Addition, Changes, writes=True),
+            Operation("classify", "Label texts", self.classify, schemas.Query, answers),
+            Operation("neighbors", "Find the nearest", self.neighbors, schemas.Search, neighbors),
+            Operation("add", "Learn or correct", self.add, schemas.Addition, Changes, writes=True),
             Operation(
-                "forget", "Remove", self.forget, messages.Removal, messages.Forgotten, writes=True
+                "forget", "Remove", self.forget, schemas.Removal, schemas.Forgotten, writes=True
             ),
             Operation("info", "What the index holds", self.info, None, Info),
             Operation(
-                "health", "Whether it can be read", self.health, None, messages.Health, reads=False
+                "health", "Whether it can be read", self.health, None, schemas.Health, reads=False
             ),
         ]
 
-    def _check_reply_size(self, search: messages.Search, k: int) -> None:
-        if len(search.all_texts) * min(k, self._index.stats.texts) > _MOST_NEIGHBORS:
+    def _check_reply_size(self, search: schemas.Search, k: int) -> None:
+        if len(search.all_texts) * min(k, self._index.stats.texts) > _MAX_NEIGHBORS:
             raise LimitError(
-                f"the reply would list over {_MOST_NEIGHBORS:,} neighbours: "
+                f"the reply would list over {_MAX_NEIGHBORS:,} neighbours: "
                 "send fewer texts, or lower k"
             )
 
-    def _classify(self, question: messages.Question) -> dict[str, Any]:
-        stats, texts = self._index.stats, question.all_texts
-        if question.explain:
-            method = stats.config({"vote": question.vote, "metric": question.metric})
-            self._check_reply_size(question, question.k or method.k)
-        answers = self._index.classify_many(texts, **question.options())
-        records = [answer.record(question.top) for answer in answers]
-        if question.explain:
+    def _classify(self, query: schemas.Query) -> dict[str, Any]:
+        stats, texts = self._index.stats, query.all_texts
+        if query.explain:
+            config = stats.config({"vote": query.vote, "metric": query.metric})
+            self._check_reply_size(query, query.k or config.k)
+        answers = self._index.classify_many(texts, **query.options())
+        records = [answer.record(query.top) for answer in answers]
+        if query.explain:
             for text, record in zip(texts, records, strict=True):
                 _mark_shared_words(text, record["neighbors"], stats.settings.analyzer)
-        return _one_or_many(question, records)
+        return _one_or_many(query, records)
 
-    async def classify(self, question: messages.Question) -> dict[str, Any]:
-        text = question.text
-        if text is None or question.explain or len(text) > _GATHERED_CHARACTERS:
-            return await asyncio.to_thread(self._classify, question)
-        return (await self._gatherer.classify(text, question.options())).record(question.top)
+    async def classify(self, query: schemas.Query) -> dict[str, Any]:
+        text = query.text
+        if text is None or query.explain or len(text) > _MAX_BATCHED_CHARACTERS:
+            return await asyncio.to_thread(self._classify, query)
+        return (await self._batcher.classify(text, query.options())).record(query.top)
 
-    def _neighbors(self, search: messages.Search) -> dict[str, Any]:
+    def _neighbors(self, search: schemas.Search) -> dict[str, Any]:
         self._check_reply_size(search, search.k or 1)  # the default k fits any batch
         found = self._index.neighbors_many(search.all_texts, **search.options())
         return _one_or_many(search, [neighbors.record() for neighbors in found])
 
-    async def neighbors(self, search: messages.Search) -> dict[str, Any]:
+    async def neighbors(self, search: schemas.Search) -> dict[str, Any]:
         return await asyncio.to_thread(self._neighbors, search)
 
-    async def add(self, addition: messages.Addition) -> Changes:
+    async def add(self, addition: schemas.Addition) -> Changes:
         documents = (Document(**dict(document)) for document in addition.documents)
 
         def add() -> Changes:
@@ -117,13 +117,13 @@ class Service:
 
         return await asyncio.wrap_future(self._writer.submit(add))
 
-    async def forget(self, removal: messages.Removal) -> messages.Forgotten:
+    async def forget(self, removal: schemas.Removal) -> schemas.Forgotten:
         forgetting = self._writer.submit(self._index.forget, **dict(removal))
         return {"forgotten": await asyncio.wrap_future(forgetting)}
 
     async def info(self) -> Info:
         return await asyncio.to_thread(self._index.info)
 
-    async def health(self) -> messages.Health:
+    async def health(self) -> schemas.Health:
         await asyncio.to_thread(len, self._index)
         return {"status": "ok"}

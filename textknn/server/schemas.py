@@ -1,25 +1,29 @@
 """The bodies of requests and replies. Requests are checked against these; both are published."""
 
-from typing import Annotated, Any, NotRequired, Self
+from typing import Annotated, Any, Generic, Literal, NotRequired, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
 from textknn import settings
+from textknn.model.results import Neighbor
 
-MOST_TEXTS = 10_000
+MAX_TEXTS = 10_000
 
 Count = Annotated[int, Field(ge=1)]
 Name = str | int
 Label = Name | float | list[Name]
+Result = TypeVar("Result")
 
 
 def _one_of(values: tuple[str, ...]) -> Any:
-    """For the description only: the index checks its own choices."""
+    """Lists the values in the OpenAPI description. The index does the checking."""
     return Field(None, json_schema_extra={"enum": [*values, None]})
 
 
 class Body(BaseModel):
+    """A request's body. Unknown fields and values of the wrong type are refused."""
+
     model_config = ConfigDict(strict=True, extra="forbid")
 
     def require_one(self, *names: str) -> Self:
@@ -32,7 +36,7 @@ class Search(Body):
     """One `text`, or many `texts`."""
 
     text: str | None = None
-    texts: list[str] | None = Field(None, max_length=MOST_TEXTS, fail_fast=True)
+    texts: list[str] | None = Field(None, max_length=MAX_TEXTS, fail_fast=True)
     k: Count | None = None
     weighting: str | None = _one_of(settings.WEIGHTINGS)
     metric: str | None = _one_of(settings.METRICS)
@@ -51,7 +55,7 @@ class Search(Body):
         return {n: getattr(self, n) for n in self.model_fields_set - {"text", "texts", "top"}}
 
 
-class Question(Search):
+class Query(Search):
     """One `text`, or many `texts`, to label."""
 
     vote: str | None = _one_of(settings.VOTES)
@@ -61,21 +65,25 @@ class Question(Search):
 
 
 class NewDocument(Body):
+    """A text and its label."""
+
     text: str
     label: Label
     id: Name | None = None
 
 
 class Addition(Body):
-    documents: list[NewDocument] = Field(max_length=MOST_TEXTS, fail_fast=True)
+    """Documents to learn, all or none."""
+
+    documents: list[NewDocument] = Field(max_length=MAX_TEXTS, fail_fast=True)
     replace: bool = Field(True, description="False keeps both when a text or an id comes back.")
 
 
 class Removal(Body):
     """The documents with these `texts`, these `ids` or this `label`."""
 
-    texts: list[str] | None = Field(None, max_length=MOST_TEXTS, fail_fast=True)
-    ids: list[Name] | None = Field(None, max_length=MOST_TEXTS, fail_fast=True)
+    texts: list[str] | None = Field(None, max_length=MAX_TEXTS, fail_fast=True)
+    ids: list[Name] | None = Field(None, max_length=MAX_TEXTS, fail_fast=True)
     label: Label | None = None
 
     @model_validator(mode="after")
@@ -83,59 +91,34 @@ class Removal(Body):
         return self.require_one("texts", "ids", "label")
 
 
-class Neighbor(TypedDict):
-    id: str
-    label: Label
-    similarity: float
-    snippet: str
-    copies: int
-    identical: bool
-    distance: NotRequired[float]
-    file: NotRequired[str]
-    row: NotRequired[int]
-    vote: NotRequired[float]
-    words: NotRequired[list[tuple[str, float]]]
-    marks: NotRequired[list[tuple[int, int]]]
+class NeighborList(TypedDict):
+    """The stored texts that are nearest to a text."""
 
-
-class Neighbors(TypedDict):
     candidates: int
     texts: int
     neighbors: list[Neighbor]
 
 
-class Chance(TypedDict):
-    label: str
-    confidence: float
-
-
 class Answer(TypedDict):
+    """A text's label. With `explain`, it also has the fields of a list of neighbours."""
+
     label: str | None
     confidence: float | None
     margin: float | None
     labels: NotRequired[list[str]]
     value: NotRequired[float | None]
-    top: NotRequired[list[Chance]]
+    top: NotRequired[list[dict[Literal["label", "confidence"], str | float]]]
     candidates: NotRequired[int]
     texts: NotRequired[int]
     neighbors: NotRequired[list[Neighbor]]
 
 
-class ManyAnswers(TypedDict):
-    results: list[Answer]
+class Results(TypedDict, Generic[Result]):
+    """The reply to `texts`: one result for each text, in order."""
+
+    results: list[Result]
 
 
-class ManyNeighbors(TypedDict):
-    results: list[Neighbors]
-
-
-class Forgotten(TypedDict):
-    forgotten: int
-
-
-class Health(TypedDict):
-    status: str
-
-
-class Failure(TypedDict):
-    error: str
+Forgotten = dict[Literal["forgotten"], int]
+Health = dict[Literal["status"], str]
+Failure = dict[Literal["error"], str]

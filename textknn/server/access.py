@@ -1,6 +1,5 @@
-"""Who may ask what, and how much."""
+"""Decides which requests are allowed."""
 
-import functools
 import hmac
 import ipaddress
 import re
@@ -20,7 +19,6 @@ def is_loopback(name: str) -> bool:
         return name.lower() == "localhost"
 
 
-@functools.lru_cache(maxsize=16)
 def _names_this_machine(host_header: str) -> bool:
     host = _HOST.fullmatch(host_header)
     return host is not None and is_loopback(host[1] or host[2])
@@ -67,7 +65,7 @@ async def read_body(request: Request, max_bytes: int) -> bytearray:
             raise HTTPException(
                 413,
                 f"the body is over the limit of {max_bytes:,} bytes: "
-                "send less at a time, or raise --max-body",
+                "send less at a time, or raise the server's max-body limit",
             )
 
     check(int(request.headers.get("content-length", 0)))
