@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import json
 import shutil
@@ -11,6 +12,8 @@ import textknn
 from textknn import Index, StorageError, UsageError, audit
 from textknn.evaluation.corrections import write_corrections
 from textknn.evaluation.duplicates import HELD_TOGETHER
+from textknn.evaluation.groups import DuplicateGroups
+from textknn.kernels.csr import Csr, offsets_of
 from textknn.model.document import tidy
 from textknn.writers.rows import cell
 
@@ -128,3 +131,40 @@ def test_a_file_that_would_not_read_back_is_refused(label, keep_text, name, erro
         with pytest.raises(error):
             write_corrections(index, audit(index), tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+def chain(name, length):
+    """Each text shares 11 of its 12 words with the next, and too few with any other."""
+    return [" ".join(f"{name}{n}" for n in range(start, start + 12)) for start in range(length)]
+
+
+def test_a_group_is_a_whole_chain(shrink):
+    shrink(2000)
+    chains = [chain("a", 40), chain("b", 7), chain("c", 3), [chain("d", 1)[0]] * 2]
+    chains[1] += chains[1][-1:] * 3
+    texts = [*(text for texts in chains for text in texts), *two_topics()[0]]
+    with Index() as index:
+        index.add(texts, ["x"] * len(texts))
+        found = audit(index)
+    assert [sorted(one.snippet for one in group) for group in found.groups] == [
+        sorted(texts) for texts in chains
+    ]
+    assert found.group_sizes == [40, 10, 3, 2]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_groups_are_connected_components(seed):
+    rng = np.random.default_rng(seed)
+    hashes = rng.integers(2**64, size=200, dtype=np.uint64)
+    links = np.eye(200, dtype=bool) | (rng.random((200, 200)) < 0.004)
+    reaches = np.linalg.matrix_power((links | links.T).astype(float), 64) > 0
+    expected = {tuple(sorted(hashes[row].tolist())) for row in reaches if row.sum() > 1}
+    with contextlib.closing(DuplicateGroups()) as groups:
+        for rows in np.array_split(np.arange(200), 23):
+            near = hashes[np.nonzero(links[rows])[1]]
+            offsets = offsets_of(links[rows].sum(axis=1))
+            groups.add(hashes[rows], np.ones(len(rows), int), Csr(offsets, near, near))
+        found, cut = groups.largest(200, 200), groups.largest(1, 3)
+    assert {tuple(members) for _, members in found} == expected
+    assert [size for size, _ in found] == sorted(map(len, expected), reverse=True)
+    assert [(size, len(members)) for size, members in cut] == [(found[0][0], 3)]

@@ -257,3 +257,16 @@ def test_what_cannot_be_scored_is_refused(options, error):
 def test_a_path_in_place_of_an_index_is_told_so(name):
     with pytest.raises(textknn.UsageError, match="Index"):
         getattr(textknn, name)("index.db")
+
+
+def test_the_linear_baseline_learns_only_the_largest_of_very_many_labels():
+    labels = [f"l{n}" for n in range(600) for _ in range(2 if n < 500 else 1)]
+    with built("one label", [f"{label} u{n}" for n, label in enumerate(labels)], labels) as index:
+        known, unknown = (
+            evaluate(index, names, names, baselines=True) for names in (labels[:50], labels[-50:])
+        )
+    assert (known.baselines["linear"]["accuracy"], unknown.baselines["linear"]["accuracy"]) == (
+        1,
+        0,
+    )
+    assert "500 largest labels" in known.notes[-1]

@@ -296,6 +296,10 @@ def audit(
     if found.groups and not duplicates:
         count = plural(len(found.groups), "group") + " or more" * (len(found.groups) == top)
         console.note(f"{count} of near-duplicates, which --duplicates lists")
+    if (duplicates or output) and (
+        unlisted := sum(found.group_sizes) - sum(map(len, found.groups))
+    ):
+        console.note(f"left out {unlisted:,} documents of the largest groups: raise --memory")
     if output:
         console.note(
             f"wrote {output}: edit its labels, then `textknn index` it with --id-column id"

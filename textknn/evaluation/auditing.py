@@ -1,5 +1,6 @@
 """`audit`: the documents whose neighbours disagree with their labels, and near-duplicates."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Unpack
@@ -8,6 +9,7 @@ import numpy as np
 
 from textknn.evaluation.cases import Cases, Labels, all_cases, require_index, require_texts
 from textknn.evaluation.duplicates import LISTED_TOGETHER, held_out_together, near_duplicates
+from textknn.evaluation.groups import DuplicateGroups
 from textknn.evaluation.guesses import Guesses, chosen_labels, rounded
 from textknn.evaluation.rows import as_values, is_among, only
 from textknn.evaluation.scores import errors, overlaps
@@ -20,6 +22,8 @@ from textknn.search.searcher import Searcher
 from textknn.settings import Budget, QueryConfig, QueryOptions, whole_number
 from textknn.vote.explain import SNIPPET_CHARACTERS
 from textknn.vote.tally import count_votes, estimate_values, poll
+
+_BYTES_PER_LISTED_TEXT = 4096
 
 
 def _less_key(fields: dict[str, Any]) -> dict[str, Any]:
@@ -71,12 +75,14 @@ class Audit:
         disputed: How many of them the rest of the index would label otherwise.
         suspects: The most doubtful of those, the worst first.
         groups: Groups of near-duplicates, the largest first.
+        group_sizes: The documents in each group. A group too large for memory is listed in part.
     """
 
     documents: int
     disputed: int
     suspects: list[Suspect]
     groups: list[list[Duplicate]]
+    group_sizes: list[int]
 
 
 class _Doubt(NamedTuple):
@@ -87,10 +93,10 @@ class _Doubt(NamedTuple):
 
 
 class _Findings(NamedTuple):
-    documents: int
+    cases: Cases
     disputed: int
     doubts: list[_Doubt]
-    groups: list[tuple[int, list[int]]]  # each with its size, and its keys
+    links: Csr
 
 
 def _leads(truth: Csr, votes: Csr) -> np.ndarray:
@@ -124,14 +130,6 @@ class _Auditor(NamedTuple):
                     scaled = tally.votes.values * tally.scale[tally.votes.entry_rows]
                     yield chosen_labels(tally, stats), tally.votes._replace(values=scaled)
 
-    def _groups(self, cases: Cases, near: Csr) -> list[tuple[int, list[int]]]:
-        """Each group is reported by its text with the lowest key."""
-        close = only(near, near.values >= LISTED_TOGETHER)
-        sizes = close.lengths + np.bincount(cases.owners) - 1
-        leads = np.minimum.reduceat(close.columns, close.offsets[:-1]) == cases.texts.hashes
-        rows = np.flatnonzero(leads & (sizes > 1)).tolist()
-        return [(int(sizes[row]), sorted(close.row(row)[0].tolist())) for row in rows]
-
     def examine(self, cases: Cases) -> _Findings:
         near, truth = near_duplicates(self.searcher, cases.texts), cases.truth
         opinions = zip(*self._second_opinions(cases, near), strict=True)
@@ -147,7 +145,7 @@ class _Auditor(NamedTuple):
             _Doubt(float(scores[row]), int(hashes[row]), shown(truth, row), shown(suggested, row))
             for row in worst
         ]
-        return _Findings(truth.n_rows, len(disputed), doubts, self._groups(cases, near))
+        return _Findings(cases, len(disputed), doubts, only(near, near.values >= LISTED_TOGETHER))
 
 
 def _copies(searcher: Searcher, hashes: list[int]) -> dict[int, list[Document]]:
@@ -200,19 +198,20 @@ def audit(
     """
     require_index(index)
     top, budget = whole_number("top", top), index.budget
-    with index.snapshot() as searcher:
+    with index.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         stats = searcher.stats
         require_texts(stats, 2, "an audit")
         auditor = _Auditor(searcher, stats.config(options), Labels(stats), budget, top)
         batches = all_cases(searcher, auditor.labels, budget, auditor.config.k)
         disputed = 0
         doubts: list[_Doubt] = []
-        groups: list[tuple[int, list[int]]] = []
         for found in index.workers.map(auditor.examine, batches):
             disputed += found.disputed
             doubts = sorted(doubts + found.doubts, key=lambda d: (-d.score, d.text_hash))[:top]
-            groups = sorted(groups + found.groups, key=lambda group: (-group[0], group[1]))[:top]
+            groups.add(found.cases.texts.hashes, np.bincount(found.cases.owners), found.links)
             if progress:
-                progress(found.documents)
-        members = _members(searcher, [hashes for _, hashes in groups])
-        return Audit(stats.documents, disputed, list(_suspects(searcher, doubts)), list(members))
+                progress(found.cases.truth.n_rows)
+        largest = groups.largest(top, budget.spare // _BYTES_PER_LISTED_TEXT)
+        members = list(_members(searcher, [hashes for _, hashes in largest]))
+        suspects = list(_suspects(searcher, doubts))
+        return Audit(stats.documents, disputed, suspects, members, [size for size, _ in largest])

@@ -17,21 +17,18 @@ from textknn.settings import Budget
 Baseline = Callable[[Cases], Guesses]
 
 
-def _most_frequent(stats: IndexStats, cases: Cases) -> Guesses:
+def _most_frequent(stats: IndexStats, largest: int, cases: Cases) -> Guesses:
     count = len(cases.texts.hashes)
     if stats.settings.regression:
         return Guesses.certain(as_values(np.full(count, stats.mean)))
-    labels = stats.labels
-    largest = min(labels, key=lambda number: (-labels[number].documents, labels[number].name))
     return Guesses.certain(as_labels(np.full(count, largest)))
 
 
-def _random(stats: IndexStats, hashes: np.ndarray) -> Csr:
+def _random(stats: IndexStats, by_name: np.ndarray, hashes: np.ndarray) -> Csr:
     """Seeded by the texts' hashes, with bits that play no part in choosing folds."""
     draws = (hashes >> np.uint64(32)) / 2**32
     if stats.settings.regression:
         return as_values(np.interp(draws, (0, 1), stats.value_range))
-    by_name = np.array(sorted(stats.labels, key=stats.labels.__getitem__))
     return as_labels(by_name[(draws * len(by_name)).astype(np.int64)])
 
 
@@ -44,12 +41,13 @@ def _commonest(targets: Csr, stats: IndexStats) -> Csr:
     return only(targets, kept)
 
 
-def _rote(searcher: Searcher, cases: Cases) -> Guesses:
+def _rote(searcher: Searcher, by_name: np.ndarray, cases: Cases) -> Guesses:
     hashes = cases.texts.hashes
     stored = fetch_held(searcher, np.unique(hashes))
     positions = positions_in(stored.hashes, hashes)
     known = len(stored.hashes)
-    answers = stack([_commonest(stored.targets, searcher.stats), _random(searcher.stats, hashes)])
+    stats = searcher.stats
+    answers = stack([_commonest(stored.targets, stats), _random(stats, by_name, hashes)])
     rows = np.where(positions < known, positions, known + np.arange(len(hashes)))
     return Guesses.certain(answers.take(rows))
 
@@ -57,9 +55,12 @@ def _rote(searcher: Searcher, cases: Cases) -> Guesses:
 def fit_baselines(searcher: Searcher, budget: Budget) -> dict[str, Baseline]:
     from textknn.evaluation.linear import LinearModel
 
-    constant = "mean" if searcher.stats.settings.regression else "most frequent"
+    stats = searcher.stats
+    by_name = sorted(stats.labels, key=stats.labels.__getitem__)
+    largest = max(by_name, key=lambda number: stats.labels[number].documents, default=0)
+    constant = "mean" if stats.settings.regression else "most frequent"
     return {
-        constant: functools.partial(_most_frequent, searcher.stats),
-        "rote": functools.partial(_rote, searcher),
+        constant: functools.partial(_most_frequent, stats, largest),
+        "rote": functools.partial(_rote, searcher, np.array(by_name)),
         "linear": LinearModel(searcher, budget),
     }

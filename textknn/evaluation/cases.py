@@ -82,8 +82,10 @@ def fetch_held(searcher: Searcher, hashes: np.ndarray, vectors: bool = False) ->
     return texts
 
 
-def _batch_texts(budget: Budget, k: int) -> int:
-    return max(1, min(_BATCH_TEXTS, budget.batch_entries // (8 * k)))
+def _batch_texts(stats: IndexStats, budget: Budget, k: int) -> int:
+    """Each batch reads a count for every label, so batches grow with the number of labels."""
+    wanted = max(_BATCH_TEXTS, len(stats.labels) // 16)
+    return max(1, min(wanted, budget.batch_entries // (8 * k)))
 
 
 def require_index(index: object) -> None:
@@ -106,7 +108,9 @@ def stored_cases(
     stats = searcher.stats
     most = budget.held_out_entries
     for batch in batches:
-        sizes = np.maximum(batch.bags.counts.lengths, -(-most // _batch_texts(budget, k)))
+        # Holding a text out takes a count for each pair of one of its terms and one of its labels.
+        entries = batch.bags.counts.lengths * batch.targets.lengths
+        sizes = np.maximum(entries, -(-most // _batch_texts(stats, budget, k)))
         for start, end in spans(sizes, most):
             texts = batch.take(np.arange(start, end))
             rows = np.arange(end - start)
@@ -128,7 +132,7 @@ def given_cases(
     documents: Iterable[Document], stats: IndexStats, labels: Labels, budget: Budget, k: int
 ) -> Iterator[Cases]:
     """Test documents, checked as `Index.add` checks them."""
-    size = _batch_texts(budget, k)
+    size = _batch_texts(stats, budget, k)
     for batch in DocumentBatcher(documents, stats.settings.regression, budget.batch_bytes):
         for start in range(0, len(batch.texts), size):
             texts, stored = batch.texts[start : start + size], batch.labels[start : start + size]

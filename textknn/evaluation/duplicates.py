@@ -45,7 +45,8 @@ def held_out_together(
 ) -> Iterator[TokenizedQueries]:
     """Ask about each text, in order, as if the index lacked its whole group."""
     stats = searcher.stats
-    sizes = groups.lengths * (texts.bags.counts.lengths + 1)  # near-duplicates are of like length
+    # Near-duplicates have about as many terms and labels as the text itself.
+    sizes = groups.lengths * (texts.bags.counts.lengths + 1) * texts.targets.lengths
     for start, end in spans(sizes, budget.held_out_entries):
         some = groups.slice_rows(start, end)
         members = fetch_held(searcher, factorize(some.columns)[0], vectors=True)

@@ -19,6 +19,7 @@ from textknn.evaluation.cases import (
     stored_cases,
 )
 from textknn.evaluation.guesses import Guesses, Voters, guess, rounded
+from textknn.evaluation.linear import MAX_LABELS
 from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.outcome import Evaluation
 from textknn.evaluation.scores import Scoreboard
@@ -141,6 +142,8 @@ class _Evaluator:
         chief = next(iter(figures))
         if board.calibration():  # regression has none, and nor do unsure answers
             figures["calibration_error"] = board.calibration_error()
+        if self._baselines and len(self._searcher.stats.labels) > MAX_LABELS:
+            self.notes.append(f"the linear baseline knows only the {MAX_LABELS} largest labels")
         boards = self._other_ks | {self._config.k: board} if self._ks else {}
         return Evaluation(
             scheme,

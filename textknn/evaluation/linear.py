@@ -21,6 +21,8 @@ from textknn.search.searcher import Searcher
 from textknn.settings import Budget
 
 PENALTY = 1.0  # on the squared weights; without one, a model with many terms learns by heart
+# Every text is scored against every label, so with no limit the time would grow with their product.
+MAX_LABELS = 500
 _THRESHOLD = 0.5
 _TOLERANCE = 1e-4
 _MOST_PASSES = 200
@@ -58,7 +60,10 @@ class LinearModel:
 
     def __init__(self, searcher: Searcher, budget: Budget) -> None:
         self._facts = stats = searcher.stats
-        self._outputs = len(stats.names)
+        largest = np.lexsort((stats.name_ranks, -stats.sizes))[: min(len(stats.labels), MAX_LABELS)]
+        # Under regression, the one output is column 0 of the targets.
+        self._labels = np.sort(largest) if len(largest) else np.zeros(1, np.int64)
+        self._outputs = len(self._labels)
         self._rows = max(budget.batch_entries // self._outputs, 1)
         most = budget.spare // (3 * _BYTES_PER_WEIGHT * max(self._outputs, 4))
         self.terms = commonest_terms(searcher, most, budget)
@@ -79,11 +84,14 @@ class LinearModel:
         moments = np.zeros((len(self.terms) + 1, self._outputs))
         diagonal = np.zeros(len(moments))
         for texts in searcher.scan(budget.batch_entries // 4):
-            features, targets = self._features(texts.bags), texts.targets
-            centred = targets._replace(values=targets.values - self._facts.mean)
-            moments += (features.T @ _matrix(centred, self._outputs)).toarray()
+            targets = only(texts.targets, np.isin(texts.targets.columns, self._labels))
+            outputs = np.searchsorted(self._labels, targets.columns)
+            centred = Csr(targets.offsets, outputs, targets.values - self._facts.mean)
+            rows = np.flatnonzero(targets.lengths)
+            features = self._features(texts.bags)[rows]
+            moments += (features.T @ _matrix(centred, self._outputs)[rows]).toarray()
             diagonal += features.power(2).sum(axis=0)
-            for start in range(0, len(texts.hashes), self._rows):
+            for start in range(0, len(rows), self._rows):
                 pickle.dump(features[start : start + self._rows], spool)
         return moments, diagonal
 
@@ -112,8 +120,7 @@ class LinearModel:
         outputs = self._features(cases.texts.bags) @ self._weights
         if stats.settings.regression:
             return Guesses.certain(as_values((outputs[:, 0] + stats.mean).clip(*stats.value_range)))
-        outputs[:, stats.sizes == 0] = -np.inf
         chosen = (outputs > _THRESHOLD) & stats.multi_label
         chosen[np.arange(len(chosen)), outputs.argmax(axis=1)] = True
-        labels = np.nonzero(chosen)[1].astype(np.uint32)
+        labels = self._labels[np.nonzero(chosen)[1]].astype(np.uint32)
         return Guesses.certain(Csr(offsets_of(chosen.sum(axis=1)), labels, outputs[chosen]))

@@ -104,8 +104,10 @@ class Scoreboard:
 
     def _count_labels(self, *kinds: np.ndarray) -> None:
         width = max(self._by_label.shape[1], *(int(kind.max(initial=0)) + 1 for kind in kinds))
-        self._by_label = np.pad(self._by_label, ((0, 0), (0, width - self._by_label.shape[1])))
-        self._by_label += [np.bincount(kind, minlength=width) for kind in kinds]
+        if missing := width - self._by_label.shape[1]:
+            self._by_label = np.pad(self._by_label, ((0, 0), (0, missing)))
+        for counts, labels in zip(self._by_label, kinds, strict=True):
+            np.add.at(counts, labels, 1)
 
     def figures(self) -> dict[str, float]:
         """The scores that have a meaning for this kind of label, the chief one first."""

@@ -11,7 +11,6 @@ import numpy as np
 from textknn.evaluation.cases import fetch_held
 from textknn.indexer.copying import copy_texts
 from textknn.indexer.file import IndexFile
-from textknn.kernels.hashtable import positions_in
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.file_searcher import FileSearcher
@@ -46,13 +45,12 @@ class StratifiedSplitter:
         for start in range(0, len(hashes), _KEYS_AT_A_TIME):
             texts = fetch_held(searcher, hashes[start : start + _KEYS_AT_A_TIME])
             strata[np.searchsorted(hashes, texts.hashes)] = _strata(texts, searcher.stats)
-        self._ordered = hashes[np.argsort(strata, kind="stable")]
+        self._hashes, self._ranks = hashes, np.argsort(np.argsort(strata, kind="stable"))
 
     def _turns(self, hashes: np.ndarray) -> np.ndarray:
-        turns = positions_in(self._ordered, hashes)
-        return np.where(turns < len(self._ordered), turns, hashes.astype(np.uint32)).astype(
-            np.int64
-        )
+        positions = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+        is_ranked = self._hashes[positions] == hashes
+        return np.where(is_ranked, self._ranks[positions], hashes.astype(np.uint32))
 
     def folds(self, count: int) -> list[Part]:
         def fold(number: int) -> Part:
