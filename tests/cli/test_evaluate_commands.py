@@ -118,3 +118,12 @@ def test_wrong_usage_changes_no_file(arguments, tmp_path):
     result = invoke(*arguments)
     assert (result.exit_code, len(result.stderr.splitlines())) == (2, 1)
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "arguments", [("evaluate", "--report", "new.html"), ("audit", "--output", "new.csv")]
+)
+def test_an_output_is_readable_by_its_owner_alone(arguments):
+    build(*made_up(1, 20))
+    assert invoke(*arguments).exit_code == 0
+    assert os.stat(arguments[-1]).st_mode & 0o777 == 0o600

@@ -15,7 +15,7 @@ from textknn.evaluation.duplicates import HELD_TOGETHER
 from textknn.evaluation.groups import DuplicateGroups
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.model.document import tidy
-from textknn.writers.rows import cell
+from textknn.writers.cells import cell
 
 PLAIN = ['apple, "pear" plum', "apple\n\npear\nplum fig", "ápple pear plum 梨", "'apple pear"]
 AWKWARD = ["=apple+pear", "-apple plum", "  pear plum ", "apple\r\npear", "@plum\tapple"]

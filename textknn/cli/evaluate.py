@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -18,7 +17,6 @@ from textknn.cli.options import (
     with_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.readers import Reader
 from textknn.util.display import label_text
 
 if TYPE_CHECKING:
@@ -29,12 +27,6 @@ if TYPE_CHECKING:
 _CONFUSIONS = 10
 _TRIALS = 10
 _SNIPPET = 70
-
-
-def _check_output(path: str | None, option: str, inputs: Reader, db: str) -> None:
-    # A sharded index is a folder, all of whose files are the index.
-    if path and (inputs.uses(path) or Path(db).resolve() in Path(path).resolve().parents):
-        raise click.UsageError(f"{path} is an input or the index: give {option} another name")
 
 
 def _further_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -120,17 +112,18 @@ def evaluate(
       textknn evaluate test.csv --baselines
       textknn evaluate --folds 5 --report report.html
     """
-    from textknn.writers.rows import replacing
+    from textknn.writers.files import check_output, open_output
 
     if label and not sources:
         raise click.UsageError("--label is for test data: give a SOURCE")
     reader = index_options.read(sources, label=label, **reading)
     if report and not report.lower().endswith((".html", ".htm")):
         raise click.UsageError(f"a report is a web page: end its name in .html, unlike {report}")
-    _check_output(report, "--report", reader, index_options.db)
+    if report:
+        check_output(report, reader=reader, argument="report")
     index = index_options.open()
     with (
-        replacing(report) if report else contextlib.nullcontext() as page,
+        open_output(report) if report else contextlib.nullcontext() as page,
         console.progress("evaluating") as advance,
     ):
         result = textknn.evaluate(
@@ -145,7 +138,7 @@ def evaluate(
             **choices,
         )
         if page:
-            page.write(result.html())
+            page.write(result.html().encode())
     console.note(*reader.summary(), result.headline(), *result.notes)
     if console.as_json:
         console.records([result.record()])
@@ -281,8 +274,7 @@ def audit(
 
     index = index_options.open()
     if output:
-        _check_output(output, "--output", index_options.read(()), index_options.db)
-        check_writable(index.stats, output)
+        check_writable(index, output)
     with console.progress("auditing", len(index)) as advance:
         found = textknn.audit(index, top, progress=advance, **choices)
     if output:  # first, since a pipe that closes early ends the command

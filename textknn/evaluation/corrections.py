@@ -1,11 +1,10 @@
 """An audit as a file in which to edit labels, and which `index` then reads back."""
 
-import csv
 import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,39 +12,33 @@ from textknn.errors import StorageError, UsageError
 from textknn.evaluation.auditing import Audit
 from textknn.index.base import BaseIndex
 from textknn.model.document import tidy
-from textknn.model.stats import IndexStats
 from textknn.search.searcher import Searcher
-from textknn.writers.rows import cell, replacing
+from textknn.writers.cells import cell, fits
+from textknn.writers.files import check_output, open_output
+from textknn.writers.tables import output_format, write_table
 
 _COLUMNS = ("id", "label", "suggested", "score", "group", "text", "exact_text", "from")
 _TEXTS_AT_A_TIME = 64
-_LONGEST_CELL = 32_767  # a spreadsheet cuts off the rest
 
 
 def _survives(text: str) -> bool:
     """Whether a cell that holds this is no formula, and is read back as it was."""
-    return cell(text) == text == tidy(text) and "\0" not in text and len(text) <= _LONGEST_CELL
+    return cell(text) == text == tidy(text) and "\0" not in text and fits(text)
 
 
-def check_writable(stats: IndexStats, path: str | os.PathLike[str]) -> bool:
-    """Refuse a file that exists, or that `index` could not read back. Returns whether it is CSV."""
-    extension = os.path.splitext(path)[1].lower()
-    if extension not in (".csv", ".jsonl"):
-        raise UsageError(f"cannot tell how to write {path}: end its name in .csv or .jsonl")
-    if os.path.isfile(path):
-        raise UsageError(f"{path} exists, and may hold your edits: remove it, or give another name")
+def check_writable(index: BaseIndex, path: str | os.PathLike[str]) -> None:
+    """Refuse a file that exists, or that `index` could not read back."""
+    check_output(path, index=index.path, overwrite=False)
+    has_cells, stats = output_format(path) != "jsonl", index.stats
     if not stats.settings.keep_text:
         raise StorageError(
-            "this index was built with --no-text, so there are no texts to write: "
-            "correct its documents with `relabel --id`"
+            "this index was built with `keep_text=False`, so there are no texts to write: "
+            "relabel its documents by their ids"
         )
-    if extension == ".jsonl":
-        return False
-    if stats.multi_label:
+    if has_cells and stats.multi_label:
         raise UsageError(f"a cell of {path} cannot hold several labels: end its name in .jsonl")
-    if odd := [label.name for label in stats.labels.values() if not _survives(label.name)]:
+    if has_cells and (odd := [name for name, *_ in stats.labels.values() if not _survives(name)]):
         raise UsageError(f"a cell cannot safely hold the label {min(odd)!r}: write a .jsonl file")
-    return True
 
 
 def _rows(searcher: Searcher, found: Audit) -> Iterator[dict[str, Any]]:
@@ -68,28 +61,23 @@ def _rows(searcher: Searcher, found: Audit) -> Iterator[dict[str, Any]]:
                 yield {"id": copy.id, "label": copy.label, **said, **where}
 
 
-def _write_csv(file: IO[str], rows: Iterator[dict[str, Any]]) -> None:
-    writer = csv.writer(file)
-    writer.writerow(_COLUMNS)
-    for row in rows:
-        # An altered text or id would come back as a new document.
-        if not _survives(row["text"]):
-            row |= {"text": None, "exact_text": json.dumps(row["text"], ensure_ascii=False)}
-        if not _survives(row["id"] or ""):
-            row["id"] = None
-        writer.writerow(cell(row.get(name)) for name in _COLUMNS)
+def _for_spreadsheet(row: dict[str, Any]) -> dict[str, Any]:
+    """An altered text or id would come back as a new document."""
+    if not _survives(row["text"]):
+        row |= {"text": None, "exact_text": json.dumps(row["text"], ensure_ascii=False)}
+    return row if _survives(row["id"] or "") else row | {"id": None}
 
 
 def write_corrections(index: BaseIndex, found: Audit, path: str | os.PathLike[str]) -> None:
-    """Write the suspects and then the near-duplicates, as `.csv` or `.jsonl`."""
-    with index.snapshot() as searcher:
-        is_csv = check_writable(searcher.stats, path)
-        with replacing(path, "utf-8-sig" if is_csv else "utf-8") as file:
-            if is_csv:
-                _write_csv(file, _rows(searcher, found))
-                return
+    """Write the suspects and then the near-duplicates to a new file."""
+    check_writable(index, path)
+    format = output_format(path)
+    with index.snapshot() as searcher, open_output(path, overwrite=False) as file:
+        rows = _rows(searcher, found)
+        if format == "jsonl":
             # As in an export, the settings make the reader take texts and ids as they are.
             settings = {"textknn": searcher.stats.settings.exported()}
-            for row in _rows(searcher, found):
-                file.write(json.dumps(row | settings, ensure_ascii=False) + "\n")
-                settings = {}
+            rows = (row if number else row | settings for number, row in enumerate(rows))
+        else:
+            rows = map(_for_spreadsheet, rows)
+        write_table(file, format, _COLUMNS, rows, byte_order_mark=True)

@@ -213,6 +213,7 @@ def evaluate(
         require_texts(searcher.stats, 1 if test is not None else folds or 2, f"scoring on {scheme}")
         if test is not None:
             given = require_iterable("test", test)
+            index.prepare_reader(given)
             exam.on_test_data(
                 given if labels is None else zip_documents(given, labels, None), baselines
             )
