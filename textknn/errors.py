@@ -33,6 +33,10 @@ class DamagedIndexError(StorageError):
     """The index file does not hold what was written to it."""
 
 
+class ModelError(TextKNNError):
+    """An embedding model is missing, broken, or not the one that the index was built with."""
+
+
 class MissingExtraError(TextKNNError, ImportError):
     """A feature needs an optional dependency."""
 

@@ -1,28 +1,63 @@
-"""The choices a user has, their defaults, and the checks on them."""
+"""The options that a user can give, their defaults and checks, and the memory budget."""
 
 import math
+import numbers
 import operator
-import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
 from textknn import limits
 from textknn.errors import UsageError
+from textknn.util.cores import usable_cores
 
+
+class Vote(NamedTuple):
+    """A way for the nearest neighbours to vote. docs/method.md gives the formulas.
+
+    Attributes:
+        default_k: The default number of neighbours, given the number of texts in the index.
+        tuning_ks: The values of k that `tune` tries.
+        power: A neighbour's weight is its similarity, relative to the best, to this power.
+        compares_neighbors: Whether the weights come instead from ridge regression on the
+            neighbours' similarities to each other. That needs cosine and the neighbours' bags of
+            words, takes time that grows with the square of k, and can use embeddings.
+        size_damping: The exponent of the boost that keeps small labels from being outvoted.
+        trusts_stored: Whether a text that is in the index always gets its stored label.
+    """
+
+    default_k: Callable[[int], int]
+    tuning_ks: tuple[int, ...]
+    power: int = 0
+    compares_neighbors: bool = False
+    size_damping: float = 0.0
+    trusts_stored: bool = False
+
+
+VOTES = {
+    "ridge": Vote(
+        lambda texts: 64,
+        (16, 32, 64, 128, 256),
+        compares_neighbors=True,
+        size_damping=0.2,
+        trusts_stored=True,
+    ),
+    "weighted": Vote(lambda texts: 30, (5, 10, 20, 30, 50, 100), power=4),
+    "majority": Vote(lambda texts: min(15, math.isqrt(texts) | 1), (1, 3, 5, 7, 9, 15, 21, 31)),
+}
 ANALYZERS = ("words", "pairs", "chars")
-VOTES = ("ridge", "weighted", "majority")
 WEIGHTINGS = ("class", "idf", "none")
 METRICS = ("cosine", "euclidean", "manhattan")
 NORMS = ("l2", "l1", "max", "none")
-
 _CHOICES = {
     "analyzer": ANALYZERS,
-    "vote": VOTES,
+    "vote": tuple(VOTES),
     "weighting": WEIGHTINGS,
     "metric": METRICS,
     "norm": NORMS,
 }
+
 _MB = 2**20
 DEFAULT_MEMORY = "512MB"
 MEMORY_FLOOR = 256 * _MB
@@ -30,7 +65,9 @@ _INTERPRETER = 185 * _MB  # Python, numpy, numba, the kernels, and what is too s
 
 
 class QueryOptions(TypedDict, total=False):
-    """How to search and vote. What is left out, or None, is the index's setting or the default.
+    """How to search and vote.
+
+    An option that is left out or None is the stored one, or the default.
 
     Attributes:
         k: How many neighbours vote.
@@ -38,6 +75,10 @@ class QueryOptions(TypedDict, total=False):
         weighting: `class`, `idf` or `none`.
         metric: `cosine`, `euclidean` or `manhattan`.
         norm: `l2`, `l1`, `max` or `none`: how a distance scales the vectors first.
+        min_confidence: Below this confidence, an answer is unsure and its label is None.
+        fast: On a large index, read only a fixed number of postings for each query.
+        word_share: In an index with embeddings, how much the words count, from 0 to 1. At 1, the
+            embeddings are not used.
     """
 
     k: int | None
@@ -45,16 +86,36 @@ class QueryOptions(TypedDict, total=False):
     weighting: str | None
     metric: str | None
     norm: str | None
+    min_confidence: float | None
+    fast: bool | None
+    word_share: float | None
 
 
 class QueryConfig(NamedTuple):
-    """`QueryOptions` with nothing left open."""
+    """`QueryOptions`, completed with the stored options and the defaults.
+
+    A `word_share` of None is chosen from the number of examples that the labels have.
+    """
 
     k: int
     vote: str
     weighting: str
     metric: str
     norm: str
+    min_confidence: float = 0.0
+    fast: bool = False
+    word_share: float | None = None
+
+    @property
+    def voting(self) -> Vote:
+        return VOTES[self.vote]
+
+    def record(self) -> dict[str, Any]:
+        """The fields as a dict, without the optional ones that are not in use."""
+        unused = self._field_defaults.items()
+        return {
+            name: value for name, value in self._asdict().items() if (name, value) not in unused
+        }
 
 
 def whole_number(name: str, value: Any) -> int:
@@ -63,60 +124,78 @@ def whole_number(name: str, value: Any) -> int:
             return operator.index(value)
     except TypeError:
         pass
-    raise UsageError(f"{name} must be a whole number from 1 up, not {value!r}")
+    raise UsageError(f"`{name}=` must be a whole number from 1 up, not {value!r}")
 
 
 def check_choice(name: str, value: Any) -> str:
     if value not in _CHOICES[name]:
-        raise UsageError(f"{name} must be one of {', '.join(_CHOICES[name])}, not {value!r}")
+        raise UsageError(f"`{name}=` must be one of {', '.join(_CHOICES[name])}, not {value!r}")
     return value
 
 
+def check_share(name: str, value: Any) -> float:
+    if isinstance(value, bool) or not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise UsageError(f"`{name}=` must be from 0 to 1, not {value!r}")
+    return float(value)
+
+
+def _check_flag(name: str, value: Any) -> bool:
+    if value not in (True, False):
+        raise UsageError(f"`{name}=` must be True or False, not {value!r}")
+    return bool(value)
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
+    **dict.fromkeys(QueryConfig._fields, check_choice),
+    "k": whole_number,
+    "min_confidence": check_share,
+    "fast": _check_flag,
+    "word_share": check_share,
+}
+
+
 def check_options(options: QueryOptions) -> dict[str, Any]:
-    """The choices that were made, once each is known to be valid."""
-    unknown = options.keys() - QueryConfig._fields
-    if unknown:
-        raise UsageError(
-            f"there is no option {min(unknown)!r}: use {', '.join(QueryConfig._fields)}"
-        )
-    return {
-        name: whole_number(name, value) if name == "k" else check_choice(name, value)
-        for name, value in options.items()
-        if value is not None
-    }
-
-
-def default_k(vote: str, texts: int) -> int:
-    if vote == "majority":
-        return min(15, int(math.sqrt(texts)) | 1)
-    return 64 if vote == "ridge" else 30
+    """The options that were given, after checking that each is valid."""
+    if unknown := options.keys() - _CHECKS:
+        raise UsageError(f"there is no option {min(unknown)!r}: use {', '.join(_CHECKS)}")
+    return {n: _CHECKS[n](n, value) for n, value in options.items() if value is not None}
 
 
 def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryConfig:
-    """Complete the choices from an index's stored ones, then from the defaults."""
-    chosen = check_options(options)
-    # A stored choice lapses with the one that it was made for: k with its vote, vote with metric.
-    metric = chosen.get("metric", stored.get("metric", "cosine"))
+    """Complete the options, first from an index's stored ones and then from the defaults."""
+    given, stored = check_options(options), dict(stored)
+    # A stored option is dropped when the caller changes the option that it was chosen for.
+    metric = given.get("metric", stored.get("metric", "cosine"))
     if metric != stored.get("metric", "cosine"):
-        stored = {"weighting": stored.get("weighting", "class")}
-    usual_vote = stored.get("vote", "ridge" if metric == "cosine" else "weighted")
-    vote = chosen.get("vote", usual_vote)
-    k = chosen.get("k") or (vote == usual_vote and stored.get("k")) or default_k(vote, texts)
-    norm = chosen.get("norm", stored.get("norm", "l1" if metric == "manhattan" else "l2"))
-    weighting = chosen.get("weighting", stored.get("weighting", "class"))
-    if vote == "ridge" and metric != "cosine":
-        raise UsageError(f"the ridge vote needs cosine: with {metric}, use weighted or majority")
-    k = min(k, max(texts, 1))
-    if vote == "ridge" and k > limits.RIDGE_NEIGHBORS:
-        raise UsageError(
-            f"the ridge vote takes at most {limits.RIDGE_NEIGHBORS:,} neighbours: "
-            "lower k, or use the weighted vote"
-        )
-    return QueryConfig(k, vote, weighting, metric, "l2" if metric == "cosine" else norm)
+        stored = {name: stored[name] for name in stored.keys() & {"weighting", "min_confidence"}}
+    stored.setdefault("vote", "ridge" if metric == "cosine" else "weighted")
+    vote = given.get("vote", stored["vote"])
+    if vote != stored["vote"]:
+        stored = {name: stored[name] for name in stored.keys() - {"k", "word_share"}}
+    defaults = {"k": VOTES[vote].default_k(texts), "weighting": "class", "metric": metric}
+    defaults["norm"] = "l1" if metric == "manhattan" else "l2"
+    chosen = defaults | stored | given | ({"norm": "l2"} if metric == "cosine" else {})
+    config = QueryConfig(**chosen)._replace(k=min(chosen["k"], max(texts, 1)))
+
+    if config.voting.compares_neighbors:
+        if metric != "cosine":
+            raise UsageError(
+                f"the {vote} vote needs cosine: with {metric}, use weighted or majority"
+            )
+        if config.k > limits.RIDGE_NEIGHBORS:
+            raise UsageError(
+                f"the {vote} vote takes at most {limits.RIDGE_NEIGHBORS:,} neighbours: "
+                "lower `k=`, or use `vote='weighted'`"
+            )
+    elif config.word_share not in (None, 1):
+        raise UsageError(f"the {vote} vote uses words alone: leave out `word_share=`")
+    if config.fast and metric != "cosine":
+        raise UsageError(f"bounded search needs cosine: with {metric}, leave out `fast=True`")
+    return config
 
 
 def parse_size(size: int | str) -> int:
-    """Bytes from a number of them, or from text such as `512MB` or `1.5G`."""
+    """A number of bytes, given as a number or as text such as `512MB` or `1.5G`."""
     if not isinstance(size, str):
         return whole_number("memory", size)
     match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", size.lower())
@@ -127,7 +206,7 @@ def parse_size(size: int | str) -> int:
 
 @dataclass(frozen=True)
 class Budget:
-    """How the memory and the threads of a process are shared out."""
+    """The memory and threads that a process may use, and the sizes that follow from them."""
 
     memory: int
     threads: int
@@ -136,16 +215,18 @@ class Budget:
     def of(cls, memory: int | str | None = None, threads: int | None = None) -> "Budget":
         size = parse_size(DEFAULT_MEMORY if memory is None else memory)
         if size < MEMORY_FLOOR:
-            raise UsageError(f"memory must be at least {MEMORY_FLOOR // _MB}MB, not {memory}")
+            raise UsageError(f"`memory=` must be at least {MEMORY_FLOOR // _MB}MB, not {memory}")
         if threads is None:
-            cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
-            # Each thread holds a batch; past this many, batches get too small to pay.
-            threads = min(cores or os.cpu_count() or 1, (size - _INTERPRETER) // (32 * _MB))
+            # Each thread holds a batch. With more threads, the batches would be too small.
+            threads = min(usable_cores(), (size - _INTERPRETER) // (32 * _MB))
         return cls(size, whole_number("threads", threads))
 
     @property
     def spare(self) -> int:
-        """The bytes left for data. A small budget makes more segments to keep track of."""
+        """The bytes left for data.
+
+        A small budget makes more segments, so it sets a little more aside to keep track of them.
+        """
         return self.memory - _INTERPRETER - max(512 * _MB - self.memory, 0) // 10
 
     @property
@@ -162,7 +243,7 @@ class Budget:
 
     @property
     def batch_bytes(self) -> int:
-        """The text that one thread takes at a time."""
+        """The bytes of text that one thread takes at a time."""
         return min(self.spare // (64 * self.threads), 4 * _MB)
 
     @property
@@ -172,5 +253,5 @@ class Budget:
 
     @property
     def held_out_entries(self) -> int:
-        """The entries of stored texts that one thread asks about at a time."""
+        """The entries of stored texts that one thread uses as held-out queries at a time."""
         return max(self.batch_entries // 16, 1)

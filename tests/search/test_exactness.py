@@ -17,11 +17,11 @@ from textknn import Index
 from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import positions_in
 from textknn.model.vectors import encode, hashes_of
-from textknn.search.neighborhoods import neighborhoods
 from textknn.search.queries import held_out, tokenize_queries, weight_queries
 from textknn.settings import NORMS, VOTES, WEIGHTINGS
-from textknn.vote.answers import Verdicts
-from textknn.vote.tally import poll
+from textknn.vote.answers import as_answers
+from textknn.vote.calibration import calibrated
+from textknn.vote.predict import predict
 
 
 def build(texts, labels, rng, **options):
@@ -201,8 +201,10 @@ def test_held_out_texts_leave_the_search_and_the_term_counts(vote):
             )
             rows = positions_in(stored.hashes, hashes)
             tokenized = held_out(stored, Csr(np.array([0, 1, 4, 6, 7]), rows, rows), False)
-            (near,) = neighborhoods(searcher, tokenized, config, 10**6)
-            answers = Verdicts(searcher, near, poll(near, vote, 9), 0).answers()
+            (found,) = predict(searcher, tokenized, [config], 10**6)
+            answers = as_answers(
+                searcher.stats, found, calibrated(searcher, found.tally, config, 10**6), 0
+            )
     for group, answer in zip(groups, answers, strict=True):
         expected = Oracle(texts, labels, hidden=group).votes(group[0], 9, vote)
         assert answer.scores == pytest.approx(expected, abs=1e-7)

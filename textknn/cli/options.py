@@ -129,7 +129,7 @@ _SEARCH = {
 }
 with_search = option_group("choices", dict, **_SEARCH)
 with_query_options = option_group(
-    "choices", dict, vote=_choice("--vote", settings.VOTES, "How neighbours vote."), **_SEARCH
+    "choices", dict, vote=_choice("--vote", [*settings.VOTES], "How neighbours vote."), **_SEARCH
 )
 
 with_sources = click.argument("sources", metavar="[SOURCE]...", nargs=-1)

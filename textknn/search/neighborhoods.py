@@ -1,4 +1,4 @@
-"""A batch's hits, with all that a vote needs to know of them."""
+"""Fetching what a vote needs to know about a batch's hits: their labels, and often their bags."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,82 +7,73 @@ import numpy as np
 
 from textknn.errors import DamagedIndexError
 from textknn.kernels.hashtable import factorize, positions_in
+from textknn.kernels.rows import take_rows
 from textknn.model.vectors import VectorBatch
-from textknn.search.metric import Metric
-from textknn.search.queries import TokenizedQueries, WeightedQueries, weight_queries
+from textknn.search.queries import WeightedQueries
 from textknn.search.searcher import Hits, Searcher
-from textknn.search.weights import look_up_weights
-from textknn.settings import QueryConfig
 
-_LONGER_THAN_USUAL = 1.5  # long texts share more terms, so they are hit more often
+_HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts share more terms.
 
 
 class Neighborhood(NamedTuple):
-    tokenized: WeightedQueries
+    """Some consecutive queries, with their hits and the stored texts that those are."""
+
+    weighted: WeightedQueries
     hits: Hits
-    similarities: np.ndarray  # (questions, k)
     texts: VectorBatch
-    rows: np.ndarray  # (questions, k): each hit's row in `texts`
-    own_rows: np.ndarray  # the row of each question's own text; past the end unless it is stored
-    weights: np.ndarray  # of the terms of `texts`
+    rows: np.ndarray  # Each hit's row in `texts`. The shape is (queries, k).
+    own_rows: np.ndarray  # The row of each query's own text, or one past the end if not stored.
+
+    def top(self, k: int) -> "Neighborhood":
+        if k >= self.rows.shape[1]:
+            return self
+        return self._replace(hits=self.hits.top(k), rows=np.ascontiguousarray(self.rows[:, :k]))
+
+    def query_terms(self) -> np.ndarray:
+        """For each entry of the queries, its term's position among the terms of `texts`.
+
+        A term that none of the texts holds gets the position one past the end.
+        """
+        positions = positions_in(self.texts.bags.terms, self.weighted.queries.terms)
+        return positions[self.weighted.counts.columns]
 
 
-def _gathered(
-    searcher: Searcher,
-    tokenized: WeightedQueries,
-    hits: Hits,
-    config: QueryConfig,
-    max_entries: int | None,
+def _fetch(
+    searcher: Searcher, weighted: WeightedQueries, hits: Hits, max_entries: int | None, parts: int
 ) -> Iterator[Neighborhood]:
-    count, vectors = len(tokenized.hashes), max_entries is not None
-    own_hashes = tokenized.hashes[: 0 if tokenized.is_held_out else count]
-    hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
-    texts = searcher.fetch(hashes, vectors, max_entries if count > 1 else None)
-    if texts is None:
-        for span in (0, count // 2), (count // 2, count):
-            yield from _gathered(
-                searcher, tokenized.slice_rows(*span), hits.slice_rows(*span), config, max_entries
-            )
+    """Fetch for the queries in that many parts, and halve any part whose bags do not fit."""
+    count = len(weighted.hashes)
+    if parts > 1:
+        for part in range(parts):
+            span = slice(count * part // parts, count * (part + 1) // parts)
+            yield from _fetch(searcher, weighted.take(span), take_rows(hits, span), max_entries, 1)
         return
-    rows = positions_in(texts.hashes, hashes).take(positions)
-    own_rows = (
-        rows[hits.hashes.size :] if len(own_hashes) else np.full(count, len(texts.hashes), "I")
-    )
-    weights = np.empty(0)
-    if vectors:
-        weights, _ = look_up_weights(searcher, texts.bags.terms, config.weighting)
-    similarities = Metric.of(config).similarities(tokenized.queries.vectors, hits.scores)
+    own_hashes = weighted.hashes[: 0 if weighted.is_held_out else count]
+    hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
+    texts = searcher.fetch(hashes, max_entries is not None, max_entries if count > 1 else None)
+    if texts is None:
+        yield from _fetch(searcher, weighted, hits, max_entries, 2)
+        return
+    rows, absent = positions_in(texts.hashes, hashes).take(positions), len(texts.hashes)
+    own_rows = rows[hits.hashes.size :] if len(own_hashes) else np.full(count, absent, np.uint32)
     rows = rows[: hits.hashes.size].reshape(hits.hashes.shape)
-    if ((rows == len(texts.hashes)) & (np.arange(config.k) < hits.found[:, None])).any():
+    if ((rows == absent) & hits.is_filled).any():
         raise DamagedIndexError("the index is damaged (a hit has no text): run `textknn check`")
-    yield Neighborhood(tokenized, hits, similarities, texts, rows, own_rows, weights)
+    yield Neighborhood(weighted, hits, texts, rows, own_rows)
 
 
 def neighborhoods(
-    searcher: Searcher,
-    tokenized: TokenizedQueries,
-    config: QueryConfig,
-    max_entries: int,
-    *,
-    vectors: bool = False,
-    count_candidates: bool = False,
+    searcher: Searcher, weighted: WeightedQueries, hits: Hits, max_entries: int | None
 ) -> Iterator[Neighborhood]:
-    """Search once, then fetch the hits for as many questions at a time as fit `max_entries`.
+    """The hits' texts, for as many queries at a time as fit `max_entries`.
 
-    The hits' bags are fetched if the vote needs them, or `vectors` asks for them.
+    With None for `max_entries`, only their labels are fetched, for all the queries at once.
     """
-    weighted, stats = weight_queries(searcher, tokenized, config), searcher.stats
-    hits = searcher.search(weighted.queries, config, count_candidates)
-    count, parts = len(tokenized.hashes), 1
-    vectors = vectors or config.vote == "ridge"
-    if stats.settings.analyzer != "words":  # far more of their entries are distinct terms
-        max_entries //= 2
-    if vectors and stats.entries > max_entries:
-        usual = stats.entries / max(stats.texts, 1)
-        parts = min(count, int(count * config.k * usual * _LONGER_THAN_USUAL / max_entries) + 1)
-    for part in range(parts):
-        span = count * part // parts, count * (part + 1) // parts
-        limit = max_entries if vectors else None
-        yield from _gathered(
-            searcher, weighted.slice_rows(*span), hits.slice_rows(*span), config, limit
-        )
+    stats, parts = searcher.stats, 1
+    if max_entries is not None:
+        if stats.settings.analyzer != "words":  # Far more of their entries are distinct terms.
+            max_entries //= 2
+        if stats.entries > max_entries:
+            expected = hits.hashes.size * _HIT_LENGTH * stats.entries / max(stats.texts, 1)
+            parts = min(len(hits.found), int(expected / max_entries) + 1)
+    return _fetch(searcher, weighted, hits, max_entries, parts)

@@ -1,6 +1,10 @@
-"""A batch of texts to find neighbours for: new ones, or stored ones held out of the index."""
+"""A batch of queries on its way to the search: first tokenised, and then weighted.
 
-from collections.abc import Sequence
+A query is a new text, or a stored one that is held out, so that the index answers as if it lacked
+that text. Leave-one-out evaluation, calibration and the audit all use held-out queries.
+"""
+
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,56 +12,100 @@ import numpy as np
 from textknn.analysis.bags import Bags
 from textknn.analysis.tokenizer import tokenize
 from textknn.kernels.csr import Csr, offsets_of
-from textknn.kernels.hashtable import factorize, positions_in
+from textknn.kernels.hashtable import factorize
+from textknn.kernels.rows import take_rows
 from textknn.model.vectors import VectorBatch, count_terms, encode, hashes_of
 from textknn.search.metric import Metric
 from textknn.search.searcher import QueryVectors, Searcher
 from textknn.search.weights import Counts, look_up_weights, term_weights
 from textknn.settings import QueryConfig
 
+Embed = Callable[[list[str]], np.ndarray]  # From texts to their embeddings, as int8 rows.
+_BLANK = hashes_of([b""])[0]
+
 
 class TokenizedQueries(NamedTuple):
+    """Queries as bags of words.
+
+    Attributes:
+        excluded: For each query, the columns are the hashes of the texts that are held out.
+        withheld: For each entry of the bags, what the held-out texts add to its term's counts. A
+            term that only the texts held out with the query have is an entry with a count of 0.
+            It is None for new texts.
+        embeddings: Gives the embeddings of some rows. It is called only for the queries that
+            words do not settle, because running the model is slow.
+    """
+
     hashes: np.ndarray
     bags: Bags
-    # For held-out texts: the keys that each must not see, and for each entry of the bags what
-    # those texts added to its term's counts. A term that only they hold has an entry of 0.
-    excluded_offsets: np.ndarray
-    excluded_hashes: np.ndarray
+    excluded: Csr
     withheld: Csr | None
+    embeddings: Callable[[np.ndarray], np.ndarray] | None
+
+    @property
+    def is_blank(self) -> np.ndarray:
+        return self.hashes == _BLANK
 
 
-def as_queries(hashes: np.ndarray, bags: Bags) -> TokenizedQueries:
-    """With nothing held out, so that a stored text finds itself."""
-    return TokenizedQueries(
-        hashes, bags, np.zeros(len(hashes) + 1, np.int64), np.empty(0, np.uint64), None
+def _hash_lists(offsets: np.ndarray, hashes: np.ndarray) -> Csr:
+    return Csr(offsets, hashes, hashes)
+
+
+def as_queries(
+    hashes: np.ndarray, bags: Bags, embeddings: np.ndarray | None = None
+) -> TokenizedQueries:
+    """Queries with nothing held out, so that a stored text finds itself."""
+    excluded = _hash_lists(np.zeros(len(hashes) + 1, np.int64), np.empty(0, np.uint64))
+    by_row = None if embeddings is None else embeddings.__getitem__
+    return TokenizedQueries(hashes, bags, excluded, None, by_row)
+
+
+def _is_missing(value: object) -> bool:
+    """Whether this is how a data frame marks an empty cell: None, NaN or `pandas.NA`."""
+    return (
+        value is None
+        or type(value).__name__ in ("NAType", "NaTType")
+        or (np.isscalar(value) and value != value)
     )
 
 
-def tokenize_queries(texts: Sequence[str], analyzer: str) -> TokenizedQueries:
+def tokenize_queries(
+    texts: Sequence[str], analysis: str, embed: Embed | None = None
+) -> TokenizedQueries:
+    """A missing text is taken as an empty one, which gets an unsure answer."""
+    if set(map(type, texts)) != {str}:
+        texts = ["" if _is_missing(text) else text for text in texts]
     encoded = encode(texts)
-    return as_queries(hashes_of(encoded), tokenize(encoded, analyzer))
+    queries = as_queries(hashes_of(encoded), tokenize(encoded, analysis))
+    if embed:
+        return queries._replace(embeddings=lambda rows: embed([texts[row] for row in rows]))
+    return queries
 
 
 def held_out(stored: VectorBatch, groups: Csr, regression: bool) -> TokenizedQueries:
-    """Ask about stored texts as if the index lacked them.
+    """Stored texts as queries, each held out with a group of others.
 
-    Each row of `groups` lists rows of `stored`: the text to ask about, then any held out with it.
+    Each row of `groups` lists rows of `stored`: the query, and then any held out with it.
     """
     members = stored.bags.counts.take(groups.columns)
     member_of_entry = members.entry_rows
-    question_of_entry = groups.entry_rows[member_of_entry].astype(np.uint64)
-    pairs, entries = factorize(question_of_entry << np.uint64(32) | members.columns)
+    query_of_entry = groups.entry_rows[member_of_entry].astype(np.uint64)
+    # Each (query, term) pair becomes one entry of the queries' bags.
+    pairs, entries = factorize(query_of_entry << np.uint64(32) | members.columns)
     by_pair = Bags(pairs, members._replace(columns=entries))
     withheld = count_terms(by_pair, stored.targets.take(groups.columns), regression)
 
-    own = member_of_entry == groups.offsets[question_of_entry]
+    is_own = member_of_entry == groups.offsets[query_of_entry]
     counts = np.zeros(len(pairs), np.uint32)
-    counts[entries[own]] = members.values[own]
+    counts[entries[is_own]] = members.values[is_own]
     lengths = np.bincount((pairs >> np.uint64(32)).view(np.int64), minlength=groups.n_rows)
     terms, columns = factorize(stored.bags.terms[pairs.astype(np.uint32)])
     bags = Bags(terms, Csr(offsets_of(lengths), columns, counts))
-    hashes = stored.hashes[groups.columns]
-    return TokenizedQueries(hashes[groups.offsets[:-1]], bags, groups.offsets, hashes, withheld)
+    excluded = _hash_lists(groups.offsets, stored.hashes[groups.columns])
+    own = groups.columns[groups.offsets[:-1]]
+    return TokenizedQueries(
+        stored.hashes[own], bags, excluded, withheld, lambda rows: stored.embeddings[own[rows]]
+    )
 
 
 def leave_one_out(stored: VectorBatch, regression: bool) -> TokenizedQueries:
@@ -66,51 +114,40 @@ def leave_one_out(stored: VectorBatch, regression: bool) -> TokenizedQueries:
 
 
 class WeightedQueries(NamedTuple):
-    """Questions with the weight of each entry's term, and as vectors to search with."""
+    """Queries with weighted terms. `counts`, `weights` and the vectors have the same entries."""
 
     hashes: np.ndarray
     counts: Csr
-    weights: np.ndarray
+    weights: Csr
     queries: QueryVectors
     is_held_out: bool
 
-    def slice_rows(self, start: int, end: int) -> "WeightedQueries":
-        if end - start == len(self.hashes):
-            return self
-        terms, vectors, excluded_offsets, excluded_hashes = self.queries
-        queries = QueryVectors(
-            terms,
-            vectors.slice_rows(start, end),
-            excluded_offsets[start : end + 1],
-            excluded_hashes,
+    def take(self, rows: np.ndarray | slice) -> "WeightedQueries":
+        terms, vectors, excluded = self.queries
+        hashes, counts, weights, vectors, excluded = (
+            take_rows(field, rows) for field in (*self[:3], vectors, excluded)
         )
-        weights = self.weights[vectors.offsets[start] : vectors.offsets[end]]
-        counts = self.counts.slice_rows(start, end)
-        return WeightedQueries(self.hashes[start:end], counts, weights, queries, self.is_held_out)
-
-    def positions_among(self, terms: np.ndarray) -> Csr:
-        """The counts, with columns that are places among other terms, or one past them."""
-        positions = positions_in(terms, self.queries.terms)
-        return self.counts._replace(columns=positions[self.counts.columns])
+        queries = QueryVectors(terms, vectors, excluded)
+        return WeightedQueries(hashes, counts, weights, queries, self.is_held_out)
 
 
 def weight_queries(
     searcher: Searcher, tokenized: TokenizedQueries, config: QueryConfig
 ) -> WeightedQueries:
-    terms, counts = tokenized.bags
-    if tokenized.withheld is None:
+    (terms, counts), withheld = tokenized.bags, tokenized.withheld
+    if withheld is None:
         weights, known = look_up_weights(searcher, terms, config.weighting)
         weights, known = weights.take(counts.columns), known.take(counts.columns)
     else:
-        term_counts = Counts(searcher.counts(terms), counts.columns, tokenized.withheld)
+        term_counts = Counts(searcher.counts(terms), counts.columns, withheld)
         weights, known = term_weights(term_counts, searcher.stats, config.weighting)
     metric = Metric.of(config)
     vectors = metric.vectors(counts, weights)
-    if not metric.unit_sized or tokenized.withheld is not None:
-        # Some text is nearest even to one that shares no term with any. It gets no neighbours.
-        sharing = counts.row_sums(known * counts.values) > 0
-        vectors.values[~sharing[counts.entry_rows]] = 0
-    queries = QueryVectors(terms, vectors, tokenized.excluded_offsets, tokenized.excluded_hashes)
-    return WeightedQueries(
-        tokenized.hashes, counts, weights, queries, tokenized.withheld is not None
-    )
+    if not metric.unit_sized or withheld is not None:
+        # Under a distance, some text is nearest even to a query that shares no term with any.
+        # Such a query must get no neighbours, so its vector is cleared.
+        shares_a_term = counts.row_sums(known * counts.values) > 0
+        vectors.values[~shares_a_term[counts.entry_rows]] = 0
+    queries = QueryVectors(terms, vectors, tokenized.excluded)
+    by_entry = counts._replace(values=weights)
+    return WeightedQueries(tokenized.hashes, counts, by_entry, queries, withheld is not None)

@@ -1,4 +1,4 @@
-"""The seam between the vote and wherever texts are stored."""
+"""The interface through which everything above reads an index, be it one file or shards."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Protocol
@@ -13,38 +13,42 @@ from textknn.settings import QueryConfig
 
 
 class QueryVectors(NamedTuple):
-    """Weighted, scaled vectors to find neighbours for."""
+    """A batch of queries as weighted, scaled vectors, ready to search with."""
 
-    terms: np.ndarray  # uint64
-    vectors: Csr  # float64; the columns are places in `terms`
-    excluded_offsets: np.ndarray  # query `q` passes over the keys from here[q] to here[q + 1]
-    excluded_hashes: np.ndarray
+    terms: np.ndarray  # The batch's distinct terms, as uint64 hashes.
+    vectors: Csr  # A float64 row for each query. Its columns are positions in `terms`.
+    excluded: Csr  # For each query, the columns are the hashes of texts that must not be hits.
 
 
 class Hits(NamedTuple):
-    """For each query, its first `found` texts: by falling score, then by rising key."""
+    """Each query's top k texts, by falling score and then by rising hash."""
 
-    scores: np.ndarray  # (queries, k); see `Measure`
-    hashes: np.ndarray  # (queries, k)
-    found: np.ndarray
-    candidates: np.ndarray  # the texts that share a term with it, if they were counted
+    scores: np.ndarray  # The shape is (queries, k). `Metric` says what a score is.
+    hashes: np.ndarray  # The shape is (queries, k).
+    found: np.ndarray  # How many of each query's k slots are filled.
+    candidates: np.ndarray  # How many texts share a term with each query, if they were counted.
 
     @classmethod
     def none(cls, queries: int, k: int) -> "Hits":
         shape, counts = (queries, k), np.zeros((2, queries), np.int64)
         return cls(np.zeros(shape), np.zeros(shape, np.uint64), *counts)
 
-    def slice_rows(self, start: int, end: int) -> "Hits":
-        return Hits(*(array[start:end] for array in self))
+    @property
+    def is_filled(self) -> np.ndarray:
+        return np.arange(self.hashes.shape[1]) < self.found[:, None]
+
+    def top(self, k: int) -> "Hits":
+        scores, hashes = (np.ascontiguousarray(array[:, :k]) for array in self[:2])
+        return Hits(scores, hashes, np.minimum(self.found, k), self.candidates)
 
 
 class Searcher(Protocol):
-    """One consistent state of an index. The vote needs the first three calls alone."""
+    """One snapshot of an index. It names texts by their hashes, which no sharding changes."""
 
     stats: IndexStats
 
     def counts(self, terms: np.ndarray) -> Csr:
-        """For each term: the texts that hold it (column 0) and their labels. See `texts.py`."""
+        """For each term, how many texts hold it (column 0), and how many of each label do."""
 
     def search(
         self, queries: QueryVectors, config: QueryConfig, count_candidates: bool = False
@@ -54,25 +58,26 @@ class Searcher(Protocol):
     def fetch(
         self, hashes: np.ndarray, vectors: bool, max_entries: int | None = None
     ) -> VectorBatch | None:
-        """Those of some distinct keys that are held, in any order.
+        """The stored texts among some distinct hashes, in any order.
 
-        Their bags are empty without `vectors`. None if they have more than `max_entries`.
+        Their bags are empty unless `vectors` is true. The result is None if the bags would have
+        more than `max_entries` entries.
         """
 
     def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
-        """The documents of each key that is held, with that much of their text."""
+        """The documents of each stored text, with at most that many characters of the text."""
 
     def lowest_hashes(self, count: int) -> np.ndarray:
-        """A sample of the texts that depends on nothing but which are held."""
+        """The lowest text hashes: a random sample that does not depend on the index's history."""
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
-        """Every text, in pieces."""
+        """Every stored text, in batches."""
 
     def documents(self) -> Iterator[Document]:
         """Every document."""
 
     def postings(self, term: int) -> Iterator[tuple[np.ndarray, list[int]]]:
-        """The keys of the texts that hold a term, with its counts there, in pieces."""
+        """The hashes of the texts that hold a term, with its frequency in each, in batches."""
 
     def nearest_values(self, values: Sequence[float]) -> list[float]:
         """For each value, the nearest regression target that a document has."""
@@ -81,7 +86,7 @@ class Searcher(Protocol):
 def fetch_in_batches(
     searcher: Searcher, hashes: np.ndarray, max_entries: int
 ) -> Iterator[VectorBatch]:
-    """The texts of these keys with their bags; each piece is in order of key."""
+    """The texts with these hashes, with their bags. Each batch is sorted by hash."""
     texts = searcher.fetch(hashes, True, max_entries if len(hashes) > 1 else None)
     if texts is None:
         for half in np.array_split(hashes, 2):

@@ -52,32 +52,64 @@ def _text_counts(counts: Counts, df: np.ndarray) -> None:
         df[term] = max(_text_count(counts.held, row) - _text_count(counts.withheld, term), 0)
 
 
+@inlined
+def _label_divergence(amount: int, trust: float, doubt: float, prior: float) -> tuple[int, int]:
+    """What one label adds to a term's divergence, and to the prior of the labels that have it."""
+    smoothed = min(trust * amount + doubt * prior, 1.0)
+    scale = _FIXED_POINT * (amount != 0)
+    return int64(smoothed * math.log(smoothed / prior) * scale), int64(prior * scale)
+
+
 @kernel
 def _divergences(
-    counts: Counts, df: np.ndarray, prior: np.ndarray, less: np.ndarray, result: np.ndarray
+    counts: Counts,
+    df: np.ndarray,
+    order: np.ndarray,
+    prior: np.ndarray,
+    amounts: np.ndarray,
+    result: np.ndarray,
 ) -> None:
-    """KL of each term's smoothed label distribution from the prior. `less` is zeros, by label."""
+    """The KL divergence of each term's smoothed label distribution from the prior.
+
+    A common term has a count for every label, and every held-out text in a batch may contain it.
+    So the sum over its labels is shared by neighbours in `order` that have the same row and totals,
+    and each corrects it for the labels that it withholds. `amounts` is scratch space, by label.
+    """
     held, withheld = counts.held, counts.withheld
-    for term, row in enumerate(counts.rows):
+    last_row = last_df = last_total = -1
+    row_total = shared_divergence = shared_seen = 0
+    for term in order:
+        row = int64(counts.rows[term])
+        if row != last_row:
+            row_total = 0
+            for entry in _entries(held, row):
+                amounts[held.columns[entry]] = held.values[entry]
+                row_total += held.values[entry]
+        total = row_total - df[term]
         for entry in _entries(withheld, term):
-            less[withheld.columns[entry]] = withheld.values[entry]
-        total = -df[term]
-        for entry in _entries(held, row):
-            total += held.values[entry] - less[held.columns[entry]]
+            total -= withheld.values[entry]
         doubt = 1 / (df[term] + 1)
-        trust = (1 - doubt) / total
-        divergence = prior_seen = 0
-        for entry in _entries(held, row):
-            label = held.columns[entry]
-            amount = held.values[entry] - less[label]
-            if amount and label != TEXT_COUNT:
-                smoothed = trust * amount + doubt * prior[label]
-                divergence += int64(smoothed * math.log(smoothed / prior[label]) * _FIXED_POINT)
-                prior_seen += int64(prior[label] * _FIXED_POINT)
-        unseen = doubt * math.log(doubt) * (1 - prior_seen / _FIXED_POINT)
-        result[term] = divergence / _FIXED_POINT + unseen
+        trust = (1 - doubt) / max(total, 1)
+        if row != last_row or df[term] != last_df or total != last_total:
+            last_row, last_df, last_total = row, df[term], total
+            shared_divergence = shared_seen = 0
+            for entry in _entries(held, row):
+                label = held.columns[entry]
+                if label != TEXT_COUNT:
+                    part, mass = _label_divergence(held.values[entry], trust, doubt, prior[label])
+                    shared_divergence += part
+                    shared_seen += mass
+        divergence, seen = shared_divergence, shared_seen
         for entry in _entries(withheld, term):
-            less[withheld.columns[entry]] = 0
+            label = withheld.columns[entry]
+            if label != TEXT_COUNT:
+                left = amounts[label] - withheld.values[entry]
+                part, mass = _label_divergence(amounts[label], trust, doubt, prior[label])
+                part_left, mass_left = _label_divergence(left, trust, doubt, prior[label])
+                divergence += part_left - part
+                seen += mass_left - mass
+        unseen = doubt * math.log(doubt) * (1 - seen / _FIXED_POINT)
+        result[term] = divergence / _FIXED_POINT + unseen
 
 
 def _digits(counts: Csr) -> np.ndarray:
@@ -108,7 +140,11 @@ def term_weights(
     if stats.settings.regression and stats.deviation:
         concentration = _value_concentrations(counts, df, stats)
     elif len(stats.labels) > 1:
-        _divergences(counts, df, stats.prior, np.zeros(len(stats.prior), np.int64), concentration)
+        order, withheld = np.arange(len(df)), counts.withheld
+        if len(withheld.values):
+            order = np.lexsort((withheld.row_sums(withheld.values), df, counts.rows))
+        amounts = np.zeros(len(stats.prior), np.int64)
+        _divergences(counts, df, order, stats.prior, amounts, concentration)
         concentration /= stats.entropy
     concentration = np.minimum(np.maximum(concentration, _LEAST_CONCENTRATION), 1)
     return np.where(known, np.sqrt(idf * concentration), 1), known

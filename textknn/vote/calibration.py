@@ -1,114 +1,170 @@
-"""Fitting confidence to how often the index is right, by leave-one-out."""
+"""Fitting confidence to how often the index is right, by leave-one-out on a sample of its texts.
 
+The fit for the stored settings is made when the index changes, and is stored with it. A fit holds
+only for the settings that it was made with, so any other is made when a query first needs it.
+"""
+
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from textknn.kernels.csr import Csr
+from textknn.kernels.rows import stack_rows
 from textknn.model.stats import IndexSettings, IndexStats
-from textknn.search.neighborhoods import neighborhoods
 from textknn.search.queries import leave_one_out
+from textknn.search.sample import representative_sample
 from textknn.search.searcher import Searcher, fetch_in_batches
-from textknn.settings import VOTES, Budget
+from textknn.settings import VOTES, Budget, QueryConfig
 from textknn.util.threads import ThreadPool
-from textknn.vote.confidence import LEAST_DOUBT, UNFITTED, probabilities
-from textknn.vote.tally import Tally, count_votes, poll
+from textknn.vote.confidence import MIN_PROBABILITY, Calibration, Probabilities, probabilities
+from textknn.vote.predict import predict
+from textknn.vote.tally import Tally
 
 SAMPLE = 1_000
-_REFIT_SHARE = 0.1
-_TEMPERATURES = np.geomspace(0.5, 32, 43)
-_PRIOR_SPREAD = 0.75  # of the temperature's logarithm; priors matter to small indexes only
-_BEND_PRIOR = 25.0  # the precision with which a bend is held to none
+_REFIT_SHARE = 0.1  # The stored fit is renewed when this share of the texts has changed.
+_SHARPNESSES = np.geomspace(0.5, 32, 43)
+# These two priors hold a fit near the defaults. They matter only when the sample is small.
+_SHARPNESS_SPREAD = 0.75  # The standard deviation of its logarithm.
+_PLATT_PRECISION = 25.0  # The inverse variance of the slope and of the shift.
 _NEWTON_STEPS = 12
+_DEFAULT = Calibration()
 
 
-def share_right(targets: Csr, winners: np.ndarray) -> np.ndarray:
-    """For each text, the share of its copies that carry the winning label."""
+class _Results(NamedTuple):
+    """The votes that some held-out texts got."""
+
+    tally: Tally
+    right: np.ndarray  # For each text, the share of its copies that carry the winning label.
+
+
+def _share_right(targets: Csr, winners: np.ndarray) -> np.ndarray:
     return targets.row_sums(targets.values * (targets.columns == winners[targets.entry_rows]))
 
 
-class _Trial(NamedTuple):
-    tally: Tally
-    right: np.ndarray
+def _leave_one_out(
+    searcher: Searcher, configs: Sequence[QueryConfig], max_entries: int, hashes: np.ndarray
+) -> list[_Results]:
+    """The results for these texts under each config."""
+    batches = []
+    for texts in fetch_in_batches(searcher, hashes, max(max_entries // 16, 1)):
+        queries = leave_one_out(texts, regression=False)
+        tallies = (found.tally for found in predict(searcher, queries, configs, max_entries))
+        batches.append([_Results(t, _share_right(texts.targets, t.winners)) for t in tallies])
+    return list(map(stack_rows, zip(*batches, strict=True)))
 
 
-def _fit_bend(said: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """Logistic regression of being right on the log odds that were given."""
-    inputs = np.stack((np.log(said / (1 - said)), np.ones(len(said))))
-    straight, bend = np.array(UNFITTED[1:]), np.zeros(2)
+def _fit_platt(confidences: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """The slope and shift of a logistic regression of being right on the confidence's log odds."""
+    inputs = np.stack((np.log(confidences / (1 - confidences)), np.ones(len(confidences))))
+    identity, line = np.array([_DEFAULT.slope, _DEFAULT.shift]), np.zeros(2)
     for _ in range(_NEWTON_STEPS):
-        chances = 1 / (1 + np.exp(-(bend @ inputs).clip(-50, 50)))
-        slope = inputs @ (right - chances) - _BEND_PRIOR * (bend - straight)
-        curvature = inputs * (chances * (1 - chances)) @ inputs.T + _BEND_PRIOR * np.eye(2)
-        bend += np.linalg.solve(curvature, slope)
-    return bend if bend[0] > 0 else straight
+        fitted = 1 / (1 + np.exp(-(line @ inputs).clip(-50, 50)))
+        gradient = inputs @ (right - fitted) - _PLATT_PRECISION * (line - identity)
+        hessian = inputs * (fitted * (1 - fitted)) @ inputs.T + _PLATT_PRECISION * np.eye(2)
+        line += np.linalg.solve(hessian, gradient)
+    return line if line[0] > 0 else identity
 
 
-def _fit(trials: Sequence[_Trial], stats: IndexStats) -> list[float]:
-    """The temperature, and then the bend, that make the winners' record likeliest."""
-    answered = np.concatenate([trial.tally.winners > 0 for trial in trials])
-    right = np.concatenate([trial.right for trial in trials])[answered]
-    doubt = 1 / (len(right) + 2)  # a sample without a mistake does not prove that there are none
-    right = right.clip(doubt, 1 - doubt)
+def _fit(results: _Results, stats: IndexStats) -> list[float]:
+    """The sharpness, and then the slope and shift, that make the results likeliest."""
+    is_answered = results.tally.winners > 0
+    right = results.right[is_answered]
+    smoothing = 1 / (len(right) + 2)  # A sample with no mistake does not prove that there are none.
+    right = right.clip(smoothing, 1 - smoothing)
 
-    def said(temperature: float) -> np.ndarray:
-        fit = temperature, *UNFITTED[1:]
-        sure = [probabilities(trial.tally, stats, fit).of_winners for trial in trials]
-        return np.concatenate(sure)[answered].clip(LEAST_DOUBT, 1 - LEAST_DOUBT)
+    def confidences(sharpness: float) -> np.ndarray:
+        found = probabilities(results.tally, stats, Calibration(sharpness)).of_winners
+        return found[is_answered].clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
 
-    def loss(temperature: float) -> float:
-        sure, prior = said(temperature), np.log(temperature / UNFITTED[0]) / _PRIOR_SPREAD
-        return prior**2 / 2 - float((right * np.log(sure) + (1 - right) * np.log1p(-sure)).sum())
+    def loss(sharpness: float) -> float:
+        sure, prior = confidences(sharpness), np.log(sharpness / _DEFAULT.sharpness)
+        likelihood = (right * np.log(sure) + (1 - right) * np.log1p(-sure)).sum()
+        return (prior / _SHARPNESS_SPREAD) ** 2 / 2 - float(likelihood)
 
-    low, high = 0, len(_TEMPERATURES) - 1
-    while low < high:  # the loss has one valley
+    low, high = 0, len(_SHARPNESSES) - 1
+    while low < high:  # The loss has a single minimum, so a binary search finds it.
         middle = (low + high) // 2
-        if loss(_TEMPERATURES[middle]) <= loss(_TEMPERATURES[middle + 1]):
+        if loss(_SHARPNESSES[middle]) <= loss(_SHARPNESSES[middle + 1]):
             high = middle
         else:
             low = middle + 1
-    # Between two labels, the temperature alone already sets the slope of the log odds.
-    bends = len(stats.labels) > 2 and not stats.multi_label
-    bend = _fit_bend(said(_TEMPERATURES[low]), right) if bends else UNFITTED[1:]
-    return [round(float(number), 3) for number in (_TEMPERATURES[low], *bend)]
+    line = np.array([_DEFAULT.slope, _DEFAULT.shift])
+    # With two labels, the sharpness alone already sets the slope of the log odds.
+    if len(stats.labels) > 2 and not stats.multi_label:
+        line = _fit_platt(confidences(_SHARPNESSES[low]), right)
+    return [round(float(number), 3) for number in (_SHARPNESSES[low], *line)]
+
+
+def _stored_configs(stats: IndexStats) -> dict[str, QueryConfig]:
+    """The configs whose fits the index stores: its settings, under each possible vote."""
+    is_cosine = stats.config({}).metric == "cosine"
+    names = [name for name, vote in VOTES.items() if is_cosine or not vote.compares_neighbors]
+    return {name: stats.config({"vote": name}) for name in names}
 
 
 def is_due(stats: IndexStats) -> bool:
-    settings = stats.settings
-    return not settings.regression and settings.changes > _REFIT_SHARE * stats.texts
+    """Whether enough has changed for the stored fits to be renewed."""
+    return not stats.settings.regression and stats.settings.changes > _REFIT_SHARE * stats.texts
 
 
 def calibrate(
     searcher: Searcher, settings: IndexSettings, budget: Budget, workers: ThreadPool
 ) -> None:
-    """Fit each vote's confidence by leave-one-out, and put it in the profile."""
-    stats, hashes = searcher.stats, searcher.lowest_hashes(SAMPLE)
-    usual = stats.config({})
-    votes = [vote for vote in VOTES if vote != "ridge" or usual.metric == "cosine"]
-    ks = {vote: stats.config({"vote": vote}).k for vote in votes}
-    widest = usual._replace(k=max(ks.values()), vote=votes[0])
-
-    def try_out(hashes: np.ndarray) -> list[dict[str, _Trial]]:
-        trials = []
-        for texts in fetch_in_batches(searcher, hashes, budget.held_out_entries):
-            start = 0
-            tokenized = leave_one_out(texts, regression=False)
-            for near in neighborhoods(searcher, tokenized, widest, budget.batch_entries):
-                truth = texts.targets.slice_rows(start, start + len(near.rows))
-                start += len(near.rows)
-                tallies = {v: count_votes(near, poll(near, v, k), stats) for v, k in ks.items()}
-                trials.append(
-                    {v: _Trial(t, share_right(truth, t.winners)) for v, t in tallies.items()}
-                )
-        return trials
-
-    parts = (
-        np.array_split(hashes, workers.threads if len(hashes) == SAMPLE else 1)
-        if len(hashes)
-        else []
+    """Renew the stored fits, in `settings`."""
+    configs, hashes = (
+        _stored_configs(searcher.stats),
+        representative_sample(searcher, SAMPLE).hashes,
     )
-    done = workers.map(try_out, parts, is_small=lambda _: len(parts) == 1)
-    trials = [trial for part in done for trial in part]
-    settings.calibration = {v: _fit([t[v] for t in trials], stats) for v in votes if trials}
-    settings.calibrated_on, settings.changes = len(hashes), 0
+    settings.calibration, settings.calibrated_on, settings.changes = {}, len(hashes), 0
+    if len(hashes):
+        work = functools.partial(
+            _leave_one_out, searcher, [*configs.values()], budget.batch_entries
+        )
+        parts = np.array_split(hashes, workers.threads if len(hashes) == SAMPLE else 1)
+        done = workers.map(work, parts, is_small=lambda _: len(parts) == 1)
+        for vote, results in zip(configs, zip(*done, strict=True), strict=True):
+            settings.calibration[vote] = _fit(stack_rows(results), searcher.stats)
+
+
+def fit_calibration(
+    searcher: Searcher, config: QueryConfig, hashes: np.ndarray, max_entries: int
+) -> Calibration:
+    """A fit for any config, from these stored texts. It is not stored."""
+    fit = []
+    if len(hashes):
+        fit = _fit(_leave_one_out(searcher, [config], max_entries, hashes)[0], searcher.stats)
+    return _with_ceiling(fit, len(hashes))
+
+
+def _with_ceiling(fit: list[float], sample: int) -> Calibration:
+    return Calibration(*fit)._replace(ceiling=(sample + 1) / (sample + 2))
+
+
+@functools.lru_cache(maxsize=64)
+def _cache_slot(version: int, config: QueryConfig) -> list[Calibration]:
+    """A list that holds the fit for this index version and config, once it has been made."""
+    return []
+
+
+def _calibration(searcher: Searcher, config: QueryConfig, max_entries: int) -> Calibration:
+    stats, config = searcher.stats, config._replace(min_confidence=0.0)
+    stored = _stored_configs(stats).get(config.vote)
+    if stored and config == stored._replace(min_confidence=0.0, fast=config.fast):
+        fit = stats.settings.calibration.get(config.vote, [])
+        return _with_ceiling(fit, stats.settings.calibrated_on)
+    slot = _cache_slot(stats.version, config)
+    if not slot:
+        hashes = representative_sample(searcher, SAMPLE).hashes
+        slot.append(fit_calibration(searcher, config, hashes, max_entries))
+    return slot[0]
+
+
+def calibrated(
+    searcher: Searcher, tally: Tally, config: QueryConfig, max_entries: int
+) -> Probabilities:
+    """The probabilities of a tally that was made under `config`. They are 0 under regression."""
+    stats = searcher.stats
+    fit = _DEFAULT if stats.settings.regression else _calibration(searcher, config, max_entries)
+    return probabilities(tally, stats, fit)

@@ -1,23 +1,37 @@
-"""Turning votes into probabilities."""
+"""Turning votes into probabilities, by temperature scaling and then Platt scaling."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from textknn.errors import UsageError
 from textknn.kernels.jit import inlined, kernel
 from textknn.model.stats import IndexStats
 from textknn.vote.tally import LABEL_THRESHOLD, Tally
 
-UNFITTED = 2.0, 1.0, 0.0  # the temperature; the slope and shift of the winner's log odds
-LEAST_DOUBT = 1e-12
+MIN_PROBABILITY = 1e-12  # Probabilities stay this far from 0 and 1, so their log odds are finite.
 
 
-class Chances(NamedTuple):
-    of_labels: np.ndarray  # beside the tally's votes
-    of_winners: np.ndarray  # 0 where there is no vote
+class Calibration(NamedTuple):
+    """The fitted constants that turn votes into probabilities.
+
+    Attributes:
+        sharpness: The inverse temperature of the softmax.
+        slope, shift: The line that Platt scaling applies to the winner's log odds.
+        ceiling: The highest probability that the size of the fitting sample can justify.
+    """
+
+    sharpness: float = 2.0
+    slope: float = 1.0
+    shift: float = 0.0
+    ceiling: float = 1.0
+
+
+class Probabilities(NamedTuple):
+    """The probability that each label is right."""
+
+    of_labels: np.ndarray  # One for each entry of the tally's votes.
+    of_winners: np.ndarray  # One for each query. This is its confidence, and is 0 without a vote.
 
 
 @inlined
@@ -26,73 +40,55 @@ def _logistic(log_odds: float) -> float:
 
 
 @inlined
-def _softmax(votes: np.ndarray, sharpness: float, labels: int, chances: np.ndarray) -> None:
-    """A label that no neighbour has, has a vote of 0. A lone label competes with one such."""
+def _softmax(votes: np.ndarray, sharpness: float, num_labels: int, result: np.ndarray) -> None:
+    """Labels that no neighbour carries count with a vote of 0. There are always at least two."""
     top = max(votes[0] * sharpness, 0)
-    total = (max(labels, 2) - len(votes)) * math.exp(-top)
+    total = (max(num_labels, 2) - len(votes)) * math.exp(-top)
     for entry, vote in enumerate(votes):
-        chances[entry] = math.exp(vote * sharpness - top)
-        total += chances[entry]
+        result[entry] = math.exp(vote * sharpness - top)
+        total += result[entry]
     for entry in range(len(votes)):
-        chances[entry] /= total
+        result[entry] /= total
 
 
 @inlined
-def _bend(chances: np.ndarray, slope: float, shift: float) -> None:
-    """Map the winner's log odds. The other labels share what remains, and stay below it.
+def _platt_scale(row: np.ndarray, slope: float, shift: float) -> None:
+    """Rescale the winner's probability. The other labels share the rest, and stay below it.
 
-    Among many labels, a softmax alone is too sure when it is sure and too unsure when it is not.
+    Among many labels, a softmax alone gives too high a value to clear wins, and too low a value to
+    close ones.
     """
-    before = min(max(chances[0], LEAST_DOUBT), 1 - LEAST_DOUBT)
-    chances[0] = after = _logistic(slope * math.log(before / (1 - before)) + shift)
-    for entry in range(1, len(chances)):
-        chances[entry] = min(chances[entry] * (1 - after) / (1 - before), after)
+    before = min(max(row[0], MIN_PROBABILITY), 1 - MIN_PROBABILITY)
+    row[0] = after = _logistic(slope * math.log(before / (1 - before)) + shift)
+    for entry in range(1, len(row)):
+        row[entry] = min(row[entry] * (1 - after) / (1 - before), after)
 
 
 @kernel
-def _work_out(
-    tally: Tally,
-    fit: tuple[float, ...],
-    most: float,
-    labels: int,
-    multi_label: bool,
-    result: Chances,
+def _probabilities(
+    tally: Tally, fit: Calibration, num_labels: int, multi_label: bool, result: Probabilities
 ) -> None:
-    temperature, slope, shift = fit
-    for question, scale in enumerate(tally.scale):
-        span = slice(tally.votes.offsets[question], tally.votes.offsets[question + 1])
-        chances, support = result.of_labels[span], tally.support[span]
-        if not len(chances):
+    for query, scale in enumerate(tally.scale):
+        span = slice(tally.votes.offsets[query], tally.votes.offsets[query + 1])
+        row, support = result.of_labels[span], tally.support.values[span]
+        if not len(row):
             continue
         if multi_label:
             for entry, share in enumerate(support):
-                chances[entry] = _logistic(temperature * (share - LABEL_THRESHOLD))
+                row[entry] = _logistic(fit.sharpness * (share - LABEL_THRESHOLD))
         else:
-            _softmax(tally.votes.values[span], temperature * scale, labels, chances)
-            if slope != 1 or shift:
-                _bend(chances, slope, shift)
+            _softmax(tally.votes.values[span], fit.sharpness * scale, num_labels, row)
+            if fit.slope != 1 or fit.shift:
+                _platt_scale(row, fit.slope, fit.shift)
         for entry, share in enumerate(support):
-            chances[entry] = share if tally.is_stored[question] else min(chances[entry], most)
-        result.of_winners[question] = chances[0]
+            row[entry] = share if tally.is_stored[query] else min(row[entry], fit.ceiling)
+        result.of_winners[query] = row[0]
 
 
-def probabilities(
-    tally: Tally, stats: IndexStats, fit: Sequence[float], most: float = 1.0
-) -> Chances:
-    """`fit` is like `UNFITTED`. A stored text's probabilities are its labels' shares."""
-    result = Chances(np.empty(len(tally.support)), np.zeros(len(tally.winners)))
-    _work_out(tally, tuple(map(float, fit)), most, len(stats.labels), stats.multi_label, result)
+def probabilities(tally: Tally, stats: IndexStats, fit: Calibration) -> Probabilities:
+    """A stored text's probabilities are the shares of its copies that have each label."""
+    result = Probabilities(np.zeros(len(tally.votes.values)), np.zeros(len(tally.winners)))
+    if not stats.settings.regression:
+        fit = Calibration(*map(float, fit))
+        _probabilities(tally, fit, len(stats.labels), stats.multi_label, result)
     return result
-
-
-def calibrated(tally: Tally, stats: IndexStats, vote: str) -> Chances:
-    """Probabilities no surer than the sample behind them allows."""
-    fit, sample = stats.settings.calibration.get(vote, UNFITTED), stats.settings.calibrated_on
-    return probabilities(tally, stats, fit, (sample + 1) / (sample + 2))
-
-
-def check_min_confidence(least: float, stats: IndexStats) -> None:
-    if not (isinstance(least, int | float | np.floating) and 0 <= least <= 1):
-        raise UsageError(f"min_confidence must be from 0 to 1, not {least!r}")
-    if least and stats.settings.regression:
-        raise UsageError("regression has no confidence: leave out min_confidence")

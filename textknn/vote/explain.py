@@ -1,26 +1,30 @@
-"""Neighbours as people see them: documents, and the words that they share with a query."""
+"""Neighbours as people see them: as documents, with the words that they share with the query."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import pairwise, repeat
 
 import numpy as np
 
 from textknn.analysis.tokenizer import locate
-from textknn.kernels.hashtable import positions_in
+from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.hashtable import factorize, positions_in
 from textknn.model.document import Document
 from textknn.model.results import Neighbor, Neighbors, shown_id
 from textknn.search.metric import Metric
-from textknn.search.neighborhoods import Neighborhood
-from textknn.search.searcher import Searcher
+from textknn.search.neighborhoods import Neighborhood, neighborhoods
+from textknn.search.queries import WeightedQueries
+from textknn.search.searcher import Hits, Searcher
 from textknn.settings import QueryConfig
-from textknn.vote.tally import Poll
+from textknn.vote.predict import Predictions
 
 SNIPPET_CHARACTERS = 240
 
 
 def representative(copies: Sequence[Document]) -> Document:
-    """The copy that stands for a text: one with its commonest label, in whatever order."""
+    """The document that stands for a text: one with its commonest label, whatever their order."""
+    if len(copies) == 1:
+        return copies[0]
     sizes = Counter(copy.label for copy in copies)
     return min(
         copies,
@@ -28,71 +32,89 @@ def representative(copies: Sequence[Document]) -> Document:
     )
 
 
-def _shared_words(
-    near: Neighborhood, question: int, text: str, analyzer: str, metric: Metric
-) -> Iterator[list[tuple[str, float]]]:
-    """For each neighbour, the query's words that it holds, with their shares of the overlap."""
-    spelled = {term: text[start:end] for term, start, end in reversed(locate(text, analyzer))}
-    terms, vectors = near.tokenized.queries[:2]
-    columns, weights = vectors.row(question)
-    words = [spelled[term] for term in terms[columns].tolist()]
-    held = near.texts.bags.counts.take(near.rows[question, : near.hits.found[question]])
-    positions = positions_in(terms[columns], near.texts.bags.terms[held.columns])
-    values, shared = metric.vectors(held, np.ones(len(positions))).values, positions < len(columns)
-    rows, positions = held.entry_rows[shared], positions[shared]
+def describe_hits(
+    searcher: Searcher,
+    weighted: WeightedQueries,
+    hits: Hits,
+    similarities: np.ndarray,
+    config: QueryConfig,
+) -> list[Neighbors]:
+    """Each query's hits as `Neighbors`."""
+    is_filled = hits.is_filled
+    hashes, positions = factorize(hits.hashes[is_filled])
+    described = searcher.describe(hashes, SNIPPET_CHARACTERS)
+    copies = [described[text_hash] for text_hash in hashes.tolist()]
+    shown = list(map(representative, copies))
+    ids = list(map(shown_id, (document.id for document in shown), hashes.tolist()))
+    distances: Iterator[float | None] = repeat(None)
+    if config.metric != "cosine":
+        found = Metric.of(config).distances(weighted.queries.vectors, hits.scores)
+        distances = iter(found[is_filled].tolist())
+    is_identical = (hits.hashes == weighted.hashes[:, None])[is_filled]
+    neighbors = [
+        Neighbor(
+            ids[at], d.label, similarity, distance, d.text, d.file, d.row, len(copies[at]), same
+        )
+        for at, similarity, distance, same in zip(
+            positions.tolist(),
+            similarities[is_filled].tolist(),
+            distances,
+            is_identical.tolist(),
+            strict=False,
+        )
+        for d in [shown[at]]
+    ]
+    lists = [Neighbors(count, searcher.stats.texts) for count in hits.candidates.tolist()]
+    for listed, (start, end) in zip(lists, pairwise(offsets_of(hits.found).tolist()), strict=True):
+        listed += neighbors[start:end]
+    return lists
+
+
+def _shared_terms(near: Neighborhood, query: int, metric: Metric) -> tuple[np.ndarray, Csr]:
+    """A query's terms, and for each neighbour the shares that they have in its similarity."""
+    terms, vectors, _ = near.weighted.queries
+    columns, weights = vectors.row(query)
+    bags = near.texts.bags.counts.take(near.rows[query, : near.hits.found[query]])
+    positions = positions_in(terms[columns], near.texts.bags.terms[bags.columns])
+    values, shared = metric.vectors(bags, np.ones(len(positions))).values, positions < len(columns)
+    rows, positions = bags.entry_rows[shared], positions[shared]
     parts = (np.minimum if metric.manhattan else np.multiply)(weights[positions], values[shared])
     parts = (parts / np.bincount(rows, parts)[rows]).round(6)
     order = np.lexsort((positions, -parts, rows))
-    ranked = zip(
-        map(words.__getitem__, positions[order].tolist()), parts[order].tolist(), strict=True
-    )
-    for count in np.bincount(rows, minlength=held.n_rows).tolist():
-        yield list(islice(ranked, count))
+    offsets = offsets_of(np.bincount(rows, minlength=bags.n_rows))
+    return terms[columns], Csr(offsets, positions[order], parts[order])
 
 
-def describe(
+def explain(
     searcher: Searcher,
-    near: Neighborhood,
+    texts: Sequence[str],
+    predictions: Predictions,
     config: QueryConfig,
-    texts: Sequence[str] = (),
-    cast: Poll | None = None,
+    max_entries: int,
 ) -> list[Neighbors]:
-    """Each question's neighbours. Given the texts and their poll, with votes and shared words."""
-    metric, hits = Metric.of(config), near.hits
-    copies = searcher.describe(near.texts.hashes, SNIPPET_CHARACTERS)
-    chosen = {text_hash: representative(documents) for text_hash, documents in copies.items()}
-    is_cosine = config.metric == "cosine"
-    distances = metric.distances(near.tokenized.queries.vectors, hits.scores)
-    described = []
-    for question, found in enumerate(hits.found.tolist()):
-        neighbors = Neighbors(int(hits.candidates[question]), searcher.stats.texts)
-        own_key = int(near.tokenized.hashes[question])
-        for text_hash, similarity, distance in zip(
-            hits.hashes[question, :found].tolist(),
-            near.similarities[question].tolist(),
-            distances[question].tolist(),
-            strict=False,
-        ):
-            document = chosen[text_hash]
-            neighbors.append(
-                Neighbor(
-                    shown_id(document.id, text_hash),
-                    document.label,
-                    similarity,
-                    None if is_cosine else distance,
-                    document.text,
-                    document.file,
-                    document.row,
-                    len(copies[text_hash]),
-                    text_hash == own_key,
+    """Each query's neighbours, with their votes and the words that they share with it."""
+    weighted, voters = predictions.weighted, predictions.voters
+    lists = describe_hits(searcher, weighted, voters.hits, voters.similarities, config)
+    analyzer, metric, first = searcher.stats.settings.analyzer, Metric.of(config), 0
+    for near in neighborhoods(searcher, weighted, voters.hits, max_entries):
+        for query in np.flatnonzero(near.hits.found).tolist():
+            row = first + query
+            text = texts[row]
+            terms, shared = _shared_terms(near, query, metric)
+            spelled = {
+                term: text[start:end] for term, start, end in reversed(locate(text, analyzer))
+            }
+            words = [
+                *zip(
+                    map(spelled.get, terms[shared.columns].tolist()),
+                    shared.values.tolist(),
+                    strict=True,
                 )
-            )
-        if cast is not None:
-            analyzer = searcher.stats.settings.analyzer
-            words = _shared_words(near, question, texts[question], analyzer, metric)
-            for neighbor, ballot in zip(neighbors, cast.ballots[question].tolist(), strict=False):
-                stored = cast.is_stored[question]
-                neighbor.vote = float(neighbor.identical) if stored else round(ballot, 9)
-                neighbor.words = next(words)
-        described.append(neighbors)
-    return described
+            ]
+            votes = voters.weights[row].round(9).tolist()
+            spans = pairwise(shared.offsets.tolist())
+            for neighbor, vote, (start, end) in zip(lists[row], votes, spans, strict=False):
+                neighbor.vote = float(neighbor.identical) if voters.is_stored[row] else vote
+                neighbor.words = words[start:end]
+        first += len(near.rows)
+    return lists

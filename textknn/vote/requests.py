@@ -1,75 +1,59 @@
-"""A batch of texts, from words to answers or neighbours."""
+"""What a caller asks about a batch of texts, in a form that another process can answer."""
 
-import abc
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Protocol, TypeVar
 
 from textknn.model.results import Neighbors
-from textknn.search.neighborhoods import Neighborhood, neighborhoods
-from textknn.search.queries import tokenize_queries
+from textknn.search.metric import Metric
+from textknn.search.queries import Embed, tokenize_queries, weight_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryOptions
-from textknn.vote.answers import Answer, Verdicts
-from textknn.vote.confidence import check_min_confidence
-from textknn.vote.explain import describe
-from textknn.vote.tally import poll
+from textknn.vote.answers import Answer, as_answers
+from textknn.vote.calibration import calibrated
+from textknn.vote.explain import describe_hits, explain
+from textknn.vote.predict import predict
 
 Result = TypeVar("Result")
 
 
+class Request(Protocol[Result]):
+    """Something to work out for each text of a batch."""
+
+    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Result]:
+        """A result for each text, in order."""
+
+
 @dataclass(frozen=True)
-class Request(abc.ABC, Generic[Result]):
-    """What is asked of each text, in a form that another process can answer."""
+class ClassifyRequest:
+    """Asks for each text's `Answer`. An index with embeddings needs `embed`."""
+
+    options: QueryOptions
+    min_confidence: float | None
+    explain: bool
+    embed: Embed | None = None
+
+    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Answer]:
+        stats = searcher.stats
+        config = stats.config(self.options | {"min_confidence": self.min_confidence})
+        queries = tokenize_queries(texts, stats.settings.analyzer, self.embed)
+        (predictions,) = predict(searcher, queries, [config], max_entries, self.explain)
+        probabilities = calibrated(searcher, predictions.tally, config, max_entries)
+        explanations = None
+        if self.explain:
+            explanations = explain(searcher, texts, predictions, config, max_entries)
+        return as_answers(stats, predictions, probabilities, config.min_confidence, explanations)
+
+
+@dataclass(frozen=True)
+class NeighborsRequest:
+    """Asks for each text's nearest stored texts, by words."""
 
     options: QueryOptions
 
-    @property
-    @abc.abstractmethod
-    def counts_candidates(self) -> bool: ...
-
-    @abc.abstractmethod
-    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Result]:
-        """A result for each text, from a single search."""
-
-    def _neighborhoods(
-        self, searcher: Searcher, texts: list[str], max_entries: int, vectors: bool
-    ) -> Iterator[Neighborhood]:
-        tokenized = tokenize_queries(texts, searcher.stats.settings.analyzer)
-        config, count = searcher.stats.config(self.options), self.counts_candidates
-        return neighborhoods(
-            searcher, tokenized, config, max_entries, vectors=vectors, count_candidates=count
-        )
-
-
-@dataclass(frozen=True)
-class ClassifyRequest(Request[Answer]):
-    min_confidence: float
-    explain: bool
-
-    @property
-    def counts_candidates(self) -> bool:
-        return self.explain
-
-    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Answer]:
-        config = searcher.stats.config(self.options)
-        check_min_confidence(self.min_confidence, searcher.stats)
-        answers: list[Answer] = []
-        for near in self._neighborhoods(searcher, texts, max_entries, self.explain):
-            cast = poll(near, config.vote, config.k)
-            verdicts = Verdicts(searcher, near, cast, self.min_confidence)
-            if self.explain:
-                verdicts.explanations = describe(
-                    searcher, near, config, texts[len(answers) :], cast
-                )
-            answers += verdicts.answers()
-        return answers
-
-
-class NeighborsRequest(Request[Neighbors]):
-    counts_candidates = True
-
     def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Neighbors]:
         config = searcher.stats.config(self.options)
-        found = self._neighborhoods(searcher, texts, max_entries, vectors=False)
-        return [neighbors for near in found for neighbors in describe(searcher, near, config)]
+        queries = tokenize_queries(texts, searcher.stats.settings.analyzer)
+        weighted = weight_queries(searcher, queries, config)
+        hits = searcher.search(weighted.queries, config, count_candidates=True)
+        similarities = Metric.of(config).similarities(weighted.queries.vectors, hits.scores)
+        return describe_hits(searcher, weighted, hits, similarities, config)

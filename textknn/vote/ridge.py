@@ -144,15 +144,17 @@ def _ballots(
             )
 
 
-def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
+def ridge_weights(
+    near: Neighborhood, found: np.ndarray, term_weights: np.ndarray, ballots: np.ndarray
+) -> None:
     terms, texts = near.texts.bags
-    queries, k = near.tokenized.positions_among(terms), near.rows.shape[1]
+    queries, k = near.weighted.counts._replace(columns=near.query_terms()), near.rows.shape[1]
     width = (-(-k // DOUBLES) | 1) * DOUBLES  # rows a power of two apart would share cache sets
     in_panel = min(len(terms), DOUBLES * int(texts.lengths.max(initial=0)))
     most = max(int(bags.values.max(initial=0)) for bags in (texts, queries))
     scratch = _Scratch(
         sublinear_tfs(np.arange(most + 1, dtype=np.uint32)),
-        np.append(near.weights, 0.0),
+        np.append(term_weights, 0.0),
         np.empty(len(queries.columns)),
         np.zeros(len(terms) + 1, np.uint32),
         aligned_zeros((in_panel + 1) * DOUBLES, np.float64),
@@ -162,6 +164,4 @@ def ridge_ballots(near: Neighborhood, found: np.ndarray) -> np.ndarray:
         aligned_zeros(width, np.float64),
         *np.empty((2, width), np.uint32),
     )
-    ballots = np.zeros(near.rows.shape)
-    _ballots(texts, near.rows, found, queries, near.tokenized.weights, scratch, ballots)
-    return ballots
+    _ballots(texts, near.rows, found, queries, near.weighted.weights.values, scratch, ballots)

@@ -1,161 +1,177 @@
-"""Each neighbour's ballot, and what the ballots come to."""
+"""Giving each neighbour a vote weight, and adding the weights up by label."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from textknn.kernels.csr import Csr
-from textknn.kernels.jit import kernel
+from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.jit import inlined, kernel
 from textknn.model.stats import IndexStats
+from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood
-from textknn.vote.ridge import ridge_ballots
+from textknn.search.searcher import Hits
+from textknn.settings import QueryConfig
+from textknn.vote.ridge import ridge_weights
 
-SIZE_DAMPING = 0.2
-LABEL_THRESHOLD = 0.4  # the share of the votes that keeps a label, where there may be several
+LABEL_THRESHOLD = 0.4  # In a multi-label index, a label applies if its support is above this.
 _TIE = 1e-9
-_VOTE_GRID = 2.0**32  # so that votes do not show the order in which their terms were summed
+# Votes are rounded to multiples of the inverse, so they do not depend on the order of summation.
+_VOTE_GRID = 2.0**32
 
 
-class Poll(NamedTuple):
-    """The ballots of a batch. A stored text may vote alone, in place of its neighbours."""
+class Voters(NamedTuple):
+    """Each query's neighbours, with their vote weights. Empty slots have a weight of 0."""
 
-    vote: str
-    ballots: np.ndarray  # (questions, k)
-    found: np.ndarray
-    is_stored: np.ndarray
-    scale: np.ndarray  # what makes a question's ballots come to about 1 when the evidence is good
+    hits: Hits
+    similarities: np.ndarray
+    weights: np.ndarray
+    scale: np.ndarray  # For each query, the factor that makes a unanimous vote come to about 1.
+    is_stored: np.ndarray  # Whether the query's own stored text votes alone, with a weight of 1.
 
 
 class Tally(NamedTuple):
-    votes: Csr  # each question's labels with their votes, the winner first
-    support: np.ndarray  # beside those: undamped, and on a scale where about 1 is unanimous
-    winners: np.ndarray  # 0 where there is no vote
+    """The outcome of each query's vote. A query without neighbours has empty rows.
+
+    Attributes:
+        votes: The labels that the neighbours carry, with their votes, the winner first. Under
+            regression, a row has one entry, which is the estimate.
+        support: The same entries, without the boost for small labels and times `scale`.
+        winners: Each winning label's number, or 0.
+        margins: The winner's votes less the runner-up's.
+        scale, is_stored: As in `Voters`.
+    """
+
+    votes: Csr
+    support: Csr
+    winners: np.ndarray
     margins: np.ndarray
-    scale: np.ndarray  # these two are the poll's
+    scale: np.ndarray
     is_stored: np.ndarray
 
 
 @kernel
-def _plain_ballots(
-    similarities: np.ndarray,
-    found: np.ndarray,
-    weighted: bool,
-    ballots: np.ndarray,
-    scale: np.ndarray,
-) -> None:
-    for question, count in enumerate(found):
-        best, total = max(similarities[question, 0], 1e-300), 0.0
-        for position in range(count):
-            ballots[question, position] = (
-                (similarities[question, position] / best) ** 4 if weighted else 1
-            )
-            total += ballots[question, position]
-        scale[question] = 1 / max(total, 1)
+def _power_weights(voters: Voters, power: int) -> None:
+    for query, count in enumerate(voters.hits.found):
+        best, total = max(voters.similarities[query, 0], 1e-300), 0.0
+        for rank in range(count):
+            voters.weights[query, rank] = (voters.similarities[query, rank] / best) ** power
+            total += voters.weights[query, rank]
+        voters.scale[query] = 1 / max(total, 1)
 
 
-def poll(near: Neighborhood, vote: str, k: int) -> Poll:
-    """The ballots of the first k neighbours."""
-    found = np.minimum(near.hits.found, k)
-    is_stored, scale = np.zeros(len(found), np.bool_), np.ones(len(found))
-    if vote == "ridge":
-        is_stored = (near.own_rows < len(near.texts.hashes)) & (found > 0)
-        ballots = ridge_ballots(near, np.where(is_stored, 0, found))
+def weight_neighbors(near: Neighborhood, config: QueryConfig, term_weights: np.ndarray) -> Voters:
+    """`term_weights` are those of the neighbours' terms, if the vote compares neighbours."""
+    hits, vote = near.hits, config.voting
+    similarities = Metric.of(config).similarities(near.weighted.queries.vectors, hits.scores)
+    is_stored = (near.own_rows < len(near.texts.hashes)) & (hits.found > 0) & vote.trusts_stored
+    voters = Voters(
+        hits, similarities, np.zeros(near.rows.shape), np.ones(len(is_stored)), is_stored
+    )
+    if vote.compares_neighbors:
+        ridge_weights(near, np.where(is_stored, 0, hits.found), term_weights, voters.weights)
     else:
-        ballots = np.zeros(near.rows.shape)
-        _plain_ballots(near.similarities, found, vote == "weighted", ballots, scale)
-    return Poll(vote, ballots, found, is_stored, scale)
+        _power_weights(voters, vote.power)
+    return voters
 
 
-class _Voters(NamedTuple):
-    rows: np.ndarray
-    own_rows: np.ndarray
+class _LabelSums(NamedTuple):
+    """Working arrays, indexed by label number. The sums are cleared after each query."""
+
+    boosts: np.ndarray
+    name_ranks: np.ndarray
+    is_listed: np.ndarray
+    weights: np.ndarray
     similarities: np.ndarray
-    targets: Csr
-    ballots: np.ndarray
-    found: np.ndarray
+
+
+@inlined
+def _winner(labels: np.ndarray, votes: np.ndarray, top: float, sums: _LabelSums) -> int:
+    """The entry with the most votes. A tie goes to the larger similarity, and then to the name."""
+    best = -1
+    for entry, label in enumerate(labels):
+        if votes[entry] >= top - _TIE:
+            lead = sums.similarities[label] - sums.similarities[labels[best]] if best >= 0 else 1.0
+            if lead > _TIE or (
+                lead >= -_TIE and sums.name_ranks[label] < sums.name_ranks[labels[best]]
+            ):
+                best = entry
+    return max(best, 0)
 
 
 @kernel
 def _count(
-    voters: _Voters,
-    boosts: np.ndarray,
-    name_ranks: np.ndarray,
-    known: int,
-    sums: np.ndarray,
+    voters: Voters,
+    rows: np.ndarray,
+    own_rows: np.ndarray,
+    targets: Csr,
+    num_labels: int,
+    sums: _LabelSums,
     tally: Tally,
 ) -> None:
-    """`sums` has a row for each label: whether it is met, its ballots and its similarities."""
-    targets, (offsets, labels, votes) = voters.targets, tally.votes
+    (offsets, labels, votes), support = tally.votes, tally.support.values
     size = 0
-    for question, stored in enumerate(tally.is_stored):
+    for query, is_stored in enumerate(voters.is_stored):
         first = size
-        for position in range(1 if stored else voters.found[question]):
-            row = voters.own_rows[question] if stored else voters.rows[question, position]
-            ballot = 1.0 if stored else voters.ballots[question, position]
+        for rank in range(1 if is_stored else voters.hits.found[query]):
+            row = own_rows[query] if is_stored else rows[query, rank]
+            weight = 1.0 if is_stored else voters.weights[query, rank]
             for entry in range(
                 np.uint64(targets.offsets[row]), np.uint64(targets.offsets[row + 1])
             ):
                 label, share = targets.columns[entry], targets.values[entry]
                 labels[np.uint64(size)] = label
-                size += sums[label, 0] == 0
-                sums[label, 0] = 1
-                sums[label, 1] += ballot * share
-                sums[label, 2] += voters.similarities[question, position] * share
-        offsets[question + 1] = size
+                size += not sums.is_listed[label]
+                sums.is_listed[label] = True
+                sums.weights[label] += weight * share
+                sums.similarities[label] += voters.similarities[query, rank] * share
+        offsets[query + 1] = size
         if size == first:
             continue
-        top = -np.inf
-        runner_up = -np.inf if size - first == known > 1 else 0.0  # as an absent label has
+
+        # A label that no neighbour carries has a vote of 0, and may be the runner-up.
+        top, runner_up = -np.inf, -np.inf if size - first == num_labels > 1 else 0.0
         for entry in range(first, size):
             label = labels[entry]
-            tally.support[entry] = sums[label, 1] * tally.scale[question]
-            vote = sums[label, 1] * (1.0 if stored else boosts[label])
+            support[entry] = sums.weights[label] * voters.scale[query]
+            vote = sums.weights[label] * (1.0 if is_stored else sums.boosts[label])
             votes[entry] = vote = np.rint(vote * _VOTE_GRID) / _VOTE_GRID
             top, runner_up = max(top, vote), max(runner_up, min(top, vote))
-        best = -1
-        for entry in range(first, size):
-            if votes[entry] >= top - _TIE:
-                lead = sums[labels[entry], 2] - sums[labels[best], 2] if best >= 0 else 1.0
-                if lead > _TIE or (
-                    lead >= -_TIE and name_ranks[labels[entry]] < name_ranks[labels[best]]
-                ):
-                    best = entry
-        best = max(best, first)
+        best = first + _winner(labels[first:size], votes[first:size], top, sums)
         for label in labels[first:size]:
-            sums[label, 0] = sums[label, 1] = sums[label, 2] = 0
+            sums.is_listed[label] = sums.weights[label] = sums.similarities[label] = 0
         labels[first], labels[best] = labels[best], labels[first]
         votes[first], votes[best] = votes[best], votes[first]
-        tally.support[first], tally.support[best] = tally.support[best], tally.support[first]
-        tally.winners[question], tally.margins[question] = labels[first], max(top - runner_up, 0)
+        support[first], support[best] = support[best], support[first]
+        tally.winners[query], tally.margins[query] = labels[first], max(top - runner_up, 0)
 
 
-def count_votes(near: Neighborhood, cast: Poll, stats: IndexStats) -> Tally:
-    targets, count, labels = near.texts.targets, len(cast.found), len(stats.names)
-    boosts = np.ones(labels)
-    if cast.vote == "ridge":
-        boosts = (max(stats.sizes.max(), 1) / np.maximum(stats.sizes, 1)) ** SIZE_DAMPING
-    most = count * min(labels, near.rows.shape[1] * int(targets.lengths.max(initial=0))) + 1
-    votes = Csr.with_capacity(count, most, np.float64)
-    tally = Tally(
-        votes,
-        np.empty(most),
-        np.zeros(count, np.int64),
-        np.zeros(count),
-        cast.scale,
-        cast.is_stored,
-    )
-    voters = _Voters(near.rows, near.own_rows, near.similarities, targets, cast.ballots, cast.found)
-    _count(voters, boosts, stats.name_ranks, len(stats.labels), np.zeros((labels, 3)), tally)
-    return Tally(votes.trimmed(), tally.support[: votes.offsets[-1]].copy(), *tally[2:])
-
-
-def estimate_values(near: Neighborhood, cast: Poll, stats: IndexStats) -> np.ndarray:
-    """For regression: each question's number, or NaN where it has no neighbour."""
+def _estimates(near: Neighborhood, voters: Voters, stats: IndexStats, config: QueryConfig) -> Csr:
     values = np.append(near.texts.targets.values, stats.mean)
-    pull = (cast.ballots * (values[near.rows] - stats.mean)).sum(axis=1) * cast.scale
-    grid = (stats.deviation or 1) / _VOTE_GRID
-    estimates = (
-        stats.mean + np.rint(pull / grid) * grid if cast.vote == "ridge" else stats.mean + pull
-    )
-    estimates = np.where(cast.is_stored, values[near.own_rows], estimates.clip(*stats.value_range))
-    return np.where(cast.found > 0, estimates, np.nan)
+    shifts = (voters.weights * (values[near.rows] - stats.mean)).sum(axis=1) * voters.scale
+    if config.voting.compares_neighbors:
+        step = (stats.deviation or 1) / _VOTE_GRID
+        shifts = np.rint(shifts / step) * step
+    estimates = (stats.mean + shifts).clip(*stats.value_range)
+    estimates = np.where(voters.is_stored, values[near.own_rows], estimates)
+    is_answered = voters.hits.found > 0
+    columns = np.zeros(is_answered.sum(), np.uint32)
+    return Csr(offsets_of(is_answered), columns, estimates[is_answered])
+
+
+def count_votes(
+    near: Neighborhood, voters: Voters, stats: IndexStats, config: QueryConfig
+) -> Tally:
+    targets, count, width = near.texts.targets, len(voters.scale), len(stats.names)
+    by_query = np.zeros(count, np.int64), np.zeros(count), voters.scale, voters.is_stored
+    if stats.settings.regression:
+        estimates = _estimates(near, voters, stats, config)
+        return Tally(estimates, estimates, *by_query)
+    boosts = (max(stats.sizes.max(), 1) / np.maximum(stats.sizes, 1)) ** config.voting.size_damping
+    sums = _LabelSums(boosts, stats.name_ranks, np.zeros(width, np.bool_), *np.zeros((2, width)))
+    most = count * min(width, near.rows.shape[1] * int(targets.lengths.max(initial=0))) + 1
+    votes = Csr.with_capacity(count, most, np.float64)
+    tally = Tally(votes, votes._replace(values=np.empty(most)), *by_query)
+    _count(voters, near.rows, near.own_rows, targets, len(stats.labels), sums, tally)
+    votes = votes.trimmed()
+    support = votes._replace(values=tally.support.values[: len(votes.values)].copy())
+    return Tally(votes, support, *by_query)

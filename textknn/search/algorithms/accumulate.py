@@ -162,8 +162,8 @@ def score_segment(
         sparse, dense = _find_lists(terms, weights, lists, words, width, scratch)
         if not unit or (mode.unit_sized and not sparse + dense):
             continue
-        start, end = queries.excluded_offsets[query], queries.excluded_offsets[query + 1]
-        segment = lists.payload, words, hashes, queries.excluded_hashes[start:end], scales
+        start, end = queries.excluded.offsets[query], queries.excluded.offsets[query + 1]
+        segment = lists.payload, words, hashes, queries.excluded.columns[start:end], scales
         task = Task(query, unit, sparse, dense, mode, *segment, scratch, hits)
         _add_lists(task)
         if not mode.unit_sized or mode.count_candidates or not walk(task):
