@@ -129,7 +129,21 @@ _SEARCH = {
 }
 with_search = option_group("choices", dict, **_SEARCH)
 with_query_options = option_group(
-    "choices", dict, vote=_choice("--vote", [*settings.VOTES], "How neighbours vote."), **_SEARCH
+    "choices",
+    dict,
+    vote=_choice("--vote", [*settings.VOTES], "How neighbours vote."),
+    word_share=click.option(
+        "--word-share",
+        type=click.FloatRange(0, 1),
+        metavar="F",
+        help="How much words count beside embeddings. 1 uses words alone.",
+    ),
+    fast=click.option(
+        "--fast/--exact",
+        default=None,
+        help="On a large index, read a fixed number of postings for each text.  [default: exact]",
+    ),
+    **_SEARCH,
 )
 
 with_sources = click.argument("sources", metavar="[SOURCE]...", nargs=-1)

@@ -85,6 +85,7 @@ class Changes:
         gone: They have left a source that was read.
         removed: Those of the gone that `sync` took out, since no other source holds them.
         spellings: Each label that is spelled in several ways, with the other ways.
+        new_labels: The labels that the index did not have before.
     """
 
     added: int = 0
@@ -95,6 +96,7 @@ class Changes:
     gone: int = 0
     removed: int = 0
     spellings: dict[str, list[str]] = field(default_factory=dict)
+    new_labels: list[str] = field(default_factory=list, compare=False)
 
 
 @dataclass
@@ -105,6 +107,7 @@ class Info:
         texts: The distinct texts among the documents.
         labels: Each label's number of documents, largest first.
         settings: The k, vote, weighting, metric and norm that apply unless others are given.
+        embedding_model: The name of the sentence model, if the index has embeddings.
     """
 
     documents: int
@@ -116,3 +119,4 @@ class Info:
     keeps_text: bool
     settings: dict[str, Any]
     bytes: int
+    embedding_model: str | None = None
