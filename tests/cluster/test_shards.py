@@ -10,6 +10,7 @@ import random
 import shutil
 import signal
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -329,6 +330,18 @@ def test_a_data_frame_column_is_labelled(filled):
         assert list(found["confidence"]) == [answer.confidence for answer in expected]
 
 
+def test_a_persisted_column_is_not_reused_after_a_correction(filled):
+    import dask.dataframe
+    import pandas
+
+    column = dask.dataframe.from_pandas(pandas.DataFrame({"text": TEXTS[:1]}), 1)["text"]
+    for index in filled:
+        before = classify_column(index, column).persist()
+        assert list(before.compute()["label"]) != ["corrected"]
+        index.relabel(texts=TEXTS[:1], to="corrected")
+        assert list(classify_column(index, column).persist().compute()["label"]) == ["corrected"]
+
+
 class Killer(distributed.WorkerPlugin):
     """Kills a process, once, when a task of some kind has done its work and not yet said so."""
 
@@ -376,7 +389,7 @@ def test_killing_the_client_leaves_the_earlier_state(client, filled, tmp_path):
     assert not list(index.path.glob("run-*"))
 
 
-def test_a_local_cluster_listens_on_loopback_alone_and_ends(tmp_path):
+def test_a_local_cluster_admits_only_its_own_client_and_ends(tmp_path):
     import psutil
 
     def listening():
@@ -384,10 +397,20 @@ def test_a_local_cluster_listens_on_loopback_alone_and_ends(tmp_path):
         found = (c for process in family for c in process.net_connections())
         return {c.laddr for c in found if c.status == psutil.CONN_LISTEN}
 
+    without_a_key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    without_a_key.check_hostname, without_a_key.verify_mode = False, ssl.CERT_NONE
     before = listening()
     with ShardedIndex(tmp_path / "many", shards=2, threads=1) as index:
         index.add(["w1", "w2"], ["a", "b"])
-        assert {address.ip for address in listening() - before} == {"127.0.0.1"}
+        ports = listening() - before
+        assert [address.ip for address in ports] == ["127.0.0.1"] * 3  # scheduler, nanny, worker
+        for address in ports:
+            with (
+                pytest.raises(ssl.SSLError, match=r"CERTIFICATE_REQUIRED|EOF"),
+                socket.create_connection(address, timeout=30) as plain,
+                without_a_key.wrap_socket(plain, suppress_ragged_eofs=False) as connection,
+            ):
+                connection.recv(1)
     assert listening() <= before
 
 

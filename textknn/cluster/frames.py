@@ -43,8 +43,13 @@ def _file_here(path: Path, memory: int) -> Index:
 
 
 def _classify_partition(
-    texts: Any, opener: Callable[[], BaseIndex], types: dict[str, str], options: dict[str, Any]
+    texts: Any,
+    version: int,
+    opener: Callable[[], BaseIndex],
+    types: dict[str, str],
+    options: dict[str, Any],
 ) -> Any:
+    """`version` is part of the task's key, so Dask never reuses answers from before a change."""
     import pandas
 
     columns: dict[str, list[Any]] = {name: [] for name in types}
@@ -88,4 +93,4 @@ def classify_column(
         options={"min_confidence": min_confidence, **options},
     )
     meta = pandas.DataFrame(columns=list(types), index=column._meta.index).astype(types)
-    return column.map_partitions(work, meta=meta)
+    return column.map_partitions(work, stats.version, meta=meta)

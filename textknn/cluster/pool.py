@@ -22,6 +22,7 @@ _CONNECT_SECONDS = 10
 _DASK_BYTES = 112 * 2**20  # in each process: Dask's own modules, and the batches on their way
 # One long text makes a large task, and there is nothing for a user to do about that.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}
+_NO_HTTP_ROUTES = {f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}
 
 _sending = threading.Lock()  # Dask's configuration is shared by all threads
 _log = logging.getLogger("textknn")
@@ -33,6 +34,15 @@ def import_distributed() -> Any:
     except ImportError:
         raise MissingExtraError("a sharded index", "dask") from None
     return distributed
+
+
+async def dask_setup(node: Any) -> None:
+    """Close the HTTP port that Dask always opens, and that has no authentication.
+
+    Dask calls a function of this name in a preloaded module, on the scheduler and on each worker.
+    """
+    node.http_server.stop()
+    await node.http_server.close_all_connections()
 
 
 def beside_dask(budget: Budget) -> Budget:
@@ -73,18 +83,23 @@ class Pool:
         return given if given is None or isinstance(given, str) else given.scheduler.address
 
     def _start(self) -> Any:
-        cluster = import_distributed().LocalCluster(
-            n_workers=self._local_workers,
-            threads_per_worker=1,
-            host=_LOOPBACK,
-            dashboard_address=f"{_LOOPBACK}:0",
-            worker_dashboard_address=None,
-            memory_limit=0,  # the budget sees to that, and a paused worker would never resume
-            silence_logs=logging.CRITICAL,
-        )
-        self._owned.enter_context(cluster)
-        _log.info("started a local Dask cluster; its dashboard is at %s", cluster.dashboard_link)
-        return cluster
+        """Start a cluster that only this process, which holds its TLS key, can connect to."""
+        distributed = import_distributed()
+        import dask
+
+        with _sending, dask.config.set(_NO_HTTP_ROUTES):
+            cluster = distributed.LocalCluster(
+                n_workers=self._local_workers,
+                threads_per_worker=1,
+                host=_LOOPBACK,
+                security=True,
+                dashboard_address=None,
+                preload=[__name__],
+                scheduler_kwargs={"preload": [__name__], "dashboard_address": f"{_LOOPBACK}:0"},
+                memory_limit=0,  # The budget limits memory, and a paused worker would never resume.
+                silence_logs=logging.CRITICAL,
+            )
+        return self._owned.enter_context(cluster)
 
     @property
     def client(self) -> "Client":
@@ -94,6 +109,8 @@ class Pool:
                 try:
                     target = self._given or self._start()
                     client = connect(target, timeout=_CONNECT_SECONDS, set_as_default=False)
+                except ImportError:  # Dask needs the cryptography package to make a TLS key.
+                    raise MissingExtraError("a sharded index", "dask") from None
                 except (OSError, ValueError, RuntimeError) as error:
                     raise TextKNNError(
                         f"no Dask scheduler answers at {self._given}: check --scheduler"
