@@ -1,4 +1,4 @@
-"""Bags of words: how often each term stands in each of a batch of texts."""
+"""Bags of words: how often each term occurs in each text of a batch."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,15 +11,17 @@ from textknn.kernels.jit import kernel
 
 
 class Bags(NamedTuple):
+    """The bags of words of a batch of texts."""
+
     terms: np.ndarray  # the batch's distinct terms, as uint64 hashes
-    counts: Csr  # a row for each text; its columns are places in `terms`
+    counts: Csr  # a row for each text; its columns are positions in `terms`
 
     @classmethod
     def empty(cls, texts: int = 0) -> "Bags":
         return cls(np.empty(0, np.uint64), Csr.empty(texts, np.uint32))
 
     def take(self, rows: np.ndarray) -> "Bags":
-        """These texts alone, with only the terms that they hold."""
+        """These texts alone, with only the terms that occur in them."""
         counts = self.counts.take(rows)
         terms, columns = factorize(self.terms[counts.columns])
         return Bags(terms, counts._replace(columns=columns))

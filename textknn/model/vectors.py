@@ -1,4 +1,4 @@
-"""Distinct texts in the form that the store and the vote pass between them."""
+"""Texts as numbers: their hashes, targets and bags of words, and the term counts of those."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,17 +13,18 @@ from textknn.kernels.csr import Csr, stack, sum_rows, transpose
 from textknn.model.document import tidy
 from textknn.util.unicode import without_surrogates
 
-# In term counts, column 0 is the number of texts; the others are labels, or a number's digits.
+# A term's counts are a sparse row. Column 0 counts the texts that have the term, and any other
+# column those that also carry that label. Under regression, the others sum the texts' values.
 TEXT_COUNT = 0
-# A regression target is counted as integer digits, so that taking it out again is exact.
+# That sum is kept as integer digits with these values, so that subtracting a text is exact.
 DIGIT_VALUES = 2.0 ** (24 * np.arange(7) - 96)
 
 
 class VectorBatch(NamedTuple):
-    """Stored texts. A text's key is its hash.
+    """A batch of distinct texts, without the text itself.
 
-    A row of `targets` holds each label's number with the share of the text's copies that carry it.
-    Under regression it has one entry, whose value is the copies' mean.
+    A row of `targets` holds label numbers, each with the share of the text's documents that carry
+    it. Under regression it has one entry, whose value is the mean over those documents.
     """
 
     hashes: np.ndarray
@@ -46,7 +47,7 @@ def concat_batches(parts: Sequence[VectorBatch]) -> VectorBatch:
 
 
 def encode(texts: Sequence[str]) -> list[bytes]:
-    """Tidied, and as UTF-8."""
+    """The texts as the index hashes and stores them: checked, tidied and in UTF-8."""
     if not all(issubclass(kind, str) for kind in set(map(type, texts))):
         odd = next(text for text in texts if not isinstance(text, str))
         raise UsageError(f"a text must be a str, not {type(odd).__name__}: {odd!r:.40}")
@@ -66,7 +67,7 @@ def hashes_of(encoded: Sequence[bytes]) -> np.ndarray:
 
 
 def _increments(targets: Csr, regression: bool) -> Csr:
-    """What each text adds to the counts of every term that it holds, beside one more text."""
+    """What each text adds to the counts of each of its terms, apart from column 0."""
     if not regression:
         return targets._replace(values=np.ones(len(targets.columns), np.int64))
     digits, rest = np.zeros((targets.n_rows, 1 + len(DIGIT_VALUES)), np.int64), targets.values
@@ -79,7 +80,7 @@ def _increments(targets: Csr, regression: bool) -> Csr:
 
 
 def count_postings(postings: Csr, targets: Csr, regression: bool) -> Csr:
-    """Term counts, from the texts that each term stands in."""
+    """Term counts, from a row for each term that lists the texts which have it."""
     increments = _increments(targets, regression)
     width, longest = (int(a.max(initial=0)) for a in (increments.columns, increments.lengths))
     most = int(np.minimum(postings.lengths * longest, width).sum()) + postings.n_rows

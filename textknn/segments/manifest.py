@@ -1,8 +1,10 @@
-"""The one row that says what an index consists of."""
+"""The manifest: one row of JSON with the settings, the totals and every stored array."""
 
 import dataclasses
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -23,6 +25,8 @@ _FORMAT_1_NAMES = {
 
 @dataclass
 class Manifest:
+    """What one version of an index consists of. Each commit replaces it."""
+
     settings: IndexSettings = field(default_factory=IndexSettings)
     segments: list[Segment] = field(default_factory=list)
     count_deltas: list[SSTable] = field(default_factory=list)
@@ -34,7 +38,7 @@ class Manifest:
     value_range: tuple[float, float] = (0.0, 0.0)
     next_array_id: int = 1
     next_text_id: int = 1
-    commit: str = ""  # random, so that no two states have the same checksum
+    commit: str = ""  # random, so that no two versions have the same checksum
 
     @property
     def texts(self) -> int:
@@ -42,26 +46,36 @@ class Manifest:
 
     @property
     def all_arrays(self) -> list[ChunkedArray]:
-        in_segments = [column for segment in self.segments for column in segment.all_arrays]
-        return in_segments + [column for delta in self.count_deltas for column in delta]
+        return list(chain(*(segment.all_arrays for segment in self.segments), *self.count_deltas))
+
+    def array_numbers(self) -> Iterator[int]:
+        """Unused numbers for new arrays."""
+        while True:
+            self.next_array_id += 1
+            yield self.next_array_id - 1
 
 
-def _table(parts: list[Any]) -> SSTable:
-    table = SSTable(*(ChunkedArray(*part) for part in parts))
-    if table.fences.size != 8 * table.hashes.chunks or any(c.size % 8 for c in table[:3]):
-        raise ValueError("a table has a broken column")
-    return table
+def _parse(kind: Any, stored: Any) -> Any:
+    """A named tuple from its JSON: an object, or in format 1 a list of its fields in order."""
+    fields = stored if type(stored) is dict else dict(zip(kind._fields, stored, strict=False))
+    if kind is ChunkedArray:
+        return ChunkedArray(**fields)
+    kinds = kind.__annotations__
+    return kind(**{n: v if kinds[n] is int else _parse(kinds[n], v) for n, v in fields.items()})
 
 
-def _segment(parts: list[Any]) -> Segment:
-    columns: list[Any] = [ChunkedArray(*part) for part in parts[2:-2]]
-    segment = Segment(_table(parts[0]), _table(parts[1]), *columns, *parts[-2:])
-    per_text = segment.text_ids, segment.l1, segment.l2, segment.peak
-    if not 0 < segment.num_docs <= MAX_SEGMENT_DOCS or {c.size for c in per_text} != {
-        8 * segment.num_docs
-    }:
-        raise ValueError("a segment's columns differ in length")
-    return segment
+def _check_sizes(manifest: Manifest) -> None:
+    """Kernels do not check bounds, so arrays that belong together must agree in length."""
+    for table in chain(
+        manifest.count_deltas, *((s.postings, s.forward) for s in manifest.segments)
+    ):
+        sizes = table.hashes.size, table.fences.size, table.offsets.size
+        if sizes != (8 * table.length, 8 * table.hashes.chunks, 8 * table.length + 8):
+            raise ValueError("an SSTable's arrays differ in length")
+    for s in manifest.segments:
+        per_doc = {s.text_ids.size, s.l1.size, s.l2.size, s.peak.size}
+        if not 0 < s.num_docs <= MAX_SEGMENT_DOCS or per_doc != {8 * s.num_docs}:
+            raise ValueError("a segment's arrays differ in length")
 
 
 def stored_checksum(connection: Connection) -> int:
@@ -77,14 +91,16 @@ def read_manifest(connection: Connection) -> Manifest:
         if "profile" in state:
             state = {_FORMAT_1_NAMES.get(name, name): value for name, value in state.items()}
         state["settings"] = IndexSettings.from_json(state["settings"])
-        state["segments"] = list(map(_segment, state["segments"]))
-        state["count_deltas"] = list(map(_table, state["count_deltas"]))
-        return Manifest(**state)
+        state["segments"] = [_parse(Segment, segment) for segment in state["segments"]]
+        state["count_deltas"] = [_parse(SSTable, delta) for delta in state["count_deltas"]]
+        _check_sizes(manifest := Manifest(**state))
+        return manifest
     except (ValueError, TypeError, LookupError) as error:
         raise connection.damaged(f"its settings cannot be read: {error}") from error
 
 
 def write_manifest(connection: Connection, manifest: Manifest) -> None:
-    state = orjson.dumps(dataclasses.replace(manifest, commit=os.urandom(8).hex()), tuple)
+    manifest = dataclasses.replace(manifest, commit=os.urandom(8).hex())
+    state = orjson.dumps(manifest, default=lambda named_tuple: named_tuple._asdict())
     connection.run("DELETE FROM manifest")
     connection.insert("manifest", [(checksum(state), state.decode())])

@@ -1,4 +1,4 @@
-"""Which segments or layers to merge, decided from their sizes alone."""
+"""Which segments or count deltas to merge, decided from their sizes alone."""
 
 from collections.abc import Sequence
 
@@ -6,9 +6,10 @@ _FAN_IN = 4
 
 
 def choose_merge(sizes: Sequence[float], limit: float = float("inf")) -> list[int]:
-    """The most of the smallest that fit the limit together, none being over half of their sum.
+    """The positions of the smallest parts, as many as can be merged, or none.
 
-    Whatever is merged at least doubles, so it is rewritten only a logarithmic number of times.
+    A merge takes at least four parts whose sum is within the limit, and none of which is over half
+    of that sum. So a part at least doubles when merged, and is rewritten only O(log n) times.
     """
     order = sorted(range(len(sizes)), key=sizes.__getitem__)
     chosen, total = 0, 0.0

@@ -1,4 +1,4 @@
-"""Reading one state of an index."""
+"""Reading one version of an index, across all of its segments."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from textknn.storage.label_dictionary import LabelDictionary
 
 
 class State(NamedTuple):
-    """What is read once for each commit."""
+    """The part of a snapshot that is read once for each version, and shared between threads."""
 
     manifest: Manifest
     label_dictionary: LabelDictionary
@@ -50,17 +50,21 @@ class State(NamedTuple):
 
 
 class Snapshot:
+    """One version of an index, as the transaction that is open on `connection` sees it."""
+
     def __init__(self, connection: Connection, cache: Cache, state: State) -> None:
         self.connection = connection
-        self.columns = ChunkStore(connection, cache)
+        self.chunks = ChunkStore(connection, cache)
+        self.columns = self.chunks  # MOVING
         self.manifest, self.label_dictionary, self.stats = state
 
     @property
     def segments(self) -> list[SegmentReader]:
-        return [SegmentReader(self.columns, segment) for segment in self.manifest.segments]
+        return [SegmentReader(self.chunks, segment) for segment in self.manifest.segments]
 
     def counts(self, terms: np.ndarray) -> Csr:
-        found = term_counts.look_up(self.columns, self.manifest.count_deltas, terms)
+        """A row of term counts for each term."""
+        found = term_counts.look_up(self.chunks, self.manifest.count_deltas, terms)
         if not self.stats.settings.regression:
             self._check_labels(found)
         return found
@@ -70,44 +74,43 @@ class Snapshot:
             raise self.connection.damaged("it refers to a label that it lacks")
 
     def locate(self, hashes: np.ndarray) -> Iterator[tuple[SegmentReader, np.ndarray, np.ndarray]]:
-        """Each segment that holds some of the keys: which of them, and as which texts."""
+        """Each segment that holds some of the hashes, with their positions and their doc ids."""
         left = np.arange(len(hashes))
         for reader in self.segments:
-            which, positions = reader.find(hashes)
-            if len(which):
-                yield reader, left[which], positions
-                if len(which) == len(hashes):
+            found, doc_ids = reader.find(hashes)
+            if len(found):
+                yield reader, left[found], doc_ids
+                if len(found) == len(hashes):
                     return
                 is_left = np.ones(len(hashes), np.bool_)
-                is_left[which] = False
+                is_left[found] = False
                 left, hashes = left[is_left], hashes[is_left]
 
     def text_ids(self, hashes: np.ndarray) -> np.ndarray:
-        """Each key's serial number, or 0."""
+        """Each hash's text id, or 0 if the index lacks it."""
         text_ids = np.zeros(len(hashes), np.int64)
-        for reader, which, positions in self.locate(hashes):
-            text_ids[which] = reader.text_ids(positions)
+        for reader, found, doc_ids in self.locate(hashes):
+            text_ids[found] = reader.text_ids(doc_ids)
         return text_ids
 
     def fetch(
         self, hashes: np.ndarray, vectors: bool, max_entries: int | None = None
     ) -> VectorBatch | None:
+        """The texts with these hashes, in any order; None if they exceed `max_entries` terms."""
         parts, entries = [], 0
-        hashes = np.sort(hashes)  # the order of the records
-        for reader, which, positions in self.locate(hashes):
-            headers = reader.headers(positions)
-            self._check_labels(headers.targets)
-            entries += int(headers.lengths.sum()) if vectors else 0
+        hashes = np.sort(hashes)  # so that the records are read in the order they are stored
+        for reader, found, doc_ids in self.locate(hashes):
+            records = reader.records(doc_ids)
+            self._check_labels(records.targets)
+            entries += int(records.lengths.sum()) if vectors else 0
             if max_entries is not None and entries > max_entries:
                 return None
-            bags = reader.bags(headers) if vectors else Bags.empty(len(positions))
-            parts.append(VectorBatch(hashes[which], headers.targets, bags))
+            bags = reader.bags(records) if vectors else Bags.empty(len(doc_ids))
+            parts.append(VectorBatch(hashes[found], records.targets, bags))
         return concat_batches(parts)
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
-        for reader in self.segments:
-            for batch in reader.scan(max_entries):
-                yield batch.texts
+        return (batch.texts for reader in self.segments for batch in reader.scan(max_entries))
 
     def lowest_hashes(self, count: int) -> np.ndarray:
         lowest = np.empty(0, np.uint64)
@@ -116,10 +119,9 @@ class Snapshot:
             lowest = np.sort(np.concatenate((lowest, hashes)))[:count]
         return lowest
 
-    def _shown(self, row: documents.Row, text: str) -> Document:
-        return Document(
-            text, self.label_dictionary.shown(row.stored), row.id, None, row.file, row.row
-        )
+    def _document(self, row: documents.Row, text: str) -> Document:
+        label = self.label_dictionary.shown(row.stored)
+        return Document(text, label, row.id, None, row.file, row.row)
 
     def _texts(self, text_ids: Sequence[int], wanted: bool = True) -> Iterator[tuple[int, str]]:
         if wanted and self.stats.settings.keep_text:
@@ -127,19 +129,15 @@ class Snapshot:
         return ((text_id, "") for text_id in sorted(set(text_ids)))
 
     def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
-        held = [
-            pair
-            for reader, which, positions in self.locate(hashes)
-            for pair in zip(
-                reader.text_ids(positions).tolist(), hashes[which].tolist(), strict=True
-            )
-        ]
+        """The documents of each hash that is held, with their first `characters` characters."""
+        pairs = zip(self.text_ids(hashes).tolist(), hashes.tolist(), strict=True)
+        held = [(text_id, text_hash) for text_id, text_hash in pairs if text_id]
         hash_of = dict(held)
         copies = documents.counted_copies_of(self.connection, list(hash_of))
         if any(copies[text_id][0].text_hash % 2**64 != text_hash for text_id, text_hash in held):
             raise self.connection.damaged("a text has another's document")
         return {
-            hash_of[text_id]: [self._shown(row, text[:characters]) for row in copies[text_id]]
+            hash_of[text_id]: [self._document(row, text[:characters]) for row in copies[text_id]]
             for text_id, text in self._texts(list(hash_of), characters != 0)
         }
 
@@ -150,29 +148,29 @@ class Snapshot:
             waiting = sorted(rows, key=lambda row: (row.text_id, row.number), reverse=True)
             for text_id, text in self._texts([row.text_id for row in rows]):
                 while waiting and waiting[-1].text_id == text_id:
-                    yield self._shown(waiting.pop(), text)
+                    yield self._document(waiting.pop(), text)
             given += len(rows)
         if given != self.stats.documents:
             raise self.connection.damaged("some of its documents are missing")
 
     def postings(self, term: int) -> Iterator[tuple[np.ndarray, list[int]]]:
-        """The keys of the texts that hold a term, with its counts there, a segment at a time."""
+        """The hashes of the texts that have a term, with its counts, a segment at a time."""
         for reader in self.segments:
             table, deleted = reader.segment.postings, reader.is_deleted()
-            positions = sstable.find(self.columns, table, np.array([term], np.uint64))
-            payload, (start,), (end,) = sstable.slices(self.columns, table, positions)
+            positions = sstable.find(self.chunks, table, np.array([term], np.uint64))
+            payload, (start,), (end,) = sstable.values_at(self.chunks, table, positions)
             found = decode_posting_list(payload[start:end], reader.segment.num_docs)
-            held = sorted(text for text in found if text < len(deleted) and not deleted[text])
+            held = sorted(doc for doc in found if doc < len(deleted) and not deleted[doc])
             hashes = reader.hashes()[held]
             if len(reader.find(hashes)[0]) != len(hashes):
-                raise self.connection.damaged("a segment's keys are out of order")
-            yield hashes, [found[text] for text in held]
+                raise self.connection.damaged("a segment's hashes are out of order")
+            yield hashes, [found[doc] for doc in held]
 
     def nearest_values(self, values: Sequence[float]) -> list[float]:
+        """For each value, the nearest regression target that a document has."""
+
         def nearest(value: float) -> float:
-            sides = (
-                documents.value_beside(self.connection, value, above) for above in (False, True)
-            )
+            sides = (documents.value_beside(self.connection, value, up) for up in (False, True))
             found = [side for side in sides if side is not None]
             return min(found, key=lambda side: abs(side - value), default=value)
 

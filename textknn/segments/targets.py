@@ -1,4 +1,4 @@
-"""What a text votes for: the labels of its copies, each with its share of them."""
+"""A text's target: the labels of its documents, each with the share of them that carry it."""
 
 import math
 from collections import Counter
@@ -10,7 +10,7 @@ from textknn.kernels.csr import Csr, offsets_of
 from textknn.model.labels import StoredLabel, names_in
 from textknn.storage.label_dictionary import LabelDictionary
 
-Target = dict[int, float]  # a row of `Texts.targets`
+Target = dict[int, float]  # a row of `VectorBatch.targets`
 
 
 def target_of(labels: Sequence[StoredLabel], label_dictionary: LabelDictionary) -> Target:

@@ -1,4 +1,4 @@
-"""What has been read from index files, kept within a number of bytes."""
+"""A least-recently-used cache of what has been read from index files, limited in bytes."""
 
 import os
 import threading
@@ -6,17 +6,17 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
 
-_ENTRY_BYTES = 1024  # what Python spends on a cache entry, however small
+_ENTRY_BYTES = 1024  # Python's overhead for an entry, however small its value is.
 
 
 class Cache:
-    """Drops what was used least recently. A kernel at work keeps its own arrays alive."""
+    """A thread-safe LRU cache. Evicting an array is safe: its users hold their own reference."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._size = 0
-        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a held lock
+        self._locks: dict[int, threading.Lock] = {}  # by process, as a fork may copy a held lock
 
     def _lock(self) -> threading.Lock:
         return self._locks.setdefault(os.getpid(), threading.Lock())

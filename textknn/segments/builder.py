@@ -1,0 +1,89 @@
+"""Building a segment in memory from bags of words, and writing it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numba import int64
+
+from textknn.kernels.csr import Csr, transpose
+from textknn.kernels.jit import inlined, kernel
+from textknn.kernels.tf import sublinear_tf
+from textknn.model.vectors import concat_batches, count_postings
+from textknn.segments.forward import encode_records
+from textknn.segments.postings import encode_postings
+from textknn.segments.segment import NumberedBatch, Segment
+from textknn.segments.term_counts import encode_delta
+from textknn.storage import sstable
+from textknn.storage.chunks import ChunkStore
+from textknn.storage.sstable import MemTable
+
+
+class BuiltSegment(NamedTuple):
+    """A segment in memory. The keys of `arrays` are the names of the fields of `Segment`."""
+
+    postings: MemTable
+    forward: MemTable
+    arrays: dict[str, np.ndarray]
+    entries: int
+    count_delta: MemTable | None  # what the segment adds to the term counts
+
+    def write(self, chunks: ChunkStore, numbers: Iterator[int]) -> Segment:
+        postings = sstable.write(chunks, numbers, [self.postings])
+        forward = sstable.write(chunks, numbers, [self.forward])
+        stored = {name: chunks.write(next(numbers), array) for name, array in self.arrays.items()}
+        return Segment(postings, forward, **stored, entries=self.entries, num_deleted=0)
+
+
+@inlined
+def _add_exactly(whole: int, fraction: int, value: float) -> tuple[int, int]:
+    """Add in fixed point, because the order of a text's terms differs between segments."""
+    scaled = value * 2.0**20
+    return whole + int64(scaled), fraction + int64((scaled - int64(scaled)) * 2.0**32)
+
+
+@kernel
+def _norms(counts: Csr, norms: np.ndarray) -> None:
+    for doc in range(len(counts.offsets) - 1):
+        total = total_rest = squares = squares_rest = peak = 0
+        for count in counts.values[counts.offsets[doc] : counts.offsets[doc + 1]]:
+            value, peak = sublinear_tf(count), max(peak, int64(count))
+            total, total_rest = _add_exactly(total, total_rest, value)
+            squares, squares_rest = _add_exactly(squares, squares_rest, value * value)
+        norms[0, doc] = total * 2.0**-20 + total_rest * 2.0**-52
+        norms[1, doc] = np.sqrt(squares * 2.0**-20 + squares_rest * 2.0**-52)
+        norms[2, doc] = sublinear_tf(np.uint32(peak))
+
+
+def _rank_order(postings: Csr, by_hash: np.ndarray) -> np.ndarray:
+    """Order the terms by falling frequency, then by their first doc id, then by hash.
+
+    That keeps the gaps in a record small. Sorting packed keys is much faster than an argsort.
+    """
+    keys = np.empty(len(by_hash), [("position", "<u4"), ("first_doc", "<u2"), ("rarity", "<u2")])
+    keys["position"] = np.arange(len(by_hash))
+    keys["first_doc"] = postings.columns[postings.offsets[:-1]][by_hash]
+    keys["rarity"] = (2**16 - postings.lengths)[by_hash]
+    keys.view("<u8").sort()
+    return by_hash[keys["position"]]
+
+
+def build_segment(parts: list[NumberedBatch], counted: bool, regression: bool) -> BuiltSegment:
+    """Build a segment, with its count delta if `counted`. Empties `parts` to free their memory."""
+    text_ids = np.concatenate([part.text_ids for part in parts])
+    hashes, targets, (terms, counts) = concat_batches([part.texts for part in parts])
+    parts.clear()
+    doc_order, by_hash = np.argsort(hashes), np.argsort(terms)
+    postings, targets = transpose(counts, len(terms), doc_order), targets.take(doc_order)
+    del counts
+    lists = encode_postings(terms, postings, by_hash, len(hashes))
+    delta = encode_delta(terms, count_postings(postings, targets, regression)) if counted else None
+    by_rank = _rank_order(postings, by_hash)
+    counts = transpose(postings, len(hashes), by_rank)
+    del postings
+    norms = np.empty((3, len(hashes)))
+    _norms(counts, norms)
+    arrays = {"ranked_terms": terms[by_rank], "text_ids": text_ids[doc_order]}
+    arrays |= {"l1": norms[0], "l2": norms[1], "peak": norms[2], "tombstones": np.empty(0)}
+    forward = encode_records(hashes[doc_order], targets, counts)
+    return BuiltSegment(lists, forward, arrays, len(counts.columns), delta)
