@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from textknn.cluster import tasks
-from textknn.cluster.manifest import by_shard
+from textknn.cluster.manifest import group_by_shard, shard_of
 from textknn.cluster.routing import WritePlan
 from textknn.cluster.searcher import ShardedSearcher
 from textknn.cluster.spill import write_spill
@@ -28,7 +28,7 @@ def _held_texts(
 ) -> Iterator[tuple[int, list[str]]]:
     for batch in batched(texts, ROWS_PER_BATCH, budget.batch_bytes):
         hashes = hashes_of(encode(batch))
-        for number, positions in by_shard(hashes, len(searcher.shards)).items():
+        for number, positions in group_by_shard(shard_of(hashes, len(searcher.shards))).items():
             held = positions[searcher.shards[number].text_ids(hashes[positions]) > 0]
             yield number, [str(batch[at]) for at in held.tolist()]
 
@@ -43,7 +43,7 @@ def _held_ids(searcher: ShardedSearcher, ids: Iterable[Any]) -> Iterator[tuple[i
             yield number, named
         names = list(filter(HASH_AS_ID.fullmatch, batch))
         hashes = np.array([int(name, 16) for name in names], np.uint64)
-        for number, positions in by_shard(hashes, len(searcher.shards)).items():
+        for number, positions in group_by_shard(shard_of(hashes, len(searcher.shards))).items():
             yield number, [names[at] for at in positions.tolist()]
 
 

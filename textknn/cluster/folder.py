@@ -22,7 +22,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from textknn.cluster.manifest import STATE_FILE, ShardManifest
+from textknn.cluster.manifest import INDEX_FILE, ShardManifest
 from textknn.errors import MissingIndexError, StorageError, UsageError, damaged
 
 if sys.platform != "win32":
@@ -114,26 +114,22 @@ class Folder:
                 data = (self.path / MANIFEST).read_bytes()
             except FileNotFoundError:
                 return None
-        return ShardManifest.decoded(data, self.path, self.name)
+        return ShardManifest.from_json(data, self.path, self.name)
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[ShardManifest]:
         """The current state, whose files stay until this ends."""
-        layout, tried = self.current(), None
+        manifest, tried = self.current(), None
         with contextlib.ExitStack() as held:
-            while layout and layout != tried:
+            while manifest and manifest != tried:
                 with self._failures_named(), contextlib.suppress(FileNotFoundError):
-                    pin = held.enter_context(open(self.path / layout.pin, "rb"))
+                    pin = held.enter_context(open(self.path / manifest.pin, "rb"))
                     if _lock(pin, shared=True, wait=True) and _is_in_place(pin):
                         break
-                layout, tried = self.current(), layout
-            if layout is None:
+                manifest, tried = self.current(), manifest
+            if manifest is None:
                 raise self.missing()
-            yield layout
-
-    def bytes_on_disk(self) -> int:
-        with self.reading() as layout:
-            return sum(shard.size for shard in layout.shards)
+            yield manifest
 
     def _take_turn(self, held: contextlib.ExitStack) -> None:
         while True:
@@ -166,7 +162,7 @@ class Folder:
 
     def _require_vacant(self) -> None:
         names = [n for n in os.listdir(self.path) if n != _LOCK and not _RUN.fullmatch(n)]
-        if any(map(STATE_FILE.fullmatch, names)):
+        if any(map(INDEX_FILE.fullmatch, names)):
             raise damaged(self.name, "it has shards but no manifest")
         if any(name != "lost+found" and not name.startswith(".") for name in names):
             raise StorageError(f"{self.name} holds other files: name a new folder with --db")
@@ -190,10 +186,10 @@ class Folder:
                 for name in os.listdir(self.path):
                     if _RUN.fullmatch(name) and name != run.name:
                         self._discard(self.path / name)
-                if not (layout := self.current()):
+                if not (manifest := self.current()):
                     self._require_vacant()
             try:
-                yield layout, run
+                yield manifest, run
             except (StorageError, OSError) as error:
                 if not run.exists():
                     raise StorageError(
@@ -214,17 +210,17 @@ class Folder:
             finally:
                 os.close(descriptor)
 
-    def publish(self, layout: ShardManifest, run: Path) -> None:
+    def publish(self, manifest: ShardManifest, run: Path) -> None:
         """Make this the current state. Its new shards are in the run's folder."""
-        shards = [dataclasses.replace(s, file=Path(s.file).name) for s in layout.shards]
-        pin = f"{layout.generation:06d}-{token()}.pin"
-        final = dataclasses.replace(layout, pin=pin).with_shards(shards)
+        shards = [dataclasses.replace(s, file=Path(s.file).name) for s in manifest.shards]
+        pin = f"{manifest.generation:06d}-{token()}.pin"
+        final = dataclasses.replace(manifest, pin=pin).with_shards(shards)
         with self._failures_named():
             with new_file(run / pin) as file:
                 file.write("".join(f"{shard.file}\n" for shard in shards).encode())
             with new_file(run / MANIFEST) as file:
-                file.write(final.encoded())
-            for prepared, shard in zip(layout.shards, shards, strict=True):
+                file.write(final.to_json())
+            for prepared, shard in zip(manifest.shards, shards, strict=True):
                 if prepared != shard:
                     os.rename(self.path / prepared.file, self.path / shard.file)
             os.rename(run / pin, self.path / pin)
@@ -236,12 +232,12 @@ class Folder:
 
     def _sweep(self) -> bool:
         """Remove the files of earlier states. False if a reader keeps some of them."""
-        layout = self.current()
-        assert layout is not None
-        needed = {layout.pin, *(shard.file for shard in layout.shards)}
+        manifest = self.current()
+        assert manifest is not None
+        needed = {manifest.pin, *(shard.file for shard in manifest.shards)}
         # A later generation's files are those of a run that may yet take effect.
-        found = filter(None, map(STATE_FILE.fullmatch, os.listdir(self.path)))
-        stale = {match[0] for match in found if int(match[1]) <= layout.generation} - needed
+        found = filter(None, map(INDEX_FILE.fullmatch, os.listdir(self.path)))
+        stale = {match[0] for match in found if int(match[1]) <= manifest.generation} - needed
         kept: set[str] = set()
         for name in sorted(stale, key=lambda name: not name.endswith(".pin")):
             with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as held:

@@ -44,7 +44,7 @@ def _find_moves(pool: Pool, plan: WritePlan, routed: list[Routed]) -> list[str]:
     given = [done.spill for done in routed if done.has_ids]
     if not given:
         return []
-    earlier = range(len(plan.layout.shards))
+    earlier = range(len(plan.manifest.shards))
     held = list(pool.map(partial(routing.list_held_ids, plan, shard) for shard in earlier))
     buckets = range(plan.shards)
     return list(pool.map(partial(routing.find_moves, plan, n, given, held) for n in buckets))

@@ -1,7 +1,8 @@
-"""The manifest: which files make up one state of a sharded index, and which text is in which."""
+"""The list of the files that make up one version of a sharded index."""
 
 import dataclasses
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,63 +13,73 @@ from textknn.errors import StorageError, damaged
 from textknn.model.stats import IndexSettings
 from textknn.storage.connection import checksum
 
-FORMAT_VERSION = 1
-MOST_SHARDS = 512  # a process that votes has them all open
-# Shard files and pins start with the generation that they were written for.
-STATE_FILE = re.compile(r"(\d{6,})-[0-9a-f-]+\.(?:db|pin)")
+FORMAT_VERSION = 2
+MAX_SHARDS = 512  # A process that votes has every shard file open.
+# The name of a shard file or a pin file starts with the generation that it was written for.
+INDEX_FILE = re.compile(r"(\d{6,})-[0-9a-f-]+\.(?:db|pin)")
+_STORED_FIELDS = ("generation", "pin", "settings", "shards")
 
 
 @dataclass(frozen=True)
 class Shard:
-    file: str  # within the folder
+    """A shard's file, with what is needed to notice that it was cut short or replaced."""
+
+    file: str  # relative to the folder
     size: int
-    checksum: int  # of the file's own manifest row, which no other state of any file shares
+    checksum: int  # of the manifest row inside the file
 
 
 @dataclass(frozen=True)
 class ShardManifest:
-    """All that a worker needs to read one state."""
+    """All that a process needs to read one version of the index.
+
+    Attributes:
+        name: The folder as the user wrote it, for messages.
+        generation: The version's number, which every change raises by one.
+        pin: The file that readers of this version lock, so that its shards are not deleted.
+    """
 
     path: Path
-    name: str  # the folder as the user wrote it
-    generation: int
-    pin: str
-    settings: IndexSettings
-    shards: tuple[Shard, ...]
+    name: str
+    generation: int = 0
+    pin: str = ""
+    settings: IndexSettings = dataclasses.field(default_factory=IndexSettings)
+    shards: tuple[Shard, ...] = ()
 
-    def encoded(self) -> bytes:
-        state = {
-            field: getattr(self, field) for field in ("generation", "pin", "settings", "shards")
-        }
-        whole = {"textknn_shards": FORMAT_VERSION, "checksum": checksum(orjson.dumps(state))}
-        return orjson.dumps(whole | state, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+    def to_json(self) -> bytes:
+        fields = {name: getattr(self, name) for name in _STORED_FIELDS}
+        head = {"textknn_shards": FORMAT_VERSION, "checksum": checksum(orjson.dumps(fields))}
+        return orjson.dumps(head | fields, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
 
     @classmethod
-    def decoded(cls, data: bytes, path: Path, name: str) -> "ShardManifest":
+    def from_json(cls, data: bytes, path: Path, name: str) -> "ShardManifest":
         try:
-            state = orjson.loads(data)
-            if (version := state.pop("textknn_shards")) > FORMAT_VERSION:
+            fields = orjson.loads(data)
+            if (version := fields.pop("textknn_shards")) > FORMAT_VERSION:
                 raise StorageError(
                     f"{name} has format version {version}, and this textknn reads up to "
                     f"{FORMAT_VERSION}: upgrade textknn"
                 )
-            if state.pop("checksum") != checksum(orjson.dumps(state)):
+            if fields.pop("checksum") != checksum(orjson.dumps(fields)):
                 raise damaged(name, "its manifest fails its checksum")
-            shards = tuple(Shard(**shard) for shard in state["shards"])
-            if not all(map(STATE_FILE.fullmatch, [state["pin"], *(s.file for s in shards)])):
-                raise damaged(name, "its manifest names a file that is no shard")
-            settings = IndexSettings.from_json(state.get("settings") or state["profile"])
-            return cls(path, name, state["generation"], state["pin"], settings, shards)
+            shards = tuple(Shard(**shard) for shard in fields["shards"])
+            if not all(map(INDEX_FILE.fullmatch, [fields["pin"], *(s.file for s in shards)])):
+                raise damaged(name, "its manifest names a file that is not a shard")
+            settings = IndexSettings.from_json(fields["profile" if version == 1 else "settings"])
+            return cls(path, name, fields["generation"], fields["pin"], settings, shards)
         except (ValueError, TypeError, LookupError, AttributeError):
             raise damaged(name, "its manifest cannot be read") from None
 
-    def with_shards(self, shards: list[Shard]) -> "ShardManifest":
+    def with_shards(self, shards: Iterable[Shard]) -> "ShardManifest":
         return dataclasses.replace(self, shards=tuple(shards))
 
 
-def by_shard(hashes: np.ndarray, shards: int) -> dict[int, np.ndarray]:
-    """For each shard that some of the hashes belong to, their places, in ascending order."""
-    homes = (hashes % np.uint64(shards)).astype(np.uint16)
-    order = np.argsort(homes, kind="stable")
-    groups = np.split(order, np.cumsum(np.bincount(homes, minlength=shards))[:-1])
+def shard_of(hashes: np.ndarray, num_shards: int) -> np.ndarray:
+    """The shard that each hash belongs to."""
+    return (hashes % np.uint64(num_shards)).astype(np.uint16)
+
+
+def group_by_shard(shards: np.ndarray) -> dict[int, np.ndarray]:
+    """For each shard in the array, the positions at which it occurs, in ascending order."""
+    groups = np.split(np.argsort(shards, kind="stable"), np.cumsum(np.bincount(shards))[:-1])
     return {shard: positions for shard, positions in enumerate(groups) if len(positions)}

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from textknn.cluster import transfer, worker
-from textknn.cluster.manifest import ShardManifest, by_shard
-from textknn.cluster.shard_cache import connected
+from textknn.cluster.manifest import ShardManifest, group_by_shard, shard_of
+from textknn.cluster.shard_cache import open_shard
 from textknn.cluster.spill import read_spills, write_spill
 from textknn.indexer.batcher import Batch, DocumentBatcher
 from textknn.model.document import Document
@@ -24,12 +24,12 @@ class WritePlan:
     """What all tasks of a run know.
 
     Attributes:
-        layout: The state that it starts from, under the next generation and the new profile.
+        manifest: The state that it starts from, under the next generation and the new profile.
             A first run has no shards there.
         shards: How many there are to be.
     """
 
-    layout: ShardManifest
+    manifest: ShardManifest
     run: Path
     shards: int
     memory: int
@@ -49,7 +49,7 @@ class Routed:
 
 
 def _by_id(ids: Sequence[str], shards: int) -> Iterator[tuple[int, list[int]]]:
-    for bucket, positions in by_shard(hashes_of(encode(ids)), shards).items():
+    for bucket, positions in group_by_shard(shard_of(hashes_of(encode(ids)), shards)).items():
         yield bucket, positions.tolist()
 
 
@@ -60,7 +60,7 @@ def route(
     progress: Callable[[int], object] | None = None,
 ) -> Routed:
     intake = DocumentBatcher(
-        documents, plan.layout.settings.regression, budget.batch_bytes, progress
+        documents, plan.manifest.settings.regression, budget.batch_bytes, progress
     )
     routed = Routed()
 
@@ -68,7 +68,9 @@ def route(
         for batch in intake:
             routed.sources.update(batch.sources)
             given: list[transfer.Given] = []
-            for shard, positions in by_shard(hashes_of(batch.texts), plan.shards).items():
+            for shard, positions in group_by_shard(
+                shard_of(hashes_of(batch.texts), plan.shards)
+            ).items():
                 chosen = positions.tolist()
                 share = Batch._make([column[at] for at in chosen] for column in batch)
                 yield shard, tuple(share)
@@ -96,7 +98,7 @@ class Delivered(DocumentBatcher):
     """A shard's documents, which were checked when they were routed, in full batches again."""
 
     def __init__(self, plan: WritePlan, spills: list[str], shard: int, batch_bytes: int) -> None:
-        super().__init__((), plan.layout.settings.regression, batch_bytes)
+        super().__init__((), plan.manifest.settings.regression, batch_bytes)
         self._blocks = lambda: read_spills(plan.run, spills, shard)
 
     def __bool__(self) -> bool:
@@ -119,7 +121,7 @@ class Delivered(DocumentBatcher):
 
 def list_held_ids(plan: WritePlan, shard: int) -> str:
     """A spill of (shard, ids) in the sections that the run's ids with the same hashes are for."""
-    with connected(plan.layout, shard) as connection:
+    with open_shard(plan.manifest, shard) as connection:
         blocks = (
             (bucket, (shard, [ids[at] for at in chosen]))
             for ids in transfer.all_ids(connection)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from textknn.cluster.manifest import by_shard
+from textknn.cluster.manifest import group_by_shard, shard_of
 from textknn.cluster.totals import Totals
 from textknn.kernels.csr import Csr, add_up
 from textknn.model.document import Document
@@ -15,79 +16,82 @@ from textknn.search.file_searcher import FileSearcher
 from textknn.search.searcher import Hits, QueryVectors
 from textknn.settings import QueryConfig
 
-_SUMMED_AT_ONCE = 4
+_SUMMED_AT_ONCE = 4  # This many shards' term counts are held before they are added up.
 
-Search = Callable[[QueryVectors, QueryConfig, bool], Hits]
+
+class Search(NamedTuple):
+    """A call of a `Searcher` method that returns hits, in a form that can be sent to a worker."""
+
+    method: str
+    num_queries: int
+    arguments: tuple[Any, ...]
+
+    def run(self, shards: Iterable[FileSearcher]) -> Hits:
+        return merged(getattr(shard, self.method)(*self.arguments) for shard in shards)
 
 
 class ShardedSearcher:
-    """Look-ups read the shard files from this process. `search` may be handed to others."""
+    """Reads the shard files from this process, and gives labels their index-wide numbers.
 
-    def __init__(self, shards: list[FileSearcher], totals: Totals, search: Search | None) -> None:
-        self.shards, self.stats = shards, totals.stats
-        self._renumberings, self._search = totals.renumberings, search
+    Attributes:
+        run_search: Runs a search on all shards. Replace it to have the workers do that.
+    """
 
-    def _renumbered(self, number: int, by_label: Csr) -> Csr:
+    def __init__(self, shards: list[FileSearcher], totals: Totals) -> None:
+        self.shards, self.stats, self._label_numbers = shards, totals.stats, totals.label_numbers
+        self.run_search: Callable[[Search], Hits] = lambda search: search.run(shards)
+
+    def _renumber(self, shard: int, by_label: Csr) -> Csr:
         if self.stats.settings.regression:
             return by_label
-        return by_label._replace(columns=self._renumberings[number].take(by_label.columns))
+        return by_label._replace(columns=self._label_numbers[shard].take(by_label.columns))
 
-    def _relabelled(self, number: int, texts: VectorBatch) -> VectorBatch:
-        return texts._replace(targets=self._renumbered(number, texts.targets))
+    def _by_shard(self, hashes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        for shard, positions in group_by_shard(shard_of(hashes, len(self.shards))).items():
+            yield shard, hashes[positions]
 
     def counts(self, terms: np.ndarray) -> Csr:
         rows = np.arange(len(terms))
         parts: list[Csr] = []
         for number, shard in enumerate(self.shards):
-            parts.append(self._renumbered(number, shard.counts(terms)))
+            parts.append(self._renumber(number, shard.counts(terms)))
             if len(parts) > (1 if shard is self.shards[-1] else _SUMMED_AT_ONCE):
                 parts = [add_up(parts, [rows] * len(parts), len(terms))]
         return parts[0]
 
-    def search_among(
-        self,
-        numbers: Iterable[int],
-        queries: QueryVectors,
-        config: QueryConfig,
-        count_candidates: bool,
-    ) -> Hits:
-        return merged(self.shards[n].search(queries, config, count_candidates) for n in numbers)
-
     def search(
         self, queries: QueryVectors, config: QueryConfig, count_candidates: bool = False
     ) -> Hits:
-        if self._search:
-            return self._search(queries, config, count_candidates)
-        return self.search_among(range(len(self.shards)), queries, config, count_candidates)
+        arguments = queries, config, count_candidates
+        return self.run_search(Search("search", queries.vectors.n_rows, arguments))
 
     def fetch(
         self, hashes: np.ndarray, vectors: bool, max_entries: int | None = None
     ) -> VectorBatch | None:
         parts = []
-        for number, positions in by_shard(hashes, len(self.shards)).items():
-            texts = self.shards[number].fetch(hashes[positions], vectors, max_entries)
-            if texts is None:
+        for shard, own_hashes in self._by_shard(hashes):
+            batch = self.shards[shard].fetch(own_hashes, vectors, max_entries)
+            if batch is None:
                 return None
             if max_entries is not None:
-                max_entries -= len(texts.bags.counts.columns)
-            parts.append(self._relabelled(number, texts))
+                max_entries -= len(batch.bags.counts.columns)
+            parts.append(batch._replace(targets=self._renumber(shard, batch.targets)))
         return concat_batches(parts)
 
     def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
         described = {}
-        for number, positions in by_shard(hashes, len(self.shards)).items():
-            described.update(self.shards[number].describe(hashes[positions], characters))
+        for shard, own_hashes in self._by_shard(hashes):
+            described.update(self.shards[shard].describe(own_hashes, characters))
         return described
 
     def lowest_hashes(self, count: int) -> np.ndarray:
-        return np.sort(np.concatenate([shard.lowest_hashes(count) for shard in self.shards]))[
-            :count
-        ]
+        lowest = np.concatenate([shard.lowest_hashes(count) for shard in self.shards])
+        return np.sort(lowest)[:count]
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
         for number, shard in enumerate(self.shards):
-            for texts in shard.scan(max_entries):
-                yield self._relabelled(number, texts)
+            for batch in shard.scan(max_entries):
+                yield batch._replace(targets=self._renumber(number, batch.targets))
 
     def documents(self) -> Iterator[Document]:
         return chain.from_iterable(shard.documents() for shard in self.shards)
@@ -96,8 +100,8 @@ class ShardedSearcher:
         return chain.from_iterable(shard.postings(term) for shard in self.shards)
 
     def nearest_values(self, values: Sequence[float]) -> list[float]:
-        offers = [shard.nearest_values(values) for shard in self.shards if shard.stats.documents]
+        by_shard = [shard.nearest_values(values) for shard in self.shards if shard.stats.documents]
         return [
-            min((abs(offer - value), offer) for offer in offered)[1] if offered else value
-            for value, *offered in zip(values, *offers, strict=True)
+            min((abs(near - value), near) for near in nearest)[1] if nearest else value
+            for value, *nearest in zip(values, *by_shard, strict=True)
         ]

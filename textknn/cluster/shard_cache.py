@@ -1,26 +1,28 @@
-"""Opening the shard files of one state. Any process that reaches the folder can."""
+"""Opening the shard files, which any process that reaches the folder can do."""
 
 import contextlib
 import copy
 from collections.abc import Iterator
 
 from textknn.cluster.manifest import ShardManifest
-from textknn.cluster.searcher import Search, ShardedSearcher
+from textknn.cluster.searcher import ShardedSearcher
 from textknn.cluster.totals import Totals
-from textknn.cluster.transfer import open_sealed
 from textknn.errors import DamagedIndexError, StorageError, damaged
 from textknn.search.file_searcher import FileSearcher
 from textknn.segments.manifest import stored_checksum
 from textknn.segments.snapshot import State
 from textknn.storage.cache import Cache
 from textknn.storage.connection import Connection
+from textknn.storage.schema import format_version
+
+_PAGE_CACHE_KB = 16_384  # SQLite's page cache, for all shards together.
 
 
 @contextlib.contextmanager
-def connected(layout: ShardManifest, number: int) -> Iterator[Connection]:
-    """One shard, once it is known to be the file that the manifest means."""
-    shard = layout.shards[number]
-    path, name = layout.path / shard.file, f"shard {number} of {layout.name}"
+def open_shard(manifest: ShardManifest, number: int) -> Iterator[Connection]:
+    """A read-only connection, after checking that the file is the one that the manifest lists."""
+    shard = manifest.shards[number]
+    path, name = manifest.path / shard.file, f"shard {number} of {manifest.name}"
     try:
         size = path.stat().st_size
     except FileNotFoundError:
@@ -31,38 +33,35 @@ def connected(layout: ShardManifest, number: int) -> Iterator[Connection]:
         raise StorageError(f"{name} cannot be opened: {error.strerror}") from error
     if size != shard.size:
         raise damaged(name, f"{shard.file} has {size:,} bytes, not {shard.size:,}")
-    with contextlib.closing(open_sealed(path, name, len(layout.shards))) as connection:
+    with contextlib.closing(Connection(path, name, immutable=True)) as connection:
+        connection.run(f"PRAGMA cache_size=-{min(_PAGE_CACHE_KB // len(manifest.shards), 2048)}")
+        format_version(connection)  # This refuses a file from a later release.
         if stored_checksum(connection) != shard.checksum:
             raise damaged(name, f"{shard.file} is not the file that was written")
         yield connection
 
 
+@contextlib.contextmanager
+def open_shards(manifest: ShardManifest) -> Iterator[list[Connection]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(open_shard(manifest, n)) for n in range(len(manifest.shards))]
+
+
 class ShardCache:
-    """What a process keeps between readings. It holds no file open, so old ones can vanish."""
+    """What a process keeps between reads. It holds no file open, so old shards can be deleted."""
 
     def __init__(self, cache_bytes: int) -> None:
         self.cache = Cache(cache_bytes)
-        self._latest: tuple[ShardManifest, list[State], Totals] | None = None
+        self._latest: tuple[ShardManifest, Totals] | None = None
 
     @contextlib.contextmanager
-    def reading(
-        self, layout: ShardManifest, search: Search | None = None
-    ) -> Iterator[ShardedSearcher]:
-        with contextlib.ExitStack() as held:
-            numbers = range(len(layout.shards))
-            connections = [held.enter_context(connected(layout, number)) for number in numbers]
+    def reading(self, manifest: ShardManifest) -> Iterator[ShardedSearcher]:
+        with open_shards(manifest) as connections:
             latest = self._latest
-            if latest is None or latest[0] != layout:
-                layout = copy.deepcopy(layout)  # a run goes on to change its profile
-                states = list(map(State.read, connections))
-                totals = Totals(states, layout.settings)
-                # With the joint book, a shard shows its documents' labels as the whole spells them.
-                states = [
-                    state._replace(label_dictionary=totals.label_dictionary) for state in states
-                ]
-                latest = self._latest = layout, states, totals
-            shards = [
-                FileSearcher(connection, self.cache, state)
-                for connection, state in zip(connections, latest[1], strict=True)
-            ]
-            yield ShardedSearcher(shards, latest[2], search)
+            if latest is None or latest[0] != manifest:
+                manifest = copy.deepcopy(manifest)  # A writer goes on to change its settings.
+                totals = Totals(list(map(State.read, connections)), manifest.settings)
+                latest = self._latest = manifest, totals
+            pairs = zip(connections, latest[1].states, strict=True)
+            shards = [FileSearcher(connection, self.cache, state) for connection, state in pairs]
+            yield ShardedSearcher(shards, latest[1])

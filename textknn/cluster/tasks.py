@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 from textknn.cluster import transfer, worker
 from textknn.cluster.folder import token
-from textknn.cluster.manifest import Shard, ShardManifest, by_shard
+from textknn.cluster.manifest import Shard, ShardManifest, group_by_shard, shard_of
 from textknn.cluster.routing import Delivered, WritePlan
-from textknn.cluster.shard_cache import connected
+from textknn.cluster.shard_cache import open_shard
 from textknn.cluster.spill import read_spills
 from textknn.cluster.totals import Counted, counted
 from textknn.errors import damaged
@@ -43,11 +43,11 @@ class Built(NamedTuple):
 def _local_copy(plan: WritePlan, number: int, budget: Budget) -> Iterator[IndexFile]:
     with worker.scratch_folder() as folder:
         path = folder / "shard.db"
-        if plan.layout.shards:
-            with connected(plan.layout, number):
-                shutil.copyfile(plan.layout.path / plan.layout.shards[number].file, path)
+        if plan.manifest.shards:
+            with open_shard(plan.manifest, number):
+                shutil.copyfile(plan.manifest.path / plan.manifest.shards[number].file, path)
         with contextlib.closing(IndexFile(path, budget, ThreadPool(1), scratch=True)) as file:
-            file.database.name = f"shard {number} of {plan.layout.name}"
+            file.database.name = f"shard {number} of {plan.manifest.name}"
             yield file
 
 
@@ -55,11 +55,11 @@ def _hand_in(plan: WritePlan, number: int, file: IndexFile) -> Shard:
     with file.database.reading() as connection:
         checksum = stored_checksum(connection)
     file.close()
-    name = Path(plan.run.name, f"{plan.layout.generation:06d}-{number:03d}-{token()}.db")
+    name = Path(plan.run.name, f"{plan.manifest.generation:06d}-{number:03d}-{token()}.db")
     # A copy, unless both are on one disk. The run's folder is private meanwhile.
-    shutil.move(file.database.path, plan.layout.path / name, shutil.copyfile)
-    os.chmod(plan.layout.path / name, 0o600)
-    with open(plan.layout.path / name, "r+b") as shared:
+    shutil.move(file.database.path, plan.manifest.path / name, shutil.copyfile)
+    os.chmod(plan.manifest.path / name, 0o600)
+    with open(plan.manifest.path / name, "r+b") as shared:
         os.fsync(shared.fileno())
         return Shard(str(name), shared.seek(0, os.SEEK_END), checksum)
 
@@ -71,7 +71,7 @@ def _rewrite(
     with _local_copy(plan, number, budget) as file:
         with file.writing(create=True) as writer:
             for name in _SHARED_SETTINGS:
-                setattr(writer.settings, name, getattr(plan.layout.settings, name))
+                setattr(writer.settings, name, getattr(plan.manifest.settings, name))
             writer.settings.changes, writer.changed = 0, True
             outcome, is_new = change(writer)
             if plan.dry_run or not is_new:
@@ -100,9 +100,9 @@ def build_shard(plan: WritePlan, number: int, delivery: ShardInput) -> Built:
     def moves() -> Iterator[tuple[int, int, list[str]]]:
         return read_spills(plan.run, delivery.moves, number)
 
-    is_addressed = not plan.layout.shards or bool(documents) or any(moves())
+    is_addressed = not plan.manifest.shards or bool(documents) or any(moves())
     if not is_addressed:
-        with connected(plan.layout, number) as connection:
+        with open_shard(plan.manifest, number) as connection:
             if not transfer.knows_any(connection, delivery.sources):
                 return Built(None, 0, counted(State.read(connection).label_dictionary), Changes())
 
@@ -111,7 +111,7 @@ def build_shard(plan: WritePlan, number: int, delivery: ShardInput) -> Built:
             if former == number:
                 transfer.release(writer, ids, delivery.replace)
             elif delivery.replace:
-                with connected(plan.layout, former) as connection:
+                with open_shard(plan.manifest, former) as connection:
                     transfer.take_over(writer, connection, ids)
         changes = Ingest(writer, delivery.replace).add(documents, delivery.sources, delivery.sync)
         return changes, is_addressed or (delivery.sync and changes.gone > 0)
@@ -138,11 +138,11 @@ def compact_shard(plan: WritePlan, number: int) -> Built:
         return Built(_hand_in(plan, number, file), 0, [], None)
 
 
-def check_shard(layout: ShardManifest, number: int, memory: int) -> None:
+def check_shard(manifest: ShardManifest, number: int, memory: int) -> None:
     budget = worker.writing_budget(memory)
-    with connected(layout, number) as connection:
+    with open_shard(manifest, number) as connection:
         shard = Snapshot(connection, Cache(budget.read_cache), State.read(connection))
         check(shard, budget)
         for segment in shard.segments:
-            if by_shard(segment.hashes(), len(layout.shards)).keys() - {number}:
+            if group_by_shard(shard_of(segment.hashes(), len(manifest.shards))).keys() - {number}:
                 raise damaged(connection.name, "it holds a text of another shard")

@@ -1,4 +1,4 @@
-"""The labels and facts of all shards together, exactly as one file would have them."""
+"""Adding up what each shard knows about itself."""
 
 from collections.abc import Iterable, Sequence
 
@@ -32,25 +32,29 @@ class MergedLabels(LabelDictionary):
 
 
 class Totals:
+    """The labels and statistics of all shards together, exactly as one file would have them.
+
+    Attributes:
+        label_numbers: For each shard, an array from its own label numbers to the index's.
+        states: Each shard's state, with labels spelled as the whole index spells them.
+    """
+
     def __init__(self, states: Sequence[State], settings: IndexSettings) -> None:
-        self.label_dictionary = MergedLabels(counted(state.label_dictionary) for state in states)
+        labels = MergedLabels(counted(state.label_dictionary) for state in states)
+        self.states = [state._replace(label_dictionary=labels) for state in states]
         shards = [state.stats for state in states]
-        # For each shard, the joint number of each of its labels, at its own number.
-        self.renumberings = [
-            np.array(
-                [self.label_dictionary.number(name) if name else 0 for name in stats.names],
-                np.uint32,
-            )
+        self.label_numbers = [
+            np.array([labels.number(name) if name else 0 for name in stats.names], np.uint32)
             for stats in shards
         ]
         ranges = [stats.value_range for stats in shards if stats.documents] or [(0.0, 0.0)]
         self.stats = IndexStats(
-            settings,
-            sum(stats.documents for stats in shards),
-            sum(stats.texts for stats in shards),
-            sum(stats.entries for stats in shards),
-            self.label_dictionary.sizes(),
-            any(stats.multi_label for stats in shards),
-            (sum(f.value_sums[0] for f in shards), sum(f.value_sums[1] for f in shards)),
-            (min(low for low, _ in ranges), max(high for _, high in ranges)),
+            settings=settings,
+            documents=sum(stats.documents for stats in shards),
+            texts=sum(stats.texts for stats in shards),
+            entries=sum(stats.entries for stats in shards),
+            labels=labels.sizes(),
+            multi_label=any(stats.multi_label for stats in shards),
+            value_sums=(sum(s.value_sums[0] for s in shards), sum(s.value_sums[1] for s in shards)),
+            value_range=(min(low for low, _ in ranges), max(high for _, high in ranges)),
         )

@@ -10,23 +10,10 @@ from textknn.model.labels import clean
 from textknn.storage import documents
 from textknn.storage.connection import IN_LIST, Connection, as_list
 from textknn.storage.documents import ROWS_PER_BATCH
-from textknn.storage.schema import format_version
 
 _PAGE_CACHE_KB = 16_384
 
 Given = tuple[str, int, str | None, int | None]  # an id, the shard that gets it, its file and row
-
-
-def open_sealed(path: Path, name: str, among: int) -> Connection:
-    """Read a file that never changes, without locks, as one of `among` that are open at once."""
-    connection = Connection(path, name, immutable=True)
-    try:
-        connection.run(f"PRAGMA cache_size=-{min(_PAGE_CACHE_KB // among, 2048)}")
-        format_version(connection)
-    except BaseException:
-        connection.close()
-        raise
-    return connection
 
 
 def all_ids(connection: Connection) -> Iterator[list[str]]:
@@ -69,7 +56,10 @@ def take_over(writer: Writer, former: Connection, ids: Sequence[str]) -> None:
     )
     paths = {origin[1] for origin in origins}
     sources = {path: writer.source_number(path) if path else UNNAMED for path in paths}
-    sql.insert("origins", [(numbers[old], sources[path], said) for old, path, said in origins])
+    sql.insert(
+        "origins (document, source, said)",
+        [(numbers[old], sources[path], said) for old, path, said in origins],
+    )
 
 
 class IdRegistry:

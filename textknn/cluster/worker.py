@@ -1,30 +1,38 @@
-"""What a task has of the worker process that it runs in."""
+"""The memory, cache and disk of the process that a task runs in."""
 
 import contextlib
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from textknn.cluster.pool import beside_dask, import_distributed
 from textknn.cluster.shard_cache import ShardCache
 from textknn.settings import Budget
 
-# Only a cache: a worker that replaces another needs nothing from it.
+_DASK_BYTES = 112 * 2**20  # Each process holds Dask's modules and the messages in transit.
 _shard_cache = ShardCache(0)
 
 
-def _threads() -> int:
-    try:
-        return import_distributed().get_worker().state.nthreads
-    except ValueError:  # a data frame may be computed without workers
-        return 1
+def _dask_worker() -> Any:
+    """The Dask worker that runs this task, or None if the task runs without one."""
+    with contextlib.suppress(KeyError, ValueError, AttributeError):
+        return sys.modules["distributed"].get_worker()
+    return None
+
+
+def less_dask(budget: Budget) -> Budget:
+    """What is left of a process's budget once Dask is loaded."""
+    return Budget(budget.memory - min(_DASK_BYTES, budget.spare // 2), budget.threads)
 
 
 def reading_budget(memory: int) -> Budget:
-    return beside_dask(Budget(memory, _threads()))
+    worker = _dask_worker()
+    return less_dask(Budget(memory, worker.state.nthreads if worker else 1))
 
 
 def shard_cache(memory: int) -> ShardCache:
+    """The cache that all tasks of this process share."""
     _shard_cache.cache.resize(reading_budget(memory).read_cache)
     return _shard_cache
 
@@ -38,7 +46,7 @@ def writing_budget(memory: int) -> Budget:
 
 @contextlib.contextmanager
 def scratch_folder() -> Iterator[Path]:
-    """On the worker's own disk, where Dask clears up after one that was killed."""
-    local = import_distributed().get_worker().local_directory
-    with tempfile.TemporaryDirectory(prefix="textknn-", dir=local) as folder:
+    """A folder on the worker's own disk, which Dask removes even if the worker is killed."""
+    parent = getattr(_dask_worker(), "local_directory", None)
+    with tempfile.TemporaryDirectory(prefix="textknn-", dir=parent) as folder:
         yield Path(folder)

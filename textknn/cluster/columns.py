@@ -1,14 +1,11 @@
 """Labelling a column of a Dask DataFrame."""
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Unpack
 
 from textknn.cluster import worker
-from textknn.cluster.folder import Folder
-from textknn.cluster.searcher import ShardedSearcher
 from textknn.cluster.sharded import ShardedIndex
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex
@@ -16,30 +13,12 @@ from textknn.index.single import Index
 from textknn.settings import MEMORY_FLOOR, QueryOptions
 
 
-class _ShardsHere(BaseIndex):
-    """Searches every shard in this task: the partitions are already spread over the workers."""
-
-    def __init__(self, path: Path, memory: int) -> None:
-        super().__init__(memory, 1)
-        self.budget = worker.reading_budget(memory)
-        self._folder, self._shard_cache = Folder(path), worker.shard_cache(memory)
-
-    @contextlib.contextmanager
-    def snapshot(self) -> Iterator[ShardedSearcher]:
-        with self._folder.reading() as layout, self._shard_cache.reading(layout) as searcher:
-            yield searcher
-
-    def _bytes_on_disk(self) -> int:
-        return self._folder.bytes_on_disk()
-
-    def _refuse_change(self, *arguments: Any, **options: Any) -> Any:
-        raise UsageError("a partition's task only reads the index")
-
-    _learn = _edit = configure = compact = check = _refuse_change
-
-
-def _file_here(path: Path, memory: int) -> Index:
-    return Index(path, memory=max(worker.writing_budget(memory).memory, MEMORY_FLOOR), threads=1)
+def _open_here(path: Path, memory: int) -> BaseIndex:
+    """A task searches the whole index itself, since the partitions are already spread out."""
+    share = max(worker.writing_budget(memory).memory, MEMORY_FLOOR)
+    if path.is_dir():
+        return ShardedIndex(path, client=False, memory=share, threads=1)
+    return Index(path, memory=share, threads=1)
 
 
 def _classify_partition(
@@ -62,9 +41,7 @@ def _classify_partition(
     return pandas.DataFrame(series)
 
 
-def classify_column(
-    index: BaseIndex, column: Any, *, min_confidence: float = 0.0, **options: Unpack[QueryOptions]
-) -> Any:
+def classify_column(index: BaseIndex, column: Any, **options: Unpack[QueryOptions]) -> Any:
     """Label a column of texts lazily, a partition at a time, on the workers that hold them.
 
     Args:
@@ -80,17 +57,16 @@ def classify_column(
         raise UsageError('column must be one column of a Dask DataFrame, such as frame["text"]')
     import pandas
 
-    index.classify("", min_confidence=min_confidence, **options)  # wrong options fail here
+    index.classify("", **options)  # wrong options fail here
     stats = index.stats
     types = {"label": "string", "confidence": "float64", "margin": "float64"}
     types |= {"labels": "object"} if stats.multi_label else {}
     types = {"value": "float64"} if stats.settings.regression else types
-    opener = _ShardsHere if isinstance(index, ShardedIndex) else _file_here
     work = partial(
         _classify_partition,
-        opener=partial(opener, index.path, index.memory),
+        opener=partial(_open_here, index.path, index.memory),
         types=types,
-        options={"min_confidence": min_confidence, **options},
+        options=options,
     )
     meta = pandas.DataFrame(columns=list(types), index=column._meta.index).astype(types)
     return column.map_partitions(work, stats.version, meta=meta)
