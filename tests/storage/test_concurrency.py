@@ -1,7 +1,6 @@
 """One index under many threads, processes and users."""
 
 import contextlib
-import fcntl
 import logging
 import multiprocessing
 import os
@@ -18,7 +17,7 @@ from pathlib import Path
 import pytest
 from helpers import ROOT, made_up
 
-from textknn import Index, MissingIndexError, StorageError
+from textknn import Index, MissingIndexError, StorageError, UsageError
 
 FORK = multiprocessing.get_context("fork")
 NOBODY = 65534
@@ -62,7 +61,6 @@ def test_four_readers_and_two_writers(index, kind, trials):
         writers = {name: pool.submit(write, index, name, seconds) for name in "pq"}
         readers = [pool.submit(read, index, name, seconds) for name in "pqpq"]
     rounds, states = [w.result() for w in writers.values()], [r.result() for r in readers]
-    print(rounds, states)
     assert [index.info().labels[name] for name in writers] == [2 * count for count in rounds]
     assert min(states) > 1
     index.check()
@@ -163,23 +161,32 @@ def test_a_failed_first_run_leaves_an_empty_file_as_it_was(tmp_path):
     assert (os.listdir(tmp_path), path.read_bytes()) == (["index.db"], b"")
 
 
-def test_another_programs_lock_on_the_folder_stops_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr("textknn.storage.locks._LONG_WAIT_SECONDS", 0.05)
-    folder = os.open(tmp_path, os.O_RDONLY)
-    fcntl.flock(folder, fcntl.LOCK_EX)
-    give_up(tmp_path / "failed.db")
-    create(tmp_path / "index.db", "kept")
-    os.close(folder)
-    assert os.listdir(tmp_path) == ["index.db"]
+def test_a_new_index_ignores_the_wal_of_a_deleted_one(index, tmp_path):
+    with index.snapshot():  # A reader keeps the change in the WAL.
+        index.add(["old"], ["old"])
+        shutil.copy(f"{index.path}-wal", tmp_path / "new.db-wal")
+    create(tmp_path / "new.db", "new")
+    with Index(tmp_path / "new.db") as new:
+        assert new.info().labels == {"new": 1}
+        new.check()
 
 
-def test_an_index_that_is_switching_to_the_log_is_not_taken_for_unbuilt(index, tmp_path):
+def test_a_change_inside_a_change_is_refused(index):
+    def texts():
+        yield "outer"
+        index.add(["inner"], ["a"])
+
+    with pytest.raises(UsageError, match="inside another change"):
+        index.add(texts(), ["a"])
+    assert len(index) == 300
+
+
+def test_a_copy_without_wal_mode_is_waited_for_and_takes_a_change(index, tmp_path):
     path = tmp_path / "copy.db"
     with contextlib.closing(sqlite3.connect(index.path)) as original:
         original.execute("VACUUM INTO ?", [str(path)])
-    # As the switch does for a moment: a journal, and a lock that keeps readers out.
     switching = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-    switching.executescript("BEGIN EXCLUSIVE; PRAGMA user_version=1")
+    switching.executescript("BEGIN EXCLUSIVE; CREATE TABLE passing (x)")
     threading.Timer(0.2, switching.close).start()
     with Index(path) as copy:
         assert len(copy) == 300

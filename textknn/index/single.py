@@ -116,9 +116,6 @@ class Index(BaseIndex):
         dry_run: bool,
         progress: Callable[[int], object] | None,
     ) -> Changes:
-        if dry_run and not self.path.exists():
-            with Index(**self._requested, memory=self.memory) as stand_in:
-                return stand_in._learn(documents, True, False, True, progress)
         with self._change(create=True, dry_run=dry_run) as writer:
             stream, exported = peek_settings(documents)
             held, name = writer.manifest.documents, writer.connection.name

@@ -15,7 +15,7 @@ from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.segments.segment import NumberedBatch
 from textknn.storage.connection import Connection
-from textknn.storage.database import Database
+from textknn.storage.database import Database, create_private
 
 
 def _overwrite(source: Path, target: Database) -> None:
@@ -38,8 +38,14 @@ def _temporary_path() -> Iterator[Path]:
 def copy_to_new_file(source: Path, path: str | os.PathLike[str]) -> None:
     """A file that is there already is refused, and a copy that fails is removed."""
     target = Database(path)
-    if not target.create():
-        raise StorageError(f"{target.name} exists already: remove it, or choose another name")
+    try:
+        create_private(target.path)
+    except FileExistsError:
+        raise StorageError(
+            f"{target.name} exists already: remove it, or choose another name"
+        ) from None
+    except OSError as error:
+        raise StorageError(f"{target.name} cannot be created: {error.strerror}") from error
     try:
         _overwrite(source, target)
     except BaseException:

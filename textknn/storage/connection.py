@@ -18,26 +18,22 @@ from textknn.errors import DamagedIndexError, StorageError, TextKNNError, damage
 
 BUSY_SECONDS = 60
 _ROWS_PER_INSERT = 1024
-IN_LIST = "IN (SELECT value FROM json_each(?))"  # takes `as_list(...)`, of any length
+IN_LIST = "IN (SELECT value FROM json_each(?))"  # Its parameter is `as_list(...)`.
 
 _CAUSES = {
     sqlite3.SQLITE_FULL: "cannot be written: its disk, or that of the temporary folder, is full; "
     "free some space",
     sqlite3.SQLITE_IOERR: "cannot be read or written: check the disk, its free space and any quota",
-    sqlite3.SQLITE_NOTADB: "is not a textknn index: name another file with --db",
+    sqlite3.SQLITE_NOTADB: "is not a textknn index: name another file with `path=`",
     sqlite3.SQLITE_CANTOPEN: "cannot be opened: check the permissions of the file and its folder",
     sqlite3.SQLITE_READONLY: "is read-only: check the permissions of the file and its folder",
     sqlite3.SQLITE_BUSY: "is held by another program: close that and try again",
 }
 
 _opening = threading.RLock()
-_locking: "weakref.WeakSet[Connection]" = weakref.WeakSet()  # those that take file locks
+_locking: "weakref.WeakSet[Connection]" = weakref.WeakSet()  # Those that take file locks.
 _paused: list["Connection"] = []
 _written_at_fork: set[Path] = set()
-
-
-class BusyError(StorageError):
-    """Another connection holds a lock on the file."""
 
 
 def as_list(values: Sequence[Any]) -> str:
@@ -45,7 +41,7 @@ def as_list(values: Sequence[Any]) -> str:
 
 
 def checksum(data: bytes | memoryview, seed: int = 0) -> int:
-    return xxh3_64_intdigest(data, seed) >> 17  # 47 bits fit SQLite's six-byte integers
+    return xxh3_64_intdigest(data, seed) >> 17  # 47 bits fit SQLite's six-byte integers.
 
 
 @functools.lru_cache(maxsize=64)
@@ -54,7 +50,7 @@ def _placeholders(width: int, rows: int) -> str:
 
 
 class Connection:
-    """Threads may share one: every statement runs to its end under a lock."""
+    """A connection that threads may share, since each statement runs to its end under a lock."""
 
     def __init__(self, path: Path, name: str, immutable: bool = False) -> None:
         self.name = name
@@ -74,7 +70,7 @@ class Connection:
             )
             if not immutable:
                 _locking.add(self)
-            # The file may be a stranger's.
+            # The file may come from a stranger, so SQLite must not trust it.
             self.sqlite.executescript(
                 "PRAGMA trusted_schema=OFF; PRAGMA cell_size_check=ON; PRAGMA mmap_size=0"
             )
@@ -85,8 +81,7 @@ class Connection:
     def _translate(self, error: Exception) -> TextKNNError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF
         if code in _CAUSES:
-            kind = BusyError if code == sqlite3.SQLITE_BUSY else StorageError
-            return kind(f"{self.name} {_CAUSES[code]}")
+            return StorageError(f"{self.name} {_CAUSES[code]}")
         return self.damaged(ascii(str(error))[1:-1][:100])
 
     @contextlib.contextmanager
@@ -110,7 +105,7 @@ class Connection:
         return rows[0][0] if rows else None
 
     def _insert(self, start: str, values: list[Any], width: int) -> None:
-        """Many rows to a statement: `executemany` would hand over the GIL for each."""
+        """Insert many rows with each statement. `executemany` would release the GIL for each."""
         at, rows = 0, _ROWS_PER_INSERT
         while at < len(values):
             while rows * width > len(values) - at:
@@ -119,13 +114,13 @@ class Connection:
             at += rows * width
 
     def insert(self, table: str, rows: Sequence[Sequence[Any]], on_conflict: str = "FAIL") -> None:
-        """FAIL spares SQLite a journal for the statement; any error ends the transaction anyway."""
+        """Insert rows. FAIL needs no statement journal, and any error ends the transaction."""
         if rows:
             values = list(chain.from_iterable(rows))
             self._insert(f"INSERT OR {on_conflict} INTO {table}", values, len(rows[0]))
 
     def insert_columns(self, table: str, columns: dict[str, Sequence[Any]]) -> None:
-        """The same, with no tuple for each row, and without binding None, which is slow."""
+        """Insert rows given as columns. Empty columns are left out, as binding None is slow."""
         filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
         values = [None] * sum(map(len, filled.values()))
         for position, cells in enumerate(filled.values()):
@@ -147,17 +142,17 @@ def _before_fork() -> None:
 
 
 def _after_fork(in_child: bool) -> None:
-    """A child inherits none of SQLite's locks, only the belief that it holds them.
+    """Close a child's copies of the connections: SQLite thinks it holds locks that it does not.
 
-    That belief ends when the child closes the file. But closing a writer's connection would roll
-    back the parent's transaction, so such a file is closed to the child for good.
+    Closing a writer's connection would roll back the parent's transaction. So that one is leaked,
+    and the child is refused the file from then on.
     """
     for connection in _paused:
         connection._lock.release()
         if in_child and connection.is_writing and not connection.is_closed:
             import ctypes
 
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection.sqlite))  # never finalised
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(connection.sqlite))
             connection.is_closed = True
             _written_at_fork.add(connection.path)
         elif in_child:

@@ -1,119 +1,135 @@
 """An index file's connections, across threads, forks and other processes."""
 
 import contextlib
-import itertools
 import os
+import shutil
 import sys
-import threading
-import time
 import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
-from textknn.errors import MissingIndexError, StorageError, UsageError
-from textknn.storage import transactions
+from textknn.errors import MissingIndexError, StorageError
+from textknn.storage import locks
 from textknn.storage.connection import Connection
-from textknn.storage.locks import telling_of_a_long_wait
 from textknn.storage.schema import format_version
-from textknn.storage.transactions import UnfinishedError, has_journal, has_wal
+from textknn.storage.transactions import scratch_transaction, wal_transaction
 
-_POLL_SECONDS = 0.02
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
-_writing: set[tuple[int, Path]] = set()  # (thread, file)
 
 
 def _before_fork() -> None:
-    """The fewer connections a child inherits, the better; see `connection._after_fork`."""
+    """Close idle connections, so that a child inherits as few as possible."""
     for database in list(_databases):
         database.close()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(before=_before_fork, after_in_child=_writing.clear)
+    os.register_at_fork(before=_before_fork)
+
+
+def create_private(path: Path) -> None:
+    """Create an empty file that only its owner can read. It must not exist yet."""
+    open(path, "xb", opener=locks.open_private).close()
+
+
+def _remove_side_files(path: Path) -> None:
+    for suffix in ("-wal", "-shm", "-journal"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
+def _sync(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 class Database:
+    """A pool of connections to one index file, which may not exist yet.
+
+    A scratch database has one user and is worthless after a crash, so it has no lock or journal.
+    """
+
     def __init__(self, path: str | os.PathLike[str], scratch: bool = False) -> None:
-        self._transaction = (
-            transactions.scratch_transaction if scratch else transactions.transaction
-        )
         self.name = os.fspath(path)
         self.path = Path(path).resolve()
+        self._scratch = scratch
+        self._draft = Path(f"{self.path}-new")  # Where the first run builds the index.
         self._idle: list[tuple[Connection, tuple[int, ...]]] = []
         _databases.add(self)
 
     def missing(self) -> MissingIndexError:
+        if os.path.exists(self._draft):
+            return MissingIndexError(
+                f"{self.name} is still being built, or its first run was killed: "
+                "try again once `textknn index` has finished"
+            )
         return MissingIndexError(
             f"there is no index at {self.name}: make one with `textknn index`, "
-            "or name yours with --db"
+            "or name yours with `path=`"
         )
 
-    def _stamp(self, immutable: bool) -> tuple[int, ...]:
-        """What must stay the same for an idle connection to remain good.
+    def _has_wal(self) -> bool:
+        return os.path.exists(f"{self.path}-wal")
+
+    def _signature(self, immutable: bool) -> tuple[int, ...]:
+        """What must stay the same for an idle connection to be reused. Empty if there is no file.
 
         SQLite would not notice a backup being copied over the file, and would then damage it.
         """
         try:
             status = os.stat(self.path)
         except (FileNotFoundError, NotADirectoryError):
-            raise self.missing() from None
+            return ()
         except OSError as error:
             raise StorageError(f"{self.name} cannot be opened: {error.strerror}") from error
-        return status.st_ino, status.st_size, status.st_mtime_ns, immutable and has_wal(self.path)
-
-    def _stamp_now(self, connection: Connection) -> tuple[int, ...]:
-        try:
-            return self._stamp(connection.immutable)
-        except MissingIndexError:
-            return ()
-
-    def _writable(self) -> bool:
-        return os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
+        return status.st_ino, status.st_size, status.st_mtime_ns, immutable and self._has_wal()
 
     def _take(self, writing: bool) -> tuple[Connection, tuple[int, ...]]:
         with contextlib.suppress(IndexError):
             while True:
-                connection, stamp = self._idle.pop()
+                connection, signature = self._idle.pop()
                 usable = not (connection.is_closed or (writing and connection.immutable))
-                if usable and stamp == self._stamp_now(connection):
-                    return connection, stamp
+                if usable and signature == self._signature(connection.immutable):
+                    return connection, signature
                 connection.close()
+        writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         # Without its side files SQLite cannot lock, so it must be told that nothing will change.
-        immutable = not self._writable() and not has_wal(self.path)
-        stamp = self._stamp(immutable)
+        immutable = not writable and not self._has_wal()
+        signature = self._signature(immutable)
         if self.path.is_dir():
             raise StorageError(
-                f"{self.name} is a folder, not an index file: name another with --db"
+                f"{self.name} is a folder, not an index file: name another with `path=`"
             )
-        if writing and not self._writable():
+        if not signature or not (signature[1] or self._scratch):
+            raise self.missing()
+        if writing and not writable:
             raise StorageError(f"{self.name} is read-only: check its permissions and its folder's")
-        return Connection(self.path, self.name, immutable), stamp
+        return Connection(self.path, self.name, immutable), signature
 
     @contextlib.contextmanager
     def _borrowed(self, writing: bool) -> Iterator[Connection]:
-        connection, stamp = self._take(writing)
+        connection, before = self._take(writing)
         connection.is_writing = writing
         try:
-            transactions.refuse_if_being_built(connection)
             yield connection
         except BaseException:
-            connection.close()  # which rolls back
+            connection.close()
             raise
         finally:
-            if connection.immutable and stamp != self._stamp(True):
+            after = self._signature(connection.immutable) if writing else before
+            if connection.immutable and before != self._signature(True):
                 raise StorageError(f"{self.name} was changed while it was being read: try again")
-            inode, stamp = stamp[:1], self._stamp_now(connection) if writing else stamp
-            if stamp[:1] != inode:
+            if after[:1] != before[:1]:
                 connection.close()
-                raise UnfinishedError(f"{self.name} was removed while it was being changed")
+                raise MissingIndexError(f"{self.name} was removed while it was being changed")
         connection.is_writing = False
-        self._idle.append((connection, stamp))
+        self._idle.append((connection, after))
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Connection]:
         """A connection that sees one committed state throughout."""
-        if transactions.is_empty(self.path):  # and so it may be removed: see `alone_if_unbuilt`
-            raise self.missing()
         with self._borrowed(writing=False) as connection:
             connection.run("BEGIN")
             if not format_version(connection):
@@ -121,59 +137,82 @@ class Database:
             yield connection
             connection.run("COMMIT")
 
-    def create(self) -> bool:
-        """Make an empty file that only its owner can read, unless there is one. True if made."""
+    def _is_built(self) -> bool:
+        """Whether there is an index. A foreign or read-only file is refused."""
+        with contextlib.suppress(MissingIndexError), self._borrowed(writing=True) as connection:
+            return format_version(connection) > 0
+        return False
+
+    @contextlib.contextmanager
+    def _writer_lock(self) -> Iterator[None]:
+        path, process = Path(f"{self.path}-lock"), os.getpid()
+        with locks.exclusive(path, self.name) as file:
+            if sys.platform != "win32":  # Whoever may write the index must be able to queue too.
+                with contextlib.suppress(OSError):
+                    index = self.path.stat()
+                    writers = index.st_mode & 0o222
+                    os.fchmod(file.fileno(), writers | writers << 1)
+                    owner = index.st_uid if os.geteuid() == 0 else -1
+                    os.fchown(file.fileno(), owner, index.st_gid)
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):  # Windows cannot remove an open file.
+                    if os.getpid() == process:
+                        path.unlink()
+
+    @contextlib.contextmanager
+    def _failures_named(self) -> Iterator[None]:
         try:
-            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
-        except FileExistsError:
-            return False
+            yield
         except OSError as error:
             raise StorageError(f"{self.name} cannot be created: {error.strerror}") from error
-        return True
 
-    def _remove_if_empty(self) -> None:
-        """Undo `create`, unless something has been written or another process is about to."""
-        with contextlib.suppress(StorageError, OSError):
-            with self._borrowed(writing=True) as connection:
-                empty = not format_version(connection)
+    @contextlib.contextmanager
+    def _building(self) -> Iterator[Connection]:
+        """The first transaction goes into a draft file, which becomes the index if it commits."""
+        with self._failures_named():
+            _remove_side_files(self._draft)
+            self._draft.unlink(missing_ok=True)  # A killed run may have left one.
+            create_private(self._draft)
+        try:
+            with contextlib.closing(Connection(self._draft, self.name)) as connection:
+                connection.is_writing = True
+                with scratch_transaction(connection):
+                    yield connection
+                    if connection.sqlite.in_transaction:
+                        return
+                connection.run("PRAGMA main.journal_mode=WAL")
             self.close()
-            if empty and not has_wal(self.path) and not has_journal(self.path):
-                self.path.unlink(missing_ok=True)
-
-    def _begin(self, held: contextlib.ExitStack, create: bool) -> Connection:
-        """Enter a transaction, once any first one of another writer's is over."""
-        removal, is_ours = held.enter_context(contextlib.ExitStack()), False
-        with contextlib.ExitStack() as waiting:
-            for attempt in itertools.count():
-                with (
-                    transactions.alone_if_unbuilt(self.path),
-                    contextlib.suppress(UnfinishedError),
-                    contextlib.ExitStack() as tried,
-                ):
-                    if create and self.create():
-                        held.callback(self._remove_if_empty)
-                        is_ours = True
-                    connection = tried.enter_context(self._borrowed(writing=True))
-                    tried.enter_context(self._transaction(connection))
-                    held.enter_context(tried.pop_all())
-                    break
-                if not attempt:
-                    waiting.enter_context(telling_of_a_long_wait(self.name))
-                time.sleep(_POLL_SECONDS)
-        if is_ours:  # from before the rollback, so that no other writer begins in a doomed file
-            held.callback(removal.enter_context, transactions.alone_if_unbuilt(self.path))
-        return connection
+            with self._failures_named():
+                _sync(self._draft, os.O_RDWR)
+                with contextlib.suppress(FileNotFoundError):  # An empty file keeps its mode.
+                    shutil.copymode(self.path, self._draft)
+                _remove_side_files(self.path)  # SQLite would apply a deleted index's WAL.
+                self._draft.replace(self.path)
+            with contextlib.suppress(OSError):  # Not every system can sync a folder.
+                _sync(self.path.parent, os.O_RDONLY)
+        finally:
+            self._draft.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def writing(self, create: bool) -> Iterator[Connection]:
-        """A connection in a transaction, which is rolled back unless the caller commits it."""
-        turn = threading.get_ident(), self.path
-        if turn in _writing:
-            raise UsageError(f"{self.name} cannot be changed from inside another change to it")
+        """A connection in a transaction, which has no effect unless the caller commits it."""
+        if not self._is_built() and not create:
+            raise self.missing()
         with contextlib.ExitStack() as held:
-            _writing.add(turn)
-            held.callback(_writing.discard, turn)
-            yield self._begin(held, create)
+            if self._scratch:
+                with self._failures_named(), contextlib.suppress(FileExistsError):
+                    create_private(self.path)
+            else:
+                held.enter_context(self._writer_lock())
+            if self._scratch or self._is_built():  # Another writer may have built it meanwhile.
+                connection = held.enter_context(self._borrowed(writing=True))
+                transaction = scratch_transaction if self._scratch else wal_transaction
+                held.enter_context(transaction(connection))
+            else:
+                connection = held.enter_context(self._building())
+            yield connection
 
     def close(self) -> None:
         with contextlib.suppress(IndexError):

@@ -1,85 +1,97 @@
-"""How writers wait for each other, with file locks of their own beside SQLite's."""
+"""File locks, by which writers take turns and the readers of shards protect their files."""
 
 import contextlib
+import errno
 import logging
 import os
-import sys
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import IO
 
-from textknn.errors import StorageError
-from textknn.storage.connection import Connection
-
-if sys.platform != "win32":
-    import fcntl
+from textknn.errors import StorageError, UsageError
 
 _log = logging.getLogger("textknn")
 _LONG_WAIT_SECONDS = 2.0
-_POLL_SECONDS = 0.002
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_held: set[tuple[int, int, Path]] = set()  # The process, thread and path of each exclusive lock.
 
 
-def _try_lock(descriptor: int) -> bool:
+def try_lock(file: IO[bytes], *, shared: bool = False, wait: bool = False) -> bool:
+    """Lock an open file until it is closed. Returns False if another holder prevents that.
+
+    On a file system that has no locks, this always succeeds.
+    """
+    import portalocker  # Reading a single index takes no lock, so it is spared this import.
+
+    flags = portalocker.LOCK_SH if shared else portalocker.LOCK_EX
+    while True:
+        try:
+            portalocker.lock(file, flags if wait else flags | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            if wait:  # Windows gives up after ten seconds.
+                continue
+            return False
+        except portalocker.LockException as error:
+            cause = error.__cause__ if isinstance(error.__cause__, OSError) else OSError(error)
+            if cause.errno not in _NO_LOCKS:
+                raise cause from None
+        return True
+
+
+def is_in_place(file: IO[bytes]) -> bool:
+    """Whether an open file is still at its path. It may have been removed while we waited."""
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+        return os.path.samestat(os.fstat(file.fileno()), os.stat(file.name))
+    except FileNotFoundError:
         return False
-    return True
 
 
-def _unlock(descriptor: int) -> None:
-    """Closing is not enough, if another thread has forked meanwhile."""
-    fcntl.flock(descriptor, fcntl.LOCK_UN)
+def open_private(path: str | Path, flags: int) -> int:
+    """An opener for `open`, whose new files only their owner can read."""
+    return os.open(path, flags | getattr(os, "O_NOFOLLOW", 0), 0o600)
 
 
-@contextlib.contextmanager
-def telling_of_a_long_wait(name: str) -> Iterator[None]:
-    words = ("waiting for another writer of %s to finish", name)
-    notice = threading.Timer(_LONG_WAIT_SECONDS, _log.info, words)
-    notice.start()
+def _acquire(path: Path, name: str) -> IO[bytes]:
+    notice = threading.Timer(
+        _LONG_WAIT_SECONDS, _log.info, ("waiting for another writer of %s to finish", name)
+    )
     try:
-        yield
+        while True:
+            with contextlib.ExitStack() as opened:
+                file = opened.enter_context(open(path, "ab", opener=open_private))
+                if not try_lock(file):
+                    if notice.ident is None:
+                        notice.start()
+                    try_lock(file, wait=True)
+                if is_in_place(file):
+                    opened.pop_all()
+                    return file
+    except OSError as error:
+        raise StorageError(f"{name} cannot be written: {error.strerror}") from error
     finally:
         notice.cancel()
 
 
 @contextlib.contextmanager
-def writer_lock(connection: Connection) -> Iterator[None]:
-    """Wait for other writers, however long they take.
+def exclusive(path: Path, name: str) -> Iterator[IO[bytes]]:
+    """Hold the lock file at `path`, however long other writers of the index `name` take.
 
-    The lock covers checkpoints too, which before SQLite 3.51.3 can race with a write. It is
-    on the log file because SQLite holds no lock there for our `close` to drop.
+    The holder may remove the file before it lets go.
     """
-    if sys.platform == "win32":
-        yield
-        return
-    owner = os.getpid()
-    try:
-        descriptor = os.open(f"{connection.path}-wal", os.O_RDONLY)
-    except OSError as error:
-        raise StorageError(f"{connection.name} cannot be locked: {error.strerror}") from error
-    try:
-        if not _try_lock(descriptor):
-            with telling_of_a_long_wait(connection.name):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        if os.getpid() == owner:  # a forked child shares the descriptor, and so the lock
-            _unlock(descriptor)
-        os.close(descriptor)
+    import portalocker
 
-
-@contextlib.contextmanager
-def holding_folder(folder: Path) -> Iterator[None]:
-    """Other programs may lock a folder too, or it may take no locks: then this goes on without."""
-    with contextlib.ExitStack() as held:
-        if sys.platform != "win32":
-            with contextlib.suppress(OSError):
-                descriptor = os.open(folder, os.O_RDONLY)
-                held.callback(os.close, descriptor)
-                deadline = time.monotonic() + _LONG_WAIT_SECONDS
-                while not _try_lock(descriptor) and time.monotonic() < deadline:
-                    time.sleep(_POLL_SECONDS)
-                held.callback(_unlock, descriptor)
-        yield
+    holder = os.getpid(), threading.get_ident(), path
+    if holder in _held:
+        raise UsageError(f"{name} cannot be changed from inside another change to it")
+    with _acquire(path, name) as file:
+        _held.add(holder)
+        try:
+            yield file
+        finally:
+            _held.discard(holder)
+            # A child forked meanwhile shares the lock. So closing the file would not release it,
+            # and the child must not release it either.
+            if os.getpid() == holder[0]:
+                with contextlib.suppress(portalocker.LockException):
+                    portalocker.unlock(file)

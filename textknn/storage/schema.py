@@ -63,7 +63,9 @@ def format_version(connection: Connection) -> int:
     if application == version == 0 and pages <= 1:
         return 0
     if application != APPLICATION_ID:
-        raise StorageError(f"{connection.name} is not a textknn index: name another file with --db")
+        raise StorageError(
+            f"{connection.name} is not a textknn index: name another file with `path=`"
+        )
     if version > FORMAT_VERSION:
         raise StorageError(
             f"{connection.name} has format version {version}, and this textknn reads up to "
