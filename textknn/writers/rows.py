@@ -1,7 +1,5 @@
 """Writes the user's own rows back with new columns: answers, or guesses and a label to fill in."""
 
-import codecs
-import contextlib
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,11 +7,9 @@ from typing import IO, Any, TypeAlias
 
 from textknn.model.document import Document
 from textknn.readers import Reader
-from textknn.writers.cells import LONGEST_CELL, as_text, cell, exact_cells, fits, survives
+from textknn.writers.cells import LONGEST_CELL, as_text, exact_cells, fits, survives
 from textknn.writers.files import check_output, open_output
 from textknn.writers.tables import Row, output_format, write_table
-
-__all__ = ["cell", "replacing", "write_labelled", "write_picks"]
 
 Annotate: TypeAlias = Callable[[Iterator[Document]], Iterable[Sequence[Any] | None]]
 
@@ -155,9 +151,3 @@ def _write(
     separator = ";" if reader.report.separator == ";" else ","
     mark = for_excel or reader.report.from_spreadsheet
     write_table(file, format, columns, rows, separator=separator, byte_order_mark=mark)
-
-
-@contextlib.contextmanager
-def replacing(path: str | os.PathLike[str], encoding: str = "utf-8") -> Iterator[Any]:
-    with open_output(path) as file:
-        yield codecs.getwriter(encoding)(file)

@@ -176,7 +176,7 @@ def test_labels_are_found_by_their_repeats(reader):
 
 def test_ambiguous_labels_list_the_columns_and_the_flag(reader):
     content = table([(text, label, "north") for text, label in ROWS], ("text", "team", "region"))
-    with pytest.raises(InputError, match=r"'team', 'region'.*--label-column"):
+    with pytest.raises(InputError, match=r"'team', 'region'.*`label_column=`"):
         list(reader(content))
     assert pairs(reader(content, label_column="Team")) == ROWS
     assert pairs(reader(content, label_column="2", text_columns=["1"])) == ROWS
@@ -188,7 +188,7 @@ def test_a_text_file_is_a_table_only_when_labels_must_come_from_it(reader):
     content = "ham\tsee you at noon\nspam\twin a prize now\n"
     assert len(list(reader(content, "sms.txt"))) == 2
     assert pairs(reader(content, "sms.txt", labelled=False)) == [(content.strip(), None)]
-    with pytest.raises(InputError, match="--label"):
+    with pytest.raises(InputError, match="`label=`"):
         list(reader("Dear Ann, how are you?\nAs for me, all is well.\n", "letter.txt"))
 
 
@@ -201,7 +201,7 @@ def test_the_first_accent_may_come_late(reader, encoding):
 
 def test_a_broken_byte_in_a_long_utf8_file_names_its_line(reader):
     content = table([("très bon café à Noël", "a")] * 2_000).encode() + b"caf\xc3,a\nnext,a\n"
-    with pytest.raises(InputError, match=r"rows.csv:2002 .*--encoding"):
+    with pytest.raises(InputError, match=r"rows.csv:2002 .*encoding"):
         list(reader(content))
 
 
@@ -246,5 +246,5 @@ def test_addresses_are_not_the_text(reader):
 def test_several_labels_in_a_cell_are_split_only_when_asked(reader):
     content = table([("one two", "spam, urgent"), ("three four", "spam")])
     assert pairs(whole := reader(content))[0][1] == "spam, urgent"
-    assert "--label-separator ','" in " ".join(whole.summary())
+    assert "`label_separator=','`" in " ".join(whole.summary())
     assert pairs(reader(content, label_separator=","))[0][1] == ("spam", "urgent")

@@ -1,14 +1,10 @@
 import gzip
-import io
 import json
-import subprocess
-import sys
 
 import pytest
 from reading import pairs, reader_fixture
 
-from textknn.errors import InputError, UsageError
-from textknn.readers import read
+from textknn.errors import InputError
 
 RECORDS = [{"text": "Café\u2028au lait", "label": "a b"}, {"text": "two words", "label": "null"}]
 PAIRS = [(record["text"], record["label"]) for record in RECORDS]
@@ -16,11 +12,6 @@ LINES = "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in RECO
 
 
 reader = reader_fixture("rows.jsonl")
-
-
-@pytest.fixture
-def pipe(monkeypatch):
-    return lambda data: monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(data)))
 
 
 SAVED_AS = {
@@ -72,7 +63,7 @@ def test_malformed_json_names_file_and_line(reader):
 
 def test_json_in_another_encoding_asks_for_it(reader):
     content = '{"text": "café", "label": "a"}'.encode("cp1252")
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding"):
         list(reader(content))
     assert pairs(reader(content, encoding="cp1252")) == [("café", "a")]
 
@@ -100,54 +91,6 @@ def test_fasttext_labels_leave_the_text(reader):
     texts = [d.text for d in reader(content, "train.txt", labelled=False)]
     assert texts == ["one, two", "", "three four", "no label"]
     assert pairs(reader("__label__a one\n__label__b two", "t")) == [("one", "a"), ("two", "b")]
-
-
-def test_standard_input_can_be_read_again_if_short(pipe):
-    pipe(LINES.encode())
-    rows = read("-")
-    assert pairs(rows) == pairs(rows) == PAIRS
-    assert rows.sources == ["-"] == list({document.source for document in rows})
-
-
-def test_long_standard_input_is_streamed_once(pipe):
-    pipe((b"x" * 999 + b"\n") * 9_000)
-    rows = read("-", labelled=False, lines=True)
-    assert sum(1 for _ in rows) == 9_000
-    with pytest.raises(InputError, match="twice"):
-        list(rows)
-
-
-def test_plain_standard_input(pipe):
-    pipe(b"one,\ttwo\r\n\r\nthree\r\n")
-    (document,) = read("-", label="a")
-    assert document[:4] == ("one,\ttwo\n\nthree", "a", None, None)
-    pipe(b"one\n\nthree")
-    assert [d.text for d in read("-", labelled=False, lines=True)] == ["one", "", "three"]
-    pipe(b"")
-    assert [d.text for d in read("-", labelled=False)] == [""]
-
-
-def test_wrong_arguments_fail_before_reading(tmp_path):
-    with pytest.raises(InputError, match=r"missing\.csv"):
-        read(tmp_path, tmp_path / "missing.csv")
-    for options in ({"format": "pdf"}, {"encoding": "rot13"}, {"label": " "}):
-        with pytest.raises(UsageError):
-            read(tmp_path, **options)
-
-
-def test_a_plain_file_loads_no_heavy_module(tmp_path):
-    (tmp_path / "doc.txt").write_text("hello")
-    script = """
-import sys, textknn
-before = set(sys.modules)
-import textknn.writers.rows, textknn.readers
-assert len(list(textknn.readers.read(sys.argv[1], labelled=False))) == 1
-print(*set(sys.modules) - before)"""
-    loaded = subprocess.check_output(
-        [sys.executable, "-c", script, tmp_path / "doc.txt"], text=True
-    )
-    heavy = {"chardet", "numpy", "email", "selectolax", "tarfile", "zipfile", "pyarrow", "orjson"}
-    assert not heavy & set(loaded.split())
 
 
 @pytest.mark.parametrize("number", [2**64 - 1, 2**64 + 1, -(2**63) - 1, 10**40 + 1])

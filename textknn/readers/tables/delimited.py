@@ -1,4 +1,4 @@
-"""CSV, TSV and their kin, parsed strictly so that a stray quote cannot swallow later rows."""
+"""CSV, TSV and the like. They are parsed strictly, so a stray quote cannot swallow later rows."""
 
 import csv
 import io
@@ -14,18 +14,20 @@ from textknn.errors import LimitError
 from textknn.readers.content import Content
 from textknn.readers.context import Batches, ReadContext, UnlabelledError
 from textknn.readers.decoding import text_blocks
-from textknn.readers.tables.header import Cells, filled, named_header, read_grid
+from textknn.readers.tables.grid import open_grid
+from textknn.readers.tables.header import Cells, filled, named_header
 from textknn.readers.tables.infer_columns import ColumnProfile, word_count
-from textknn.readers.tables.rows import Numbered
+from textknn.readers.tables.rows import NumberedRows
 
-# Ties go to the first: the later ones are commoner in prose.
+# A tie goes to the earlier separator, since the later ones are commoner in prose.
 _SEPARATORS = "\t|;,"
 _SEP_LINE = re.compile(r'"?sep=([^"\n])"?[\t|;,]*\n', re.IGNORECASE)
-_OPENING_QUOTE = re.compile(' *"')
 _TRIAL_ROWS = 200
 
 
 class _Dialect(NamedTuple):
+    """How cells are written: whether quotes count, and whether a space follows the separator."""
+
     separator: str
     quoted: bool = True
     spaced: bool = False
@@ -40,22 +42,13 @@ class _Dialect(NamedTuple):
         )
 
 
-def read_csv(content: Content, context: ReadContext, separators: str = _SEPARATORS) -> Batches:
-    dialect, _, blocks = _open(content, context, separators)
-    return read_grid(blocks, context, dialect.separator)
-
-
 def read_tsv(content: Content, context: ReadContext) -> Batches:
     return read_csv(content, context, "\t")
 
 
 def read_unannounced_table(content: Content, context: ReadContext) -> Batches:
-    """A text file from which labels are expected: a table, if it is plainly not prose."""
-    dialect, trial, blocks = _open(content, context, _SEPARATORS)
-    rows = [row for row in trial if filled(row)]
-    if rows and not _is_table(rows, dialect, context):
-        raise UnlabelledError(context.file)
-    return read_grid(blocks, context, dialect.separator)
+    """Reads a text file that must hold labels, if it is clearly a table and not prose."""
+    return read_csv(content, context, maybe_prose=True)
 
 
 def _is_table(rows: list[Cells], dialect: _Dialect, context: ReadContext) -> bool:
@@ -68,11 +61,10 @@ def _is_table(rows: list[Cells], dialect: _Dialect, context: ReadContext) -> boo
     return any(ColumnProfile("", cells).repeats for cells in ends)
 
 
-def _open(
-    content: Content, context: ReadContext, separators: str
-) -> tuple[_Dialect, list[Cells], Iterator[Numbered[Cells]]]:
-    """The dialect, the first rows in it, and all the rows."""
-    # The limit is the whole process's, so it is only ever raised. Ours is checked on the lines.
+def read_csv(
+    content: Content, context: ReadContext, separators: str = _SEPARATORS, maybe_prose: bool = False
+) -> Batches:
+    # This limit applies to the whole process, so it is only ever raised. `_Parser` checks ours.
     csv.field_size_limit(max(csv.field_size_limit(), 2 * limits.DOCUMENT_BYTES))
     blocks = text_blocks(content, context)
     start = next(blocks, "")
@@ -87,10 +79,13 @@ def _open(
     scores = {dialect: _score(rows, context) for dialect, rows in trials.items()}
     dialect = max(scores, key=scores.__getitem__)
     if scores[dialect] == 0 and len(trials) > 1:
-        # One column. No text holds this separator, so none is split.
-        dialect = _Dialect("\x1f")
-    rows = _Parser(dialect, context, first_line).blocks(chain([start], blocks))
-    return dialect, trials.get(dialect) or _trial(dialect, lines), rows
+        dialect = _Dialect("\x1f")  # The table has one column, so split at what no text holds.
+    rows = list(filter(filled, trials.get(dialect) or _trial(dialect, lines)))
+    if maybe_prose and rows and not _is_table(rows, dialect, context):
+        raise UnlabelledError(context.file)
+    parsed = _Parser(dialect, context, first_line).blocks(chain([start], blocks))
+    if table := open_grid(parsed, context, dialect.separator):
+        yield from table.batches(context)
 
 
 def _lines(block: str) -> list[str]:
@@ -101,13 +96,13 @@ def _lines(block: str) -> list[str]:
 def _dialect(separator: str, start: str, lines: list[str]) -> _Dialect:
     dialect = _Dialect(separator)
     if start.count(f'{separator} "') > start.count(f'{separator}"'):
-        # Either cells are written `a, "b"`, and then the rows come out even, or prose quotes.
+        # If cells are written as `a, "b"`, the rows come out even. Otherwise these are quotations.
         spaced = dialect._replace(spaced=True)
         rows = [row for row in _trial(spaced, lines) if len(row) > 1]
         if _commonest_length_count(rows) >= 0.9 * len(rows):
             dialect = spaced
     if separator == "\t" and '"' in start:
-        # Many tab-separated files know no quoting. Their quotes give them away by making no sense.
+        # Many tab-separated files never quote. If quoting breaks even lines, this is one of them.
         lines = list(filter(str.strip, lines))
         if len({line.count("\t") for line in lines}) == 1 and "\t" in start:
             try:
@@ -155,13 +150,9 @@ class _Parser:
     """Parses blocks of lines into rows, each numbered by the line that it starts on."""
 
     def __init__(self, dialect: _Dialect, context: ReadContext, first_line: int) -> None:
-        self._dialect = dialect
-        self._context = context
-        self._first_line = first_line
-        separator = re.escape(dialect.separator)
-        self._closing_quote = re.compile(rf'(?<!\\)" *(?={separator}|\Z)')
+        self._dialect, self._context, self._first_line = dialect, context, first_line
 
-    def blocks(self, blocks: Iterator[str]) -> Iterator[Numbered[Cells]]:
+    def blocks(self, blocks: Iterator[str]) -> Iterator[NumberedRows[Cells]]:
         lines: list[str] = []
         carried = fresh = 0
         for block in blocks:
@@ -175,7 +166,7 @@ class _Parser:
                     raise self._endless_cell(self._first_line)
         yield self._parse(lines, more_follow=False)
 
-    def _parse(self, lines: list[str], more_follow: bool) -> Numbered[Cells]:
+    def _parse(self, lines: list[str], more_follow: bool) -> NumberedRows[Cells]:
         """Removes from `lines` what it parses, which leaves a row that is not yet complete."""
         rows: list[Cells] = []
         numbers: list[int] = []
@@ -212,27 +203,17 @@ class _Parser:
         )
 
     def _are_rows(self, lines: list[str]) -> bool:
-        """Whether the lines within a pair of quotes are rows. Prose has commas, but not tabs."""
+        """Whether quoted lines are really rows: each has the same number of tabs, unlike prose."""
         tabs = {line.count("\t") for line in lines} if self._dialect.separator == "\t" else {0}
         return len(lines) > 1 and len(tabs) == 1 and 0 not in tabs
 
     def _split_loosely(self, line: str) -> Cells:
-        """Quotes count only where they enclose a whole cell."""
-        line = line.removesuffix("\n")
-        separator = self._dialect.separator
-        cells: Cells = []
-        start, may_close = 0, True
-        while start <= len(line):
-            opening = _OPENING_QUOTE.match(line, start) if may_close else None
-            closing = opening and self._closing_quote.search(line, opening.end())
-            if opening and closing:
-                quoted = line[opening.end() : closing.start()]
-                cells.append(quoted.replace('\\"', '"').replace('""', '"'))
-                start = closing.end() + 1
-                continue
-            # Searching the rest of the line in vain once is enough.
-            may_close = may_close and not opening
-            end = line.find(separator, start)
-            cells.append(line[start:] if end < 0 else line[start:end])
-            start += len(cells[-1]) + 1
-        return cells
+        """Splits a line that has a stray quote. Quotes count only around a whole cell."""
+        line = self._dialect.separator + line.removesuffix("\n")
+        separator = re.escape(self._dialect.separator)
+        closing = rf'(?<!\\)" *(?={separator}|\Z)'
+        # No quoted cell is sought past the last closing quote, which keeps the time linear.
+        end = max((found.end() for found in re.finditer(closing, line)), default=0)
+        found = re.findall(rf'{separator}(?: *"(.*?){closing}|([^{separator}]*))', line[:end])
+        cells = [plain or quoted.replace('\\"', '"').replace('""', '"') for quoted, plain in found]
+        return cells + line[end:].split(self._dialect.separator)[1:]

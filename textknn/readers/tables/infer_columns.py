@@ -1,7 +1,7 @@
 """Chooses a table's text, label and id columns: as asked, else by name, else by content.
 
-The choice of text does not depend on whether labels are wanted, because the index knows a
-document by its text: `forget` has to see what `index` saw.
+The choice of text does not depend on whether labels are wanted. The index knows a document by its
+text, so `forget` must read the same text as `index` did.
 """
 
 import re
@@ -27,7 +27,7 @@ _BODIES = _names(
     passage paragraph narrative transcript input texte texto testo tekst текст 文本 内容"""
 )
 _TITLES = _names("title subject headline")
-# In falling order of certainty.
+# The names of label columns, the surest first.
 _LABELS = [
     _names("label labels"),
     _names(
@@ -37,7 +37,7 @@ _LABELS = [
     ),
     _names("rating stars score"),
 ]
-_ANY_LABEL = frozenset().union(*_LABELS)
+_FAMILIAR = _BODIES.union(_TITLES, *_LABELS, ["id"])
 _BOOKKEEPING = _names("id idx index uuid guid no nr row date time timestamp at url link split fold")
 _NAME_WORD = re.compile(r"[A-Z]?[a-z]+(?![^\W\d_A-Z])|[^\W\d_]+")
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?")
@@ -47,11 +47,14 @@ _LIST_SEPARATOR = re.compile(" *([,;|]) *")
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{1,2}|[^\s\u0e00-\u0eff\u3040-\u9fff]+")
 
 
-class Columns(NamedTuple):
+class ColumnChoice(NamedTuple):
+    """The names of the columns that a table's documents are made from."""
+
     texts: list[str]
     label: str | None
     id: str | None
     exact: bool = False  # whether there is an `EXACT_TEXT` column
+    is_export: bool = False
 
 
 def is_number(cell: str) -> bool:
@@ -77,8 +80,7 @@ def is_column_name(cell: str, context: ReadContext) -> bool:
     if any(name and not name.isdecimal() and _folded(name) == _folded(cell) for name in asked):
         return True
     words = _words(cell[:60])
-    known = (_BODIES, _TITLES, _ANY_LABEL, ("id",))
-    return len(words) <= 2 and cell[-1:].isalnum() and any(words[-1] in names for names in known)
+    return len(words) <= 2 and cell[-1:].isalnum() and words[-1] in _FAMILIAR
 
 
 class ColumnProfile:
@@ -105,7 +107,7 @@ class ColumnProfile:
 
     @property
     def label_rank(self) -> int | None:
-        """How surely the name is a label's, from 0; a whole name beats a part of one."""
+        """How likely the name is a label column's: 0 is best; odd if only one word matches."""
         for rank, names in enumerate(_LABELS):
             if self.words[-1] in names:
                 return 2 * rank + (len(self.words) > 1)
@@ -118,7 +120,7 @@ class ColumnProfile:
         return self.words[-1] in _BOOKKEEPING or self.words[0] == "unnamed"
 
 
-def choose_columns(sample: Mapping[str, Sequence[Any]], context: ReadContext) -> Columns:
+def choose_columns(sample: Mapping[str, Sequence[Any]], context: ReadContext) -> ColumnChoice:
     """Picks from `sample`, which maps each column's name to its first values."""
     options = context.options
     names = list(sample)
@@ -131,21 +133,22 @@ def choose_columns(sample: Mapping[str, Sequence[Any]], context: ReadContext) ->
     if not texts:
         texts = _text_columns([column for column in free if column.name != id_], bool(label))
     if not texts:
-        raise _undecided("no column of text", "--text-column", names, context)
+        raise _undecided("no column of text", "`text_columns=`", names, context)
     if label is None:
         labels = _label_columns([c for c in free if c.name not in (id_, *texts)])
         if len(labels) == 1:
             label = labels[0]
         elif context.needs_labels:
             problem = f"labels could be in {_listed(labels)}" if labels else "no column of labels"
-            raise _undecided(
-                problem, "--label-column, or label all rows with --label", names, context
-            )
+            cure = "`label_column=`, or label all rows with `label=`"
+            raise _undecided(problem, cure, names, context)
     if label and context.needs_labels and not options.label_separator:
         _note_lists(sample[label], context)
     if id_ is None and not options.labelled:
         id_ = next((name for name in names if _folded(name) == "id"), None)
-    return Columns(texts, label, id_, texts == ["text"] and EXACT_TEXT in names)
+    columns = ColumnChoice(texts, label, id_, texts == ["text"] and EXACT_TEXT in names)
+    _describe(columns, context)
+    return columns
 
 
 def _note_lists(cells: Sequence[Any], context: ReadContext) -> None:
@@ -154,17 +157,15 @@ def _note_lists(cells: Sequence[Any], context: ReadContext) -> None:
     for label in sorted(labels):
         first, *rest = _LIST_SEPARATOR.split(label)
         if rest and not is_number(label) and labels & {first, *rest[1::2]}:
-            context.note(
-                f"{label[:40]!r} is one label; --label-separator '{rest[0]}' would split it"
-            )
+            context.note(f"{label[:40]!r} is one label; `label_separator={rest[0]!r}` splits it")
             return
 
 
-def describe(columns: Columns, context: ReadContext) -> None:
+def _describe(columns: ColumnChoice, context: ReadContext) -> None:
     parts = [f"text from {_listed(columns.texts)}"]
     if context.needs_labels:
         parts.append(f"label from {columns.label!r}")
-    elif context.listed and columns.label and context.label:
+    elif context.in_folder and columns.label and context.label:
         parts.append(f"column {columns.label!r} not used as the label")
     if columns.id:
         parts.append(f"id from {columns.id!r}")
@@ -229,7 +230,7 @@ def _label_columns(columns: list[ColumnProfile]) -> list[str]:
 
 
 def _could_be_labels(column: ColumnProfile) -> bool:
-    """For a column that seldom repeats: a short table, very many classes, or measurements."""
+    """Labels seldom repeat in a short table, among very many classes, or if they are measured."""
     cells = column.cells
     if column.is_numeric and len(cells) > 2 and all(map(str.isdecimal, cells)):
         numbers = [float(cell) for cell in cells]

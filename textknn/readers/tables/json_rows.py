@@ -5,10 +5,9 @@ import io
 import json
 import re
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator
-from functools import partial
-from itertools import chain, repeat
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import chain, repeat, starmap
+from typing import Any
 
 import orjson
 
@@ -16,14 +15,8 @@ from textknn.errors import InputError
 from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_document_size
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.decoding import text_chunks
-from textknn.readers.tables.infer_columns import (
-    SAMPLE_ROWS,
-    Columns,
-    choose_columns,
-    describe,
-    is_column_name,
-)
-from textknn.readers.tables.rows import Numbered, Rows, make_batch, take_sample
+from textknn.readers.tables.infer_columns import SAMPLE_ROWS, ColumnChoice, is_column_name
+from textknn.readers.tables.rows import NumberedRows, RowBlock, Table, take_sample
 from textknn.util.unicode import without_surrogates
 
 SETTINGS_KEY = "textknn"
@@ -33,27 +26,21 @@ _ARRAY_A_LINE = re.compile(r"\s*\[[^\n]*\][ \t\r]*\n\s*\[")
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _SPACE = re.compile(r"\s*")
 _ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-# Python's own JSON, unlike orjson, takes NaN and half an emoji, which Python also writes.
+# Python writes NaN and lone surrogates into JSON. Its own parser reads them; orjson does not.
 _LENIENT = json.JSONDecoder(strict=False)
-
-
-class Table(NamedTuple):
-    columns: Columns
-    exported: bool
-    blocks: Iterable[Numbered[Any]]
 
 
 def read_json(content: Content, context: ReadContext) -> Batches:
     if table := open_table(content, context):
-        yield from _batches(table, context)
+        yield from table.batches(context)
 
 
 def read_lines(
     chunks: Iterator[bytes], first_line: int, table: Table, context: ReadContext
 ) -> Batches:
-    """Some lines of a table, in place of its own."""
-    blocks = ((_as_records(rows), numbers) for rows, numbers in _lines(chunks, context, first_line))
-    return _batches(table._replace(blocks=blocks), context)
+    """Reads a range of a JSON Lines file, with the columns that were chosen at its start."""
+    blocks = starmap(_block, _lines(chunks, context, first_line))
+    return Table(table.columns, blocks).batches(context)
 
 
 def open_table(content: Content, context: ReadContext) -> Table | None:
@@ -67,8 +54,8 @@ def open_table(content: Content, context: ReadContext) -> Table | None:
     else:
         values = _lines(map(str.encode, text_chunks(content.chunks(), context, encoding)), context)
 
-    blocks = ((_as_records(rows), numbers) for rows, numbers in values)
-    records, numbers = _unwrapped(*take_sample(blocks), context)
+    sample, numbers = take_sample(values)
+    records, numbers = _unwrapped(_as_records(sample), numbers, context)
     exported = bool(records) and isinstance(records[0].get(SETTINGS_KEY), dict)
     if exported:
         context.report.index_settings = records[0].pop(SETTINGS_KEY)
@@ -76,24 +63,18 @@ def open_table(content: Content, context: ReadContext) -> Table | None:
             del records[0], numbers[0]
     if not records:
         return None
-    if exported and not (context.options.text_columns or context.options.label_column):
-        columns = Columns(["text"], "label", context.options.id_column or "id")
-    else:
-        sample = records[:SAMPLE_ROWS]
-        names = list(dict.fromkeys(chain.from_iterable(sample)))[:SAMPLE_ROWS]
-        columns = choose_columns({name: _column(sample, name) for name in names}, context)
-        describe(columns, context)
-    return Table(columns, exported, chain([(records, numbers)], blocks))
+    blocks = starmap(_block, chain([(records, numbers)], values))
+    options = context.options
+    if exported and not (options.text_columns or options.label_column):
+        columns = ColumnChoice(["text"], "label", options.id_column or "id", is_export=True)
+        return Table(columns, blocks)
+    names = list(dict.fromkeys(chain.from_iterable(records[:SAMPLE_ROWS])))
+    return Table.of(names[:SAMPLE_ROWS], blocks, context)
 
 
-def _batches(table: Table, context: ReadContext) -> Batches:
-    for block, block_numbers in table.blocks:
-        rows = Rows(block_numbers, partial(_column, block), block.copy)
-        yield make_batch(rows, table.columns, context, verbatim=table.exported)
-
-
-def _column(records: list[dict[str, Any]], name: str) -> list[Any]:
-    return list(map(dict.get, records, repeat(name)))
+def _block(values: list[Any], numbers: Sequence[int]) -> RowBlock:
+    records = _as_records(values)
+    return RowBlock(numbers, lambda name: list(map(dict.get, records, repeat(name))), records.copy)
 
 
 def _as_records(values: list[Any]) -> list[dict[str, Any]]:
@@ -128,12 +109,12 @@ def _unwrapped(
 
 def _lines(
     chunks: Iterator[bytes], context: ReadContext, first: int = 1
-) -> Iterator[Numbered[Any]]:
+) -> Iterator[NumberedRows[Any]]:
     for block in byte_blocks(chunks, context.file):
         lines = io.BytesIO(block).readlines()
         numbers = range(first, first + len(lines))
         first += len(lines)
-        parsed: Numbered[Any] | None = None
+        parsed: NumberedRows[Any] | None = None
         if not _must_keep_long_number(block, context):
             with contextlib.suppress(orjson.JSONDecodeError):
                 parsed = list(map(orjson.loads, lines)), numbers
@@ -161,7 +142,7 @@ def _parse_line(line: bytes, number: int, context: ReadContext) -> Any:
         return _storable(_LENIENT.decode(line.decode().rstrip()))
     except UnicodeDecodeError:
         raise InputError(
-            f"{context.place(number)} is not UTF-8, as JSON must be: give the file's --encoding"
+            f"{context.place(number)} is not UTF-8, as JSON must be: give the file's `encoding=`"
         ) from None
     except (ValueError, RecursionError) as error:
         raise _malformed(error, number, context) from None
@@ -180,7 +161,7 @@ def _malformed(error: Exception | str, line: int, context: ReadContext) -> Input
 
 
 class _ValueStream:
-    """The items of top-level arrays, and any other top-level values, numbered from 1."""
+    """Parses the items of a top-level array, or any other top-level values, one at a time."""
 
     def __init__(self, chunks: Iterator[str], context: ReadContext) -> None:
         self._chunks = chunks
@@ -190,7 +171,7 @@ class _ValueStream:
         self._lines_dropped = 0
         self._refills = 0
 
-    def blocks(self) -> Iterator[Numbered[Any]]:
+    def blocks(self) -> Iterator[NumberedRows[Any]]:
         block: list[Any] = []
         first = refills = 1
         for value in self._values():

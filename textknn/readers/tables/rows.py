@@ -1,31 +1,54 @@
-"""Turns a table's cells into documents, a column at a time, so that the loops run in C."""
+"""Turns any table's rows into documents. It works a column at a time, so the loops run in C."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar
 
 from textknn.errors import InputError
 from textknn.model.document import Label, tidy
-from textknn.readers.context import Batch, ReadContext
+from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode
-from textknn.readers.tables.infer_columns import EXACT_TEXT, SAMPLE_ROWS, Columns
+from textknn.readers.tables.infer_columns import (
+    EXACT_TEXT,
+    SAMPLE_ROWS,
+    ColumnChoice,
+    choose_columns,
+)
 
 _SAMPLE_BLOCKS = 16
 _EXACT_IN_A_FLOAT = 2**53
 
 Row = TypeVar("Row")
-Numbered = tuple[list[Row], Sequence[int]]
+NumberedRows = tuple[list[Row], Sequence[int]]
 
 
-class Rows(NamedTuple):
-    """Some rows of a table: their numbers, and the ways to get at their cells."""
+class RowBlock(NamedTuple):
+    """Consecutive rows of a table: their numbers, and their cells by column or by row."""
 
     numbers: Sequence[int]
     column: Callable[[str], list[Any]]
     records: Callable[[], Iterable[dict[str, Any]]]
 
 
-def take_sample(blocks: Iterator[Numbered[Row]]) -> tuple[list[Row], list[int]]:
+class Table(NamedTuple):
+    """A table of any format whose columns have been chosen, and whose rows are yet to be read."""
+
+    columns: ColumnChoice
+    blocks: Iterable[RowBlock]
+
+    @classmethod
+    def of(cls, names: Iterable[str], blocks: Iterator[RowBlock], context: ReadContext) -> "Table":
+        """Chooses among the named columns by the rows of the first block."""
+        first = next(blocks, RowBlock((), lambda name: [], list))
+        sample = {name: first.column(name)[:SAMPLE_ROWS] for name in names}
+        return cls(choose_columns(sample, context), chain([first], blocks))
+
+    def batches(self, context: ReadContext) -> Batches:
+        return (_documents(block, self.columns, context) for block in self.blocks)
+
+
+def take_sample(blocks: Iterator[NumberedRows[Row]]) -> tuple[list[Row], list[int]]:
     """Takes enough blocks to judge the columns by, and joins them."""
     rows: list[Row] = []
     numbers: list[int] = []
@@ -63,9 +86,7 @@ def _split(label: Label | None, separator: str) -> Label | None:
     return tuple(dict.fromkeys(filter(None, map(str.strip, label.split(separator)))))
 
 
-def make_batch(rows: Rows, columns: Columns, context: ReadContext, verbatim: bool = False) -> Batch:
-    """`verbatim` keeps ids exactly, for a file that an index wrote."""
-
+def _documents(rows: RowBlock, columns: ColumnChoice, context: ReadContext) -> DocumentBatch:
     def cells(name: str, clean: Callable[[str], str], several: Callable[..., Any]) -> list[Any]:
         values = rows.column(name)
         if set(map(type, values)) == {str}:
@@ -105,5 +126,6 @@ def make_batch(rows: Rows, columns: Columns, context: ReadContext, verbatim: boo
             labels = [_split(label, separator) for label in labels]
     ids = None
     if columns.id is not None:
-        ids = [id_ or None for id_ in cells(columns.id, str if verbatim else str.strip, " ".join)]
-    return Batch(context.documents(texts, rows.numbers, labels, ids), rows.records)
+        clean = str if columns.is_export else str.strip
+        ids = [id_ or None for id_ in cells(columns.id, clean, " ".join)]
+    return DocumentBatch(context.documents(texts, rows.numbers, labels, ids), rows.records)

@@ -10,8 +10,9 @@ from textknn import limits
 from textknn.errors import LimitError, MissingExtraError
 from textknn.readers.content import Content, failures_named
 from textknn.readers.context import Batches, ReadContext
-from textknn.readers.tables.header import Cells, filled, named_header, read_grid
-from textknn.readers.tables.rows import Numbered, as_typed
+from textknn.readers.tables.grid import open_grid
+from textknn.readers.tables.header import Cells, filled, named_header
+from textknn.readers.tables.rows import NumberedRows, as_typed
 
 _BLOCK_ROWS = 1_000
 _DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
@@ -47,11 +48,11 @@ def read_workbook_file(file: IO[bytes], content: Content, context: ReadContext) 
     headers = {name: _header(sheet, context) for name, sheet in sheets.items()}
     main = max(sheets, key=lambda name: (min(len(headers[name]), 2), sheets[name].height))
     for name, sheet in sheets.items():
-        sheet_job = context._replace(file=f"{context.file}[{name}]") if len(sheets) > 1 else context
-        if name == main or (headers[name] and headers[name] == headers[main]):
-            yield from read_grid(_blocks(sheet, context), sheet_job, None)
-        else:
-            sheet_job.skip(f"a sheet with other columns than {main!r}")
+        within = context._replace(file=f"{context.file}[{name}]") if len(sheets) > 1 else context
+        if name != main and not (headers[name] and headers[name] == headers[main]):
+            within.skip(f"a sheet with other columns than {main!r}")
+        elif table := open_grid(_blocks(sheet, context), within, None):
+            yield from table.batches(within)
 
 
 def _check_size(file: IO[bytes], content: Content) -> None:
@@ -66,7 +67,7 @@ def _check_size(file: IO[bytes], content: Content) -> None:
             with archive.open(name) as member:
                 if corner := _DIMENSION.search(member.read(4096)):
                     letters = enumerate(reversed(corner.group(1)))
-                    columns = sum((letter - 64) * 26**place for place, letter in letters)
+                    columns = sum((letter - 64) * 26**power for power, letter in letters)
                     cells += columns * int(corner.group(2))
     if size > limits.WORKBOOK_BYTES or cells > limits.WORKBOOK_CELLS:
         raise LimitError(
@@ -81,7 +82,7 @@ def _header(sheet: Any, context: ReadContext) -> set[str]:
     return set() if position is None else {c.strip().casefold() for c in rows[position]} - {""}
 
 
-def _blocks(sheet: Any, context: ReadContext) -> Iterator[Numbered[Cells]]:
+def _blocks(sheet: Any, context: ReadContext) -> Iterator[NumberedRows[Cells]]:
     rows = sheet.iter_rows()
     first = 1
     while True:
