@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
+from textknn.analysis import Analysis
 from textknn.analysis.bags import Bags
 from textknn.analysis.characters import (
     CODE_POINTS,
@@ -284,7 +285,8 @@ def _unit_counts(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return sizes
 
 
-def _analyze(texts: Sequence[bytes], analyzer: str, located: bool) -> tuple[Bags, _Scratch]:
+def _analyze(texts: Sequence[bytes], analysis: Analysis, located: bool) -> tuple[Bags, _Scratch]:
+    analyzer = analysis if isinstance(analysis, str) else analysis[0]  # MOVING
     joined = b"".join([*texts, bytes(_RUN)])  # kernels read a little past the end
     data = np.frombuffer(joined, np.uint8)
     sizes = np.fromiter(map(len, texts), np.int64, len(texts))
@@ -307,18 +309,23 @@ def _analyze(texts: Sequence[bytes], analyzer: str, located: bool) -> tuple[Bags
     return Bags(arrays.first(terms, held), counts.trimmed()), scratch
 
 
-def tokenize(texts: Sequence[bytes], analyzer: str) -> Bags:
+def tokenize(texts: Sequence[bytes], analysis: Analysis) -> Bags:
     """The bags of words of texts that are valid UTF-8."""
-    return _analyze(texts, analyzer, located=False)[0]
+    return _analyze(texts, analysis, located=False)[0]
 
 
-def locate(text: str, analyzer: str = "words") -> list[Occurrence]:
+def locate(text: str, analysis: Analysis, only: np.ndarray | None = None) -> list[Occurrence]:
     """Every term of a text, in order, with the characters that it came from."""
     data = without_surrogates(text).encode()
-    bags, scratch = _analyze([data], analyzer, located=True)
+    bags, scratch = _analyze([data], analysis, located=True)
     size = int(bags.counts.values.sum())
     begins_character = np.frombuffer(data, np.uint8) & 0xC0 != 0x80
     bounds = offsets_of(begins_character)[scratch.origins[scratch.bounds[: 2 * size]]]
     starts = bounds[::2]
     ends = np.maximum(bounds[1::2], starts + 1)  # one character may give several terms
-    return list(map(Occurrence, scratch.terms[:size].tolist(), starts.tolist(), ends.tolist()))
+    terms = scratch.terms[:size]
+    if only is not None:
+        kept = np.flatnonzero(np.isin(terms, only))
+        kept = np.sort(kept[np.unique(terms[kept], return_index=True)[1]])
+        terms, starts, ends = terms[kept], starts[kept], ends[kept]
+    return list(map(Occurrence, terms.tolist(), starts.tolist(), ends.tolist()))

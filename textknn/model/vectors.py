@@ -9,6 +9,7 @@ from xxhash import xxh3_64_intdigest
 from textknn import limits
 from textknn.analysis.bags import Bags, join_bags
 from textknn.errors import LimitError, UsageError
+from textknn.kernels import arrays
 from textknn.kernels.csr import Csr, stack, sum_rows, transpose
 from textknn.model.document import tidy
 from textknn.util.unicode import without_surrogates
@@ -25,25 +26,38 @@ class VectorBatch(NamedTuple):
 
     A row of `targets` holds label numbers, each with the share of the text's documents that carry
     it. Under regression it has one entry, whose value is the mean over those documents.
+    `embeddings` has an int8 row for each text; without a model, the rows have no columns.
     """
 
     hashes: np.ndarray
     targets: Csr
     bags: Bags
+    embeddings: np.ndarray = None  # type: ignore[assignment]  # MOVING
 
     @classmethod
     def empty(cls) -> "VectorBatch":
-        return cls(np.empty(0, np.uint64), Csr.empty(0, np.float64), Bags.empty())
+        return cls(np.empty(0, np.uint64), Csr.empty(0, np.float64), Bags.empty(), no_embeddings(0))
 
     def take(self, rows: np.ndarray) -> "VectorBatch":
-        return VectorBatch(self.hashes[rows], self.targets.take(rows), self.bags.take(rows))
+        if self.embeddings is None:  # MOVING
+            self = self._replace(embeddings=no_embeddings(len(self.hashes)))
+        targets, bags = self.targets.take(rows), self.bags.take(rows)
+        return VectorBatch(self.hashes[rows], targets, bags, self.embeddings[rows])
+
+
+def no_embeddings(count: int) -> np.ndarray:
+    return np.empty((count, 0), np.int8)
 
 
 def concat_batches(parts: Sequence[VectorBatch]) -> VectorBatch:
+    parts = [p._replace(embeddings=no_embeddings(len(p.hashes))) if p.embeddings is None else p for p in parts]  # fmt: skip # noqa # MOVING
+    parts = [part for part in parts if len(part.hashes)] or parts[:1]
     if len(parts) < 2:
         return parts[0] if parts else VectorBatch.empty()
-    hashes, targets, bags = zip(*parts, strict=True)
-    return VectorBatch(np.concatenate(hashes), stack(targets), join_bags(bags))
+    hashes, targets, bags, embeddings = zip(*parts, strict=True)
+    joined = arrays.joined([each.reshape(-1) for each in embeddings])
+    rows = joined.reshape(sum(map(len, hashes)), embeddings[0].shape[1])
+    return VectorBatch(np.concatenate(hashes), stack(targets), join_bags(bags), rows)
 
 
 def encode(texts: Sequence[str]) -> list[bytes]:

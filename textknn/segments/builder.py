@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
+from textknn.kernels import arrays
 from textknn.kernels.csr import Csr, transpose
 from textknn.kernels.jit import inlined, kernel
 from textknn.kernels.tf import sublinear_tf
@@ -71,11 +72,13 @@ def _rank_order(postings: Csr, by_hash: np.ndarray) -> np.ndarray:
 def build_segment(parts: list[NumberedBatch], counted: bool, regression: bool) -> BuiltSegment:
     """Build a segment, with its count delta if `counted`. Empties `parts` to free their memory."""
     text_ids = np.concatenate([part.text_ids for part in parts])
-    hashes, targets, (terms, counts) = concat_batches([part.texts for part in parts])
+    hashes, targets, (terms, counts), embeddings = concat_batches([part.texts for part in parts])
     parts.clear()
     doc_order, by_hash = np.argsort(hashes), np.argsort(terms)
     postings, targets = transpose(counts, len(terms), doc_order), targets.take(doc_order)
-    del counts
+    ordered = arrays.empty(embeddings.size, np.int8).reshape(embeddings.shape)
+    embeddings.take(doc_order, axis=0, out=ordered, mode="clip")  # "raise" would make a copy.
+    del counts, embeddings
     lists = encode_postings(terms, postings, by_hash, len(hashes))
     delta = encode_delta(terms, count_postings(postings, targets, regression)) if counted else None
     by_rank = _rank_order(postings, by_hash)
@@ -83,7 +86,11 @@ def build_segment(parts: list[NumberedBatch], counted: bool, regression: bool) -
     del postings
     norms = np.empty((3, len(hashes)))
     _norms(counts, norms)
-    arrays = {"ranked_terms": terms[by_rank], "text_ids": text_ids[doc_order]}
-    arrays |= {"l1": norms[0], "l2": norms[1], "peak": norms[2], "tombstones": np.empty(0)}
+    fields = {
+        "ranked_terms": terms[by_rank],
+        "text_ids": text_ids[doc_order],
+        "embeddings": ordered,
+    }
+    fields |= {"l1": norms[0], "l2": norms[1], "peak": norms[2], "tombstones": np.empty(0)}
     forward = encode_records(hashes[doc_order], targets, counts)
-    return BuiltSegment(lists, forward, arrays, len(counts.columns), delta)
+    return BuiltSegment(lists, forward, fields, len(counts.columns), delta)

@@ -21,12 +21,19 @@ from textknn.util.threads import ThreadPool
 
 SMALL_ENTRIES = 50_000  # Less work than this is not worth handing to a thread.
 _TERM_COST = 4  # While a segment is built, a distinct term takes the memory of this many postings.
+_EMBEDDING_BYTES_PER_POSTING = 8
 _BATCHES_PER_SEGMENT = 16
 
 
+def _cost_of(postings: int, terms: int, embedding_bytes: int) -> int:
+    """The memory that it takes to build a segment, in postings."""
+    return postings + _TERM_COST * terms + embedding_bytes // _EMBEDDING_BYTES_PER_POSTING
+
+
 def _cost(batch: NumberedBatch) -> int:
-    """The memory that it takes to build a batch into a segment, in postings."""
-    return len(batch.texts.bags.counts.columns) + _TERM_COST * len(batch.texts.bags.terms)
+    bags, embeddings = batch.texts.bags, batch.texts.embeddings
+    embeddings = np.empty(0) if embeddings is None else embeddings  # MOVING
+    return _cost_of(len(bags.counts.columns), len(bags.terms), embeddings.size)
 
 
 class InvertedIndex:
@@ -148,7 +155,7 @@ class InvertedIndex:
 
     def _fullness(self, segment: Segment) -> float:
         """The share of a full segment that this one's remaining texts would take."""
-        cost = segment.entries + _TERM_COST * segment.postings.length
+        cost = _cost_of(segment.entries, segment.postings.length, segment.embeddings.size)
         share = max(segment.num_docs / MAX_SEGMENT_DOCS, cost / self._budget.segment_postings)
         return share * (1 - segment.num_deleted / segment.num_docs)
 

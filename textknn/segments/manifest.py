@@ -33,6 +33,7 @@ class Manifest:
     labels_checksum: int = 0
     documents: int = 0
     multi_label_documents: int = 0
+    picked: dict[str, int] = field(default_factory=dict)  # distinct texts, by how they were picked
     # Under regression: the sum of the texts' values and of their squares, as exact hex integers.
     value_sums: tuple[str, str] = ("0", "0")
     value_range: tuple[float, float] = (0.0, 0.0)
@@ -72,10 +73,14 @@ def _check_sizes(manifest: Manifest) -> None:
         sizes = table.hashes.size, table.fences.size, table.offsets.size
         if sizes != (8 * table.length, 8 * table.hashes.chunks, 8 * table.length + 8):
             raise ValueError("an SSTable's arrays differ in length")
+    model = manifest.settings.embedding_model
+    dimensions = model["dimensions"] if model else 0
     for s in manifest.segments:
         per_doc = {s.text_ids.size, s.l1.size, s.l2.size, s.peak.size}
         if not 0 < s.num_docs <= MAX_SEGMENT_DOCS or per_doc != {8 * s.num_docs}:
             raise ValueError("a segment's arrays differ in length")
+        if s.embeddings.size != s.num_docs * dimensions:
+            raise ValueError("a segment's embeddings do not fit its model")
 
 
 def stored_checksum(connection: Connection) -> int:

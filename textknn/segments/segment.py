@@ -8,7 +8,7 @@ import numpy as np
 from textknn.analysis.bags import Bags
 from textknn.kernels.csr import Csr, spans
 from textknn.limits import LABELS
-from textknn.model.vectors import VectorBatch
+from textknn.model.vectors import VectorBatch, no_embeddings
 from textknn.segments.forward import Records, decode_records, decode_terms
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkedArray, ChunkStore
@@ -16,6 +16,7 @@ from textknn.storage.sstable import SSTable
 
 MAX_SEGMENT_DOCS = 2**16  # Doc ids are 16 bits wide.
 BATCH_DOCS = MAX_SEGMENT_DOCS // 8
+ENTRY_BYTES = 8  # An entry of a bag takes this much, so embeddings can be counted as entries.
 
 
 class Segment(NamedTuple):
@@ -31,10 +32,15 @@ class Segment(NamedTuple):
     tombstones: ChunkedArray  # a bit for each doc id; empty until a text is deleted
     entries: int  # the number of postings, those of deleted texts included
     num_deleted: int
+    embeddings: ChunkedArray = ChunkedArray(0, 0, 0)  # int8: a row for each doc id, or empty
 
     @property
     def num_docs(self) -> int:
         return self.forward.length
+
+    @property
+    def dimensions(self) -> int:
+        return self.embeddings.size // self.num_docs
 
     @property
     def all_arrays(self) -> list[ChunkedArray]:
@@ -94,18 +100,35 @@ class SegmentReader:
         ranks, counts = decoded
         return Bags(self.chunks.take(self.segment.ranked_terms, np.uint64, ranks), counts)
 
-    def fetch(self, doc_ids: np.ndarray, vectors: bool = True) -> VectorBatch:
-        """These texts, in the given order. Without `vectors` their bags are left empty."""
+    def embeddings(self, start: int, end: int) -> np.ndarray:
+        """The embeddings of a range of doc ids, deleted ones included, bypassing the cache."""
+        width, end = self.segment.dimensions, min(end, self.segment.num_docs)
+        rows = self.chunks.read(self.segment.embeddings, np.int8, start * width, end * width)
+        return rows.reshape(end - start, width)
+
+    def embeddings_of(self, doc_ids: np.ndarray) -> np.ndarray:
+        if not (width := self.segment.dimensions):
+            return no_embeddings(len(doc_ids))
+        starts = doc_ids.astype(np.int64) * width
+        rows = self.chunks.load(self.segment.embeddings, np.int8, (starts, starts + width))
+        return rows.reshape(-1, width).take(doc_ids, axis=0)
+
+    def fetch(
+        self, doc_ids: np.ndarray, vectors: bool = True, embeddings: bool = False
+    ) -> VectorBatch:
+        """These texts, in the given order, with their bags if `vectors`, and their `embeddings`."""
         records = self.records(doc_ids)
         hashes = self.chunks.take(self.segment.forward.hashes, np.uint64, doc_ids)
         bags = self.bags(records) if vectors else Bags.empty(len(doc_ids))
-        return VectorBatch(hashes, records.targets, bags)
+        dense = self.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
+        return VectorBatch(hashes, records.targets, bags, dense)
 
     def read(self, doc_ids: np.ndarray, max_entries: int) -> Iterator[NumberedBatch]:
         """These texts, in batches of at most `BATCH_DOCS` texts and about `max_entries` terms."""
-        sizes = self.records(doc_ids).lengths + max_entries // BATCH_DOCS + 1
-        for start, end in spans(sizes, max_entries):
-            yield NumberedBatch(self.text_ids(doc_ids[start:end]), self.fetch(doc_ids[start:end]))
+        least = max(max_entries // BATCH_DOCS + 1, self.segment.dimensions // ENTRY_BYTES)
+        for start, end in spans(self.records(doc_ids).lengths + least, max_entries):
+            batch = doc_ids[start:end]
+            yield NumberedBatch(self.text_ids(batch), self.fetch(batch, embeddings=True))
 
     def scan(self, max_entries: int) -> Iterator[NumberedBatch]:
         return self.read(np.flatnonzero(~self.is_deleted()), max_entries)

@@ -9,11 +9,11 @@ from textknn.analysis.bags import Bags
 from textknn.kernels.csr import Csr
 from textknn.model.document import Document
 from textknn.model.stats import IndexStats
-from textknn.model.vectors import VectorBatch, concat_batches
+from textknn.model.vectors import VectorBatch, concat_batches, no_embeddings
 from textknn.segments import term_counts
 from textknn.segments.manifest import Manifest, read_manifest
 from textknn.segments.postings import decode_posting_list
-from textknn.segments.segment import SegmentReader
+from textknn.segments.segment import ENTRY_BYTES, SegmentReader
 from textknn.storage import docstore, documents, sstable
 from textknn.storage.cache import Cache
 from textknn.storage.chunks import ChunkStore
@@ -94,7 +94,11 @@ class Snapshot:
         return text_ids
 
     def fetch(
-        self, hashes: np.ndarray, vectors: bool, max_entries: int | None = None
+        self,
+        hashes: np.ndarray,
+        vectors: bool,
+        max_entries: int | None = None,
+        embeddings: bool = False,
     ) -> VectorBatch | None:
         """The texts with these hashes, in any order; None if they exceed `max_entries` terms."""
         parts, entries = [], 0
@@ -103,10 +107,12 @@ class Snapshot:
             records = reader.records(doc_ids)
             self._check_labels(records.targets)
             entries += int(records.lengths.sum()) if vectors else 0
+            entries += len(doc_ids) * reader.segment.dimensions // ENTRY_BYTES * embeddings
             if max_entries is not None and entries > max_entries:
                 return None
             bags = reader.bags(records) if vectors else Bags.empty(len(doc_ids))
-            parts.append(VectorBatch(hashes[found], records.targets, bags))
+            dense = reader.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
+            parts.append(VectorBatch(hashes[found], records.targets, bags, dense))
         return concat_batches(parts)
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:

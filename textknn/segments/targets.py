@@ -1,8 +1,8 @@
 """A text's target: the labels of its documents, each with the share of them that carry it."""
 
-import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 
@@ -13,11 +13,21 @@ from textknn.storage.label_dictionary import LabelDictionary
 Target = dict[int, float]  # a row of `VectorBatch.targets`
 
 
-def target_of(labels: Sequence[StoredLabel], label_dictionary: LabelDictionary) -> Target:
-    if labels and isinstance(labels[0], float):
-        return {0: math.fsum(map(float, labels)) / len(labels)}
-    numbers = [label_dictionary.number(name) for stored in labels for name in names_in(stored)]
-    return {number: count / len(labels) for number, count in Counter(numbers).items()}
+def target_of(labels: Mapping[StoredLabel, int], dictionary: LabelDictionary) -> Target:
+    """The target of a text, from how many of its documents have each label."""
+    labels = Counter(labels)  # MOVING
+    total = sum(labels.values())
+    if isinstance(next(iter(labels), None), float):
+        # Summing exactly makes the mean independent of the order of the documents.
+        exact = (
+            sum(Fraction(value) * n for value, n in labels.items()) if total > 1 else sum(labels)
+        )
+        return {0: float(exact) / total}
+    counts: dict[int, int] = {}
+    for stored, count in labels.items():
+        for number in map(dictionary.number, names_in(stored)):
+            counts[number] = counts.get(number, 0) + count
+    return {number: count / total for number, count in counts.items()}
 
 
 def as_targets(targets: Sequence[Target]) -> Csr:

@@ -1,0 +1,188 @@
+"""The handle through which an index embeds texts."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from textknn.embeddings import hub
+from textknn.embeddings.function import FunctionModel, quantize
+from textknn.embeddings.onnx import ModelFolder, OnnxModel
+from textknn.errors import ModelError, UsageError
+from textknn.model.document import tidy
+from textknn.util.threads import ThreadPool
+from textknn.util.unicode import without_surrogates
+
+# What a user may give as `embeddings=`: True for the default model, a name, a folder or a function.
+EmbeddingModel = bool | str | os.PathLike[str] | Callable[[list[str]], Any]
+
+
+class ModelRecord(NamedTuple):
+    """What an index stores about its model."""
+
+    kind: str  # "hub", "folder" or "function"
+    name: str
+    revision: str  # the commit of a model from the hub, and otherwise empty
+    fingerprint: str
+    dimensions: int
+    memory: int  # about how many bytes the loaded model takes
+    thread_memory: int  # and how many more each thread takes to run it
+
+    @classmethod
+    def parse(cls, stored: Any) -> "ModelRecord":
+        types = isinstance(stored, dict) and {name: type(value) for name, value in stored.items()}
+        if types != cls.__annotations__ or min(cls(**stored)[-3:]) < 0:
+            raise ModelError("the index's record of its embedding model is damaged: rebuild it")
+        return cls(**stored)
+
+
+def _another_model(given: str, recorded: ModelRecord) -> ModelError:
+    return ModelError(
+        f"{given} is not the embedding model that the index was built with, the {recorded.kind} "
+        f"{'model ' * (recorded.kind == 'hub')}{recorded.name!r} as it was then: use that one, or "
+        "rebuild the index with this one"
+    )
+
+
+def _from_hub(name: str, revision: str, fingerprint: str, may_download: bool) -> ModelFolder:
+    """A model's files, from the cache if they are the expected ones there."""
+    folder, found = hub.cached(name, revision), None
+    with contextlib.suppress(ModelError):  # The download may have been cut short.
+        found = ModelFolder.read(folder) if folder else None
+    if found and fingerprint in ("", found.fingerprint()):
+        return found
+    if not may_download:
+        raise ModelError(
+            f"the index needs the embedding model {name!r}, which is missing or damaged on this "
+            "machine: give that name as `embedding_model=` to download it, or give its folder"
+        )
+    found = ModelFolder.read(hub.download(name, revision))
+    if fingerprint not in ("", found.fingerprint()):
+        raise ModelError(
+            f"the files of the embedding model {name!r} are not the expected ones: delete "
+            f"{str(found.folder.parent.parent)!r}, and run this again to download them"
+        )
+    return found
+
+
+class Embedder:
+    """Turns texts into 8-bit embeddings. It is safe on several threads, and can be pickled.
+
+    The model is loaded on first use, and refused unless it is the one that the index records.
+    Anyone may have written that record, so it never causes a download, and files that it points to
+    are loaded only after they are found to have its fingerprint.
+    """
+
+    def __init__(self, requested: EmbeddingModel | None, recorded: dict[str, Any] | None) -> None:
+        if not (isinstance(requested, bool | str | os.PathLike | None) or callable(requested)):
+            raise UsageError(
+                "`embeddings=` must be True, a model's name or folder, or a function from texts "
+                f"to vectors, not {requested!r:.40}"
+            )
+        self._requested = requested
+        self._recorded = None if recorded is None else ModelRecord.parse(recorded)
+        self._loaded: tuple[FunctionModel | OnnxModel, ModelRecord] | None = None
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Embedder, (self._requested, self._recorded and self._recorded._asdict())
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """What the index should store. This loads the model, so any fault in it shows now."""
+        return self._load()[1]._asdict()
+
+    @property
+    def dimensions(self) -> int:
+        return (self._recorded or self._load()[1]).dimensions
+
+    def memory(self, threads: int) -> int:
+        """About how many bytes the model takes while it runs on that many threads."""
+        record = self._recorded or self._load()[1]
+        return record.memory + threads * record.thread_memory
+
+    def embed(self, texts: Sequence[str | bytes], workers: ThreadPool | None = None) -> np.ndarray:
+        """An int8 row for each text. With `workers`, the texts are shared among its threads."""
+        if not len(texts):
+            return np.empty((0, self.dimensions), np.int8)
+        model = self._load()[0]
+
+        def embed_batch(start: int) -> np.ndarray:
+            batch = texts[start : start + model.batch_size]
+            decoded = (t.decode() if isinstance(t, bytes) else without_surrogates(t) for t in batch)
+            return quantize(model(list(map(tidy, decoded))))
+
+        starts = range(0, len(texts), model.batch_size)
+        if workers and len(starts) > 1 and isinstance(model, OnnxModel):
+            return np.concatenate(list(workers.map(embed_batch, starts, ahead=4 * workers.threads)))
+        return np.concatenate(list(map(embed_batch, starts)))
+
+    def _load(self) -> tuple[FunctionModel | OnnxModel, ModelRecord]:
+        with self._lock:
+            if self._loaded is None:
+                given = self._requested
+                model, record = self._load_function(given) if callable(given) else self._load_onnx()
+                if self._recorded and self._recorded.dimensions != model.dimensions:
+                    raise _another_model(repr(record.name), self._recorded)
+                self._loaded = model, record
+            return self._loaded
+
+    def _load_function(self, function: Callable[..., Any]) -> tuple[FunctionModel, ModelRecord]:
+        model, recorded = FunctionModel(function), self._recorded
+        if recorded and not (recorded.kind == "function" and model.matches(recorded.fingerprint)):
+            raise _another_model(f"the function {model.name}", recorded)
+        own = ModelRecord("function", model.name, "", model.fingerprint, model.dimensions, 0, 0)
+        return model, recorded or own
+
+    def _load_onnx(self) -> tuple[OnnxModel, ModelRecord]:
+        kind, name, files = self._find_files()
+        if self._recorded and self._recorded.fingerprint != files.fingerprint():
+            raise _another_model(repr(name), self._recorded)
+        model, revision = files.load(), files.folder.name if kind == "hub" else ""
+        sizes = model.dimensions, model.memory, model.thread_memory
+        return model, ModelRecord(kind, name, revision, files.fingerprint(), *sizes)
+
+    def _find_files(self) -> tuple[str, str, ModelFolder]:
+        """The kind, the name and the files of the model that was asked for, or else recorded."""
+        given, recorded = self._requested, self._recorded
+        if recorded and recorded.kind == "function":
+            raise ModelError(
+                f"the index was built with the Python function {recorded.name!r} as its embedding "
+                "model: pass that function to textknn.Index, or rebuild the index without it"
+            )
+        if isinstance(given, str | os.PathLike):
+            name, may_download = os.fspath(given), True
+            is_folder = name != given or os.path.isdir(name) or not hub.NAME.fullmatch(name)
+        elif recorded:
+            name, is_folder = recorded.name, recorded.kind == "folder"
+            may_download = given is True and name == hub.DEFAULT_MODEL
+        else:
+            name, may_download, is_folder = hub.DEFAULT_MODEL, True, False
+        if is_folder:
+            # Merely looking at a Windows network path would contact the machine that it names.
+            is_remote = not may_download and name.replace("\\", "/").startswith("//")
+            if is_remote or not os.path.isdir(folder := os.path.expanduser(name)):
+                raise ModelError(
+                    f"the embedding model {name!r} is not a folder on this machine: give its "
+                    "folder, or its name on Hugging Face (owner/model), as `embedding_model=`"
+                )
+            return "folder", os.path.abspath(folder), ModelFolder.read(Path(folder).absolute())
+        if recorded and recorded.name == name:
+            expected = recorded.revision, recorded.fingerprint
+        elif name == hub.DEFAULT_MODEL:
+            expected = hub.DEFAULT_REVISION, hub.DEFAULT_FINGERPRINT
+        else:
+            expected = "", ""
+        return "hub", name, _from_hub(name, *expected, may_download)
+
+
+def embedder_for(
+    requested: EmbeddingModel | None, recorded: dict[str, Any] | None
+) -> Embedder | None:
+    """The embedder for a user's `embeddings=` and an index's record; None if neither has one."""
+    wanted = requested is not None and requested is not False
+    return Embedder(requested, recorded) if wanted or recorded is not None else None
