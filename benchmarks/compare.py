@@ -57,7 +57,7 @@ def run(name: str, data: Path) -> Result:
     return Result(statistics.median(builds), rate, megabytes, disk, right / tested, tested)
 
 
-def compare(corpus: corpora.Searcher, names: list[str], limit: float) -> dict[str, Result]:
+def compare(corpus: corpora.Corpus, names: list[str], limit: float) -> dict[str, Result]:
     print(f"\n### {corpus.name}")
     header("System", "Index, s", "Classify, docs/s", "Peak MB", "Disk MB", "Accuracy, %")
     results = {}

@@ -17,7 +17,7 @@ TITLES = ":titles"  # after a corpus's name: only the first line of each text
 
 
 @dataclass
-class Searcher:
+class Corpus:
     folder: Path
     titles_only: bool = False
 
@@ -44,12 +44,15 @@ class Searcher:
         return self.read("test")
 
 
-def load(path: str | Path) -> Searcher:
-    return Searcher(Path(str(path).removesuffix(TITLES)), str(path).endswith(TITLES))
+def load(path: str | Path) -> Corpus:
+    return Corpus(Path(str(path).removesuffix(TITLES)), str(path).endswith(TITLES))
 
 
-def find(folder: str | Path, names: Sequence[str] = ()) -> list[Searcher]:
+def find(folder: str | Path, names: Sequence[str] = ()) -> list[Corpus]:
     """The named corpora in a folder of them; without names, all."""
     if names:
         return [load(Path(folder, name)) for name in names]
     return [corpus for corpus in map(load, sorted(Path(folder).iterdir())) if corpus.has("train")]
+
+
+Searcher = Corpus  # MOVING

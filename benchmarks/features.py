@@ -17,7 +17,7 @@ _EXPLAINED = 1_000
 _GRID_FOLDS = 5
 
 
-def against_grid_search(corpus: corpora.Searcher, db: Path) -> None:
+def against_grid_search(corpus: corpora.Corpus, db: Path) -> None:
     """scikit-learn gets only the values of k that `tune` tried, not its votes and weightings."""
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.model_selection import GridSearchCV

@@ -23,7 +23,7 @@ _NEW_WORDS = 5
 _QUERIES = 4_000
 
 
-def generated(corpus: corpora.Searcher, count: int) -> Iterator[tuple[str, str]]:
+def generated(corpus: corpora.Corpus, count: int) -> Iterator[tuple[str, str]]:
     rng, (texts, labels), alike = random.Random(0), corpus.train, defaultdict(list)
     for text, label in zip(texts, labels, strict=True):
         alike[label].append(text)
@@ -35,7 +35,7 @@ def generated(corpus: corpora.Searcher, count: int) -> Iterator[tuple[str, str]]
         yield f"{head}{tail} {words}", labels[place]
 
 
-def generate(corpus: corpora.Searcher, path: Path, count: int, step: int = 1) -> Path:
+def generate(corpus: corpora.Corpus, path: Path, count: int, step: int = 1) -> Path:
     if not path.exists():
         with path.with_suffix(".part").open("wb") as file:
             for number, (text, label) in enumerate(generated(corpus, count)):

@@ -1,4 +1,4 @@
-"""The measures that an index searches by, for two vectors of your own.
+"""The metrics that an index searches by, for two vectors of your own.
 
 A vector is a sequence, a numpy array or a scipy sparse array, with one row or one column. Its
 entries may have any sign, and a sparse one is never made dense.
@@ -18,7 +18,7 @@ __all__ = ["cosine", "euclidean", "l0", "l1", "l2", "linf", "manhattan"]
 
 class _Vector(NamedTuple):
     length: int
-    places: np.ndarray  # distinct
+    positions: np.ndarray  # distinct
     values: np.ndarray
 
 
@@ -35,22 +35,24 @@ def _read(given: Any) -> _Vector:
         raise UsageError("a vector holds NaN or infinity: replace those entries with numbers")
     if not is_sparse:
         return _Vector(values.size, np.flatnonzero(values), values[values != 0])
-    # A sparse array may list a place twice, which means the sum.
-    places, entries = np.unique(np.sum(array.coords, axis=0), return_inverse=True)
-    return _Vector(int(np.prod(array.shape)), places, np.bincount(entries, values, len(places)))
+    # A sparse array may list a position twice, which means the sum.
+    positions, entries = np.unique(np.sum(array.coords, axis=0), return_inverse=True)
+    return _Vector(
+        int(np.prod(array.shape)), positions, np.bincount(entries, values, len(positions))
+    )
 
 
 def _aligned(x: Any, y: Any) -> np.ndarray:
-    """Two rows, with a column for each place where either vector has an entry."""
+    """Two rows, with a column for each position where either vector has an entry."""
     first, second = _read(x), _read(y)
     if first.length != second.length:
         raise UsageError(
             f"the vectors have {first.length} and {second.length} entries: give two of one length"
         )
-    places = np.union1d(first.places, second.places)
-    rows = np.zeros((2, len(places)))
+    positions = np.union1d(first.positions, second.positions)
+    rows = np.zeros((2, len(positions)))
     for row, vector in zip(rows, (first, second), strict=True):
-        row[np.searchsorted(places, vector.places)] = vector.values
+        row[np.searchsorted(positions, vector.positions)] = vector.values
     return rows
 
 

@@ -1,7 +1,6 @@
-"""Large arrays whose memory goes back to the system with them.
+"""Allocating arrays. A large one gets its own memory map, so freeing it really frees the memory.
 
-malloc keeps what a thread has freed, up to tens of megabytes for each, which would break the
-memory budget.
+malloc would keep tens of megabytes of freed memory for each thread, and so break the memory budget.
 """
 
 import contextlib
@@ -18,12 +17,12 @@ _PRIVATE = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
 
 
 def address_space(size: int) -> mmap.mmap:
-    """Zeros that take memory only where they are touched."""
+    """Zeroed bytes that take real memory only where they are touched."""
     return mmap.mmap(-1, size, **_PRIVATE)
 
 
 def use_large_pages(memory: mmap.mmap) -> None:
-    """They are quicker to fill and to search, but come 2 MB at a time."""
+    """Ask for huge pages, which are quicker to fill and to read, but come 2 MB at a time."""
     with contextlib.suppress(AttributeError, OSError):
         memory.madvise(mmap.MADV_HUGEPAGE)
 
@@ -42,14 +41,14 @@ def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def first(array: np.ndarray, length: int) -> np.ndarray:
-    """The part of a roomy array that was filled, without holding on to the rest."""
+    """The first items of an oversized array, without keeping the rest in memory."""
     if array.nbytes >= _LARGE and length * array.itemsize >= _LARGE:
-        return array[:length]  # the rest was never touched
+        return array[:length]  # The rest was never touched, so it takes no memory.
     return array[:length].copy()
 
 
 def aligned_zeros(length: int, dtype: DTypeLike) -> np.ndarray:
-    """Starting a cache line: a vector that straddles two takes twice as long to load."""
+    """Zeros that start at a cache line, because a SIMD load across two lines is twice as slow."""
     spare = np.zeros(length + 64, dtype)
     return spare[-spare.__array_interface__["data"][0] % 64 // spare.itemsize :][:length]
 

@@ -1,6 +1,6 @@
-"""Rows of (column, value) pairs, in the form that kernels take, and sets of 64-bit hashes.
+"""Sparse matrices in compressed sparse row (CSR) form, as named tuples that kernels can take.
 
-scipy's matrices would do for most of this, but cost more to import than a query takes.
+scipy's matrices would do for most of this, but importing scipy takes longer than a query.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,11 +12,11 @@ from textknn.kernels import arrays, simd
 from textknn.kernels.jit import kernel
 
 _ROWS_AHEAD = 4
-_LINE = 16  # 32-bit entries to a cache line
+_LINE = 16  # The number of 32-bit entries in a cache line.
 
 
 class Csr(NamedTuple):
-    """Row `r` is `columns[offsets[r]:offsets[r + 1]]`, with the values beside them."""
+    """A sparse matrix. Row `r` has the entries from `offsets[r]` up to `offsets[r + 1]`."""
 
     offsets: np.ndarray  # int64
     columns: np.ndarray  # uint32
@@ -28,13 +28,13 @@ class Csr(NamedTuple):
 
     @classmethod
     def with_capacity(cls, rows: int, most: int, dtype: type | np.dtype) -> "Csr":
-        """Room for that many entries, for a kernel to fill in with their offsets."""
+        """A matrix with room for `most` entries. A kernel fills in the entries and the offsets."""
         offsets = np.zeros(rows + 1, np.int64)
         return cls(offsets, arrays.empty(most, np.uint32), arrays.empty(most, dtype))
 
     @classmethod
     def with_lengths(cls, lengths: np.ndarray, dtype: type | np.dtype) -> "Csr":
-        """Rows of these lengths, for a kernel to fill."""
+        """A matrix with rows of these lengths. A kernel fills in the entries."""
         offsets = offsets_of(lengths)
         return cls(offsets, arrays.empty(offsets[-1], np.uint32), arrays.empty(offsets[-1], dtype))
 
@@ -48,10 +48,11 @@ class Csr(NamedTuple):
 
     @property
     def entry_rows(self) -> np.ndarray:
+        """The row of each entry."""
         return np.repeat(np.arange(self.n_rows), self.lengths)
 
     def trimmed(self) -> "Csr":
-        """Without the room that a kernel did not fill."""
+        """The matrix without its unused capacity."""
         size = self.offsets[-1]
         return Csr(self.offsets, arrays.first(self.columns, size), arrays.first(self.values, size))
 
@@ -82,7 +83,7 @@ def offsets_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def spans(sizes: np.ndarray, limit: int) -> Iterator[tuple[int, int]]:
-    """Cut a row of sizes into spans that sum to at most the limit, or hold one item."""
+    """Divide items into ranges whose sizes sum to at most the limit, or that hold one item."""
     offsets, start = offsets_of(sizes), 0
     while start < len(sizes):
         end = max(start + 1, int(np.searchsorted(offsets, offsets[start] + limit, "right")) - 1)
@@ -122,7 +123,7 @@ def _transpose(matrix: Csr, order: np.ndarray, cursors: np.ndarray, result: Csr)
 
 
 def transpose(matrix: Csr, width: int, order: np.ndarray | None = None) -> Csr:
-    """A row for each column, listing in ascending order the rows, as renumbered by `order`."""
+    """The transpose, with sorted rows. With `order`, old row `order[i]` becomes column `i`."""
     result = Csr.with_capacity(width, len(matrix.columns), matrix.values.dtype)
     order = np.arange(matrix.n_rows) if order is None else order
     _transpose(matrix, order, np.zeros(width, np.uint32), result)

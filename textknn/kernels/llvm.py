@@ -1,4 +1,4 @@
-"""A numba type for LLVM's vectors, and the means to write intrinsics over it."""
+"""A numba type for LLVM's SIMD vectors, and helpers for writing intrinsics on it."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,6 +9,8 @@ from numba.extending import models, register_model
 
 
 class Vector(types.Type):
+    """The numba type of a SIMD value with a fixed number of lanes."""
+
     def __init__(self, dtype: Any, lanes: int) -> None:
         self.dtype, self.lanes = dtype, lanes
         super().__init__(f"Vector({dtype}, {lanes})")

@@ -1,4 +1,4 @@
-"""Vector values for kernels: 64 floats or 16 doubles, which LLVM maps onto whatever the CPU has.
+"""SIMD values for kernels: 64 floats or 16 doubles, which LLVM maps onto the CPU's registers.
 
 numba vectorises a loop over memory by itself, but cannot keep a row of sums in registers.
 Loads and stores here check no bounds.
@@ -19,7 +19,7 @@ DOUBLES = 16
 
 _FLOATS = Vector(types.float32, FLOATS)
 _DOUBLES = Vector(types.float64, DOUBLES)
-_SUMS = Vector(types.uint16, FLOATS)  # those of the even lanes, then those of the odd ones
+_SUMS = Vector(types.uint16, FLOATS)  # It holds the even lanes first, and then the odd ones.
 
 
 @intrinsic
@@ -34,7 +34,7 @@ def doubles(_: Any, value: Any) -> Any:
 
 @intrinsic
 def load(_: Any, array: Any, at: Any) -> Any:
-    """16 lanes from a float64 or uint64 array; floats from a float32 or uint8 one."""
+    """Load 16 lanes from a 64-bit array, or 64 floats from a float32 or uint8 array."""
     vector = Vector(array.dtype, DOUBLES) if array.dtype.bitwidth == 64 else _FLOATS
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -82,7 +82,7 @@ def no_sums(_: Any) -> Any:
 
 @intrinsic
 def add_bytes(_: Any, array: Any, at: Any, weight: Any, sums: Any) -> Any:
-    """Add `array[at + lane] * weight // 256` to 16-bit sums: half the work that floats take."""
+    """Add `array[at + lane] * weight // 256` to 16-bit sums: half the work of floats."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         pairs = ir.VectorType(ir.IntType(16), FLOATS // 2)
@@ -182,13 +182,13 @@ def total(_: Any, values: Any) -> Any:
 
 
 @intrinsic
-def at_least(_: Any, values: Any, level: Any) -> Any:
-    """A uint64 with a bit set for each of the floats that reaches the level."""
+def at_least(_: Any, values: Any, limit: Any) -> Any:
+    """A uint64 with a bit set for each of the floats that reaches the limit."""
 
     def emit(builder: Any, a: Any, b: Any) -> Any:
         return builder.bitcast(builder.fcmp_ordered(">=", a, b), ir.IntType(FLOATS))
 
-    return lanewise(_FLOATS, (values, level), emit, types.uint64)
+    return lanewise(_FLOATS, (values, limit), emit, types.uint64)
 
 
 @intrinsic

@@ -1,4 +1,4 @@
-"""Small pieces and constants that kernels in several files share."""
+"""Sublinear term frequency, `1 + ln(tf)`: what a term counts for in a text that repeats it."""
 
 import math
 
@@ -16,12 +16,12 @@ def sublinear_tf(count: int) -> float:
 
 
 @kernel
-def _damp(counts: np.ndarray, values: np.ndarray) -> None:
+def _sublinear_tfs(counts: np.ndarray, values: np.ndarray) -> None:
     for at, count in enumerate(counts):
         values[at] = sublinear_tf(count)
 
 
 def sublinear_tfs(counts: np.ndarray) -> np.ndarray:
     values = np.empty(len(counts))
-    _damp(counts, values)
+    _sublinear_tfs(counts, values)
     return values

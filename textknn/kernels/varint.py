@@ -19,8 +19,8 @@ def put_varint(data: np.ndarray, at: int, number: int) -> int:
 
 @inlined
 def get_varint(data: np.ndarray, at: int, end: int) -> tuple[int, int]:
-    """The number at `at` and the place after it. Never reads at or past `end`."""
-    if at + 1 < end:  # nearly all take one byte or two, and no branch could foresee which
+    """The number at `at`, and the offset after it. It never reads at or past `end`."""
+    if at + 1 < end:  # Most take one byte or two, which are decoded without a branch.
         low, high = int64(data[np.uint64(at)]), int64(data[np.uint64(at + 1)])
         if low & high < 128:
             return low & 127 | high << 7 & -(low >> 7), at + 1 + (low >> 7)

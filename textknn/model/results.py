@@ -1,4 +1,4 @@
-"""Plain records that an index hands back."""
+"""The plain records that an index returns."""
 
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ from textknn.model.document import Label
 
 
 def shown_id(given: str | None, text_hash: int) -> str:
-    """A document that was given no id goes by the hash of its text."""
+    """A document's id, or the hash of its text if it was given none."""
     return f"{text_hash:016x}" if given is None else given
 
 
@@ -24,7 +24,7 @@ class Neighbor:
         snippet: The start of its text; empty if the index keeps no text.
         copies: The documents that have this text.
         identical: Whether its text is the query's.
-        vote: In an explanation, its ballot.
+        vote: In an explanation, the weight of its vote.
         words: In an explanation, the query's words that it holds, each with its share of the
             similarity, largest first.
     """
@@ -42,7 +42,7 @@ class Neighbor:
     words: list[tuple[str, float]] | None = None
 
     def record(self) -> dict[str, Any]:
-        """As JSON takes it, less the fields that do not apply."""
+        """The neighbour as a dict for JSON, without the fields that do not apply."""
         fields = ((name, getattr(self, name)) for name in self.__slots__)
         return {name: value for name, value in fields if value is not None}
 
@@ -51,8 +51,8 @@ class Neighbors(list[Neighbor]):
     """Neighbours, nearest first.
 
     Attributes:
-        candidates: The distinct texts that share a term with the query, which alone are scored.
-        texts: The distinct texts in the index.
+        candidates: The number of distinct texts that share a term with the query.
+        texts: The number of distinct texts in the index.
     """
 
     def __init__(self, candidates: int = 0, texts: int = 0) -> None:
@@ -60,7 +60,7 @@ class Neighbors(list[Neighbor]):
         self.candidates, self.texts = candidates, texts
 
     def record(self) -> dict[str, Any]:
-        """As JSON takes it."""
+        """The list as a dict for JSON."""
         neighbors = [neighbor.record() for neighbor in self]
         return {"candidates": self.candidates, "texts": self.texts, "neighbors": neighbors}
 
@@ -77,13 +77,13 @@ class Posting(NamedTuple):
 
 @dataclass
 class Changes:
-    """What a run did, in documents.
+    """How many documents were affected by adding some, and in what way.
 
     Attributes:
         replaced: Their id came back with another text.
         skipped: They had no text, or the reader could not use them.
-        gone: They have left a source that was read.
-        removed: Those of the gone that `sync` took out, since no other source holds them.
+        gone: They are no longer in a source that was read again.
+        removed: They were gone, and `sync` removed them because no other source has them.
         spellings: Each label that is spelled in several ways, with the other ways.
         new_labels: The labels that the index did not have before.
     """

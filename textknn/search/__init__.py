@@ -1,1 +1,1 @@
-"""Term weights, scoring and the top k."""
+"""Finding the stored texts nearest to a batch of queries."""

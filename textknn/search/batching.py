@@ -1,4 +1,4 @@
-"""Cutting a caller's texts into batches for the threads."""
+"""Dividing a caller's texts into batches, and answering those on the threads."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,18 +15,18 @@ from textknn.util.threads import ThreadPool
 Result = TypeVar("Result")
 
 _BATCH_TEXTS = 2048
-_TEXT_COST = 200  # what a text costs however short it is, in characters
-_FEW_TEXTS = 8  # fewer are not worth handing to a thread
+_TEXT_COST = 200  # The fixed cost of a text, however short, counted in characters.
+_FEW_TEXTS = 8  # Fewer than this are not worth handing to a thread.
 
 
-def _evened(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
-    """Cut the last batches anew, so that all threads finish together."""
+def _balanced(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
+    """Divide the last few batches again, so that all threads finish at about the same time."""
     last: deque[list[str]] = deque()
     parts = threads
     for batch in batches:
         last.append(batch)
         if len(last) > threads:
-            parts = 2 * threads  # some threads may be a batch ahead
+            parts = 2 * threads  # Smaller parts, since some threads may be a batch ahead.
             yield last.popleft()
     texts = list(chain.from_iterable(last))
     parts = min(len(texts) // _FEW_TEXTS, parts) if threads > 1 else 1
@@ -45,9 +45,10 @@ def in_batches(
     max_characters: int,
     workers: ThreadPool,
 ) -> Iterator[Result]:
+    """The results of `work` for all the texts, lazily and in order."""
     size = max(1, min(_BATCH_TEXTS, max_texts))
-    evened = _evened(
+    balanced = _balanced(
         batched(require_iterable("texts", texts), size, max_characters), workers.threads
     )
-    done = workers.map(work, evened, is_small=lambda batch: len(batch) < _FEW_TEXTS)
+    done = workers.map(work, balanced, is_small=lambda batch: len(batch) < _FEW_TEXTS)
     return chain.from_iterable(done)

@@ -1,55 +1,60 @@
-"""One index file as a `Searcher`."""
+"""The `Searcher` for one index file."""
 
 from collections.abc import Iterator
 from itertools import accumulate
-
-import numpy as np
+from typing import Any
 
 from textknn.search.algorithms.accumulate import heaviest_first, score_segment
-from textknn.search.algorithms.buffers import Mode, Scales, Scratch
+from textknn.search.algorithms.buffers import Buffers, Mode, Scales
 from textknn.search.metric import Metric
 from textknn.search.searcher import Hits, QueryVectors
-from textknn.segments.postings import padded
+from textknn.segments.postings import as_u16, padded
 from textknn.segments.segment import SegmentReader
 from textknn.segments.snapshot import Snapshot
 from textknn.settings import QueryConfig
 from textknn.storage import sstable
-from textknn.storage.chunks import CHUNK_BYTES, StreamingChunks
+from textknn.storage.chunks import CHUNK_BYTES, ChunkStream
 
-_CHUNKS_PER_TERM = 4  # about: for its hash, its offset and its list
+_CHUNKS_PER_TERM = 4  # Roughly what a look-up reads, for the term's hash, offset and posting list.
 
 
-class FileSearcher(Snapshot):
-    def _in_turn(self, terms: int) -> Iterator[SegmentReader]:
-        """The segments. If a search needs more than the cache holds, most of them go past it."""
-        segments, room = self.manifest.segments, self.columns.cache.limit
-        needs = [min(s.postings.size, terms * _CHUNKS_PER_TERM * CHUNK_BYTES) for s in segments]
-        passing = StreamingChunks(self.columns)
-        if sum(needs) > room:
-            room //= 4
+class FileSearcher:
+    """Searches a snapshot's segments. The snapshot itself does the other look-ups of `Searcher`."""
+
+    def __init__(self, snapshot: Snapshot, *more: Any) -> None:
+        self.snapshot = Snapshot(snapshot, *more) if more else snapshot  # MOVING
+        self.stats = self.snapshot.stats
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.snapshot, name)
+
+    def _segments_for(self, num_terms: int) -> Iterator[SegmentReader]:
+        """The segments to search. If they would overflow the cache, most of them bypass it."""
+        chunks, segments = self.snapshot.chunks, self.snapshot.manifest.segments
+        needs = [min(s.postings.size, num_terms * _CHUNKS_PER_TERM * CHUNK_BYTES) for s in segments]
+        room = chunks.cache.limit // (4 if sum(needs) > chunks.cache.limit else 1)
+        stream = ChunkStream(chunks)
         for segment, needed in zip(segments, accumulate(needs), strict=True):
-            passing.step()
-            yield SegmentReader(self.columns if needed <= room else passing, segment)
+            yield SegmentReader(chunks if needed <= room else stream.next_store(), segment)
 
     def search(
         self, queries: QueryVectors, config: QueryConfig, count_candidates: bool = False
     ) -> Hits:
         hits, metric = Hits.none(queries.vectors.n_rows, config.k), Metric.of(config)
-        if not self.manifest.segments or not len(queries.terms):
+        segments = self.snapshot.manifest.segments
+        if not segments or not len(queries.terms):
             return hits
         mode = Mode(metric.manhattan, metric.unit_sized, count_candidates)
-        width = padded(max(segment.num_docs for segment in self.manifest.segments))
-        scratch = Scratch.sized(width, int(queries.vectors.lengths.max()), config.k)
+        width = padded(max(segment.num_docs for segment in segments))
+        buffers = Buffers.sized(width, int(queries.vectors.lengths.max()), config.k)
         queries, units = heaviest_first(queries, metric.manhattan)
-        for reader in self._in_turn(len(queries.terms)):
-            columns, segment = reader.columns, reader.segment
-            positions = sstable.find(columns, segment.postings, queries.terms)
+        for reader in self._segments_for(len(queries.terms)):
+            chunks, segment = reader.chunks, reader.segment
+            positions = sstable.find(chunks, segment.postings, queries.terms)
             if metric.unit_sized and positions.max() < 0:
                 continue
-            lists = sstable.slices(columns, segment.postings, positions)
-            words = lists.payload[: len(lists.payload) & ~1].view(np.uint16)
-            scales = columns.derived((segment.tombstones, metric), Scales.of, reader, metric)
-            score_segment(
-                queries, units, lists, words, reader.hashes(), scales, mode, scratch, hits
-            )
+            lists = sstable.values_at(chunks, segment.postings, positions)
+            scales = chunks.derived((segment.tombstones, metric), Scales.of, reader, metric)
+            u16, hashes = as_u16(lists.payload), reader.hashes()
+            score_segment(queries, units, lists, u16, hashes, scales, mode, buffers, hits)
         return hits

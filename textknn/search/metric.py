@@ -1,9 +1,10 @@
-"""Every metric and norm as one score, of which more is nearer.
+"""Every metric and norm as one kind of score, so that one search serves them all.
 
     score = overlap(query, text) - size(text) / 2        distance = size(query) - 2 * score
 
-The overlap is the dot product, or the sum of minima for Manhattan. The size is the squared length,
-or the sum for Manhattan. A Euclidean distance is the square root of the one above.
+A higher score is nearer. The overlap of two vectors is their dot product, and a vector's size is
+its squared length. A Euclidean distance is the square root of the distance above. Under Manhattan,
+the overlap is the sum of the entrywise minima, and the size is the sum of the entries.
 """
 
 import math
@@ -31,6 +32,8 @@ def _scale(counts: Csr, weights: np.ndarray, norm: int, values: np.ndarray) -> N
 
 
 class Metric(NamedTuple):
+    """How vectors are scaled and compared. Cosine is Euclidean under the `l2` norm."""
+
     manhattan: bool
     norm: str
 
@@ -40,23 +43,23 @@ class Metric(NamedTuple):
 
     @property
     def unit_sized(self) -> bool:
-        """Whether every size is 1. The score is then the overlap alone, a similarity up to 1."""
+        """Whether every vector has size 1. The score is then just the overlap, from 0 to 1."""
         return self.norm == ("l1" if self.manhattan else "l2")
 
     def vectors(self, counts: Csr, weights: np.ndarray) -> Csr:
-        """Damped counts times the weights beside them, with each row scaled to the norm."""
+        """Each entry's `1 + ln(tf)` times its weight, with each row scaled by the norm."""
         values = np.empty(len(weights))
         _scale(counts, weights, NORMS.index(self.norm), values)
         return counts._replace(values=values)
 
     def distances(self, vectors: Csr, scores: np.ndarray) -> np.ndarray:
         if self.unit_sized:
-            gaps = 2 - 2 * scores
+            distances = 2 - 2 * scores
         else:
             sizes = vectors.row_sums(vectors.values if self.manhattan else vectors.values**2)
-            gaps = sizes[:, None] - 2 * scores
-        gaps = np.maximum(gaps, 0)
-        return gaps if self.manhattan else np.sqrt(gaps)
+            distances = sizes[:, None] - 2 * scores
+        distances = np.maximum(distances, 0)
+        return distances if self.manhattan else np.sqrt(distances)
 
     def similarities(self, vectors: Csr, scores: np.ndarray) -> np.ndarray:
         return scores if self.unit_sized else 1 / (1 + self.distances(vectors, scores))

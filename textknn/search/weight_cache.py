@@ -1,8 +1,8 @@
-"""Recently computed term weights, in one fixed table for the whole process.
+"""A cache of term weights: one fixed-size, lock-free hash table for the whole process.
 
-An entry is a weight's bits, and those XOR its term and a salt that is new with every state of every
-index. A stale entry, or one that two threads wrote at once, then fails to match: no lock is needed,
-and nothing is ever cleared.
+An entry has two 64-bit words: the weight's bits, and those bits XOR the term's hash XOR a random id
+of the index version. A look-up checks that relation. An entry from another version fails the check,
+and so does one that two threads wrote at once, so the table needs no lock and is never cleared.
 """
 
 from collections.abc import Callable
@@ -12,13 +12,13 @@ import numpy as np
 from textknn.kernels.jit import kernel
 
 _BUCKET_BITS = 17
-_WORDS = 8  # four entries, which is a cache line
+_WORDS = 8  # A bucket has four entries, and fills one cache line.
 _SHIFT = np.uint64(64 - _BUCKET_BITS)
 _table = np.zeros((1 << _BUCKET_BITS, _WORDS), np.uint64)
 
 
 @kernel
-def _recall(table: np.ndarray, terms: np.ndarray, version: np.uint64, bits: np.ndarray) -> None:
+def _get(table: np.ndarray, terms: np.ndarray, version: np.uint64, bits: np.ndarray) -> None:
     for at, term in enumerate(terms):
         bucket, found = table[term >> _SHIFT], np.uint64(0)
         for word in range(0, _WORDS, 2):
@@ -28,7 +28,7 @@ def _recall(table: np.ndarray, terms: np.ndarray, version: np.uint64, bits: np.n
 
 
 @kernel
-def _remember(table: np.ndarray, terms: np.ndarray, version: np.uint64, bits: np.ndarray) -> None:
+def _put(table: np.ndarray, terms: np.ndarray, version: np.uint64, bits: np.ndarray) -> None:
     for at, term in enumerate(terms):
         bucket = table[term >> _SHIFT]
         for word in range(_WORDS - 1, 1, -1):
@@ -36,14 +36,14 @@ def _remember(table: np.ndarray, terms: np.ndarray, version: np.uint64, bits: np
         bucket[0], bucket[1] = bits[at], bits[at] ^ term ^ version
 
 
-def memoized(
+def cached_by_term(
     terms: np.ndarray, version: int, compute: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
-    """`compute(terms)`, which gives float64s other than 0."""
-    values, mixed = np.empty(len(terms)), np.uint64(version)
-    _recall(_table, terms, mixed, values.view(np.uint64))
+    """`compute(terms)`, called only for those not cached. It must give nonzero float64 values."""
+    values, seed = np.empty(len(terms)), np.uint64(version)
+    _get(_table, terms, seed, values.view(np.uint64))
     missing = np.flatnonzero(values == 0)
     if len(missing):
         values[missing] = computed = compute(terms[missing])
-        _remember(_table, terms[missing], mixed, computed.view(np.uint64))
+        _put(_table, terms[missing], seed, computed.view(np.uint64))
     return values

@@ -11,26 +11,26 @@ from textknn.kernels.jit import inlined, kernel
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import DIGIT_VALUES, TEXT_COUNT
 from textknn.search.searcher import Searcher
-from textknn.search.weight_cache import memoized
+from textknn.search.weight_cache import cached_by_term
 from textknn.settings import WEIGHTINGS
 
-_LEAST_CONCENTRATION = 1e-6
-_TERMS_AT_A_TIME = 2**15  # each may have a count for every label
-# Labels come in an order that depends on history. Sums of integers do not.
+_MIN_CONCENTRATION = 1e-6
+_TERMS_AT_A_TIME = 2**15  # Each may have a count for every label, so this bounds the memory.
+# The order of a term's labels depends on the index's history, so they are summed as integers.
 _FIXED_POINT = 2.0**56
 
 
 class Counts(NamedTuple):
-    """For each term, a row of `held` less its own row of `withheld`."""
+    """Term counts: term `t` has row `rows[t]` of `stored`, less row `t` of `withheld`."""
 
-    held: Csr
+    stored: Csr
     rows: np.ndarray
     withheld: Csr
 
     @classmethod
-    def whole(cls, held: Csr) -> "Counts":
-        rows = np.arange(held.n_rows, dtype=np.uint32)
-        return cls(held, rows, Csr.empty(held.n_rows, np.int64))
+    def whole(cls, stored: Csr) -> "Counts":
+        rows = np.arange(stored.n_rows, dtype=np.uint32)
+        return cls(stored, rows, Csr.empty(stored.n_rows, np.int64))
 
 
 @inlined
@@ -49,13 +49,15 @@ def _text_count(counts: Csr, row: int) -> int:
 @kernel
 def _text_counts(counts: Counts, df: np.ndarray) -> None:
     for term, row in enumerate(counts.rows):
-        df[term] = max(_text_count(counts.held, row) - _text_count(counts.withheld, term), 0)
+        df[term] = max(_text_count(counts.stored, row) - _text_count(counts.withheld, term), 0)
 
 
 @inlined
-def _label_divergence(amount: int, trust: float, doubt: float, prior: float) -> tuple[int, int]:
+def _label_divergence(
+    amount: int, per_text: float, smoothing: float, prior: float
+) -> tuple[int, int]:
     """What one label adds to a term's divergence, and to the prior of the labels that have it."""
-    smoothed = min(trust * amount + doubt * prior, 1.0)
+    smoothed = min(per_text * amount + smoothing * prior, 1.0)
     scale = _FIXED_POINT * (amount != 0)
     return int64(smoothed * math.log(smoothed / prior) * scale), int64(prior * scale)
 
@@ -72,31 +74,33 @@ def _divergences(
     """The KL divergence of each term's smoothed label distribution from the prior.
 
     A common term has a count for every label, and every held-out text in a batch may contain it.
-    So the sum over its labels is shared by neighbours in `order` that have the same row and totals,
+    So the sum over its labels is shared by adjacent terms of `order` with the same row and totals,
     and each corrects it for the labels that it withholds. `amounts` is scratch space, by label.
     """
-    held, withheld = counts.held, counts.withheld
+    stored, withheld = counts.stored, counts.withheld
     last_row = last_df = last_total = -1
     row_total = shared_divergence = shared_seen = 0
     for term in order:
         row = int64(counts.rows[term])
         if row != last_row:
             row_total = 0
-            for entry in _entries(held, row):
-                amounts[held.columns[entry]] = held.values[entry]
-                row_total += held.values[entry]
+            for entry in _entries(stored, row):
+                amounts[stored.columns[entry]] = stored.values[entry]
+                row_total += stored.values[entry]
         total = row_total - df[term]
         for entry in _entries(withheld, term):
             total -= withheld.values[entry]
-        doubt = 1 / (df[term] + 1)
-        trust = (1 - doubt) / max(total, 1)
+        smoothing = 1 / (df[term] + 1)
+        per_text = (1 - smoothing) / max(total, 1)
         if row != last_row or df[term] != last_df or total != last_total:
             last_row, last_df, last_total = row, df[term], total
             shared_divergence = shared_seen = 0
-            for entry in _entries(held, row):
-                label = held.columns[entry]
+            for entry in _entries(stored, row):
+                label = stored.columns[entry]
                 if label != TEXT_COUNT:
-                    part, mass = _label_divergence(held.values[entry], trust, doubt, prior[label])
+                    part, mass = _label_divergence(
+                        stored.values[entry], per_text, smoothing, prior[label]
+                    )
                     shared_divergence += part
                     shared_seen += mass
         divergence, seen = shared_divergence, shared_seen
@@ -104,11 +108,11 @@ def _divergences(
             label = withheld.columns[entry]
             if label != TEXT_COUNT:
                 left = amounts[label] - withheld.values[entry]
-                part, mass = _label_divergence(amounts[label], trust, doubt, prior[label])
-                part_left, mass_left = _label_divergence(left, trust, doubt, prior[label])
+                part, mass = _label_divergence(amounts[label], per_text, smoothing, prior[label])
+                part_left, mass_left = _label_divergence(left, per_text, smoothing, prior[label])
                 divergence += part_left - part
                 seen += mass_left - mass
-        unseen = doubt * math.log(doubt) * (1 - seen / _FIXED_POINT)
+        unseen = smoothing * math.log(smoothing) * (1 - seen / _FIXED_POINT)
         result[term] = divergence / _FIXED_POINT + unseen
 
 
@@ -119,7 +123,7 @@ def _digits(counts: Csr) -> np.ndarray:
 
 
 def _value_concentrations(counts: Counts, df: np.ndarray, stats: IndexStats) -> np.ndarray:
-    digits = _digits(counts.held)[:, counts.rows] - _digits(counts.withheld)
+    digits = _digits(counts.stored)[:, counts.rows] - _digits(counts.withheld)
     sums = sum(row * value for row, value in zip(digits, DIGIT_VALUES, strict=True))
     return ((sums - df * stats.mean) / (stats.deviation * (df + 1))) ** 2
 
@@ -146,14 +150,14 @@ def term_weights(
         amounts = np.zeros(len(stats.prior), np.int64)
         _divergences(counts, df, order, stats.prior, amounts, concentration)
         concentration /= stats.entropy
-    concentration = np.minimum(np.maximum(concentration, _LEAST_CONCENTRATION), 1)
+    concentration = np.minimum(np.maximum(concentration, _MIN_CONCENTRATION), 1)
     return np.where(known, np.sqrt(idf * concentration), 1), known
 
 
 def look_up_weights(
     searcher: Searcher, terms: np.ndarray, weighting: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`term_weights` by the corpus's own counts."""
+    """`term_weights` from the index's own counts. The cache keeps `known` in the sign."""
 
     def signed(missing: np.ndarray) -> np.ndarray:
         found, by_hash = np.empty(len(missing)), np.argsort(missing)
@@ -164,5 +168,5 @@ def look_up_weights(
             found[some] = np.where(known, weights, -weights)
         return found
 
-    found = memoized(terms, searcher.stats.version + WEIGHTINGS.index(weighting), signed)
+    found = cached_by_term(terms, searcher.stats.version + WEIGHTINGS.index(weighting), signed)
     return np.abs(found), found > 0

@@ -8,10 +8,10 @@ from textknn.errors import UsageError
 
 
 def require_iterable(name: str, values: Any) -> Iterable[Any]:
-    """Refuse what would be iterated by character, or by key."""
+    """Refuse a string, a mapping or a table, which would be iterated by character or by key."""
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         kind = type(values).__name__
-        raise UsageError(f"{name} must be a list or other iterable of them, not one {kind}")
+        raise UsageError(f"{name} must be a list or other iterable, not one {kind}")
     if getattr(values, "ndim", 1) > 1 and hasattr(values, "columns"):
         raise UsageError(f"{name} must be one column of a table, not the whole table")
     return values
@@ -23,7 +23,7 @@ def batched(texts: Iterable[str], max_texts: int, max_characters: int) -> Iterat
         batch, room = [], max_characters
         for text in islice(left, max_texts):
             batch.append(text)
-            room -= len(text) if isinstance(text, str) else 0  # `encode` refuses anything else
+            room -= len(text) if isinstance(text, str) else 0  # Other types are refused later.
             if room <= 0:
                 break
         if not batch:

@@ -11,9 +11,11 @@ Result = TypeVar("Result")
 
 
 class ThreadPool:
+    """Maps a function over a stream in order, with a bounded number of items in memory."""
+
     def __init__(self, threads: int) -> None:
         self.threads = threads
-        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: a fork takes no threads along
+        self._pools: dict[int, ThreadPoolExecutor] = {}  # By process, as a fork has no threads.
 
     def _pool(self) -> ThreadPoolExecutor:
         process = os.getpid()
@@ -31,7 +33,8 @@ class ThreadPool:
     ) -> Iterator[Result]:
         """Results in order, with at most `ahead` items under way.
 
-        The items are drawn in the caller's thread, which also does small ones when it can.
+        The caller's thread reads the items. It also does the small ones itself when no other
+        work is under way, since handing them over would cost more.
         """
         running: deque[Future[Result]] = deque()
         try:
@@ -44,7 +47,7 @@ class ThreadPool:
                     yield work(item)
                 else:
                     running.append(self._pool().submit(work, item))
-                del item  # it may be large, and the next one slow to come
+                del item  # It may be large, and the next one may be slow to come.
             while running:
                 yield running.popleft().result()
         finally:

@@ -1,1 +1,1 @@
-"""From neighbours to answers: ballots, totals, confidence and explanations."""
+"""From neighbours to answers: vote weights, tallies, confidence and explanations."""

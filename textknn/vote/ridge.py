@@ -1,7 +1,8 @@
-"""The ridge vote: each query's ballots `a` solve `(G + 0.3 I) a = g`.
+"""The ridge vote: a query's vote weights `a` solve `(G + 0.3 I) a = g`.
 
-`G` holds the neighbours' weighted cosines with each other, and `g` theirs with the query. Sixteen
-neighbours at a time are laid out as a dense panel, which every later one is multiplied into.
+`G` is the Gram matrix of the neighbours, their weighted cosines with each other, and `g` holds
+their cosines with the query. To compute `G`, sixteen neighbours at a time are laid out as a dense
+panel, with a row for each of their terms. Each later neighbour is multiplied into it with SIMD.
 """
 
 import math
@@ -21,68 +22,69 @@ from textknn.vote.cholesky import BLOCK, solve
 RIDGE = 0.3
 
 
-class _Scratch(NamedTuple):
-    sublinear_tf: np.ndarray  # by count; a table keeps the logarithm out of the inner loops
-    weights: np.ndarray  # by term, and one more for terms that no neighbour holds
-    replaced: np.ndarray  # the weights that the query's own stand in for
-    slots: np.ndarray  # by term: its row of the panel, or 0, which is a row of zeros
+class _Buffers(NamedTuple):
+    sublinear_tf: np.ndarray  # A look-up table, which keeps the logarithm out of the inner loops.
+    term_weights: np.ndarray  # It has one extra item, for query terms that no neighbour holds.
+    saved_weights: np.ndarray  # The term weights that the query's own have replaced.
+    panel_rows: np.ndarray  # Each term's row of the panel. Row 0 is all zeros.
     panel: np.ndarray
-    system: np.ndarray  # a row for each neighbour and one for the query
+    system: np.ndarray  # `G`, with `g` as one more row.
     norms: np.ndarray
-    halfway: np.ndarray
+    solver_rows: np.ndarray
     solution: np.ndarray
-    order: np.ndarray  # the neighbours' places among the hits, in the order of the system
-    rows: np.ndarray  # and their rows
+    ranks: np.ndarray  # For each row of the system, its neighbour's rank among the hits.
+    rows: np.ndarray  # For each row of the system, its neighbour's row among the bags.
 
 
 @inlined
-def _longest_first(texts: Csr, rows: np.ndarray, scratch: _Scratch) -> None:
-    """A text in the first panel is multiplied once, and one in the last for every panel."""
-    lengths = scratch.norms
-    for position, row in enumerate(rows):
-        simd.prefetch(texts.columns, texts.offsets[row])
-        simd.prefetch(texts.values, texts.offsets[row])
-        lengths[position] = texts.offsets[row + 1] - texts.offsets[row] - position / len(rows)
-    for position, row in enumerate(rows):
-        rank = 0
+def _longest_first(bags: Csr, rows: np.ndarray, buffers: _Buffers) -> None:
+    """Order the neighbours. The last are multiplied most often, so they should be short."""
+    lengths = buffers.norms
+    for rank, row in enumerate(rows):
+        simd.prefetch(bags.columns, bags.offsets[row])
+        simd.prefetch(bags.values, bags.offsets[row])
+        lengths[rank] = bags.offsets[row + 1] - bags.offsets[row] - rank / len(rows)
+    for rank, row in enumerate(rows):
+        position = 0
         for other in range(len(rows)):
-            rank += lengths[other] > lengths[position]
-        scratch.order[rank], scratch.rows[rank] = position, row
+            position += lengths[other] > lengths[rank]
+        buffers.ranks[position], buffers.rows[position] = rank, row
 
 
 @inlined
-def _lay_out(texts: Csr, rows: np.ndarray, scratch: _Scratch) -> int:
+def _fill_panel(bags: Csr, rows: np.ndarray, buffers: _Buffers) -> int:
+    """Put each of these neighbours in one lane of the panel. Returns the number of rows used."""
     used = 0
     for lane, row in enumerate(rows):
-        for entry in range(np.uint64(texts.offsets[row]), np.uint64(texts.offsets[row + 1])):
-            term = texts.columns[entry]
-            is_new = scratch.slots[term] == 0
+        for entry in range(np.uint64(bags.offsets[row]), np.uint64(bags.offsets[row + 1])):
+            term = bags.columns[entry]
+            is_new = buffers.panel_rows[term] == 0
             used += is_new
-            slot = used if is_new else np.int64(scratch.slots[term])
-            scratch.slots[term] = slot
-            value = scratch.sublinear_tf[texts.values[entry]] * scratch.weights[term]
-            scratch.panel[np.uint64(slot * DOUBLES + lane)] = value
+            panel_row = used if is_new else np.int64(buffers.panel_rows[term])
+            buffers.panel_rows[term] = panel_row
+            value = buffers.sublinear_tf[bags.values[entry]] * buffers.term_weights[term]
+            buffers.panel[np.uint64(panel_row * DOUBLES + lane)] = value
     return used
 
 
 @inlined
-def _add_entry(texts: Csr, entry: int, scratch: _Scratch, total: float) -> float:
+def _add_entry(bags: Csr, entry: int, buffers: _Buffers, total: float) -> float:
     at = np.uint64(entry)
-    lanes = simd.load(scratch.panel, scratch.slots[texts.columns[at]] * DOUBLES)
-    return simd.multiply_add(lanes, scratch.sublinear_tf[texts.values[at]], total)
+    lanes = simd.load(buffers.panel, buffers.panel_rows[bags.columns[at]] * DOUBLES)
+    return simd.multiply_add(lanes, buffers.sublinear_tf[bags.values[at]], total)
 
 
 @inlined
-def _multiply(texts: Csr, row: int, scratch: _Scratch, at: int) -> None:
-    """Store one text's products with the panel. Two sums keep the multiplier busy."""
+def _multiply(bags: Csr, row: int, buffers: _Buffers, at: int) -> None:
+    """Store one bag's dot products with the panel. Two running sums hide the adder's latency."""
     even = odd = simd.doubles(0.0)
-    start, end = texts.offsets[row], texts.offsets[row + 1]
+    start, end = bags.offsets[row], bags.offsets[row + 1]
     for entry in range(start, end - 1, 2):
-        even = _add_entry(texts, entry, scratch, even)
-        odd = _add_entry(texts, entry + 1, scratch, odd)
+        even = _add_entry(bags, entry, buffers, even)
+        odd = _add_entry(bags, entry + 1, buffers, odd)
     if (end - start) & 1:
-        even = _add_entry(texts, end - 1, scratch, even)
-    simd.store(scratch.system, at, simd.add(even, odd))
+        even = _add_entry(bags, end - 1, buffers, even)
+    simd.store(buffers.system, at, simd.add(even, odd))
 
 
 @inlined
@@ -91,77 +93,79 @@ def _in_blocks(size: int) -> int:
 
 
 @inlined
-def _products(
-    texts: Csr, rows: np.ndarray, queries: Csr, query: int, width: int, scratch: _Scratch
-) -> None:
-    """Fill the lower triangle of the system with weighted dot products."""
-    for first in range(0, len(rows), DOUBLES):
+def _gram(bags: Csr, size: int, queries: Csr, query: int, width: int, buffers: _Buffers) -> None:
+    """Fill the system's lower triangle, and its last row, with weighted dot products."""
+    rows = buffers.rows[:size]
+    for first in range(0, size, DOUBLES):
         in_panel = rows[first : first + DOUBLES]
-        used = _lay_out(texts, in_panel, scratch)
-        for position in range(first, len(rows)):
-            _multiply(texts, np.int64(rows[position]), scratch, position * width + first)
-        _multiply(queries, query, scratch, _in_blocks(len(rows)) * width + first)
-        fill(scratch.panel, DOUBLES, (used + 1) * DOUBLES, 0.0)
+        used = _fill_panel(bags, in_panel, buffers)
+        for position in range(first, size):
+            _multiply(bags, np.int64(rows[position]), buffers, position * width + first)
+        _multiply(queries, query, buffers, _in_blocks(size) * width + first)
+        fill(buffers.panel, DOUBLES, (used + 1) * DOUBLES, 0.0)
         for row in in_panel:
-            for term in texts.columns[texts.offsets[row] : texts.offsets[row + 1]]:
-                scratch.slots[term] = 0
+            for term in bags.columns[bags.offsets[row] : bags.offsets[row + 1]]:
+                buffers.panel_rows[term] = 0
 
 
 @kernel
-def _ballots(
-    texts: Csr,
+def _ridge(
+    bags: Csr,
     rows: np.ndarray,
     found: np.ndarray,
     queries: Csr,
     query_weights: np.ndarray,
-    scratch: _Scratch,
-    ballots: np.ndarray,
+    buffers: _Buffers,
+    weights: np.ndarray,
 ) -> None:
-    width, system = len(scratch.norms), scratch.system
+    width, system = len(buffers.norms), buffers.system
     for query, size in enumerate(found):
         start, end = queries.offsets[query], queries.offsets[query + 1]
         query_size = 0.0
-        # A held-out query has weights of its own for its terms.
+        # A held-out query's terms have weights of their own, since its counts are taken out.
         for entry in range(start, end):
-            scratch.replaced[entry - start] = scratch.weights[queries.columns[entry]]
-            scratch.weights[queries.columns[entry]] = query_weights[entry]
-            query_size += scratch.sublinear_tf[queries.values[entry]] ** 2 * query_weights[entry]
-        _longest_first(texts, rows[query, :size], scratch)
-        _products(texts, scratch.rows[:size], queries, query, width, scratch)
+            buffers.saved_weights[entry - start] = buffers.term_weights[queries.columns[entry]]
+            buffers.term_weights[queries.columns[entry]] = query_weights[entry]
+            query_size += buffers.sublinear_tf[queries.values[entry]] ** 2 * query_weights[entry]
+        _longest_first(bags, rows[query, :size], buffers)
+        _gram(bags, size, queries, query, width, buffers)
         for entry in range(start, end):
-            scratch.weights[queries.columns[entry]] = scratch.replaced[entry - start]
-        # With N the norms, (N G N + 0.3 N N) x = N g gives a = N x, with no need to scale G.
+            buffers.term_weights[queries.columns[entry]] = buffers.saved_weights[entry - start]
+
+        # The system holds dot products, not cosines. With the norms as a diagonal matrix N, it is
+        # N G N, and solving (N G N + 0.3 N N) x = N g gives a = N x. That saves scaling it.
         for position in range(size):
-            scratch.norms[position] = math.sqrt(system[position * width + position] / query_size)
+            buffers.norms[position] = math.sqrt(system[position * width + position] / query_size)
             system[position * width + position] *= 1 + RIDGE
-        for spare in range(size, _in_blocks(size)):
-            fill(system, spare * width, (spare + 1) * width, 0.0)
-            system[spare * width + spare] = 1
-        solve(system, width, _in_blocks(size), scratch.halfway, scratch.solution)
+        for padding in range(size, _in_blocks(size)):
+            fill(system, padding * width, (padding + 1) * width, 0.0)
+            system[padding * width + padding] = 1
+        solve(system, width, _in_blocks(size), buffers.solver_rows, buffers.solution)
         for position in range(size):
-            ballots[query, scratch.order[position]] = (
-                scratch.solution[position] * scratch.norms[position]
-            )
+            weight = buffers.solution[position] * buffers.norms[position]
+            weights[query, buffers.ranks[position]] = weight
 
 
 def ridge_weights(
-    near: Neighborhood, found: np.ndarray, term_weights: np.ndarray, ballots: np.ndarray
+    near: Neighborhood, found: np.ndarray, term_weights: np.ndarray, weights: np.ndarray
 ) -> None:
-    terms, texts = near.texts.bags
-    queries, k = near.weighted.counts._replace(columns=near.query_terms()), near.rows.shape[1]
-    width = (-(-k // DOUBLES) | 1) * DOUBLES  # rows a power of two apart would share cache sets
-    in_panel = min(len(terms), DOUBLES * int(texts.lengths.max(initial=0)))
-    most = max(int(bags.values.max(initial=0)) for bags in (texts, queries))
-    scratch = _Scratch(
-        sublinear_tfs(np.arange(most + 1, dtype=np.uint32)),
+    """Fill in the vote weights of each query's first `found` neighbours."""
+    (terms, bags), k = near.texts.bags, near.rows.shape[1]
+    queries = near.weighted.counts._replace(columns=near.query_terms())
+    # An odd number of vectors to a row, because rows a power of two apart would share cache sets.
+    width = (-(-k // DOUBLES) | 1) * DOUBLES
+    panel_terms = min(len(terms), DOUBLES * int(bags.lengths.max(initial=0)))
+    max_tf = max(int(counts.values.max(initial=0)) for counts in (bags, queries))
+    buffers = _Buffers(
+        sublinear_tfs(np.arange(max_tf + 1, dtype=np.uint32)),
         np.append(term_weights, 0.0),
         np.empty(len(queries.columns)),
         np.zeros(len(terms) + 1, np.uint32),
-        aligned_zeros((in_panel + 1) * DOUBLES, np.float64),
+        aligned_zeros((panel_terms + 1) * DOUBLES, np.float64),
         aligned_zeros((k + BLOCK) * width, np.float64),
         np.empty(width),
         np.empty((2, width)),
         aligned_zeros(width, np.float64),
         *np.empty((2, width), np.uint32),
     )
-    _ballots(texts, near.rows, found, queries, near.weighted.weights.values, scratch, ballots)
+    _ridge(bags, near.rows, found, queries, near.weighted.weights.values, buffers, weights)

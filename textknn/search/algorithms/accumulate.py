@@ -1,8 +1,11 @@
-"""The exact top k of one segment, for a batch of queries.
+"""The exact top k of one segment for a batch of queries, by term-at-a-time scoring.
 
-Each term adds a whole number to a text's overlap, so sums are exact and the same in any order and
-any layout. Sparse lists are added for every text they name. A walk or a sweep then picks out the
-texts that could reach the top k, and only those have the dense lists added.
+Each term adds an integer to a doc's accumulator, so the sums are exact, and do not depend on the
+order of the terms or on how the docs are divided into segments. For each query:
+
+1. The sparse posting lists, those of the rarer terms, are added into the accumulators.
+2. MaxScore, or else a bound scan, picks out the docs that could still reach the top k.
+3. Only those docs have the dense lists added, which gives their exact scores (`rescore.py`).
 """
 
 import math
@@ -15,29 +18,29 @@ from textknn.kernels.arrays import fill
 from textknn.kernels.csr import Csr
 from textknn.kernels.jit import inlined, kernel
 from textknn.kernels.tf import sublinear_tf
-from textknn.search.algorithms.bound_scan import sweep
-from textknn.search.algorithms.buffers import Lists, Mode, Scales, Scratch, Task
-from textknn.search.algorithms.maxscore import walk
-from textknn.search.algorithms.rescore import product, share
+from textknn.search.algorithms.bound_scan import bound_scan
+from textknn.search.algorithms.buffers import Buffers, Mode, QueryLists, Scales, Scorer, list_at
+from textknn.search.algorithms.maxscore import maxscore
+from textknn.search.algorithms.rescore import product, term_overlap
 from textknn.search.searcher import Hits, QueryVectors
-from textknn.segments.postings import DENSE_MARK
-from textknn.storage.sstable import Slices
+from textknn.segments import postings
+from textknn.storage.sstable import ByteRanges
 
-_QUERY_UNITS = 2.0**46  # the whole number that a query's own length stands for
-_LISTS_AHEAD = 2  # to prefetch
-_LINE_WORDS = 32
-_GRADES = 64  # of weight, four to each doubling
+_QUERY_UNITS = 2.0**46  # The integer that stands for a query's own length.
+_PREFETCHED_LISTS = 2
+_U16_PER_CACHE_LINE = 32
+_BUCKETS = 64  # Terms are sorted into buckets by weight, four buckets to each power of two.
 
 
 @inlined
-def _grade(weight: float) -> np.uint64:
-    """0 for the heaviest weights. From the bits of the float, which follow its logarithm."""
+def _bucket(weight: float) -> np.uint64:
+    """Bucket 0 has the heaviest weights. A float's high bits are roughly its logarithm."""
     steps = (np.float64(_QUERY_UNITS).view(np.int64) - np.float64(weight).view(np.int64)) >> 50
-    return np.uint64(min(max(int64(steps), 0), _GRADES - 1))
+    return np.uint64(min(max(int64(steps), 0), _BUCKETS - 1))
 
 
 @kernel
-def _order(
+def _bucket_sort(
     vectors: Csr, manhattan: bool, starts: np.ndarray, units: np.ndarray, ordered: Csr
 ) -> None:
     for query in range(len(units)):
@@ -47,71 +50,75 @@ def _order(
             size += weight if manhattan else weight * weight
         unit = _QUERY_UNITS / (size if manhattan else math.sqrt(size)) if size > 0 else 0.0
         units[query] = unit
-        fill(starts, 0, _GRADES, 0)
+        fill(starts, 0, _BUCKETS, 0)
         for weight in vectors.values[start:end]:
-            starts[_grade(weight * unit)] += 1
+            starts[_bucket(weight * unit)] += 1
         position = start
-        for grade in range(_GRADES):
-            starts[grade], position = position, position + starts[grade]
+        for bucket in range(_BUCKETS):
+            starts[bucket], position = position, position + starts[bucket]
         for entry in range(np.uint64(start), np.uint64(end)):
             weight = vectors.values[entry] * unit
-            at = np.uint64(starts[_grade(weight)])
-            starts[_grade(weight)] += 1
+            at = np.uint64(starts[_bucket(weight)])
+            starts[_bucket(weight)] += 1
             ordered.columns[at], ordered.values[at] = vectors.columns[entry], weight
 
 
 def heaviest_first(queries: QueryVectors, manhattan: bool) -> tuple[QueryVectors, np.ndarray]:
-    """The queries in their own units, which come beside them. Only speed needs the rough order."""
+    """The queries scaled to integer units, and each query's `Scorer.units`.
+
+    Each query's terms are put roughly in order of falling weight. The order affects only speed.
+    """
     vectors = queries.vectors
     ordered, units = Csr.with_lengths(vectors.lengths, np.float64), np.empty(vectors.n_rows)
-    _order(vectors, manhattan, np.empty(_GRADES, np.int64), units, ordered)
+    _bucket_sort(vectors, manhattan, np.empty(_BUCKETS, np.int64), units, ordered)
     return queries._replace(vectors=ordered), units
 
 
 @inlined
-def _add(task: Task, text: int, weight: float, value: float) -> None:
-    task.scratch.overlaps[text] += share(task, min(text, len(task.hashes) - 1), weight, value)
+def _add(scorer: Scorer, doc_id: int, weight: float, value: float) -> None:
+    in_bounds = min(doc_id, len(scorer.hashes) - 1)
+    scorer.buffers.accumulators[doc_id] += term_overlap(scorer, in_bounds, weight, value)
 
 
 @inlined
-def _add_list(task: Task, lists: Lists, term: int) -> None:
-    """Add the texts that a list names, leaving out its bytes if it is dense."""
-    words, overlaps, values = task.words, task.scratch.overlaps, task.scratch.sublinear_tf
-    middle, last, weight = lists.middle[term], lists.last[term], lists.weights[term]
-    while last - 6 >= middle and not words[last - 1]:  # counts of over 16 bits
-        last -= 6
-        count = int64(words[last + 1]) | int64(words[last + 3]) << 16
-        _add(task, words[last], weight, sublinear_tf(count))
-    singles, pairs = words[lists.first[term] : middle], words[middle:last]
-    if task.mode.manhattan:
-        for text in singles:
-            _add(task, text, weight, 1.0)
-        for pair in range(len(pairs) // 2):
-            _add(task, pairs[2 * pair], weight, values[pairs[2 * pair + 1]])
-    else:  # the same, with no test left in the loops
+def _add_list(scorer: Scorer, lists: QueryLists, term: int) -> None:
+    """Add a list into the accumulators. Of a dense list, this adds only the pairs."""
+    u16, accumulators, values = scorer.u16, scorer.buffers.accumulators, scorer.buffers.sublinear_tf
+    found, weight = list_at(lists, term), lists.weights[term]
+    while postings.has_large_tf(u16, found):
+        doc_id, large_tf, found = postings.pop_large_tf(u16, found)
+        _add(scorer, doc_id, weight, sublinear_tf(large_tf))
+    if scorer.mode.manhattan:
+        for doc_id in u16[postings.singles(found)]:
+            _add(scorer, doc_id, weight, 1.0)
+        for number in range(postings.num_pairs(found)):
+            doc_id, tf = postings.pair(u16, found, number)
+            _add(scorer, doc_id, weight, values[tf])
+    else:  # These are the hottest loops of a search, so they do not test the mode.
         amount = product(weight, 1.0)
-        for text in singles:
-            overlaps[text] += amount
-        for pair in range(len(pairs) // 2):
-            overlaps[pairs[2 * pair]] += product(weight, values[pairs[2 * pair + 1]])
+        for doc_id in u16[postings.singles(found)]:
+            accumulators[doc_id] += amount
+        for number in range(postings.num_pairs(found)):
+            doc_id, tf = postings.pair(u16, found, number)
+            accumulators[doc_id] += product(weight, values[tf])
 
 
 @inlined
-def _add_lists(task: Task) -> None:
-    sparse = task.scratch.sparse
-    for term in range(task.sparse):
-        coming = min(term + _LISTS_AHEAD, task.sparse - 1)
-        for at in range(sparse.first[coming], sparse.last[coming], _LINE_WORDS):
-            simd.prefetch(task.words, at)
-        _add_list(task, sparse, term)
-    for term in range(task.dense):
-        _add_list(task, task.scratch.dense, term)
+def _add_lists(scorer: Scorer) -> None:
+    sparse = scorer.buffers.sparse
+    for term in range(scorer.num_sparse):
+        later = list_at(sparse, min(term + _PREFETCHED_LISTS, scorer.num_sparse - 1))
+        for at in range(later.start, later.end, _U16_PER_CACHE_LINE):
+            simd.prefetch(scorer.u16, at)
+        _add_list(scorer, sparse, term)
+    for term in range(scorer.num_dense):
+        _add_list(scorer, scorer.buffers.dense, term)
 
 
 @inlined
-def _note(lists: Lists, term: int, first: int, middle: int, last: int, weight: float) -> None:
+def _set_list(lists: QueryLists, term: int, found: postings.PostingList, weight: float) -> None:
     at = np.uint64(term)
-    lists.first[at], lists.middle[at], lists.last[at] = first, middle, last
+    lists.starts[at], lists.pairs_starts[at], lists.ends[at] = found
     lists.weights[at] = weight
 
 
@@ -119,52 +126,51 @@ def _note(lists: Lists, term: int, first: int, middle: int, last: int, weight: f
 def _find_lists(
     terms: np.ndarray,
     weights: np.ndarray,
-    lists: Slices,
-    words: np.ndarray,
+    lists: ByteRanges,
+    u16: np.ndarray,
     width: int,
-    scratch: Scratch,
+    buffers: Buffers,
 ) -> tuple[int, int]:
-    """Note where a query's lists lie. Gives how many are sparse, and how many dense."""
-    sparse = dense = 0
+    """Record where a query's posting lists lie. Returns the numbers of sparse and dense ones."""
+    num_sparse = num_dense = 0
     for position, term in enumerate(terms):
-        head, last, weight = lists.starts[term] >> 1, lists.ends[term] >> 1, weights[position]
-        if head < last and weight > 0:
-            if words[head] == DENSE_MARK and head + 1 + width // 2 <= last:
-                end = head + 1 + width // 2
-                _note(scratch.dense, dense, end, end, last, weight)
-                dense += 1
+        start, end, weight = lists.starts[term], lists.ends[term], weights[position]
+        if start >> 1 < end >> 1 and weight > 0:
+            is_dense, found = postings.parse(u16, start, end, width)
+            if is_dense:
+                _set_list(buffers.dense, num_dense, found, weight)
+                num_dense += 1
             else:
-                middle = min(head + 1 + int64(words[head]), last)
-                _note(scratch.sparse, sparse, head + 1, middle, last, weight)
-                sparse += 1
-    return sparse, dense
+                _set_list(buffers.sparse, num_sparse, found, weight)
+                num_sparse += 1
+    return num_sparse, num_dense
 
 
 @kernel
 def score_segment(
     queries: QueryVectors,
     units: np.ndarray,
-    lists: Slices,
-    words: np.ndarray,
+    lists: ByteRanges,
+    u16: np.ndarray,
     hashes: np.ndarray,
     scales: Scales,
     mode: Mode,
-    scratch: Scratch,
+    buffers: Buffers,
     hits: Hits,
 ) -> None:
-    """Merge a segment's texts into the hits. `words` is the lists' payload as uint16."""
+    """Merge a segment's best docs into the hits. `lists` has a posting list for each query term."""
     vectors, width = queries.vectors, len(scales.scale)
     for query, unit in enumerate(units):
         start, end = vectors.offsets[query], vectors.offsets[query + 1]
         for term in vectors.columns[end : vectors.offsets[min(query + 2, len(units))]]:
             simd.prefetch(lists.payload, lists.starts[term])
         terms, weights = vectors.columns[start:end], vectors.values[start:end]
-        sparse, dense = _find_lists(terms, weights, lists, words, width, scratch)
-        if not unit or (mode.unit_sized and not sparse + dense):
+        num_sparse, num_dense = _find_lists(terms, weights, lists, u16, width, buffers)
+        if not unit or (mode.unit_sized and not num_sparse + num_dense):
             continue
         start, end = queries.excluded.offsets[query], queries.excluded.offsets[query + 1]
-        segment = lists.payload, words, hashes, queries.excluded.columns[start:end], scales
-        task = Task(query, unit, sparse, dense, mode, *segment, scratch, hits)
-        _add_lists(task)
-        if not mode.unit_sized or mode.count_candidates or not walk(task):
-            sweep(task)
+        segment = lists.payload, u16, hashes, queries.excluded.columns[start:end], scales
+        scorer = Scorer(query, unit, num_sparse, num_dense, mode, *segment, buffers, hits)
+        _add_lists(scorer)
+        if not mode.unit_sized or mode.count_candidates or not maxscore(scorer):
+            bound_scan(scorer)

@@ -1,4 +1,8 @@
-"""Finding the best texts by bounding every text's score, with SIMD, a stretch at a time."""
+"""A scan that computes an upper bound on every doc's score, with SIMD, a block of docs at a time.
+
+A bound is the doc's accumulator plus the dense lists' bytes, in low precision and rounded up. Only
+the docs whose bounds reach the threshold get exact scores.
+"""
 
 import numpy as np
 from numba import float32, int64
@@ -7,57 +11,60 @@ from textknn.kernels import simd
 from textknn.kernels.arrays import fill
 from textknn.kernels.jit import inlined
 from textknn.kernels.simd import FLOATS
-from textknn.search.algorithms.buffers import NO_OVERLAP, WALKED, Task
+from textknn.search.algorithms.buffers import EMPTY, VISITED, Scorer
 from textknn.search.algorithms.rescore import (
-    LEAST_SCORE,
-    STEP,
-    bytes_at,
-    is_due,
-    is_full,
-    level,
-    reach,
-    score_shortlist,
-    size_of,
+    MIN_SCORE,
+    PENDING_STEP,
+    dense_offset,
+    has_k_hits,
+    rescore,
+    should_rescore,
+    term_size,
+    threshold,
+    upper_bound,
 )
-from textknn.segments.postings import DENSE_STEPS, TILE
+from textknn.segments.postings import DENSE_PADDING, DENSE_STEPS
 
-_SKIPPED_SHARE = 0.12  # dense lists that can add at most this share of the k-th score are skipped
-_STRETCH = 2048  # texts at a time: their bounds stay in the CPU's nearest cache
-_FIRST_STRETCH_PER_HIT = 3 * TILE
+_TILE = 4 * FLOATS  # The docs whose sums fit in the CPU's registers.
+assert DENSE_PADDING % _TILE == 0
+_BLOCK = 2048  # The docs whose bounds fit in the CPU's first-level cache.
+_FIRST_BLOCK_PER_HIT = 3 * DENSE_PADDING  # A large first block gives a good first threshold.
 _PEAKS_PER_HIT = 4
-_LOOSENESS = 0.005  # how far a bound usually lies above its score, at most
-_AHEAD = 2 * TILE  # bytes to prefetch; a CPU cannot foresee so many lists being read side by side
-_BUNDLE = 32  # dense lists that share one 16-bit sum
-_ROUNDING = 7  # added to a 16-bit weight, it makes up for what the product's rounding drops
+_LOOSENESS = 0.005  # A bound usually lies less than this share above its score.
+_SKIPPED_SHARE = 0.12  # Dense lists that can add at most this share of the threshold are skipped.
+_PREFETCH_BYTES = 2 * _TILE  # The CPU's own prefetcher cannot follow so many lists at once.
+_GROUP = 32  # The number of dense lists that are added into one 16-bit sum.
+_ROUNDING = 7  # Adding this to a 16-bit weight makes up for the bits that its product drops.
 
 
 @inlined
-def _skip_dense(task: Task, allowance: float) -> tuple[int, float]:
-    """How many dense lists to add, and the most that the lighter rest could add to any score."""
-    kept, size, most = task.dense, 0.0, size_of(allowance * task.units, task)
-    while kept and task.mode.unit_sized and not task.mode.count_candidates:
-        more = size + size_of(task.scratch.dense.weights[kept - 1], task)
-        if more >= most:
+def _skip_light_lists(scorer: Scorer, allowance: float) -> tuple[int, float]:
+    """How many dense lists to add, and the most that the lighter ones could add to any score."""
+    kept, size, max_size = scorer.num_dense, 0.0, term_size(allowance * scorer.units, scorer)
+    while kept and scorer.mode.unit_sized and not scorer.mode.count_candidates:
+        larger = size + term_size(scorer.buffers.dense.weights[kept - 1], scorer)
+        if larger >= max_size:
             break
-        kept, size = kept - 1, more
-    return kept, reach(size, task)
+        kept, size = kept - 1, larger
+    return kept, upper_bound(size, scorer)
 
 
 @inlined
-def _round_weights(task: Task, margin: float) -> None:
-    weights, bounds = task.scratch.dense.weights[: task.dense], task.scratch.bounds
-    if task.mode.manhattan:
+def _round_weights(scorer: Scorer, margin: float) -> None:
+    """Give the dense lists low-precision weights that are never below the true ones."""
+    weights, bounds = scorer.buffers.dense.weights[: scorer.num_dense], scorer.buffers.bounds
+    if scorer.mode.manhattan:
         for term, weight in enumerate(weights):
-            bounds.rough_weights[term] = weight / task.units * margin
+            bounds.weights32[term] = weight / scorer.units * margin
         return
-    for first in range(0, task.dense, _BUNDLE):
+    for first in range(0, scorer.num_dense, _GROUP):
         total = 0.0
-        for weight in weights[first : first + _BUNDLE]:
+        for weight in weights[first : first + _GROUP]:
             total += weight
-        scale = (0xFFFF - _ROUNDING * _BUNDLE) / total
-        for term, weight in enumerate(weights[first : first + _BUNDLE]):
-            bounds.short_weights[first + term] = weight * scale + _ROUNDING
-        bounds.rough_weights[first] = 256 / DENSE_STEPS / (scale * task.units) * margin
+        scale = (0xFFFF - _ROUNDING * _GROUP) / total
+        for term, weight in enumerate(weights[first : first + _GROUP]):
+            bounds.weights16[first + term] = weight * scale + _ROUNDING
+        bounds.weights32[first] = 256 / DENSE_STEPS / (scale * scorer.units) * margin
 
 
 @inlined
@@ -67,68 +74,71 @@ def _add_sums(values: np.ndarray, at: int, sums: int, weight: float, is_first: b
 
 
 @inlined
-def _bound_products(task: Task, start: int, values: np.ndarray, kept: int) -> None:
-    """The most that the first dense lists add to the overlaps of the texts from `start` on."""
-    payload, bounds = task.payload, task.scratch.bounds
-    for bundle in range(0, kept, _BUNDLE):
-        terms = range(np.uint64(bundle), np.uint64(min(bundle + _BUNDLE, kept)))
-        weight = bounds.rough_weights[bundle]
-        for tile in range(0, len(values), TILE):
+def _bound_products(scorer: Scorer, start: int, values: np.ndarray, kept: int) -> None:
+    """Bound what the first `kept` dense lists add to the overlaps of the docs from `start` on."""
+    payload, bounds = scorer.payload, scorer.buffers.bounds
+    for group in range(0, kept, _GROUP):
+        terms = range(np.uint64(group), np.uint64(min(group + _GROUP, kept)))
+        weight = bounds.weights32[group]
+        for tile in range(0, len(values), _TILE):
             one = two = three = four = simd.no_sums()
             for term in terms:
-                at, share = bytes_at(task, term) + start + tile, bounds.short_weights[term]
+                at, share = dense_offset(scorer, term) + start + tile, bounds.weights16[term]
                 for line in range(4):
-                    simd.prefetch(payload, at + _AHEAD + line * FLOATS)
+                    simd.prefetch(payload, at + _PREFETCH_BYTES + line * FLOATS)
                 one = simd.add_bytes(payload, at, share, one)
                 two = simd.add_bytes(payload, at + FLOATS, share, two)
                 three = simd.add_bytes(payload, at + 2 * FLOATS, share, three)
                 four = simd.add_bytes(payload, at + 3 * FLOATS, share, four)
-            _add_sums(values, tile, one, weight, not bundle)
-            _add_sums(values, tile + FLOATS, two, weight, not bundle)
-            _add_sums(values, tile + 2 * FLOATS, three, weight, not bundle)
-            _add_sums(values, tile + 3 * FLOATS, four, weight, not bundle)
+            _add_sums(values, tile, one, weight, not group)
+            _add_sums(values, tile + FLOATS, two, weight, not group)
+            _add_sums(values, tile + 2 * FLOATS, three, weight, not group)
+            _add_sums(values, tile + 3 * FLOATS, four, weight, not group)
 
 
 @inlined
-def _bound_minima(task: Task, start: int, values: np.ndarray, kept: int, margin: float) -> None:
-    """The same under Manhattan."""
-    weights = task.scratch.bounds.rough_weights
+def _bound_minima(scorer: Scorer, start: int, values: np.ndarray, kept: int, margin: float) -> None:
+    """The same as `_bound_products`, for Manhattan distance."""
+    weights = scorer.buffers.bounds.weights32
     for at in range(0, len(values), FLOATS):
-        step = simd.multiply(simd.load(task.scales.rough_scale, start + at), margin / DENSE_STEPS)
+        step = simd.multiply(simd.load(scorer.scales.scale32, start + at), margin / DENSE_STEPS)
         bound = simd.floats(0.0)
         for term in range(kept):
-            simd.prefetch(task.payload, bytes_at(task, term) + start + at + TILE)
-            codes = simd.load(task.payload, bytes_at(task, term) + start + at)
+            simd.prefetch(scorer.payload, dense_offset(scorer, term) + start + at + _TILE)
+            codes = simd.load(scorer.payload, dense_offset(scorer, term) + start + at)
             bound = simd.add(bound, simd.minimum(simd.multiply(codes, step), weights[term]))
         simd.store(values, at, bound)
 
 
 @inlined
-def _bound(task: Task, start: int, values: np.ndarray, kept: int, margin: float) -> None:
-    """Bound the scores of the texts from `start` on, but for the skipped lists."""
-    scales, coarse = task.scales, float32(2.0**32 / task.units * margin)
-    if task.mode.manhattan:
-        _bound_minima(task, start, values, kept, margin)
+def _bound(scorer: Scorer, start: int, values: np.ndarray, kept: int, margin: float) -> None:
+    """Bound the scores of the docs from `start` on, leaving out the skipped dense lists."""
+    scales, high_unit = scorer.scales, float32(2.0**32 / scorer.units * margin)
+    if scorer.mode.manhattan:
+        _bound_minima(scorer, start, values, kept, margin)
     else:
-        _bound_products(task, start, values, kept)
+        _bound_products(scorer, start, values, kept)
     for at in range(0, len(values), FLOATS):
-        overlaps = simd.load_high(task.scratch.overlaps, start + at)
+        sparse = simd.load_high(scorer.buffers.accumulators, start + at)
         dense = simd.load(values, at) if kept else simd.floats(0.0)
-        bound = simd.multiply_add(overlaps, coarse, dense)
-        simd.store(values, at, simd.multiply(bound, simd.load(scales.rough_factor, start + at)))
-    if task.mode.count_candidates:
+        bound = simd.multiply_add(sparse, high_unit, dense)
+        simd.store(values, at, simd.multiply(bound, simd.load(scales.factor32, start + at)))
+    if scorer.mode.count_candidates:
         for at in range(0, len(values), FLOATS):
-            sharing = simd.at_least(simd.load(values, at), LEAST_SCORE)
-            task.hits.candidates[task.query] += simd.count_bits(sharing)
-    if not task.mode.unit_sized:
+            shares_a_term = simd.at_least(simd.load(values, at), MIN_SCORE)
+            scorer.hits.candidates[scorer.query] += simd.count_bits(shares_a_term)
+    if not scorer.mode.unit_sized:
         for at in range(0, len(values), FLOATS):
-            offsets = simd.load(scales.rough_offset, start + at)
+            offsets = simd.load(scales.offset32, start + at)
             simd.store(values, at, simd.add(simd.load(values, at), offsets))
 
 
 @inlined
-def _about_kth(values: np.ndarray, peaks: np.ndarray, k: int, lowest: float) -> float:
-    """A level that at least k of the values reach, and not many more; else the lowest."""
+def _estimate_kth(values: np.ndarray, peaks: np.ndarray, k: int, lowest: float) -> float:
+    """A number that at least k of the values reach, and not many more; or else `lowest`.
+
+    It is found by a binary search among the maxima of interleaved groups of the values.
+    """
     count = min(-(-_PEAKS_PER_HIT * k // FLOATS) * FLOATS, len(values))
     top, bottom = simd.floats(lowest), simd.floats(np.inf)
     for group in range(0, count, FLOATS):
@@ -148,61 +158,67 @@ def _about_kth(values: np.ndarray, peaks: np.ndarray, k: int, lowest: float) -> 
 
 
 @inlined
-def _flag(task: Task, values: np.ndarray, low: float) -> int:
-    """Note the vectors in which some value reaches `low`. Gives how many there are."""
-    bounds, flagged = task.scratch.bounds, np.uint64(0)
+def _mask_vectors(scorer: Scorer, values: np.ndarray, low: float) -> int:
+    """Record the SIMD vectors in which some value reaches `low`, and return how many there are."""
+    bounds, count = scorer.buffers.bounds, np.uint64(0)
     for at in range(0, len(values), FLOATS):
-        flags = simd.at_least(simd.load(values, at), low)
-        bounds.flags[flagged], bounds.flagged[flagged] = flags, at
-        flagged += np.uint64(flags != 0)
-    return int64(flagged)
+        mask = simd.at_least(simd.load(values, at), low)
+        bounds.masks[count], bounds.mask_starts[count] = mask, at
+        count += np.uint64(mask != 0)
+    return int64(count)
 
 
 @inlined
-def _score_between(
-    task: Task, listed: int, start: int, values: np.ndarray, low: float, high: float, slack: float
+def _score_range(
+    scorer: Scorer,
+    num_pending: int,
+    start: int,
+    values: np.ndarray,
+    low: float,
+    high: float,
+    slack: float,
 ) -> int:
-    """Shortlist the texts whose bounds lie from low up to high. Gives how many are left waiting."""
-    bounds, shortlist = task.scratch.bounds, task.scratch.shortlist
-    vector, flagged = 0, _flag(task, values, low)
-    is_last = not is_full(task) or start + len(values) == len(task.scales.scale)
+    """Score the docs whose bounds lie from `low` up to `high`. Returns how many remain pending."""
+    bounds, pending = scorer.buffers.bounds, scorer.buffers.pending
+    vector, num_vectors = 0, _mask_vectors(scorer, values, low)
+    is_last = not has_k_hits(scorer) or start + len(values) == len(scorer.scales.scale)
     while True:
-        while vector < flagged and listed < STEP:  # no branch in here depends on a value
-            flags = bounds.flags[np.uint64(vector)]
-            at = np.uint64(bounds.flagged[np.uint64(vector)] + simd.lowest_bit(flags))
-            bounds.flags[np.uint64(vector)] = flags = flags & flags - np.uint64(1)
-            vector += flags == 0
-            text = np.uint64(start) + at
-            overlap = task.scratch.overlaps[text]
-            shortlist.texts[np.uint64(listed)] = text
-            shortlist.overlaps[np.uint64(listed)] = overlap - NO_OVERLAP
-            listed += (values[at] >= low) & (values[at] < high) & (overlap != WALKED)
-        if is_due(task, listed) or is_last:
-            score_shortlist(task, listed, is_last and vector == flagged)
-            listed, low = 0, max(low, level(task) - slack)
-        if vector == flagged:
-            return listed
+        while vector < num_vectors and num_pending < PENDING_STEP:  # This loop has no branches.
+            mask = bounds.masks[np.uint64(vector)]
+            at = np.uint64(bounds.mask_starts[np.uint64(vector)] + simd.lowest_bit(mask))
+            bounds.masks[np.uint64(vector)] = mask = mask & mask - np.uint64(1)
+            vector += mask == 0
+            doc_id = np.uint64(start) + at
+            accumulator = scorer.buffers.accumulators[doc_id]
+            pending.doc_ids[np.uint64(num_pending)] = doc_id
+            pending.overlaps[np.uint64(num_pending)] = accumulator - EMPTY
+            num_pending += (values[at] >= low) & (values[at] < high) & (accumulator != VISITED)
+        if should_rescore(scorer, num_pending) or is_last:
+            rescore(scorer, num_pending, is_last and vector == num_vectors)
+            num_pending, low = 0, max(low, threshold(scorer) - slack)
+        if vector == num_vectors:
+            return num_pending
 
 
 @inlined
-def sweep(task: Task) -> None:
-    """Complete the hits, and leave the overlaps clear."""
-    width, wanted = len(task.scales.scale), task.hits.scores.shape[1] + len(task.excluded)
-    margin = 1 + 2e-7 * (task.dense + 8)  # for the rounding of float32
-    _round_weights(task, margin)
-    start = listed = 0
+def bound_scan(scorer: Scorer) -> None:
+    """Complete the hits, and leave the accumulators empty."""
+    width, wanted = len(scorer.scales.scale), scorer.hits.scores.shape[1] + len(scorer.excluded)
+    margin = 1 + 2e-7 * (scorer.num_dense + 8)  # This allows for the rounding of float32.
+    _round_weights(scorer, margin)
+    start = num_pending = 0
     while start < width:
-        size = _STRETCH if is_full(task) else _FIRST_STRETCH_PER_HIT * wanted
-        values = task.scratch.bounds.values[: min(size, width - start)]
-        kept, slack = _skip_dense(task, _SKIPPED_SHARE * level(task))
-        for at in range(0, len(values), _STRETCH):
-            _bound(task, start + at, values[at : at + _STRETCH], kept, margin)
-        low, high = float32(level(task) - slack), float32(np.inf)
-        if not is_full(task):  # scoring the likeliest texts first spares most of the others
-            likely = _about_kth(values, task.scratch.bounds.peaks, wanted, low)
+        size = _BLOCK if has_k_hits(scorer) else _FIRST_BLOCK_PER_HIT * wanted
+        values = scorer.buffers.bounds.values[: min(size, width - start)]
+        kept, slack = _skip_light_lists(scorer, _SKIPPED_SHARE * threshold(scorer))
+        for at in range(0, len(values), _BLOCK):
+            _bound(scorer, start + at, values[at : at + _BLOCK], kept, margin)
+        low, high = float32(threshold(scorer) - slack), float32(np.inf)
+        if not has_k_hits(scorer):  # Scoring the best bounds first spares most of the others.
+            likely = _estimate_kth(values, scorer.buffers.bounds.peaks, wanted, low)
             low = max(low, float32(likely - _LOOSENESS * abs(likely)))
         while low < high:
-            listed = _score_between(task, listed, start, values, low, high, slack)
-            low, high = float32(level(task) - slack), low
-        fill(task.scratch.overlaps, start, start + len(values), NO_OVERLAP)
+            num_pending = _score_range(scorer, num_pending, start, values, low, high, slack)
+            low, high = float32(threshold(scorer) - slack), low
+        fill(scorer.buffers.accumulators, start, start + len(values), EMPTY)
         start += len(values)

@@ -1,4 +1,4 @@
-"""The arrays that scoring reads beside the posting lists, and those that it works in."""
+"""The arrays that the scoring kernels read beside the posting lists, and their working memory."""
 
 import functools
 from typing import NamedTuple
@@ -6,143 +6,155 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.kernels.arrays import aligned_zeros
+from textknn.kernels.jit import inlined
 from textknn.kernels.simd import FLOATS
 from textknn.kernels.tf import sublinear_tfs
 from textknn.search.algorithms.topk import CandidateBuffer
 from textknn.search.metric import Metric
 from textknn.search.searcher import Hits
-from textknn.segments.postings import padded
+from textknn.segments.postings import PostingList, padded
 from textknn.segments.segment import MAX_SEGMENT_DOCS, SegmentReader
 
-SHORTLIST = 256  # the most texts that wait for their exact scores
-# Overlaps count up from here, so that their high 32 bits are their ceiling.
-NO_OVERLAP = 2**32 - 1
-WALKED = NO_OVERLAP - 1  # in place of the overlap of a text that a sweep must pass over
+MAX_PENDING = 256
+# An accumulator starts at 2^32 - 1, so `value >> 32` is its sum divided by 2^32 and rounded up.
+# That is a cheap upper bound, small enough for float32 SIMD.
+EMPTY = 2**32 - 1
+VISITED = EMPTY - 1  # Marks a doc that MaxScore has dealt with, so that a bound scan skips it.
 
 
 class Mode(NamedTuple):
+    """What kind of search this is. `Metric` explains the first two."""
+
     manhattan: bool
-    unit_sized: bool  # there are no offsets, and only a text that shares a term can be a hit
+    unit_sized: bool
     count_candidates: bool
 
 
 class Scales(NamedTuple):
-    """For each text, score = overlap * scale + offset. Padded to whole tiles."""
+    """For each doc of a segment, its score is `overlap * scale + offset`.
+
+    The float32 arrays serve for bounds. A deleted doc and the padding can never reach a threshold.
+    """
 
     scale: np.ndarray
-    offset: np.ndarray
-    rough_scale: np.ndarray  # float32
-    rough_factor: np.ndarray  # that, or 1 under Manhattan; 0 for a text that is not there
-    rough_offset: np.ndarray  # rounded up; minus infinity for a text that is not there
+    offset: np.ndarray  # Empty for a unit-sized metric, as is `offset32`.
+    scale32: np.ndarray
+    factor32: np.ndarray  # `scale32`; or 1 under Manhattan, whose overlaps are scaled already.
+    offset32: np.ndarray  # Rounded up.
 
     @classmethod
     def of(cls, reader: SegmentReader, metric: Metric) -> "Scales":
-        segment, texts = reader.segment, reader.segment.num_docs
+        segment, num_docs = reader.segment, reader.segment.num_docs
         norm = {"l1": segment.l1, "l2": segment.l2, "max": segment.peak}.get(metric.norm)
-        norms = reader.columns.read(norm, np.float64) if norm else np.ones(texts)
-        there = ~reader.is_deleted()
-        scale = np.zeros(padded(texts))
-        np.divide(1, norms, out=scale[:texts], where=there & (norms >= 1))
+        norms = reader.chunks.read(norm, np.float64) if norm else np.ones(num_docs)
+        is_deleted = reader.is_deleted()
+        scale = np.zeros(padded(num_docs))
+        np.divide(1, norms, out=scale[:num_docs], where=~is_deleted & (norms >= 1))
         offset = np.zeros(0 if metric.unit_sized else len(scale))
-        rough_offset = offset.astype(np.float32)
+        offset32 = offset.astype(np.float32)
         if not metric.unit_sized:
-            sizes = reader.columns.read(segment.l1 if metric.manhattan else segment.l2, np.float64)
-            offset[:texts] = -0.5 * (sizes * scale[:texts]) ** (1 if metric.manhattan else 2)
-            rough_offset[:] = offset * (1 - 1e-6)
-            rough_offset[texts:] = rough_offset[:texts][~there] = -np.inf
-        rough_scale = aligned_zeros(len(scale), np.float32)
-        rough_scale[:] = scale
-        rough_factor = np.sign(rough_scale) if metric.manhattan else rough_scale
-        return cls(scale, offset, rough_scale, rough_factor, rough_offset)
+            sizes = reader.chunks.read(segment.l1 if metric.manhattan else segment.l2, np.float64)
+            offset[:num_docs] = -0.5 * (sizes * scale[:num_docs]) ** (1 if metric.manhattan else 2)
+            offset32[:] = offset * (1 - 1e-6)
+            offset32[num_docs:] = offset32[:num_docs][is_deleted] = -np.inf
+        scale32 = aligned_zeros(len(scale), np.float32)
+        scale32[:] = scale
+        factor32 = np.sign(scale32) if metric.manhattan else scale32
+        return cls(scale, offset, scale32, factor32, offset32)
 
 
-class Lists(NamedTuple):
-    """Some of a query's posting lists in one segment, heaviest first. Places are in words."""
+class QueryLists(NamedTuple):
+    """The sparse, or the dense, posting lists of one query in one segment, heaviest term first."""
 
-    first: np.ndarray  # where the texts with a count of 1 start, or a dense list's bytes end
-    middle: np.ndarray  # where the pairs start
-    last: np.ndarray
-    weights: np.ndarray  # in the query's units
+    starts: np.ndarray  # These three are the fields of each `PostingList`.
+    pairs_starts: np.ndarray
+    ends: np.ndarray
+    weights: np.ndarray  # Each term's weight, in the query's units.
 
     @classmethod
-    def sized(cls, terms: int) -> "Lists":
-        first, middle, last = np.empty((3, terms + 1), np.int64)
-        return cls(first, middle, last, np.empty(terms + 1))
+    def sized(cls, terms: int) -> "QueryLists":
+        starts, pairs_starts, ends = np.empty((3, terms + 1), np.int64)
+        return cls(starts, pairs_starts, ends, np.empty(terms + 1))
 
 
-class Shortlist(NamedTuple):
-    """Texts that wait for their exact scores."""
+@inlined
+def list_at(lists: QueryLists, term: int) -> PostingList:
+    return PostingList(lists.starts[term], lists.pairs_starts[term], lists.ends[term])
 
-    texts: np.ndarray
-    overlaps: np.ndarray
-    scored: CandidateBuffer  # those that then wait to be merged into the hits
-    pooled: np.ndarray  # one number: how many they are
+
+class Pending(NamedTuple):
+    """Docs whose upper bounds reach the threshold, and that wait for their exact scores."""
+
+    doc_ids: np.ndarray
+    overlaps: np.ndarray  # What the sparse lists have added for each.
+    scored: CandidateBuffer  # Docs that have their scores, and wait to be merged into the hits.
+    num_scored: np.ndarray  # One number, in an array so that a kernel can change it.
 
 
 class Bounds(NamedTuple):
-    """What a sweep works in."""
+    """The working arrays of a bound scan."""
 
-    values: np.ndarray  # float32 for each text of a stretch
-    peaks: np.ndarray  # the highest of those in each of some interleaved groups
-    flags: np.ndarray  # a bit for each text worth scoring, for each vector that has one
-    flagged: np.ndarray  # where those vectors start
-    rough_weights: np.ndarray  # for each dense list under Manhattan, else for each bundle of them
-    short_weights: np.ndarray  # a list's share of its bundle
+    values: np.ndarray  # A float32 upper bound for each doc of the current block.
+    peaks: np.ndarray  # The highest bound in each of some interleaved groups of those docs.
+    masks: np.ndarray  # For each SIMD vector with a doc worth scoring, a bit for each such doc.
+    mask_starts: np.ndarray  # Where those vectors start.
+    weights32: np.ndarray  # One for each group of dense lists; under Manhattan, for each list.
+    weights16: np.ndarray  # Each dense list's share of its group's weight.
 
 
 @functools.cache
-def _damped_words() -> np.ndarray:
+def _sublinear_tf_table() -> np.ndarray:
     return sublinear_tfs(np.arange(2**16, dtype=np.uint32))
 
 
-class Scratch(NamedTuple):
-    overlaps: np.ndarray  # int64 for each text; all `NO_OVERLAP` between queries
-    sublinear_tf: np.ndarray  # for every 16-bit count
-    passed: np.ndarray  # the overlaps of the texts that a walk has just passed
-    rest: np.ndarray  # the most that each sparse list and all lighter ones can add to a score
-    sparse: Lists
-    dense: Lists
-    shortlist: Shortlist
+class Buffers(NamedTuple):
+    """The working memory of one search, reused for every query and segment."""
+
+    accumulators: np.ndarray  # An int64 overlap for each doc. All are `EMPTY` between queries.
+    sublinear_tf: np.ndarray  # A look-up table for every 16-bit tf.
+    gathered: np.ndarray  # The accumulators of the docs that MaxScore is looking at.
+    max_scores: np.ndarray  # The most that each sparse list and all lighter lists can add.
+    sparse: QueryLists
+    dense: QueryLists
+    pending: Pending
     bounds: Bounds
 
     @classmethod
-    def sized(cls, width: int, terms: int, k: int) -> "Scratch":
-        texts, listed = (np.empty(SHORTLIST, kind) for kind in (np.uint32, np.int64))
+    def sized(cls, width: int, terms: int, k: int) -> "Buffers":
+        doc_ids, overlaps = (np.empty(MAX_PENDING, kind) for kind in (np.uint32, np.int64))
         bounds = Bounds(
             *(aligned_zeros(width, np.float32) for _ in range(2)),
             *(np.empty(width // FLOATS + 1, kind) for kind in (np.uint64, np.int64)),
             *(np.empty(terms, kind) for kind in (np.float32, np.uint16)),
         )
-        overlaps = aligned_zeros(
-            MAX_SEGMENT_DOCS, np.int64
-        )  # so that no 16-bit number can lie outside
-        overlaps[:width] = NO_OVERLAP
+        # There is room for every 16-bit doc id, so a damaged list cannot write out of bounds.
+        accumulators = aligned_zeros(MAX_SEGMENT_DOCS, np.int64)
+        accumulators[:width] = EMPTY
+        scored = CandidateBuffer.sized(2 * MAX_PENDING, k)
         return cls(
-            overlaps,
-            _damped_words(),
-            np.empty(SHORTLIST, np.int64),
+            accumulators,
+            _sublinear_tf_table(),
+            np.empty(MAX_PENDING, np.int64),
             np.empty(terms),
-            Lists.sized(terms),
-            Lists.sized(terms),
-            Shortlist(
-                texts, listed, CandidateBuffer.sized(2 * SHORTLIST, k), np.zeros(1, np.int64)
-            ),
+            QueryLists.sized(terms),
+            QueryLists.sized(terms),
+            Pending(doc_ids, overlaps, scored, np.zeros(1, np.int64)),
             bounds,
         )
 
 
-class Task(NamedTuple):
-    """One query against one segment."""
+class Scorer(NamedTuple):
+    """Everything that is needed to score one query against one segment."""
 
     query: int
-    units: float  # the whole number that stands for an overlap of 1
-    sparse: int  # how many of `scratch.sparse` are in use
-    dense: int
+    units: float  # Overlaps are summed as integers. This integer stands for an overlap of 1.
+    num_sparse: int  # How many of `buffers.sparse` are in use.
+    num_dense: int
     mode: Mode
-    payload: np.ndarray
-    words: np.ndarray  # the payload as uint16
-    hashes: np.ndarray
+    payload: np.ndarray  # The segment's posting lists, as bytes.
+    u16: np.ndarray  # The same memory, as uint16.
+    hashes: np.ndarray  # Each doc's text hash.
     excluded: np.ndarray
     scales: Scales
-    scratch: Scratch
+    buffers: Buffers
     hits: Hits

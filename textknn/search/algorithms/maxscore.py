@@ -1,6 +1,7 @@
-"""Finding the best texts by going down the heaviest sparse lists, as MaxScore does.
+"""MaxScore (Turtle and Flood, 1995): look only at the docs in the heaviest sparse posting lists.
 
-It pays where the lists are short and the dense terms weigh little, as with short texts.
+A doc that is in none of those lists cannot reach the threshold, however well it does on the lighter
+terms. This pays when the lists are short and the dense terms weigh little, as with short texts.
 """
 
 import numpy as np
@@ -8,96 +9,103 @@ import numpy as np
 from textknn.kernels import simd
 from textknn.kernels.jit import inlined
 from textknn.kernels.simd import FLOATS
-from textknn.search.algorithms.buffers import NO_OVERLAP, WALKED, Lists, Task
+from textknn.search.algorithms.buffers import EMPTY, VISITED, QueryLists, Scorer, list_at
 from textknn.search.algorithms.rescore import (
-    LEAST_SCORE,
-    STEP,
-    is_due,
-    is_full,
-    level,
-    reach,
-    score_shortlist,
-    size_of,
+    MIN_SCORE,
+    PENDING_STEP,
+    has_k_hits,
+    rescore,
+    should_rescore,
+    term_size,
+    threshold,
+    upper_bound,
 )
+from textknn.segments import postings
 
-_RARITY = 8  # with under one posting for this many texts, a walk beats a sweep
-_DENSE_SHARE = 0.6  # of the k-th score: the most that the dense lists may be able to add
-_USUAL_LEVEL = 0.25  # stands in for the k-th score while there are fewer hits
+# MaxScore beats a bound scan only within these two limits.
+_DOCS_PER_POSTING = 8  # It must have less than one posting to read for this many docs.
+_DENSE_SHARE = 0.6  # The dense lists must be able to add at most this share of the threshold.
+_TYPICAL_THRESHOLD = 0.25  # This estimate stands in until there are k hits.
 
 
 @inlined
-def _pick(task: Task, listed: int, texts: np.ndarray, step: int, slack: float) -> int:
-    """Shortlist those of `texts[::step]` that come within the slack of the level; clear all."""
-    overlaps, shortlist = task.scratch.overlaps, task.scratch.shortlist
-    factors, passed = task.scratch.bounds.values, task.scratch.passed
-    count, last = (len(texts) + step - 1) // step, np.uint64(len(task.hashes) - 1)
+def _select(scorer: Scorer, num_pending: int, block: np.ndarray, stride: int, slack: float) -> int:
+    """Make a block's docs pending if `slack` would lift them to the threshold, and clear them all.
+
+    Returns the new number of pending docs.
+    """
+    accumulators, pending = scorer.buffers.accumulators, scorer.buffers.pending
+    factors, gathered = scorer.buffers.bounds.values, scorer.buffers.gathered
+    count, last = (len(block) + stride - 1) // stride, np.uint64(len(scorer.hashes) - 1)
     for at in range(np.uint64(count)):
-        text = np.uint64(texts[at * np.uint64(step)])
-        passed[at], overlaps[text] = overlaps[text], NO_OVERLAP
-        factors[at] = task.scales.rough_factor[min(text, last)]
+        doc_id = np.uint64(block[at * np.uint64(stride)])
+        gathered[at], accumulators[doc_id] = accumulators[doc_id], EMPTY
+        factors[at] = scorer.scales.factor32[min(doc_id, last)]
     simd.store(factors, count, simd.floats(0.0))
-    needed = max(level(task) - slack, LEAST_SCORE) * task.units / 2**32
+    needed = max(threshold(scorer) - slack, MIN_SCORE) * scorer.units / 2**32
     for first in range(0, count, FLOATS):
-        rough = simd.multiply(simd.load_high(passed, first), simd.load(factors, first))
-        flags = simd.at_least(rough, needed)
-        while flags:
-            position, flags = (
-                np.uint64(first + simd.lowest_bit(flags)),
-                flags & flags - np.uint64(1),
-            )
-            shortlist.texts[np.uint64(listed)] = min(texts[position * np.uint64(step)], last)
-            shortlist.overlaps[np.uint64(listed)] = passed[position] - NO_OVERLAP
-            listed += 1
-    return listed
+        bounds = simd.multiply(simd.load_high(gathered, first), simd.load(factors, first))
+        mask = simd.at_least(bounds, needed)
+        while mask:
+            chosen, mask = np.uint64(first + simd.lowest_bit(mask)), mask & mask - np.uint64(1)
+            pending.doc_ids[np.uint64(num_pending)] = min(block[chosen * np.uint64(stride)], last)
+            pending.overlaps[np.uint64(num_pending)] = gathered[chosen] - EMPTY
+            num_pending += 1
+    return num_pending
 
 
 @inlined
-def _reset(task: Task, lists: Lists, start: int, end: int, value: int) -> None:
-    """Set the overlap of every text that some lists name."""
-    overlaps, words = task.scratch.overlaps, task.words
+def _set_accumulators(scorer: Scorer, lists: QueryLists, start: int, end: int, value: int) -> None:
+    """Set the accumulator of every doc that is named in some of the lists."""
+    accumulators = scorer.buffers.accumulators
     for term in range(start, end):
-        for text in words[lists.first[term] : lists.middle[term]]:
-            overlaps[text] = value
-        for at in range(np.uint64(lists.middle[term]), np.uint64(lists.last[term]), np.uint64(2)):
-            overlaps[words[at]] = value
+        found = list_at(lists, term)
+        for doc_id in scorer.u16[postings.singles(found)]:
+            accumulators[doc_id] = value
+        for number in range(postings.num_pairs(found)):
+            accumulators[postings.pair(scorer.u16, found, number)[0]] = value
 
 
 @inlined
-def walk(task: Task) -> bool:
-    """True if the hits are then complete. Otherwise a sweep must do the rest."""
-    sparse, dense = task.scratch.sparse, task.scratch.dense
-    dense_size = 0.0
-    for weight in dense.weights[: task.dense]:
-        dense_size += size_of(weight, task)
-    slack, expected = reach(dense_size, task), level(task) if is_full(task) else _USUAL_LEVEL
+def maxscore(scorer: Scorer) -> bool:
+    """Returns whether the hits are complete. If they are not, a bound scan must finish the job."""
+    sparse, dense, num_sparse = scorer.buffers.sparse, scorer.buffers.dense, scorer.num_sparse
+    size = 0.0
+    for weight in dense.weights[: scorer.num_dense]:
+        size += term_size(weight, scorer)
+    slack = upper_bound(size, scorer)  # This is the most that the dense lists can add.
+    expected = threshold(scorer) if has_k_hits(scorer) else _TYPICAL_THRESHOLD
     if slack > _DENSE_SHARE * expected:
         return False
-    # A text in none but the lightest lists cannot reach the level.
-    rest, size, postings = task.scratch.rest, dense_size, 0
-    for term in range(task.sparse - 1, -1, -1):
-        size += size_of(sparse.weights[term], task)
-        rest[term] = reach(size, task)
-        postings += (sparse.last[term] - sparse.first[term]) * (rest[term] >= expected)
-    if postings * _RARITY > len(task.scales.scale):
+
+    max_scores, to_read = scorer.buffers.max_scores, 0
+    for term in range(num_sparse - 1, -1, -1):
+        size += term_size(sparse.weights[term], scorer)
+        max_scores[term] = upper_bound(size, scorer)
+        to_read += (sparse.ends[term] - sparse.starts[term]) * (max_scores[term] >= expected)
+    if to_read * _DOCS_PER_POSTING > len(scorer.scales.scale):
         return False
-    listed = term = 0
-    at = sparse.first[0]
+
+    num_pending = term = 0
+    cursor = sparse.starts[0]
     while True:
-        goes_on = term < task.sparse and rest[term] >= level(task)
-        if is_due(task, listed) or not goes_on:
-            score_shortlist(task, listed, not goes_on)
-            listed = 0
-        if not goes_on:
+        is_essential = term < num_sparse and max_scores[term] >= threshold(scorer)
+        if should_rescore(scorer, num_pending) or not is_essential:
+            rescore(scorer, num_pending, not is_essential)
+            num_pending = 0
+        if not is_essential:
             break
-        step, end = (1, sparse.middle[term]) if at < sparse.middle[term] else (2, sparse.last[term])
-        end = min(end, at + step * (STEP if is_full(task) else STEP // 4))
-        listed, at = _pick(task, listed, task.words[at:end], step, slack), end
-        if at == sparse.last[term]:
+        max_docs = PENDING_STEP if has_k_hits(scorer) else PENDING_STEP // 4
+        end, stride = postings.next_block(list_at(sparse, term), cursor, max_docs)
+        num_pending = _select(scorer, num_pending, scorer.u16[cursor:end], stride, slack)
+        cursor = end
+        if cursor == sparse.ends[term]:
             term += 1
-            at = sparse.first[term]
-    if slack >= level(task):  # a text with dense terms alone could still be a hit
-        _reset(task, sparse, 0, task.sparse, WALKED)
+            cursor = sparse.starts[term]
+
+    if slack >= threshold(scorer):  # A doc that has only dense terms could still be a hit.
+        _set_accumulators(scorer, sparse, 0, num_sparse, VISITED)
         return False
-    _reset(task, sparse, term, task.sparse, NO_OVERLAP)
-    _reset(task, dense, 0, task.dense, NO_OVERLAP)
+    _set_accumulators(scorer, sparse, term, num_sparse, EMPTY)
+    _set_accumulators(scorer, dense, 0, scorer.num_dense, EMPTY)
     return True

@@ -1,4 +1,4 @@
-"""Exact scores for the texts that a walk or a sweep has picked out."""
+"""Exact scores for the docs that MaxScore or a bound scan has picked out."""
 
 import math
 
@@ -6,13 +6,12 @@ import numpy as np
 from numba import int64
 
 from textknn.kernels.jit import inlined
-from textknn.search.algorithms.buffers import SHORTLIST, Task
-from textknn.search.algorithms.topk import merge_best
-from textknn.segments.postings import DENSE_VALUES
+from textknn.search.algorithms.buffers import MAX_PENDING, Scorer, list_at
+from textknn.search.algorithms.topk import merge_candidates, round_score
+from textknn.segments.postings import DENSE_VALUES, dense_start
 
-STEP = SHORTLIST // 2  # the most texts that join the shortlist between two looks at its length
-LEAST_SCORE = 1e-30
-_SCORE_GRID = 2.0**36  # scores that round to the same multiple of its inverse are a tie
+PENDING_STEP = MAX_PENDING // 2  # At most this many docs become pending between two checks.
+MIN_SCORE = 1e-30  # Any doc that shares a term with the query scores above this.
 
 
 @inlined
@@ -21,83 +20,90 @@ def product(weight: float, value: float) -> int:
 
 
 @inlined
-def share(task: Task, text: int, weight: float, value: float) -> int:
-    """What one term adds to one text's overlap."""
-    if task.mode.manhattan:
-        return int64(min(weight, value * task.scales.scale[text] * task.units) + 0.5)
+def term_overlap(scorer: Scorer, doc_id: int, weight: float, value: float) -> int:
+    """What one term adds to one doc's accumulator."""
+    if scorer.mode.manhattan:
+        return int64(min(weight, value * scorer.scales.scale[doc_id] * scorer.units) + 0.5)
     return product(weight, value)
 
 
 @inlined
-def bytes_at(task: Task, term: int) -> int:
-    """Where in the payload a dense list's bytes start."""
-    return 2 * task.scratch.dense.first[term] - len(task.scales.scale)
+def dense_offset(scorer: Scorer, term: int) -> int:
+    """Where in the payload the bytes of one of the query's dense lists start."""
+    return dense_start(list_at(scorer.buffers.dense, term), len(scorer.scales.scale))
 
 
 @inlined
-def size_of(weight: float, task: Task) -> float:
-    """A term's part in the size of its query."""
-    return weight if task.mode.manhattan else weight * weight
+def term_size(weight: float, scorer: Scorer) -> float:
+    """What a term adds to the size of its query, as `Metric` defines it."""
+    return weight if scorer.mode.manhattan else weight * weight
 
 
 @inlined
-def reach(size: float, task: Task) -> float:
-    """The most that terms of this size can add to a unit-sized text's score (Cauchy-Schwarz)."""
-    return (size if task.mode.manhattan else math.sqrt(size)) / task.units
+def upper_bound(size: float, scorer: Scorer) -> float:
+    """The most that terms of this total size can add to a unit-sized doc's score.
 
-
-@inlined
-def is_full(task: Task) -> bool:
-    return task.hits.found[task.query] == task.hits.scores.shape[1]
-
-
-@inlined
-def level(task: Task) -> float:
-    """What a bound must reach for its text to be worth scoring, allowing for float32."""
-    lowest = LEAST_SCORE if task.mode.unit_sized else -1e30
-    score = task.hits.scores[task.query, -1]
-    return max(score - 1e-6 * abs(score) - 1e-9, lowest) if is_full(task) else lowest
-
-
-@inlined
-def is_due(task: Task, listed: int) -> bool:
-    """Scoring the shortlist sooner raises the level sooner; scoring it later costs less."""
-    k, found = task.hits.scores.shape[1], task.hits.found[task.query]
-    return listed >= min(max(k // 2 + 4, k - found), STEP)
-
-
-@inlined
-def score_shortlist(task: Task, listed: int, is_last: bool) -> None:
-    """Add the dense lists to these texts' overlaps, and pool the texts that may join the hits.
-
-    Done for several at once, their waits for memory overlap. The last call empties the pool.
+    For a dot product, this is the Cauchy-Schwarz inequality.
     """
-    shortlist, dense, mode, hits = task.scratch.shortlist, task.scratch.dense, task.mode, task.hits
-    texts, overlaps = shortlist.texts[:listed], shortlist.overlaps
-    for term in range(task.dense):
-        codes, weight = task.payload[bytes_at(task, term) :], dense.weights[term]
-        for at, text in enumerate(texts):
-            overlaps[at] += share(task, text, weight, DENSE_VALUES[codes[text]])
-    # Most fall short, and the rough factors are nearer to hand than the scales and the keys.
-    if mode.unit_sized and is_full(task):
-        needed, kept = np.float32(level(task) * task.units), np.uint64(0)
-        for at, text in enumerate(texts):
-            texts[kept], overlaps[kept] = text, overlaps[at]
-            kept += np.uint64(np.float32(overlaps[at]) * task.scales.rough_factor[text] >= needed)
-        texts = texts[: np.int64(kept)]
-    worst = hits.scores[task.query, -1] if is_full(task) else -np.inf
-    scored, size = shortlist.scored, shortlist.pooled[0]
-    for at, text in enumerate(texts):
-        score = overlaps[at] / task.units * (1.0 if mode.manhattan else task.scales.scale[text])
+    return (size if scorer.mode.manhattan else math.sqrt(size)) / scorer.units
+
+
+@inlined
+def has_k_hits(scorer: Scorer) -> bool:
+    return scorer.hits.found[scorer.query] == scorer.hits.scores.shape[1]
+
+
+@inlined
+def threshold(scorer: Scorer) -> float:
+    """What a doc's bound must reach to be worth scoring: the k-th score, less float32's error."""
+    lowest = MIN_SCORE if scorer.mode.unit_sized else -1e30
+    score = scorer.hits.scores[scorer.query, -1]
+    return max(score - 1e-6 * abs(score) - 1e-9, lowest) if has_k_hits(scorer) else lowest
+
+
+@inlined
+def should_rescore(scorer: Scorer, num_pending: int) -> bool:
+    """Scoring the pending docs early raises the threshold sooner, but many at once cost less."""
+    k, found = scorer.hits.scores.shape[1], scorer.hits.found[scorer.query]
+    return num_pending >= min(max(k // 2 + 4, k - found), PENDING_STEP)
+
+
+@inlined
+def rescore(scorer: Scorer, num_pending: int, is_last: bool) -> None:
+    """Add the dense lists for the pending docs, and pass those that score well on to the hits.
+
+    Docs are scored several at a time, so that their cache misses overlap. They may wait in a buffer
+    before they join the hits, until the call that has `is_last`.
+    """
+    pending, mode, hits = scorer.buffers.pending, scorer.mode, scorer.hits
+    doc_ids, overlaps, scales = pending.doc_ids[:num_pending], pending.overlaps, scorer.scales
+    for term in range(scorer.num_dense):
+        codes = scorer.payload[dense_offset(scorer, term) :]
+        weight = scorer.buffers.dense.weights[term]
+        for at, doc_id in enumerate(doc_ids):
+            overlaps[at] += term_overlap(scorer, doc_id, weight, DENSE_VALUES[codes[doc_id]])
+
+    # Most docs fall short. The float32 factors are in the CPU's cache, so they filter first.
+    if mode.unit_sized and has_k_hits(scorer):
+        needed, kept = np.float32(threshold(scorer) * scorer.units), np.uint64(0)
+        for at, doc_id in enumerate(doc_ids):
+            doc_ids[kept], overlaps[kept] = doc_id, overlaps[at]
+            kept += np.uint64(np.float32(overlaps[at]) * scales.factor32[doc_id] >= needed)
+        doc_ids = doc_ids[: np.int64(kept)]
+
+    kth_score = hits.scores[scorer.query, -1] if has_k_hits(scorer) else -np.inf
+    scored, size = pending.scored, pending.num_scored[0]
+    for at, doc_id in enumerate(doc_ids):
+        score = overlaps[at] / scorer.units * (1.0 if mode.manhattan else scales.scale[doc_id])
         if not mode.unit_sized:
-            score += task.scales.offset[text]
-        score, text_hash = np.rint(score * _SCORE_GRID) / _SCORE_GRID, task.hashes[text]
+            score += scales.offset[doc_id]
+        score, text_hash = round_score(score), scorer.hashes[doc_id]
         scored.scores[np.uint64(size)], scored.hashes[np.uint64(size)] = score, text_hash
-        stays = score >= worst
-        for excluded in task.excluded:
-            stays &= excluded != text_hash
-        size += stays
-    if is_last or not is_full(task) or size >= min(hits.scores.shape[1] // 2, STEP):
-        merge_best(hits, task.query, scored, size)
+        is_kept = score >= kth_score
+        for excluded in scorer.excluded:
+            is_kept &= excluded != text_hash
+        size += is_kept
+    if is_last or not has_k_hits(scorer) or size >= min(hits.scores.shape[1] // 2, PENDING_STEP):
+        merge_candidates(hits, scorer.query, scored, size)
         size = 0
-    shortlist.pooled[0] = size
+    pending.num_scored[0] = size

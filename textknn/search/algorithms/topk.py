@@ -1,4 +1,4 @@
-"""Keeping the best k: by falling score, then by rising key."""
+"""Keeping each query's best k texts, by falling score and then by rising hash."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,72 +11,96 @@ from textknn.kernels.jit import inlined, kernel
 from textknn.kernels.simd import DOUBLES
 from textknn.search.searcher import Hits
 
+_SCORE_GRID = 2.0**36
+_MERGED_AT_ONCE = 64
+
+
+@inlined
+def round_score(score: float) -> float:
+    """Scores that differ only by rounding error become equal, so that their hashes decide."""
+    return np.rint(score * _SCORE_GRID) / _SCORE_GRID
+
 
 class CandidateBuffer(NamedTuple):
-    """Entries that may join a query's hits."""
+    """Scored texts that may join a query's hits."""
 
     scores: np.ndarray
     hashes: np.ndarray
-    positions: np.ndarray  # each one's among the hits
-    comers: np.ndarray  # for each of those places: the entry that takes it, or -1
+    ranks: np.ndarray  # The rank that each would have among the hits.
+    incoming: np.ndarray  # For each rank, the candidate that takes it, or -1.
 
     @classmethod
-    def sized(cls, entries: int, k: int) -> "CandidateBuffer":
-        room = entries + DOUBLES
+    def sized(cls, candidates: int, k: int) -> "CandidateBuffer":
+        room = candidates + DOUBLES
         return cls(np.zeros(room), np.zeros(room, np.uint64), np.zeros(room), np.full(k + 1, -1))
 
 
 @inlined
-def _count_ahead(pool: CandidateBuffer, new: int, scores: np.ndarray, hashes: np.ndarray) -> None:
-    """For each new entry, count the others, and the hits, that come before it."""
-    for first in range(0, new, DOUBLES):
-        ours, our_keys = simd.load(pool.scores, first), simd.load(pool.hashes, first)
+def _rank(buffer: CandidateBuffer, count: int, scores: np.ndarray, hashes: np.ndarray) -> None:
+    """For each candidate, count the other candidates and the hits that come before it."""
+    for first in range(0, count, DOUBLES):
+        own_scores, own_hashes = simd.load(buffer.scores, first), simd.load(buffer.hashes, first)
         ahead = simd.doubles(0.0)
-        for rival in range(new):
-            ahead = simd.count_beaten(ours, our_keys, pool.scores[rival], pool.hashes[rival], ahead)
-        for rival, score in enumerate(scores):
-            ahead = simd.count_beaten(ours, our_keys, score, hashes[rival], ahead)
-        simd.store(pool.positions, first, ahead)
+        for other in range(count):
+            ahead = simd.count_beaten(
+                own_scores, own_hashes, buffer.scores[other], buffer.hashes[other], ahead
+            )
+        for other, score in enumerate(scores):
+            ahead = simd.count_beaten(own_scores, own_hashes, score, hashes[other], ahead)
+        simd.store(buffer.ranks, first, ahead)
 
 
 @inlined
-def merge_best(hits: Hits, query: int, pool: CandidateBuffer, new: int) -> None:
-    """Merge the pool's first entries into a query's hits, with no branch to mispredict."""
-    scores, hashes, held = hits.scores[query], hits.hashes[query], hits.found[query]
-    _count_ahead(pool, new, scores[:held], hashes)
-    hits.found[query] = size = min(held + new, len(scores))
-    highest, coming = size, 0
-    for entry in range(new):
-        position = min(int64(pool.positions[entry]), size)
-        highest = min(highest, position)
-        coming += (position < size) & (pool.comers[np.uint64(position)] < 0)
-        pool.comers[np.uint64(position)] = entry
-    pool.comers[size] = -1
-    for position in range(size - 1, highest - 1, -1):
-        at, old = np.uint64(position), np.uint64(max(position - coming, 0))
-        comer, pool.comers[at] = pool.comers[at], -1
-        entry_at, score, text_hash = np.uint64(max(comer, 0)), scores[old], hashes[old]
-        new_score, new_key = pool.scores[entry_at], pool.hashes[entry_at]
-        scores[at], hashes[at] = (
-            score if comer < 0 else new_score,
-            text_hash if comer < 0 else new_key,
-        )
-        coming -= comer >= 0
+def merge_candidates(hits: Hits, query: int, buffer: CandidateBuffer, count: int) -> None:
+    """Merge the first `count` candidates into a query's hits.
+
+    Ranking by counting does more comparisons than a heap, but has no branches to mispredict.
+    """
+    scores, hashes, found = hits.scores[query], hits.hashes[query], hits.found[query]
+    _rank(buffer, count, scores[:found], hashes)
+    hits.found[query] = size = min(found + count, len(scores))
+    best_rank, shift = size, 0
+    for candidate in range(count):
+        rank = min(int64(buffer.ranks[candidate]), size)
+        best_rank = min(best_rank, rank)
+        shift += (rank < size) & (buffer.incoming[np.uint64(rank)] < 0)
+        buffer.incoming[np.uint64(rank)] = candidate
+    buffer.incoming[size] = -1
+    # From the last rank up, each slot takes its new candidate, or an old hit that is moved down.
+    for rank in range(size - 1, best_rank - 1, -1):
+        at, old = np.uint64(rank), np.uint64(max(rank - shift, 0))
+        incoming, buffer.incoming[at] = buffer.incoming[at], -1
+        new, old_score, old_hash = np.uint64(max(incoming, 0)), scores[old], hashes[old]
+        new_score, new_hash = buffer.scores[new], buffer.hashes[new]
+        scores[at] = old_score if incoming < 0 else new_score
+        hashes[at] = old_hash if incoming < 0 else new_hash
+        shift -= incoming >= 0
 
 
 @kernel
-def _merge(best: Hits, other: Hits, pool: CandidateBuffer) -> None:
+def _merge(best: Hits, other: Hits, buffer: CandidateBuffer) -> None:
+    k = best.scores.shape[1]
     for query, found in enumerate(other.found):
+        count = 0
         for hit in range(found):
-            pool.scores[hit], pool.hashes[hit] = other.scores[query, hit], other.hashes[query, hit]
-        merge_best(best, query, pool, found)
+            score = round_score(other.scores[query, hit])
+            buffer.scores[count], buffer.hashes[count] = score, other.hashes[query, hit]
+            count += best.found[query] < k or score >= best.scores[query, k - 1]
+            if count == _MERGED_AT_ONCE or hit == found - 1:
+                merge_candidates(best, query, buffer, count)
+                count = 0
         best.candidates[query] += other.candidates[query]
+
+
+def merge_into(best: Hits, other: Hits) -> None:
+    """Merge in other texts, which may be unsorted and more or fewer than k."""
+    _merge(best, other, CandidateBuffer.sized(_MERGED_AT_ONCE, best.hashes.shape[1]))
 
 
 def merged(lists: Iterable[Hits]) -> Hits:
     """The top k of several top k that have no text in common."""
     first, *others = lists
-    best, k = Hits(*map(np.array, first)), first.hashes.shape[1]
+    best = Hits(*map(np.array, first))
     for other in others:
-        _merge(best, other, CandidateBuffer.sized(k, k))
+        merge_into(best, other)
     return best
