@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 def _summary(changes: "Changes", sync: bool) -> list[str]:
     counts = dataclasses.asdict(changes)
     spellings = counts.pop("spellings")
+    del counts["new_labels"]
     lines = [", ".join(f"{n:,} {what}" for what, n in counts.items() if n or what == "added")]
     if changes.gone and not sync:
         lines.append("what is gone from its source stays in the index; --sync removes it")

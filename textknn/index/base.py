@@ -4,11 +4,9 @@ import abc
 import contextlib
 import copy
 import functools
-import heapq
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
 from itertools import chain, islice, tee
 from operator import attrgetter
 from pathlib import Path
@@ -16,8 +14,8 @@ from typing import Any, Self, TypeVar, Unpack
 
 from textknn.analysis.tokenizer import locate
 from textknn.errors import InputError, MissingIndexError, StorageError, UsageError
-from textknn.indexer import edits
-from textknn.indexer.writer import Writer
+from textknn.index.selection import Shortlist, new_candidates, smallest_margins
+from textknn.indexer.edits import Edit
 from textknn.model.document import Document, zip_documents
 from textknn.model.results import Changes, Info, Neighbors, Posting, shown_id
 from textknn.model.stats import IndexSettings, IndexStats
@@ -65,35 +63,6 @@ def store_options(stats: IndexStats, options: QueryOptions) -> None:
     stats.settings.query_options = check_options(options)
     resolve({}, stats.settings.query_options, sys.maxsize)  # refuses what cannot work at every size
     stats.settings.changes += stats.texts  # so that confidence is fitted anew
-
-
-@dataclass(frozen=True)
-class Edit:
-    """Forgetting, or else relabelling, the documents with some texts, some ids or a label."""
-
-    texts: Iterable[str] | None
-    ids: Iterable[Any] | None
-    label: Any
-    relabels: bool = False
-    to: Any = None
-
-    def checked(self) -> Self:
-        if (self.texts is not None) + (self.ids is not None) + (self.label is not None) != 1:
-            raise UsageError("name the documents by one of texts, ids and label")
-        for name, given in ("texts", self.texts), ("ids", self.ids):
-            require_iterable(name, () if given is None else given)
-        return self
-
-    def apply(self, writer: Writer) -> int:
-        if self.texts is not None:
-            selected = edits.with_texts(writer, self.texts)
-        elif self.ids is not None:
-            selected = edits.with_ids(writer, self.ids)
-        else:
-            selected = edits.with_label(writer, self.label)
-        if self.relabels:
-            return edits.relabel(writer, selected, self.to, self.label)
-        return edits.forget(writer, selected)
 
 
 class BaseIndex(abc.ABC):
@@ -152,9 +121,10 @@ class BaseIndex(abc.ABC):
         """
         if isinstance(documents, Reader):
             documents.exclude(self.path)
+            reading = {}
             with contextlib.suppress(MissingIndexError):
-                if hasattr(documents, "use_defaults"):
-                    documents.use_defaults(self.stats.settings.reading)
+                reading = self.stats.settings.reading
+            documents.use_defaults(reading, threads=self.budget.threads, memory=self.memory)
 
     def _ask(self, request: Request[Result], texts: list[str]) -> list[Result]:
         with self.snapshot() as searcher:
@@ -167,34 +137,23 @@ class BaseIndex(abc.ABC):
         return in_batches(work, texts, max_texts, self.budget.batch_bytes, self.workers)
 
     def classify(
-        self,
-        text: str,
-        *,
-        min_confidence: float | None = None,
-        explain: bool = False,
-        **options: Unpack[QueryOptions],
+        self, text: str, *, explain: bool = False, **options: Unpack[QueryOptions]
     ) -> Answer:
         """Label one text. The options are those of `classify_many`."""
-        return self._ask(ClassifyRequest(options, min_confidence or 0.0, explain), [text])[0]
+        return self._ask(ClassifyRequest(options=options, explain=explain), [text])[0]
 
     def classify_many(
-        self,
-        texts: Iterable[str],
-        *,
-        min_confidence: float | None = None,
-        explain: bool = False,
-        **options: Unpack[QueryOptions],
+        self, texts: Iterable[str], *, explain: bool = False, **options: Unpack[QueryOptions]
     ) -> Iterator[Answer]:
         """Label texts lazily and in order, reading a few batches ahead.
 
         Args:
             texts: Any iterable of strings.
-            min_confidence: Below this, an answer's label is None.
             explain: Give each answer its `neighbors`, with their votes and shared words.
-            **choices: `k`, `vote`, `weighting`, `metric` and `norm`; see `QueryOptions`.
+            **options: `min_confidence`, `k`, `vote` and the rest of `QueryOptions`.
         """
         hits = _DESCRIBED_HITS if explain else self.budget.batch_entries // 8
-        request = ClassifyRequest(options, min_confidence or 0.0, explain)
+        request = ClassifyRequest(options=options, explain=explain)
         return self._ask_many(request, texts, hits // self.stats.config(options).k)
 
     def classify_documents(
@@ -215,17 +174,12 @@ class BaseIndex(abc.ABC):
         count = whole_number("count", count)
         if self.stats.settings.regression:
             raise UsageError("regression has no margin between labels to be least sure of")
-        kept: dict[str, tuple[Document, Answer]] = {}
-
-        def closest() -> list[tuple[Document, Answer]]:
-            return heapq.nsmallest(count, kept.values(), key=lambda pair: pair[1].margin)
-
-        for document, answer in self.classify_documents(documents, **options):
-            if document.text.strip() and not answer.stored:
-                kept.setdefault(document.text, (document, answer))
-            if len(kept) > 2 * count:
-                kept = {pair[0].text: pair for pair in closest()}
-        return closest()
+        self.prepare_reader(documents)
+        rows = ((document, None) for document in require_iterable("documents", documents))
+        classify_many = functools.partial(self.classify_many, **options | {"explain": False})
+        with Shortlist(count) as closest:
+            smallest_margins(new_candidates(rows, self.snapshot), classify_many, closest)
+            return list(self.classify_documents((each.document for each in closest), **options))
 
     @staticmethod
     def _without_vote(k: int | None, options: Any) -> QueryOptions:
@@ -258,7 +212,7 @@ class BaseIndex(abc.ABC):
             stats.settings.regression,
             stats.settings.analyzer,
             stats.settings.keep_text,
-            stats.config({})._asdict(),
+            stats.config({}).record(),
             self._bytes_on_disk(),
         )
 

@@ -9,8 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Unpack
 
-from textknn.index.base import BaseIndex, Edit, peek_settings, store_options
+from textknn.index.base import BaseIndex, peek_settings, store_options
 from textknn.indexer.batcher import DocumentBatcher
+from textknn.indexer.edits import Edit
 from textknn.indexer.file import IndexFile
 from textknn.indexer.ingest import Ingest
 from textknn.indexer.writer import Writer
@@ -102,9 +103,10 @@ class Index(BaseIndex):
             if dry_run:
                 return
             writer.flush()
-            if writer.changed and is_due(writer.stats):
-                state = State(writer.manifest, writer.label_dictionary, writer.stats)
-                searcher = FileSearcher(writer.connection, writer.columns.cache, state)
+            snapshot = writer.snapshot
+            if writer.changed and is_due(snapshot.stats):
+                state = State(writer.manifest, writer.label_dictionary, snapshot.stats)
+                searcher = FileSearcher(writer.connection, snapshot.chunks.cache, state)
                 calibrate(searcher, writer.settings, self.budget, self.workers)
             writer.commit()
 
@@ -134,7 +136,7 @@ class Index(BaseIndex):
 
     def configure(self, **options: Unpack[QueryOptions]) -> None:
         with self._change() as writer:
-            store_options(writer.stats, options)
+            store_options(writer.snapshot.stats, options)
             writer.changed = True
 
     def compact(self, wait: float = 60.0) -> None:

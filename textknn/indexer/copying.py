@@ -1,7 +1,6 @@
 """Copies of an index: of its whole file, or of some of its texts."""
 
 import contextlib
-import dataclasses
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
@@ -19,7 +18,7 @@ from textknn.storage.database import Database, create_private
 
 
 def _overwrite(source: Path, target: Database) -> None:
-    """Through SQLite, since opening a live index as a plain file would drop its locks."""
+    """Copy through SQLite, since opening a live index as a plain file would drop its locks."""
     with (
         contextlib.closing(Database(source)) as database,
         database.reading() as old,
@@ -36,7 +35,7 @@ def _temporary_path() -> Iterator[Path]:
 
 
 def copy_to_new_file(source: Path, path: str | os.PathLike[str]) -> None:
-    """A file that is there already is refused, and a copy that fails is removed."""
+    """Copy an index. An existing file is refused, and a copy that fails is removed."""
     target = Database(path)
     try:
         create_private(target.path)
@@ -54,7 +53,7 @@ def copy_to_new_file(source: Path, path: str | os.PathLike[str]) -> None:
 
 
 def to_bytes(source: Path) -> bytes:
-    """By way of a file, since SQLite's own serialisation stops at 2 GB."""
+    """A whole index as bytes. It goes by way of a file, as SQLite serialises at most 2 GB."""
     with _temporary_path() as copy:
         copy_to_new_file(source, copy)
         return copy.read_bytes()
@@ -73,30 +72,25 @@ def copy_texts(file: IndexFile, source: IndexStats, batches: Iterable[VectorBatc
     The copy can search and vote, but has no documents: each text counts as one.
     """
     with file.writing(create=True) as writer:
-        manifest, label_dictionary = writer.manifest, writer.label_dictionary
-        manifest.settings = dataclasses.replace(source.settings, calibration={}, calibrated_on=0)
-        # The book hands out the lowest free number, so gaps are held by names that no label has.
-        names = [name or "\0" * number for number, name in enumerate(source.names)]
-        for name in names[1:]:
-            label_dictionary.number(name)
-        ends: list[float] = []
+        manifest, labels = writer.manifest, writer.label_dictionary
+        vars(writer.settings).update(vars(source.settings), calibration={}, calibrated_on=0)
+        for number, label in source.labels.items():
+            labels.assign(label.name, number)
+        extremes: list[float] = []
 
         def numbered() -> Iterator[NumberedBatch]:
             for texts in batches:
                 if count := len(texts.hashes):
-                    ends.extend((texts.targets.values.min(), texts.targets.values.max()))
+                    extremes.extend(np.sort(texts.targets.values)[[0, -1]].tolist())
                     manifest.next_text_id += count
                     yield NumberedBatch(manifest.next_text_id - np.arange(count, 0, -1), texts)
 
         writer.inverted.add(numbered())
-        writer.inverted.flush()
-        for number, entry in label_dictionary.entries.items():
-            entry.spellings[names[number]] = entry.texts
-        label_dictionary.save(writer.connection)
-        manifest.labels_checksum = label_dictionary.checksum
-        manifest.documents = manifest.texts
-        manifest.multi_label_documents = int(source.multi_label)
-        if source.settings.regression and ends:
-            manifest.value_range = float(min(ends)), float(max(ends))
+        for number, entry in labels.entries.items():
+            entry.spellings[source.labels[number].name] = entry.texts
+        manifest.documents, manifest.multi_label_documents = manifest.texts, int(source.multi_label)
         writer.changed = True
+        writer.flush()
+        if source.settings.regression and extremes:
+            manifest.value_range = min(extremes), max(extremes)
         writer.commit()

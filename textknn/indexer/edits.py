@@ -1,83 +1,112 @@
-"""Forgetting and relabelling documents that are already held."""
+"""Selecting stored documents by text, id or label, and forgetting or relabelling them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from textknn.errors import UsageError
 from textknn.indexer.writer import Writer
 from textknn.model.labels import label_key, names_in, spelled, to_stored
 from textknn.model.vectors import encode, hashes_of
+from textknn.segments.snapshot import Snapshot
 from textknn.storage import documents
 from textknn.storage.connection import IN_LIST, as_list
 from textknn.storage.documents import ROWS_PER_BATCH, Row
-from textknn.util.iterables import batched
+from textknn.util.iterables import batched, require_iterable
 
 HASH_AS_ID = re.compile("[0-9a-f]{16}")
 
-
-def _with_keys(writer: Writer, hashes: np.ndarray) -> list[Row]:
-    text_ids = as_list(writer.text_ids(hashes).tolist())
-    return documents.select(writer.connection, f"text {IN_LIST}", [text_ids])
+Selection = Iterator[tuple[int, list[Row]]]  # Batches of rows, each with its snapshot's position.
 
 
-def with_texts(writer: Writer, texts: Iterable[str]) -> Iterator[list[Row]]:
-    for batch in batched(texts, ROWS_PER_BATCH, writer.budget.batch_bytes):
-        yield _with_keys(writer, hashes_of(encode(batch)))
+def _with_hashes(snapshots: Sequence[Snapshot], hashes: np.ndarray) -> Selection:
+    for position, snapshot in enumerate(snapshots):
+        for rows in documents.of_texts(snapshot.connection, snapshot.text_ids(hashes).tolist()):
+            yield position, rows
 
 
-def with_ids(writer: Writer, ids: Iterable[Any]) -> Iterator[list[Row]]:
-    """A document that was given no id goes by its text's key, in hex."""
+def _with_ids(snapshots: Sequence[Snapshot], ids: Iterable[Any]) -> Selection:
+    """An id that no document has may be a text hash, which names the copies that have no id."""
     cleaned = map(spelled, ids)
     while batch := set(islice(cleaned, ROWS_PER_BATCH)):
-        named = documents.with_ids(writer.connection, list(batch))
-        others = batch - {row.id for row in named}
+        for position, snapshot in enumerate(snapshots):
+            rows = documents.with_ids(snapshot.connection, list(batch))
+            batch.difference_update(row.id for row in rows)
+            yield position, rows
         hashes = np.array(
-            [int(name, 16) for name in others if HASH_AS_ID.fullmatch(name)], np.uint64
+            [int(name, 16) for name in filter(HASH_AS_ID.fullmatch, batch)], np.uint64
         )
-        yield named + [row for row in _with_keys(writer, hashes) if row.id is None]
+        for position, rows in _with_hashes(snapshots, hashes):
+            yield position, [row for row in rows if row.id is None]
 
 
-def with_label(writer: Writer, label: Any) -> Iterator[list[Row]]:
-    stored = to_stored(label, writer.settings.regression)
+def _with_label(snapshot: Snapshot, label: Any) -> Iterator[list[Row]]:
+    stored, labels = to_stored(label, snapshot.stats.settings.regression), snapshot.label_dictionary
     if isinstance(stored, float):
-        yield from documents.batches(writer.connection, "value = ?", [stored])
+        yield from documents.batches(snapshot.connection, "value = ?", [stored])
         return
     wanted = set(map(label_key, names_in(stored)))
-    entries = [
-        writer.label_dictionary.entries[writer.label_dictionary.numbers[k]]
-        for k in wanted & {*writer.label_dictionary.numbers}
-    ]
-    if spellings := [name for entry in entries for name in entry.spellings]:
+    numbers = [labels.numbers[key] for key in wanted & labels.numbers.keys()]
+    if spellings := [name for number in numbers for name in labels.entries[number].spellings]:
         condition = f"label {IN_LIST} OR label LIKE '[%'"
-        for rows in documents.batches(writer.connection, condition, [as_list(spellings)]):
+        for rows in documents.batches(snapshot.connection, condition, [as_list(spellings)]):
             yield [row for row in rows if wanted & set(map(label_key, names_in(row.stored)))]
 
 
-def forget(writer: Writer, selected: Iterable[list[Row]]) -> int:
-    count = 0
-    for rows in selected:
-        writer.delete(rows)
-        count += len(rows)
-    return count
+@dataclass(frozen=True)
+class Edit:
+    """Forgets or relabels the documents that have some texts, some ids or a label."""
 
+    texts: Iterable[str] | None
+    ids: Iterable[Any] | None
+    label: Any
+    relabels: bool = False
+    to: Any = None
 
-def relabel(writer: Writer, selected: Iterable[list[Row]], to: Any, instead_of: Any = None) -> int:
-    """Give documents a label, in place of all of theirs or of one among them."""
-    new = to_stored(to, writer.settings.regression)
-    keeps_others = instead_of is not None and isinstance(new, str)
-    dropped = set(map(label_key, names_in(to_stored(instead_of, False)))) if keeps_others else None
+    def checked(self) -> Self:
+        if (self.texts is not None) + (self.ids is not None) + (self.label is not None) != 1:
+            raise UsageError("name the documents by one of `texts=`, `ids=` and `label=`")
+        for name, given in ("texts", self.texts), ("ids", self.ids):
+            require_iterable(name, () if given is None else given)
+        return self
 
-    def relabelled(row: Row) -> Row:
-        if dropped is None:
-            return row.labelled(new)
-        others = [name for name in names_in(row.stored) if label_key(name) not in dropped]
-        return row.labelled(to_stored([*others, *names_in(new)], False))
+    def select(self, snapshots: Sequence[Snapshot], batch_bytes: int) -> Selection:
+        """The documents that it names, in one file or in all shards. This only reads."""
+        if self.relabels:  # A bad label is refused even if no document is found.
+            to_stored(self.to, snapshots[0].stats.settings.regression)
+        if self.texts is not None:
+            for batch in batched(self.texts, ROWS_PER_BATCH, batch_bytes):
+                yield from _with_hashes(snapshots, hashes_of(encode(batch)))
+        elif self.ids is not None:
+            yield from _with_ids(snapshots, self.ids)
+        else:
+            for position, snapshot in enumerate(snapshots):
+                yield from ((position, rows) for rows in _with_label(snapshot, self.label))
 
-    count = 0
-    for rows in selected:
-        writer.update([(row, relabelled(row)) for row in rows])
-        count += len(rows)
-    return count
+    def _relabelled(self, rows: list[Row], regression: bool) -> list[Row]:
+        """A document that was selected by one of its labels keeps its others."""
+        new = to_stored(self.to, regression)
+        if self.label is None or regression:
+            return [row.labelled(new) for row in rows]
+        dropped = set(map(label_key, names_in(to_stored(self.label, False))))
+        others = ([n for n in names_in(r.stored) if label_key(n) not in dropped] for r in rows)
+        labels = (to_stored(names + names_in(new), False) for names in others)
+        return list(map(Row.labelled, rows, labels))
+
+    def apply(self, writer: Writer, selected: Iterable[list[Row]] | None = None) -> int:
+        """Change the selected rows, by default all that it names. Returns how many they were."""
+        if selected is None:
+            selected = (r for _, r in self.select([writer.snapshot], writer.budget.batch_bytes))
+        count = 0
+        for rows in filter(None, selected):
+            if self.relabels:
+                new = self._relabelled(rows, writer.settings.regression)
+                writer.update(list(zip(rows, new, strict=True)))
+            else:
+                writer.delete(rows)
+            count += len(rows)
+        return count

@@ -19,12 +19,14 @@ from textknn.storage.transactions import checkpoint
 from textknn.util.threads import ThreadPool
 
 _log = logging.getLogger("textknn")
-_BRIEFLY = 2.0
+_QUIET_WAIT_SECONDS = 2.0
 
 Reading = TypeVar("Reading", bound=Snapshot)
 
 
 class IndexFile:
+    """One index file, with the cache that its snapshots and writers share."""
+
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -55,21 +57,18 @@ class IndexFile:
         try:
             with self.database.writing(create) as connection:
                 version = schema.format_version(connection)
-                if not version and not create:
-                    raise self.database.missing()
                 schema.upgrade(connection, version)
                 if not version:
                     write_manifest(connection, Manifest())
-                state = State.read(connection)
-                writer = Writer(connection, self._cache, state, self._budget, self._workers)
+                writer = Writer(connection, self._cache, self._budget, self._workers)
                 yield writer
         finally:
             if writer and writer.inverted.was_large:
                 self._cache.resize(self._budget.read_cache)
-                self.database.close()  # which frees SQLite's temporary file
+                self.database.close()  # This frees SQLite's temporary file.
 
     def compact(self, wait_seconds: float) -> None:
-        """Rewrite the file without what was forgotten, and leave none of that in the log."""
+        """Rewrite the file without what was forgotten, and leave none of that in the WAL."""
         with self.writing() as writer:
             writer.inverted.compact()
             writer.changed = True
@@ -77,9 +76,9 @@ class IndexFile:
             connection = writer.connection
             checkpoint(connection, 0)
             connection.run("VACUUM")
-            if not checkpoint(connection, min(wait_seconds, _BRIEFLY)):
+            if not checkpoint(connection, min(wait_seconds, _QUIET_WAIT_SECONDS)):
                 _log.info("waiting for the readers of %s to finish", connection.name)
-                if not checkpoint(connection, max(wait_seconds - _BRIEFLY, 0)):
+                if not checkpoint(connection, max(wait_seconds - _QUIET_WAIT_SECONDS, 0)):
                     raise StorageError(
                         f"{connection.name} is still being read, so forgotten text may remain in "
                         "it: let the reader finish, then compact again"

@@ -57,7 +57,7 @@ class Ingest:
         manifest = self._writer.manifest
         hashes = hashes_of(batch.texts)
         distinct, positions = factorize(hashes)
-        text_ids = self._writer.text_ids(distinct)
+        text_ids = self._writer.snapshot.text_ids(distinct)
         unwritten = (
             self._texts_before + manifest.next_text_id - self._first_text_id - manifest.texts
         )

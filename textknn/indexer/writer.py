@@ -1,4 +1,4 @@
-"""One transaction. Documents are changed freely; `flush` then brings their texts into line."""
+"""The changes of one write transaction."""
 
 import math
 from collections import Counter
@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from textknn.model.labels import StoredLabel, names_in
-from textknn.model.vectors import VectorBatch
 from textknn.segments.inverted import InvertedIndex
 from textknn.segments.manifest import write_manifest
 from textknn.segments.segment import NumberedBatch
@@ -20,45 +19,47 @@ from textknn.storage.connection import IN_LIST, Connection, as_list
 from textknn.storage.documents import ROWS_PER_BATCH, Row
 from textknn.util.threads import ThreadPool
 
-# SQLite keeps these in a file without a name, so not even a kill leaves anything behind.
+# SQLite keeps these in a file without a name, so even a killed run leaves nothing behind.
 _TEMPORARY_TABLES = (
     "spill (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB)",
-    "touched (text INTEGER PRIMARY KEY, key INTEGER)",
+    "touched (text_id INTEGER PRIMARY KEY, text_hash INTEGER)",
 )
 
 
-class Writer(Snapshot):
+class Writer:
+    """Inserts, updates and deletes documents. `flush` then updates the segments to match.
+
+    Attributes:
+        snapshot: Reads the transaction's own state. Its stats are those of the last flush.
+        changed: Whether the manifest must be written.
+    """
+
     def __init__(
-        self,
-        connection: Connection,
-        cache: Cache,
-        state: State,
-        budget: Budget,
-        workers: ThreadPool,
+        self, connection: Connection, cache: Cache, budget: Budget, workers: ThreadPool
     ) -> None:
-        super().__init__(connection, cache, state)
-        self.budget, self.workers = budget, workers
-        self.settings = self.manifest.settings
+        self.connection, self.budget, self.workers = connection, budget, workers
+        self.snapshot = Snapshot(connection, cache, State.read(connection))
+        self.manifest, self.settings = self.snapshot.manifest, self.snapshot.manifest.settings
+        self.label_dictionary = self.snapshot.label_dictionary
         self.inverted = InvertedIndex(
-            self.columns, self.manifest, self.label_dictionary, budget, workers
+            self.snapshot.chunks, self.manifest, self.label_dictionary, budget, workers
         )
-        self.changed = False  # whether the manifest must be written
+        self.changed = False
         for table in _TEMPORARY_TABLES:
             connection.run(f"CREATE TEMP TABLE IF NOT EXISTS {table}")
 
     def count_documents(self, labels: Iterable[StoredLabel], sign: int) -> None:
+        """Add documents with these labels to the totals, or with a sign of -1 subtract them."""
         for stored, count in Counter(labels).items():
             names = names_in(stored)
             for name in names:
-                self.label_dictionary.entries[self.label_dictionary.number(name)].spellings[
-                    name
-                ] += sign * count
+                self.label_dictionary.entry(name).spellings[name] += sign * count
             self.manifest.documents += sign * count
             self.manifest.multi_label_documents += sign * count * (len(names) > 1)
             self.changed = True
 
     def touch(self, texts: Iterable[tuple[int, int]]) -> None:
-        """Note, by (serial, key), texts whose documents have changed."""
+        """Note the id and hash of texts whose documents have changed."""
         self.connection.insert("temp.touched", sorted(set(texts)), on_conflict="IGNORE")
 
     def insert(self, rows: Sequence[Row]) -> None:
@@ -72,7 +73,7 @@ class Writer(Snapshot):
         self.touch((row.text_id, row.text_hash) for row in rows)
 
     def update(self, changes: Sequence[tuple[Row, Row]]) -> None:
-        """Replace each first row by the second, which has its number."""
+        """Replace each pair's first row by its second, which has the same number."""
         if changes := [(old, new) for old, new in changes if old != new]:
             self._remove([old for old, _ in changes])
             self.insert([new for _, new in changes])
@@ -98,7 +99,7 @@ class Writer(Snapshot):
         )
 
     def _touched(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        query = f"SELECT * FROM temp.touched WHERE text > ? ORDER BY text LIMIT {ROWS_PER_BATCH}"
+        query = f"SELECT * FROM temp.touched WHERE text_id > ? ORDER BY 1 LIMIT {ROWS_PER_BATCH}"
         last = 0
         while rows := self.connection.run(query, [last]):
             text_ids, hashes = np.array(rows, np.int64).T.copy()
@@ -106,33 +107,32 @@ class Writer(Snapshot):
             yield text_ids, hashes.view(np.uint64)
 
     def _retargeted(self) -> Iterator[NumberedBatch]:
-        """Take out each touched text whose target has changed, and give back those that remain."""
+        """Delete each touched text whose target has changed, and yield those to add back."""
         for text_ids, hashes in self._touched():
-            copies = documents.copies_of(self.connection, text_ids.tolist())
+            counts = documents.label_counts(self.connection, text_ids.tolist())
+            documents.note_repeats(self.connection, {t: c.total() for t, c in counts.items()})
             targets = {
-                text_id: target_of([row.stored for row in copies[text_id]], self.label_dictionary)
-                for text_id in text_ids.tolist()
+                t: target_of([*c.elements()], self.label_dictionary) for t, c in counts.items()
             }
-            documents.note_repeats(self.connection, copies)
             if self.settings.keep_text:
                 gone = (text_id for text_id, target in targets.items() if not target)
                 docstore.erase_texts(self.connection, gone, self.workers)
-            for reader, which, positions in list(self.locate(hashes)):
-                held = reader.headers(positions).targets
+            for reader, found, doc_ids in list(self.snapshot.locate(hashes)):
+                held = reader.targets(doc_ids)
                 differs = [
                     target_at(held, row) != targets[text_id]
-                    for row, text_id in enumerate(text_ids[which].tolist())
+                    for row, text_id in enumerate(text_ids[found].tolist())
                 ]
                 if not any(differs):
                     continue
-                for batch in self.inverted.delete_docs(reader, positions[differs]):
+                for batch in self.inverted.delete_docs(reader, doc_ids[differs]):
                     new = as_targets([targets[text_id] for text_id in batch.text_ids.tolist()])
                     if len(staying := np.flatnonzero(new.lengths)):
-                        texts = VectorBatch(batch.texts.hashes, new, batch.texts.bags).take(staying)
+                        texts = batch.texts._replace(targets=new).take(staying)
                         yield NumberedBatch(batch.text_ids[staying], texts)
 
     def flush(self) -> None:
-        """After this, the writer reads as the index will once it has committed."""
+        """Update the segments, labels and stats, so that `snapshot` reads as the commit will."""
         if not self.changed:
             return
         self.inverted.add(self._retargeted())
@@ -144,7 +144,7 @@ class Writer(Snapshot):
             lowest = documents.value_beside(self.connection, -math.inf, above=True)
             highest = documents.value_beside(self.connection, math.inf, above=False)
             self.manifest.value_range = lowest or 0.0, highest or 0.0
-        self.stats = State.of(self.manifest, self.label_dictionary).stats
+        self.snapshot.stats = State.of(self.manifest, self.label_dictionary).stats
 
     def commit(self) -> None:
         if self.changed:

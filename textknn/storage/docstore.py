@@ -1,4 +1,4 @@
-"""The texts themselves, in compressed blocks of consecutive serial numbers.
+"""The docstore: the texts themselves, in compressed blocks of consecutive text ids.
 
 A block is zstd of: its number of texts and each one's length in bytes, as uint32, then the texts.
 A forgotten text is left as an empty one.
@@ -19,8 +19,8 @@ _BLOCK_BYTES = 60_000
 _LEVEL = 1
 _BLOCKS_PER_TASK = 8
 
-Block = tuple[int, int, bytes]  # a row of the `texts` table
-_Wanted = tuple[Block, list[int]]  # and the places of some texts in it
+Block = tuple[int, int, bytes]  # A row of the `texts` table: first text id, checksum, data.
+_Wanted = tuple[Block, list[int]]  # A block, and the positions of some texts in it.
 
 
 def _compress(blocks: Sequence[tuple[int, Sequence[bytes]]]) -> list[Block]:
@@ -41,7 +41,7 @@ def pack(first_text_id: int, texts: Sequence[bytes]) -> list[Block]:
 
 
 def _fetch(connection: Connection, text_id: int) -> tuple[Block, int]:
-    """The block that should hold a text, and the serial number at which the next one starts."""
+    """The block that should hold a text, and the text id at which the next block starts."""
     query = (
         "SELECT *, (SELECT min(number) FROM texts WHERE number > ?1) FROM texts "
         "WHERE number <= ?1 ORDER BY number DESC LIMIT 1"
@@ -81,14 +81,12 @@ def _unpack(connection: Connection, wanted: _Wanted) -> tuple[bytes, list[int]]:
 
 
 def read_texts(connection: Connection, text_ids: Iterable[int]) -> Iterator[tuple[int, str]]:
-    """(serial, text), in ascending order."""
+    """Each text id with its text, in ascending order of id."""
     for wanted in _by_block(connection, text_ids):
         (data, bounds), ((first, _, _), positions) = _unpack(connection, wanted), wanted
         for position in positions:
-            yield (
-                first + position,
-                data[bounds[position] : bounds[position + 1]].decode(errors="replace"),
-            )
+            text = data[bounds[position] : bounds[position + 1]]
+            yield first + position, text.decode(errors="replace")
 
 
 def erase_texts(connection: Connection, text_ids: Iterable[int], workers: ThreadPool) -> None:

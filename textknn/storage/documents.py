@@ -1,7 +1,7 @@
 """The rows of the `documents` table."""
 
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -47,13 +47,13 @@ def _hashed(cells: Sequence[Any]) -> np.ndarray:
     hashes = {
         cell: 0 if cell is None else xxh3_64_intdigest(str(cell).encode()) for cell in set(cells)
     }
-    if len(hashes) == 1:  # numpy spreads it over all rows
+    if len(hashes) == 1:  # numpy broadcasts it to all rows.
         return np.array([*hashes.values()], np.uint64)
     return np.fromiter(map(hashes.__getitem__, cells), np.uint64, len(cells))
 
 
 def _checksums(columns: RowColumns) -> list[int]:
-    """Each row's, worked out a column at a time. docs/format.md spells it out."""
+    """The checksum of each row, computed a column at a time. docs/format.md defines it."""
     numbers, ids, labels, values, files, rows, text_ids, text_hashes = columns
     whole = np.array([numbers, [row or 0 for row in rows], text_ids, text_hashes], np.int64).view(
         np.uint64
@@ -81,11 +81,11 @@ def select(connection: Connection, condition: str, parameters: Sequence[Any] = (
 
 
 def batches(
-    connection: Connection, condition: str = "1", parameters: Sequence[Any] = ()
+    connection: Connection, condition: str = "1", parameters: Sequence[Any] = (), after: int = 0
 ) -> Iterator[list[Row]]:
     """Rows in the order they were added. They may be changed between batches."""
     paged = f"({condition}) AND number > ? ORDER BY number LIMIT {ROWS_PER_BATCH}"
-    last = 0
+    last = after
     while rows := select(connection, paged, [*parameters, last]):
         if rows[-1].number <= last:
             raise connection.damaged("its documents are out of order")
@@ -104,23 +104,38 @@ def value_beside(connection: Connection, value: float, above: bool) -> float | N
     return rows[0].value if rows else None
 
 
-def copies_of(connection: Connection, text_ids: Iterable[int]) -> dict[int, list[Row]]:
-    """The documents of each text."""
-    copies = defaultdict(list)
-    for row in select(connection, f"text {IN_LIST}", [as_list(list(text_ids))]):
-        copies[row.text_id].append(row)
-    return copies
+def of_texts(connection: Connection, text_ids: Iterable[int]) -> Iterator[list[Row]]:
+    """The documents of these texts in batches, however many copies one text has."""
+    left, limit = list(text_ids), f"ORDER BY text, number LIMIT {ROWS_PER_BATCH}"
+    while rows := select(connection, f"text {IN_LIST} {limit}", [as_list(left)]):
+        yield rows
+        if len(rows) < ROWS_PER_BATCH:
+            return
+        last = rows[-1]
+        yield from batches(connection, "text = ?", [last.text_id], after=last.number)
+        left = [text_id for text_id in left if text_id > last.text_id]
 
 
-def note_repeats(connection: Connection, copies: dict[int, list[Row]]) -> None:
-    """Record which of these texts have several documents, for `counted_copies_of`."""
+def label_counts(connection: Connection, text_ids: Sequence[int]) -> dict[int, Counter[Any]]:
+    """For each text, how many of its documents have each stored label."""
+    counts: dict[int, Counter[Any]] = {text_id: Counter() for text_id in text_ids}
+    for rows in of_texts(connection, text_ids):
+        for row in rows:
+            counts[row.text_id][row.stored] += 1
+    return counts
+
+
+def note_repeats(connection: Connection, copies: dict[int, int]) -> None:
+    """Record how many documents these texts have, so that a lost row can be noticed."""
     connection.run(f"DELETE FROM repeats WHERE text {IN_LIST}", [as_list(list(copies))])
-    connection.insert("repeats", [(text, len(rows)) for text, rows in copies.items() if rows[1:]])
+    connection.insert("repeats", [pair for pair in copies.items() if pair[1] > 1])
 
 
 def counted_copies_of(connection: Connection, text_ids: Sequence[int]) -> dict[int, list[Row]]:
-    """`copies_of` texts that are held. No checksum would notice a row that SQLite has lost."""
-    copies = copies_of(connection, text_ids)
+    """The documents of each text. They are counted, as no checksum would notice a lost row."""
+    copies = defaultdict(list)
+    for row in select(connection, f"text {IN_LIST}", [as_list(text_ids)]):
+        copies[row.text_id].append(row)
     query = f"SELECT text, copies FROM repeats WHERE text {IN_LIST}"
     expected = dict(connection.run(query, [as_list(text_ids)]))
     for text_id in text_ids:

@@ -1,7 +1,9 @@
-"""Labels: how they are checked, written in a document's row, numbered and counted."""
+"""The `labels` table: each label's number, spellings and size."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Self
 
 import orjson
 
@@ -14,8 +16,10 @@ from textknn.storage.connection import IN_LIST, Connection, as_list, checksum
 
 
 @dataclass
-class _Entry:
-    spellings: Counter[str] = field(default_factory=Counter)  # the documents with each
+class LabelEntry:
+    """One label: how many documents use each spelling, and how many distinct texts have it."""
+
+    spellings: Counter[str] = field(default_factory=Counter)
     texts: int = 0
 
     @property
@@ -25,34 +29,62 @@ class _Entry:
 
 
 class LabelDictionary:
-    def __init__(self, connection: Connection, expected_checksum: int) -> None:
-        self._rows = connection.run("SELECT * FROM labels ORDER BY number")
-        if self.checksum != expected_checksum:
+    """Numbers labels from 1, and counts them. It is read from a file, or else starts empty."""
+
+    def __init__(self, connection: Connection | None = None, expected_checksum: int = 0) -> None:
+        self._rows = connection.run("SELECT * FROM labels ORDER BY number") if connection else []
+        if connection and self.checksum != expected_checksum:
             raise connection.damaged("its labels fail their checksum")
-        self.entries = {row[0]: _Entry(Counter(orjson.loads(row[4])), row[3]) for row in self._rows}
-        self.numbers = {label_key(row[1]): row[0] for row in self._rows}
+        self.entries = {
+            number: LabelEntry(Counter(orjson.loads(spellings)), texts)
+            for number, _, _, texts, spellings in self._rows
+        }
+        self.numbers = {label_key(name): number for number, name, *_ in self._rows}
         self._lowest_free = 1
+
+    @classmethod
+    def merged(cls, dictionaries: Iterable["LabelDictionary"]) -> Self:
+        """The labels of several shards, under one numbering."""
+        merged = cls()
+        for dictionary in dictionaries:
+            for entry in dictionary._in_use().values():
+                total = merged.entry(entry.name)
+                total.spellings += entry.spellings
+                total.texts += entry.texts
+        return merged
 
     @property
     def checksum(self) -> int:
         return checksum(ascii(self._rows).encode()) if self._rows else 0
 
+    def _in_use(self) -> dict[int, LabelEntry]:
+        return {n: entry for n, entry in sorted(self.entries.items()) if entry.spellings.total()}
+
     def sizes(self) -> dict[int, LabelSize]:
-        return {row[0]: LabelSize(*row[1:4]) for row in self._rows}
+        return {
+            n: LabelSize(e.name, e.spellings.total(), e.texts) for n, e in self._in_use().items()
+        }
+
+    def assign(self, name: str, number: int) -> None:
+        """Give a new label this number."""
+        self.numbers[label_key(name)], self.entries[number] = number, LabelEntry()
 
     def number(self, name: str) -> int:
-        """The label's number, which a new label is given now."""
+        """The label's number. A new label gets the lowest free one."""
         key = label_key(name)
         if key not in self.numbers:
             if len(self.numbers) >= limits.LABELS:
                 raise LimitError(
                     f"there are over {limits.LABELS:,} labels: check which column holds them, "
-                    "or use --regression for numbers"
+                    "or use `regression=True` for numbers"
                 )
             while self._lowest_free in self.entries:
                 self._lowest_free += 1
-            self.numbers[key], self.entries[self._lowest_free] = self._lowest_free, _Entry()
+            self.assign(name, self._lowest_free)
         return self.numbers[key]
+
+    def entry(self, name: str) -> LabelEntry:
+        return self.entries[self.number(name)]
 
     def shown(self, stored: StoredLabel) -> Label:
         """A document's label, as the index spells it."""
@@ -70,10 +102,10 @@ class LabelDictionary:
         }
 
     def save(self, connection: Connection) -> None:
+        """Write the rows that have changed."""
         rows = [
             (number, entry.name, entry.spellings.total(), entry.texts, spellings.decode())
-            for number, entry in sorted(self.entries.items())
-            if entry.spellings.total()
+            for number, entry in self._in_use().items()
             for spellings in [orjson.dumps(dict(+entry.spellings), option=orjson.OPT_SORT_KEYS)]
         ]
         stale = [row[0] for row in set(self._rows) - set(rows)]
