@@ -162,9 +162,9 @@ def test_a_second_label_does_not_inherit_the_fit_for_one(index):
     index.add(["both"], [["a", "b"]])
     temperature, *bend = index.stats.settings.calibration["majority"]
     assert bend != [1, 0]
-    answer = index.classify("w0 w1 w2 w7", vote="majority", k=10)
+    answer, k = index.classify("w0 w1 w2 w7", vote="majority"), 15
     logistic = {
-        label: 1 / (1 + np.exp(-temperature * (votes / 10 - 0.4)))
+        label: 1 / (1 + np.exp(-temperature * (votes / k - 0.4)))
         for label, votes in answer.scores.items()
     }
     assert answer.probabilities == pytest.approx(logistic)
@@ -267,7 +267,7 @@ def test_a_bad_document_is_named_and_nothing_is_added(index, text, label, name, 
 
 def test_too_many_labels(monkeypatch):
     monkeypatch.setattr("textknn.limits.LABELS", 5)
-    with Index() as index, pytest.raises(LimitError, match="--regression"):
+    with Index() as index, pytest.raises(LimitError, match="regression=True"):
         index.add(["x"] * 6, range(6))
 
 
@@ -301,7 +301,13 @@ def test_stored_choices_apply_until_others_are_given(index):
         "w1 w2 w0", k=3, vote="majority", weighting="idf"
     )
     assert index.stats.config({"vote": "ridge"})[:3] == (64, "ridge", "idf")
-    assert index.stats.config({"metric": "manhattan"}) == (30, "weighted", "idf", "manhattan", "l1")
+    assert index.stats.config({"metric": "manhattan"})[:5] == (
+        30,
+        "weighted",
+        "idf",
+        "manhattan",
+        "l1",
+    )
 
 
 def test_without_text_the_answers_are_the_same_and_no_word_is_in_the_file(index):

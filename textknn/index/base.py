@@ -225,7 +225,7 @@ class BaseIndex(abc.ABC):
     def postings(self, word: str) -> Iterator[Posting]:
         """The posting list of one term: every stored text that holds it."""
         with self.snapshot() as searcher:
-            found = locate(word, searcher.stats.settings.analyzer)
+            found = locate(word, searcher.stats.settings.analysis)
             start = min((occurrence.start for occurrence in found), default=0)
             end = max((occurrence.end for occurrence in found), default=0)
             whole = [occurrence.term for occurrence in found if occurrence[1:] == (start, end)]

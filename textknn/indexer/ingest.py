@@ -130,13 +130,13 @@ class Ingest:
     def _targets(self, labels: list[StoredLabel]) -> Csr:
         positions = {label: position for position, label in enumerate(dict.fromkeys(labels))}
         distinct = as_targets(
-            [target_of([label], self._writer.label_dictionary) for label in positions]
+            [target_of({label: 1}, self._writer.label_dictionary) for label in positions]
         )
         return distinct.take(np.fromiter(map(positions.__getitem__, labels), np.int64, len(labels)))
 
     def _analyze(self, new: _NewTexts) -> tuple[NumberedBatch, list[docstore.Block]]:
         settings = self._writer.settings
-        texts = VectorBatch(new.hashes, new.targets, tokenize(new.texts, settings.analyzer))
+        texts = VectorBatch(new.hashes, new.targets, tokenize(new.texts, settings.analysis))
         packed = docstore.pack(int(new.text_ids[0]), new.texts) if settings.keep_text else []
         return NumberedBatch(new.text_ids, texts), packed
 

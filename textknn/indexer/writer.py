@@ -111,9 +111,7 @@ class Writer:
         for text_ids, hashes in self._touched():
             counts = documents.label_counts(self.connection, text_ids.tolist())
             documents.note_repeats(self.connection, {t: c.total() for t, c in counts.items()})
-            targets = {
-                t: target_of([*c.elements()], self.label_dictionary) for t, c in counts.items()
-            }
+            targets = {t: target_of(c, self.label_dictionary) for t, c in counts.items()}
             if self.settings.keep_text:
                 gone = (text_id for text_id, target in targets.items() if not target)
                 docstore.erase_texts(self.connection, gone, self.workers)

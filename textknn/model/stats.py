@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textknn.analysis import ANALYZER_VERSION, Analysis
 from textknn.settings import QueryConfig, QueryOptions, resolve
 
-ANALYZER_VERSION = 2  # What new indexes get.
 VALUE_SCALE = 2**96  # regression targets are summed as whole multiples of its inverse
 
 
@@ -45,9 +45,9 @@ class IndexSettings:
         return cls(**{"analyzer_version": 1} | renamed)
 
     @property
-    def analysis(self) -> tuple[str, int]:
+    def analysis(self) -> Analysis:
         """The analyser's name and version, which is what `tokenize` and `locate` take."""
-        return self.analyzer, self.analyzer_version
+        return Analysis(self.analyzer, self.analyzer_version)
 
     def exported(self) -> dict[str, Any]:
         """What a new index needs, beside the documents, to give the same answers."""
