@@ -26,13 +26,16 @@ except ImportError as error:
 
 __all__ = ["TextKNNClassifier", "TextKNNRegressor"]
 
-_DEFAULT_NEIGHBORS = 5  # as in scikit-learn
+_DEFAULT_NEIGHBORS = 5  # This is scikit-learn's default.
 _READABLE_CHARACTERS = 200
 _NO_ROW = -1
 
 
 def _name_in_index(label: Any) -> str:
-    """A name that depends on the class alone, and that the index merges with no other."""
+    """The label that stands for a class in the index.
+
+    An index ignores a label's case and outer spaces, so classes that have those get a hash added.
+    """
     name = str(label)
     if name == label_key(name) and "#" not in name and 0 < len(name) <= _READABLE_CHARACTERS:
         return name
@@ -40,7 +43,7 @@ def _name_in_index(label: Any) -> str:
     return f"{name[:_READABLE_CHARACTERS]} #{digest}".strip()
 
 
-def _column(y: Any) -> np.ndarray:
+def _as_targets(y: Any) -> np.ndarray:
     if not hasattr(y, "__array__"):
         y = list(require_iterable("y", y))
     if isinstance(y, list) or np.asarray(y).dtype == object:
@@ -52,7 +55,7 @@ def _column(y: Any) -> np.ndarray:
 
 
 def _check_one_type(y: Any) -> None:
-    """numpy would make text of a mixture, or fail to sort it."""
+    """Refuse a mix of types, which numpy would silently turn into strings or fail to sort."""
     kinds = set(map(type, np.asarray(y, object).flat))
     if any(issubclass(kind, list | tuple | set) for kind in kinds):
         raise UsageError("y has several labels to a text: give one each, or use textknn.Index")
@@ -97,7 +100,7 @@ class _TextKNN(BaseEstimator):
         tags.input_tags.string, tags.input_tags.two_d_array = True, False
         return tags
 
-    def _choices(self) -> QueryOptions:
+    def _query_options(self) -> QueryOptions:
         return QueryOptions(
             k=self.k, vote=self.vote, weighting=self.weighting, metric=self.metric, norm=self.norm
         )
@@ -107,22 +110,22 @@ class _TextKNN(BaseEstimator):
             analyzer=analyzer, regression=self._regression, memory=self.memory, threads=self.threads
         )
 
-    def _learn(self, texts: Iterable[str], labels: list[Any], afresh: bool) -> None:
-        """All or nothing: after a failure, the estimator is as it was."""
-        if afresh:
+    def _fit(self, texts: Iterable[str], labels: list[Any], reset: bool) -> None:
+        """Add training rows, to a new index if `reset`. A failure changes nothing."""
+        if reset:
             index, first = self._new_index(self.analyzer), 0
-            index.configure(**self._choices())
+            index.configure(**self._query_options())
         else:
             index, first = self._fitted(), self.n_samples_fit_
-        # Padded, so that the first of a text's copies also has the lowest id.
+        # Ids are compared as text, and the padding makes the earliest row's id the lowest.
         rows = map("{:012}".format, range(first, first + len(labels)))
         index.add(texts, labels, rows, replace=False)
         self.index_, self.n_samples_fit_ = index, first + len(labels)
 
     def _fitted(self, calibrated: bool = False) -> Index:
-        """The index, brought up to date with `set_params` and, if asked, with `partial_fit`."""
+        """The index, with the current parameters stored. `calibrated` also refits confidence."""
         check_is_fitted(self)
-        settings, options = self.index_.stats.settings, self._choices()
+        settings, options = self.index_.stats.settings, self._query_options()
         if settings.query_options != check_options(options) or (calibrated and settings.changes):
             self.index_.configure(**options)
         return self.index_
@@ -149,7 +152,7 @@ class _TextKNN(BaseEstimator):
         texts share a term with the query, the rest are row -1 at an infinite distance.
 
         Args:
-            X: Texts. Without them, each training text is asked about, leaving itself out.
+            X: Texts. Without them, each training text is a query, and is not its own neighbour.
             n_neighbors: By default `k`, or 5 if that is not set.
             return_distance: False gives the row numbers alone.
         """
@@ -193,7 +196,7 @@ class _TextKNN(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "index_" in state:
-            self.index_ = self._new_index(analyzer=None)  # the copy brings its own
+            self.index_ = self._new_index(analyzer=None)  # The pickled index has the settings.
             copying.from_bytes(state["index_"], self.index_.path)
 
 
@@ -245,29 +248,29 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
         )
         self.unsure_label = unsure_label
 
-    def _learn_classes(self, texts: Iterable[str], y: Any, classes: Any, afresh: bool) -> Self:
-        labels = _column(y)
+    def _fit_classes(self, texts: Iterable[str], y: Any, classes: Any, reset: bool) -> Self:
+        labels = _as_targets(y)
         check_classification_targets(labels)
-        earlier = [] if afresh else [self.classes_]
-        parts = [*earlier, labels, *([] if classes is None else [_column(classes)])]
+        earlier = [] if reset else [self.classes_]
+        parts = [*earlier, labels, *([] if classes is None else [_as_targets(classes)])]
         if len({isinstance(part[0], str) for part in parts}) > 1:
             raise UsageError("the classes mix text with numbers: give labels of one type")
         known = np.unique(np.concatenate(parts))
         # A class keeps its name, even if a batch of 1.0s follows one of 1s.
-        names = {} if afresh else self._names
+        names = {} if reset else self._names
         names = {label: names.get(label) or _name_in_index(label) for label in known.tolist()}
-        self._learn(texts, list(map(names.__getitem__, labels.tolist())), afresh)
+        self._fit(texts, list(map(names.__getitem__, labels.tolist())), reset)
         self.classes_ = known
         self._names: dict[Any, str] = names
         return self
 
     def fit(self, X: Iterable[str], y: Any) -> Self:
         """Learn texts, which are streamed, and their classes, in place of any before."""
-        return self._learn_classes(X, y, None, afresh=True)
+        return self._fit_classes(X, y, None, reset=True)
 
     def partial_fit(self, X: Iterable[str], y: Any, classes: Any = None) -> Self:
         """Learn more texts. New classes may come at any time; `classes` announces them early."""
-        return self._learn_classes(X, y, classes, afresh=not hasattr(self, "index_"))
+        return self._fit_classes(X, y, classes, reset=not hasattr(self, "index_"))
 
     def _columns(self) -> dict[str | None, int]:
         return {name: column for column, name in enumerate(self._names.values())}
@@ -285,7 +288,8 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
         else:
             extra, unsure = np.array([self.unsure_label]), len(self.classes_)
             kinds = {extra.dtype.kind, self.classes_.dtype.kind}
-            is_alike = len(kinds) == 1 or kinds <= set("iuf")  # `score` refuses numbers as objects
+            # Numbers must stay in a numeric array, because `score` refuses them as objects.
+            is_alike = len(kinds) == 1 or kinds <= set("iuf")
             outcomes = np.concatenate([self.classes_, extra], dtype=None if is_alike else object)
         columns = self._columns() | {None: unsure}
         return outcomes[np.fromiter((columns[answer.label] for answer in answers), np.intp)]
@@ -300,10 +304,10 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
                 return prior
             voted = [columns[name] for name in probabilities]
             rest = max(1 - sum(probabilities.values()), 0)
-            chances = np.full(len(prior), rest / max(len(prior) - len(voted), 1))
-            chances[voted] = list(probabilities.values())
-            chances[voted[0]] = chances.max() + 1e-12  # so that a tie goes as it does in `predict`
-            return chances / chances.sum()
+            shares = np.full(len(prior), rest / max(len(prior) - len(voted), 1))
+            shares[voted] = list(probabilities.values())
+            shares[voted[0]] = shares.max() + 1e-12  # A tie then goes as it does in `predict`.
+            return shares / shares.sum()
 
         rows = (row(answer.probabilities) for answer in answers)
         return np.fromiter(rows, np.dtype((np.float64, (len(prior),))))
@@ -320,12 +324,12 @@ class TextKNNRegressor(RegressorMixin, _TextKNN):
 
     def fit(self, X: Iterable[str], y: Any) -> Self:
         """Learn texts, which are streamed, and their numbers, in place of any before."""
-        self._learn(X, _column(y).tolist(), afresh=True)
+        self._fit(X, _as_targets(y).tolist(), reset=True)
         return self
 
     def partial_fit(self, X: Iterable[str], y: Any) -> Self:
         """Learn more texts."""
-        self._learn(X, _column(y).tolist(), afresh=not hasattr(self, "index_"))
+        self._fit(X, _as_targets(y).tolist(), reset=not hasattr(self, "index_"))
         return self
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
