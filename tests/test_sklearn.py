@@ -6,6 +6,7 @@ import tempfile
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from helpers import made_up
 from services import examples, like_the_repository
@@ -82,6 +83,37 @@ def test_classes_keep_their_type_and_stay_apart(labels):
     assert model.classes_.tolist() == sorted(set(labels))
 
 
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_frame_s_text_columns_are_joined_and_found_by_name(library):
+    def frame(texts):
+        halves = [text.partition(" ") for text in texts]
+        return library.DataFrame({"a": [h[0] for h in halves], "b": [h[2] or None for h in halves]})
+
+    def joined(texts):
+        return [text.replace(" ", "\n", 1) for text in texts]
+
+    expected = TextKNNClassifier(analyzer="pairs").fit(joined(TEXTS), LABELS)
+    model = TextKNNClassifier(analyzer="pairs").fit(frame(TEXTS[:99]), library.Series(LABELS[:99]))
+    model.partial_fit(frame(TEXTS[99:])[["b", "a"]], LABELS[99:])
+    assert model.feature_names_in_.tolist() == ["a", "b"]
+    assert list(model.index_.documents()) == list(expected.index_.documents())
+    for queries in (frame(QUERIES)[["b", "a"]], joined(QUERIES), library.Series(joined(QUERIES))):
+        assert np.array_equal(model.predict_proba(queries), expected.predict_proba(joined(QUERIES)))
+    with pytest.raises(TextKNNError, match="'b'"):
+        model.predict(frame(QUERIES)[["a"]])
+    assert cross_val_score(TextKNNClassifier(), frame(TEXTS), LABELS, cv=2).mean() > 0.6
+    assert not hasattr(model.fit(FRUIT, [1, 1, 2, 2]), "feature_names_in_")
+
+
+@pytest.mark.parametrize("hold", [list, pd.Series, lambda cells: pd.DataFrame({"text": cells})])
+def test_a_missing_cell_is_unsure(hold):
+    cells = hold(["red", None, np.nan, pd.NA])
+    model = TextKNNClassifier(unsure_label=-1).fit(FRUIT, [1, 2, 2, 2])
+    assert model.predict(cells).tolist() == [1, -1, -1, -1]
+    assert model.predict_proba(cells)[1:].tolist() == [[0.25, 0.75]] * 3
+    assert TextKNNRegressor().fit(FRUIT, [1, 2, 3, 6]).predict(cells)[1:].tolist() == [3] * 3
+
+
 def test_batches_equal_one_fit():
     rows = sorted(zip(LABELS, TEXTS, strict=True), reverse=True)  # so that classes arrive late
     labels, texts = map(list, zip(*rows, strict=True))
@@ -147,7 +179,7 @@ def test_the_regressor():
     ("texts", "labels", "cause"),
     [
         ("abcd", [1, 1, 2, 2], "not one str"),
-        (pd.DataFrame({"text": FRUIT}), [1, 1, 2, 2], "one column"),
+        (pd.DataFrame({"text": FRUIT, "id": range(4)}), [1, 1, 2, 2], "'id' is not text"),
         (FRUIT, [1, 2], "differ in length"),
         (FRUIT, [1, "1", 2, 2], "one type"),
         (FRUIT, pd.Series(["a", None, "b", "b"]), "missing labels"),

@@ -1,4 +1,4 @@
-"""scikit-learn estimators that take raw texts."""
+"""scikit-learn estimators that take raw texts, or a data frame whose columns are all text."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,6 +9,7 @@ from scipy.sparse import csr_matrix
 from xxhash import xxh3_64_hexdigest
 
 from textknn.errors import MissingExtraError, UsageError
+from textknn.frames import as_frame, column_cells, frame_library, frame_texts
 from textknn.index.single import Index
 from textknn.indexer import copying
 from textknn.model.labels import label_key
@@ -29,6 +30,7 @@ __all__ = ["TextKNNClassifier", "TextKNNRegressor"]
 _DEFAULT_NEIGHBORS = 5  # This is scikit-learn's default.
 _READABLE_CHARACTERS = 200
 _NO_ROW = -1
+_CHECKED_ROWS = 1000  # A column's type is judged by its first value in this many rows.
 
 
 def _name_in_index(label: Any) -> str:
@@ -61,6 +63,25 @@ def _check_one_type(y: Any) -> None:
         raise UsageError("y has several labels to a text: give one each, or use textknn.Index")
     if type(None) in kinds or len({issubclass(kind, str) for kind in kinds}) > 1:
         raise UsageError("y has missing labels, or mixes text with numbers: give all of one type")
+
+
+def _text_columns(X: Any) -> list[Any] | None:
+    """All the columns of a training frame, or None if X is no frame."""
+    if not frame_library(X) or as_frame(X) is not X:
+        return None
+    for name in X.columns:
+        first = next((c for c in column_cells(X, name, 0, _CHECKED_ROWS) if c and c == c), "")
+        if not isinstance(first, str | bytes | list):
+            raise UsageError(f"X's column {name!r} is not text: select only the columns of text")
+    return list(X.columns)
+
+
+def _texts(X: Any, columns: Iterable[Any] | None) -> Iterable[str]:
+    """The texts of X. A frame's are the given columns joined, or else all of its columns."""
+    if not frame_library(X):
+        return X
+    frame = as_frame(X)
+    return frame_texts(frame, frame.columns if columns is None or frame is not X else columns)
 
 
 def _distance(neighbor: Neighbor) -> float:
@@ -110,7 +131,10 @@ class _TextKNN(BaseEstimator):
             analyzer=analyzer, regression=self._regression, memory=self.memory, threads=self.threads
         )
 
-    def _fit(self, texts: Iterable[str], labels: list[Any], reset: bool) -> None:
+    def _texts(self, X: Any) -> Iterable[str]:
+        return _texts(X, getattr(self, "feature_names_in_", None))
+
+    def _fit(self, X: Any, labels: list[Any], reset: bool) -> None:
         """Add training rows, to a new index if `reset`. A failure changes nothing."""
         if reset:
             index, first = self._new_index(self.analyzer), 0
@@ -119,7 +143,12 @@ class _TextKNN(BaseEstimator):
             index, first = self._fitted(), self.n_samples_fit_
         # Ids are compared as text, and the padding makes the earliest row's id the lowest.
         rows = map("{:012}".format, range(first, first + len(labels)))
-        index.add(texts, labels, rows, replace=False)
+        columns = _text_columns(X) if reset else None
+        index.add(_texts(X, columns) if reset else self._texts(X), labels, rows, replace=False)
+        if columns:
+            self.feature_names_in_ = np.array(columns, object)
+        elif reset:
+            vars(self).pop("feature_names_in_", None)
         self.index_, self.n_samples_fit_ = index, first + len(labels)
 
     def _fitted(self, calibrated: bool = False) -> Index:
@@ -133,7 +162,7 @@ class _TextKNN(BaseEstimator):
     def _nearest(self, texts: Iterable[str] | None, count: int) -> Iterator[list[Neighbor]]:
         index = self._fitted()
         if texts is not None:
-            yield from index.neighbors_many(texts, count)
+            yield from index.neighbors_many(self._texts(texts), count)
             return
         own = {int(str(document.id)): document.text for document in index.documents()}
         rows = (own.get(row, "") for row in range(self.n_samples_fit_))
@@ -211,6 +240,7 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
 
     Attributes:
         classes_: The sorted classes, of the type that `y` had.
+        feature_names_in_: The text columns, if it was fitted on a pandas or polars frame.
         n_samples_fit_: The training rows so far, blank ones included.
         index_: The `textknn.Index`. It is deleted with the estimator.
 
@@ -282,7 +312,7 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
         """Each text's class."""
-        answers = self._fitted().classify_many(X)
+        answers = self._fitted().classify_many(self._texts(X))
         if self.unsure_label is None:
             outcomes, unsure = self.classes_, int(self._prior().argmax())
         else:
@@ -296,7 +326,7 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
 
     def predict_proba(self, X: Iterable[str]) -> np.ndarray:
         """Probabilities of the shape (texts, classes). With no evidence, the classes' shares."""
-        answers = self._fitted(calibrated=True).classify_many(X)
+        answers = self._fitted(calibrated=True).classify_many(self._texts(X))
         columns, prior = self._columns(), self._prior()
 
         def row(probabilities: dict[str, float]) -> np.ndarray:
@@ -336,5 +366,5 @@ class TextKNNRegressor(RegressorMixin, _TextKNN):
         """Each text's number. With no evidence, the mean of the distinct training texts'."""
         index = self._fitted()
         mean = index.stats.mean
-        values = (answer.value for answer in index.classify_many(X))
+        values = (answer.value for answer in index.classify_many(self._texts(X)))
         return np.fromiter((mean if value is None else value for value in values), np.float64)

@@ -1,0 +1,133 @@
+"""Classifying the rows of a pandas or polars data frame. docs/frames.md is its manual.
+
+Neither library is a dependency, so each is imported only when it made the caller's frame.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Unpack
+
+import numpy as np
+
+from textknn.errors import UsageError
+from textknn.index.base import BaseIndex
+from textknn.model.stats import IndexStats
+from textknn.readers.context import ReadContext, ReadOptions
+from textknn.readers.report import ReadReport
+from textknn.readers.tables.rows import RowBlock, Table
+from textknn.settings import QueryOptions
+from textknn.writers.rows import _free_names as free_names
+
+_ROWS_AT_A_TIME = 8192
+_PANDAS_TYPES = {str: "string", float: "float64", list: "object"}
+
+
+def frame_library(data: Any) -> str | None:
+    """`pandas` or `polars` if this is a DataFrame or a Series of that library, else None."""
+    for kind in type(data).__mro__:
+        library = kind.__module__.partition(".")[0]
+        if library in ("pandas", "polars") and kind.__name__ in ("DataFrame", "Series"):
+            return library
+    return None
+
+
+def as_frame(data: Any) -> Any:
+    """A Series as a frame of one column, which is called `text` if it has no name."""
+    if hasattr(data, "columns") and len(data.shape) == 2:
+        return data
+    return data.to_frame("text" if data.name in (None, "") else data.name)
+
+
+def column_cells(frame: Any, name: Any, start: int, end: int) -> list[Any]:
+    """Some cells of a column as Python values, with None for every kind of missing cell."""
+    if frame_library(frame) == "polars":
+        return frame[name][start:end].to_list()
+    cells = frame[name].iloc[start:end]
+    return [
+        None if is_missing else cell.tolist() if isinstance(cell, np.ndarray) else cell
+        for cell, is_missing in zip(cells.tolist(), cells.isna().tolist(), strict=True)
+    ]
+
+
+def frame_texts(
+    frame: Any, text_columns: Iterable[Any] = (), remembered: Mapping[str, Any] | None = None
+) -> Iterator[str]:
+    """Each row's text. Columns are chosen and joined by the code that reads tables from files."""
+    names = {str(name): name for name in frame.columns}
+    if len(names) < len(frame.columns):
+        raise UsageError("two of the frame's columns have the same name: rename one of them")
+    asked = tuple(map(str, text_columns))
+    options = ReadOptions(labelled=False, text_columns=asked, remembered=remembered or {})
+    context = ReadContext(options, ReadReport(), None, "the frame", None)
+
+    def block(start: int) -> RowBlock:
+        end = min(start + _ROWS_AT_A_TIME, len(frame))
+        numbers = range(start + 1, end + 1)
+        return RowBlock(numbers, lambda name: column_cells(frame, names[name], start, end), list)
+
+    if not len(frame):
+        return iter(())
+    table = Table.of(names, map(block, range(0, len(frame), _ROWS_AT_A_TIME)), context)
+    return (document.text for batch in table.batches(context) for document in batch.documents)
+
+
+def answer_fields(stats: IndexStats) -> dict[str, type]:
+    """The attributes of `Answer` that become columns, with their types."""
+    if stats.settings.regression:
+        return {"value": float}
+    fields: dict[str, type] = {"label": str, "confidence": float, "margin": float}
+    return fields | {"labels": list} if stats.multi_label else fields
+
+
+def answer_frame(frame: Any, answers: Iterable[Any], fields: dict[str, type]) -> Any:
+    """A frame of the answers alone, of the same library as `frame` and with the same index."""
+    columns: dict[str, list[Any]] = {name: [] for name in fields}
+    for answer in answers:
+        for name, cells in columns.items():
+            cells.append(getattr(answer, name))
+    if frame_library(frame) == "polars":
+        import polars
+
+        types = {str: polars.String, float: polars.Float64, list: polars.List(polars.String)}
+        return polars.DataFrame(columns, {name: types[kind] for name, kind in fields.items()})
+    import pandas
+
+    series = {n: pandas.Series(columns[n], dtype=_PANDAS_TYPES[kind]) for n, kind in fields.items()}
+    return pandas.DataFrame(series).set_axis(frame.index)
+
+
+def classify_frame(
+    index: BaseIndex,
+    frame: Any,
+    text_columns: str | Iterable[Any] = (),
+    **options: Unpack[QueryOptions],
+) -> Any:
+    """A copy of a pandas or polars frame, with each row's answer in new columns.
+
+    Args:
+        index: The index that answers.
+        frame: A DataFrame, or a Series of texts. Its index and its order of rows are kept.
+        text_columns: The columns whose cells, joined, are the text. By default they are chosen
+            as for a file, which prefers those that the index was built from.
+        **options: As in `classify_many`, such as `min_confidence`.
+
+    Returns:
+        The frame with `label`, `confidence` and `margin`; also `labels` for a multi-label index;
+        or `value` alone under regression. An unsure row, such as one with no text, has a missing
+        label. A name that the frame already has becomes, for example, `predicted_label`.
+    """
+    library = frame_library(frame)
+    if not library:
+        raise UsageError(
+            f"`frame=` must be a pandas or polars DataFrame or Series, not {type(frame).__name__}: "
+            "collect a lazy frame first, or use textknn.cluster.classify_column for Dask"
+        )
+    table, stats = as_frame(frame), index.stats
+    if isinstance(text_columns, str | int):
+        text_columns = [text_columns]
+    chosen = list(text_columns) or (table.columns if len(table.columns) == 1 else ())
+    texts = frame_texts(table, chosen, stats.settings.reading)
+    answers = answer_frame(table, index.classify_many(texts, **options), answer_fields(stats))
+    answers.columns = free_names(list(answers.columns), map(str, table.columns), "predicted")
+    if library == "polars":
+        return table.hstack(answers)
+    return table.assign(**dict(answers.items()))
