@@ -48,8 +48,8 @@ def scores(corpus: Searcher) -> Figures:
     texts, labels = corpus.train
     with built(texts, labels) as index:
         tested = textknn.evaluate(index, *corpus.test)
-        if tested.chief != "accuracy":
-            return {tested.chief: getattr(tested, tested.chief)}
+        if tested.primary_metric != "accuracy":
+            return {tested.primary_metric: getattr(tested, tested.primary_metric)}
         figures = {"accuracy": tested.accuracy, "calibration error": tested.calibration_error}
         figures["leave-one-out"] = textknn.evaluate(index).accuracy
         if corpus.has("out-of-scope"):
@@ -66,8 +66,8 @@ def tuned(corpus: Searcher) -> Figures:
         chosen = textknn.tune(index)
         after = textknn.evaluate(index, *corpus.test) if chosen.improved else before
     return {
-        f"{before.chief} before tune": getattr(before, before.chief),
-        f"{before.chief} after tune": getattr(after, before.chief),
+        f"{before.primary_metric} before tune": getattr(before, before.primary_metric),
+        f"{before.primary_metric} after tune": getattr(after, before.primary_metric),
         "chosen": " ".join(map(str, chosen.settings[:3])),
     }
 

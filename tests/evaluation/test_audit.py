@@ -11,7 +11,7 @@ from oracle import Oracle, bag
 import textknn
 from textknn import Index, StorageError, UsageError, audit
 from textknn.evaluation.corrections import write_corrections
-from textknn.evaluation.duplicates import HELD_TOGETHER
+from textknn.evaluation.duplicates import HOLD_OUT_COSINE
 from textknn.evaluation.groups import DuplicateGroups
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.model.document import tidy
@@ -41,7 +41,7 @@ def test_scores_are_votes_without_the_near_duplicates(regression, shrink):
     labels = list(map(float, labels)) if regression else labels
     scores = {}
     for row, (text, own) in enumerate(zip(texts, labels, strict=True)):
-        oracle = Oracle(texts, labels, {t for t in texts if cosine(text, t) >= HELD_TOGETHER})
+        oracle = Oracle(texts, labels, {t for t in texts if cosine(text, t) >= HOLD_OUT_COSINE})
         if regression:
             scores[str(row)] = abs((oracle.value(text, 7, "ridge") or own) - own)
         elif oracle.label(text, 7, "ridge") not in (own, None):

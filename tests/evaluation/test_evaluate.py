@@ -12,7 +12,7 @@ from sklearn.preprocessing import MultiLabelBinarizer, normalize
 
 import textknn
 from textknn import Index, InputError, UsageError, evaluate
-from textknn.evaluation.linear import commonest_terms
+from textknn.evaluation.baselines.linear import commonest_terms
 from textknn.evaluation.splits import StratifiedSplitter
 from textknn.model.vectors import encode, hashes_of
 from textknn.settings import Budget
@@ -189,7 +189,7 @@ def test_the_curve_is_each_k_evaluated_alone():
 @pytest.mark.parametrize("kind", KINDS[:3])
 def test_the_linear_baseline_is_least_squares(kind, shrink, monkeypatch):
     shrink(1000)
-    monkeypatch.setattr("textknn.evaluation.linear._TOLERANCE", 1e-10)
+    monkeypatch.setattr("textknn.evaluation.baselines.linear._TOLERANCE", 1e-10)
     train = dict(zip(*corpus_of(kind, 7, 200), strict=True))
     texts, truth = corpus_of(kind, 8, 100)
     with built(kind, list(train), list(train.values())) as index:

@@ -5,7 +5,7 @@ import pytest
 from helpers import made_up
 
 from textknn import Index, evaluate, tune
-from textknn.evaluation import tuning
+from textknn.settings import VOTES
 
 
 def twins(count=150):
@@ -23,8 +23,8 @@ def test_a_clear_gain_is_stored_and_a_dry_run_stores_nothing():
         assert index.info().settings == before
         result = tune(index, vote="majority")
         assert result.improved
-        assert (result.settings.k, result.trials) == (1, dry.trials)
-        assert index.info().settings == result.settings._asdict()
+        assert (result.settings.k, result.candidates) == (1, dry.candidates)
+        assert index.info().settings == result.settings.record()
         assert evaluate(index).accuracy == result.winner.score > result.default.score
 
 
@@ -34,21 +34,21 @@ def test_a_gain_within_noise_leaves_the_defaults():
         defaults = index.info().settings
         index.configure(k=2, vote="weighted")
         result = tune(index)
-        assert max(trial.gain for trial in result.trials) > 0
+        assert max(one.gain for one in result.candidates) > 0
         assert not result.improved
         assert index.info().settings == defaults
 
 
 @pytest.mark.parametrize("regression", [False, True])
-def test_each_trial_scores_as_evaluate_does(regression, shrink):
+def test_each_candidate_scores_as_evaluate_does(regression, shrink):
     shrink(4000)
     texts, labels = made_up(2, 90, labels="123")
     with Index(regression=regression) as index:
         index.add(texts, labels)
         result = tune(index, dry_run=True)
-        assert {trial.k % 2 for trial in result.trials if trial.vote == "majority"} == {1}
-        for k, vote, weighting, _, score, gain, _ in result.trials[::4]:
-            scored = evaluate(index, k=k, vote=vote, weighting=weighting)
+        assert len({one.settings.vote for one in result.candidates}) == 3
+        for settings, _, score, gain, _ in result.candidates[::4]:
+            scored = evaluate(index, **settings.record())
             assert score == pytest.approx(getattr(scored, result.measure))
             assert gain == pytest.approx((score - result.default.score) * (-1) ** regression)
 
@@ -69,17 +69,17 @@ def test_hopeless_candidates_drop_out_of_a_bounded_sample():
         result = tune(index, sample=600)
         assert index.info().settings["metric"] == "manhattan"
     assert (result.sample, result.texts, result.winner.texts) == (600, 800, 600)
-    assert result.trials[-1].texts < 600
-    assert result.trials[-1].gain < 0
+    assert result.candidates[-1].texts < 600
+    assert result.candidates[-1].gain < 0
 
 
-def test_a_decisive_lead_ends_the_race():
+def test_a_decisive_lead_ends_the_comparison():
     with Index() as index:
         index.add(*twins(400))
         result = tune(index, vote="majority", weighting="idf")
         assert result.sample == 800  # several challengers are ahead of the defaults
     with Index() as index, pytest.MonkeyPatch.context() as patch:
-        patch.setitem(tuning._KS, "majority", (1,))
+        patch.setitem(VOTES, "majority", VOTES["majority"]._replace(tuning_ks=(1,)))
         index.add(*twins(400))
         result = tune(index, vote="majority", weighting="idf")
     assert result.improved

@@ -1,4 +1,4 @@
-"""The commands that judge an index and its labels."""
+"""The commands that measure an index: evaluate, tune and audit."""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -21,16 +21,15 @@ from textknn.util.display import label_text
 
 if TYPE_CHECKING:
     from textknn.evaluation.auditing import Audit
-    from textknn.evaluation.outcome import Evaluation
-    from textknn.evaluation.tuning import Trial, Tuning
+    from textknn.evaluation.results import Evaluation
+    from textknn.evaluation.tuning import CandidateScore, Tuning
 
-_CONFUSIONS = 10
-_TRIALS = 10
-_SNIPPET = 70
+_CANDIDATES = 10
+_SNIPPET_CHARACTERS = 70
 
 
 def _further_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """One of several, so it has its header in a pipe too."""
+    """A table that follows another, and so keeps its header even in a pipe."""
     if listed := list(rows):
         click.echo()
         console.table([header, *listed])
@@ -41,7 +40,7 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
 
     counts = [("documents", str(result.documents)), ("unsure", str(result.unsure))]
     console.table(
-        [*((TITLES[n], f"{value:.4f}") for n, value in result.figures().items()), *counts]
+        [*((TITLES[n], f"{value:.4f}") for n, value in result.metrics().items()), *counts]
     )
     if result.baselines:
         header, *rows = result.comparison()
@@ -51,7 +50,7 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
         ("label", "documents", "precision", "recall", "F1"),
         ([s.label, str(s.documents), *(f"{share:.3f}" for share in s[2:])] for s in result.labels),
     )
-    wrong = [cell for cell in result.confusions if cell.label != cell.predicted][:_CONFUSIONS]
+    wrong = result.commonest_confusions()
     _further_table(
         console,
         ("label", "taken for", "documents"),
@@ -82,7 +81,6 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
 @click.option(
     "--min-confidence",
     type=click.FloatRange(0, 1),
-    default=0,
     metavar="P",
     help="Count answers below this confidence as unsure.",
 )
@@ -97,7 +95,7 @@ def evaluate(
     baselines: bool,
     report: str | None,
     label: str | None,
-    min_confidence: float,
+    min_confidence: float | None,
     choices: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
@@ -148,10 +146,15 @@ def evaluate(
         console.note(f"wrote {report}")
 
 
-def _trial_cells(trial: "Trial", result: "Tuning") -> list[str]:
-    marks = ["chosen"] * (trial == result.winner) + ["default"] * (trial == result.default)
-    figures = f"{trial.score:.4f}", f"{trial.gain:+.4f}", f"{trial.z:+.1f}", str(trial.texts)
-    return [str(trial.k), trial.vote, trial.weighting, *figures, ", ".join(marks)]
+def _candidate_cells(candidate: "CandidateScore", result: "Tuning") -> list[str]:
+    marks = ["chosen"] * (candidate == result.winner) + ["default"] * (candidate == result.default)
+    figures = (
+        f"{candidate.score:.4f}",
+        f"{candidate.gain:+.4f}",
+        f"{candidate.z:+.1f}",
+        str(candidate.texts),
+    )
+    return [*map(str, candidate.settings[:3]), *figures, ", ".join(marks)]
 
 
 @click.command()
@@ -174,7 +177,7 @@ def tune(
 ) -> None:
     """Choose k, the vote and the weighting by leave-one-out, and store them.
 
-    The defaults stay unless the gain is beyond noise. A setting that you give is held fixed.
+    The defaults stay unless the gain is significant. A setting that you give is held fixed.
 
     \b
     Examples:
@@ -188,21 +191,21 @@ def tune(
     if console.as_json:
         console.records([result.record()])
     else:
-        shown = dict.fromkeys([*result.trials[:_TRIALS], result.winner, result.default])
+        shown = dict.fromkeys([*result.candidates[:_CANDIDATES], result.winner, result.default])
         header = "k", "vote", "weighting", result.measure, "gain", "z", "texts", ""
-        console.table((_trial_cells(trial, result) for trial in shown), header)
+        console.table((_candidate_cells(candidate, result) for candidate in shown), header)
     asked = "all" if result.sample == result.texts else f"a sample of {result.sample:,} of the"
-    verdict = "beats the defaults" if result.improved else "is the default: no gain is beyond noise"
+    verdict = "beats the defaults" if result.improved else "is the default: no gain is significant"
     k, vote, weighting = result.settings[:3]
     console.note(
-        f"tried {plural(len(result.trials), 'setting')} on {asked} {result.texts:,} texts",
+        f"tried {plural(len(result.candidates), 'setting')} on {asked} {result.texts:,} texts",
         f"-k {k} --vote {vote} --weighting {weighting} {verdict}",
         "this was a dry run: nothing has changed" if dry_run else f"stored in {index_options.db}",
     )
 
 
-def _start(snippet: str) -> str:
-    return " ".join(snippet.split())[:_SNIPPET]
+def _one_line(snippet: str) -> str:
+    return " ".join(snippet.split())[:_SNIPPET_CHARACTERS]
 
 
 def _show_suspects(found: "Audit", console: Console) -> None:
@@ -215,10 +218,10 @@ def _show_suspects(found: "Audit", console: Console) -> None:
             label_text(own),
             label_text(other),
             f"{score:.3f}",
-            _start(snippet),
-            index_options or "",
+            _one_line(snippet),
+            place or "",
         )
-        for name, own, other, score, snippet, index_options, _ in found.suspects
+        for name, own, other, score, snippet, place, _ in found.suspects
     )
     console.table(rows, ("id", "label", "suggested", "score", "text", "from"))
 
@@ -229,7 +232,7 @@ def _show_groups(found: "Audit", console: Console) -> None:
         console.records({"group": number, **one.record()} for number, one in members)
         return
     rows = (
-        (str(number), one.id, label_text(one.label), _start(one.snippet), one.place or "")
+        (str(number), one.id, label_text(one.label), _one_line(one.snippet), one.place or "")
         for number, one in members
     )
     console.table(rows, ("group", "id", "label", "text", "from"))
@@ -277,11 +280,11 @@ def audit(
         check_writable(index, output)
     with console.progress("auditing", len(index)) as advance:
         found = textknn.audit(index, top, progress=advance, **choices)
-    if output:  # first, since a pipe that closes early ends the command
+    if output:  # This comes first, because a pipe that closes early ends the command.
         write_corrections(index, found, output)
     (_show_groups if duplicates else _show_suspects)(found, console)
     examined, settings = plural(found.documents, "document"), index.stats.settings
-    if settings.regression and not settings.ordinal:  # hardly any estimate is exact
+    if settings.regression and not settings.ordinal:  # Hardly any estimate is exact.
         console.note(f"examined {examined}")
     else:
         console.note(f"the rest of the index disagrees with {found.disputed:,} of {examined}")

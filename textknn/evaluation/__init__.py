@@ -1,1 +1,1 @@
-"""Judging an index: scores, baselines, tuning, the audit of its labels, and the report."""
+"""Measuring an index: evaluation, tuning, and the audit of its labels."""

@@ -1,4 +1,4 @@
-"""An audit as a file in which to edit labels, and which `index` then reads back."""
+"""Writes an audit to a file, in which the user edits labels and which `index` reads back."""
 
 import json
 import os
@@ -42,23 +42,25 @@ def check_writable(index: BaseIndex, path: str | os.PathLike[str]) -> None:
 
 
 def _rows(searcher: Searcher, found: Audit) -> Iterator[dict[str, Any]]:
-    """Every copy of each listed text, since a text that comes back relabels those left out."""
-    advice: dict[int, dict[Any, dict[str, Any]]] = defaultdict(dict)
+    """A row for every copy of each listed text, since indexing one row would relabel them all."""
+    suggestions: dict[int, dict[Any, dict[str, Any]]] = defaultdict(dict)
     for suspect in found.suspects:
-        said = {"suggested": suspect.suggested, "score": round(suspect.score, 4)}
-        advice[suspect.text_hash][suspect.label] = said
+        suggestion = {"suggested": suspect.suggested, "score": round(suspect.score, 4)}
+        suggestions[suspect.text_hash][suspect.label] = suggestion
     groups = {
         one.text_hash: number for number, group in enumerate(found.groups, 1) for one in group
     }
-    hashes = list(dict.fromkeys([*advice, *groups]))
+    hashes = list(dict.fromkeys([*suggestions, *groups]))
     for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
         some = hashes[start : start + _TEXTS_AT_A_TIME]
         copies = searcher.describe(np.array(some, np.uint64), None)
         for text_hash in some:
             for copy in copies.get(text_hash, ()):
-                said = advice[text_hash].get(copy.label, {"suggested": None, "score": None})
+                suggestion = suggestions[text_hash].get(
+                    copy.label, {"suggested": None, "score": None}
+                )
                 where = {"group": groups.get(text_hash), "text": copy.text, "from": copy.place}
-                yield {"id": copy.id, "label": copy.label, **said, **where}
+                yield {"id": copy.id, "label": copy.label, **suggestion, **where}
 
 
 def _for_spreadsheet(row: dict[str, Any]) -> dict[str, Any]:

@@ -1,22 +1,26 @@
 """The worst few answers of an evaluation, with the neighbours that gave them."""
 
+import heapq
 from typing import NamedTuple
 
 import numpy as np
 
-from textknn.evaluation.cases import Cases, Labels
-from textknn.evaluation.guesses import Guesses, Voters
-from textknn.evaluation.scores import errors, overlaps
+from textknn.evaluation.batches import LabelEncoder, LabelledBatch
+from textknn.evaluation.label_rows import errors_by_row, f1_by_row
+from textknn.kernels.csr import Csr
 from textknn.model.document import Document, Label
 from textknn.model.results import shown_id
 from textknn.search.searcher import Searcher
 from textknn.vote.explain import SNIPPET_CHARACTERS, representative
+from textknn.vote.tally import Voters
 
 _MISTAKES = 20
-_VOTERS = 5
+_NEIGHBORS = 5
 
 
-class Voter(NamedTuple):
+class MistakeNeighbor(NamedTuple):
+    """A stored text that voted for a wrong answer."""
+
     id: str
     label: Label | None
     similarity: float
@@ -25,74 +29,76 @@ class Voter(NamedTuple):
 
 
 class Mistake(NamedTuple):
+    """A document that got a wrong answer."""
+
     id: str
-    label: Label | None
-    predicted: Label | None
-    confidence: float | None  # None under regression
+    label: Label
+    predicted: Label
+    confidence: float | None  # None under regression.
     snippet: str
-    neighbors: list[Voter]  # those with the largest votes
+    neighbors: list[MistakeNeighbor]  # Those with the largest votes.
 
 
-class _Noted(NamedTuple):
-    badness: float
+class _Candidate(NamedTuple):
+    severity: float  # The confidence, or under regression the error.
     text_hash: int
-    label: Label | None
-    predicted: Label | None
-    document: Document | None
-    voters: Voters
+    label: Label
+    predicted: Label
+    document: Document | None  # Only test data has it; stored documents are looked up at the end.
+    neighbors: list[tuple[int, float, float]]  # Each one's text hash, similarity and vote.
+
+
+def _top_voters(voters: Voters, row: int, text_hash: int) -> list[tuple[int, float, float]]:
+    hashes = voters.hits.hashes[row]
+    votes = voters.weights[row] + (voters.is_stored[row] & (hashes == text_hash))
+    ranks = np.argsort(-votes, kind="stable")[: min(_NEIGHBORS, (votes > 0).sum())].tolist()
+    return [(int(hashes[r]), float(voters.similarities[row, r]), float(votes[r])) for r in ranks]
 
 
 class WorstMistakes:
-    """The surest wrong answers, or the largest errors. Copies of a text are listed once."""
+    """Keeps the most confident wrong answers, or the largest errors, once for each text."""
 
-    def __init__(self, labels: Labels) -> None:
+    def __init__(self, labels: LabelEncoder) -> None:
         self._labels = labels
-        self._noted: list[_Noted] = []
+        self._worst: list[_Candidate] = []
 
-    def add(self, cases: Cases, guesses: Guesses, voters: Voters) -> None:
-        """`guesses` has a row for each document, and `voters` one for each text."""
-        truth, guessed = cases.truth, guesses.labels
+    def add(
+        self, batch: LabelledBatch, predicted: Csr, confidences: np.ndarray, voters: Voters
+    ) -> None:
+        """`predicted` and `confidences` have a row for each document, `voters` for each text."""
         if self._labels.regression:
-            badness = errors(truth, guessed, 0.0)
+            severity = errors_by_row(batch.truth, predicted)
         else:
-            badness = guesses.confidences * (overlaps(truth, guessed) < 1)
-        wrong = np.flatnonzero((badness > 0) & (guessed.lengths > 0))
-        hashes = cases.texts.hashes[cases.owners]
+            severity = confidences * (f1_by_row(batch.truth, predicted) < 1)
+        wrong = np.flatnonzero((severity > 0) & (predicted.lengths > 0))
+        hashes = batch.queries.hashes[batch.text_rows]
         wrong = wrong[np.unique(hashes[wrong], return_index=True)[1]]
-        noted = {one.text_hash: one for one in self._noted}
-        for row in wrong[np.argsort(-badness[wrong], kind="stable")[:_MISTAKES]].tolist():
-            ballots = voters.ballots[cases.owners[row]]
-            largest = np.argsort(-ballots, kind="stable")[: min(_VOTERS, (ballots > 0).sum())]
-            noted[int(hashes[row])] = _Noted(
-                float(badness[row]),
-                int(hashes[row]),
-                self._labels.shown(truth, row),
-                self._labels.shown(guessed, row),
-                cases.documents[row] if cases.documents else None,
-                Voters(*(array[cases.owners[row], largest] for array in voters)),
+        by_hash = {one.text_hash: one for one in self._worst}
+        for row in wrong[np.argsort(-severity[wrong], kind="stable")[:_MISTAKES]].tolist():
+            text_hash = int(hashes[row])
+            by_hash[text_hash] = _Candidate(
+                float(severity[row]),
+                text_hash,
+                self._labels.decode(batch.truth, row),
+                self._labels.decode(predicted, row),
+                batch.documents[row] if batch.documents else None,
+                _top_voters(voters, batch.text_rows[row], text_hash),
             )
-        self._noted = sorted(noted.values(), key=lambda one: (-one.badness, one.text_hash))[
-            :_MISTAKES
-        ]
+        self._worst = heapq.nsmallest(_MISTAKES, by_hash.values(), lambda c: (-c[0], c[1]))
 
-    def _described(self, noted: _Noted, searcher: Searcher) -> Mistake:
-        hashes = np.unique(np.append(noted.voters.hashes, np.uint64(noted.text_hash)))
+    def _describe(self, candidate: _Candidate, searcher: Searcher) -> Mistake:
+        severity, text_hash, label, predicted, document, voters = candidate
+        hashes = np.array(list({text_hash, *(voter[0] for voter in voters)}), np.uint64)
         copies = searcher.describe(hashes, SNIPPET_CHARACTERS)
-        neighbors = []
-        for text_hash, similarity, vote in zip(
-            *(array.tolist() for array in noted.voters), strict=True
-        ):
-            near = representative(copies[text_hash])
-            neighbors.append(
-                Voter(shown_id(near.id, text_hash), near.label, similarity, vote, near.text)
-            )
-        if own := noted.document:
-            name = shown_id(own.id or own.place, noted.text_hash)
-        else:
-            own = representative([c for c in copies[noted.text_hash] if c.label == noted.label])
-            name = shown_id(own.id, noted.text_hash)
-        confidence = None if self._labels.regression else noted.badness
-        return Mistake(name, noted.label, noted.predicted, confidence, own.text, neighbors)
+        neighbors = [
+            MistakeNeighbor(shown_id(near.id, near_hash), near.label, similarity, vote, near.text)
+            for near_hash, similarity, vote in voters
+            for near in [representative(copies[near_hash])]
+        ]
+        own = document or representative([c for c in copies[text_hash] if c.label == label])
+        name = shown_id((own.id or own.place) if document else own.id, text_hash)
+        confidence = None if self._labels.regression else severity
+        return Mistake(name, label, predicted, confidence, own.text, neighbors)
 
-    def described(self, searcher: Searcher) -> list[Mistake]:
-        return [self._described(noted, searcher) for noted in self._noted]
+    def describe(self, searcher: Searcher) -> list[Mistake]:
+        return [self._describe(candidate, searcher) for candidate in self._worst]

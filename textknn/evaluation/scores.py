@@ -1,4 +1,4 @@
-"""Scores from running counts, so that no answer has to be kept."""
+"""Metrics from running counts, so that memory does not grow with the number of documents."""
 
 import math
 from collections import Counter
@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.evaluation.guesses import Guesses
-from textknn.evaluation.rows import is_among, is_first
+from textknn.evaluation.label_rows import errors_by_row, f1_by_row, first_labels, is_among
 from textknn.kernels.csr import Csr
 from textknn.model.stats import IndexStats
 
@@ -20,12 +19,14 @@ TITLES = {
     "mae": "mean absolute error",
     "calibration_error": "calibration error",
 }
-_STEPS = 100  # of confidence
+_STEPS = 100  # Confidence is counted in this many equal steps.
 _BINS = 10
-_THRESHOLDS = (0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)  # in steps
+_THRESHOLDS = (0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)  # In steps.
 
 
 class LabelScore(NamedTuple):
+    """How well one label is predicted."""
+
     label: str
     documents: int
     precision: float
@@ -34,13 +35,15 @@ class LabelScore(NamedTuple):
 
 
 class Confusion(NamedTuple):
+    """One cell of the confusion matrix."""
+
     label: str
-    predicted: str | None  # None when unsure
+    predicted: str | None  # None when the answer was unsure.
     documents: int
 
 
-class Bin(NamedTuple):
-    """The answers of one tenth of the range of confidence."""
+class CalibrationBin(NamedTuple):
+    """The answers in one tenth of the range of confidence, and the share that are right."""
 
     documents: int
     confidence: float
@@ -48,7 +51,7 @@ class Bin(NamedTuple):
 
 
 class Coverage(NamedTuple):
-    """The share of documents answered at some confidence, and how many of those are right."""
+    """The share of documents answered at a threshold, and the share of those that is right."""
 
     min_confidence: float
     coverage: float
@@ -59,48 +62,41 @@ def _share(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
 
 
-def overlaps(truth: Csr, guessed: Csr) -> np.ndarray:
-    """Each document's F1, which is 1 when it got just its own labels."""
-    return 2 * truth.row_sums(is_among(truth, guessed)) / (truth.lengths + guessed.lengths)
+class Scorer:
+    """Counts predictions against the true labels, a batch at a time."""
 
-
-def errors(truth: Csr, guessed: Csr, mean: float) -> np.ndarray:
-    """How far each estimate is off. An unsure answer counts as the mean."""
-    return np.abs(np.where(guessed.lengths, guessed.row_sums(guessed.values), mean) - truth.values)
-
-
-class Scoreboard:
     def __init__(self, stats: IndexStats) -> None:
         self.regression, self.multi_label = stats.settings.regression, stats.multi_label
         self._ordinal, self._mean = stats.settings.ordinal, stats.mean
         self.documents = self.unsure = self._right = 0
-        self._absolute = self._squared = 0.0
-        self._by_label = np.zeros((3, 1), np.int64)  # true, guessed, both
-        self._pairs: Counter[int] = Counter()
-        self._by_step = np.zeros((3, _STEPS))  # answers, their confidence, right winners
+        self._absolute_error = self._squared_error = 0.0
+        self._by_label = np.zeros((3, 1), np.int64)  # The rows are true, predicted, and both.
+        self._cells: Counter[int] = Counter()  # By true label << 32 | predicted label.
+        self._by_step = np.zeros((3, _STEPS))  # The rows are answers, confidence, right winners.
 
-    def add(self, truth: Csr, guesses: Guesses) -> None:
-        """Count documents, each with its guess."""
-        guessed = guesses.labels
-        answered = guessed.lengths > 0
+    def add(self, truth: Csr, predicted: Csr, confidences: np.ndarray | None = None) -> None:
+        """Count some documents. The confusion matrix and calibration need `confidences`."""
+        is_answered = predicted.lengths > 0
         self.documents += truth.n_rows
-        self.unsure += int((~answered).sum())
+        self.unsure += int((~is_answered).sum())
         if self.regression:
-            off = errors(truth, guessed, self._mean)
-            self._right += int((answered & (off == 0)).sum())
-            self._absolute += float(off.sum())
-            self._squared += float(off @ off)
+            errors = errors_by_row(truth, predicted, self._mean)
+            self._right += int((is_answered & (errors == 0)).sum())
+            self._absolute_error += float(errors.sum())
+            self._squared_error += float(errors @ errors)
             return
         self.multi_label |= len(truth.columns) > truth.n_rows
-        self._right += int((overlaps(truth, guessed) == 1).sum())
-        is_right, is_winner = is_among(guessed, truth), is_first(guessed)
-        self._count_labels(truth.columns, guessed.columns, guessed.columns[is_right])
+        self._right += int((f1_by_row(truth, predicted) == 1).sum())
+        both = predicted.columns[is_among(predicted, truth)]
+        self._count_labels(truth.columns, predicted.columns, both)
+        if confidences is None:
+            return
         if not self.multi_label:
-            winners = guessed.row_sums(guessed.columns).astype(np.int64)
-            self._pairs.update((truth.columns.astype(np.int64) << 32 | winners).tolist())
-        said = guesses.confidences[answered]
-        steps = np.searchsorted(np.arange(1, _STEPS) / _STEPS, said, "right")
-        self._by_step += [np.bincount(steps, w, _STEPS) for w in (None, said, is_right[is_winner])]
+            winners = predicted.row_sums(predicted.columns).astype(np.int64)
+            self._cells.update((truth.columns.astype(np.int64) << 32 | winners).tolist())
+        confidences, is_right = confidences[is_answered], is_among(first_labels(predicted), truth)
+        steps = np.searchsorted(np.arange(1, _STEPS) / _STEPS, confidences, "right")
+        self._by_step += [np.bincount(steps, w, _STEPS) for w in (None, confidences, is_right)]
 
     def _count_labels(self, *kinds: np.ndarray) -> None:
         width = max(self._by_label.shape[1], *(int(kind.max(initial=0)) + 1 for kind in kinds))
@@ -109,26 +105,31 @@ class Scoreboard:
         for counts, labels in zip(self._by_label, kinds, strict=True):
             np.add.at(counts, labels, 1)
 
-    def figures(self) -> dict[str, float]:
-        """The scores that have a meaning for this kind of label, the chief one first."""
+    def metrics(self) -> dict[str, float]:
+        """The metrics that apply to this kind of label, the primary one first."""
         accuracy = _share(self._right, self.documents)
         exact = {"accuracy": accuracy, "zero_one_loss": 1 - accuracy}
         if self.regression:
-            rmse = math.sqrt(_share(self._squared, self.documents))
-            sizes = {"rmse": rmse, "mae": _share(self._absolute, self.documents)}
-            return sizes | exact if self._ordinal else sizes
-        true, guessed, both = self._by_label
-        met = true + guessed > 0
-        macro = {"macro_f1": _share(math.fsum(2 * both[met] / (true + guessed)[met]), met.sum())}
-        micro = {"micro_f1": _share(2 * both.sum(), true.sum() + guessed.sum())}
+            rmse = math.sqrt(_share(self._squared_error, self.documents))
+            errors = {"rmse": rmse, "mae": _share(self._absolute_error, self.documents)}
+            return errors | exact if self._ordinal else errors
+        true, predicted, both = self._by_label
+        seen = true + predicted > 0
+        macro = {
+            "macro_f1": _share(math.fsum(2 * both[seen] / (true + predicted)[seen]), seen.sum())
+        }
+        micro = {"micro_f1": _share(2 * both.sum(), true.sum() + predicted.sum())}
         return micro | macro | exact if self.multi_label else exact | macro | micro
 
     def by_label(self, names: list[str]) -> list[LabelScore]:
-        """Each label that was true or guessed, the largest first."""
+        """Each label that was true or predicted, the largest first."""
+        rows = zip(names, *self._by_label.tolist(), strict=False)
         scores = [
-            LabelScore(name, true, _share(both, said), _share(both, true), 2 * both / (true + said))
-            for name, (true, said, both) in zip(names, self._by_label.T.tolist(), strict=False)
-            if true or said
+            LabelScore(
+                name, true, _share(both, given), _share(both, true), 2 * both / (true + given)
+            )
+            for name, true, given, both in rows
+            if true or given
         ]
         return sorted(scores, key=lambda score: (-score.documents, score.label))
 
@@ -136,19 +137,19 @@ class Scoreboard:
         """The cells of the confusion matrix that are not 0, the largest first."""
         cells = [
             Confusion(names[pair >> 32], names[pair & 0xFFFFFFFF] or None, count)
-            for pair, count in self._pairs.items()
+            for pair, count in self._cells.items()
             if not self.multi_label
         ]
         return sorted(cells, key=lambda cell: (-cell.documents, cell.label, cell.predicted or ""))
 
-    def calibration(self) -> list[Bin]:
+    def calibration(self) -> list[CalibrationBin]:
         bins = self._by_step.reshape(3, _BINS, -1).sum(axis=2).T.tolist()
-        return [Bin(int(size), said / size, right / size) for size, said, right in bins if size]
+        return [CalibrationBin(int(n), total / n, right / n) for n, total, right in bins if n]
 
-    def calibration_error(self) -> float:
+    def calibration_error(self) -> float | None:
         """The gap between confidence and accuracy in each bin, averaged over the answers."""
-        gaps = (size * abs(said - right) for size, said, right in self.calibration())
-        return _share(sum(gaps), self.documents - self.unsure)
+        gaps = [n * abs(confidence - accuracy) for n, confidence, accuracy in self.calibration()]
+        return sum(gaps) / (self.documents - self.unsure) if gaps else None
 
     def coverage(self) -> list[Coverage]:
         above = {step: self._by_step[:, step:].sum(axis=1).tolist() for step in _THRESHOLDS}

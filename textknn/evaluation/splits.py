@@ -1,14 +1,15 @@
-"""Stratified folds and hold-outs, and the index that is left when one is taken out."""
+"""Stratified folds and hold-outs, and the temporary indexes that are trained on them."""
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from textknn.evaluation.cases import fetch_held
+from textknn.evaluation.batches import fetch_all
+from textknn.index.base import BaseIndex
 from textknn.indexer.copying import copy_texts
 from textknn.indexer.file import IndexFile
 from textknn.model.stats import IndexStats
@@ -16,16 +17,15 @@ from textknn.model.vectors import VectorBatch
 from textknn.search.file_searcher import FileSearcher
 from textknn.search.searcher import Searcher
 from textknn.settings import Budget
-from textknn.util.threads import ThreadPool
 from textknn.vote.calibration import calibrate
 
-Part = Callable[[np.ndarray], np.ndarray]  # tells which of some keys are held out
+Split = Callable[[np.ndarray], np.ndarray]  # Tells which of some text hashes are in the test set.
 
-_KEYS_AT_A_TIME = 2**14
+_TEXTS_AT_A_TIME = 2**14
 
 
 def _strata(texts: VectorBatch, stats: IndexStats) -> np.ndarray:
-    """Each text's value, or its rarest label, as a number that no history changes."""
+    """Each text's value, or a code for its rarest label that does not depend on label numbers."""
     targets = texts.targets
     if stats.settings.regression:
         return targets.values
@@ -34,56 +34,58 @@ def _strata(texts: VectorBatch, stats: IndexStats) -> np.ndarray:
 
 
 class StratifiedSplitter:
-    """An index's texts, ordered by label and then by hash, to be dealt out in turn.
+    """Ranks an index's texts by label and then by hash, and assigns them to folds in rotation.
 
-    Texts beyond those that the budget has room to order take their turn from their hash alone.
+    If there are too many texts to rank in memory, the rest are assigned by their hash alone.
     """
 
     def __init__(self, searcher: Searcher, budget: Budget) -> None:
-        hashes = searcher.lowest_hashes(budget.batch_entries // 4)
+        self._hashes = hashes = searcher.lowest_hashes(budget.batch_entries // 4)
         strata = np.zeros(len(hashes))
-        for start in range(0, len(hashes), _KEYS_AT_A_TIME):
-            texts = fetch_held(searcher, hashes[start : start + _KEYS_AT_A_TIME])
+        for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
+            texts = fetch_all(searcher, hashes[start : start + _TEXTS_AT_A_TIME])
             strata[np.searchsorted(hashes, texts.hashes)] = _strata(texts, searcher.stats)
-        self._hashes, self._ranks = hashes, np.argsort(np.argsort(strata, kind="stable"))
+        self._ranks = np.argsort(np.argsort(strata, kind="stable"))
 
-    def _turns(self, hashes: np.ndarray) -> np.ndarray:
+    def _rank(self, hashes: np.ndarray) -> np.ndarray:
         positions = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
         is_ranked = self._hashes[positions] == hashes
         return np.where(is_ranked, self._ranks[positions], hashes.astype(np.uint32))
 
-    def folds(self, count: int) -> list[Part]:
-        def fold(number: int) -> Part:
-            return lambda hashes: self._turns(hashes) % count == number
+    def folds(self, count: int) -> list[Split]:
+        def fold(number: int) -> Split:
+            return lambda hashes: self._rank(hashes) % count == number
 
         return list(map(fold, range(count)))
 
-    def holdout(self, share: float) -> Part:
-        def is_held(hashes: np.ndarray) -> np.ndarray:
-            turns = self._turns(hashes)
-            return np.floor((turns + 1) * share + 0.5) > np.floor(turns * share + 0.5)
+    def holdout(self, share: float) -> Split:
+        def is_test(hashes: np.ndarray) -> np.ndarray:
+            ranks = self._rank(hashes)
+            return np.floor((ranks + 1) * share + 0.5) > np.floor(ranks * share + 0.5)
 
-        return is_held
+        return is_test
 
 
-def texts_of(
-    searcher: Searcher, part: Part, budget: Budget, inside: bool = True
+def texts_where(
+    searcher: Searcher, budget: Budget, split: Split, is_test: bool
 ) -> Iterator[VectorBatch]:
+    """The texts of a split's test set, or of its training set."""
     for texts in searcher.scan(budget.batch_entries // 8):
-        yield texts.take(np.flatnonzero(part(texts.hashes) == inside))
+        yield texts.take(np.flatnonzero(split(texts.hashes) == is_test))
 
 
 @contextlib.contextmanager
-def without(
-    searcher: Searcher, part: Part, budget: Budget, workers: ThreadPool
+def temporary_index(
+    index: BaseIndex, stats: IndexStats, texts: Iterable[VectorBatch], calibrated: bool = False
 ) -> Iterator[Searcher]:
-    """A temporary index of all the other texts, with a confidence fitted to them alone."""
-    halved = replace(budget, memory=budget.memory - budget.spare // 2)  # two indexes are open
+    """An index of some of another's texts, with the settings and label numbers of `stats`."""
+    # Two indexes are open at once, so this one gets half of the spare memory.
+    budget = replace(index.budget, memory=index.budget.memory - index.budget.spare // 2)
     with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
-        file = IndexFile(Path(folder, "fold.db"), halved, workers)
+        file = IndexFile(Path(folder, "fold.db"), budget, index.workers)
         with contextlib.closing(file):
-            copy_texts(file, searcher.stats, texts_of(searcher, part, budget, inside=False))
-            with file.reading(FileSearcher) as rest:
-                if not rest.stats.settings.regression:
-                    calibrate(rest, rest.stats.settings, halved, workers)
-                yield rest
+            copy_texts(file, stats, texts)
+            with file.reading(FileSearcher) as searcher:
+                if calibrated and not stats.settings.regression:
+                    calibrate(searcher, searcher.stats.settings, budget, index.workers)
+                yield searcher

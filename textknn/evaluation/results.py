@@ -1,33 +1,37 @@
-"""What `evaluate` hands back."""
+"""What `evaluate` returns."""
 
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from textknn.evaluation.mistakes import Mistake
-from textknn.evaluation.report import page
-from textknn.evaluation.scores import TITLES, Bin, Confusion, Coverage, LabelScore
+from textknn.evaluation.scores import TITLES, CalibrationBin, Confusion, Coverage, LabelScore
 from textknn.settings import QueryConfig
 
+_CONFUSIONS = 10
 
-def _plain(value: Any) -> Any:
+
+def as_json(value: Any) -> Any:
+    """The value with its named tuples turned into dicts."""
+    if isinstance(value, QueryConfig):
+        return value.record()
     if hasattr(value, "_asdict"):
-        return {name: _plain(part) for name, part in value._asdict().items()}
-    return list(map(_plain, value)) if isinstance(value, list) else value
+        return {name: as_json(part) for name, part in value._asdict().items()}
+    return list(map(as_json, value)) if isinstance(value, list) else value
 
 
 @dataclass
 class Evaluation:
-    """An index's scores. Shares run from 0 to 1; what has no meaning is None or empty.
+    """An index's scores. Shares run from 0 to 1. A field that does not apply is None or empty.
 
     Attributes:
         scheme: Where the documents came from, such as `test data` or `5 folds`.
         unsure: The documents that got no answer. They count as wrong, or as the mean.
         already_indexed: The test documents whose very text the index holds.
-        chief: The name of the score that matters most for this kind of label.
+        primary_metric: The name of the metric that matters most for this kind of label.
         accuracy: With several labels to a document, the share that got exactly theirs.
         confusions: The cells of the confusion matrix that are not 0, the largest first.
         baselines: Each baseline's scores, by name.
-        by_k: The chief score at each of several k.
+        by_k: The primary metric at each of several k.
         notes: What to bear in mind when reading the scores.
     """
 
@@ -36,7 +40,7 @@ class Evaluation:
     documents: int
     unsure: int
     already_indexed: int
-    chief: str
+    primary_metric: str
     accuracy: float | None = None
     zero_one_loss: float | None = None
     macro_f1: float | None = None
@@ -47,36 +51,42 @@ class Evaluation:
     labels: list[LabelScore] = field(default_factory=list, repr=False)
     confusions: list[Confusion] = field(default_factory=list, repr=False)
     coverage: list[Coverage] = field(default_factory=list, repr=False)
-    calibration: list[Bin] = field(default_factory=list, repr=False)
+    calibration: list[CalibrationBin] = field(default_factory=list, repr=False)
     baselines: dict[str, dict[str, float]] = field(default_factory=dict)
     by_k: list[tuple[int, float]] = field(default_factory=list, repr=False)
     mistakes: list[Mistake] = field(default_factory=list, repr=False)
     notes: list[str] = field(default_factory=list)
 
-    def figures(self) -> dict[str, float]:
-        """The scores that apply, the chief one first."""
-        names = [self.chief, *(name for name in TITLES if name != self.chief)]
-        if self.chief == "accuracy":
-            names.remove("micro_f1")  # with one label each, it says nothing new
+    def metrics(self) -> dict[str, float]:
+        """The metrics that apply, the primary one first."""
+        names = [self.primary_metric, *(name for name in TITLES if name != self.primary_metric)]
+        if self.primary_metric == "accuracy":
+            names.remove("micro_f1")  # With one label each, it is nearly the same as accuracy.
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
     def headline(self) -> str:
         """What was scored, and how."""
-        settings = ", ".join(f"{name} {value}" for name, value in self.settings._asdict().items())
+        settings = ", ".join(f"{name} {value}" for name, value in self.settings.record().items())
         return f"{self.scheme}: {self.documents:,} scored, {self.unsure:,} unsure; {settings}"
 
     def comparison(self) -> list[list[str]]:
         """A table of the index's scores beside the baselines', under its header."""
-        names = [name for name in self.figures() if name != "calibration_error"]
-        rows = {"k-NN": self.figures(), **self.baselines}
+        names = [name for name in self.metrics() if name != "calibration_error"]
+        rows = {"k-NN": self.metrics(), **self.baselines}
         cells = ([row, *(f"{scores[name]:.4f}" for name in names)] for row, scores in rows.items())
         return [["learner", *map(TITLES.__getitem__, names)], *cells]
 
+    def commonest_confusions(self) -> list[Confusion]:
+        """The largest cells of the confusion matrix that are off its diagonal."""
+        return [cell for cell in self.confusions if cell.label != cell.predicted][:_CONFUSIONS]
+
     def record(self) -> dict[str, Any]:
-        """As JSON takes it, less the fields that do not apply."""
+        """The fields as a dict for JSON, without those that do not apply."""
         values = ((entry.name, getattr(self, entry.name)) for entry in fields(self))
-        return {name: _plain(value) for name, value in values if value not in (None, [], {})}
+        return {name: as_json(value) for name, value in values if value not in (None, [], {})}
 
     def html(self) -> str:
         """One self-contained page. `evaluate(..., by_k=True)` adds the plot against k."""
-        return page(self)
+        from textknn.evaluation.report import render_report
+
+        return render_report(self)
