@@ -1,7 +1,7 @@
 """The bytes of one file, wherever they come from: a disk, a pipe, an archive or a decompressor."""
 
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, AnyStr
 
@@ -15,7 +15,7 @@ BLOCK_BYTES = 256 * 2**10
 
 @contextmanager
 def failures_named(file: str) -> Iterator[None]:
-    """Parsers of binary formats raise almost anything on a damaged file."""
+    """Turns any failure into an error that names `file`. Parsers raise almost anything."""
     try:
         yield
     except (TextKNNError, KeyboardInterrupt, SystemExit, GeneratorExit):
@@ -31,7 +31,7 @@ def check_document_size(size: int, place: str) -> None:
     if size > limits.DOCUMENT_BYTES:
         raise LimitError(
             f"{place} holds a document or row over the limit of "
-            f"{limits.DOCUMENT_BYTES // 2**20} MB: split it, or name its format with --format"
+            f"{limits.DOCUMENT_BYTES // 2**20} MB: split it, or name its format with `format=`"
         )
 
 
@@ -139,11 +139,8 @@ class Content:
                 copy.seek(0)
             yield copy
 
-    def decompressed(self, compression: str) -> "Content":
-        from importlib import import_module
-
-        stream = import_module(compression).open(self)
-        return Content(stream, self.file, container=self, rewindable=self._rewindable)
+    def decompressed(self, open_stream: Callable[[Any], IO[bytes]]) -> "Content":
+        return Content(open_stream(self), self.file, container=self, rewindable=self._rewindable)
 
 
 def unix_line_ends(data: bytes) -> bytes:
@@ -163,7 +160,7 @@ def byte_blocks(chunks: Iterable[bytes], file: str) -> Iterator[bytes]:
 
 
 def whole_lines(chunks: Iterable[AnyStr], newline: AnyStr, file: str) -> Iterator[AnyStr]:
-    """Cuts chunks anew, so that each ends with a newline. The last line is given one."""
+    """Regroups chunks so that each ends with a newline. One is added to the last line."""
     empty = newline[:0]
     unfinished: list[AnyStr] = []
     for chunk in chunks:

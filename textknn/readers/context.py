@@ -1,5 +1,6 @@
 """What the reader of each format is given, and what it returns."""
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import compress, repeat
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from textknn.errors import InputError
 from textknn.model.document import Document, Label, Stamp
-from textknn.readers.report import ReadReport
+from textknn.readers.report import ReadReport, display_path
 
 # Document's own constructor is a Python function, which would double the cost of a row.
 _new_document: Callable[[tuple], Document] = partial(tuple.__new__, Document)
@@ -112,6 +113,14 @@ class ReadContext(NamedTuple):
     @property
     def needs_labels(self) -> bool:
         return self.options.labelled and self.label is None
+
+    def child(self, name: str, separator: str = os.sep) -> "ReadContext":
+        """The context of something in this folder or archive."""
+        name = display_path(name)
+        return self._replace(
+            file=self.file.removesuffix(separator) + separator + name,
+            path=f"{self.path}/{name}" if self.path else name,
+        )
 
     def note(self, remark: str, row: int | None = None) -> None:
         self.report.note(remark, self.place(row))

@@ -10,10 +10,10 @@ from textknn.readers.content import Content, whole_lines
 from textknn.readers.context import ReadContext, UnsupportedError
 from textknn.util.unicode import without_surrogates
 
+# How much of a table chardet sees. If it saw more, it would explain one broken byte in a long UTF-8
+# table by a code page that garbles the rest. This way, that byte is an error with a line number.
+_SAMPLE_BYTES = 16 * 2**10
 _SHORT_BYTES = 4 * 2**10
-# Enough to name an encoding. Shown more, chardet would explain one broken byte in a long UTF-8
-# table by a code page that garbles the rest; this way that byte is an error with a line number.
-_STREAM_EVIDENCE = 16 * 2**10
 
 
 def is_plain_ascii(data: bytes) -> bool:
@@ -21,22 +21,20 @@ def is_plain_ascii(data: bytes) -> bool:
     return data.isascii() and 0 not in data and (27 not in data or b"\x1b$" not in data)
 
 
-def detect(data: bytes, evidence: int | None = None) -> str | None:
-    """The encoding of `data`, or None if it is not text. Looks at `evidence` bytes, or at all."""
+def detect(data: bytes, sample_bytes: int | None = None) -> str | None:
+    """The encoding of `data`, or None if it is not text."""
     import chardet
 
     if len(data) > _SHORT_BYTES and 0 not in data:
-        # chardet weighs the start most, so a long run of ASCII would drown the lines that matter.
+        # Lines of plain ASCII fit every encoding, and many of them would outweigh the others.
         data = b"\n".join([line for line in data.split(b"\n") if not is_plain_ascii(line)])
-    # Terminal colour codes would be taken as a sign of binary data.
-    data = data.replace(b"\x1b[", b"[")
-    found = chardet.detect(data, max_bytes=evidence or len(data) + 1, prefer_superset=True)
+    found = chardet.detect(data, max_bytes=sample_bytes or len(data) + 1, prefer_superset=True)
     return found["encoding"]
 
 
 def decode(data: bytes, context: ReadContext) -> str:
     """The text of a file that is one document."""
-    return "".join(text_chunks([data], context, context.options.encoding, evidence=None))
+    return "".join(text_chunks([data], context, context.options.encoding, sample_bytes=None))
 
 
 def text_blocks(content: Content, context: ReadContext) -> Iterator[str]:
@@ -50,7 +48,7 @@ def text_chunks(
     chunks: Iterable[bytes],
     context: ReadContext,
     encoding: str | None,
-    evidence: int | None = _STREAM_EVIDENCE,
+    sample_bytes: int | None = _SAMPLE_BYTES,
 ) -> Iterator[str]:
     """Decodes a stream, and translates its line ends.
 
@@ -70,15 +68,10 @@ def text_chunks(
             continue
         chunk += next(chunks, b"")  # The chunk may end within its only accent.
         chunks = chain([chunk], chunks)
-        encoding = detect(chunk, evidence)
-        if encoding is None and line == 1:
-            raise UnsupportedError(
-                context.file, "binary data", "if it is text, give its --encoding"
-            )
+        encoding = detect(chunk, sample_bytes)
         if encoding is None:
-            raise InputError(
-                f"{context.file} has binary data after line {line}: give its --encoding"
-            )
+            kind = "binary data" if line == 1 else f"binary data after line {line}"
+            raise UnsupportedError(context.file, kind, "if it is text, give its `encoding=`")
         context.report.from_spreadsheet |= encoding.lower() != "utf-8"
         if not encoding.lower().startswith("utf"):
             context.note(f"read as {encoding}")
@@ -92,7 +85,7 @@ def text_chunks(
         except UnicodeError as error:
             line += chunk.count(b"\n", 0, getattr(error, "start", 0))
             raise InputError(
-                f"{context.place(line)} is not valid {encoding}: give the file's --encoding, "
+                f"{context.place(line)} is not valid {encoding}: give the file's `encoding=`, "
                 "or save it as UTF-8"
             ) from error
         if line == 1:

@@ -13,9 +13,11 @@ from typing import IO, Any, TypeAlias
 from textknn.errors import InputError, UsageError
 from textknn.model.document import Document, Label, Stamp
 from textknn.readers.containers.folders import Excluded, read_folder, same_file
+from textknn.readers.containers.layout import require_labels
 from textknn.readers.content import Content, failures_named
 from textknn.readers.context import Batches, ReadContext, ReadOptions
-from textknn.readers.formats import FORMATS, read_content
+from textknn.readers.dispatch import read_file
+from textknn.readers.formats import FORMATS
 from textknn.readers.report import ReadReport, display_path
 from textknn.settings import whole_number
 from textknn.util.display import printable
@@ -84,31 +86,18 @@ def read(
             ) from None
     if label is not None:
         if label_column is not None:
-            raise UsageError("--label and --label-column exclude each other: give one of them")
+            raise UsageError("`label=` and `label_column=` exclude each other: give one of them")
         label = label if isinstance(label, tuple) else display_path(str(label)).strip()
         if not label:
-            raise UsageError("the label is empty: give --label a name")
+            raise UsageError("the label is empty: give `label=` a name")
     if table is not None and sql is not None:
         raise UsageError("`table=` and `sql=` exclude each other: give one of them")
     if label_depth is not None:
         label_depth = whole_number("label_depth", label_depth)
     columns = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
     options = ReadOptions(
-        labelled,
-        format,
-        encoding,
-        columns,
-        label_column,
-        id_column,
-        lines,
-        label_separator,
-        table,
-        sql,
-        attachments,
-        ocr,
-        label_depth,
-        threads,
-        memory,
+        *(labelled, format, encoding, columns, label_column, id_column, lines, label_separator),
+        *(table, sql, attachments, ocr, label_depth, threads, memory),
     )
     return Reader(_paths(sources), label, options, _paths(exclude))
 
@@ -121,10 +110,11 @@ def _paths(given: Path | Iterable[Path]) -> list[str]:
         raise UsageError("a source must be a path: pass several as read(*paths)") from None
 
 
-def _is_pipe(path: str) -> bool:
-    """A shell's here-document can be a file that has no name left, which is a pipe in effect."""
+def _source(path: str) -> str:
+    """All pipes count as standard input. So does a shell's here-document, a file with no name."""
     real_path = os.path.realpath(path)
-    return path == STANDARD_INPUT or not (os.path.isfile(real_path) or os.path.isdir(real_path))
+    is_named = path != STANDARD_INPUT and (os.path.isfile(real_path) or os.path.isdir(real_path))
+    return display_path(real_path) if is_named else STANDARD_INPUT
 
 
 class Reader:
@@ -132,8 +122,7 @@ class Reader:
 
     Attributes:
         paths: The sources, as they were given.
-        sources: The `Document.source` of each, also of one that holds no document. A pipe has none.
-        has_pipe: Whether any of them is a pipe.
+        sources: The `Document.source` of each, also of one that holds no document.
     """
 
     def __init__(
@@ -149,9 +138,7 @@ class Reader:
         for path in paths:
             self._paths.setdefault(self._resolve(path), path)
         self.paths = list(self._paths.values())
-        self._pipes = list(filter(_is_pipe, self.paths))
-        self.has_pipe = bool(self._pipes)
-        self.sources = [source for source, path in self._paths.items() if path not in self._pipes]
+        self.sources = list(dict.fromkeys(map(_source, self.paths)))
 
     def _resolve(self, path: str) -> str:
         if path == STANDARD_INPUT:
@@ -161,7 +148,7 @@ class Reader:
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", error)
             may_be_a_text = " " in path and not self._options.labelled
-            hint = "; a text itself goes after --text" if may_be_a_text else ""
+            hint = "; this should name a file, not hold the text" if may_be_a_text else ""
             raise InputError(
                 f"cannot read {display_path(path)}: {cause}; check the path{hint}"
             ) from None
@@ -271,34 +258,30 @@ class Reader:
         """Lines for the user: which columns were taken, and what was skipped and why."""
         return [printable(line) for line in self.report.lines()]
 
-    def jobs(self) -> list[tuple[str, ReadContext]]:
-        """Each source's path, with what is to be done to it. This starts a new summary."""
+    def start_pass(self) -> list[tuple[str, ReadContext]]:
+        """Starts a new summary, and returns each source's path and context."""
         self.report = ReadReport()
-        return [
-            (
-                path,
-                ReadContext(
-                    self._options,
-                    self.report,
-                    None if path in self._pipes else source,
-                    display_path(path),
-                    self._label,
-                ),
-            )
-            for source, path in self._paths.items()
-        ]
+        contexts = []
+        for path in self.paths:
+            source: str | None = _source(path)
+            if source == STANDARD_INPUT and self._label is not None:
+                source = None  # A label given by hand is a correction, which always applies.
+            file = "stdin" if path == STANDARD_INPUT else display_path(path)
+            contexts.append(ReadContext(self._options, self.report, source, file, self._label))
+        return list(zip(self.paths, contexts, strict=True))
 
     def _batches(self) -> Batches:
-        for path, context in self.jobs():
+        for path, context in self.start_pass():
             if path == STANDARD_INPUT:
-                context = context._replace(file="stdin")
                 if sys.stdin is None:
                     raise InputError("standard input is closed: give a file to read")
-                yield from read_content(self._piped(sys.stdin.buffer, context), context)
+                yield from read_file(self._piped(sys.stdin.buffer, context), context)
             elif os.path.isdir(path):
-                yield from read_folder(path, context, Excluded(self.excluded))
+                yield from require_labels(
+                    read_folder(path, context, Excluded(self.excluded)), context
+                )
             elif context.file in self._short_pipes:
-                yield from read_content(self._piped(io.BytesIO(), context), context)
+                yield from read_file(self._piped(io.BytesIO(), context), context)
             else:
                 yield from self._read_file(path, context)
 
@@ -308,9 +291,9 @@ class Reader:
         with stream:
             status = os.fstat(stream.fileno())
             if stat.S_ISREG(status.st_mode):
-                yield from read_content(Content(stream, context.file, size=status.st_size), context)
+                yield from read_file(Content(stream, context.file, size=status.st_size), context)
             else:
-                yield from read_content(self._piped(stream, context), context)
+                yield from read_file(self._piped(stream, context), context)
 
     def _piped(self, stream: IO[bytes], context: ReadContext) -> Content:
         """A short pipe is kept for the next iteration. A long one is streamed, once."""

@@ -1,12 +1,11 @@
-"""A reader's sources as parts, which other processes can read at the same time.
+"""Cuts a reader's sources into splits, which other processes can read at the same time.
 
-JSON Lines is cut into ranges of bytes, and a folder's files are dealt out by name. Any other file
-is one part, since only reading it from the start tells where a row begins.
+JSON Lines is cut into ranges of bytes, and a folder's files are shared out by name. Any other file
+is one split, since only reading it from the start tells where a row begins.
 """
 
 import contextlib
 import os
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,20 +18,21 @@ import orjson
 from textknn import limits
 from textknn.errors import InputError
 from textknn.model.document import Document
-from textknn.readers.containers import folders
+from textknn.readers.containers.folders import Excluded, read_folder
+from textknn.readers.containers.layout import NO_LABELS
 from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, failures_named
 from textknn.readers.context import Batches, ReadContext, UnlabelledError
-from textknn.readers.formats import read_content, recognise
-from textknn.readers.layout import LABEL_UNKNOWN, Place
+from textknn.readers.dispatch import read_file
+from textknn.readers.formats import recognise
 from textknn.readers.reader import STANDARD_INPUT, Reader
 from textknn.readers.report import ReadReport, display_path
 from textknn.readers.tables import json_rows
 
 _LEAST_BYTES = 4 * 2**20
-_MOST_BYTES = 256 * 2**20
+_MAX_BYTES = 256 * 2**20
 _RANGES_PER_WAY = 4  # so that all finish at about the same time
 
-Spread = Callable[[Iterable["partial[Any]"]], Iterable[Any]]  # runs calls; results in order
+MapCalls = Callable[[Iterable["partial[Any]"]], Iterable[Any]]  # runs calls; results in order
 
 
 @contextlib.contextmanager
@@ -53,15 +53,15 @@ def _content(stream: IO[bytes], file: str) -> Content:
 
 
 @dataclass(frozen=True)
-class Part:
-    """A whole file. Its path is absolute, since other processes work in other folders."""
+class Split:
+    """A piece of work for one process; here, a whole file. Its path is absolute."""
 
     path: str
     context: ReadContext
 
     def _batches(self, context: ReadContext) -> Batches:
         with _opened(self.path, context.file) as stream:
-            yield from read_content(_content(stream, context.file), context)
+            yield from read_file(_content(stream, context.file), context)
 
     def documents(self, report: ReadReport) -> Iterator[Document]:
         for batch in self._batches(self.context._replace(report=report)):
@@ -84,7 +84,7 @@ def count_lines(path: str, file: str, start: int, end: int) -> int:
 
 
 @dataclass(frozen=True)
-class _Lines(Part):
+class _LineRange(Split):
     span: tuple[int, int]
     first_line: int
     table: json_rows.Table
@@ -95,34 +95,19 @@ class _Lines(Part):
 
 
 @dataclass(frozen=True)
-class _Files(Part):
-    """Each share walks the whole folder, and reads the files whose names hash to it."""
-
+class _FolderShare(Split):
     share: int
     shares: int
     excluded: list[str]
-    added_prefix: str  # what made the path absolute, and is not to be shown
 
     def _batches(self, context: ReadContext) -> Batches:
-        def read_ours(files: list[os.DirEntry[str]], place: Place, excluded: Any) -> Batches:
-            ours = [f for f in files if zlib.crc32(os.fsencode(f.name)) % self.shares == self.share]
-            reporting = place._replace(context=place.context._replace(report=context.report))
-            return folders.read_files(ours, reporting, excluded)
-
-        walking = (
-            context._replace(report=ReadReport()) if self.share else context
-        )  # one tells of the folders
-        return folders.walk(self.path, walking, folders.Excluded(self.excluded), read_ours)
-
-    def documents(self, report: ReadReport) -> Iterator[Document]:
-        for document in super().documents(report):
-            yield document._replace(file=str(document.file).removeprefix(self.added_prefix))
+        return read_folder(self.path, context, Excluded(self.excluded), self.share, self.shares)
 
 
 def _has_an_object_a_line(stream: IO[bytes], context: ReadContext) -> bool:
     """Whether the file starts as UTF-8 JSON Lines, with a document on its first line."""
     lines = [stream.readline(limits.DOCUMENT_BYTES) for _ in range(2)]
-    kind = context.options.format or recognise(context.file, lines[0])
+    kind = context.options.format or recognise(context.file, lines[0]).name
     if kind not in ("json", "jsonl") or context.options.encoding not in (None, "utf-8"):
         return False
     try:
@@ -131,8 +116,8 @@ def _has_an_object_a_line(stream: IO[bytes], context: ReadContext) -> bool:
         return False
 
 
-def _cuts(stream: IO[bytes], size: int, ways: int) -> list[int]:
-    step = min(max(size // (_RANGES_PER_WAY * ways) + 1, _LEAST_BYTES), _MOST_BYTES)
+def _boundaries(stream: IO[bytes], size: int, ways: int) -> list[int]:
+    step = min(max(size // (_RANGES_PER_WAY * ways) + 1, _LEAST_BYTES), _MAX_BYTES)
     cuts = [0]
     while cuts[-1] < size:
         stream.seek(cuts[-1] + step)
@@ -142,54 +127,52 @@ def _cuts(stream: IO[bytes], size: int, ways: int) -> list[int]:
     return cuts
 
 
-def _split_file(path: str, context: ReadContext, ways: int, spread: Spread) -> list[Part]:
+def _split_file(path: str, context: ReadContext, ways: int, map_calls: MapCalls) -> list[Split]:
     sent = context._replace(report=ReadReport())
     with _opened(path, context.file) as stream, failures_named(context.file):
         size = os.fstat(stream.fileno()).st_size
         if ways == 1 or size <= _LEAST_BYTES or not _has_an_object_a_line(stream, context):
-            return [Part(path, sent)]
-        spans = list(pairwise(_cuts(stream, size, ways)))
+            return [Split(path, sent)]
+        spans = list(pairwise(_boundaries(stream, size, ways)))
         stream.seek(0)
         table = json_rows.open_table(_content(stream, context.file), context)
     assert table is not None
-    counts = spread(partial(count_lines, path, context.file, *span) for span in spans[:-1])
+    counts = map_calls(partial(count_lines, path, context.file, *span) for span in spans[:-1])
     return [
-        _Lines(path, sent, span, first_line, table._replace(blocks=()))
+        _LineRange(path, sent, span, first_line, table._replace(blocks=()))
         for span, first_line in zip(spans, accumulate(counts, initial=1), strict=True)
     ]
 
 
 def can_split(reader: Reader) -> bool:
     """False if a source is a pipe, or has a name that means another file in another process."""
-    return all(
-        path != STANDARD_INPUT
-        and not os.path.abspath(path).startswith(("/dev/fd/", "/dev/stdin", "/proc/"))
-        and (os.path.isfile(path) or os.path.isdir(path))
-        for path in reader.paths
+    per_process = ("/dev/fd/", "/dev/stdin", "/proc/")
+    return STANDARD_INPUT not in reader.sources and not any(
+        os.path.abspath(path).startswith(per_process) for path in reader.paths
     )
 
 
-def split(reader: Reader, ways: int, spread: Spread) -> list[Part]:
-    """Parts for `ways` processes. This starts a new summary, which `sum_up` completes."""
-    parts: list[Part] = []
+def split(reader: Reader, ways: int, map_calls: MapCalls) -> list[Split]:
+    """Splits for `ways` processes. This starts a new summary, which `merge_reports` completes."""
+    splits: list[Split] = []
     excluded = list(map(os.path.realpath, reader.excluded))
-    for given, context in reader.jobs():
+    for given, context in reader.start_pass():
         path = os.path.join(os.getcwd(), given)
         if os.path.isdir(path):
-            sent, added = (
-                context._replace(report=ReadReport()),
-                display_path(path.removesuffix(given)),
-            )
-            parts += [_Files(path, sent, share, ways, excluded, added) for share in range(ways)]
+            sent = context._replace(report=ReadReport())
+            splits += [_FolderShare(path, sent, share, ways, excluded) for share in range(ways)]
         else:
-            parts += _split_file(path, context, ways, spread)
-    return parts
+            splits += _split_file(path, context, ways, map_calls)
+    return splits
 
 
-def sum_up(reader: Reader, read: Sequence[tuple[Part, ReadReport, int]]) -> None:
-    """Take each part's report and its number of documents, as if the reader had read them all."""
-    fruitful = {part.context.source for part, _, documents in read if documents}
-    for part, report, _ in read:
-        if part.context.source not in fruitful and report.count(LABEL_UNKNOWN):
-            raise UnlabelledError(part.context.file)
+def merge_reports(reader: Reader, results: Sequence[tuple[Split, ReadReport, int]]) -> None:
+    """Takes each split's report and number of documents, as if the reader had read them all."""
+    with_documents = {done.context.source for done, _, documents in results if documents}
+    for done, report, _ in results:
+        if done.context.source not in with_documents and report.count(NO_LABELS):
+            raise UnlabelledError(done.context.file)
         reader.report.merge(report)
+
+
+Part, sum_up = Split, merge_reports

@@ -200,8 +200,10 @@ def test_the_index_is_never_opened(tmp_path, monkeypatch):
     (tmp_path / "a/soft").symlink_to("my.db")
     os.link(tmp_path / "a/my.db", tmp_path / "a/hard")
     opened = []
-    real_open = os.open
-    monkeypatch.setattr(os, "open", lambda path, *a: opened.append(path) or real_open(path, *a))
+    real_open = open
+    monkeypatch.setattr(
+        "builtins.open", lambda p, *a, **k: opened.append(p) or real_open(p, *a, **k)
+    )
     assert pairs(read(tmp_path, exclude=[tmp_path / "a/my.db"])) == [("one", "a")]
     assert opened == [str(tmp_path / "a/1")]
     with pytest.raises(InputError, match="index itself"):

@@ -1,31 +1,28 @@
 """Zip and tar archives, read as the folders that they hold. No member is written to disk."""
 
+import os
 import stat
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from textknn.errors import InputError
+from textknn.readers.containers.layout import Folder, is_hidden, is_maildir, require_labels
 from textknn.readers.content import Content, failures_named
-from textknn.readers.context import Batches, ReadContext, UnsupportedError
-from textknn.readers.formats import read_content, read_listed
-from textknn.readers.layout import Place, is_hidden, is_maildir, requiring_labels
+from textknn.readers.context import Batches, ReadContext
+from textknn.readers.formats import BY_NAME, Format
 from textknn.readers.report import display_path
 from textknn.util.display import printable
 
-_OFFICE_PARTS = {
-    "word/document.xml": "a Word document",
-    "ppt/presentation.xml": "a PowerPoint presentation",
-    "META-INF/manifest.xml": "an OpenDocument file",
-    "META-INF/container.xml": "an EPUB book",
-}
+ReadFile = Callable[[Content, ReadContext, Format | None], Batches]
+
 _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
 
 
 class _Member(NamedTuple):
-    """`open` is None for what is neither a folder nor a regular file."""
+    """An entry of an archive. `open` is None for a link or a special file."""
 
     path: tuple[str, ...]
     is_folder: bool
@@ -37,25 +34,24 @@ def _path(name: str) -> tuple[str, ...]:
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
-def read_zip(content: Content, context: ReadContext) -> Batches:
+def read_zip(content: Content, context: ReadContext, read_file: ReadFile) -> Batches:
     with content.random_access() as file:
         with failures_named(context.file):
             archive = zipfile.ZipFile(file)
-        names = set(archive.namelist())
-        if "xl/workbook.xml" in names:
-            from textknn.readers.tables.workbook import read_workbook_file
-
-            yield from read_workbook_file(file, content, context)
+        names = set(archive.namelist()) - {""}
+        if office := next((row for row in BY_NAME.values() if row.zip_member in names), None):
+            size = file.seek(0, os.SEEK_END)
+            file.seek(0)
+            yield from read_file(Content(file, context.file, size=size), context, office)
             return
-        for part, kind in _OFFICE_PARTS.items():
-            if part in names:
-                raise UnsupportedError(context.file, kind)
         if any(info.flag_bits & _ENCRYPTED for info in archive.infolist()):
             raise InputError(f"{context.file} needs a password: unpack it first")
         content.check_expansion(sum(info.file_size for info in archive.infolist()))
         members = [_zip_member(archive, info) for info in archive.infolist()]
         members.sort(key=lambda member: member.path)
-        yield from _read_archive(lambda: members, content, context)
+        yield from require_labels(
+            _read_members(lambda: members, content, context, read_file), context
+        )
 
 
 def _zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> _Member:
@@ -68,14 +64,15 @@ def _zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> _Member:
     return _Member(_path(name), name.endswith(("/", "\\")), opener)
 
 
-def read_tar(content: Content, context: ReadContext) -> Batches:
+def read_tar(content: Content, context: ReadContext, read_file: ReadFile) -> Batches:
     if content.seekable():
-        yield from _read_archive(partial(_tar_members, content), content, context)
+        members = partial(_tar_members, content)
+        yield from require_labels(_read_members(members, content, context, read_file), context)
         return
     # The names are needed before the files, and a stream cannot be read twice.
     with content.random_access() as file:
         copy = Content(file, context.file, container=content, rewindable=True)
-        yield from read_tar(copy, context)
+        yield from read_tar(copy, context, read_file)
 
 
 def _tar_members(content: Content) -> Iterator[_Member]:
@@ -87,8 +84,8 @@ def _tar_members(content: Content) -> Iterator[_Member]:
             yield _Member(_path(info.name), info.isdir(), opener)
             # tarfile would remember every member.
             archive.members.clear()  # type: ignore[attr-defined]
-        # tarfile takes a missing or broken header for the end. The true end is zeros, and only
-        # reading on to it makes a decompressor verify its checksum.
+        # tarfile stops silently at a missing or broken header, so check that only zeros follow.
+        # Reading to the end also makes a decompressor verify its checksum.
         has_end = content.position > archive.offset
         if not has_end or any(chunk.strip(b"\0") for chunk in content.chunks()):
             raise EOFError("its list of files breaks off")
@@ -98,24 +95,24 @@ class _Tree:
     """The folders of an archive, as its members' names imply them."""
 
     def __init__(self, members: Iterable[_Member], context: ReadContext) -> None:
-        self._folders: dict[tuple[str, ...], set[str]] = {}
-        self._places: dict[tuple[str, ...], Place] = {}
+        self._subfolders: dict[tuple[str, ...], set[str]] = {}
+        self._folders: dict[tuple[str, ...], Folder] = {}
         self.files = 0
         top_files: dict[tuple[str, ...], list[str]] = {}
         for path, is_folder, _ in members:
             for depth in range(len(path) - (not is_folder)):
-                self._folders.setdefault(path[:depth], set()).add(path[depth])
+                self._subfolders.setdefault(path[:depth], set()).add(path[depth])
             if path and not is_folder and not any(map(is_hidden, path)):
                 self.files += 1
                 few = top_files.setdefault(path[:-1], [])
                 few += path[-1:] if len(few) < 10 else ()
         self._top = top = self._unwrapped(context)
-        self._places[top] = Place.top(context, self._inside(top), top_files.get(top, []))
+        self._folders[top] = Folder.top(context, self._inside(top), top_files.get(top, []))
         if top:
             context.note(f"labels are taken from within {'/'.join(top)}/")
 
     def _inside(self, path: tuple[str, ...]) -> set[str]:
-        return self._folders.get(path, set())
+        return self._subfolders.get(path, set())
 
     def _visible(self, path: tuple[str, ...]) -> list[str]:
         return [name for name in self._inside(path) if not is_hidden(name)]
@@ -130,46 +127,43 @@ class _Tree:
             top = inner
         return top
 
-    def place(self, path: tuple[str, ...]) -> Place:
-        top = self._places[self._top]
-        if path[: len(self._top)] != self._top:
-            return top._replace(left_out="hidden" if any(map(is_hidden, path)) else top.left_out)
-        if path not in self._places:
-            place = top
+    def folder(self, path: tuple[str, ...]) -> Folder:
+        if path not in self._folders:
+            folder = self._folders[self._top]
+            if path[: len(self._top)] != self._top:
+                return (
+                    folder._replace(skip_reason="hidden") if any(map(is_hidden, path)) else folder
+                )
             for depth in range(len(self._top), len(path)):
-                if place.hides_folder(path[depth]):
-                    place = place._replace(left_out="hidden")
-                    break
-                place = place.enter(path[depth]).holding(self._inside(path[: depth + 1]))
-            self._places[path] = place
-        return self._places[path]
-
-
-def _read_archive(
-    members: Callable[[], Iterable[_Member]], content: Content, context: ReadContext
-) -> Batches:
-    tree = _Tree(members(), context)
-    return requiring_labels(_read_members(members(), tree, content, context), context)
+                if folder.hides_folder(path[depth]):
+                    return folder._replace(skip_reason="hidden")
+                folder = folder.enter(path[depth]).with_subfolders(self._inside(path[: depth + 1]))
+            self._folders[path] = folder
+        return self._folders[path]
 
 
 def _read_members(
-    members: Iterable[_Member], tree: _Tree, content: Content, context: ReadContext
+    members: Callable[[], Iterable[_Member]],
+    content: Content,
+    context: ReadContext,
+    read_file: ReadFile,
 ) -> Batches:
-    for path, is_folder, opener in members:
+    tree = _Tree(members(), context)
+    for path, is_folder, opener in members():
         if is_folder or not path:
             continue
-        file = printable("/".join((context.file, *path)))
-        place = tree.place(path[:-1])
-        reason = place.why_not_file(path[-1])
+        member = context.child(printable("/".join(path)), "/")
+        folder = tree.folder(path[:-1])
+        reason = folder.why_skip_file(path[-1])
         if reason or opener is None:
-            context.report.skip(reason or "a link or special file in an archive", file)
+            member.skip(reason or "a link or special file in an archive")
             continue
-        with failures_named(file):
-            stream: IO[bytes] = opener()
+        # An archive of one file is only that file, compressed.
+        if tree.files > 1 or len(path) > 1:
+            member = folder.context._replace(file=member.file, path=member.path)
+        with failures_named(member.file):
+            stream = opener()
         with stream:
-            member = Content(stream, file, container=content)
-            if tree.files == 1 and len(path) == 1:
-                # An archive of one file is only that file, compressed.
-                yield from read_content(member, context._replace(file=file))
-            else:
-                yield from read_listed(member, place.context._replace(file=file), place.kind)
+            yield from read_file(
+                Content(stream, member.file, container=content), member, folder.format
+            )

@@ -1,19 +1,20 @@
-"""Walks a folder in the order of its names. A small text file costs one open and one read."""
+"""Walks a folder on disk, in the order of its names."""
 
 import os
-from collections.abc import Callable, Iterable
+import zlib
+from collections.abc import Iterable
 from operator import attrgetter
 
 from textknn.model.document import Document, tidy
+from textknn.readers.containers.layout import Folder
 from textknn.readers.content import HEAD_BYTES, Content, failures_named
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import is_plain_ascii
-from textknn.readers.formats import read_listed, recognise
-from textknn.readers.layout import Place, requiring_labels
+from textknn.readers.dispatch import read_file
+from textknn.readers.formats import recognise
 from textknn.readers.report import display_path
 
 _BATCH_FILES = 256
-_READ_ONLY = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 def same_file(one: str, other: str) -> bool:
@@ -28,7 +29,7 @@ class Excluded:
     """The files that must never be opened, with those that SQLite keeps beside them."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        suffixes = ("", "-wal", "-shm", "-journal")
+        suffixes = ("", "-wal", "-shm", "-journal", "-lock", "-new")
         self._paths = {os.path.realpath(path) + suffix for path in paths for suffix in suffixes}
         # Names find the files that appear later; inodes find hard links.
         self._names = {os.path.basename(path) for path in self._paths}
@@ -42,104 +43,89 @@ class Excluded:
         return suspect and self.holds(entry.path)
 
 
-def read_folder(path: str, context: ReadContext, excluded: Excluded) -> Batches:
-    return requiring_labels(walk(path, context, excluded, read_files), context)
-
-
-def walk(
-    top: str, context: ReadContext, excluded: Excluded, read: Callable[..., Batches]
+def read_folder(
+    top: str, context: ReadContext, excluded: Excluded, share: int = 0, shares: int = 1
 ) -> Batches:
-    skip = context.report.skip
-    # A stack, as folders can nest deeper than Python recurses.
-    pending: list[tuple[str, Place | None, tuple[str, ...]]] = [(top, None, ())]
+    """With several `shares`, each walks the whole folder and reads the names that hash to it."""
+
+    def is_ours(name: str) -> bool:
+        return shares == 1 or zlib.crc32(os.fsencode(name)) % shares == share
+
+    # A stack, because folders can nest deeper than Python recurses.
+    pending: list[tuple[str, Folder, tuple[str, ...]]] = [(top, Folder(context), ())]
     while pending:
-        path, place, ancestors = pending.pop()
-        real_path = os.path.realpath(path)
-        if any(
-            os.path.join(above, "").startswith(os.path.join(real_path, "")) for above in ancestors
-        ):
-            skip("symlink loop", path)
-            continue
-        with failures_named(display_path(path)):
-            folders, files = _list(path, context)
-        if place is None:
-            place = Place.top(context, folders, [entry.name for entry in files])
+        path, folder, ancestors = pending.pop()
+        ancestors += (os.path.join(os.path.realpath(path), ""),)
+        with failures_named(folder.context.file), os.scandir(path) as listing:
+            entries = sorted(listing, key=attrgetter("name"))
+        subfolders = [entry.name for entry in entries if _is_folder(entry)]
+        files = [entry for entry in entries if not _is_folder(entry)]
+        if path == top:
+            folder = Folder.top(context, subfolders, [entry.name for entry in files])
         else:
-            place = place.holding(folders)
-        yield from read(files, place, excluded)
-        for name in reversed(folders):
-            if place.hides_folder(name):
-                skip("hidden", os.path.join(path, name))
-            elif excluded.holds(os.path.join(path, name)):
-                skip("the index itself", os.path.join(path, name))
-            else:
-                inside = (os.path.join(path, name), place.enter(name), (*ancestors, real_path))
-                pending.append(inside)
+            folder = folder.with_subfolders(subfolders)
+        yield from _read_files([entry for entry in files if is_ours(entry.name)], folder, excluded)
+        for name in reversed(subfolders):
+            inner = os.path.join(path, name)
+            reason = (
+                "hidden" if folder.hides_folder(name) else _why_avoid(inner, ancestors, excluded)
+            )
+            if not reason:
+                pending.append((inner, folder.enter(name), ancestors))
+            elif is_ours(name):
+                folder.context.child(name).skip(reason)
 
 
-def _list(path: str, context: ReadContext) -> tuple[list[str], list[os.DirEntry[str]]]:
-    folders, files = [], []
-    with os.scandir(path) as entries:
-        for entry in sorted(entries, key=attrgetter("name")):
-            try:
-                if entry.is_file():
-                    files.append(entry)
-                elif entry.is_dir():
-                    folders.append(entry.name)
-                else:
-                    reason = "broken symlink" if entry.is_symlink() else "not a regular file"
-                    context.report.skip(reason, entry.path)
-            except OSError:
-                context.report.skip("broken symlink", entry.path)
-    return folders, files
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
 
 
-def read_files(files: list[os.DirEntry[str]], place: Place, excluded: Excluded) -> Batches:
-    context, options = place.context, place.context.options
-    label, source = context.label, context.source
-    as_found = not (options.format or options.encoding or options.lines or place.kind)
-    takes_shortcut = as_found and not context.needs_labels
+def _why_avoid(path: str, ancestors: tuple[str, ...], excluded: Excluded) -> str | None:
+    real_path = os.path.join(os.path.realpath(path), "")
+    if any(ancestor.startswith(real_path) for ancestor in ancestors):
+        return "symlink loop"
+    return "the index itself" if excluded.holds(path) else None
+
+
+def _why_not_open(entry: os.DirEntry[str], excluded: Excluded) -> str | None:
+    if not (os.path.isfile(entry) if entry.is_symlink() else entry.is_file()):
+        return "not a regular file" if os.path.exists(entry) else "broken symlink"
+    return "the index itself" if excluded.holds_entry(entry) else None
+
+
+def _read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded) -> Batches:
+    context, options = folder.context, folder.context.options
+    prefix = os.path.join(context.file, "")
+    # Short ASCII texts bypass the readers, which would cost several times the read itself.
+    may_bypass = not (
+        options.format or options.encoding or options.lines or folder.format or context.needs_labels
+    )
     documents: list[Document] = []
     for entry in files:
-        file = display_path(entry.path)
-        reason = "the index itself" if excluded.holds_entry(entry) else None
-        if reason := reason or place.why_not_file(entry.name):
+        file = prefix + display_path(entry.name)
+        if reason := _why_not_open(entry, excluded) or folder.why_skip_file(entry.name):
             context.report.skip(reason, file)
             continue
         try:
-            descriptor = os.open(entry.path, _READ_ONLY)
+            stream = open(entry.path, "rb", buffering=0)  # noqa: SIM115
         except OSError as error:
             context.report.skip(f"cannot be opened: {error.strerror}", file)
             continue
-        try:
-            head = _read_head(descriptor, file)
-            if (
-                takes_shortcut
+        with stream:
+            head = stream.read(HEAD_BYTES)
+            is_short_text = (
+                may_bypass
                 and len(head) < HEAD_BYTES
                 and is_plain_ascii(head)
-                and recognise(file, head) == "text"
+                and recognise(file, head).name == "text"
                 and (text := tidy(head.decode("ascii")))
-            ):
-                documents.append(Document(text, label, None, source, file))
-                if len(documents) == _BATCH_FILES:
-                    yield DocumentBatch(documents)
-                    documents = []
-                continue
-            if documents:
+            )
+            if is_short_text:
+                documents.append(Document(text, context.label, None, context.source, file))
+            if documents and (not is_short_text or len(documents) == _BATCH_FILES):
                 yield DocumentBatch(documents)
                 documents = []
-            with open(descriptor, "rb", buffering=0, closefd=False) as stream:
-                content = Content(stream, file, head=head, size=os.fstat(descriptor).st_size)
-                yield from read_listed(content, context._replace(file=file), place.kind)
-        finally:
-            os.close(descriptor)
+            if not is_short_text:
+                content = Content(stream, file, head=head, size=os.fstat(stream.fileno()).st_size)
+                yield from read_file(content, context.child(entry.name), folder.format)
     yield DocumentBatch(documents)
-
-
-def _read_head(descriptor: int, file: str) -> bytes:
-    try:
-        return os.read(descriptor, HEAD_BYTES)
-    except OSError:
-        # Entering the context for every file would cost as much as the read.
-        with failures_named(file):
-            raise

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from textknn.model.document import Label, tidy
-from textknn.readers.content import HEAD_BYTES, Content
-from textknn.readers.context import Batches, DocumentBatch, ReadContext, UnsupportedError
-from textknn.readers.decoding import decode, detect, is_plain_ascii, text_blocks
+from textknn.readers.content import Content, check_document_size
+from textknn.readers.context import Batches, DocumentBatch, ReadContext
+from textknn.readers.decoding import text_blocks, text_chunks
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")
 
@@ -42,12 +42,12 @@ def read_fasttext(content: Content, context: ReadContext) -> Batches:
 
 
 def _whole_text(content: Content, context: ReadContext) -> str:
-    head = content.head
-    # Asked early, so that a film is called binary, not a document that is too long.
-    may_be_long = len(head) == HEAD_BYTES and not context.options.encoding
-    if may_be_long and not is_plain_ascii(head) and detect(head) is None:
-        raise UnsupportedError(context.file, "binary data", "if it is text, give its --encoding")
-    return decode(content.whole(), context)
+    text = ""
+    # Decoding comes before the size check, so that a film is called binary and not too long.
+    for chunk in text_chunks(content.chunks(), context, context.options.encoding, None):
+        check_document_size(content.position, context.file)
+        text += chunk
+    return text
 
 
 def _numbered_lines(

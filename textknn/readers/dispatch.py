@@ -1,0 +1,67 @@
+"""Hands a file to the reader of its format. No format's reader may import this module."""
+
+import re
+from codecs import BOM_UTF8
+from pkgutil import resolve_name
+
+from textknn.readers.containers.layout import NO_LABELS
+from textknn.readers.content import Content, unix_line_ends
+from textknn.readers.context import Batches, ReadContext, UnlabelledError, UnsupportedError
+from textknn.readers.formats import BY_NAME, Format, recognise
+
+_COMPRESSED_SUFFIX = re.compile(r"(?:\.(?:gz|bz2|xz))+\Z", re.IGNORECASE)
+_JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
+_FASTTEXT = re.compile(rb"(?<!\S)__label__\S")
+_MAYBE_TABLE = Format("table", "table", "tables.delimited:read_unannounced_table")
+
+
+def read_file(content: Content, context: ReadContext, known: Format | None = None) -> Batches:
+    """Reads a file of any format. `known` is its format, if its folder or archive settles that."""
+    try:
+        found = recognise(context.file, content.head)
+        while found.kind == "compression":
+            content = content.decompressed(resolve_name(found.reader))
+            found = recognise(_COMPRESSED_SUFFIX.sub("", context.file), content.head)
+        found = _choose(found, known, content.head, context)
+        if found.kind == "unsupported":
+            raise UnsupportedError(context.file, *found.refusal)
+        if found.kind == "text" and context.needs_labels:
+            raise UnlabelledError(context.file)
+        read = resolve_name(f"{__package__}.{found.reader}")
+        yield from read(content, context, *([read_file] if found.kind == "archive" else []))
+    except (UnsupportedError, UnlabelledError) as error:
+        if not context.in_folder:
+            raise
+        context.skip(getattr(error, "kind", NO_LABELS))
+
+
+def _choose(found: Format, known: Format | None, head: bytes, context: ReadContext) -> Format:
+    """Weighs what a file looks like against what the caller asked for."""
+    asked = BY_NAME.get(context.options.format or "", known)
+    if found.name in ("zip", "doc"):
+        return next((row for row in (known, asked) if row and row.zip_member), found)
+    if found.kind not in ("text", "table"):
+        return found
+    if asked:
+        return asked
+    if found.name == "text" and (context.needs_labels or not context.in_folder):
+        return _text_or_rows(unix_line_ends(head.removeprefix(BOM_UTF8)), context)
+    return BY_NAME["text"] if found.kind == "text" and context.options.lines else found
+
+
+def _text_or_rows(head: bytes, context: ReadContext) -> Format:
+    """The format of a file that looks like text, but might be meant as many documents."""
+    options = context.options
+    is_plain = options.lines or (context.file.lower().endswith(".txt") and not context.needs_labels)
+    if _JSON.match(head) and not is_plain:
+        return BY_NAME["json"]
+    lines = head.strip().split(b"\n", 20)[:20]
+    if 2 * sum(bool(_FASTTEXT.search(line)) for line in lines) > sum(map(bool, lines)):
+        return BY_NAME["fasttext"]
+    if options.text_columns or options.label_column or options.id_column:
+        return BY_NAME["csv"]
+    if context.needs_labels and not context.in_folder:
+        return _MAYBE_TABLE
+    if len(lines) > 2 and not options.lines and all(b"\t" in line.strip() for line in lines[:-1]):
+        context.note("this looks like a table; `format='tsv'` reads it as one")
+    return BY_NAME["text"]
