@@ -300,17 +300,17 @@ def test_runs_at_once_all_take_effect(client, tmp_path):
 def test_where_locks_do_not_hold_an_overtaken_run_fails(pair, monkeypatch):
     _, index = pair()
     index.add(["w1"], ["first"])
-    monkeypatch.setattr("textknn.cluster.folder.fcntl.flock", lambda *_: None)
-    publish = index._folder.publish
+    monkeypatch.setattr("portalocker.lock", lambda *_: None)
+    commit = index._folder.commit
 
     def overtaken(*state):
-        monkeypatch.setattr(index._folder, "publish", publish)
+        monkeypatch.setattr(index._folder, "commit", commit)
         other = threading.Thread(target=index.add, args=(["w2"], ["quick"]))
         other.start()
         other.join()
-        publish(*state)
+        commit(*state)
 
-    monkeypatch.setattr(index._folder, "publish", overtaken)
+    monkeypatch.setattr(index._folder, "commit", overtaken)
     with pytest.raises(StorageError, match="overtook"):
         index.add(["w3"], ["slow"])
     assert index.info().labels == {"first": 1, "quick": 1}
@@ -440,6 +440,6 @@ def test_a_folder_of_other_things_is_left_alone(tmp_path):
         ShardedIndex(tmp_path, shards=2).add(["w1"], ["a"])
     with pytest.raises(UsageError, match="is a file"):
         ShardedIndex(tmp_path / "notes.txt", shards=2).add(["w1"], ["a"])
-    with pytest.raises(textknn.MissingIndexError, match="--shards N"):
+    with pytest.raises(textknn.MissingIndexError, match="`shards=N`"):
         ShardedIndex(tmp_path / "new").add(["w1"], ["a"])
     assert os.listdir(tmp_path) == ["notes.txt"]

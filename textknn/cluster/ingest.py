@@ -7,12 +7,12 @@ from functools import partial
 from textknn.cluster import routing, tasks
 from textknn.cluster.pool import Pool
 from textknn.cluster.routing import Routed, WritePlan
-from textknn.cluster.tasks import Built, ShardInput
-from textknn.cluster.totals import MergedLabels
+from textknn.cluster.tasks import ShardInput, Written
 from textknn.model.document import Document
 from textknn.model.results import Changes
 from textknn.readers import Reader, splits
 from textknn.settings import Budget
+from textknn.storage.label_dictionary import LabelDictionary
 
 _COUNTS = [field.name for field in dataclasses.fields(Changes) if field.type is int]
 
@@ -57,16 +57,16 @@ def build_all(
     routed: list[Routed],
     replace: bool,
     sync: bool,
-) -> tuple[dict[int, Built], Changes]:
+) -> tuple[dict[int, Written], Changes]:
     sources = set(documents.sources if isinstance(documents, Reader) else ())
     sources.update(source for done in routed for source in done.sources if source is not None)
     spills = [done.spill for done in routed if done.documents]
     delivery = ShardInput(spills, _find_moves(pool, plan, routed), sorted(sources), replace, sync)
     builds = (partial(tasks.build_shard, plan, n, delivery) for n in range(plan.shards))
-    built = list(pool.map(builds))
+    written = list(pool.map(builds))
     changes = Changes(
-        **{name: sum(getattr(new.outcome, name) for new in built) for name in _COUNTS},
-        spellings=MergedLabels(new.labels for new in built).variants(),
+        **{name: sum(getattr(new.outcome, name) for new in written) for name in _COUNTS},
+        spellings=LabelDictionary.merged(new.labels for new in written).variants(),
     )
     changes.skipped += sum(done.blank for done in routed)
-    return dict(enumerate(built)), changes
+    return dict(enumerate(written)), changes

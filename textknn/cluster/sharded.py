@@ -4,28 +4,30 @@ import contextlib
 import dataclasses
 import os
 import pickle
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
 from itertools import chain, cycle, islice
 from typing import Any, TypeVar, Unpack
 
 from textknn.cluster import ingest, query, tasks
-from textknn.cluster.edit import edit_tasks
 from textknn.cluster.folder import Folder
 from textknn.cluster.manifest import MAX_SHARDS, ShardManifest
 from textknn.cluster.pool import MIN_QUERIES, ClientArgument, Pool
 from textknn.cluster.routing import WritePlan
 from textknn.cluster.searcher import Search, ShardedSearcher
 from textknn.cluster.shard_cache import ShardCache
-from textknn.cluster.tasks import Built
+from textknn.cluster.spill import write_spill
+from textknn.cluster.tasks import Written
 from textknn.cluster.worker import less_dask
 from textknn.errors import UsageError
-from textknn.index.base import BaseIndex, Edit, peek_settings, store_options
+from textknn.index.base import BaseIndex, peek_settings, store_options
+from textknn.indexer.edits import Edit
 from textknn.model.document import Document
 from textknn.model.results import Changes
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Hits
 from textknn.settings import Budget, QueryOptions, whole_number
+from textknn.storage.documents import numbers_of
 from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
 from textknn.vote.calibration import calibrate, is_due
@@ -145,8 +147,7 @@ class ShardedIndex(BaseIndex):
 
     @contextlib.contextmanager
     def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[WritePlan]:
-        with self._folder.writing(create and self._shards is not None) as (current, run):
-            manifest = current or ShardManifest(self.path, self._folder.name)
+        with self._folder.writing(create and self._shards is not None) as (manifest, run):
             shards = len(manifest.shards) or self._shards or 0
             if self._shards not in (None, shards):
                 raise UsageError(
@@ -156,18 +157,25 @@ class ShardedIndex(BaseIndex):
             manifest = dataclasses.replace(manifest, generation=manifest.generation + 1)
             yield WritePlan(manifest, run, shards, self.memory, dry_run)
 
-    def _commit(self, plan: WritePlan, built: dict[int, Built]) -> None:
+    def _on_shards(
+        self, shards: Collection[int], task: Callable[..., Result], plan: Any, *arguments: Any
+    ) -> dict[int, Result]:
+        """The result of `task(plan, shard, *arguments)` for each of these shards."""
+        results = self._pool.map(partial(task, plan, shard, *arguments) for shard in shards)
+        return dict(zip(shards, results, strict=True))
+
+    def _commit(self, plan: WritePlan, written: dict[int, Written]) -> None:
         if plan.dry_run:
             return
         shards = dict(enumerate(plan.manifest.shards))
-        shards |= {number: new.shard for number, new in built.items() if new.shard}
+        shards |= {number: new.shard for number, new in written.items() if new.shard}
         manifest = plan.manifest.with_shards([shards[number] for number in range(plan.shards)])
         settings = manifest.settings
-        settings.changes += sum(new.texts_changed for new in built.values())
+        settings.changes += sum(new.texts_changed for new in written.values())
         with self._reading(manifest) as searcher:
             if is_due(searcher.stats):
                 calibrate(searcher, settings, self.budget, self.workers)
-        self._folder.publish(manifest, plan.run)
+        self._folder.commit(manifest, plan.run)
 
     def _count_documents(self, manifest: ShardManifest) -> int:
         if not manifest.shards:
@@ -190,18 +198,27 @@ class ShardedIndex(BaseIndex):
             if not held:  # its settings may have changed, so every shard starts afresh
                 plan = dataclasses.replace(plan, manifest=plan.manifest.with_shards([]))
             routed = ingest.route_all(self._pool, plan, documents, stream, self.budget, progress)
-            built, changes = ingest.build_all(self._pool, plan, documents, routed, replace, sync)
-            self._commit(plan, built)
+            written, changes = ingest.build_all(self._pool, plan, documents, routed, replace, sync)
+            self._commit(plan, written)
         return changes
 
     def _edit(self, edit: Edit, dry_run: bool) -> int:
+        touched = set()
+
+        def selected(searcher: ShardedSearcher) -> Iterator[tuple[int, str]]:
+            for shard, rows in edit.select(searcher.shards, self.budget.batch_bytes):
+                if rows:
+                    touched.add(shard)
+                    yield shard, numbers_of(rows)
+
         with self._change(dry_run=dry_run) as plan:
             with self._reading(plan.manifest) as searcher:
-                edits = edit_tasks(plan, searcher, edit, self.budget)
-            built = dict(zip(edits, self._pool.map(edits.values()), strict=True))
-            if count := sum(new.outcome for new in built.values()):
-                self._commit(plan, built)
-        return count
+                spill = write_spill(plan.run, selected(searcher))
+            action = dataclasses.replace(edit, texts=None, ids=None)
+            written = self._on_shards(touched, tasks.edit_shard, plan, action, spill)
+            if written:
+                self._commit(plan, written)
+        return sum(shard.outcome for shard in written.values())
 
     def configure(self, **options: Unpack[QueryOptions]) -> None:
         with self._change() as plan:
@@ -213,12 +230,9 @@ class ShardedIndex(BaseIndex):
 
     def compact(self, wait: float = 60.0) -> None:
         with self._change() as plan:
-            work = (partial(tasks.compact_shard, plan, n) for n in range(plan.shards))
-            self._commit(plan, dict(enumerate(self._pool.map(work))))
-        self._folder.clear_earlier_states(wait)
+            self._commit(plan, self._on_shards(range(plan.shards), tasks.compact_shard, plan))
+        self._folder.delete_old_versions(wait)
 
     def check(self) -> None:
         with self._folder.reading() as manifest:
-            numbers = range(len(manifest.shards))
-            work = (partial(tasks.check_shard, manifest, n, self.memory) for n in numbers)
-            list(self._pool.map(work))
+            self._on_shards(range(len(manifest.shards)), tasks.check_shard, manifest, self.memory)

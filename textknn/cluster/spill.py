@@ -1,6 +1,7 @@
-"""Files through which one stage of a run hands its rows to the next, sorted into sections.
+"""Temporary files through which one stage of a change passes data to the next, as in a shuffle.
 
-A file is its blocks, then a table of (section, start, size, checksum), then where that starts.
+A spill file is a series of blocks, each addressed to a numbered section, such as a shard. After
+them comes a table of (section, start, size, checksum), and then the offset of that table.
 """
 
 import array
@@ -12,15 +13,16 @@ from typing import Any
 
 import numpy as np
 
-from textknn.cluster.folder import new_file, token
+from textknn.cluster.folder import random_name
 from textknn.errors import StorageError
 from textknn.storage.connection import checksum
+from textknn.storage.locks import open_private
 
 
 def write_spill(run: Path, blocks: Iterable[tuple[int, Any]]) -> str:
-    """Returns the file's name, which is new each time, since Dask may run a task twice."""
-    name, table = f"{token()}.spill", array.array("q")
-    with new_file(run / name, durable=False) as file:
+    """Write (section, block) pairs to a new file, since Dask may run a task twice, and name it."""
+    name, table = f"{random_name()}.spill", array.array("q")
+    with open(run / name, "xb", opener=open_private) as file:
         for section, block in blocks:
             data = marshal.dumps(block)
             table.extend((section, file.tell(), len(data), checksum(data)))
@@ -31,7 +33,7 @@ def write_spill(run: Path, blocks: Iterable[tuple[int, Any]]) -> str:
 
 
 def read_spills(run: Path, names: Iterable[str], section: int) -> Iterator[Any]:
-    """One section's blocks, in the order of the files and then of writing."""
+    """One section's blocks, file by file, in the order in which they were written."""
     for name in names:
         with open(run / name, "rb") as file:
             file.seek(-8, os.SEEK_END)

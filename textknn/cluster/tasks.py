@@ -1,23 +1,21 @@
-"""Tasks that write one shard: on the worker's disk first, then into the run's folder."""
+"""The tasks that work on one shard. They change a copy on the worker's own disk."""
 
 import contextlib
 import dataclasses
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from textknn.cluster import transfer, worker
-from textknn.cluster.folder import token
-from textknn.cluster.manifest import Shard, ShardManifest, group_by_shard, shard_of
+from textknn.cluster.folder import random_name
+from textknn.cluster.manifest import Shard, ShardManifest, shard_of
 from textknn.cluster.routing import Delivered, WritePlan
 from textknn.cluster.shard_cache import open_shard
 from textknn.cluster.spill import read_spills
-from textknn.cluster.totals import Counted, counted
 from textknn.errors import damaged
-from textknn.index.base import Edit
+from textknn.indexer.edits import Edit
 from textknn.indexer.file import IndexFile
 from textknn.indexer.ingest import Ingest
 from textknn.indexer.writer import Writer
@@ -26,16 +24,21 @@ from textknn.segments.check import check
 from textknn.segments.manifest import stored_checksum
 from textknn.segments.snapshot import Snapshot, State
 from textknn.settings import Budget
+from textknn.storage import documents
 from textknn.storage.cache import Cache
+from textknn.storage.connection import IN_LIST
+from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.threads import ThreadPool
 
 _SHARED_SETTINGS = ("analyzer", "keep_text", "regression", "ordinal")
 
 
-class Built(NamedTuple):
-    shard: Shard | None  # None if the old file stands
+class Written(NamedTuple):
+    """What a task did to one shard."""
+
+    shard: Shard | None  # The new file, or None if the old one stays.
     texts_changed: int
-    labels: list[Counted]
+    labels: LabelDictionary
     outcome: Any
 
 
@@ -51,12 +54,12 @@ def _local_copy(plan: WritePlan, number: int, budget: Budget) -> Iterator[IndexF
             yield file
 
 
-def _hand_in(plan: WritePlan, number: int, file: IndexFile) -> Shard:
+def _move_to_run(plan: WritePlan, number: int, file: IndexFile) -> Shard:
     with file.database.reading() as connection:
         checksum = stored_checksum(connection)
     file.close()
-    name = Path(plan.run.name, f"{plan.manifest.generation:06d}-{number:03d}-{token()}.db")
-    # A copy, unless both are on one disk. The run's folder is private meanwhile.
+    name = Path(plan.run.name, f"{plan.manifest.generation:06d}-{number:03d}-{random_name()}.db")
+    # Until the chmod below, the run folder's own permissions keep the file private.
     shutil.move(file.database.path, plan.manifest.path / name, shutil.copyfile)
     os.chmod(plan.manifest.path / name, 0o600)
     with open(plan.manifest.path / name, "r+b") as shared:
@@ -66,8 +69,8 @@ def _hand_in(plan: WritePlan, number: int, file: IndexFile) -> Shard:
 
 def _rewrite(
     plan: WritePlan, number: int, budget: Budget, change: Callable[[Writer], tuple[Any, bool]]
-) -> Built:
-    """`change` gives its outcome, and whether the shard is to be replaced."""
+) -> Written:
+    """Change a copy of a shard. `change` returns its outcome, and whether to keep the copy."""
     with _local_copy(plan, number, budget) as file:
         with file.writing(create=True) as writer:
             for name in _SHARED_SETTINGS:
@@ -75,11 +78,11 @@ def _rewrite(
             writer.settings.changes, writer.changed = 0, True
             outcome, is_new = change(writer)
             if plan.dry_run or not is_new:
-                return Built(None, 0, counted(writer.label_dictionary), outcome)
+                return Written(None, 0, writer.label_dictionary, outcome)
             writer.flush()
             writer.commit()
-        shard = _hand_in(plan, number, file)
-    return Built(shard, writer.settings.changes, counted(writer.label_dictionary), outcome)
+        shard = _move_to_run(plan, number, file)
+    return Written(shard, writer.settings.changes, writer.label_dictionary, outcome)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -93,18 +96,18 @@ class ShardInput:
     sync: bool
 
 
-def build_shard(plan: WritePlan, number: int, delivery: ShardInput) -> Built:
+def build_shard(plan: WritePlan, number: int, delivery: ShardInput) -> Written:
     budget = worker.writing_budget(plan.memory)
-    documents = Delivered(plan, delivery.documents, number, budget.batch_bytes)
+    batches = Delivered(plan, delivery.documents, number, budget.batch_bytes)
 
     def moves() -> Iterator[tuple[int, int, list[str]]]:
         return read_spills(plan.run, delivery.moves, number)
 
-    is_addressed = not plan.manifest.shards or bool(documents) or any(moves())
+    is_addressed = not plan.manifest.shards or bool(batches) or any(moves())
     if not is_addressed:
         with open_shard(plan.manifest, number) as connection:
             if not transfer.knows_any(connection, delivery.sources):
-                return Built(None, 0, counted(State.read(connection).label_dictionary), Changes())
+                return Written(None, 0, State.read(connection).label_dictionary, Changes())
 
     def learn(writer: Writer) -> tuple[Changes, bool]:
         for former, _, ids in moves():
@@ -113,29 +116,29 @@ def build_shard(plan: WritePlan, number: int, delivery: ShardInput) -> Built:
             elif delivery.replace:
                 with open_shard(plan.manifest, former) as connection:
                     transfer.take_over(writer, connection, ids)
-        changes = Ingest(writer, delivery.replace).add(documents, delivery.sources, delivery.sync)
+        changes = Ingest(writer, delivery.replace).add(batches, delivery.sources, delivery.sync)
         return changes, is_addressed or (delivery.sync and changes.gone > 0)
 
     return _rewrite(plan, number, budget, learn)
 
 
-def edit_shard(plan: WritePlan, number: int, edit: Edit, field: str | None, spill: str) -> Built:
-    """The shard's section of the spill is this `field` of the edit, if it has one."""
-    if field:
-        named: Any = {field: chain.from_iterable(read_spills(plan.run, [spill], number))}
-        edit = dataclasses.replace(edit, **named)
+def edit_shard(plan: WritePlan, number: int, edit: Edit, spill: str) -> Written:
+    """Forget or relabel the documents whose numbers are in this shard's section of the spill."""
 
     def apply(writer: Writer) -> tuple[int, bool]:
-        count = edit.apply(writer)
-        return count, count > 0
+        selected = (
+            documents.select(writer.connection, f"number {IN_LIST}", [numbers])
+            for numbers in read_spills(plan.run, [spill], number)
+        )
+        return edit.apply(writer, selected), True
 
     return _rewrite(plan, number, worker.writing_budget(plan.memory), apply)
 
 
-def compact_shard(plan: WritePlan, number: int) -> Built:
+def compact_shard(plan: WritePlan, number: int) -> Written:
     with _local_copy(plan, number, worker.writing_budget(plan.memory)) as file:
         file.compact(0)
-        return Built(_hand_in(plan, number, file), 0, [], None)
+        return Written(_move_to_run(plan, number, file), 0, LabelDictionary(), None)
 
 
 def check_shard(manifest: ShardManifest, number: int, memory: int) -> None:
@@ -144,5 +147,5 @@ def check_shard(manifest: ShardManifest, number: int, memory: int) -> None:
         shard = Snapshot(connection, Cache(budget.read_cache), State.read(connection))
         check(shard, budget)
         for segment in shard.segments:
-            if group_by_shard(shard_of(segment.hashes(), len(manifest.shards))).keys() - {number}:
+            if (shard_of(segment.hashes(), len(manifest.shards)) != number).any():
                 raise damaged(connection.name, "it holds a text of another shard")

@@ -1,34 +1,12 @@
 """Adding up what each shard knows about itself."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from textknn.model.stats import IndexSettings, IndexStats, LabelSize
+from textknn.model.stats import IndexSettings, IndexStats
 from textknn.segments.snapshot import State
 from textknn.storage.label_dictionary import LabelDictionary
-
-Counted = tuple[dict[str, int], int]  # a label's documents by spelling, and its texts
-
-
-def counted(label_dictionary: LabelDictionary) -> list[Counted]:
-    entries = label_dictionary.entries.values()
-    return [(dict(+entry.spellings), entry.texts) for entry in entries if entry.spellings.total()]
-
-
-class MergedLabels(LabelDictionary):
-    """The shards' labels under one numbering. It is never saved."""
-
-    def __init__(self, shards: Iterable[list[Counted]]) -> None:
-        self.entries, self.numbers, self._lowest_free = {}, {}, 1
-        for labels in shards:
-            for spellings, texts in labels:
-                entry = self.entries[self.number(next(iter(spellings)))]
-                entry.spellings.update(spellings)
-                entry.texts += texts
-
-    def sizes(self) -> dict[int, LabelSize]:
-        return {n: LabelSize(e.name, e.spellings.total(), e.texts) for n, e in self.entries.items()}
 
 
 class Totals:
@@ -40,7 +18,7 @@ class Totals:
     """
 
     def __init__(self, states: Sequence[State], settings: IndexSettings) -> None:
-        labels = MergedLabels(counted(state.label_dictionary) for state in states)
+        labels = LabelDictionary.merged(state.label_dictionary for state in states)
         self.states = [state._replace(label_dictionary=labels) for state in states]
         shards = [state.stats for state in states]
         self.label_numbers = [
