@@ -1,0 +1,20 @@
+"""Comparing a sharded index with a single file."""
+
+from helpers import made_up
+
+TEXTS, LABELS = made_up(0, 600, words=40, longest=5)  # short, so full of ties and copies
+QUERIES = [*made_up(1, 80, words=45)[0], *TEXTS[:5], "", "unheard"]
+
+
+def contents(index):
+    return sorted(map(repr, index.documents())), index.info().labels, index.stats.texts
+
+
+def same(both, act):
+    one, many = map(act, both)
+    assert one == many
+    return one
+
+
+def shard_files(index):
+    return sorted(index.path.glob("*.db"))
