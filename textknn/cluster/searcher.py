@@ -65,12 +65,19 @@ class ShardedSearcher:
         arguments = queries, config, count_candidates
         return self.run_search(Search("search", queries.vectors.n_rows, arguments))
 
+    def search_embeddings(self, queries: np.ndarray, excluded: Csr, k: int) -> Hits:
+        return self.run_search(Search("search_embeddings", len(queries), (queries, excluded, k)))
+
     def fetch(
-        self, hashes: np.ndarray, vectors: bool, max_entries: int | None = None
+        self,
+        hashes: np.ndarray,
+        vectors: bool,
+        max_entries: int | None = None,
+        embeddings: bool = False,
     ) -> VectorBatch | None:
         parts = []
         for shard, own_hashes in self._by_shard(hashes):
-            batch = self.shards[shard].fetch(own_hashes, vectors, max_entries)
+            batch = self.shards[shard].fetch(own_hashes, vectors, max_entries, embeddings)
             if batch is None:
                 return None
             if max_entries is not None:

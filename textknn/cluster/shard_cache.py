@@ -10,7 +10,7 @@ from textknn.cluster.totals import Totals
 from textknn.errors import DamagedIndexError, StorageError, damaged
 from textknn.search.file_searcher import FileSearcher
 from textknn.segments.manifest import stored_checksum
-from textknn.segments.snapshot import State
+from textknn.segments.snapshot import Snapshot, State
 from textknn.storage.cache import Cache
 from textknn.storage.connection import Connection
 from textknn.storage.schema import format_version
@@ -63,5 +63,5 @@ class ShardCache:
                 totals = Totals(list(map(State.read, connections)), manifest.settings)
                 latest = self._latest = manifest, totals
             pairs = zip(connections, latest[1].states, strict=True)
-            shards = [FileSearcher(connection, self.cache, state) for connection, state in pairs]
+            shards = [FileSearcher(Snapshot(sql, self.cache, state)) for sql, state in pairs]
             yield ShardedSearcher(shards, latest[1])

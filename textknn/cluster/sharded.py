@@ -206,7 +206,8 @@ class ShardedIndex(BaseIndex):
         touched = set()
 
         def selected(searcher: ShardedSearcher) -> Iterator[tuple[int, str]]:
-            for shard, rows in edit.select(searcher.shards, self.budget.batch_bytes):
+            snapshots = [shard.snapshot for shard in searcher.shards]
+            for shard, rows in edit.select(snapshots, self.budget.batch_bytes):
                 if rows:
                     touched.add(shard)
                     yield shard, numbers_of(rows)
