@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from textknn.evaluation.auditing import audit
     from textknn.evaluation.evaluating import evaluate
     from textknn.evaluation.tuning import tune
+    from textknn.frames import classify_frame
     from textknn.index.single import Index
     from textknn.model.results import Changes, Info, Neighbor, Neighbors
     from textknn.readers import read
@@ -34,6 +35,7 @@ _HOMES = {
     "Neighbor": "model.results",
     "Neighbors": "model.results",
     "audit": "evaluation.auditing",
+    "classify_frame": "frames",
     "evaluate": "evaluation.evaluating",
     "read": "readers",
     "tune": "evaluation.tuning",
@@ -57,6 +59,7 @@ __all__ = [
     "TextKNNError",
     "UsageError",
     "audit",
+    "classify_frame",
     "evaluate",
     "read",
     "tune",

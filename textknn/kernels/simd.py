@@ -16,9 +16,12 @@ from textknn.kernels.llvm import Vector, fold, lane_numbers, lanewise, pointer, 
 
 FLOATS = 64
 DOUBLES = 16
+SHORTS = 32
 
 _FLOATS = Vector(types.float32, FLOATS)
 _DOUBLES = Vector(types.float64, DOUBLES)
+_SHORTS = Vector(types.int16, SHORTS)
+_INTEGERS = Vector(types.int32, SHORTS // 2)
 _SUMS = Vector(types.uint16, FLOATS)  # It holds the even lanes first, and then the odd ones.
 
 
@@ -111,6 +114,35 @@ def sums_as_floats(_: Any, sums: Any) -> Any:
 
 
 @intrinsic
+def load_shorts(_: Any, array: Any, at: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(pointer(context, builder, signature, args, SHORTS), align=1)
+
+    return _SHORTS(array, types.intp), generate
+
+
+@intrinsic
+def no_integers(_: Any) -> Any:
+    return _INTEGERS(), lambda context, *_: context.get_value_type(_INTEGERS)(None)
+
+
+@intrinsic
+def add_products(_: Any, left: Any, right: Any, sums: Any) -> Any:
+    """Multiply two vectors of int16, and add each adjacent pair of products to one 32-bit sum."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        wide = ir.VectorType(ir.IntType(32), SHORTS)
+        products = builder.mul(builder.sext(args[0], wide), builder.sext(args[1], wide))
+        even, odd = (
+            builder.shuffle_vector(products, products, lane_numbers(range(first, SHORTS, 2)))
+            for first in (0, 1)
+        )
+        return builder.add(args[2], builder.add(even, odd))
+
+    return _INTEGERS(_SHORTS, _SHORTS, _INTEGERS), generate
+
+
+@intrinsic
 def store(_: Any, array: Any, at: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         builder.store(args[2], pointer(context, builder, signature, args, value.lanes), align=1)
@@ -178,7 +210,7 @@ def highest(_: Any, values: Any) -> Any:
 
 @intrinsic
 def total(_: Any, values: Any) -> Any:
-    return _reduced(values, ir.IRBuilder.fadd)
+    return _reduced(values, ir.IRBuilder.add if values == _INTEGERS else ir.IRBuilder.fadd)
 
 
 @intrinsic

@@ -1,6 +1,8 @@
 """The plain records that an index returns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from textknn.model.document import Label
@@ -25,8 +27,9 @@ class Neighbor:
         copies: The documents that have this text.
         identical: Whether its text is the query's.
         vote: In an explanation, the weight of its vote.
-        words: In an explanation, the query's words that it holds, each with its share of the
-            similarity, largest first.
+        by_embedding: In an explanation, whether it was found by its embedding and not by words.
+        make_words: In an explanation, gives `words`, which are worked out only when asked for.
+        marks: After `show_passages`, where the snippet has shared words, as (start, end, share).
     """
 
     id: str
@@ -38,13 +41,31 @@ class Neighbor:
     row: int | None
     copies: int
     identical: bool
+    text_hash: int = field(default=0, repr=False)
     vote: float | None = None
-    words: list[tuple[str, float]] | None = None
+    by_embedding: bool = False
+    marks: list[tuple[int, int, float]] | None = None
+    make_words: Callable[[], list[tuple[str, float]]] | None = field(
+        default=None, repr=False, compare=False
+    )
+
+    @property
+    def words(self) -> list[tuple[str, float]] | None:
+        """In an explanation, the query's words that it holds, each with its share of the overlap."""
+        return self.make_words() if self.make_words else None
 
     def record(self) -> dict[str, Any]:
         """The neighbour as a dict for JSON, without the fields that do not apply."""
-        fields = ((name, getattr(self, name)) for name in self.__slots__)
-        return {name: value for name, value in fields if value is not None}
+        fields = zip(_RECORDED, _recorded_values(self), strict=True)
+        record = {name: value for name, value in fields if value is not None}
+        return record | {"by_embedding": True} if self.by_embedding else record
+
+
+_RECORDED = (
+    *("id", "label", "similarity", "distance", "snippet", "file", "row", "copies", "identical"),
+    *("vote", "words", "marks"),
+)
+_recorded_values = attrgetter(*_RECORDED)
 
 
 class Neighbors(list[Neighbor]):

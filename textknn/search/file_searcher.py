@@ -4,8 +4,12 @@ from collections.abc import Iterator
 from itertools import accumulate
 from typing import Any
 
+import numpy as np
+
+from textknn.kernels.csr import Csr
 from textknn.search.algorithms.accumulate import heaviest_first, score_segment
 from textknn.search.algorithms.buffers import Buffers, Mode, Scales
+from textknn.search.embeddings import nearest_embeddings
 from textknn.search.metric import Metric
 from textknn.search.searcher import Hits, QueryVectors
 from textknn.segments.postings import as_u16, padded
@@ -58,3 +62,6 @@ class FileSearcher:
             u16, hashes = as_u16(lists.payload), reader.hashes()
             score_segment(queries, units, lists, u16, hashes, scales, mode, buffers, hits)
         return hits
+
+    def search_embeddings(self, queries: np.ndarray, excluded: Csr, k: int) -> Hits:
+        return nearest_embeddings(self.snapshot.segments, queries, excluded, k)

@@ -39,36 +39,49 @@ class Neighborhood(NamedTuple):
 
 
 def _fetch(
-    searcher: Searcher, weighted: WeightedQueries, hits: Hits, max_entries: int | None, parts: int
-) -> Iterator[Neighborhood]:
-    """Fetch for the queries in that many parts, and halve any part whose bags do not fit."""
+    searcher: Searcher,
+    weighted: WeightedQueries,
+    hits: Hits,
+    max_entries: int | None,
+    embeddings: bool,
+) -> Neighborhood | None:
+    """The result is None if there are several queries, and their hits exceed `max_entries`."""
     count = len(weighted.hashes)
-    if parts > 1:
-        for part in range(parts):
-            span = slice(count * part // parts, count * (part + 1) // parts)
-            yield from _fetch(searcher, weighted.take(span), take_rows(hits, span), max_entries, 1)
-        return
     own_hashes = weighted.hashes[: 0 if weighted.is_held_out else count]
     hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
-    texts = searcher.fetch(hashes, max_entries is not None, max_entries if count > 1 else None)
+    limit = max_entries if count > 1 else None
+    texts = searcher.fetch(hashes, max_entries is not None, limit, embeddings)
     if texts is None:
-        yield from _fetch(searcher, weighted, hits, max_entries, 2)
-        return
+        return None
     rows, absent = positions_in(texts.hashes, hashes).take(positions), len(texts.hashes)
     own_rows = rows[hits.hashes.size :] if len(own_hashes) else np.full(count, absent, np.uint32)
     rows = rows[: hits.hashes.size].reshape(hits.hashes.shape)
     if ((rows == absent) & hits.is_filled).any():
         raise DamagedIndexError("the index is damaged (a hit has no text): run `textknn check`")
-    yield Neighborhood(weighted, hits, texts, rows, own_rows)
+    return Neighborhood(weighted, hits, texts, rows, own_rows)
 
 
 def neighborhoods(
-    searcher: Searcher, weighted: WeightedQueries, hits: Hits, max_entries: int | None
+    searcher: Searcher,
+    weighted: WeightedQueries,
+    hits: Hits,
+    max_entries: int | None,
+    embeddings: bool = False,
 ) -> Iterator[Neighborhood]:
     """The hits' texts, for as many queries at a time as fit `max_entries`.
 
     With None for `max_entries`, only their labels are fetched, for all the queries at once.
     """
+
+    def in_parts(start: int, end: int, parts: int) -> Iterator[Neighborhood]:
+        for part in range(parts):
+            span = slice(*(start + (end - start) * at // parts for at in (part, part + 1)))
+            some = weighted.take(span), take_rows(hits, span)
+            if near := _fetch(searcher, *some, max_entries, embeddings):
+                yield near
+            else:
+                yield from in_parts(span.start, span.stop, 2)
+
     stats, parts = searcher.stats, 1
     if max_entries is not None:
         if stats.settings.analyzer != "words":  # Far more of their entries are distinct terms.
@@ -76,4 +89,4 @@ def neighborhoods(
         if stats.entries > max_entries:
             expected = hits.hashes.size * _HIT_LENGTH * stats.entries / max(stats.texts, 1)
             parts = min(len(hits.found), int(expected / max_entries) + 1)
-    return _fetch(searcher, weighted, hits, max_entries, parts)
+    return in_parts(0, len(hits.found), parts)

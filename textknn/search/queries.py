@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textknn.analysis import Analysis
 from textknn.analysis.bags import Bags
 from textknn.analysis.tokenizer import tokenize
 from textknn.kernels.csr import Csr, offsets_of
@@ -70,7 +71,7 @@ def _is_missing(value: object) -> bool:
 
 
 def tokenize_queries(
-    texts: Sequence[str], analysis: str, embed: Embed | None = None
+    texts: Sequence[str], analysis: Analysis, embed: Embed | None = None
 ) -> TokenizedQueries:
     """A missing text is taken as an empty one, which gets an unsure answer."""
     if set(map(type, texts)) != {str}:
@@ -123,12 +124,8 @@ class WeightedQueries(NamedTuple):
     is_held_out: bool
 
     def take(self, rows: np.ndarray | slice) -> "WeightedQueries":
-        terms, vectors, excluded = self.queries
-        hashes, counts, weights, vectors, excluded = (
-            take_rows(field, rows) for field in (*self[:3], vectors, excluded)
-        )
-        queries = QueryVectors(terms, vectors, excluded)
-        return WeightedQueries(hashes, counts, weights, queries, self.is_held_out)
+        hashes, counts, weights = (take_rows(field, rows) for field in self[:3])
+        return WeightedQueries(hashes, counts, weights, self.queries.take(rows), self.is_held_out)
 
 
 def weight_queries(

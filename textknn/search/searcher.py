@@ -6,6 +6,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from textknn.kernels.csr import Csr
+from textknn.kernels.rows import take_rows
 from textknn.model.document import Document
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
@@ -18,6 +19,11 @@ class QueryVectors(NamedTuple):
     terms: np.ndarray  # The batch's distinct terms, as uint64 hashes.
     vectors: Csr  # A float64 row for each query. Its columns are positions in `terms`.
     excluded: Csr  # For each query, the columns are the hashes of texts that must not be hits.
+
+    def take(self, rows: np.ndarray | slice) -> "QueryVectors":
+        return QueryVectors(
+            self.terms, take_rows(self.vectors, rows), take_rows(self.excluded, rows)
+        )
 
 
 class Hits(NamedTuple):
@@ -55,13 +61,20 @@ class Searcher(Protocol):
     ) -> Hits:
         """Each query's exact top k."""
 
+    def search_embeddings(self, queries: np.ndarray, excluded: Csr, k: int) -> Hits:
+        """The exact top k by cosine for each row of int8 embeddings."""
+
     def fetch(
-        self, hashes: np.ndarray, vectors: bool, max_entries: int | None = None
+        self,
+        hashes: np.ndarray,
+        vectors: bool,
+        max_entries: int | None = None,
+        embeddings: bool = False,
     ) -> VectorBatch | None:
         """The stored texts among some distinct hashes, in any order.
 
-        Their bags are empty unless `vectors` is true. The result is None if the bags would have
-        more than `max_entries` entries.
+        They come with their bags if `vectors` is true, and their embeddings if `embeddings` is.
+        The result is None if those would take more than `max_entries` entries.
         """
 
     def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
@@ -86,8 +99,8 @@ class Searcher(Protocol):
 def fetch_in_batches(
     searcher: Searcher, hashes: np.ndarray, max_entries: int
 ) -> Iterator[VectorBatch]:
-    """The texts with these hashes, with their bags. Each batch is sorted by hash."""
-    texts = searcher.fetch(hashes, True, max_entries if len(hashes) > 1 else None)
+    """The texts with these hashes, with bags and embeddings. Each batch is sorted by hash."""
+    texts = searcher.fetch(hashes, True, max_entries if len(hashes) > 1 else None, True)
     if texts is None:
         for half in np.array_split(hashes, 2):
             yield from fetch_in_batches(searcher, half, max_entries)

@@ -1,6 +1,7 @@
 """How much each term of a query matters, from its counts. docs/method.md gives the formulas."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +51,13 @@ def _text_count(counts: Csr, row: int) -> int:
 def _text_counts(counts: Counts, df: np.ndarray) -> None:
     for term, row in enumerate(counts.rows):
         df[term] = max(_text_count(counts.stored, row) - _text_count(counts.withheld, term), 0)
+
+
+def _frequencies(counts: Counts) -> np.ndarray:
+    """Each term's document frequency (df): the number of texts that hold it."""
+    df = np.empty(len(counts.rows), np.int64)
+    _text_counts(counts, df)
+    return df
 
 
 @inlined
@@ -132,8 +140,7 @@ def term_weights(
     counts: Counts, stats: IndexStats, weighting: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each term's weight, and whether any text holds it."""
-    df = np.empty(len(counts.rows), np.int64)
-    _text_counts(counts, df)
+    df = _frequencies(counts)
     known = df > 0
     if weighting == "none":
         return np.ones(len(df)), known
@@ -154,19 +161,35 @@ def term_weights(
     return np.where(known, np.sqrt(idf * concentration), 1), known
 
 
-def look_up_weights(
-    searcher: Searcher, terms: np.ndarray, weighting: str
-) -> tuple[np.ndarray, np.ndarray]:
-    """`term_weights` from the index's own counts. The cache keeps `known` in the sign."""
+def _look_up(
+    searcher: Searcher, terms: np.ndarray, kind: int, compute: Callable[[Counts], np.ndarray]
+) -> np.ndarray:
+    """A nonzero number for each term, from the cache or else from the term's counts."""
 
-    def signed(missing: np.ndarray) -> np.ndarray:
+    def from_counts(missing: np.ndarray) -> np.ndarray:
         found, by_hash = np.empty(len(missing)), np.argsort(missing)
         for start in range(0, len(missing), _TERMS_AT_A_TIME):
             some = by_hash[start : start + _TERMS_AT_A_TIME]
-            counts = Counts.whole(searcher.counts(missing[some]))
-            weights, known = term_weights(counts, searcher.stats, weighting)
-            found[some] = np.where(known, weights, -weights)
+            found[some] = compute(Counts.whole(searcher.counts(missing[some])))
         return found
 
-    found = cached_by_term(terms, searcher.stats.version + WEIGHTINGS.index(weighting), signed)
+    return cached_by_term(terms, searcher.stats.version + kind, from_counts)
+
+
+def look_up_weights(
+    searcher: Searcher, terms: np.ndarray, weighting: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """`term_weights` from the index's own counts."""
+
+    def negative_if_unknown(counts: Counts) -> np.ndarray:
+        weights, known = term_weights(counts, searcher.stats, weighting)
+        return np.where(known, weights, -weights)
+
+    found = _look_up(searcher, terms, WEIGHTINGS.index(weighting), negative_if_unknown)
     return np.abs(found), found > 0
+
+
+def look_up_frequencies(searcher: Searcher, terms: np.ndarray) -> np.ndarray:
+    """How many texts hold each term."""
+    found = _look_up(searcher, terms, len(WEIGHTINGS), lambda counts: _frequencies(counts) + 1.0)
+    return found.astype(np.int64) - 1

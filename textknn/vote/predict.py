@@ -12,12 +12,16 @@ import numpy as np
 
 from textknn.errors import UsageError
 from textknn.kernels.csr import Csr, offsets_of
-from textknn.kernels.rows import stack_rows
+from textknn.kernels.rows import stack_rows, take_rows
+from textknn.search.bounded import find_hits
+from textknn.search.embeddings import Embeddings
 from textknn.search.neighborhoods import neighborhoods
 from textknn.search.queries import TokenizedQueries, WeightedQueries, weight_queries
 from textknn.search.searcher import Hits, Searcher
 from textknn.search.weights import look_up_weights
 from textknn.settings import QueryConfig
+from textknn.vote.mixing import interleave, is_settled, word_share
+from textknn.vote.ridge import WORDS_ONLY, Mix
 from textknn.vote.tally import LABEL_THRESHOLD, Tally, Voters, count_votes, weight_neighbors
 
 
@@ -28,6 +32,7 @@ class Predictions:
     tally: Tally
     voters: Voters
     weighted: WeightedQueries
+    word_hits: Hits  # Any other voter was found by its embedding.
     multi_label: bool
 
     @functools.cached_property
@@ -52,19 +57,61 @@ def _vote(
     hits: Hits,
     configs: Sequence[QueryConfig],
     max_entries: int,
+    embeddings: np.ndarray | None = None,
 ) -> list[_Outcome]:
-    """Let the hits vote under each config. Their texts are fetched once for all the configs."""
+    """Let the hits vote under each config, by words alone or with the queries' `embeddings`.
+
+    The hits' texts are fetched once for all the configs.
+    """
+    stats, mix, done = searcher.stats, WORDS_ONLY, 0
     needs_bags = any(config.voting.compares_neighbors for config in configs)
     parts: list[list[_Outcome]] = [[] for _ in configs]
-    for fetched in neighborhoods(searcher, weighted, hits, max_entries if needs_bags else None):
+    limit = max_entries if needs_bags else None
+    for fetched in neighborhoods(searcher, weighted, hits, limit, embeddings is not None):
         terms, term_weights = fetched.texts.bags.terms, np.empty(0)
         if needs_bags:
             term_weights, _ = look_up_weights(searcher, terms, configs[0].weighting)
+        if embeddings is not None:
+            own, done = embeddings[done : done + len(fetched.rows)], done + len(fetched.rows)
+            mix = Mix(1.0, Embeddings.of(fetched.texts.embeddings), Embeddings.of(own))
         for outcomes, config in zip(parts, configs, strict=True):
+            if embeddings is not None:
+                mix = mix._replace(word_share=word_share(config, stats))
             near = fetched.top(config.k)
-            voters = weight_neighbors(near, config, term_weights)
-            outcomes.append(_Outcome(count_votes(near, voters, searcher.stats, config), voters))
+            voters = weight_neighbors(near, config, term_weights, mix)
+            outcomes.append(_Outcome(count_votes(near, voters, stats, config), voters))
     return list(map(stack_rows, parts))
+
+
+def _revote_with_embeddings(
+    searcher: Searcher,
+    queries: TokenizedQueries,
+    weighted: WeightedQueries,
+    hits: Hits,
+    outcomes: dict[QueryConfig, _Outcome],
+    max_entries: int,
+) -> None:
+    """Replace the outcomes of the queries that words alone do not settle."""
+    unsettled = {
+        config: ~(is_settled(outcome.tally, searcher.stats) | queries.is_blank)
+        for config, outcome in outcomes.items()
+        if word_share(config, searcher.stats) < 1
+    }
+    rows = np.flatnonzero(np.any([*unsettled.values()], axis=0))
+    if not len(rows):
+        return
+    if queries.embeddings is None:
+        raise UsageError("this index has embeddings, so its queries need a model to embed them")
+    embeddings, weighted = queries.embeddings(rows), weighted.take(rows)
+    nearest = searcher.search_embeddings(
+        embeddings, weighted.queries.excluded, hits.hashes.shape[1]
+    )
+    hits = interleave(take_rows(hits, rows), nearest)
+    mixed = _vote(searcher, weighted, hits, [*unsettled], max_entries, embeddings)
+    for (config, is_replaced), second in zip(unsettled.items(), mixed, strict=True):
+        order = np.arange(len(is_replaced))
+        order[is_replaced] = len(order) + np.flatnonzero(is_replaced[rows])
+        outcomes[config] = take_rows(stack_rows([outcomes[config], second]), order)
 
 
 def _round_estimates(searcher: Searcher, tally: Tally) -> Tally:
@@ -90,11 +137,21 @@ def predict(
     stats, widest = searcher.stats, configs[0]._replace(k=max(config.k for config in configs))
     if widest.min_confidence and stats.settings.regression:
         raise UsageError("regression has no confidence: leave out `min_confidence=`")
+    if not stats.settings.embedding_model and any(c.word_share not in (None, 1) for c in configs):
+        raise UsageError(
+            "this index has no embeddings: leave out `word_share=`, or rebuild it with them"
+        )
     weighted = weight_queries(searcher, queries, widest)
-    hits = searcher.search(weighted.queries, widest, count_candidates)
+    hits = find_hits(searcher, weighted.queries, widest, max_entries, count_candidates)
+    # The words' own vote does not depend on their share, so it is counted once for all shares.
+    by_words = list(dict.fromkeys(config._replace(word_share=None) for config in configs))
+    first = dict(zip(by_words, _vote(searcher, weighted, hits, by_words, max_entries), strict=True))
+    outcomes = {config: first[config._replace(word_share=None)] for config in configs}
+    if stats.settings.embedding_model:
+        _revote_with_embeddings(searcher, queries, weighted, hits, outcomes, max_entries)
     predictions = []
-    for tally, voters in _vote(searcher, weighted, hits, configs, max_entries):
+    for tally, voters in map(outcomes.__getitem__, configs):
         if stats.settings.ordinal:
             tally = _round_estimates(searcher, tally)
-        predictions.append(Predictions(tally, voters, weighted, stats.multi_label))
+        predictions.append(Predictions(tally, voters, weighted, hits, stats.multi_label))
     return predictions

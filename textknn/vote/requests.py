@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from textknn.model.results import Neighbors
+from textknn.search.bounded import find_hits
 from textknn.search.metric import Metric
 from textknn.search.queries import Embed, tokenize_queries, weight_queries
 from textknn.search.searcher import Searcher
@@ -35,7 +36,7 @@ class ClassifyRequest:
     def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Answer]:
         stats = searcher.stats
         config = stats.config({"min_confidence": self.min_confidence or None} | self.options)
-        queries = tokenize_queries(texts, stats.settings.analyzer, self.embed)
+        queries = tokenize_queries(texts, stats.settings.analysis, self.embed)
         (predictions,) = predict(searcher, queries, [config], max_entries, self.explain)
         probabilities = calibrated(searcher, predictions.tally, config, max_entries)
         explanations = None
@@ -52,8 +53,8 @@ class NeighborsRequest:
 
     def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Neighbors]:
         config = searcher.stats.config(self.options)
-        queries = tokenize_queries(texts, searcher.stats.settings.analyzer)
+        queries = tokenize_queries(texts, searcher.stats.settings.analysis)
         weighted = weight_queries(searcher, queries, config)
-        hits = searcher.search(weighted.queries, config, count_candidates=True)
+        hits = find_hits(searcher, weighted.queries, config, max_entries, count_candidates=True)
         similarities = Metric.of(config).similarities(weighted.queries.vectors, hits.scores)
         return describe_hits(searcher, weighted, hits, similarities, config)

@@ -16,10 +16,26 @@ from textknn.kernels.csr import Csr
 from textknn.kernels.jit import inlined, kernel
 from textknn.kernels.simd import DOUBLES
 from textknn.kernels.tf import sublinear_tfs
+from textknn.search.algorithms.topk import round_score
+from textknn.search.embeddings import Embeddings, four_cosines
 from textknn.search.neighborhoods import Neighborhood
 from textknn.vote.cholesky import BLOCK, solve
 
 RIDGE = 0.3
+MIXED_RIDGE = 0.2
+SHARPNESS = 2.0  # The similarity of two embeddings is `exp(SHARPNESS * (cosine - 1))`.
+
+
+class Mix(NamedTuple):
+    """The embeddings that a vote mixes with the words, and the words' share of the similarity."""
+
+    word_share: float
+    texts: Embeddings
+    queries: Embeddings
+
+
+_NO_EMBEDDINGS = Embeddings(np.empty(0, np.int16), 0, np.empty(0))
+WORDS_ONLY = Mix(1.0, _NO_EMBEDDINGS, _NO_EMBEDDINGS)
 
 
 class _Buffers(NamedTuple):
@@ -108,6 +124,22 @@ def _gram(bags: Csr, size: int, queries: Csr, query: int, width: int, buffers: _
                 buffers.panel_rows[term] = 0
 
 
+@inlined
+def _mix_row(
+    mix: Mix, left: Embeddings, row: int, norm: float, products: np.ndarray, buffers: _Buffers
+) -> None:
+    """Mix the embeddings' similarities into one row of dot products, whose own norm is `norm`."""
+    rows, last = buffers.rows, len(products) - 1
+    for first in range(0, last + 1, 4):
+        columns = first, min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        others = rows[columns[0]], rows[columns[1]], rows[columns[2]], rows[columns[3]]
+        cosines = four_cosines(left, row, mix.texts, others)
+        for column in range(first, columns[3] + 1):
+            similarity = math.exp(SHARPNESS * (cosines[column - first] - 1))
+            products[column] *= mix.word_share
+            products[column] += (1 - mix.word_share) * similarity * norm * buffers.norms[column]
+
+
 @kernel
 def _ridge(
     bags: Csr,
@@ -115,10 +147,13 @@ def _ridge(
     found: np.ndarray,
     queries: Csr,
     query_weights: np.ndarray,
+    mix: Mix,
     buffers: _Buffers,
     weights: np.ndarray,
+    similarities: np.ndarray,
 ) -> None:
     width, system = len(buffers.norms), buffers.system
+    ridge = MIXED_RIDGE if mix.word_share < 1 else RIDGE
     for query, size in enumerate(found):
         start, end = queries.offsets[query], queries.offsets[query + 1]
         query_size = 0.0
@@ -134,22 +169,45 @@ def _ridge(
 
         # The system holds dot products, not cosines. With the norms as a diagonal matrix N, it is
         # N G N, and solving (N G N + 0.3 N N) x = N g gives a = N x. That saves scaling it.
+        # A text without terms has no dot products, and takes a norm of 1.
+        norms, query_norm = buffers.norms, math.sqrt(query_size) or 1.0
         for position in range(size):
-            buffers.norms[position] = math.sqrt(system[position * width + position] / query_size)
-            system[position * width + position] *= 1 + RIDGE
+            square = system[position * width + position] or 1.0
+            norms[position], system[position * width + position] = (
+                math.sqrt(square),
+                square * (1 + ridge),
+            )
+        if mix.word_share < 1:
+            for position, row in enumerate(buffers.rows[:size]):
+                products = system[position * width : position * width + position]
+                _mix_row(mix, mix.texts, np.int64(row), norms[position], products, buffers)
+            products = system[_in_blocks(size) * width :][:size]
+            _mix_row(mix, mix.queries, query, query_norm, products, buffers)
+            for position, rank in enumerate(buffers.ranks[:size]):
+                similarities[query, rank] = round_score(
+                    products[position] / norms[position] / query_norm
+                )
         for padding in range(size, _in_blocks(size)):
             fill(system, padding * width, (padding + 1) * width, 0.0)
             system[padding * width + padding] = 1
         solve(system, width, _in_blocks(size), buffers.solver_rows, buffers.solution)
         for position in range(size):
-            weight = buffers.solution[position] * buffers.norms[position]
+            weight = buffers.solution[position] * norms[position] / query_norm
             weights[query, buffers.ranks[position]] = weight
 
 
 def ridge_weights(
-    near: Neighborhood, found: np.ndarray, term_weights: np.ndarray, weights: np.ndarray
+    near: Neighborhood,
+    found: np.ndarray,
+    term_weights: np.ndarray,
+    mix: Mix,
+    weights: np.ndarray,
+    similarities: np.ndarray,
 ) -> None:
-    """Fill in the vote weights of each query's first `found` neighbours."""
+    """Fill in the vote weights of each query's first `found` neighbours.
+
+    With embeddings, it also overwrites `similarities` with the mixed ones.
+    """
     (terms, bags), k = near.texts.bags, near.rows.shape[1]
     queries = near.weighted.counts._replace(columns=near.query_terms())
     # An odd number of vectors to a row, because rows a power of two apart would share cache sets.
@@ -168,4 +226,14 @@ def ridge_weights(
         aligned_zeros(width, np.float64),
         *np.empty((2, width), np.uint32),
     )
-    _ridge(bags, near.rows, found, queries, near.weighted.weights.values, buffers, weights)
+    _ridge(
+        bags,
+        near.rows,
+        found,
+        queries,
+        near.weighted.weights.values,
+        mix,
+        buffers,
+        weights,
+        similarities,
+    )

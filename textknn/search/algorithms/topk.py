@@ -12,7 +12,7 @@ from textknn.kernels.simd import DOUBLES
 from textknn.search.searcher import Hits
 
 _SCORE_GRID = 2.0**36
-_MERGED_AT_ONCE = 64
+_MERGED_AT_ONCE = 32
 
 
 @inlined
@@ -81,19 +81,21 @@ def merge_candidates(hits: Hits, query: int, buffer: CandidateBuffer, count: int
 def _merge(best: Hits, other: Hits, buffer: CandidateBuffer) -> None:
     k = best.scores.shape[1]
     for query, found in enumerate(other.found):
-        count = 0
-        for hit in range(found):
-            score = round_score(other.scores[query, hit])
-            buffer.scores[count], buffer.hashes[count] = score, other.hashes[query, hit]
-            count += best.found[query] < k or score >= best.scores[query, k - 1]
-            if count == _MERGED_AT_ONCE or hit == found - 1:
-                merge_candidates(best, query, buffer, count)
-                count = 0
+        hit = 0
+        while hit < found:
+            count, kth = 0, best.scores[query, k - 1] if best.found[query] == k else -np.inf
+            while hit < found and count < _MERGED_AT_ONCE:
+                if (score := other.scores[query, hit]) > kth - 1 / _SCORE_GRID:
+                    buffer.scores[count] = round_score(score)
+                    buffer.hashes[count] = other.hashes[query, hit]
+                    count += 1
+                hit += 1
+            merge_candidates(best, query, buffer, count)
         best.candidates[query] += other.candidates[query]
 
 
 def merge_into(best: Hits, other: Hits) -> None:
-    """Merge in other texts, which may be unsorted and more or fewer than k."""
+    """Merge in other texts, in any order and number. A score of minus infinity is left out."""
     _merge(best, other, CandidateBuffer.sized(_MERGED_AT_ONCE, best.hashes.shape[1]))
 
 

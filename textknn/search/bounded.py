@@ -1,0 +1,117 @@
+"""Bounded search, for `fast=True`: the cost of a query stops growing with the index.
+
+Each query keeps only its most telling terms, up to a fixed budget of postings. The best texts for
+those terms are then scored exactly, on all the query's terms, from the forward index. The terms are
+chosen by the whole index's document frequencies, so the result does not depend on how the index is
+divided into segments or shards.
+"""
+
+import numpy as np
+from numba import int64
+
+from textknn.kernels.csr import Csr, offsets_of, transpose
+from textknn.kernels.hashtable import factorize, positions_in
+from textknn.kernels.jit import kernel
+from textknn.kernels.tf import sublinear_tf
+from textknn.search.algorithms.topk import merge_into
+from textknn.search.searcher import Hits, QueryVectors, Searcher, fetch_in_batches
+from textknn.search.weights import look_up_frequencies
+from textknn.settings import QueryConfig
+
+POSTING_BUDGET = 50_000
+CANDIDATES_PER_HIT = 3
+# A query with fewer postings than this is searched exactly, which is then at least as quick.
+EXACT_POSTINGS = 4_000_000
+_FIXED_POINT = 2.0**36  # Sums of integers do not depend on the order of a text's terms.
+
+
+def _within_budget(queries: QueryVectors, frequencies: np.ndarray) -> QueryVectors:
+    """Each query's terms in order of `weight² / df` while the budget lasts, and at least one."""
+    vectors = queries.vectors
+    rows, sizes = vectors.entry_rows, frequencies[vectors.columns]
+    worth = vectors.values**2 / np.maximum(sizes, 1)
+    order = np.lexsort((queries.terms[vectors.columns], -worth.astype(np.float32), rows))
+    spent = offsets_of(sizes[order])
+    before = spent[:-1] - spent[vectors.offsets[rows]]
+    is_kept = (sizes[order] > 0) & ((before + sizes[order] <= POSTING_BUDGET) | (before == 0))
+    kept = order[is_kept]
+    terms, columns = factorize(queries.terms[vectors.columns[kept]])
+    offsets = offsets_of(is_kept)[vectors.offsets]
+    return QueryVectors(terms, Csr(offsets, columns, vectors.values[kept]), queries.excluded)
+
+
+@kernel
+def _score(queries: Csr, slots: Csr, bags: Csr, weights: np.ndarray, scores: np.ndarray) -> None:
+    """Set the cosines of queries with some of their candidates.
+
+    A row of `slots` lists rows of `bags`, each with its position among that query's `scores`.
+    `weights` is an array of zeros, with an item for each of the bags' terms and one more.
+    """
+    for query in range(len(scores)):
+        if slots.offsets[query] == slots.offsets[query + 1]:
+            continue
+        own = range(np.uint64(queries.offsets[query]), np.uint64(queries.offsets[query + 1]))
+        for entry in own:
+            weights[queries.columns[entry]] = queries.values[entry] * _FIXED_POINT
+        for slot in range(slots.offsets[query], slots.offsets[query + 1]):
+            row, dot, squares = slots.columns[slot], 0, 0
+            for entry in range(np.uint64(bags.offsets[row]), np.uint64(bags.offsets[row + 1])):
+                value = sublinear_tf(bags.values[entry])
+                dot += int64(weights[bags.columns[entry]] * value)
+                squares += int64(value * value * _FIXED_POINT)
+            scores[query, slots.values[slot]] = dot / np.sqrt(squares * _FIXED_POINT)
+        for entry in own:
+            weights[queries.columns[entry]] = 0
+
+
+def _rescore(searcher: Searcher, queries: QueryVectors, hits: Hits, max_entries: int) -> None:
+    """Replace the hits' scores by exact ones.
+
+    The texts are fetched in order of hash, which is the order of every segment's forward index. So
+    the whole batch reads each part of the file once.
+    """
+    hashes, columns = np.unique(hits.hashes[hits.is_filled], return_inverse=True)
+    slots = np.nonzero(hits.is_filled)[1]
+    by_text = transpose(Csr(offsets_of(hits.found), columns.astype(np.uint32), slots), len(hashes))
+    stats = searcher.stats
+    step = max(max_entries * stats.texts // (2 * stats.entries), 1)
+    for start in range(0, len(hashes), step):
+        some = hashes[start : start + step]
+        texts = searcher.fetch(some, True, max_entries)
+        for batch in [texts] if texts else fetch_in_batches(searcher, some, max_entries):
+            terms, bags = batch.bags
+            by_query = transpose(by_text.take(hashes.searchsorted(batch.hashes)), len(hits.found))
+            columns = positions_in(terms, queries.terms)[queries.vectors.columns]
+            vectors = queries.vectors._replace(columns=columns)
+            _score(vectors, by_query, bags, np.zeros(len(terms) + 1), hits.scores)
+
+
+def find_hits(
+    searcher: Searcher,
+    queries: QueryVectors,
+    config: QueryConfig,
+    max_entries: int,
+    count_candidates: bool = False,
+) -> Hits:
+    """Each query's top k: exact, unless `config.fast` is set and the query has many postings."""
+    if not config.fast or searcher.stats.entries <= EXACT_POSTINGS:
+        return searcher.search(queries, config, count_candidates)
+    frequencies, vectors = look_up_frequencies(searcher, queries.terms), queries.vectors
+    is_bounded = vectors.row_sums(frequencies[vectors.columns]) > EXACT_POSTINGS
+    hits = Hits.none(len(is_bounded), config.k)
+    for bounded in set(is_bounded.tolist()):
+        rows = np.flatnonzero(is_bounded == bounded)
+        some = queries.take(rows)
+        if bounded:
+            wider = config._replace(k=CANDIDATES_PER_HIT * max(config.k, 64))
+            candidates = searcher.search(_within_budget(some, frequencies), wider, count_candidates)
+            _rescore(searcher, some, candidates, max_entries)
+            found = Hits.none(len(rows), config.k)
+            merge_into(found, candidates)
+        else:
+            terms, columns = factorize(some.terms[some.vectors.columns])
+            some = QueryVectors(terms, some.vectors._replace(columns=columns), some.excluded)
+            found = searcher.search(some, config, count_candidates)
+        for field, part in zip(hits, found, strict=True):
+            field[rows] = part
+    return hits

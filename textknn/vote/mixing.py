@@ -1,0 +1,64 @@
+"""Voting with embeddings as well as words: which queries need it, and who their neighbours are.
+
+The words vote first. If their answer is not clear, the query is embedded, its nearest texts by
+embedding join the neighbours, and the ridge vote runs again with a similarity that mixes both.
+"""
+
+import numpy as np
+
+from textknn.kernels.jit import kernel
+from textknn.model.stats import IndexStats
+from textknn.search.searcher import Hits
+from textknn.settings import QueryConfig
+from textknn.vote.tally import LABEL_THRESHOLD, Tally
+
+CLEAR_LEAD = 0.3
+
+
+def word_share(config: QueryConfig, stats: IndexStats) -> float:
+    """How much words count under this config. At 1, embeddings are not used."""
+    if not (stats.settings.embedding_model and config.voting.compares_neighbors):
+        return 1.0
+    return 0.4 if config.word_share is None else config.word_share
+
+
+def is_settled(tally: Tally, stats: IndexStats) -> np.ndarray:
+    """For each query, whether the words' answer is so clear that the model need not run."""
+    if stats.settings.regression:
+        return tally.is_stored
+    rows, support = tally.support.entry_rows, tally.support.values
+    best, count = np.zeros(len(tally.winners)), len(tally.winners)
+    np.maximum.at(best, rows, support)
+    if stats.multi_label:  # Some label must apply, and none may be close to the threshold.
+        is_close = np.abs(support - LABEL_THRESHOLD) <= CLEAR_LEAD / 2
+        is_clear = (best > LABEL_THRESHOLD) & (np.bincount(rows, is_close, count) == 0)
+    else:
+        is_close = support >= best[rows] - CLEAR_LEAD
+        is_clear = (best > CLEAR_LEAD) & (np.bincount(rows, is_close, count) == 1)
+    return is_clear | tally.is_stored
+
+
+@kernel
+def _interleave(lists: tuple[Hits, Hits], hits: Hits) -> None:
+    k = hits.hashes.shape[1]
+    for query in range(len(hits.found)):
+        size = 0
+        for rank in range(k):
+            for source in lists:
+                if rank < source.found[query] and size < k:
+                    text_hash, is_new = source.hashes[query, rank], True
+                    for earlier in range(size):
+                        is_new &= hits.hashes[query, earlier] != text_hash
+                    hits.hashes[query, size] = text_hash
+                    size += is_new
+        hits.found[query] = size
+
+
+def interleave(by_words: Hits, by_embedding: Hits) -> Hits:
+    """Take hits from the two lists alternately, skipping repeats, until there are k.
+
+    Their scores are left at 0, since the vote works out the mixed similarities.
+    """
+    hits = Hits.none(*by_words.hashes.shape)._replace(candidates=by_words.candidates)
+    _interleave((by_words, by_embedding), hits)
+    return hits
