@@ -3,6 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from functools import cache
+from itertools import chain, zip_longest
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -18,10 +19,21 @@ def scaled(vector, norm):
     return vector if norm == "none" or not size else vector / size
 
 
-class Oracle:
-    """`hidden` texts count in the totals of the corpus, and in nothing else."""
+def ridge(voters, similarities, penalty):
+    """Row and column 0 of the similarities are the query's."""
+    gram = similarities[1:, 1:].copy()
+    np.fill_diagonal(gram, 1 + penalty)
+    return dict(zip(voters, np.linalg.solve(gram, similarities[1:, 0]), strict=True))
 
-    def __init__(self, texts, labels, hidden=()):
+
+class Oracle:
+    """`hidden` texts count in the totals of the corpus, and in nothing else.
+
+    `embed` gives the embedding of one text, as the index stores it.
+    """
+
+    def __init__(self, texts, labels, hidden=(), embed=None):
+        self.embed = embed
         copies = defaultdict(list)
         for text, label in zip(texts, labels, strict=True):
             copies[text].append(label)
@@ -99,26 +111,53 @@ class Oracle:
         order = [at for _, _, at in sorted(zip(tie_group, keys, order, strict=True))]
         return [(texts[at], similarities[at], distances[at]) for at in order[:k]]
 
-    def ballots(self, query, k, vote, weighting="class", **measure):
-        """Each voting text's ballot."""
+    def _word_cosines(self, texts, weighting):
+        words, matrix = self._matrix(texts)
+        matrix = matrix * np.sqrt([self.weight(word, weighting) for word in words])
+        matrix = np.array([scaled(row, "l2") for row in matrix])
+        return matrix @ matrix.T
+
+    def _is_settled(self, weights):
+        if self.regression:
+            return False
+        totals = sorted([0, 0, *self._totals(weights).values()])
+        if any(
+            len(shares) > 1 and sum(shares.values()) > 1.001 for shares in self.targets.values()
+        ):
+            return totals[-1] > 0.4 and all(abs(total - 0.4) > 0.15 for total in totals)
+        return totals[-1] - totals[-2] > 0.3
+
+    def nearest_by_embedding(self, query, k):
+        own = scaled(self.embed(query), "l2")
+        cosines = {text: round(scaled(self.embed(text), "l2") @ own, 11) for text in self.texts}
+        return sorted(cosines, key=lambda t: (-cosines[t], xxh3_64_intdigest(t.encode())))[:k]
+
+    def weights(self, query, k, vote, weighting="class", word_share=1, **measure):
+        """Each voting text's weight."""
         near = self.neighbors(query, k, weighting, **measure)
-        if not near or vote != "ridge":
+        if vote != "ridge":
             power = 4 if vote == "weighted" else 0
             return {text: (similarity / near[0][1]) ** power for text, similarity, _ in near}
         if query in self.texts:
             return {query: 1.0}
         voters = [text for text, _, _ in near]
-        words, matrix = self._matrix([query, *voters])
-        matrix *= np.sqrt([self.weight(word, weighting) for word in words])
-        matrix /= np.linalg.norm(matrix, axis=1, keepdims=True)
-        cosines = matrix @ matrix.T
-        solved = np.linalg.solve(cosines[1:, 1:] + 0.3 * np.eye(len(voters)), cosines[1:, 0])
-        return dict(zip(voters, solved, strict=True))
+        weights = ridge(voters, self._word_cosines([query, *voters], weighting), 0.3)
+        if word_share == 1 or not query or self._is_settled(weights):
+            return weights
+        in_turn = chain.from_iterable(zip_longest(voters, self.nearest_by_embedding(query, k)))
+        voters = list(dict.fromkeys(filter(None, in_turn)))[:k]
+        dense = np.array([scaled(self.embed(text), "l2") for text in [query, *voters]])
+        mixed = word_share * self._word_cosines([query, *voters], weighting)
+        return ridge(voters, mixed + (1 - word_share) * np.exp(2 * (dense @ dense.T - 1)), 0.2)
+
+    def _totals(self, weights):
+        totals = Counter()
+        for text, weight in weights.items():
+            totals.update({label: weight * share for label, share in self.targets[text].items()})
+        return totals
 
     def votes(self, query, k, vote, **search):
-        totals = Counter()
-        for text, ballot in self.ballots(query, k, vote, **search).items():
-            totals.update({label: ballot * share for label, share in self.targets[text].items()})
+        totals = self._totals(self.weights(query, k, vote, **search))
         if vote == "ridge" and query not in self.texts:
             largest = max(self.sizes.values())
             return {label: v * (largest / self.sizes[label]) ** 0.2 for label, v in totals.items()}
@@ -133,9 +172,9 @@ class Oracle:
         return ranked[0] if ranked else None
 
     def value(self, query, k, vote, **search):
-        ballots = self.ballots(query, k, vote, **search)
-        if not ballots:
+        weights = self.weights(query, k, vote, **search)
+        if not weights:
             return None
-        pull = sum(ballot * (self.targets[text] - self.mean) for text, ballot in ballots.items())
-        pull /= 1 if vote == "ridge" else sum(ballots.values())
+        pull = sum(weight * (self.targets[text] - self.mean) for text, weight in weights.items())
+        pull /= 1 if vote == "ridge" else sum(weights.values())
         return float(np.clip(self.mean + pull, *self.range))

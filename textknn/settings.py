@@ -174,7 +174,7 @@ def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryC
         stored = {name: stored[name] for name in stored.keys() - {"k", "word_share"}}
     defaults = {"k": VOTES[vote].default_k(texts), "weighting": "class", "metric": metric}
     defaults["norm"] = "l1" if metric == "manhattan" else "l2"
-    chosen = defaults | stored | given | ({"norm": "l2"} if metric == "cosine" else {})
+    chosen: Any = defaults | stored | given | ({"norm": "l2"} if metric == "cosine" else {})
     config = QueryConfig(**chosen)._replace(k=min(chosen["k"], max(texts, 1)))
 
     if config.voting.compares_neighbors:

@@ -136,7 +136,7 @@ def test_every_route_through_large_segments_finds_the_same_hits(seed, shrink):
             for k in 1, 15, 64, 300:
                 config = searcher.stats.config({"k": k, "vote": "weighted", **manhattan})
                 weighed = weight_queries(
-                    searcher, tokenize_queries(queries, "words"), config
+                    searcher, tokenize_queries(queries, searcher.stats.settings.analysis), config
                 ).queries
                 hits, swept = (searcher.search(weighed, config, count) for count in (False, True))
                 np.testing.assert_array_equal(hits.hashes, swept.hashes)

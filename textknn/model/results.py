@@ -51,7 +51,7 @@ class Neighbor:
 
     @property
     def words(self) -> list[tuple[str, float]] | None:
-        """In an explanation, the query's words that it holds, each with its share of the overlap."""
+        """In an explanation, the query's words that it holds, with shares of the overlap."""
         return self.make_words() if self.make_words else None
 
     def record(self) -> dict[str, Any]:

@@ -91,11 +91,13 @@ def _shared_terms(
         start, end = queries.offsets[query], queries.offsets[query + 1]
         for entry in range(start, end):
             entry_of[queries.columns[entry]] = entry - start + 1
-        for row in near_rows[query, :count]:
+        for rank in range(count):
+            row = near_rows[query, rank]
             for entry in range(bags.offsets[row], bags.offsets[row + 1]):
-                if own := entry_of[bags.columns[entry]]:
-                    weight, value = queries.values[start + own - 1], bags.values[entry]
-                    shared.columns[size] = own - 1
+                own = entry_of[bags.columns[entry]] - 1
+                if own >= 0:
+                    weight, value = queries.values[start + own], bags.values[entry]
+                    shared.columns[size] = own
                     shared.values[size] = min(weight, value) if manhattan else weight * value
                     size += 1
             hit += 1

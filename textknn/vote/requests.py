@@ -29,13 +29,12 @@ class ClassifyRequest:
     """Asks for each text's `Answer`. An index with embeddings needs `embed`."""
 
     options: QueryOptions
-    min_confidence: float | None = None
     explain: bool = False
     embed: Embed | None = None
 
     def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Answer]:
         stats = searcher.stats
-        config = stats.config({"min_confidence": self.min_confidence or None} | self.options)
+        config = stats.config(self.options)
         queries = tokenize_queries(texts, stats.settings.analysis, self.embed)
         (predictions,) = predict(searcher, queries, [config], max_entries, self.explain)
         probabilities = calibrated(searcher, predictions.tally, config, max_entries)

@@ -85,7 +85,8 @@ def _merge(best: Hits, other: Hits, buffer: CandidateBuffer) -> None:
         while hit < found:
             count, kth = 0, best.scores[query, k - 1] if best.found[query] == k else -np.inf
             while hit < found and count < _MERGED_AT_ONCE:
-                if (score := other.scores[query, hit]) > kth - 1 / _SCORE_GRID:
+                score = other.scores[query, hit]
+                if score > kth - 1 / _SCORE_GRID:
                     buffer.scores[count] = round_score(score)
                     buffer.hashes[count] = other.hashes[query, hit]
                     count += 1
