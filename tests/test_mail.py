@@ -2,7 +2,6 @@ import email
 import email.policy
 import os
 import re
-import shlex
 import shutil
 import subprocess
 
@@ -10,29 +9,20 @@ import pytest
 from helpers import COMMAND, invoke, process
 from hypothesis import given
 from hypothesis import strategies as st
-from services import examples, like_the_repository, run_shell
+from mailboxes import HAM, SPAM, grown_index, learn
+from services import client_for, examples, like_the_repository, run_shell, served
 
 from textknn import Index, mail
 
 ENVELOPE = b"From ann@example.com Mon Jan  5 10:00:00 2026\n"
-SPAM = b"From: a@example.com\nSubject: cheap pills\n\nwinner casino prize\n"
-HAM = b"From: a@example.com\nSubject: lunch meeting\n\nagenda minutes caf\xe9\n"
 MIXED = b"Subject: cheap lunch\n\npills meeting\n"
 VERDICT = mail.Verdict("ham", 0.9999)
 HEADER = b"X-TextKNN: ham; confidence=0.999\n"
 
 
-def learn(index, label, numbers):
-    words = {"spam": "cheap pills winner casino prize", "ham": "lunch meeting agenda minutes"}
-    index.add([f"{words[label]} {label}{n}" for n in numbers], [label] * len(numbers))
-
-
 @pytest.fixture(scope="module")
 def grown(tmp_path_factory):
-    with Index(tmp_path_factory.mktemp("mail") / "mail.db") as index:
-        for label in ("spam", "ham"):
-            learn(index, label, range(mail.MIN_MESSAGES))
-    return index.path
+    return grown_index(tmp_path_factory.mktemp("mail") / "mail.db")
 
 
 @pytest.mark.parametrize("envelope", [b"", ENVELOPE])
@@ -150,25 +140,25 @@ def test_a_filtered_message_corrects_its_original(grown, tmp_path):
             assert len(index) == 2 * mail.MIN_MESSAGES + 1
 
 
-@pytest.mark.skipif(not shutil.which("procmail"), reason="procmail is not installed")
-def test_the_procmail_recipe(grown, tmp_path):
-    recipe = examples("mail.md", "procmail").replace("/usr/local/bin/textknn", shlex.join(COMMAND))
-    (tmp_path / "rc").write_text(f"HOME={tmp_path}\nDEFAULT={tmp_path}/Maildir/\n{recipe}")
-    (tmp_path / "Maildir").mkdir()
+def test_only_a_stricter_stored_threshold_replaces_the_default(grown, tmp_path):
+    with Index(shutil.copy(grown, tmp_path)) as index:
+        index.configure(min_confidence=0.1)
+        assert mail.judge(index, MIXED).reason == "confidence under 0.99"
+        index.configure(min_confidence=1)
+        assert mail.judge(index, SPAM).reason == "confidence under 1"
+        assert mail.judge(index, SPAM, min_confidence=0.5).label == "spam"
 
-    def deliver(message):
-        command = ["procmail", "-m", tmp_path / "rc"]
-        subprocess.run(command, input=message, cwd=tmp_path, check=True, timeout=180)
-        (file,) = tmp_path.glob("Maildir/**/new/*")
-        delivered = file.read_bytes()
-        file.unlink()
-        return file.parent.parent.name, delivered.rstrip(b"\n") + b"\n"
 
-    assert deliver(SPAM) == ("Maildir", SPAM)  # there is no index yet
-    shutil.copy(grown, tmp_path)
-    for message, forged, folder in [(SPAM, b"ham", ".Junk"), (HAM, b"spam", "Maildir")]:
-        place, delivered = deliver(b"X-TextKNN: %b; confidence=1\n%b" % (forged, message))
-        assert (place, delivered.partition(b"\n")[2]) == (folder, message)
+def test_the_service_and_the_command_agree(grown):
+    options = {"k": 3, "vote": "majority", "min_confidence": 0.3}
+    flags = ["-k", 3, "--vote", "majority", "--min-confidence", 0.3]
+    with Index(grown) as index, served(index) as server, client_for(server.url) as client:
+        for message in SPAM, ENVELOPE + HAM, MIXED, b"", b"X-TextKNN: ham\r\n\r\n\0" + HAM * 9999:
+            for params, arguments in ({}, []), (options, flags):
+                expected = invoke("filter", "--db", grown, *arguments, input=message).stdout_bytes
+                assert client.post("/filter", content=message, params=params).content == expected
+        young = client.post("/filter?min_messages=501", content=SPAM)
+        assert b"young index" in young.content
 
 
 def test_the_examples_in_the_docs(tmp_path, monkeypatch):

@@ -6,10 +6,11 @@ The command line reads this module's defaults at start-up, so its heavy imports 
 import math
 import re
 from itertools import repeat
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, Unpack
 
 from textknn.errors import UsageError
 from textknn.model.labels import label_key
+from textknn.settings import QueryOptions
 from textknn.util.display import UNSURE
 
 if TYPE_CHECKING:
@@ -68,27 +69,37 @@ def _why_too_young(index: "BaseIndex", min_messages: int) -> str | None:
     return None
 
 
+def text_of(index: "BaseIndex", message: bytes) -> str:
+    """A message's text, read in the way that the index's own messages were."""
+    from textknn.readers.documents.mail import message_text
+
+    reading = index.stats.settings.reading
+    return message_text(message, bool(reading.get("attachments")), bool(reading.get("ocr")))
+
+
 def judge(
     index: "BaseIndex",
     message: bytes,
     *,
-    min_confidence: float = MIN_CONFIDENCE,
     min_messages: int = MIN_MESSAGES,
+    **options: Unpack[QueryOptions],
 ) -> Verdict:
     """Classify a message, preferring unsure to a mistake.
 
     Args:
         index: What has been learned.
         message: Its bytes, with or without an mbox's `From ` line.
-        min_confidence: Below this, the verdict is unsure.
-        min_messages: It is also unsure until the index has two labels, and this many different
-            messages under each of its labels.
+        min_messages: The verdict is unsure until the index has two labels, and this many
+            different messages under each of its labels.
+        **options: As for `classify`, except that `min_confidence` is by default `MIN_CONFIDENCE`,
+            or the stored one if that is higher.
     """
-    from textknn.readers.documents.mail import message_text
-
+    min_confidence = index.stats.config(options).min_confidence
+    if options.get("min_confidence") is None:
+        min_confidence = options["min_confidence"] = max(min_confidence, MIN_CONFIDENCE)
     if reason := _why_too_young(index, min_messages):
         return Verdict(None, 0.0, reason)
-    answer = index.classify(message_text(message), min_confidence=min_confidence)
+    answer = index.classify(text_of(index, message), **options)
     if answer.label is not None:
         return Verdict(answer.label, answer.confidence)
     reason = f"confidence under {min_confidence:g}" if answer.scores else "no known word"

@@ -19,7 +19,8 @@ def server(tmp_path_factory):
     with Index(tmp_path_factory.mktemp("page") / "page.db") as index:
         index.add(["🎉🎉 Claim your PRIZE today", f"{SCRIPT} walrus"], ["spam", SCRIPT])
         index.add([f"lunch at {hour}" for hour in range(8)], ["ham"] * 8)
-    with serving(index.path) as server:
+    with serving("serve", "--db", index.path, "--port", 0) as server:
+        server.db = index.path
         yield server
 
 
@@ -51,7 +52,7 @@ def correct(page, label):
 
 
 def test_label_confidence_and_marked_neighbours(page, server):
-    page.goto(server.url)
+    page.goto(server.link)
     classify(page, "a prize to claim")
     expect(page.locator("#label")).to_have_text("spam")
     expect(page.locator("#confidence")).to_contain_text("% confidence")
@@ -88,9 +89,9 @@ def test_markup_stays_text_and_the_link_allows_corrections(page, server):
 def test_without_the_link_it_asks_for_the_token(page, server):
     page.goto(server.url)
     classify(page, "narwhal")
-    correct(page, "whale")
     expect(page.get_by_role("alert")).to_contain_text("token")
     page.get_by_label("Token").fill(server.link.partition("#token=")[2])
     page.get_by_role("button", name="Use token").click()
+    correct(page, "whale")
     expect(page.locator("#label")).to_have_text("whale")
     expect(page.get_by_role("alert")).to_be_hidden()

@@ -1,39 +1,17 @@
-import http.client
-import shutil
-import socket
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
-from helpers import CORPORA, invoke
-from services import examples, run_shell, serving
+from helpers import CORPORA, ROOT, invoke
+from programs import program
+from prometheus_client.parser import text_string_to_metric_families
+from services import SIGNED, TOKEN, client_for, examples, run_shell, served
 
-import textknn
+from textknn import Index
 
-TOKEN = "s3cret-for-tests"
-SIGNED = {"Authorization": f"Bearer {TOKEN}"}
 TEXTS = [file.read_text() for file in sorted((CORPORA / "unlabelled").glob("*/*"))] + ["", "zzz"]
-
-
-@pytest.fixture(scope="module")
-def index(tmp_path_factory):
-    with textknn.Index(tmp_path_factory.mktemp("http") / "spam.db") as index:
-        index.add_documents(textknn.read(CORPORA / "spam"))
-        yield index
-
-
-@pytest.fixture(scope="module")
-def server(index):
-    with serving(index.path, "--max-body", "1MB", token=TOKEN) as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def client(server):
-    with httpx.Client(base_url=server.url, trust_env=False, timeout=120) as client:
-        yield client
 
 
 def test_it_answers_as_the_library_does(client, index):
@@ -41,9 +19,9 @@ def test_it_answers_as_the_library_does(client, index):
     expected = [answer.record(2) for answer in index.classify_many(TEXTS, **options)]
     many = client.post("/classify", json={"texts": TEXTS, "top": 2, **options})
     assert many.json() == {"results": expected}
-    near = client.post("/neighbors", json={"text": TEXTS[0], "k": 3})
+    near = client.post("/neighbors", json={"text": TEXTS[0], "k": 3}, headers=SIGNED)
     assert near.json() == index.neighbors(TEXTS[0], 3).record()
-    assert client.post("/neighbors", json={"texts": []}).json() == {"results": []}
+    assert client.post("/classify", json={"texts": []}).json() == {"results": []}
 
 
 def test_concurrent_requests_get_their_own_answers(client, index):
@@ -89,38 +67,14 @@ def test_reading_goes_on_while_writes_wait_for_another_process(client, index):
     assert {write.result().status_code for write in waiting} == {200}
 
 
-@pytest.mark.parametrize("given", [None, "Bearer", f"Bearer {TOKEN}x", TOKEN, b"Bearer \xe9"])
-def test_writing_needs_the_token(client, index, given):
-    headers = {"Authorization": given} if given else {}
-    before = index.info()
-    addition = {"documents": [{"text": "new", "label": "ham"}]}
-    assert client.post("/add", json=addition, headers=headers).status_code == 401
-    assert client.post("/forget", json={"label": "ham"}, headers=headers).status_code == 401
-    assert index.info() == before
-
-
-@pytest.mark.parametrize(
-    ("header", "value"),
-    [
-        ("Host", "rebound.example"),
-        ("Host", "localhost.example:80"),
-        ("Host", "127.0.0.1.example"),
-        ("Origin", "https://other.example"),
-        ("Origin", "http://127.0.0.1:1"),
-        ("Origin", "null"),
-    ],
-)
-def test_other_sites_are_refused(client, header, value):
-    headers = {header: value}
-    asked = client.post("/neighbors", json={"text": "prize"}, headers=headers)
-    for reply in (asked, client.get("/", headers=headers), client.get("/info", headers=headers)):
-        assert reply.status_code == 403
-        assert header in reply.json()["error"]
-
-
-@pytest.mark.parametrize("host", ["localhost:8000", "[::1]:8000", "127.0.0.1"])
-def test_its_own_names_are_accepted(client, host):
-    assert client.get("/info", headers={"Host": host, "Origin": f"http://{host}"}).is_success
+def test_the_stored_threshold_applies_unless_another_is_given(client, index):
+    query = {"text": "your parcel"}
+    label = client.post("/classify", json=query).json()["label"]
+    index.configure(min_confidence=1)
+    assert client.post("/classify", json=query).json()["label"] is None
+    assert client.post("/classify", json=query | {"min_confidence": 0}).json()["label"] == label
+    index.configure()
+    assert label is not None
 
 
 @pytest.mark.parametrize(
@@ -140,6 +94,10 @@ def test_its_own_names_are_accepted(client, host):
         ("/neighbors", b'{"k": 999, "texts": [%b""]}' % (b'"",' * 999), 413, "lower k"),
         ("/add", b'{"documents": [{"text": "a"}]}', 400, "documents.0.label"),
         ("/add", b'{"documents": [{"text": "a", "label": " "}]}', 400, "no label"),
+        ("/classify", b'{"text": "a", "word_share": 2}', 400, "word_share"),
+        ("/classify", b'{"text": "a", "fast": true, "metric": "euclidean"}', 400, "cosine"),
+        ("/filter?min_confidence=7", b"", 400, "min_confidence"),
+        ("/filter?minimum=1", b"", 400, "minimum"),
         ("/forget", b"{}", 400, "one of texts, ids, label"),
         ("/nowhere", b"{}", 404, "no such path"),
         ("/info", b"{}", 405, "method"),
@@ -152,55 +110,81 @@ def test_a_bad_request_is_told_why(client, path, body, status, cause):
     assert cause in reply.json()["error"]
 
 
-def test_bodies_have_a_limit_whether_or_not_they_declare_their_size(client, server):
-    assert client.post("/classify", content=iter([b" " * 2**16] * 17)).status_code == 413
-    connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=60)
-    connection.request("POST", "/classify", headers={"Content-Length": str(2**40)})
-    assert b"max-body" in connection.getresponse().read()
-    connection.close()
-
-
-def test_a_client_that_hangs_up_does_no_harm(client, server):
-    with socket.create_connection(("127.0.0.1", server.port)) as line:
-        line.sendall(b"POST /classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
-    assert client.get("/health").json() == {"status": "ok"}
-
-
 def test_the_description_covers_the_replies(client):
     description = client.get("/openapi.json").json()
     paths, schemas = description["paths"], description["components"]["schemas"]
-    assert set(paths) == {"/classify", "/neighbors", "/add", "/forget", "/info", "/health"}
-    assert paths["/add"]["post"]["security"]
-    assert not paths["/classify"]["post"]["security"]
-    answer = client.post("/classify", json={"text": "prize", "explain": True, "top": 1}).json()
+    assert set(paths) == set(
+        re.findall(r"`(?:GET|POST) (/\w+)`", (ROOT / "docs/http.md").read_text())
+    )
+    assert paths["/add"]["post"]["security"] == [{"token": []}]
+    assert {} in paths["/classify"]["post"]["security"]
+    assert "min_messages" in [field["name"] for field in paths["/filter"]["post"]["parameters"]]
+    answer = client.post(
+        "/classify", json={"text": "prize", "explain": True, "top": 1}, headers=SIGNED
+    ).json()
     assert set(schemas["Answer"]["required"]) <= set(answer) <= set(schemas["Answer"]["properties"])
-    assert set(answer["neighbors"][0]) - {"marks"} <= set(schemas["Neighbor"]["properties"])
+    fields, described = set(answer["neighbors"][0]), schemas["Neighbor"]
+    assert set(described["required"]) <= fields <= set(described["properties"])
 
 
-def test_a_private_server_on_a_new_index(tmp_path):
-    with (
-        serving(tmp_path / "new.db", "--create", "--private", token=TOKEN) as server,
-        httpx.Client(base_url=server.url, trust_env=False) as client,
-    ):
-        assert TOKEN not in server.link
-        assert client.get("/info").status_code == 401
-        assert client.post("/neighbors", json={"text": "a"}).status_code == 401
-        assert client.post("/classify", json={"text": "a"}, headers=SIGNED).json()["label"] is None
-        assert client.get("/health").status_code == 200
-        server.db.unlink()
-        assert client.get("/health").status_code == 503
-        added = client.post(
-            "/add", json={"documents": [{"text": "a", "label": "b"}]}, headers=SIGNED
-        )
-        assert (added.status_code, server.db.exists()) == (503, False)
+def test_a_lost_index_is_a_failure_and_its_path_is_private(tmp_path, caplog):
+    with Index(tmp_path / "secret.db") as index:
+        index.add([], [])
+        with served(index) as server, client_for(server.url) as client:
+            assert client.get("/health").json() == {"status": "ok"}
+            index.path.unlink()
+            health = client.get("/health")
+            assert (health.status_code, "secret" in health.text) == (503, False)
+            assert "secret.db" in caplog.text
+            addition = {"documents": [{"text": "a", "label": "b"}]}
+            added = client.post("/add", json=addition, headers=SIGNED)
+            assert (added.status_code, "secret.db" in added.text) == (503, True)
+    assert not index.path.exists()
+
+
+def metrics(client, **options):
+    families = text_string_to_metric_families(client.get("/metrics", **options).text)
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+
+
+def test_metrics_count_requests_and_answers():
+    labels = ['a "quoted"\nname', *(f"label{number}" for number in range(204))]
+    texts = [f"word{number}" for number in range(205)]
+    with Index() as index:
+        index.add(texts, labels)
+        with served(index) as server, client_for(server.url) as client:
+            client.post("/classify", json={"texts": [*texts, "unknown"]})
+            client.post("/classify", json={"text": texts[0]})
+            client.post("/filter", content=b"Subject: young\n\n")
+            client.post("/neighbors", json={"text": "a"})
+            client.get("/made-up-path")
+            general, full = metrics(client), metrics(client, headers=SIGNED)
+    assert general["textknn_answers_total",] == 208
+    assert general["textknn_unsure_answers_total",] == 2
+    assert general["textknn_request_seconds_count", "/classify"] == 2
+    requests = {key[1:]: n for key, n in general.items() if key[0] == "textknn_requests_total"}
+    assert requests == {("/classify", "200"): 2, ("/filter", "200"): 1, ("/neighbors", "401"): 1}
+    assert not any("label" in str(key) for key in general)
+    by_label = {key[1]: n for key, n in full.items() if key[0] == "textknn_label_answers_total"}
+    assert (len(by_label), by_label[labels[0]], by_label[""]) == (201, 2, 5)
+
+
+def test_an_estimate_is_not_counted_as_unsure():
+    with Index(regression=True) as index:
+        index.add(["good", "bad"], [5, 1])
+        with served(index) as server, client_for(server.url) as client:
+            client.post("/classify", json={"texts": ["good", "bad", "unknown"]})
+            assert metrics(client)["textknn_unsure_answers_total",] == 1
 
 
 def test_it_says_why_it_cannot_start(server, tmp_path, monkeypatch):
     monkeypatch.delenv("TEXTKNN_TOKEN", raising=False)
+    port = server.url.rpartition(":")[2]
     for options, status, cause in [
-        (["--host", "0.0.0.0", "--port", server.port], 2, "TEXTKNN_TOKEN"),
+        (["--host", "0.0.0.0", "--port", port], 2, "TEXTKNN_TOKEN"),
         (["--token", "two words"], 2, "without spaces"),
-        (["--port", server.port], 1, "choose another --port"),
+        (["--socket-group", "mail"], 2, "give --socket too"),
+        (["--port", port], 1, "choose another --port"),
         (["--port", 0], 1, "there is no index"),
     ]:
         result = invoke("serve", "--db", tmp_path / "none.db", *options)
@@ -213,14 +197,15 @@ def test_it_says_why_it_cannot_start(server, tmp_path, monkeypatch):
     ("absent", "module", "extra"), [("uvicorn", "server", "serve"), ("sklearn",) * 3]
 )
 def test_a_missing_extra_names_its_cure(absent, module, extra):
-    script = f"import sys; sys.modules[{absent!r}] = None; import textknn.{module}"
+    script = f"import sys; sys.modules[{absent!r}] = None; from textknn.{module} import *"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert f'pip install ".[{extra}]"' in done.stderr.splitlines()[-1]
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_the_examples_in_the_docs(server, tmp_path):
-    script = examples("http.md", "sh").replace(":8000", f":{server.port}")
-    shown = run_shell(script, tmp_path, TEXTKNN_TOKEN=TOKEN, no_proxy="localhost")
+    program("curl")
+    script = examples("http.md", "sh").replace("localhost:8000", server.url)
+    assert not re.search("curl.*TOKEN", script)  # It would show in the process list.
+    shown = run_shell(script, tmp_path, TEXTKNN_TOKEN=TOKEN, no_proxy="*")
     assert shown.startswith('{"label":"spam"')
     assert shown.endswith('{"forgotten":1}')

@@ -9,10 +9,11 @@ from typing import Any
 import click
 
 from textknn import mail
+from textknn.cli.console import Console
 from textknn.cli.flags import with_flags
-from textknn.cli.options import IndexOptions, with_index
+from textknn.cli.options import IndexOptions, option_group, with_index, with_query_options
 from textknn.errors import TextKNNError
-from textknn.settings import parse_size
+from textknn.server import defaults
 from textknn.util.display import printable
 
 _TRY_AGAIN_LATER = 75  # EX_TEMPFAIL
@@ -91,16 +92,22 @@ class _FilterCommand(click.Command):
     "--min-confidence",
     type=click.FloatRange(0, 1),
     metavar="P",
-    help=f"Answer unsure below this confidence.  [default: {mail.MIN_CONFIDENCE}]",
+    help="Answer unsure below this confidence.  "
+    f"[default: {mail.MIN_CONFIDENCE}, or the stored one if that is higher]",
 )
 @click.option(
     "--min-messages",
     type=click.IntRange(0),
+    default=mail.MIN_MESSAGES,
+    show_default=True,
     metavar="N",
-    help=f"Answer unsure until each label has this many.  [default: {mail.MIN_MESSAGES}]",
+    help="Answer unsure until each label has this many.",
 )
+@with_query_options
 @with_index
-def filter_mail(check: str | None, index_options: IndexOptions, **caution: Any) -> None:
+def filter_mail(
+    check: str | None, choices: dict[str, Any], index_options: IndexOptions, **caution: Any
+) -> None:
     """Copy a mail message from standard input to standard output, adding an X-TextKNN header.
 
     On any failure, the message is passed on unchanged and the exit status is 75.
@@ -112,65 +119,85 @@ def filter_mail(check: str | None, index_options: IndexOptions, **caution: Any) 
     """
     context = click.get_current_context()
     message, index = context.obj.receive(), index_options.open()
-    verdict = mail.judge(index, message, **{n: v for n, v in caution.items() if v is not None})
+    verdict = mail.judge(index, message, **choices, **caution)
     if check is not None:
         context.exit(_CHECK_STATUS[mail.has_label(index, verdict, check)])
     context.obj.send(mail.stamp(message, verdict))
 
 
+_with_listening = option_group(
+    "listening",
+    dict,
+    host=click.option(
+        "--host",
+        metavar="ADDRESS",
+        help=f"Where to listen. Any but loopback needs a token.  [default: {defaults.HOST}]",
+    ),
+    port=click.option(
+        "--port",
+        type=click.IntRange(0, 65535),
+        metavar="N",
+        help=f"0 takes any free port.  [default: {defaults.PORT}]",
+    ),
+    token=click.option(
+        "--token",
+        envvar="TEXTKNN_TOKEN",
+        metavar="SECRET",
+        help="What a request must show to see stored texts or to write. Other users can see a "
+        "command line, so set the variable instead.  [default: $TEXTKNN_TOKEN, else a new one]",
+    ),
+    private=click.option(
+        "--private", is_flag=True, help="Labels need the token too, even from this machine."
+    ),
+)
+
+
 @click.command()
+@_with_listening
 @click.option(
-    "--host",
-    default="127.0.0.1",
+    "--socket",
+    metavar="PATH",
+    help="Listen on a Unix socket that only you can use, and on no port unless one is given.",
+)
+@click.option("--socket-group", metavar="GROUP", help="Let this group use the socket too.")
+@click.option(
+    "--max-body",
+    default=defaults.MAX_BODY,
     show_default=True,
-    metavar="ADDRESS",
-    help="Where to listen. Any but a loopback address needs a token, for every request.",
+    metavar="SIZE",
+    help="The largest request.",
 )
 @click.option(
-    "--port",
-    type=click.IntRange(0, 65535),
-    default=8000,
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    default=defaults.TIMEOUT,
     show_default=True,
-    metavar="N",
-    help="0 takes any free port.",
-)
-@click.option(
-    "--token",
-    envvar="TEXTKNN_TOKEN",
-    metavar="SECRET",
-    help="What a request must show to write.  [default: $TEXTKNN_TOKEN, else a new one]",
-)
-@click.option("--private", is_flag=True, help="Reading needs the token too, even on loopback.")
-@click.option(
-    "--max-body", default="16MB", show_default=True, metavar="SIZE", help="The largest request."
+    metavar="SECONDS",
+    help="How long a client may pause while it sends a request.",
 )
 @click.option("--create", is_flag=True, help="Start an empty index if there is none.")
 @with_index
 def serve(
-    host: str,
-    port: int,
-    token: str | None,
-    private: bool,
-    max_body: str,
-    create: bool,
-    index_options: IndexOptions,
+    listening: dict[str, Any], create: bool, index_options: IndexOptions, **options: Any
 ) -> None:
     """Answer over HTTP, with a page for trying texts and correcting labels.
 
     \b
-    Example:
+    Examples:
       textknn serve --db mail.db
       curl localhost:8000/classify -d '{"text": "claim your prize"}'
+      textknn serve --db mail.db --socket mail.sock
     """
     from textknn.server import Server
 
-    index = index_options.open()
-    with Server(index, host, port, token, private=private, max_body=parse_size(max_body)) as server:
+    console, index = Console(as_json=False, quiet=False), index_options.open()
+    with Server(index, **listening, **options) as server:
         if create:
             index.add([], [])
-        server.run(
-            lambda: click.echo(f"serving {printable(index_options.db)} at {server.link}", err=True)
-        )
+        addresses = " and ".join(filter(None, [server.link, options["socket"]]))
+        if server.new_token and not server.link:
+            addresses += f" with the token {server.new_token}"
+        server.run(lambda: console.note(f"serving {index_options.db} at {addresses}"))
 
 
 COMMANDS = (filter_mail, serve)

@@ -1,7 +1,11 @@
-"""The ASGI application: routes, the page's files, and failures as JSON."""
+"""The ASGI application: what happens to every request, and the page's files."""
 
-from collections.abc import Mapping
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from pathlib import PurePath
 from typing import Any
 
 import orjson
@@ -11,18 +15,20 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
-from textknn.index.base import BaseIndex
 from textknn.server import openapi
-from textknn.server.access import Access, read_body
-from textknn.server.operations import Operation, Service
+from textknn.server.access import Access, Level, log
+from textknn.server.limits import BodyReader, check_json_size
+from textknn.server.monitoring import Monitor
+from textknn.server.operations import JSON, Operation
 
-_JSON = "application/json"
-_PAGE_FILES = {
-    "/": ("index.html", "text/html"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/page.css": ("page.css", "text/css"),
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".js": "text/javascript",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
 }
 _HEADERS = {
     "cache-control": "no-store",
@@ -31,71 +37,107 @@ _HEADERS = {
 }
 _PAGE_HEADERS = _HEADERS | {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'",
+    "img-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+    "frame-ancestors 'none'; require-trusted-types-for 'script'",
     "cross-origin-opener-policy": "same-origin",
 }
-_ROUTING_FAILURES = {
+_ROUTING_ERRORS = {
     404: "there is no such path: /openapi.json lists them",
     405: "this path does not take that method: the Allow header names the one it does",
 }
+_LARGE_REPLY_ROWS = 10_000
 
 
-def _reply(content: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(orjson.dumps(content), status, {**_HEADERS, **(headers or {})}, _JSON)
+def _error(status: int, cause: str, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(orjson.dumps({"error": cause}), status, {**_HEADERS, **(headers or {})}, JSON)
 
 
-def _describe(error: ValidationError) -> str:
-    first = error.errors(include_input=False)[0]
-    field = ".".join(map(str, first["loc"][:3])) or "the body"
-    return f"{field:.100}: {first['msg'].removeprefix('Value error, ')}; see /openapi.json"
-
-
-async def _error_reply(request: Request, error: Exception) -> Response:
+def _error_reply(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
-        cause = _ROUTING_FAILURES.get(error.status_code, error.detail)
-        return _reply({"error": cause}, error.status_code, error.headers)
+        cause = _ROUTING_ERRORS.get(error.status_code, error.detail)
+        return _error(error.status_code, cause, error.headers)
     if isinstance(error, ValidationError):
-        return _reply({"error": _describe(error)}, 400)
+        first = error.errors(include_input=False)[0]
+        field = ".".join(map(str, first["loc"][:3])) or "the body"
+        cause = first["msg"].removeprefix("Value error, ")
+        return _error(400, f"{field:.100}: {cause}; see /openapi.json")
     if isinstance(error, InputError | UsageError):
-        return _reply({"error": str(error)}, 413 if isinstance(error, LimitError) else 400)
+        return _error(413 if isinstance(error, LimitError) else 400, str(error))
     if isinstance(error, TextKNNError):
-        return _reply({"error": str(error)}, 503)
-    return _reply({"error": "an unexpected failure: the server's log shows where"}, 500)
+        log.error("%s failed: %s", request.scope["path"], error)
+        vague = "the index cannot be used: the server's log says why"  # The cause names its path.
+        return _error(503, str(error) if request.state.has_token else vague)
+    log.error("%s failed unexpectedly", request.scope["path"], exc_info=error)
+    return _error(500, "an unexpected failure: the server's log shows where")
 
 
-def create_app(index: BaseIndex, access: Access, max_body: int) -> Starlette:
-    operations = Service(index).operations()
-    needs_token = [op for op in operations if op.writes or (op.reads and access.is_private)]
+class _Endpoint:
+    """Checks, reads, runs, answers and counts the requests for one operation."""
 
-    def operation_route(operation: Operation) -> Route:
-        is_guarded = operation in needs_token
+    def __init__(
+        self,
+        operation: Operation,
+        access: Access,
+        bodies: BodyReader,
+        monitor: Monitor,
+        large_reply: asyncio.Lock,
+    ) -> None:
+        self._operation, self._access, self._bodies = operation, access, bodies
+        self._monitor, self._large_reply = monitor, large_reply
 
-        async def answer(request: Request) -> Response:
-            access.check_site(request)
-            if is_guarded:
-                access.check_token(request)
-            if operation.body is None:
-                return _reply(await operation.run())
-            body = operation.body.model_validate_json(await read_body(request, max_body))
-            return _reply(await operation.run(body))
+    async def _body(self, request: Request, held: contextlib.AsyncExitStack) -> Any:
+        if self._operation.body is None:
+            return None
+        data = await self._bodies.read(request, held)
+        if self._operation.media_type != JSON:
+            return bytes(data)
+        check_json_size(data)
+        body = self._operation.body.model_validate_json(data)
+        if body.shows_documents:
+            self._access.check(request, Level.DOCUMENTS)
+        if body.reply_rows > _LARGE_REPLY_ROWS:
+            await held.enter_async_context(self._large_reply)
+        return body
 
-        return Route(f"/{operation.name}", answer, methods=[operation.method])
+    async def _response(self, request: Request, held: contextlib.AsyncExitStack) -> Response:
+        operation = self._operation
+        request.state.has_token = self._access.has_token(request)
+        try:
+            self._access.check(request, operation.level)
+            reply = await operation.run(request, await self._body(request, held))
+            content = orjson.dumps(reply) if operation.media_type == JSON else reply
+            return Response(content, 200, _HEADERS, operation.media_type)
+        except Exception as error:
+            return _error_reply(request, error)
 
-    def fixed_route(path: str, content: bytes, media_type: str) -> Route:
-        async def answer(request: Request) -> Response:
-            access.check_site(request)
-            return Response(content, 200, _PAGE_HEADERS, media_type)
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        async with contextlib.AsyncExitStack() as held:
+            response = await self._response(Request(scope, receive), held)
+            status, headers = response.status_code, response.raw_headers
+            self._monitor.count_request(self._operation.path, status, time.perf_counter() - started)
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await send({"type": "http.response.body", "body": response.body, "more_body": True})
+            # This waits until the client has taken the reply, whose memory is reserved till then.
+            await send({"type": "http.response.body"})
 
-        return Route(path, answer)
 
-    description = orjson.dumps(openapi.describe(operations, needs_token))
-    routes = [*map(operation_route, operations), fixed_route("/openapi.json", description, _JSON)]
-    for path, (name, media_type) in _PAGE_FILES.items():
-        routes.append(
-            fixed_route(path, (files("textknn.server") / "static" / name).read_bytes(), media_type)
-        )
-    failures = HTTPException, ValidationError, TextKNNError, Exception
-    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(failures, _error_reply))
-    app.router.redirect_slashes = False  # a redirect would echo an unchecked Host
+def create_app(
+    operations: Sequence[Operation], access: Access, bodies: BodyReader, monitor: Monitor
+) -> Starlette:
+    large_reply = asyncio.Lock()  # Replies are built in memory, so large ones take turns.
+    routes = [
+        Route(op.path, _Endpoint(op, access, bodies, monitor, large_reply), methods=[op.method])
+        for op in operations
+    ]
+    description = orjson.dumps(openapi.describe(operations))
+    fixed = {"openapi.json": (description, JSON)}
+    for file in (files("textknn.server") / "static").iterdir():
+        if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
+            fixed["" if file.name == "index.html" else file.name] = file.read_bytes(), media_type
+    for name, (content, media_type) in fixed.items():
+        response = Response(content, 200, _PAGE_HEADERS, media_type)
+        routes.append(Route(f"/{name}", response, methods=["GET"]))
+    app = Starlette(routes=routes, exception_handlers={HTTPException: _error_reply})
+    app.router.redirect_slashes = False  # A redirect would repeat an unchecked Host header.
     return app

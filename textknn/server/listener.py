@@ -1,92 +1,134 @@
-"""Opens the listening socket, and runs the application on it with uvicorn."""
+"""`Server`: opens the sockets, and runs the application on them with uvicorn."""
 
 import contextlib
+import os
 import re
 import secrets
-import socket
+import signal
+import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Self
 
 import uvicorn
 
-from textknn.errors import TextKNNError, UsageError
+from textknn.errors import UsageError
 from textknn.index.base import BaseIndex
+from textknn.server import defaults, limits
 from textknn.server.access import Access, is_loopback
 from textknn.server.app import create_app
+from textknn.server.operations import Service
+from textknn.server.sockets import tcp_socket, unix_socket
+from textknn.settings import parse_size
 
 _TOKEN = re.compile(r"[!-~]+")
 _SECONDS_TO_FINISH = 10
 
 
 class Server:
-    """An index behind a listening socket.
+    """An index behind a TCP port, a Unix socket, or both. It listens as soon as it is made.
 
     Args:
         index: What is served. Other processes may change its file meanwhile.
-        host: Where to listen. Any but a loopback address needs `token`, for every request.
-        port: 0 takes any free one.
-        token: What a request must show to write. Without one, a new one is made.
-        private: Whether reading needs the token on loopback too.
-        max_body: The largest request, in bytes.
+        host: Where to listen; loopback by default. Any other address needs `token`.
+        port: 8000 by default, and 0 for any free one.
+        token: What a request must show to see stored texts or to write. By default, a new one.
+        private: Whether labels need the token too, even in requests from this machine.
+        max_body: The largest request, as bytes or like `"16MB"`.
+        timeout: The seconds for which a client may pause while it sends a request.
+        socket: The path of a Unix socket to listen on, which only this user can connect to. With
+            one, there is no TCP port unless `host` or `port` is given.
+        socket_group: A group whose members can connect to the socket too.
 
     Attributes:
-        url: Where it listens.
-        link: The page's address. It carries the token if that was made here.
+        url: The TCP address; None if there is only a socket.
+        link: The page's address, which carries the token if that was made here.
+        new_token: The token, if it was made here.
     """
 
     def __init__(
         self,
         index: BaseIndex,
-        host: str = "127.0.0.1",
-        port: int = 8000,
+        host: str | None = None,
+        port: int | None = None,
         token: str | None = None,
         *,
         private: bool = False,
-        max_body: int = 16 * 2**20,
+        max_body: int | str = defaults.MAX_BODY,
+        timeout: float = defaults.TIMEOUT,
+        socket: str | os.PathLike[str] | None = None,
+        socket_group: str | None = None,
     ) -> None:
-        is_local = is_loopback(host)
-        if not (token or is_local):
+        has_port = socket is None or host is not None or port is not None
+        host = defaults.HOST if host is None else host
+        if not (token or is_loopback(host)):
             raise UsageError(
-                f"listening on {host!r} opens the index to other machines: "
-                "set TEXTKNN_TOKEN to a long secret first"
+                f"listening on {host!r} opens the index to other machines, so it needs a token: "
+                "set TEXTKNN_TOKEN, or `token=`, to a long secret"
             )
         if token and not _TOKEN.fullmatch(token):
             raise UsageError("the token must fit in a header: use ASCII, without spaces")
-        access = Access(token or secrets.token_urlsafe(24), is_local, private or not is_local)
-        self._index, self._app = index, create_app(index, access, max_body)
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        try:
-            self._socket = socket.create_server((host, port), family=family)
-        except OSError as error:
-            cause = str(error.strerror).partition(" (")[0]
-            raise TextKNNError(
-                f"cannot listen on {host} port {port}: {cause}; choose another `port=` or `host=`"
-            ) from error
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._socket.getsockname()[1]}"
-        # A browser sends no fragment, so the token reaches the page and no log on the way.
-        self.link = f"{self.url}/" if token else f"{self.url}/#token={access.token}"
+        if socket is None and socket_group is not None:
+            raise UsageError("`socket_group=` applies to a Unix socket: give `socket=` too")
+        self.new_token = None if token else secrets.token_urlsafe(24)
+        self._access = Access(str(token or self.new_token), is_loopback(host), private)
+        self._bodies = limits.BodyReader(parse_size(max_body), timeout)
+        self._index, self._timeout = index, timeout
+        self.url = self.link = None
+        self._sockets = []
+        with contextlib.ExitStack() as opened:
+            if socket is not None:
+                self._sockets.append(opened.enter_context(unix_socket(Path(socket), socket_group)))
+            if has_port:
+                listener = tcp_socket(host, defaults.PORT if port is None else port)
+                self._sockets.append(opened.enter_context(listener))
+                name = f"[{host}]" if ":" in host else host
+                self.url = f"http://{name}:{listener.getsockname()[1]}"
+                # A browser does not send the fragment, so the token reaches no log on the way.
+                self.link = f"{self.url}/" if token else f"{self.url}/#token={self.new_token}"
+            self._opened = opened.pop_all()
 
     def run(self, on_ready: Callable[[], object] = lambda: None) -> None:
-        """Serve until interrupted."""
-        # A missing index fails now, and the first request does not wait for the kernels to load.
-        self._index.classify("the first request", explain=True)
-        config = uvicorn.Config(
-            self._app,
-            lifespan="off",
-            ws="none",
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-            timeout_graceful_shutdown=_SECONDS_TO_FINISH,
-        )
-        with contextlib.suppress(KeyboardInterrupt):
+        """Serve until SIGINT, SIGTERM or `stop`, and then finish the requests under way.
+
+        Args:
+            on_ready: Called when the first request can be answered without delay.
+        """
+        with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
+            if threading.current_thread() is threading.main_thread():
+                # uvicorn raises the signal again once it has stopped, which must not kill us.
+                previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+                running.callback(signal.signal, signal.SIGTERM, previous)
+            # Writes may wait long for another process, so they must not use the readers' threads.
+            writer = ThreadPoolExecutor(1, "textknn-writer")
+            running.callback(writer.shutdown, cancel_futures=True)
+            service = Service(self._index, writer)
+            service.warm_up()
+            operations = service.operations()
+            config = uvicorn.Config(
+                create_app(operations, self._access, self._bodies, service.monitor),
+                http=limits.TimedProtocol,
+                lifespan="off",
+                ws="none",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                limit_concurrency=limits.MAX_CONNECTIONS,
+                timeout_keep_alive=self._timeout,  # type: ignore[arg-type]
+                timeout_graceful_shutdown=_SECONDS_TO_FINISH,
+            )
+            self._uvicorn = uvicorn.Server(config)
             on_ready()
-            uvicorn.Server(config).run([self._socket])
+            self._uvicorn.run(self._sockets)
+
+    def stop(self) -> None:
+        """Make `run` return. Call it from another thread, after `on_ready`."""
+        self._uvicorn.should_exit = True
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._socket.close()
+        self._opened.close()

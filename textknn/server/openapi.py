@@ -6,37 +6,51 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from textknn.server.operations import Operation
+from textknn.server.access import Level
+from textknn.server.operations import JSON, Operation
 from textknn.server.schemas import Failure
 
+_SECURITY: dict[Level, list[dict[str, Any]]] = {
+    Level.PUBLIC: [],
+    Level.LABELS: [{}, {"token": []}],  # The empty entry means that the token may be optional.
+    Level.DOCUMENTS: [{"token": []}],
+}
 
-def describe(operations: Sequence[Operation], needs_token: Sequence[Operation]) -> dict[str, Any]:
+
+def describe(operations: Sequence[Operation]) -> dict[str, Any]:
+    """Operations without a reply type serve only the page, and are left out."""
     components: dict[str, Any] = {}
 
-    def as_json(kind: Any) -> dict[str, Any]:
+    def content(kind: Any, media_type: str = JSON) -> dict[str, Any]:
         schema = TypeAdapter(kind).json_schema(ref_template="#/components/schemas/{model}")
         components.update(schema.pop("$defs", {}))
-        return {"content": {"application/json": {"schema": schema}}}
+        return {"content": {media_type: {"schema": schema}}}
 
     def path(operation: Operation) -> dict[str, Any]:
         described = {
-            "operationId": operation.name,
+            "operationId": operation.path[1:],
             "summary": operation.summary,
-            "security": [{"token": []}] if operation in needs_token else [],
+            "security": _SECURITY[operation.level],
             "responses": {
-                "200": {"description": "Success", **as_json(operation.reply)},
-                "default": {"description": "What went wrong", **as_json(Failure)},
+                "200": {"description": "Success", **content(operation.reply, operation.media_type)},
+                "default": {"description": "What went wrong", **content(Failure)},
             },
         }
         if operation.body:
-            described["requestBody"] = {"required": True, **as_json(operation.body)}
+            body = content(operation.body, operation.media_type)
+            described["requestBody"] = {"required": True, **body}
+        if operation.parameters:
+            described["parameters"] = [
+                {"name": name, "in": "query", "schema": schema}
+                for name, schema in operation.parameters.model_json_schema()["properties"].items()
+            ]
         return {operation.method.lower(): described}
 
-    paths = {f"/{operation.name}": path(operation) for operation in operations}
-    del components["Neighbor"]["required"]  # A reply leaves out the fields that are None.
+    paths = {operation.path: path(operation) for operation in operations if operation.reply}
     return {
         "openapi": "3.1.0",
         "info": {"title": "textknn", "version": version("textknn")},
+        "servers": [{"url": "."}],  # Relative, so that it holds under a proxy's path prefix.
         "paths": paths,
         "components": {
             "schemas": components,

@@ -2,49 +2,55 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from textknn.analysis.tokenizer import locate
+from starlette.requests import Request
+
+from textknn import mail
 from textknn.errors import LimitError
 from textknn.index.base import BaseIndex
 from textknn.model.document import Document
 from textknn.model.results import Changes, Info
-from textknn.server import schemas
+from textknn.server import monitoring, schemas
+from textknn.server.access import Level, client_name, log
 from textknn.server.batcher import QueryBatcher
+from textknn.vote.passages import show_passages
 
-_MAX_NEIGHBORS = 100_000  # in one reply, which is built in memory
+JSON = "application/json"
+_MAX_REPLY_ROWS = 100_000  # A reply is built in memory.
 _MAX_BATCHED_CHARACTERS = 200_000  # A longer text would delay the others in its batch.
-
-
-def _mark_shared_words(text: str, neighbors: list[dict[str, Any]], analyzer: str) -> None:
-    """Give each neighbour the spans of its snippet that hold the text's terms, apart and sorted."""
-    terms = {found.term for found in locate(text, analyzer)}
-    for neighbor in neighbors:
-        marks: list[list[int]] = []
-        shared = (found for found in locate(neighbor["snippet"], analyzer) if found.term in terms)
-        for start, end in sorted(found[1:] for found in shared):
-            if marks and start <= marks[-1][1]:
-                marks[-1][1] = max(marks[-1][1], end)
-            else:
-                marks.append([start, end])
-        neighbor["marks"] = marks
 
 
 def _one_or_many(search: schemas.Search, records: list[dict[str, Any]]) -> dict[str, Any]:
     return {"results": records} if search.text is None else records[0]
 
 
-class Operation(NamedTuple):
-    """One path of the service. It is a POST if it has a body, and otherwise a GET."""
+def log_write(request: Request, **counts: int) -> None:
+    """The line has only numbers, because texts, ids and labels are private."""
+    done = ", ".join(f"{count} {name}" for name, count in counts.items() if count) or "no change"
+    log.info("%s from %s: %s", request.scope["path"], client_name(request), done)
 
-    name: str
-    summary: str
-    run: Callable[..., Awaitable[Any]]
-    body: type[schemas.Body] | None
-    reply: Any
-    reads: bool = True  # whether the reply tells what the index holds
-    writes: bool = False
+
+class Operation(NamedTuple):
+    """One path of the service. It is a POST if it has a body, and otherwise a GET.
+
+    Attributes:
+        run: Takes the request and its parsed body, and returns the reply.
+        body: The body's model, or `bytes` if the media type is not JSON.
+        reply: The reply's type, for the OpenAPI description. None leaves the operation out of it.
+        parameters: The model of the query string, for the description.
+    """
+
+    path: str
+    level: Level
+    run: Callable[[Request, Any], Awaitable[Any]]
+    body: Any = None
+    reply: Any = None
+    summary: str = ""
+    media_type: str = JSON
+    parameters: type[schemas.Body] | None = None
 
     @property
     def method(self) -> str:
@@ -52,78 +58,131 @@ class Operation(NamedTuple):
 
 
 class Service:
-    """The handlers. They call the index on threads, so that the event loop stays free."""
+    """The handlers. They call the index on threads, so that the event loop stays free.
 
-    def __init__(self, index: BaseIndex) -> None:
-        self._index, self._batcher = index, QueryBatcher(index)
-        # Writes may wait long for another process, and must not take the readers' threads.
-        self._writer = ThreadPoolExecutor(1, "textknn-writer")
+    Args:
+        writer: Runs the changes to the index, one at a time.
+    """
+
+    def __init__(self, index: BaseIndex, writer: Executor) -> None:
+        self._index, self._writer, self._batcher = index, writer, QueryBatcher(index)
+        self.monitor = monitoring.Monitor()
 
     def operations(self) -> list[Operation]:
         answers = schemas.Answer | schemas.Results[schemas.Answer]
         neighbors = schemas.NeighborList | schemas.Results[schemas.NeighborList]
+        public, labels, documents = Level
         return [
-            Operation("classify", "Label texts", self.classify, schemas.Query, answers),
-            Operation("neighbors", "Find the nearest", self.neighbors, schemas.Search, neighbors),
-            Operation("add", "Learn or correct", self.add, schemas.Addition, Changes, writes=True),
+            Operation("/classify", labels, self.classify, schemas.Query, answers, "Label texts"),
             Operation(
-                "forget", "Remove", self.forget, schemas.Removal, schemas.Forgotten, writes=True
+                "/neighbors",
+                documents,
+                self.neighbors,
+                schemas.Search,
+                neighbors,
+                "Find neighbours",
             ),
-            Operation("info", "What the index holds", self.info, None, Info),
             Operation(
-                "health", "Whether it can be read", self.health, None, schemas.Health, reads=False
+                "/filter",
+                labels,
+                self.filter,
+                body=bytes,
+                reply=bytes,
+                summary=f"Add an {mail.HEADER} header to a mail message",
+                media_type="message/rfc822",
+                parameters=schemas.FilterOptions,
+            ),
+            Operation("/add", documents, self.add, schemas.Addition, Changes, "Learn or correct"),
+            Operation(
+                "/forget", documents, self.forget, schemas.Removal, schemas.Forgotten, "Remove"
+            ),
+            Operation("/info", labels, self.info, None, Info, "What the index holds"),
+            Operation("/health", public, self.health, None, schemas.Health, "Can it be read?"),
+            Operation(
+                "/metrics", labels, self.metrics, None, str, "Metrics", monitoring.MEDIA_TYPE
             ),
         ]
 
-    def _check_reply_size(self, search: schemas.Search, k: int) -> None:
-        if len(search.all_texts) * min(k, self._index.stats.texts) > _MAX_NEIGHBORS:
+    def warm_up(self) -> None:
+        """Fail now if the index is missing, and load what the first request would wait for."""
+        text = mail.text_of(self._index, b"Content-Type: text/html\n\n<p>the first request")
+        self._index.classify(text, explain=True)
+
+    def _check_reply_size(self, search: schemas.Search, rows_per_text: int) -> None:
+        if len(search.all_texts) * min(rows_per_text, self._index.stats.texts) > _MAX_REPLY_ROWS:
             raise LimitError(
-                f"the reply would list over {_MAX_NEIGHBORS:,} neighbours: "
-                "send fewer texts, or lower k"
+                f"the reply would list over {_MAX_REPLY_ROWS:,} neighbours or labels: "
+                "send fewer texts, or lower k or top"
             )
 
-    def _classify(self, query: schemas.Query) -> dict[str, Any]:
+    def _classify(self, query: schemas.Query) -> list[dict[str, Any]]:
         stats, texts = self._index.stats, query.all_texts
         if query.explain:
-            config = stats.config({"vote": query.vote, "metric": query.metric})
-            self._check_reply_size(query, query.k or config.k)
-        answers = self._index.classify_many(texts, **query.options())
-        records = [answer.record(query.top) for answer in answers]
-        if query.explain:
-            for text, record in zip(texts, records, strict=True):
-                _mark_shared_words(text, record["neighbors"], stats.settings.analyzer)
-        return _one_or_many(query, records)
+            self._check_reply_size(
+                query, query.k or stats.config({"vote": query.vote, "metric": query.metric}).k
+            )
+        self._check_reply_size(query, min(query.top or 0, len(stats.labels)))
+        records = []
+        for answer in self._index.classify_many(texts, **query.options()):
+            if answer.neighbors:
+                with self._index.snapshot() as searcher:
+                    show_passages(searcher, answer.neighbors)
+            records.append(answer.record(query.top))
+        return records
 
-    async def classify(self, query: schemas.Query) -> dict[str, Any]:
+    async def classify(self, request: Request, query: schemas.Query) -> dict[str, Any]:
         text = query.text
         if text is None or query.explain or len(text) > _MAX_BATCHED_CHARACTERS:
-            return await asyncio.to_thread(self._classify, query)
-        return (await self._batcher.classify(text, query.options())).record(query.top)
+            records = await asyncio.to_thread(self._classify, query)
+        else:
+            records = [(await self._batcher.classify(text, query.options())).record(query.top)]
+        self.monitor.count_answers(records)
+        return _one_or_many(query, records)
 
-    def _neighbors(self, search: schemas.Search) -> dict[str, Any]:
-        self._check_reply_size(search, search.k or 1)  # the default k fits any batch
-        found = self._index.neighbors_many(search.all_texts, **search.options())
-        return _one_or_many(search, [neighbors.record() for neighbors in found])
+    async def neighbors(self, request: Request, search: schemas.Search) -> dict[str, Any]:
+        def find() -> list[dict[str, Any]]:
+            self._check_reply_size(search, search.k or 1)  # The default k suits any request.
+            found = self._index.neighbors_many(search.all_texts, **search.options())
+            return [neighbors.record() for neighbors in found]
 
-    async def neighbors(self, search: schemas.Search) -> dict[str, Any]:
-        return await asyncio.to_thread(self._neighbors, search)
+        return _one_or_many(search, await asyncio.to_thread(find))
 
-    async def add(self, addition: schemas.Addition) -> Changes:
+    async def filter(self, request: Request, message: bytes) -> bytes:
+        options = schemas.FilterOptions.model_validate(dict(request.query_params)).options()
+
+        def run() -> tuple[mail.Verdict, bytes]:
+            verdict = mail.judge(self._index, message, **options)
+            return verdict, mail.stamp(message, verdict)
+
+        verdict, stamped = await asyncio.to_thread(run)
+        self.monitor.count_answers([verdict._asdict()])
+        return stamped
+
+    async def add(self, request: Request, addition: schemas.Addition) -> Changes:
         documents = (Document(**dict(document)) for document in addition.documents)
 
         def add() -> Changes:
-            len(self._index)  # a lost index is a failure, and not a reason to start an empty one
+            len(self._index)  # A lost index is an error, and must not be replaced by an empty one.
             return self._index.add_documents(documents, replace=addition.replace)
 
-        return await asyncio.wrap_future(self._writer.submit(add))
+        changes = await asyncio.wrap_future(self._writer.submit(add))
+        log_write(request, **{n: v for n, v in vars(changes).items() if isinstance(v, int)})
+        return changes
 
-    async def forget(self, removal: schemas.Removal) -> schemas.Forgotten:
-        forgetting = self._writer.submit(self._index.forget, **dict(removal))
-        return {"forgotten": await asyncio.wrap_future(forgetting)}
+    async def forget(self, request: Request, removal: schemas.Removal) -> schemas.Forgotten:
+        count = await asyncio.wrap_future(self._writer.submit(self._index.forget, **dict(removal)))
+        log_write(request, forgotten=count)
+        return {"forgotten": count}
 
-    async def info(self) -> Info:
-        return await asyncio.to_thread(self._index.info)
+    async def info(self, request: Request, _: None) -> Info:
+        info = await asyncio.to_thread(self._index.info)
+        if info.embedding_model and not request.state.has_token:
+            info.embedding_model = PurePath(info.embedding_model).name  # It may be a folder's path.
+        return info
 
-    async def health(self) -> schemas.Health:
+    async def health(self, request: Request, _: None) -> schemas.Health:
         await asyncio.to_thread(len, self._index)
         return {"status": "ok"}
+
+    async def metrics(self, request: Request, _: None) -> bytes:
+        return self.monitor.exposition(with_labels=request.state.has_token)

@@ -1,30 +1,42 @@
 """The bodies of requests and replies. Requests are checked against these; both are published."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, Generic, Literal, NotRequired, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
-from textknn import settings
-from textknn.model.results import Neighbor
+from textknn import mail, settings
 
 MAX_TEXTS = 10_000
+_USUAL_K = 64
 
 Count = Annotated[int, Field(ge=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Name = str | int
 Label = Name | float | list[Name]
 Result = TypeVar("Result")
 
 
-def _one_of(values: tuple[str, ...]) -> Any:
+def _one_of(values: Iterable[str]) -> Any:
     """Lists the values in the OpenAPI description. The index does the checking."""
     return Field(None, json_schema_extra={"enum": [*values, None]})
 
 
 class Body(BaseModel):
-    """A request's body. Unknown fields and values of the wrong type are refused."""
+    """What a request says. Unknown fields and values of the wrong type are refused."""
 
     model_config = ConfigDict(strict=True, extra="forbid")
+
+    @property
+    def shows_documents(self) -> bool:
+        """Whether the reply will list stored documents."""
+        return False
+
+    @property
+    def reply_rows(self) -> int:
+        """About how many neighbours or labels the reply will list."""
+        return 0
 
     def require_one(self, *names: str) -> Self:
         if sum(getattr(self, name) is not None for name in names) != 1:
@@ -32,15 +44,29 @@ class Body(BaseModel):
         return self
 
 
-class Search(Body):
-    """One `text`, or many `texts`."""
-
-    text: str | None = None
-    texts: list[str] | None = Field(None, max_length=MAX_TEXTS, fail_fast=True)
+class _SearchOptions(Body):
     k: Count | None = None
     weighting: str | None = _one_of(settings.WEIGHTINGS)
     metric: str | None = _one_of(settings.METRICS)
     norm: str | None = _one_of(settings.NORMS)
+    fast: bool | None = Field(None, description="Read a fixed number of postings for each text.")
+
+    def options(self) -> dict[str, Any]:
+        """The library's arguments among the fields. Those left out take the stored values."""
+        return {n: getattr(self, n) for n in self.model_fields_set - {"text", "texts", "top"}}
+
+
+class _VoteOptions(_SearchOptions):
+    vote: str | None = _one_of(settings.VOTES)
+    word_share: Share | None = Field(None, description="How much words count beside embeddings.")
+    min_confidence: Share | None = Field(None, description="Below this, the answer is unsure.")
+
+
+class Search(_SearchOptions):
+    """One `text`, or many `texts`, whose neighbours are wanted."""
+
+    text: str | None = None
+    texts: list[str] | None = Field(None, max_length=MAX_TEXTS, fail_fast=True)
 
     @model_validator(mode="after")
     def _has_texts(self) -> Self:
@@ -50,18 +76,32 @@ class Search(Body):
     def all_texts(self) -> list[str]:
         return (self.texts or []) if self.text is None else [self.text]
 
-    def options(self) -> dict[str, Any]:
-        """What was given, of the arguments that the library takes."""
-        return {n: getattr(self, n) for n in self.model_fields_set - {"text", "texts", "top"}}
+    @property
+    def reply_rows(self) -> int:
+        return len(self.all_texts) * (self.k or _USUAL_K)
 
 
-class Query(Search):
+class Query(Search, _VoteOptions):
     """One `text`, or many `texts`, to label."""
 
-    vote: str | None = _one_of(settings.VOTES)
-    min_confidence: float = Field(0, ge=0, le=1, description="Below this, the label is null.")
     top: Count | None = Field(None, description="Also list this many of the likeliest labels.")
-    explain: bool = Field(False, description="Also list the neighbours and their shared words.")
+    explain: bool = Field(False, description="Also list the neighbours. This needs the token.")
+
+    @property
+    def shows_documents(self) -> bool:
+        return self.explain
+
+    @property
+    def reply_rows(self) -> int:
+        return super().reply_rows if self.explain else len(self.all_texts) * (self.top or 0)
+
+
+class FilterOptions(_VoteOptions):
+    """The mail filter's options. They come from the query string, so they arrive as text."""
+
+    model_config = ConfigDict(strict=False)
+
+    min_messages: int = Field(mail.MIN_MESSAGES, ge=0, description="Unsure with fewer per label.")
 
 
 class NewDocument(Body):
@@ -89,6 +129,24 @@ class Removal(Body):
     @model_validator(mode="after")
     def _names_documents(self) -> Self:
         return self.require_one("texts", "ids", "label")
+
+
+class Neighbor(TypedDict):
+    """A stored text near a query. Only an explanation has `vote` and the fields after it."""
+
+    id: str
+    label: Label
+    similarity: float
+    snippet: str
+    copies: int
+    identical: bool
+    distance: NotRequired[float]
+    file: NotRequired[str]
+    row: NotRequired[int]
+    vote: NotRequired[float]
+    words: NotRequired[list[tuple[str, float]]]
+    marks: NotRequired[list[tuple[int, int, float]]]
+    by_embedding: NotRequired[bool]
 
 
 class NeighborList(TypedDict):

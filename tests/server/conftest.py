@@ -1,0 +1,57 @@
+import socket
+
+import pytest
+from helpers import CORPORA
+from programs import program
+from services import client_for, examples, running, served, wait_for_socket
+
+import textknn
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    with textknn.Index(tmp_path_factory.mktemp("http") / "spam.db") as index:
+        index.add_documents(textknn.read(CORPORA / "spam"))
+        yield index
+
+
+@pytest.fixture(scope="module")
+def server(index):
+    with served(index, max_body="1MB") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def client(server):
+    with client_for(server.url) as client:
+        yield client
+
+
+@pytest.fixture(scope="module")
+def behind_nginx(index, tmp_path_factory):
+    """The address of a real nginx: the docs' recipe at /textknn/, and other settings beside it."""
+    nginx, folder = program("nginx"), tmp_path_factory.mktemp("nginx")
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+    with served(index, port=0, socket=folder / "service") as server:
+        target = f"proxy_pass {server.url}/;"
+        temporary = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        (folder / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid nginx.pid; events {{}}
+            http {{
+                access_log off;
+                {" ".join(f"{name}_temp_path {name};" for name in temporary)}
+                server {{
+                    listen {address};
+                    listen unix:{folder}/ready;
+                    {examples("http.md", "nginx").replace("http://127.0.0.1:8000", server.url)}
+                    location /bare/ {{ {target} }}
+                    location /keeps-host/ {{ {target} proxy_set_header Host $http_host; }}
+                    location /socket/ {{ proxy_pass http://unix:{folder}/service:/; }}
+                    location /invisible/ {{ {target} proxy_http_version 1.1; }}
+                }}
+            }}
+        """)
+        with running([nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as process:
+            wait_for_socket(folder / "ready", process)
+            yield f"http://{address}"
