@@ -15,7 +15,7 @@ from textknn.readers.context import ReadContext, ReadOptions
 from textknn.readers.report import ReadReport
 from textknn.readers.tables.rows import RowBlock, Table
 from textknn.settings import QueryOptions
-from textknn.writers.rows import _free_names as free_names
+from textknn.writers.rows import free_names
 
 _ROWS_AT_A_TIME = 8192
 _PANDAS_TYPES = {str: "string", float: "float64", list: "object"}

@@ -7,6 +7,7 @@ from typing import IO, Any, TypeAlias
 
 from textknn.model.document import Document
 from textknn.readers import Reader
+from textknn.readers.tables.columns import PICK_OPTIONS, PICKED
 from textknn.writers.cells import LONGEST_CELL, as_text, exact_cells, fits, survives
 from textknn.writers.files import check_output, open_output
 from textknn.writers.tables import Row, output_format, write_table
@@ -44,7 +45,7 @@ def write_labelled(
             pickle.dump((record, values), spool)
             count += 1
         spool.seek(0)
-        ours = _free_names(columns, theirs, "predicted")
+        ours = free_names(columns, theirs, "predicted")
         spooled = (pickle.load(spool) for _ in range(count))
         rows = (record | dict(zip(ours, values, strict=True)) for record, values in spooled)
         _write(file, format, [*theirs, *ours], rows, reader)
@@ -70,6 +71,7 @@ def write_picks(
     path: str | os.PathLike[str],
     picks: Sequence[tuple[Document, Row | None, Row]],
     label_column: str = "label",
+    label_separator: str | None = None,
 ) -> None:
     """Writes chosen rows for a person to label, in a form that `read` takes back unchanged.
 
@@ -84,33 +86,37 @@ def write_picks(
             labels or text.
         label_column: The column to fill in. If the user's rows have values in a column of that
             name, those move to `previous_...`.
+        label_separator: What the person will type between several labels.
     """
     format = output_format(path)
     check_output(path, reader=reader, overwrite=False)
-    used = getattr(reader, "options_used", {})
-    text_columns, id_column = list(used.get("text_columns") or ["text"]), used.get("id_column")
+    used = reader.options_used
+    text_columns = list(used.get("text_columns") or ["text"])
     records = [row or {"id": d.id or d.place, text_columns[-1]: d.text} for d, row, _ in picks]
-    ours = {label_column, "picked"}.union(*(guesses for _, _, guesses in picks))
+    ours = {label_column, PICKED}.union(*(guesses for _, _, guesses in picks))
     taken = {name.casefold() for name in ours}
     theirs = list(dict.fromkeys(name for record in records for name in record))
     clashing = [name for name in theirs if name.strip().casefold() in taken]
     kept = [name for name in clashing if any(as_text(record.get(name)) for record in records)]
-    renamed = dict(zip(kept, _free_names(kept, [*theirs, *ours], "previous"), strict=True))
+    renamed = dict(zip(kept, free_names(kept, [*theirs, *ours], "previous"), strict=True))
     names = {name: name for name in theirs if name not in clashing} | renamed
     text_columns = [names.get(name, name) for name in text_columns]
 
+    stated: Row = {"text_columns": text_columns, "label_column": label_column}
+    if label_separator:
+        stated["label_separator"] = label_separator
     rows = []
     for (document, _, guesses), record in zip(picks, records, strict=True):
         own = {names[name]: value for name, value in record.items() if name in names}
-        row = own | {label_column: None} | guesses | {"picked": document.picked}
-        if (text_columns, label_column) != (["text"], "label"):
-            row["textknn_columns"] = {"text_columns": text_columns, "label_column": label_column}
+        row = own | {label_column: None} | guesses | {PICKED: document.picked}
+        if stated != {"text_columns": ["text"], "label_column": "label"}:
+            row[PICK_OPTIONS] = stated
         parts = [as_text(own.get(name)) for name in text_columns]
         is_safe = format == "jsonl" or all(map(survives, parts))
         if not is_safe or "\n".join(filter(None, parts)) != document.text:
             row |= exact_cells("text", document.text)
         if format != "jsonl":
-            if id_column and document.id and not survives(document.id):
+            if used.get("id_column") and document.id and not survives(document.id):
                 row |= exact_cells("id", document.id)
             row |= {name: _shortened(v) for name, v in own.items() if not fits(as_text(v))}
         rows.append(row)
@@ -118,14 +124,16 @@ def write_picks(
     header = list(dict.fromkeys([*header, label_column, *(name for row in rows for name in row)]))
     has_accents = not all(as_text(value).isascii() for row in rows for value in row.values())
     with open_output(path, overwrite=False) as file:
-        _write(file, format, header, rows, reader, has_accents)
+        _write(
+            file, format, header, (dict.fromkeys(header) | row for row in rows), reader, has_accents
+        )
 
 
 def _shortened(value: Any) -> str:
     return as_text(value)[: LONGEST_CELL // 2 - 1] + "…"
 
 
-def _free_names(wanted: Sequence[str], theirs: Iterable[str], prefix: str) -> list[str]:
+def free_names(wanted: Sequence[str], theirs: Iterable[str], prefix: str) -> list[str]:
     """The wanted names, with a prefix on those that are taken, whatever their case."""
     taken = {name.strip().casefold() for name in theirs}
     names = []

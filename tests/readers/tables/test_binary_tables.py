@@ -65,3 +65,55 @@ def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch, module
     (tmp_path / f"t.{extra}").write_bytes(b"anything")
     with pytest.raises(MissingExtraError, match=rf"pip install.*{extra}"):
         list(read(tmp_path / f"t.{extra}"))
+
+
+def test_a_far_cell_that_is_only_formatted_does_not_count(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "label"])
+    book.active.append(["some words", "a"])
+    book.active["BH1048576"].number_format = "0.00"
+    book.save(tmp_path / "b.xlsx")
+    assert [document[:2] for document in read(tmp_path / "b.xlsx")] == [("some words", "a")]
+
+
+SHEETS_OF_FIGURES = {
+    "numbers": [[2023, 2024], [1.5, 2], [3, 4]],
+    "budget": [["Item", "Cost"], ["Rent", 900], ["Food for the cat", 300], ["Fuel", 80]],
+    "invoice": [["Description", "Qty", "Price"], ["Brake pads for the van", 2, 40], ["Oil", 5, 9]],
+}
+
+
+@pytest.mark.parametrize("kind", SHEETS_OF_FIGURES)
+def test_a_spreadsheet_among_documents_is_one_unless_it_holds_texts(tmp_path, kind):
+    (tmp_path / "money").mkdir()
+    workbook(tmp_path / "money/a.xlsx", sheet=SHEETS_OF_FIGURES[kind])
+    workbook(tmp_path / "money/b.xlsx", sheet=[["message", "n"], ["pay me now", 5], ["thanks", 9]])
+    whole = "\n".join(" ".join(map(str, row)) for row in SHEETS_OF_FIGURES[kind])
+    for labelled in True, False:
+        found = [(d.text, d.row) for d in read(tmp_path, labelled=labelled)]
+        assert found == [(whole, None), ("pay me now", 2), ("thanks", 3)]
+
+
+def test_a_date_that_python_cannot_hold_does_not_matter(tmp_path):
+    until = pa.array([400_000_000_000, None], pa.timestamp("s"))
+    pq.write_table(
+        pa.table({"text": ["a", "b"], "label": ["x", "y"], "until": until}), tmp_path / "t"
+    )
+    assert [document[:2] for document in read(tmp_path / "t")] == [("a", "x"), ("b", "y")]
+    first, second = (row["until"] for _, row in read(tmp_path / "t", labelled=False).with_records())
+    assert first.startswith("14645-") and second is None
+
+
+@pytest.mark.parametrize("keys", [["year"], ["label"], ["year", "label"]])
+def test_partition_folders_are_columns(tmp_path, keys):
+    columns = {
+        "text": ["one", "two", "three"],
+        "label": ["a b", "c", "c"],
+        "year": [2023, 2023, 2024],
+    }
+    pq.write_to_dataset(pa.table(columns), tmp_path, partition_cols=keys)
+    assert sorted(d[:2] for d in read(tmp_path)) == [("one", "a b"), ("three", "c"), ("two", "c")]
+    assert {d.label for d in read(tmp_path, label_column="year")} == {"2023", "2024"}
+    assert all(
+        row.keys() == columns.keys() for _, row in read(tmp_path, labelled=False).with_records()
+    )

@@ -248,3 +248,44 @@ def test_several_labels_in_a_cell_are_split_only_when_asked(reader):
     assert pairs(whole := reader(content))[0][1] == "spam, urgent"
     assert "`label_separator=','`" in " ".join(whole.summary())
     assert pairs(reader(content, label_separator=","))[0][1] == ("spam", "urgent")
+
+
+def test_a_quoted_cell_of_two_lines_between_tabs_is_one_cell(reader):
+    rows = [
+        (1, "lunch on Sunday?", "A"),
+        (2, "Dear winner,\nclaim it", "B"),
+        (3, "cheap pills", "C"),
+    ]
+    assert pairs(reader(table(rows, ("id", "text", "team"), delimiter="\t"))) == [
+        r[1:] for r in rows
+    ]
+
+
+def test_cells_that_are_quoted_without_doubling_their_own_quotes(reader):
+    content = '"label","text"\n"a","he said "no", and left"\n"b","a \\"b\\" c"\n'
+    assert [d.text for d in reader(content)][1] == 'a "b" c'
+    assert pairs(reader('"label","text"\n"a","he said "no" to it"\n')) == [
+        ('he said "no" to it', "a")
+    ]
+
+
+ARFF = r"""% A comment
+@RELATION notes
+@attribute 'the text' string
+@attribute class{spam,ham}
+
+@data
+'See you at noon, by the gate', ham
+% another
+'You\'ve won\na "prize"',spam
+"not yet labelled",?
+"""
+
+
+def test_arff(reader):
+    expected = [("See you at noon, by the gate", "ham"), ('You\'ve won\na "prize"', "spam")]
+    assert pairs(found := reader(ARFF, "notes.arff")) == expected and found.skipped == 1
+    with pytest.raises(InputError, match="arff:11 has 3 values"):
+        list(reader(ARFF + "one, two,ham\n", "notes.arff"))
+    with pytest.raises(InputError, match="sparse ARFF"):
+        list(reader(ARFF + "{0 one}\n", "notes.arff"))

@@ -16,7 +16,7 @@ from textknn.readers.context import Batches, ReadContext, UnlabelledError
 from textknn.readers.decoding import text_blocks
 from textknn.readers.tables.grid import open_grid
 from textknn.readers.tables.header import Cells, filled, named_header
-from textknn.readers.tables.infer_columns import ColumnProfile, word_count
+from textknn.readers.tables.profile import ColumnProfile, word_count
 from textknn.readers.tables.rows import NumberedRows
 
 # A tie goes to the earlier separator, since the later ones are commoner in prose.
@@ -71,7 +71,9 @@ def read_csv(
     first_line = 1
     if declared := _SEP_LINE.match(start):
         separators, start, first_line = declared.group(1), start[declared.end() :], 2
-    if start.count("\n") < _TRIAL_ROWS:
+    while context.is_waiting() and start.strip().count("\n") < 1 and (more := next(blocks, "")):
+        start += more  # A header alone does not show the dialect.
+    if start.count("\n") < _TRIAL_ROWS and not context.is_waiting():
         start += next(blocks, "")
     lines = _lines(start.lstrip("\n"))
     dialects = [_dialect(separator, start, lines) for separator in separators]
@@ -159,7 +161,7 @@ class _Parser:
             lines += _lines(block)
             fresh += len(block)
             # A very long cell is tried again only when twice as much of it is at hand.
-            if fresh >= carried:
+            if fresh >= carried or self._context.is_waiting():
                 yield self._parse(lines, more_follow=True)
                 carried, fresh = sum(map(len, lines)), 0
                 if carried > limits.DOCUMENT_BYTES:
@@ -177,7 +179,7 @@ class _Parser:
             try:
                 for row in reader:
                     end = start + reader.line_num
-                    if end > done + 1 and self._are_rows(lines[done:end]):
+                    if end > done + 1 and "\t" in "".join(row) and self._are_rows(lines[done:end]):
                         break
                     rows.append(row)
                     numbers.append(first + done)

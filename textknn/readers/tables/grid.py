@@ -9,8 +9,9 @@ from operator import itemgetter
 from textknn import limits
 from textknn.errors import InputError, LimitError
 from textknn.readers.context import ReadContext
+from textknn.readers.tables.columns import choose_columns
 from textknn.readers.tables.header import Cells, filled, filled_width, find_start, typical_width
-from textknn.readers.tables.infer_columns import SAMPLE_ROWS, choose_columns, is_number
+from textknn.readers.tables.profile import SAMPLE_ROWS, is_number
 from textknn.readers.tables.rows import NumberedRows, RowBlock, Table, take_sample
 
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum):?", re.IGNORECASE)
@@ -25,7 +26,7 @@ def open_grid(
     first = next((position for position, row in enumerate(rows) if filled(row)), None)
     if first is None:
         return None
-    rows, numbers = take_sample(chain([(rows[first:], numbers[first:])], blocks))
+    rows, numbers = take_sample(chain([(rows[first:], numbers[first:])], blocks), context, fewest=2)
     if typical_width(rows[:SAMPLE_ROWS]) > limits.TABLE_COLUMNS:
         raise LimitError(f"{context.file} has over {limits.TABLE_COLUMNS:,} columns: keep fewer")
     start, has_header = find_start(rows[:SAMPLE_ROWS], context)
@@ -119,8 +120,10 @@ class _Grid:
         sample = [row + [""] * (width - len(row)) for row in sample]
         cells = {name: [row[n] for row in sample] for n, name in enumerate(names)}
         self.columns = choose_columns(cells, context)
-        self._text = max(map(names.index, self.columns.texts))
-        self._label = names.index(self.columns.label) if self.columns.label in names else -1
+        self._text = max(
+            (n for n, name in enumerate(names) if name in self.columns.texts), default=0
+        )
+        self._label = next((n for n, name in enumerate(names) if name in self.columns.labels), -1)
         self._labels = {row[self._label].strip() for row in sample if filled_width(row) <= width}
         self._blank_lines: list[int] = []
 

@@ -3,8 +3,9 @@
 from collections import Counter
 
 from textknn import limits
+from textknn.errors import InputError
 from textknn.readers.context import ReadContext
-from textknn.readers.tables.infer_columns import is_column_name, is_number, word_count
+from textknn.readers.tables.profile import is_asked_for, is_column_name, is_number, word_count
 
 Cells = list[str]
 
@@ -35,14 +36,30 @@ def _below(rows: list[Cells], header: int, column: int) -> list[str]:
     return list(filter(None, map(str.strip, cells)))
 
 
-def _recurs(rows: list[Cells], header: int) -> bool:
-    """Whether a cell of this row comes again below it, as labels do and headings do not."""
-    cells = enumerate(map(str.strip, rows[header]))
-    return any(
-        cell and _below(rows, header, column).count(cell) > len(rows) // 200
-        for column, cell in cells
-        if column < 100
+def _stands_out(heading: str, cells: list[str]) -> bool:
+    """Whether a brief cell is unlike those below it: they are numbers, labels or sentences."""
+    if not heading or not cells or heading in cells or is_number(heading):
+        return False
+    singles = list(Counter(cells).values()).count(1)
+    return (
+        (len(cells) > 1 and all(map(is_number, cells)))
+        or (len(cells) >= 4 and 20 * singles < len(cells))
+        or (word_count(heading) == 1 < min(map(word_count, cells)) and heading[-1].isalnum())
     )
+
+
+def _is_data(rows: list[Cells], position: int, context: ReadContext) -> bool:
+    """Whether a row's cells come again below it, as labels do, more than they stand out.
+
+    A column can be named after one of its labels, so one such cell does not settle the matter.
+    """
+    recurring = unlike = 0
+    for column, cell in enumerate(map(str.strip, rows[position][:100])):
+        cells = _below(rows, position, column)
+        recurring += bool(cell) and cells.count(cell) > len(rows) // 200
+        if _stands_out(cell, cells):
+            unlike += 1 + (word_count(cell) == 1 and is_column_name(cell, context))
+    return recurring >= max(unlike, 1)
 
 
 def named_header(rows: list[Cells], context: ReadContext) -> int | None:
@@ -57,7 +74,11 @@ def named_header(rows: list[Cells], context: ReadContext) -> int | None:
             # One name alone may be a label such as "question", or a title such as "Reviews".
             is_brief = max(map(word_count, row)) <= _HEADING_WORDS or len(rows) >= 20
             is_first = full_rows_above == 0 and (is_full or _is_lone_heading(rows, position))
-            names = is_brief and is_first and not _recurs(rows, position)
+            is_asked = any(
+                is_asked_for(c, context) and c not in _below(rows, position, n)
+                for n, c in enumerate(row[:100])
+            )
+            names = is_brief and is_first and (is_asked or not _is_data(rows, position, context))
             names = names and not (filled(row) == 1 == width and _is_remark("".join(row), context))
         if names > most_names:
             best, most_names = position, names
@@ -80,31 +101,32 @@ def _is_lone_heading(rows: list[Cells], position: int) -> bool:
     return position == 0 and len(rows[0]) == 1 and 2 * prose > len(rest) and bool(rest[0])
 
 
-def _looks_like_header(rows: list[Cells], position: int) -> bool:
+def _looks_like_header(rows: list[Cells], position: int, context: ReadContext) -> bool:
     """Whether a row without familiar names is a header, because it is unlike those below it."""
     headings = [cell.strip() for cell in rows[position]]
     numbered = list(map(str, range(len(headings))))
     if len(headings) > 1 and headings in (numbered, ["", *numbered[:-1]]):
         return True  # pandas numbers the columns that have no names.
-    if len(headings) == 1 or any(map(is_number, headings)) or _recurs(rows, position):
+    if len(headings) == 1 or any(map(is_number, headings)) or _is_data(rows, position, context):
         return False
     brief = max(map(word_count, headings)) <= _HEADING_WORDS
     # A survey's headings are its questions. Any other sentence is data, whatever its label is.
     if not all(word_count(name) <= _HEADING_WORDS or name.endswith("?") for name in headings):
         return False
-    for column, heading in enumerate(headings[:100]):
-        cells = _below(rows, position, column)
-        if not heading or not cells:
-            continue
-        tally = Counter(cells)
-        few_singles = 20 * list(tally.values()).count(1) < len(cells)
-        words = sorted(map(word_count, cells))
-        if (
-            (len(cells) > 1 and all(map(is_number, cells)))
-            or (brief and few_singles and len(cells) >= 4)
-            or (brief and word_count(heading) == 1 < words[0] and heading[-1].isalnum())
-        ):
-            return True
+    columns = [(name, _below(rows, position, n)) for n, name in enumerate(headings[:100])]
+    if any(
+        _stands_out(name, cells) and (brief or all(map(is_number, cells)))
+        for name, cells in columns
+    ):
+        return True
+    options = context.options
+    if brief and context.needs_labels and not (options.text_columns or options.label_column):
+        for name, cells in columns:
+            if name and len(cells) >= 3 and word_count(name) + 1 < min(map(word_count, cells)):
+                raise InputError(
+                    f"{context.file}: cannot tell whether its first row is a header: if it is, "
+                    f"name a column, as in `text_columns={name!r}`; if not, give its number"
+                )
     return False
 
 
@@ -116,7 +138,7 @@ def find_start(rows: list[Cells], context: ReadContext) -> tuple[int, bool]:
     width = typical_width(rows)
     top = rows[:_PREAMBLE_ROWS]
     full = next((i for i, row in enumerate(top) if filled(row) >= min(width, 2)), 0)
-    if _looks_like_header(rows, full):
+    if _looks_like_header(rows, full, context):
         return full, True
     # Without a header, a row with one cell filled is a title only if it stands apart.
     apart = (i + 1 for i in range(full) if len(rows[i]) <= 1 or not filled(rows[i]))

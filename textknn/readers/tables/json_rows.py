@@ -15,7 +15,8 @@ from textknn.errors import InputError
 from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_document_size
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.decoding import text_chunks
-from textknn.readers.tables.infer_columns import SAMPLE_ROWS, ColumnChoice, is_column_name
+from textknn.readers.tables.columns import ColumnChoice
+from textknn.readers.tables.profile import SAMPLE_ROWS, is_column_name
 from textknn.readers.tables.rows import NumberedRows, RowBlock, Table, take_sample
 from textknn.util.unicode import without_surrogates
 
@@ -54,7 +55,7 @@ def open_table(content: Content, context: ReadContext) -> Table | None:
     else:
         values = _lines(map(str.encode, text_chunks(content.chunks(), context, encoding)), context)
 
-    sample, numbers = take_sample(values)
+    sample, numbers = take_sample(values, context)
     records, numbers = _unwrapped(_as_records(sample), numbers, context)
     exported = bool(records) and isinstance(records[0].get(SETTINGS_KEY), dict)
     if exported:
@@ -66,7 +67,8 @@ def open_table(content: Content, context: ReadContext) -> Table | None:
     blocks = starmap(_block, chain([(records, numbers)], values))
     options = context.options
     if exported and not (options.text_columns or options.label_column):
-        columns = ColumnChoice(["text"], "label", options.id_column or "id", is_export=True)
+        id_, separator = options.id_column or "id", options.label_separator
+        columns = ColumnChoice(["text"], ["label"], id_, separator, picked=True, is_export=True)
         return Table(columns, blocks)
     names = list(dict.fromkeys(chain.from_iterable(records[:SAMPLE_ROWS])))
     return Table.of(names[:SAMPLE_ROWS], blocks, context)
@@ -128,7 +130,7 @@ def _lines(
 
 def _must_keep_long_number(data: bytes, context: ReadContext) -> bool:
     """orjson rounds integers of over 64 bits, which would change an id or a row to write back."""
-    if context.options.labelled and context.options.id_column is None:
+    if context.options.labelled and not context.options.value_of("id_column"):
         return False
     zeros = data.translate(_DIGITS_AS_ZEROS)
     return b"0" * 20 in zeros or b"-" + b"0" * 19 in zeros

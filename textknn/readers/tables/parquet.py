@@ -7,7 +7,7 @@ from typing import Any
 from textknn.errors import MissingExtraError
 from textknn.readers.content import BLOCK_BYTES, Content, failures_named
 from textknn.readers.context import Batches, ReadContext
-from textknn.readers.tables.infer_columns import SAMPLE_ROWS
+from textknn.readers.tables.profile import SAMPLE_ROWS
 from textknn.readers.tables.rows import RowBlock, Table
 
 _BATCH_BYTES = 4 * 2**20
@@ -21,11 +21,11 @@ def read_parquet(content: Content, context: ReadContext) -> Batches:
 
     def column(batch: Any, name: str) -> list[Any]:
         with failures_named(context.file):
-            return batch.column(name).to_pylist()
+            return _values(batch.column(name))
 
     def records(batch: Any) -> list[dict[str, Any]]:
-        with failures_named(context.file):
-            return batch.to_pylist()
+        rows = zip(*(column(batch, name) for name in names), strict=True)
+        return [dict(zip(names, row, strict=True)) for row in rows]
 
     def blocks() -> Iterator[RowBlock]:
         first = 1
@@ -45,3 +45,12 @@ def read_parquet(content: Content, context: ReadContext) -> Batches:
         block_rows = max(1, min(SAMPLE_ROWS, _BATCH_BYTES * rows // max(size, 1)))
         if rows:
             yield from Table.of(names, blocks(), context).batches(context)
+
+
+def _values(array: Any) -> list[Any]:
+    """A column's cells. Those that Python cannot hold, such as the year 10000, come as text."""
+    try:
+        return array.to_pylist()
+    except (OverflowError, ValueError):
+        cells = (array.slice(row, 1).to_string(skip_new_lines=True) for row in range(len(array)))
+        return [None if cell == "[null]" else cell[1:-1] for cell in cells]

@@ -3,19 +3,26 @@
 import re
 import zipfile
 from collections.abc import Iterator
+from functools import reduce
 from itertools import islice
 from typing import IO, Any
 
 from textknn import limits
-from textknn.errors import LimitError, MissingExtraError
-from textknn.readers.content import Content, failures_named
-from textknn.readers.context import Batches, ReadContext
+from textknn.errors import InputError, LimitError, MissingExtraError
+from textknn.model.document import tidy
+from textknn.readers.content import BLOCK_BYTES, Content, check_document_size, failures_named
+from textknn.readers.context import Batches, DocumentBatch, ReadContext
+from textknn.readers.report import ReadReport
 from textknn.readers.tables.grid import open_grid
 from textknn.readers.tables.header import Cells, filled, named_header
-from textknn.readers.tables.rows import NumberedRows, as_typed
+from textknn.readers.tables.labels import as_typed
+from textknn.readers.tables.rows import NumberedRows
 
 _BLOCK_ROWS = 1_000
-_DIMENSION = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]{1,3})(\d{1,9})"')
+# A cell that has a value. One that is only formatted takes no memory.
+_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,10})"[^<>]*>\s*<(?:\w+:)?(?:v|is|f)\b')
+# A sheet without such a cell has at most 26 columns of a million rows, which is within the limit.
+_FAR_CELL = re.compile(rb' r="[A-Z](?:[A-Z]|\d{7})')
 
 
 def read_workbook(content: Content, context: ReadContext) -> Batches:
@@ -42,11 +49,14 @@ def read_workbook_file(file: IO[bytes], content: Content, context: ReadContext) 
                 sheets[about.name] = sheet
     if not sheets:
         return
-    context.report.from_spreadsheet = True
 
     # The table is the longest sheet with familiar headings. Sheets headed alike continue it.
     headers = {name: _header(sheet, context) for name, sheet in sheets.items()}
     main = max(sheets, key=lambda name: (min(len(headers[name]), 2), sheets[name].height))
+    if context.in_folder and not context.needs_labels and not _holds_texts(sheets[main], context):
+        yield _as_document(sheets, context)
+        return
+    context.report.from_spreadsheet = True
     for name, sheet in sheets.items():
         within = context._replace(file=f"{context.file}[{name}]") if len(sheets) > 1 else context
         if name != main and not (headers[name] and headers[name] == headers[main]):
@@ -55,20 +65,59 @@ def read_workbook_file(file: IO[bytes], content: Content, context: ReadContext) 
             yield from table.batches(within)
 
 
+def _holds_texts(sheet: Any, context: ReadContext) -> bool:
+    """Whether a sheet is a table of texts, and not a form, a budget or the like."""
+    trial = context._replace(report=ReadReport())
+    try:
+        table = open_grid(_blocks(sheet, context), trial, None)
+    except InputError:
+        return False
+    return table is not None and table.columns.is_text_table
+
+
+def _as_document(sheets: dict[str, Any], context: ReadContext) -> DocumentBatch:
+    lines, size = [], 0
+    for sheet in sheets.values():
+        for rows, _ in _blocks(sheet, context):
+            block = [" ".join(filter(None, map(tidy, row))) for row in rows if row]
+            size += sum(map(len, block))
+            check_document_size(size, context.file)
+            lines += block
+    return DocumentBatch(context.documents(["\n".join(lines)], [None]))
+
+
+def _cells_spanned(archive: zipfile.ZipFile, name: str) -> int:
+    """The cells from a sheet's first value to its last, all of which the parser will allocate.
+
+    The size that a sheet declares will not do, since it includes cells that are only formatted.
+    """
+
+    def chunks() -> Iterator[bytes]:
+        with archive.open(name) as member:
+            chunk = b""
+            while more := member.read(BLOCK_BYTES):
+                yield (chunk := chunk[-500:] + more)  # A cell can lie across two reads.
+
+    if not any(map(_FAR_CELL.search, chunks())):
+        return 0
+    columns: set[bytes] = set()
+    rows: list[int] = []
+    for found in filter(None, map(_FILLED_CELL.findall, chunks())):
+        letters, digits = zip(*found, strict=True)
+        columns.update(letters)
+        rows += min(map(int, set(digits))), max(map(int, set(digits)))
+    numbers = [reduce(lambda number, letter: 26 * number + letter - 64, c, 0) for c in columns]
+    return (max(numbers) - min(numbers) + 1) * (max(rows) - min(rows) + 1) if rows else 0
+
+
 def _check_size(file: IO[bytes], content: Content) -> None:
     if not content.head.startswith(b"PK"):
         return
     with zipfile.ZipFile(file) as archive:
         size = sum(member.file_size for member in archive.infolist())
         content.check_expansion(size)
-        cells = 0
-        for name in archive.namelist():
-            # One cell in a far corner makes the parser allocate all the cells before it.
-            with archive.open(name) as member:
-                if corner := _DIMENSION.search(member.read(4096)):
-                    letters = enumerate(reversed(corner.group(1)))
-                    columns = sum((letter - 64) * 26**power for power, letter in letters)
-                    cells += columns * int(corner.group(2))
+        sheets = [n for n in archive.namelist() if "sheet" in n and size <= limits.WORKBOOK_BYTES]
+        cells = sum(_cells_spanned(archive, name) for name in sheets)
     if size > limits.WORKBOOK_BYTES or cells > limits.WORKBOOK_CELLS:
         raise LimitError(
             f"{content.file} is over the limit of {limits.WORKBOOK_CELLS:,} cells or "

@@ -1,0 +1,278 @@
+"""Settles a table's columns: as the caller asks, else as the file or the index says, else by guess.
+
+The choice of text does not depend on whether labels are wanted. The index knows a document by its
+text, so `forget` must read the same text as `index` did.
+"""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from textknn.errors import InputError
+from textknn.model.document import PICKS
+from textknn.readers.context import ReadContext
+from textknn.readers.tables.infer_columns import guess_labels, guess_texts, is_text_table
+from textknn.readers.tables.labels import UNNAMED, is_vector, parsed
+from textknn.readers.tables.profile import ColumnProfile, folded, is_number
+
+Sample = Mapping[str, Sequence[Any]]
+
+PICKED = "picked"
+ANSWER = "answer"  # Annotation tools record here whether the row's label was accepted.
+PICK_OPTIONS = "textknn_columns"  # `pick` names the text and label columns here, as JSON.
+
+# The columns that textknn adds to a user's rows. None is taken for text or labels unless asked for.
+_OURS = re.compile(rf"predicted_.+|confidence(_\d+)?|exact_(text|id)(_\d+)?|{PICK_OPTIONS}")
+_BESIDE_CONFIDENCE = re.compile(r"label_\d+|margin")
+_CONFIDENCE = re.compile(r"confidence|predicted_confidence(_\d+)?")
+_PREDICTED_LABEL = re.compile(r"predicted_label(_\d+)?")
+_UNNAMED_COLUMN = re.compile(r"column \d+")
+_LIST_SEPARATOR = re.compile(" *([,;|#]) *")
+
+
+class NoTextError(InputError):
+    """A table has no column of text."""
+
+
+class ColumnChoice(NamedTuple):
+    """The names of the columns that a table's documents are made from.
+
+    Attributes:
+        labels: One column of labels, or several of 0s and 1s that are each named after a label.
+        exact_text: Columns of JSON strings that `pick` or `audit` wrote in place of a text that a
+            spreadsheet would alter. `exact_id` does the same for ids.
+        picked: Whether to read the `PICKED` column.
+        answered: Whether only the rows whose `ANSWER` is "accept" count.
+        is_export: Whether ids and labels are to be taken exactly as they are.
+        is_text_table: False if the text columns are only the best of a sheet of figures.
+    """
+
+    texts: list[str]
+    labels: list[str]
+    id: str | None
+    label_separator: str | None = None
+    exact_text: Sequence[str] = ()
+    exact_id: Sequence[str] = ()
+    picked: bool = False
+    answered: bool = False
+    is_export: bool = False
+    is_text_table: bool = True
+
+
+def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
+    """Chooses from `sample`, which maps each column's name to its first cells."""
+    options = context.options
+    height = max(map(len, sample.values()), default=0)
+    sample = {**sample} | {
+        k: [v] * height for k, v in context.partitions.items() if k not in sample
+    }
+    names = list(sample)
+    is_pick = _holds_only(sample.get(PICKED), PICKS)
+    answered = _holds_only(sample.get(ANSWER), ("accept", "reject", "ignore"))
+    guesses = [] if is_pick else _guessed_label(names)
+    declared = _pick_options(sample) if is_pick else {}
+    saved = {**options.remembered, **declared}
+
+    texts = _asked(options.text_columns, names, context)
+    labels = _find_labels(options.label_column, names)
+    if options.label_column and not labels and context.needs_labels:
+        _asked([options.label_column], names, context)
+    if both := set(labels) & set(texts):
+        raise InputError(f"{context.file}: {min(both)!r} cannot be both text and label: choose one")
+    if not labels:
+        labels = _find_labels(saved.get("label_column"), names)
+        labels = [] if set(labels) & {*texts, *guesses} else labels
+    if not texts:
+        texts = _find(saved.get("text_columns") or (), [n for n in names if n not in labels])
+    id_ = _id_column(names, context)
+
+    taken = {id_, *texts, *labels, *guesses, *[PICKED] * is_pick}
+    free = [ColumnProfile(n, sample[n]) for n in names if n not in taken and not _is_ours(n, names)]
+    is_table = True
+    if not texts:
+        texts = guess_texts(free, has_label=bool(labels or guesses))
+        if not texts:
+            raise NoTextError(_question("no column of text", "`text_columns=`", names, context))
+        profiles, free = (
+            [c for c in free if c.name in texts],
+            [c for c in free if c.name not in texts],
+        )
+        is_table = is_text_table(profiles, free)
+    if not labels:
+        labels = _settle_labels(free, guesses, answered, names, context)
+    # Unless it is asked for, an `id` column only names answers: tables often reuse their numbers.
+    if id_ is None and options.id_column is None and not options.labelled:
+        id_ = next(iter(_find(["id"], names)), None)
+
+    separator = options.label_separator
+    if separator is None and labels == _find_labels(saved.get("label_column"), names):
+        separator = saved.get("label_separator")
+    if len(labels) == 1 and context.needs_labels:
+        _check_labels(labels[0], sample[labels[0]], separator, context)
+    is_ours = is_pick or "suggested" in names  # The file is from `pick` or from `audit`.
+    is_exact = is_ours and (
+        not options.text_columns or texts == saved.get("text_columns", ["text"])
+    )
+    columns = ColumnChoice(
+        texts,
+        labels,
+        id_,
+        separator,
+        exact_text=_exact("text", names) if is_exact else (),
+        exact_id=_exact("id", names) if is_ours else (),
+        picked=is_pick,
+        answered=answered and options.labelled and ANSWER not in labels,
+        is_text_table=is_table,
+    )
+    _report(columns, context)
+    return columns
+
+
+def _holds_only(cells: Sequence[Any] | None, values: Collection[str]) -> bool:
+    filled = [str(cell).strip() for cell in cells or () if cell not in (None, "")]
+    return bool(filled) and all(cell in values for cell in filled)
+
+
+def _guessed_label(names: list[str]) -> list[str]:
+    """`["label"]` if `classify` wrote that column. It writes a confidence after each guess."""
+    if "label" not in names:
+        return []
+    after = names[names.index("label") + 1 :]
+    confidences = sum(bool(_CONFIDENCE.fullmatch(name)) for name in names)
+    predictions = sum(bool(_PREDICTED_LABEL.fullmatch(name)) for name in names)
+    is_guess = confidences > predictions or any(map(_CONFIDENCE.fullmatch, after[:1]))
+    return ["label"] * is_guess
+
+
+def _is_ours(name: str, names: list[str]) -> bool:
+    return bool(
+        _OURS.fullmatch(name) or (_BESIDE_CONFIDENCE.fullmatch(name) and "confidence" in names)
+    )
+
+
+def _pick_options(sample: Sample) -> dict[str, Any]:
+    """The arguments of `read` that a file from `pick` asks for."""
+    options: dict[str, Any] = {"text_columns": ["text"], "label_column": "label"}
+    stated = parsed(next(filter(None, sample.get(PICK_OPTIONS, ())), None))
+    if isinstance(stated, dict) and isinstance(stated.get("text_columns"), list):
+        options = {name: str(value) for name, value in stated.items() if value is not None}
+        options["text_columns"] = list(map(str, stated["text_columns"]))
+    return options
+
+
+def _exact(what: str, names: list[str]) -> list[str]:
+    found = [name for name in names if re.fullmatch(rf"exact_{what}(_\d+)?", name)]
+    return sorted(found, key=lambda name: (len(name), name))
+
+
+def _find(wanted: Sequence[str], names: list[str]) -> list[str]:
+    """The columns with these numbers, or these names in any case. Empty if one is missing."""
+    known = {str(number): name for number, name in enumerate(names, 1)}
+    known |= {folded(name): name for name in reversed(names)}
+    found = [name if name in names else known.get(folded(name)) for name in wanted]
+    return [] if None in found else list(map(str, found))
+
+
+def _find_labels(wanted: str | None, names: list[str]) -> list[str]:
+    return (_find([wanted], names) or _find(wanted.split(","), names)) if wanted else []
+
+
+def _asked(wanted: Sequence[str], names: list[str], context: ReadContext) -> list[str]:
+    for name in wanted:
+        if not _find([name], names):
+            cure = "its name, or its number from 1"
+            raise InputError(_question(f"no column {name!r}", cure, names, context))
+    return _find(wanted, names)
+
+
+def _id_column(names: list[str], context: ReadContext) -> str | None:
+    given, wanted = context.options.id_column, context.options.value_of("id_column")
+    found = _asked([given], names, context) if given else _find([wanted] if wanted else [], names)
+    return found[0] if found else None
+
+
+def _settle_labels(
+    free: list[ColumnProfile],
+    guesses: list[str],
+    answered: bool,
+    names: list[str],
+    context: ReadContext,
+) -> list[str]:
+    """The label columns that nobody named. If labels are needed and these are unclear, it asks."""
+    found = guess_labels([c for c in free if not (answered and c.name == ANSWER)])
+    if answered:  # A choice among several labels is stored under "accept".
+        found = _find(["accept"], names) or found or [ANSWER]
+    flags = {column.name for column in free if column.is_flag}
+    if not guesses and (len(found) == 1 or (found and flags.issuperset(found))):
+        return found
+    if not context.needs_labels:
+        return []
+    problem = f"labels could be in {_listed(found)}" if found else "no column of labels"
+    cure = "`label_column=`, or label all rows with `label=`"
+    if guesses:
+        problem = "'label' comes with a confidence, so it holds guesses"
+        cure = "`label_column=` the column that you filled in, or 'label' if you have checked it"
+    raise InputError(_question(problem, cure, names, context))
+
+
+def _check_labels(
+    name: str, cells: Sequence[Any], separator: str | None, context: ReadContext
+) -> None:
+    """Looks for what no single cell shows: vectors for two labels, and lists in plain cells."""
+    values = [value for cell in cells if (value := parsed(cell))]
+    if len(values) > 1 and all(is_vector(value, shortest=2) for value in values):
+        raise InputError(f"{context.file}: {name!r} {UNNAMED}")
+    labels = {value.strip() for value in values if isinstance(value, str)}
+    hint = ""
+    for label in sorted(labels) if separator is None else ():
+        pieces = _LIST_SEPARATOR.split(label)
+        parts = set(pieces[::2])
+        if len(parts) > 1 and all(parts) and not is_number(label) and parts & labels:
+            cure = f"`label_separator={pieces[1]!r}` splits it"
+            if parts <= labels:
+                raise InputError(
+                    f"{context.file}: {label[:40]!r} could be one label or several: {cure}, and "
+                    "`label_separator='none'` keeps it whole"
+                )
+            hint = hint or f"{label[:40]!r} is one label; {cure}"
+    if hint:
+        context.note(hint)
+
+
+def _report(columns: ColumnChoice, context: ReadContext) -> None:
+    """Tells the user which columns were taken, and records what the index should remember."""
+    options, used = context.options, context.report.options_used
+    parts = [f"text from {_listed(columns.texts)}"]
+    chosen: dict[str, Any] = {"text_columns": columns.texts}
+    if context.needs_labels:
+        parts.append(f"label from {_listed(columns.labels)}")
+        chosen["label_column"] = ",".join(columns.labels)
+    elif context.in_folder and columns.labels and context.label:
+        parts.append(f"column {_listed(columns.labels)} not used as the label")
+    if columns.id:
+        parts.append(f"id from {columns.id!r}")
+    context.note("; ".join(parts))
+
+    for name, value in chosen.items():
+        if getattr(options, name) or not options.labelled:
+            used[name] = value
+        elif name not in options.remembered and not _UNNAMED_COLUMN.search(str(value)):
+            # A guess never replaces what is remembered, and is dropped if the tables disagree.
+            # Otherwise reading the same sources again could give them other texts.
+            used[name] = value if used.get(name, value) == value else None
+    if options.id_column is not None or (
+        columns.id and columns.id == options.value_of("id_column")
+    ):
+        used["id_column"] = columns.id
+    if context.needs_labels and (options.label_separator is not None or options.label_column):
+        used["label_separator"] = columns.label_separator
+
+
+def _listed(names: Sequence[str]) -> str:
+    listed = ", ".join(repr(name[:40]) for name in names[:20])
+    return listed + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
+
+
+def _question(problem: str, cure: str, names: list[str], context: ReadContext) -> str:
+    columns = _listed(names) or "none"
+    return f"{context.file}: {problem}; its columns are {columns}: choose with {cure}"
