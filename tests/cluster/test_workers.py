@@ -2,34 +2,78 @@
 
 # ruff: noqa: B023 (`same` calls its lambda at once)
 
-import logging
+import contextlib
 import os
 import pickle
+import re
+import shlex
 import signal
 import socket
 import ssl
 import subprocess
+import sys
 
 import distributed
 import pytest
-from helpers import COMMAND, invoke, json_lines, outcome, write_jsonl
+from helpers import COMMAND, ROOT, invoke, json_lines, outcome, write_jsonl
+from services import examples, like_the_repository
 from sharding import LABELS, QUERIES, TEXTS, contents, same, shard_files
 
 import textknn
 from textknn import InputError
 from textknn.cluster import ShardedIndex, classify_column
+from textknn.cluster.folder import Folder
+
+
+def documented_commands(address="SCHEDULER:8786", shared="/mnt"):
+    """The commands in docs/shards.md as lists of words, for a small cluster on this machine."""
+    script = on_this_machine(examples("shards.md", "sh"), address, shared).replace("\\\n", "")
+    return [shlex.split(line, comments=True) for line in script.splitlines() if line]
+
+
+def on_this_machine(example, address, shared):
+    port = address.rpartition(":")[2]
+    for old, new in [("8786", port), ("SCHEDULER|WORKER", "127.0.0.1"), ("/mnt", str(shared))]:
+        example = re.sub(old, new, example)
+    return re.sub(r"(?<=nworkers )8|(?<=shards[ =])64", "2", example)
 
 
 @pytest.fixture(scope="module")
-def client():
-    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        distributed.LocalCluster(
-            n_workers=2, threads_per_worker=1, silence_logs=logging.CRITICAL, **options
-        ) as cluster,
-        distributed.Client(cluster) as client,
-    ):
+def client(tmp_path_factory):
+    """A scheduler and two workers, started as the manual says."""
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    folder = tmp_path_factory.mktemp("cluster")
+    # The workers import this folder's modules to unpickle the tests' plugin and embedding function.
+    paths = [str(ROOT / "tests"), os.path.dirname(__file__), os.environ.get("PYTHONPATH", "")]
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    variables["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"  # It only costs time.
+    with contextlib.ExitStack() as stack, open(folder / "log", "wb") as log:
+        for command in documented_commands(address, folder):
+            if command[0] == "dask":
+                server = subprocess.Popen(
+                    [sys.executable, "-m", *command], stderr=log, env=variables, cwd=folder
+                )
+                stack.enter_context(server)
+                stack.callback(server.terminate)
+        client = stack.enter_context(distributed.Client(address, timeout=120))
+        client.wait_for_workers(2, timeout=120)
         yield client
+
+
+def test_the_manual_s_examples_for_a_cluster(client, tmp_path):
+    import pandas
+
+    (tmp_path / "data" / "new").mkdir(parents=True)
+    write_jsonl(tmp_path / "data" / "huge.jsonl", TEXTS[:99], LABELS[:99])
+    pandas.DataFrame({"text": TEXTS[:20]}).to_parquet(tmp_path / "data" / "new" / "1.parquet")
+    address = client.scheduler.address
+    assert invoke(*documented_commands(address, tmp_path)[-1][1:]).exit_code == 0
+    exec(on_this_machine(examples("shards.md", "python"), address, tmp_path), {})
+    expected = ShardedIndex(tmp_path / "shards", client=False).classify_many(TEXTS[:20])
+    labelled = pandas.read_parquet(tmp_path / "data" / "labelled")
+    assert list(labelled["label"]) == [answer.label for answer in expected]
 
 
 def test_workers_answer_as_one_file(filled):
@@ -134,18 +178,22 @@ class Killer(distributed.WorkerPlugin):
             os.kill(self.victim or os.getpid(), signal.SIGKILL)
 
 
-def test_killing_workers_changes_no_result(client, pair, tmp_path):
+def test_killing_workers_changes_no_result(client, pair, tmp_path, trials):
     both = pair()
     source = write_jsonl(tmp_path / "rows.jsonl", TEXTS, LABELS)
-    for task, act in {
+    steps = {
         "route_part": lambda index: index.add_documents(textknn.read(source)),
         "build_shard": lambda index: index.add(QUERIES, ["d"] * len(QUERIES)),
         "search_shards": lambda index: list(index.classify_many(TEXTS[:200], vote="weighted")),
-    }.items():
-        client.register_plugin(Killer(task, tmp_path / task))
+    }
+    killed = trials(["build_shard", "search_shards"], [*steps, "answer_batch"])
+    steps["answer_batch"] = steps["search_shards"]
+    for task, act in steps.items():
+        if task in killed:
+            client.wait_for_workers(2, timeout=60)
+            client.register_plugin(Killer(task, tmp_path / task))
         same(both, act)
-        assert (tmp_path / task).exists()
-        client.wait_for_workers(2, timeout=60)
+        assert (tmp_path / task).exists() == (task in killed)
     client.unregister_worker_plugin("killer")
     same(both, contents)
     assert len(shard_files(both[1])) == 3
@@ -164,7 +212,7 @@ def test_killing_the_client_leaves_the_earlier_state(client, filled, tmp_path):
     assert not list(index.path.glob("run-*"))
 
 
-def test_a_local_cluster_admits_only_its_own_client_and_ends(tmp_path):
+def test_a_local_cluster_admits_only_its_own_client_and_ends(tmp_path, monkeypatch):
     import psutil
 
     def listening():
@@ -174,11 +222,10 @@ def test_a_local_cluster_admits_only_its_own_client_and_ends(tmp_path):
 
     without_a_key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     without_a_key.check_hostname, without_a_key.verify_mode = False, ssl.CERT_NONE
-    before = listening()
-    with ShardedIndex(tmp_path / "many", shards=2, threads=1) as index:
-        index.add(["w1", "w2"], ["a", "b"])
-        ports = listening() - before
-        assert [address.ip for address in ports] == ["127.0.0.1"] * 3  # scheduler, nanny, worker
+    before, ports, commit = listening(), set(), Folder.commit
+
+    def knock_and_commit(*arguments):
+        ports.update(listening() - before)
         for address in ports:
             with (
                 pytest.raises(ssl.SSLError, match=r"CERTIFICATE_REQUIRED|EOF"),
@@ -186,6 +233,13 @@ def test_a_local_cluster_admits_only_its_own_client_and_ends(tmp_path):
                 without_a_key.wrap_socket(plain, suppress_ragged_eofs=False) as connection,
             ):
                 connection.recv(1)
+        commit(*arguments)
+
+    monkeypatch.setattr(Folder, "commit", knock_and_commit)
+    monkeypatch.chdir(like_the_repository(tmp_path))
+    _, classified = (invoke(*command[1:]) for command in documented_commands()[:2])
+    assert classified.stdout.startswith("cooking")
+    assert [address.ip for address in ports] == ["127.0.0.1"] * 3  # scheduler, nanny and worker
     assert listening() <= before
 
 

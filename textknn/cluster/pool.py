@@ -22,7 +22,11 @@ _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
 # One long text makes a large task, and a user can do nothing about Dask's warning.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": "1TB"}
-_NO_HTTP_ROUTES = {f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}
+_NO_DASHBOARD = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
 
 _config_lock = threading.Lock()  # Dask's configuration is shared by all threads.
 _log = logging.getLogger("textknn")
@@ -42,7 +46,7 @@ def _local_cluster(num_workers: int) -> Any:
     import dask
     import distributed
 
-    with _config_lock, dask.config.set(_NO_HTTP_ROUTES):
+    with _config_lock, dask.config.set(_NO_DASHBOARD):
         return distributed.LocalCluster(
             n_workers=num_workers,
             threads_per_worker=1,
