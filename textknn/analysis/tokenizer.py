@@ -1,6 +1,7 @@
-"""UTF-8 bytes to hashed terms, with no string made for any word.
+"""The tokeniser: from UTF-8 bytes to hashed terms, with no string made for any word.
 
-The hashes are part of the file format: a change to one is a change of format version.
+A text is folded to units (see `characters`), the units are split into terms, and the terms are
+counted. The terms' hashes are stored, so any change to them needs a new analyser version.
 """
 
 from collections.abc import Sequence
@@ -12,16 +13,21 @@ from numba import int64
 from textknn.analysis import Analysis
 from textknn.analysis.bags import Bags
 from textknn.analysis.characters import (
+    BREAK,
     CODE_POINTS,
     FLAG_HALF,
     KIND_SHIFT,
+    LATIN,
     LETTER,
     MARK,
+    NEUTRAL,
     SYMBOL,
-    TABLE,
     UNSPACED,
     Foldings,
+    decode_utf8,
+    folding_table,
 )
+from textknn.analysis.lookalikes import unmix
 from textknn.kernels import arrays, simd
 from textknn.kernels.arrays import fill
 from textknn.kernels.csr import Csr, offsets_of
@@ -30,7 +36,7 @@ from textknn.kernels.jit import inlined, kernel
 from textknn.settings import ANALYZERS
 from textknn.util.unicode import without_surrogates
 
-_PAIRS, _CHARS = 1, 2  # places in ANALYZERS
+_PAIRS, _CHARS = 1, 2  # positions in ANALYZERS
 _GRAM = 4
 _WORD_SEED = np.uint64(0x243F6A8885A308D3)
 _GRAM_SEED = np.uint64(0x13198A2E03707344)
@@ -38,38 +44,29 @@ _MULTIPLIER = np.uint64(0xD1342543DE82EF95)
 _CODE = (1 << KIND_SHIFT) - 1
 _PLUS, _SHARP = ord("+"), ord("#")
 _SMALL_I, _DOT_ABOVE = LETTER << KIND_SHIFT | ord("i"), MARK << KIND_SHIFT | 0x307
-_RUN = 16  # letters that are hashed at once, and bytes that are folded at once
+_RUN = 16  # This many letters are hashed at once, and this many bytes are folded at once.
 _FACTORS = np.cumprod(np.full(_RUN, _MULTIPLIER))
-_WINDOW = 64  # units in which the starts of terms are found at once
-_LOOKAHEAD = _WINDOW
+_WINDOW = 64  # The starts of terms are found in this many units at once.
+_SECTION_BYTES = 2**16  # To bound memory, a text is cut between words after about this many.
 
 
 class _Scratch(NamedTuple):
-    """Room for one text."""
+    """The working memory for one section of a text. The last three are only for `locate`."""
 
     units: np.ndarray
     terms: np.ndarray
-    origins: np.ndarray  # each unit's place in the bytes; empty unless wanted
-    bounds: np.ndarray  # each term's first unit and the one after its last; empty unless wanted
+    previous: np.ndarray  # the last word of the section before, for a pair, and 1 if there is one
+    origins: np.ndarray  # the character that each unit came from; the last is for that word
+    bounds: np.ndarray  # for each of `terms`: its first character << 32 | the one after its last
+    first_bounds: np.ndarray  # the same for the first occurrence of each distinct term
 
 
 class Occurrence(NamedTuple):
-    """Where a term stands in a text: `text[start:end]`."""
+    """A term, and where it occurs: at `text[start:end]`."""
 
     term: int
     start: int
     end: int
-
-
-@inlined
-def _decode(data: np.ndarray, at: int) -> tuple[int, int]:
-    """The multi-byte character at `at`, and the place after it."""
-    first = int64(data[at])
-    size = 2 + (first >= 0xE0) + (first >= 0xF0)
-    code = first & (0xFF >> (size + 1))
-    for following in range(at + 1, at + size):
-        code = code << 6 | int64(data[np.uint64(following)] & 63)
-    return code, at + size
 
 
 @inlined
@@ -80,28 +77,29 @@ def _ascii_run(data: np.ndarray, at: int, end: int) -> int:
 
 @kernel
 def _survey(
-    data: np.ndarray, offsets: np.ndarray, entries: np.ndarray, sizes: np.ndarray, new: np.ndarray
+    data: np.ndarray, offsets: np.ndarray, foldings: Foldings, found: np.ndarray, new: np.ndarray
 ) -> bool:
-    """Count each text's units, or mark the characters that are yet to be learned."""
+    """Find each text's number of units and its alphabets, or mark the characters not yet met."""
     complete = True
-    for text in range(len(sizes)):
-        at, size = offsets[text], 0
+    for text in range(len(offsets) - 1):
+        at, size, alphabets = offsets[text], 0, 0
         while at < offsets[text + 1]:
             if data[np.uint64(at)] < 128:
                 run = _ascii_run(data, at, offsets[text + 1])
                 at, size = at + run, size + run
                 continue
-            code, at = _decode(data, at)
-            size += entries[code] & 31
-            if not entries[code]:
+            code, at = decode_utf8(data, at)
+            size += foldings.entries[code] & 31
+            alphabets |= foldings.alphabets[code]
+            if not foldings.entries[code]:
                 new[code], complete = True, False
-        sizes[text] = size
+        found[0, text], found[1, text] = size, alphabets
     return complete
 
 
 @inlined
 def _combine(last: int, unit: int) -> int:
-    """The one unit that two make, or 0: Hangul letters form syllables, and i has its dot."""
+    """The one unit that two make, or 0. Hangul letters form syllables, and İ folds to i."""
     before, code = last & _CODE, unit & _CODE
     if 0x1100 <= before <= 0x1112 and 0x1161 <= code <= 0x1175:
         return UNSPACED << KIND_SHIFT | 0xAC00 + ((before - 0x1100) * 21 + code - 0x1161) * 28
@@ -111,21 +109,23 @@ def _combine(last: int, unit: int) -> int:
 
 
 @inlined
-def _fold(data: np.ndarray, at: int, end: int, foldings: Foldings, scratch: _Scratch) -> int:
+def _fold(
+    data: np.ndarray, at: int, end: int, character: int, foldings: Foldings, scratch: _Scratch
+) -> tuple[int, int]:
+    """Fold bytes that start at that character. Returns the number of units, and the next one."""
     units, origins = scratch.units, scratch.origins
     size = 0
     while at < end:
-        origin = at
         if data[np.uint64(at)] < 128:
             run = _ascii_run(data, at, end)
-            for step in range(_RUN):  # all of them, since a fixed number is quicker
+            for step in range(_RUN):  # A fixed number of steps is faster than `run` of them.
                 units[np.uint64(size + step)] = foldings.units[data[np.uint64(at + step)]]
             if len(origins):
                 for step in range(run):
-                    origins[size + step] = origin + step
-            at, size = at + run, size + run
+                    origins[size + step] = character + step
+            at, size, character = at + run, size + run, character + run
             continue
-        code, at = _decode(data, at)
+        code, at = decode_utf8(data, at)
         entry = foldings.entries[code]
         for unit in foldings.units[entry >> 5 : (entry >> 5) + (entry & 31)]:
             combined = _combine(int64(units[size - 1]), int64(unit)) if size else 0
@@ -134,10 +134,13 @@ def _fold(data: np.ndarray, at: int, end: int, foldings: Foldings, scratch: _Scr
                 continue
             units[size] = unit
             if len(origins):
-                origins[size] = origin
+                origins[size] = character
             size += 1
-    fill(units, size, size + _LOOKAHEAD, 0)
-    return size
+        character += 1
+    fill(units, size, size + _WINDOW, 0)
+    if len(origins):
+        origins[size] = character
+    return size, character
 
 
 @inlined
@@ -153,7 +156,7 @@ def _kind(units: np.ndarray, at: int) -> int:
 
 @inlined
 def _add_marks(units: np.ndarray, at: int, state: np.uint64) -> tuple[np.uint64, int]:
-    """Marks on one character count in any order, as Unicode's canonical ordering asks."""
+    """Hash the marks at `at` with a sum, because their order does not matter in Unicode."""
     while _kind(units, at) == MARK:
         state += _mix(_mix(_GRAM_SEED, units[at]), 0)
         at += 1
@@ -164,7 +167,7 @@ def _add_marks(units: np.ndarray, at: int, state: np.uint64) -> tuple[np.uint64,
 def _emit(scratch: _Scratch, size: int, state: np.uint64, start: int, end: int) -> int:
     scratch.terms[np.uint64(size)] = _mix(state, 0) * _MULTIPLIER
     if len(scratch.bounds):
-        scratch.bounds[2 * size], scratch.bounds[2 * size + 1] = start, end
+        scratch.bounds[size] = scratch.origins[start] << 32 | scratch.origins[end]
     return size + 1
 
 
@@ -205,10 +208,11 @@ def _starts(units: np.ndarray, first: int) -> np.uint64:
 
 @inlined
 def _split(length: int, analyzer: int, scratch: _Scratch) -> int:
-    """Turn units into terms: at most two for each unit."""
+    """Turn units into terms, at most two for each unit, and return their number."""
     units = scratch.units
     size = at = 0
-    last, last_start, last_end, last_kind = _WORD_SEED, 0, -1, 0
+    last, last_start, last_kind = scratch.previous[0], len(scratch.origins) - 1, 0
+    last_end = int64(scratch.previous[1]) - 1  # It is negative until the text has had a word.
     window, starts = -_WINDOW, np.uint64(0)
     while starts or window + _WINDOW < length:
         if not starts:
@@ -236,7 +240,23 @@ def _split(length: int, analyzer: int, scratch: _Scratch) -> int:
         elif analyzer == _CHARS and kind == LETTER:
             size = _emit_grams(scratch, size, start, at)
         last, last_start, last_end, last_kind = state, start, at, kind
+    scratch.previous[0], scratch.previous[1] = last, last_end >= 0
+    if len(scratch.origins):
+        scratch.origins[len(scratch.origins) - 1] = scratch.origins[last_start]
     return size
+
+
+@inlined
+def _section_end(data: np.ndarray, at: int, end: int, foldings: Foldings) -> int:
+    """The first position from `at` on where no word goes on: at a break or at a symbol."""
+    while at < end:
+        if not 0x80 <= data[at] < 0xC0:
+            entry = foldings.entries[decode_utf8(data, at)[0] if data[at] >= 128 else data[at]]
+            unit = foldings.units[entry >> 5]
+            if entry & 31 and unit >> KIND_SHIFT in (BREAK, SYMBOL) and unit not in (_PLUS, _SHARP):
+                return at
+        at += 1
+    return end
 
 
 @kernel
@@ -245,87 +265,101 @@ def _tokenize(
     offsets: np.ndarray,
     foldings: Foldings,
     analyzer: int,
+    section_bytes: int,
     scratch: _Scratch,
     table: np.ndarray,
     latest: np.ndarray,
     bags: Bags,
 ) -> int:
-    """Fill the bags. `latest` is each term's most recent entry, which a repeat adds to."""
+    """Fill the bags, and return the number of distinct terms. `latest` is each one's last entry."""
     counts = bags.counts
-    held = size = bits = 0
+    distinct = size = bits = 0
     for text in range(len(offsets) - 1):
-        length = _fold(data, offsets[text], offsets[text + 1], foldings, scratch)
-        terms = scratch.terms[: _split(length, analyzer, scratch)]
-        bits = make_room(table, bits, bags.terms, held, len(terms))
-        first = size
-        for term in terms:
-            slot = slot_for(table, bits, bags.terms, term)
-            if not table[slot]:
-                bags.terms[held], latest[held] = term, -1
-                held += 1
-                table[slot] = held
-            position = np.uint32(table[slot] - 1)
-            # Written without a branch, which would be mispredicted for every other word.
-            is_new = latest[position] < first
-            entry = np.uint64(size if is_new else latest[position])
-            counts.values[np.uint64(size)] = 0
-            counts.values[entry] += 1
-            counts.columns[entry] = position
-            latest[position] = entry
-            size += is_new
+        first, end, character = size, offsets[text], 0
+        scratch.previous[1] = 0
+        while end < offsets[text + 1]:
+            start, end = end, _section_end(data, end + section_bytes, offsets[text + 1], foldings)
+            length, character = _fold(data, start, end, character, foldings, scratch)
+            terms = scratch.terms[: _split(length, analyzer, scratch)]
+            bits = make_room(table, bits, bags.terms, distinct, len(terms))
+            for at, term in enumerate(terms):
+                slot = slot_for(table, bits, bags.terms, term)
+                if not table[slot]:
+                    if len(scratch.bounds):
+                        scratch.first_bounds[distinct] = scratch.bounds[at]
+                    bags.terms[distinct], latest[distinct] = term, -1
+                    distinct += 1
+                    table[slot] = distinct
+                position = np.uint32(table[slot] - 1)
+                # This avoids a branch, which would be mispredicted for every other word.
+                is_new = latest[position] < first
+                entry = np.uint64(size if is_new else latest[position])
+                counts.values[np.uint64(size)] = 0
+                counts.values[entry] += 1
+                counts.columns[entry] = position
+                latest[position] = entry
+                size += is_new
         counts.offsets[text + 1] = size
-    return held
+    return distinct
 
 
-def _unit_counts(data: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    sizes = np.empty(len(offsets) - 1, np.int64)
-    new = np.zeros(CODE_POINTS, np.bool_)
-    while not _survey(data, offsets, TABLE.foldings.entries, sizes, new):
-        TABLE.learn(np.flatnonzero(new).tolist())
-    return sizes
-
-
-def _analyze(texts: Sequence[bytes], analysis: Analysis, located: bool) -> tuple[Bags, _Scratch]:
-    analyzer = analysis if isinstance(analysis, str) else analysis[0]  # MOVING
-    joined = b"".join([*texts, bytes(_RUN)])  # kernels read a little past the end
-    data = np.frombuffer(joined, np.uint8)
+def _prepare(texts: Sequence[bytes], version: int, unmixed: bool) -> tuple[np.ndarray, ...]:
+    """The texts' bytes in a row, where each text starts, and how many units each folds to."""
+    joined = b"".join([*texts, bytes(_RUN)])  # Kernels read a little past the end.
+    data, table = np.frombuffer(joined, np.uint8), folding_table(version)
     sizes = np.fromiter(map(len, texts), np.int64, len(texts))
     offsets = offsets_of(sizes)
-    if not joined.isascii():
-        sizes = _unit_counts(data, offsets)
-    room, most = int(sizes.max(initial=0)) + _LOOKAHEAD, 2 * int(sizes.sum()) + 1
+    if joined.isascii():
+        return data, offsets, sizes
+    found, new = np.empty((2, len(texts)), np.int64), np.zeros(CODE_POINTS, np.bool_)
+    while not _survey(data, offsets, table.foldings, found, new):
+        table.learn(np.flatnonzero(new).tolist())
+    if not unmixed:
+        suspects = np.flatnonzero(found[1] & ~(LATIN | NEUTRAL)).tolist()
+        if changed := {at: text for at in suspects if (text := unmix(texts[at], version))}:
+            return _prepare([changed.get(*each) for each in enumerate(texts)], version, True)
+    return data, offsets, found[0]
+
+
+def _analyze(
+    texts: Sequence[bytes], analysis: Analysis, located: bool, section_bytes: int
+) -> tuple[Bags, _Scratch]:
+    analyzer, version = Analysis(analysis) if isinstance(analysis, str) else analysis  # MOVING
+    data, offsets, sizes = _prepare(texts, version, unmixed=version == 1)
+    # These are upper bounds. Only the memory that the kernel touches is ever allocated.
+    room, most = int(sizes.max(initial=0)) + _WINDOW, 2 * int(sizes.sum()) + 1
     scratch = _Scratch(
         arrays.empty(room, np.uint32),
         arrays.empty(2 * room, np.uint64),
-        np.full(room * located, offsets[-1]),
-        np.empty(4 * room * located, np.int64),
+        np.zeros(2, np.uint64),
+        *(arrays.empty(size * located, np.int64) for size in (room, 2 * room, most)),
     )
-    counts = Csr.with_capacity(len(texts), most, np.uint32)
-    terms, latest = arrays.empty(most, np.uint64), arrays.empty(most, np.int32)
-    style = ANALYZERS.index(analyzer)
-    held = _tokenize(
-        data, offsets, TABLE.foldings, style, scratch, hash_table(most), latest, Bags(terms, counts)
-    )
-    return Bags(arrays.first(terms, held), counts.trimmed()), scratch
+    bags = Bags(arrays.empty(most, np.uint64), Csr.with_capacity(len(texts), most, np.uint32))
+    foldings, style = folding_table(version).foldings, ANALYZERS.index(analyzer)
+    table, latest = hash_table(most), arrays.empty(most, np.int32)
+    count = _tokenize(data, offsets, foldings, style, section_bytes, scratch, table, latest, bags)
+    return Bags(arrays.first(bags.terms, count), bags.counts.trimmed()), scratch
 
 
 def tokenize(texts: Sequence[bytes], analysis: Analysis) -> Bags:
-    """The bags of words of texts that are valid UTF-8."""
-    return _analyze(texts, analysis, located=False)[0]
+    """The bags of words of some texts, which must be valid UTF-8."""
+    return _analyze(texts, analysis, False, _SECTION_BYTES)[0]
 
 
 def locate(text: str, analysis: Analysis, only: np.ndarray | None = None) -> list[Occurrence]:
-    """Every term of a text, in order, with the characters that it came from."""
+    """Every term of a text, in order, with the characters that it came from.
+
+    Given `only`, an array of terms, it returns just the first occurrence of each of those. That
+    takes no more memory than `tokenize`, however long the text is.
+    """
     data = without_surrogates(text).encode()
-    bags, scratch = _analyze([data], analysis, located=True)
-    size = int(bags.counts.values.sum())
-    begins_character = np.frombuffer(data, np.uint8) & 0xC0 != 0x80
-    bounds = offsets_of(begins_character)[scratch.origins[scratch.bounds[: 2 * size]]]
-    starts = bounds[::2]
-    ends = np.maximum(bounds[1::2], starts + 1)  # one character may give several terms
-    terms = scratch.terms[:size]
-    if only is not None:
-        kept = np.flatnonzero(np.isin(terms, only))
-        kept = np.sort(kept[np.unique(terms[kept], return_index=True)[1]])
-        terms, starts, ends = terms[kept], starts[kept], ends[kept]
+    bags, scratch = _analyze([data], analysis, True, 2**40 if only is None else _SECTION_BYTES)
+    if only is None:
+        size = int(bags.counts.values.sum())
+        terms, bounds = scratch.terms[:size], scratch.bounds[:size]
+    else:
+        kept = np.flatnonzero(np.isin(bags.terms, only))
+        terms, bounds = bags.terms[kept], scratch.first_bounds[kept]
+    starts = bounds >> 32
+    ends = np.maximum(bounds & 2**32 - 1, starts + 1)  # One character may give several terms.
     return list(map(Occurrence, terms.tolist(), starts.tolist(), ends.tolist()))

@@ -58,7 +58,7 @@ def _from_hub(name: str, revision: str, fingerprint: str, may_download: bool) ->
     if not may_download:
         raise ModelError(
             f"the index needs the embedding model {name!r}, which is missing or damaged on this "
-            "machine: give that name as `embedding_model=` to download it, or give its folder"
+            "machine: give that name as `embeddings=` to download it, or give its folder"
         )
     found = ModelFolder.read(hub.download(name, revision))
     if fingerprint not in ("", found.fingerprint()):
@@ -168,7 +168,7 @@ class Embedder:
             if is_remote or not os.path.isdir(folder := os.path.expanduser(name)):
                 raise ModelError(
                     f"the embedding model {name!r} is not a folder on this machine: give its "
-                    "folder, or its name on Hugging Face (owner/model), as `embedding_model=`"
+                    "folder, or its name on Hugging Face (owner/model), as `embeddings=`"
                 )
             return "folder", os.path.abspath(folder), ModelFolder.read(Path(folder).absolute())
         if recorded and recorded.name == name:

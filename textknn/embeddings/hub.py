@@ -79,6 +79,6 @@ def download(name: str, revision: str) -> Path:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:120]
         raise ModelError(
             f"the embedding model {name!r} cannot be downloaded ({cause}): check its name and "
-            "the network, or give a model's folder as `embedding_model=`"
+            "the network, or give a model's folder as `embeddings=`"
         ) from error
     return path.parents[graph.count("/")]

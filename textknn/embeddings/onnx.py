@@ -53,7 +53,7 @@ def _broken(folder: Path, cause: object) -> ModelError:
     detail = " ".join(str(cause).split())[:200]
     return ModelError(
         f"the embedding model in {str(folder)!r} cannot be used ({detail}): restore its files, "
-        "or choose another with `embedding_model=`"
+        "or choose another with `embeddings=`"
     )
 
 
