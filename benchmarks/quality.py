@@ -16,7 +16,7 @@ from typing import Any
 from scipy.stats import mannwhitneyu
 
 import textknn
-from corpora import Searcher, find
+from corpora import Corpus, find
 
 Figures = dict[str, Any]
 FLIPPED_SHARE = 0.05
@@ -36,7 +36,7 @@ def built(texts: list[str], labels: list[Any], ids: range | None = None) -> text
     return index
 
 
-def out_of_scope_auroc(index: textknn.Index, corpus: Searcher) -> float:
+def out_of_scope_auroc(index: textknn.Index, corpus: Corpus) -> float:
     inside, outside = (
         [answer.confidence for answer in index.classify_many(texts)]
         for texts, _ in (corpus.test, corpus.read("out-of-scope"))
@@ -44,7 +44,7 @@ def out_of_scope_auroc(index: textknn.Index, corpus: Searcher) -> float:
     return mannwhitneyu(inside, outside).statistic / (len(inside) * len(outside))
 
 
-def scores(corpus: Searcher) -> Figures:
+def scores(corpus: Corpus) -> Figures:
     texts, labels = corpus.train
     with built(texts, labels) as index:
         tested = textknn.evaluate(index, *corpus.test)
@@ -60,7 +60,7 @@ def scores(corpus: Searcher) -> Figures:
     return figures
 
 
-def tuned(corpus: Searcher) -> Figures:
+def tuned(corpus: Corpus) -> Figures:
     with built(*corpus.train) as index:
         before = textknn.evaluate(index, *corpus.test)
         chosen = textknn.tune(index)
@@ -80,7 +80,7 @@ def near_copy(text: str, rng: random.Random) -> str:
     return " ".join([*words, f"edit{rng.randrange(10**6)}"])
 
 
-def audited(corpus: Searcher) -> Figures:
+def audited(corpus: Corpus) -> Figures:
     """The share of the audit's top that was flipped, when it lists as many as were."""
     texts, labels = map(list, corpus.train)
     if is_graded(labels) or any(isinstance(label, list) for label in labels):
@@ -104,7 +104,7 @@ def audited(corpus: Searcher) -> Figures:
     }
 
 
-MEASURES: dict[str, Callable[[Searcher], Figures]] = {
+MEASURES: dict[str, Callable[[Corpus], Figures]] = {
     "scores": scores,
     "tune": tuned,
     "audit": audited,

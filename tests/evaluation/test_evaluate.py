@@ -15,6 +15,7 @@ from textknn import Index, InputError, UsageError, evaluate
 from textknn.evaluation.baselines.linear import commonest_terms
 from textknn.evaluation.splits import StratifiedSplitter
 from textknn.model.vectors import encode, hashes_of
+from textknn.search.sample import representative_sample
 from textknn.settings import Budget
 
 KINDS = ["one label", "several labels", "regression", "ordinal"]
@@ -94,7 +95,7 @@ def test_the_tables_follow_from_the_answers():
     *shares, sizes = metrics.precision_recall_fscore_support(
         truth, list(map(str, guesses)), labels=names, zero_division=0
     )
-    assert np.allclose([score[1:] for score in result.labels], np.transpose([sizes, *shares]))
+    assert np.allclose([score[1:5] for score in result.labels], np.transpose([sizes, *shares]))
     sure, right = np.transpose(
         [(a.confidence, a.label == own) for a, own in zip(answers, truth, strict=True) if a.label]
     )
@@ -102,7 +103,7 @@ def test_the_tables_follow_from_the_answers():
     gaps = [abs((sure - right)[tenths == tenth].sum()) for tenth in range(10)]
     assert result.calibration_error == pytest.approx(sum(gaps) / len(sure))
     assert len(result.coverage) > 6
-    for least, coverage, accuracy in result.coverage:
+    for least, coverage, accuracy, _ in result.coverage:
         kept = sure >= least
         assert (coverage, accuracy) == pytest.approx((kept.sum() / 300, right[kept].mean()))
     assert result.mistakes[0].confidence == sure[right == 0].max()
@@ -136,7 +137,7 @@ def test_folds_score_as_a_fresh_index_for_each(kind, shrink):
         index.forget(["gone"])
         result = evaluate(index, folds=3)
         with index.snapshot() as searcher:
-            folds = StratifiedSplitter(searcher, index.budget).folds(3)
+            folds = StratifiedSplitter(searcher, representative_sample(searcher, 1000)).folds(3)
     truth, guesses, sure = [], [], []
     for fold in folds:
         held = fold(hashes_of(encode([text for text, _ in rows])))

@@ -22,9 +22,10 @@ from textknn.util.display import label_text
 if TYPE_CHECKING:
     from textknn.evaluation.auditing import Audit
     from textknn.evaluation.results import Evaluation
+    from textknn.evaluation.threshold import Threshold
     from textknn.evaluation.tuning import CandidateScore, Tuning
 
-_CANDIDATES = 10
+_CANDIDATES = _SHORT_LABELS = 10
 _SNIPPET_CHARACTERS = 70
 
 
@@ -37,18 +38,23 @@ def _further_table(console: Console, header: Sequence[str], rows: Iterable[Seque
 
 def _show_evaluation(result: "Evaluation", console: Console) -> None:
     from textknn.evaluation.scores import TITLES
+    from textknn.evaluation.statistics import interval_text
 
-    counts = [("documents", str(result.documents)), ("unsure", str(result.unsure))]
-    console.table(
-        [*((TITLES[n], f"{value:.4f}") for n, value in result.metrics().items()), *counts]
-    )
-    if result.baselines:
+    if not result.documents:
+        console.table([(TITLES[result.primary_metric], "unknown: too few random picks yet")])
+        return
+    lines = [(TITLES[name], f"{value:.4f}") for name, value in result.metrics().items()]
+    if result.accuracy_interval:
+        after = list(result.metrics()).index("accuracy") + 1
+        lines.insert(after, ("95% interval", interval_text(result.accuracy_interval)))
+    console.table([*lines, ("documents", str(result.documents)), ("unsure", str(result.unsure))])
+    if result.baselines or result.exact_search:
         header, *rows = result.comparison()
         _further_table(console, header, rows)
     _further_table(
         console,
         ("label", "documents", "precision", "recall", "F1"),
-        ([s.label, str(s.documents), *(f"{share:.3f}" for share in s[2:])] for s in result.labels),
+        ([s.label, str(s.documents), *(f"{share:.3f}" for share in s[2:5])] for s in result.labels),
     )
     wrong = result.commonest_confusions()
     _further_table(
@@ -58,10 +64,10 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
     )
     _further_table(
         console,
-        ("min confidence", "coverage", "accuracy"),
+        ("min confidence", "coverage", result.precision_title, "95% interval"),
         (
-            (f"{least:.2f}", f"{share:.3f}", f"{right:.3f}")
-            for least, share, right in result.coverage
+            (f"{least:.3f}", f"{share:.3f}", f"{right:.3f}", interval_text(interval))
+            for least, share, right, interval in result.coverage
         ),
     )
 
@@ -82,7 +88,7 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
     "--min-confidence",
     type=click.FloatRange(0, 1),
     metavar="P",
-    help="Count answers below this confidence as unsure.",
+    help="Count answers below this confidence as unsure, and so as wrong.",
 )
 @with_query_options
 @with_reading
@@ -104,6 +110,7 @@ def evaluate(
     """Score the index on labelled test data, or on its own documents.
 
     Without a source, --folds or --holdout, each text is classified by all the others.
+    With --fast, the exact search is scored too.
 
     \b
     Examples:
@@ -137,7 +144,7 @@ def evaluate(
         )
         if page:
             page.write(result.html().encode())
-    console.note(*reader.summary(), result.headline(), *result.notes)
+    console.note(*reader.summary(), result.headline(), *result.summary())
     if console.as_json:
         console.records([result.record()])
     else:
@@ -146,18 +153,75 @@ def evaluate(
         console.note(f"wrote {report}")
 
 
-def _candidate_cells(candidate: "CandidateScore", result: "Tuning") -> list[str]:
-    marks = ["chosen"] * (candidate == result.winner) + ["default"] * (candidate == result.default)
-    figures = (
-        f"{candidate.score:.4f}",
-        f"{candidate.gain:+.4f}",
-        f"{candidate.z:+.1f}",
-        str(candidate.texts),
+def _show_tuning(result: "Tuning", console: Console) -> None:
+    from textknn.evaluation.statistics import interval_text
+
+    def row(one: "CandidateScore") -> dict[str, str]:
+        marks = ["chosen"] * (one == result.winner) + ["default"] * (one == result.default)
+        k, vote, weighting = one.settings[:3]
+        cells = {"k": str(k), "vote": vote, "weighting": weighting}
+        cells[result.measure] = f"{one.score:.4f}"
+        if one.interval:
+            cells["95% interval"] = interval_text(one.interval)
+        cells |= {"gain": f"{one.gain:+.4f}", "z": f"{one.z:+.1f}", "texts": str(one.texts)}
+        return cells | {"": ", ".join(marks)}
+
+    if not (result.winner and result.default):
+        return
+    shown = dict.fromkeys([*result.candidates[:_CANDIDATES], result.winner, result.default])
+    rows = list(map(row, shown))
+    if not console.as_json:
+        console.table((list(cells.values()) for cells in rows), list(rows[0]))
+    share = "all" if result.sample == result.texts else f"a sample of {result.sample:,} of the"
+    verdict = "beats the defaults" if result.improved else "is the default: no gain is significant"
+    k, vote, weighting = result.settings[:3]
+    console.note(
+        f"tried {plural(len(result.candidates), 'setting')} on {share} {result.texts:,} texts",
+        f"-k {k} --vote {vote} --weighting {weighting} {verdict}",
     )
-    return [*map(str, candidate.settings[:3]), *figures, ", ".join(marks)]
+
+
+def _show_threshold(result: "Threshold", console: Console) -> None:
+    from textknn.evaluation.statistics import interval_text
+
+    if console.as_json:
+        return
+    if not result.precision_interval:
+        console.table([("min confidence", "none")])
+        return
+    console.table(
+        [
+            ("min confidence", f"{result.min_confidence:g}"),
+            ("coverage", f"{result.coverage:.4f}"),
+            ("precision", f"{result.precision:.4f}"),
+            ("95% interval", interval_text(result.precision_interval)),
+            ("texts", str(result.texts)),
+        ]
+    )
+    _further_table(
+        console,
+        (f"label under {result.target:g}", "answered", "precision", "95% interval"),
+        (
+            (label, str(answered), f"{precision:.3f}", interval_text(interval))
+            for label, answered, precision, interval in result.short_labels[:_SHORT_LABELS]
+        ),
+    )
+    if (more := len(result.short_labels) - _SHORT_LABELS) > 0:
+        console.note(f"and {plural(more, 'more label')}, which --json lists")
+    console.note(
+        f"a threshold of {result.min_confidence:g} answers {result.coverage:.1%} of the texts, "
+        f"with a precision of at least {result.target:g} at 90% confidence ({result.scheme})"
+    )
 
 
 @click.command()
+@with_sources
+@click.option(
+    "--precision",
+    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    metavar="P",
+    help="Choose the confidence threshold instead, so that this share of the answers is right.",
+)
 @click.option(
     "--sample",
     type=click.IntRange(1),
@@ -166,42 +230,54 @@ def _candidate_cells(candidate: "CandidateScore", result: "Tuning") -> list[str]
 )
 @click.option("--dry-run", is_flag=True, help="Show the choice without storing it.")
 @with_query_options
+@with_reading
 @with_index
 @with_console
 def tune(
+    sources: tuple[str, ...],
+    precision: float | None,
     sample: int | None,
     dry_run: bool,
     choices: dict[str, Any],
+    reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
 ) -> None:
-    """Choose k, the vote and the weighting by leave-one-out, and store them.
+    """Choose the settings, or a confidence threshold, and store them.
 
-    The defaults stay unless the gain is significant. A setting that you give is held fixed.
+    Without --precision, it chooses k, the vote and the weighting by leave-one-out. The defaults
+    stay unless the gain is significant. A setting that you give is held fixed.
+
+    With --precision, it finds the lowest threshold that gives that precision, on the labelled
+    test data in SOURCE or else by leave-one-out. classify, file and serve then use it.
 
     \b
     Examples:
       textknn tune
       textknn tune --vote majority --dry-run
+      textknn tune --precision 0.95 test.csv
     """
-    index = index_options.open()
-    choices |= {"sample": sample} if sample else {}
-    with console.progress("tuning") as advance:
-        result = textknn.tune(index, dry_run=dry_run, progress=advance, **choices)
+    from textknn.evaluation.threshold import tune_threshold
+
+    if sources and not precision:
+        raise click.UsageError("test data is for choosing a threshold: give --precision too")
+    index, reader = index_options.open(), index_options.read(sources, **reading)
+    choices |= {"dry_run": dry_run} | ({"sample": sample} if sample else {})
+    result: Threshold | Tuning
+    if precision:
+        with console.progress("tuning") as advance:
+            test = reader if sources else None
+            result = tune_threshold(index, precision, test, progress=advance, **choices)
+        console.note(*reader.summary())
+        _show_threshold(result, console)
+    else:
+        with console.progress("tuning") as advance:
+            result = textknn.tune(index, progress=advance, **choices)
+        _show_tuning(result, console)
     if console.as_json:
         console.records([result.record()])
-    else:
-        shown = dict.fromkeys([*result.candidates[:_CANDIDATES], result.winner, result.default])
-        header = "k", "vote", "weighting", result.measure, "gain", "z", "texts", ""
-        console.table((_candidate_cells(candidate, result) for candidate in shown), header)
-    asked = "all" if result.sample == result.texts else f"a sample of {result.sample:,} of the"
-    verdict = "beats the defaults" if result.improved else "is the default: no gain is significant"
-    k, vote, weighting = result.settings[:3]
-    console.note(
-        f"tried {plural(len(result.candidates), 'setting')} on {asked} {result.texts:,} texts",
-        f"-k {k} --vote {vote} --weighting {weighting} {verdict}",
-        "this was a dry run: nothing has changed" if dry_run else f"stored in {index_options.db}",
-    )
+    unstored = "this was a dry run: nothing has changed" if dry_run else "nothing was stored"
+    console.note(f"stored in {index_options.db}" if result.stored else unstored, *result.notes)
 
 
 def _one_line(snippet: str) -> str:

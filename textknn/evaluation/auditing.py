@@ -16,7 +16,7 @@ from textknn.kernels.csr import Csr, stack
 from textknn.model.document import Document, Label
 from textknn.model.results import shown_id
 from textknn.search.searcher import Searcher
-from textknn.settings import Budget, QueryConfig, QueryOptions, whole_number
+from textknn.settings import QueryConfig, QueryOptions, whole_number
 from textknn.vote.explain import SNIPPET_CHARACTERS
 from textknn.vote.predict import predict
 
@@ -91,9 +91,9 @@ def _margins_against(truth: Csr, votes: Csr) -> np.ndarray:
 
 
 class _Auditor:
-    def __init__(self, searcher: Searcher, config: QueryConfig, budget: Budget, top: int) -> None:
-        self._searcher, self._config, self._budget, self._top = searcher, config, budget, top
-        self.batches = BatchReader(searcher, budget, config.k)
+    def __init__(self, searcher: Searcher, index: BaseIndex, config: QueryConfig, top: int) -> None:
+        self._searcher, self._budget, self._config, self._top = searcher, index.budget, config, top
+        self.batches = BatchReader(searcher, index, config.k)
 
     def examine(self, batch: LabelledBatch) -> tuple[LabelledBatch, int, list[Suspect], Csr]:
         """Returns the batch, its number of disputed documents, the worst, and its duplicates.
@@ -176,7 +176,7 @@ def audit(
     top, budget = whole_number("top", top), index.budget
     with index.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         require_texts(searcher.stats, 2, "an audit")
-        auditor = _Auditor(searcher, searcher.stats.config(options), budget, top)
+        auditor = _Auditor(searcher, index, searcher.stats.config(options), top)
         batches = auditor.batches.stored(leave_out=False)  # `examine` holds the texts out itself.
         disputed = 0
         suspects: list[Suspect] = []

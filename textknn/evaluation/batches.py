@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,15 +11,17 @@ from textknn.evaluation.label_rows import as_values
 from textknn.index.base import BaseIndex
 from textknn.indexer.batcher import DocumentBatcher
 from textknn.kernels.csr import Csr, offsets_of, spans
-from textknn.model.document import Document, Label
+from textknn.model.document import Document, Label, zip_documents
 from textknn.model.labels import label_key, names_in
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.queries import TokenizedQueries, as_queries, leave_one_out, tokenize_queries
-from textknn.search.searcher import Searcher
-from textknn.settings import Budget
+from textknn.search.sample import MIN_RANDOM_PICKS, Sample, representative_sample
+from textknn.search.searcher import Searcher, fetch_in_batches
+from textknn.util.iterables import require_iterable
 from textknn.vote.explain import SNIPPET_CHARACTERS
 
+DEFAULT_SAMPLE = 20_000  # The most texts that tuning classifies, unless told otherwise.
 _BATCH_TEXTS = 512
 
 
@@ -63,18 +65,28 @@ class LabelledBatch(NamedTuple):
     queries: TokenizedQueries
     truth: Csr  # One row for each document.
     text_rows: np.ndarray  # For each document, the row of its text in `queries`.
+    is_indexed: np.ndarray  # For each text, whether it is test data that the index holds.
     documents: Sequence[Document] = ()  # The documents, if they are test data.
 
 
 class BatchReader:
-    """Makes labelled batches that are small enough to classify with `k` neighbours each."""
+    """Makes labelled batches that are small enough to classify with `k` neighbours each.
 
-    def __init__(self, searcher: Searcher, budget: Budget, k: int) -> None:
-        self._searcher, self._stats, self._budget = searcher, searcher.stats, budget
+    Documents that were picked for being hard would make an index look worse than it is, so only
+    `stored` includes them.
+
+    Attributes:
+        typical_texts: How many texts or test documents a figure may rest on.
+        already_indexed: How many of the test documents read so far have a text that is stored.
+    """
+
+    def __init__(self, searcher: Searcher, index: BaseIndex, k: int) -> None:
+        self._searcher, self._stats, self._budget = searcher, searcher.stats, index.budget
+        self.typical_texts = self.already_indexed = self._left_out = 0
         self.labels = LabelEncoder(self._stats)
         # Each batch reads a count for every label, so batches grow with the number of labels.
         wanted = max(_BATCH_TEXTS, len(self._stats.labels) // 16)
-        self._size = max(1, min(wanted, budget.batch_entries // (8 * k)))
+        self._size = max(1, min(wanted, self._budget.batch_entries // (8 * k)))
 
     def _truth(self, texts: VectorBatch) -> tuple[Csr, np.ndarray]:
         rows = np.arange(len(texts.hashes))
@@ -99,22 +111,87 @@ class BatchReader:
                     queries = leave_one_out(texts, self.labels.regression)
                 else:
                     queries = as_queries(texts.hashes, texts.bags)
-                yield LabelledBatch(queries, *self._truth(texts))
+                yield LabelledBatch(queries, *self._truth(texts), np.zeros(end - start, np.bool_))
+
+    def sample(self, count: int | None = None) -> Sample:
+        """Typical stored texts: at most `count`, or else as many as the budget has room for."""
+        sample = representative_sample(self._searcher, count or self._budget.batch_entries // 4)
+        self.typical_texts = sample.population
+        self._left_out = self._stats.texts - sample.population
+        return sample
+
+    def with_hashes(self, hashes: np.ndarray) -> Iterator[LabelledBatch]:
+        """These stored texts, each hidden from its own query."""
+        return self.stored(
+            fetch_in_batches(self._searcher, hashes, self._budget.batch_entries // 4)
+        )
+
+    def typical(self, count: int | None = None) -> Iterator[LabelledBatch]:
+        """At most `count` typical stored texts, or all of them. None, if there are too few."""
+        sample = self.sample(count)
+        if self.has_too_few:
+            return iter(())
+        return self.with_hashes(sample.hashes) if count or sample.is_restricted else self.stored()
+
+    def _is_typical(self, document: Document) -> bool:
+        is_hard = getattr(document, "picked", None) == "hard"
+        self._left_out += is_hard
+        return not is_hard
 
     def test_data(self, documents: Iterable[Document]) -> Iterator[LabelledBatch]:
         """The user's documents, which are checked as `Index.add` checks them."""
-        for batch in DocumentBatcher(documents, self.labels.regression, self._budget.batch_bytes):
+        typical = filter(self._is_typical, documents)
+        for batch in DocumentBatcher(typical, self.labels.regression, self._budget.batch_bytes):
             for start in range(0, len(batch.texts), self._size):
                 encoded, stored, *origins = (f[start : start + self._size] for f in batch[:6])
                 texts = list(map(bytes.decode, encoded))
                 labels = [s if isinstance(s, float) else tuple(names_in(s)) for s in stored]
                 snippets = (text[:SNIPPET_CHARACTERS] for text in texts)
-                yield LabelledBatch(
-                    tokenize_queries(texts, self._stats.settings.analysis),
-                    self.labels.encode(labels),
-                    np.arange(len(texts)),
-                    list(map(Document, snippets, labels, *origins)),
-                )
+                queries = tokenize_queries(texts, self._stats.settings.analysis)
+                indexed = fetch_all(self._searcher, np.unique(queries.hashes))
+                is_indexed = np.isin(queries.hashes, indexed.hashes)
+                self.typical_texts += len(texts)
+                self.already_indexed += int(is_indexed.sum())
+                truth, rows = self.labels.encode(labels), np.arange(len(texts))
+                shown = list(map(Document, snippets, labels, *origins))
+                yield LabelledBatch(queries, truth, rows, is_indexed, shown)
+
+    @property
+    def has_too_few(self) -> bool:
+        """Whether leaving out the hard picks has left too few texts for an honest figure."""
+        return bool(self._left_out) and self.typical_texts < MIN_RANDOM_PICKS
+
+    def notes(self) -> list[str]:
+        """What the user should know about the texts that have been read."""
+        notes = []
+        if self.has_too_few:
+            notes.append(
+                "there are too few random picks for an honest figure yet: "
+                f"{self.typical_texts} of the {MIN_RANDOM_PICKS} needed; the other texts were "
+                "picked for being hard, so label more picks, or give test data"
+            )
+        elif self._left_out:
+            notes.append(
+                f"the figures rest on {self.typical_texts:,} typical texts: the other "
+                f"{self._left_out:,} were not drawn at random, so they are not scored"
+            )
+        if new := self.labels.names[len(self._stats.names) :]:
+            notes.append(
+                f"the index lacks {len(new):,} of the test data's labels, such as {min(new)!r}"
+            )
+        return notes
+
+
+def as_documents(
+    index: BaseIndex, test: Iterable[Any] | None, labels: Iterable[Any] | None
+) -> Iterable[Document] | None:
+    """The caller's test data, which is documents, or texts with labels, or None."""
+    if test is None:
+        if labels is not None:
+            raise UsageError("labels came without their texts: give both")
+        return None
+    index.prepare_reader(require_iterable("test", test))
+    return test if labels is None else zip_documents(test, labels, None)
 
 
 def fetch_all(searcher: Searcher, hashes: np.ndarray, vectors: bool = False) -> VectorBatch:

@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
 from textknn.errors import InputError, UsageError
 from textknn.evaluation.baselines import LINEAR_LABELS, fit_baselines
 from textknn.evaluation.batches import (
+    DEFAULT_SAMPLE,
     BatchReader,
     LabelledBatch,
-    fetch_all,
+    as_documents,
     require_index,
     require_texts,
 )
@@ -19,17 +20,39 @@ from textknn.evaluation.label_rows import keep_entries
 from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.results import Evaluation
 from textknn.evaluation.scores import Scorer
-from textknn.evaluation.splits import Split, StratifiedSplitter, temporary_index, texts_where
-from textknn.evaluation.tuning import DEFAULT_SAMPLE, ks_to_try
+from textknn.evaluation.splits import StratifiedSplitter, temporary_index, texts_where
+from textknn.evaluation.tuning import ks_to_try
 from textknn.index.base import BaseIndex
-from textknn.model.document import Document, zip_documents
+from textknn.kernels.csr import Csr
+from textknn.model.document import Document
 from textknn.search.searcher import Searcher
-from textknn.settings import QueryOptions, whole_number
-from textknn.util.iterables import require_iterable
+from textknn.settings import QueryConfig, QueryOptions, whole_number
 from textknn.vote.calibration import calibrated
-from textknn.vote.predict import Predictions, predict
+from textknn.vote.predict import predict
+from textknn.vote.tally import Voters
 
 _BASELINE_FOLDS = 5
+
+
+class _Answers(NamedTuple):
+    """What an index answered for a batch. Each field has a row for each text."""
+
+    labels: Csr  # Empty where the confidence is under the config's threshold.
+    confidences: np.ndarray
+    voters: Voters
+    by_k: dict[int, Csr]  # With no threshold, since confidence is fitted to one k.
+
+
+def _answer(
+    searcher: Searcher, batch: LabelledBatch, configs: list[QueryConfig], max_entries: int
+) -> _Answers:
+    """The answers under the first config. The others differ from it only in k."""
+    predictions = predict(searcher, batch.queries, configs, max_entries)
+    by_k = {config.k: found.labels for config, found in zip(configs, predictions, strict=True)}
+    own, config = predictions[0], configs[0]
+    confidences = calibrated(searcher, own.tally, config, max_entries).of_winners
+    is_sure = (confidences >= config.min_confidence)[own.labels.entry_rows]
+    return _Answers(keep_entries(own.labels, is_sure), confidences, own.voters, by_k)
 
 
 class _Evaluator:
@@ -43,109 +66,112 @@ class _Evaluator:
         by_k: bool,
         progress: Callable[[int], object] | None,
     ) -> None:
-        self._index, self._searcher, self._options = index, searcher, options
-        self._progress, stats = progress, searcher.stats
-        self._config = config = stats.config(options)
+        self._index, self._searcher, self._progress = index, searcher, progress
+        stats = searcher.stats
+        # A stored threshold is reported, but only one that the caller gives makes answers unsure.
+        self._threshold = stats.config(options).min_confidence
+        self._options = options | {"min_confidence": options.get("min_confidence") or 0.0}
+        self._config = config = stats.config(self._options)
         ks = ks_to_try(config.voting, stats.texts, DEFAULT_SAMPLE) if by_k else []
-        self._batches = BatchReader(searcher, index.budget, max([config.k, *ks]))
-        self._scorer = Scorer(stats)
+        self._reader = BatchReader(searcher, index, max([config.k, *ks]))
+        self._scorer, self._exact_search = Scorer(stats, self._threshold), Scorer(stats)
         self._by_k = {k: Scorer(stats) for k in sorted({*ks, config.k}) if ks}
         self._baselines: dict[str, Scorer] = defaultdict(lambda: Scorer(stats))
-        self._mistakes = WorstMistakes(self._batches.labels)
-        self._already_indexed = 0
+        self._mistakes = WorstMistakes(self._reader.labels)
         self._notes: list[str] = []
 
     def _score(
         self, trained: Searcher, batches: Iterable[LabelledBatch], baselines: bool, knn: bool = True
     ) -> None:
         """Score the answers of the index `trained`, of baselines fitted to it, or of both."""
-        budget, config = self._index.budget, trained.stats.config(self._options)
-        configs = {k: config._replace(k=k) for k in [config.k, *self._by_k]}
-        models = fit_baselines(trained, budget) if baselines else {}
+        max_entries, config = self._index.budget.batch_entries, trained.stats.config(self._options)
+        models = fit_baselines(trained, self._index.budget) if baselines else {}
+        # Each list of configs is served by one search.
+        searches = [[config, *(config._replace(k=k) for k in self._by_k if k != config.k)]] * knn
+        if knn and config.fast:
+            searches.append([config._replace(fast=False)])
 
-        def classify(batch: LabelledBatch) -> tuple[LabelledBatch, dict[int, Predictions], Any]:
-            if not knn:
-                return batch, {}, None
-            found = predict(trained, batch.queries, [*configs.values()], budget.batch_entries)
-            confidences = calibrated(trained, found[0].tally, config, budget.batch_entries)
-            return batch, dict(zip(configs, found, strict=True)), confidences.of_winners
+        def classify(batch: LabelledBatch) -> tuple[LabelledBatch, list[_Answers]]:
+            return batch, [_answer(trained, batch, configs, max_entries) for configs in searches]
 
-        for batch, predictions, confidences in self._index.workers.map(classify, batches):
-            truth, rows = batch.truth, batch.text_rows
+        for batch, results in self._index.workers.map(classify, batches):
             for name, model in models.items():
-                self._baselines[name].add(truth, model(batch.queries).take(rows))
-            if knn:
+                self._baselines[name].add(batch, model(batch.queries))
+            for answers in results[:1]:
+                self._scorer.add(batch, answers.labels, answers.confidences)
+                self._mistakes.add(batch, answers.labels, answers.confidences, answers.voters)
                 for k, scorer in self._by_k.items():
-                    scorer.add(truth, predictions[k].labels.take(rows))
-                labels, confidences = predictions[config.k].labels.take(rows), confidences[rows]
-                is_sure = confidences >= config.min_confidence
-                labels = keep_entries(labels, is_sure[labels.entry_rows])
-                self._scorer.add(truth, labels, confidences)
-                self._mistakes.add(batch, labels, confidences, predictions[config.k].voters)
+                    scorer.add(batch, answers.by_k[k])
                 if self._progress:
-                    self._progress(truth.n_rows)
-
-    def _count_already_indexed(self, batch: LabelledBatch) -> LabelledBatch:
-        stored = fetch_all(self._searcher, np.unique(batch.queries.hashes))
-        self._already_indexed += int(np.isin(batch.queries.hashes, stored.hashes).sum())
-        return batch
+                    self._progress(batch.truth.n_rows)
+            for answers in results[1:]:
+                self._exact_search.add(batch, answers.labels)
 
     def score_test_data(self, documents: Iterable[Document], baselines: bool) -> None:
-        batches = map(self._count_already_indexed, self._batches.test_data(documents))
-        self._score(self._searcher, batches, baselines)
-        if self._already_indexed:
+        self._score(self._searcher, self._reader.test_data(documents), baselines)
+        if indexed := self._reader.already_indexed:
             self._notes.append(
-                f"the index already holds the text of {self._already_indexed:,} of the "
+                f"the index already holds the text of {indexed:,} of the "
                 f"{self._scorer.documents:,} test documents, which makes the scores too high"
             )
-        if new := self._batches.labels.names[len(self._searcher.stats.names) :]:
-            self._notes.append(
-                f"the index lacks {len(new):,} of the test data's labels, such as {min(new)!r}"
-            )
 
-    def score_splits(self, splits: Iterable[Split], baselines: bool, knn: bool = True) -> None:
-        searcher, budget = self._searcher, self._index.budget
-        for is_test in splits:
+    def score_splits(
+        self, folds: int | None, holdout: float | None, baselines: bool, knn: bool = True
+    ) -> None:
+        searcher, budget, sample = self._searcher, self._index.budget, self._reader.sample()
+        if self._reader.has_too_few:
+            return
+        splitter = StratifiedSplitter(searcher, sample)
+        for is_test in [splitter.holdout(holdout)] if holdout else splitter.folds(folds or 0):
             training = texts_where(searcher, budget, is_test, False)
             with temporary_index(self._index, searcher.stats, training, calibrated=knn) as trained:
                 if not trained.stats.texts:
                     raise UsageError("the hold-out leaves no text to learn from: make it smaller")
                 test = texts_where(searcher, budget, is_test, True)
-                self._score(trained, self._batches.stored(test, leave_out=False), baselines, knn)
+                self._score(trained, self._reader.stored(test, leave_out=False), baselines, knn)
 
     def score_leave_one_out(self, baselines: bool) -> None:
-        self._score(self._searcher, self._batches.stored(), baselines=False)
+        self._score(self._searcher, self._reader.typical(), baselines=False)
         if baselines:
             folds = min(_BASELINE_FOLDS, self._searcher.stats.texts)
-            splits = StratifiedSplitter(self._searcher, self._index.budget).folds(folds)
-            self.score_splits(splits, baselines=True, knn=False)
+            self.score_splits(folds, None, baselines=True, knn=False)
             self._notes.append(
                 f"the baselines are scored on {folds} folds, so they learn from less"
             )
 
     def result(self, scheme: str) -> Evaluation:
-        scorer, names = self._scorer, self._batches.labels.names
-        metrics: dict[str, Any] = scorer.metrics()
+        scorer, reader, stats = self._scorer, self._reader, self._searcher.stats
+        metrics, names = scorer.metrics(), reader.labels.names
         primary = next(iter(metrics))
-        if self._baselines and len(self._searcher.stats.labels) > LINEAR_LABELS:
-            self._notes.append(f"the linear baseline knows only the {LINEAR_LABELS} largest labels")
+        if reader.has_too_few:
+            return Evaluation(scheme, self._config, 0, 0, 0, primary, notes=reader.notes())
+        if not scorer.documents:
+            cure = (
+                "make it larger" if "hold-out" in scheme else "check that it has texts and labels"
+            )
+            raise InputError(f"there is no document to score in {scheme}: {cure}")
+        notes = self._notes + reader.notes()
+        if self._baselines and len(stats.labels) > LINEAR_LABELS:
+            notes.append(f"the linear baseline knows only the {LINEAR_LABELS} largest labels")
         return Evaluation(
             scheme,
             self._config,
             scorer.documents,
             scorer.unsure,
-            self._already_indexed,
+            reader.already_indexed,
             primary,
             **metrics,
             calibration_error=scorer.calibration_error(),
+            min_confidence=self._threshold or None,
             labels=scorer.by_label(names),
             confusions=scorer.confusions(names),
             coverage=scorer.coverage(),
             calibration=scorer.calibration(),
+            exact_search=self._exact_search.metrics() if self._config.fast else {},
             baselines={name: other.metrics() for name, other in self._baselines.items()},
             by_k=[(k, other.metrics()[primary]) for k, other in self._by_k.items()],
             mistakes=self._mistakes.describe(self._searcher),
-            notes=self._notes,
+            notes=notes,
         )
 
 
@@ -163,6 +189,9 @@ def evaluate(
 ) -> Evaluation:
     """Score an index on test data or on its own documents. The default is leave-one-out.
 
+    Documents that were picked for being hard are learned from, but not scored. If too few
+    others remain, the result has no scores, and a note says so.
+
     Args:
         index: The index, which is only read.
         test: Labelled documents, such as those of `textknn.read`; or texts, with `labels`.
@@ -172,13 +201,13 @@ def evaluate(
         baselines: Also score the most frequent label, a rote learner and a linear model.
         by_k: Also score other values of k, from the same search.
         progress: Called with the size of each batch of documents as it is scored.
-        **options: See `QueryOptions`. An answer below `min_confidence` counts as wrong.
+        **options: See `QueryOptions`. An answer below a `min_confidence` that is given here
+            counts as wrong. With `fast`, the exact search is scored too.
     """
     require_index(index)
     if (test is not None) + (folds is not None) + (holdout is not None) > 1:
         raise UsageError("give at most one of test data, `folds=` and `holdout=`")
-    if labels is not None and test is None:
-        raise UsageError("labels came without their texts: give both")
+    documents = as_documents(index, test, labels)
     if folds is not None and whole_number("folds", folds) < 2:
         raise UsageError("one fold leaves nothing to learn from: give 2 or more")
     if holdout is not None and not (isinstance(holdout, float) and 0 < holdout < 1):
@@ -189,21 +218,10 @@ def evaluate(
     with index.snapshot() as searcher:
         require_texts(searcher.stats, 1 if test is not None else folds or 2, f"scoring on {scheme}")
         evaluator = _Evaluator(index, searcher, options, by_k, progress)
-        if test is not None:
-            given = require_iterable("test", test)
-            index.prepare_reader(given)
-            documents = given if labels is None else zip_documents(given, labels, None)
+        if documents is not None:
             evaluator.score_test_data(documents, baselines)
-        elif folds:
-            splits = StratifiedSplitter(searcher, index.budget).folds(folds)
-            evaluator.score_splits(splits, baselines)
-        elif holdout:
-            split = StratifiedSplitter(searcher, index.budget).holdout(holdout)
-            evaluator.score_splits([split], baselines)
+        elif folds or holdout:
+            evaluator.score_splits(folds, holdout, baselines)
         else:
             evaluator.score_leave_one_out(baselines)
-        result = evaluator.result(scheme)
-    if not result.documents:
-        cure = "make it larger" if holdout else "check that it has texts and labels"
-        raise InputError(f"there is no document to score in {scheme}: {cure}")
-    return result
+        return evaluator.result(scheme)

@@ -63,13 +63,13 @@ class WorstMistakes:
         self._worst: list[_Candidate] = []
 
     def add(
-        self, batch: LabelledBatch, predicted: Csr, confidences: np.ndarray, voters: Voters
+        self, batch: LabelledBatch, by_text: Csr, confidences: np.ndarray, voters: Voters
     ) -> None:
-        """`predicted` and `confidences` have a row for each document, `voters` for each text."""
+        predicted = by_text.take(batch.text_rows)
         if self._labels.regression:
             severity = errors_by_row(batch.truth, predicted)
         else:
-            severity = confidences * (f1_by_row(batch.truth, predicted) < 1)
+            severity = confidences[batch.text_rows] * (f1_by_row(batch.truth, predicted) < 1)
         wrong = np.flatnonzero((severity > 0) & (predicted.lengths > 0))
         hashes = batch.queries.hashes[batch.text_rows]
         wrong = wrong[np.unique(hashes[wrong], return_index=True)[1]]

@@ -1,22 +1,23 @@
 """What `evaluate` returns."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from textknn.evaluation.mistakes import Mistake
 from textknn.evaluation.scores import TITLES, CalibrationBin, Confusion, Coverage, LabelScore
+from textknn.evaluation.statistics import Interval, interval_text
 from textknn.settings import QueryConfig
 
 _CONFUSIONS = 10
 
 
 def as_json(value: Any) -> Any:
-    """The value with its named tuples turned into dicts."""
+    """The value with its named tuples turned into dicts, and its other tuples into lists."""
     if isinstance(value, QueryConfig):
         return value.record()
     if hasattr(value, "_asdict"):
         return {name: as_json(part) for name, part in value._asdict().items()}
-    return list(map(as_json, value)) if isinstance(value, list) else value
+    return list(map(as_json, value)) if isinstance(value, list | tuple) else value
 
 
 @dataclass
@@ -28,8 +29,12 @@ class Evaluation:
         unsure: The documents that got no answer. They count as wrong, or as the mean.
         already_indexed: The test documents whose very text the index holds.
         primary_metric: The name of the metric that matters most for this kind of label.
-        accuracy: With several labels to a document, the share that got exactly theirs.
+        accuracy: With several labels to a document, the share that got exactly theirs. It is None
+            if there are too few typical documents for an honest figure.
+        accuracy_interval: The 95% confidence interval of `accuracy`.
+        min_confidence: The threshold that was given or is stored. `coverage` has an entry for it.
         confusions: The cells of the confusion matrix that are not 0, the largest first.
+        exact_search: With `fast`, the scores of the exact search on the same documents.
         baselines: Each baseline's scores, by name.
         by_k: The primary metric at each of several k.
         notes: What to bear in mind when reading the scores.
@@ -42,17 +47,20 @@ class Evaluation:
     already_indexed: int
     primary_metric: str
     accuracy: float | None = None
+    accuracy_interval: Interval | None = None
     zero_one_loss: float | None = None
     macro_f1: float | None = None
     micro_f1: float | None = None
     rmse: float | None = None
     mae: float | None = None
     calibration_error: float | None = None
+    min_confidence: float | None = None
     labels: list[LabelScore] = field(default_factory=list, repr=False)
     confusions: list[Confusion] = field(default_factory=list, repr=False)
     coverage: list[Coverage] = field(default_factory=list, repr=False)
     calibration: list[CalibrationBin] = field(default_factory=list, repr=False)
-    baselines: dict[str, dict[str, float]] = field(default_factory=dict)
+    exact_search: dict[str, Any] = field(default_factory=dict)
+    baselines: dict[str, dict[str, Any]] = field(default_factory=dict)
     by_k: list[tuple[int, float]] = field(default_factory=list, repr=False)
     mistakes: list[Mistake] = field(default_factory=list, repr=False)
     notes: list[str] = field(default_factory=list)
@@ -70,11 +78,45 @@ class Evaluation:
         return f"{self.scheme}: {self.documents:,} scored, {self.unsure:,} unsure; {settings}"
 
     def comparison(self) -> list[list[str]]:
-        """A table of the index's scores beside the baselines', under its header."""
+        """A table of the index's scores beside the exact search's and the baselines'."""
+        rows = {"k-NN": vars(self)} | self.baselines
+        if self.exact_search:
+            rows = {"k-NN, fast": rows.pop("k-NN"), "k-NN, exact": self.exact_search} | rows
         names = [name for name in self.metrics() if name != "calibration_error"]
-        rows = {"k-NN": self.metrics(), **self.baselines}
-        cells = ([row, *(f"{scores[name]:.4f}" for name in names)] for row, scores in rows.items())
-        return [["learner", *map(TITLES.__getitem__, names)], *cells]
+        table = [["learner", *map(TITLES.__getitem__, names)]]
+        table += ([row, *(f"{scores[name]:.4f}" for name in names)] for row, scores in rows.items())
+        if self.accuracy_interval:
+            intervals = (interval_text(scores["accuracy_interval"]) for scores in rows.values())
+            for cells, cell in zip(table, ["95% interval of accuracy", *intervals], strict=True):
+                cells.append(cell)
+        return table
+
+    @property
+    def precision_title(self) -> str:
+        """What to call the share of answers whose top label is right."""
+        return "top label right" if self.primary_metric == "micro_f1" else "precision"
+
+    def summary(self) -> list[str]:
+        """The notes, then what the threshold does and what the bounded search costs."""
+        lines = list(self.notes)
+        if self.min_confidence:
+            at = next((c for c in self.coverage if c.min_confidence == self.min_confidence), None)
+            lines.append(
+                f"the confidence threshold of {self.min_confidence:g} answers "
+                + (
+                    f"{at.coverage:.1%} of the documents; {self.precision_title}: {at.accuracy:.1%}"
+                    if at
+                    else "none of the documents"
+                )
+            )
+        if self.exact_search:
+            name = self.primary_metric
+            fast, exact = getattr(self, name), self.exact_search[name]
+            lines.append(
+                f"{TITLES[name]} is {fast:.4f} with the bounded search and {exact:.4f} with the "
+                f"exact one, a change of {fast - exact:+.4f}"
+            )
+        return lines
 
     def commonest_confusions(self) -> list[Confusion]:
         """The largest cells of the confusion matrix that are off its diagonal."""
@@ -82,8 +124,11 @@ class Evaluation:
 
     def record(self) -> dict[str, Any]:
         """The fields as a dict for JSON, without those that do not apply."""
-        values = ((entry.name, getattr(self, entry.name)) for entry in fields(self))
-        return {name: as_json(value) for name, value in values if value not in (None, [], {})}
+        always = ("accuracy", "accuracy_interval") if self.primary_metric != "rmse" else ()
+        values = vars(self).items()
+        return {
+            n: as_json(value) for n, value in values if n in always or value not in (None, [], {})
+        }
 
     def html(self) -> str:
         """One self-contained page. `evaluate(..., by_k=True)` adds the plot against k."""

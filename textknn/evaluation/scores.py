@@ -1,12 +1,20 @@
 """Metrics from running counts, so that memory does not grow with the number of documents."""
 
 import math
-from collections import Counter
-from typing import NamedTuple
+from collections import defaultdict
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from textknn.evaluation.label_rows import errors_by_row, f1_by_row, first_labels, is_among
+from textknn.evaluation.batches import LabelledBatch
+from textknn.evaluation.label_rows import (
+    errors_by_row,
+    f1_by_row,
+    first_labels,
+    is_among,
+    keep_entries,
+)
+from textknn.evaluation.statistics import Interval, wilson_interval
 from textknn.kernels.csr import Csr
 from textknn.model.stats import IndexStats
 
@@ -19,9 +27,9 @@ TITLES = {
     "mae": "mean absolute error",
     "calibration_error": "calibration error",
 }
-_STEPS = 100  # Confidence is counted in this many equal steps.
-_BINS = 10
-_THRESHOLDS = (0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 95, 99)  # In steps.
+_BIN_EDGES = np.arange(10) / 10
+_THRESHOLDS = (*_BIN_EDGES.tolist(), 0.95, 0.99)
+_TAKEN_FOR = 3
 
 
 class LabelScore(NamedTuple):
@@ -32,6 +40,7 @@ class LabelScore(NamedTuple):
     precision: float
     recall: float
     f1: float
+    taken_for: dict[str, int]  # The wrong labels that its documents got most often, with counts.
 
 
 class Confusion(NamedTuple):
@@ -55,30 +64,75 @@ class Coverage(NamedTuple):
 
     min_confidence: float
     coverage: float
-    accuracy: float
+    accuracy: float  # Of the top label. In a multi-label index, the other labels do not count.
+    accuracy_interval: Interval
 
 
 def _share(part: float, whole: float) -> float:
     return float(part / whole) if whole else 0.0
 
 
-class Scorer:
-    """Counts predictions against the true labels, a batch at a time."""
+class _Counts:
+    """Counts int64 keys. There may be millions, which would be too many for a `Counter`."""
 
-    def __init__(self, stats: IndexStats) -> None:
+    def __init__(self) -> None:
+        self._keys, self._counts = np.empty(0, np.int64), np.empty(0, np.int64)
+        self._pending: list[np.ndarray] = []
+        self._num_pending = 0
+
+    def add(self, keys: np.ndarray) -> None:
+        self._pending.append(keys)
+        self._num_pending += len(keys)
+        if self._num_pending > len(self._keys):
+            self.totals()
+
+    def totals(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct keys in order, and their counts."""
+        amounts = np.append(self._counts, np.ones(self._num_pending))
+        self._keys, rows = np.unique(np.hstack([self._keys, *self._pending]), return_inverse=True)
+        self._counts = np.bincount(rows, amounts).astype(np.int64)
+        self._pending, self._num_pending = [], 0
+        return self._keys, self._counts
+
+
+class _ConfidenceBins:
+    """For each range of confidence: its answers, their summed confidence, and the right ones."""
+
+    def __init__(self, lower_edges: Any) -> None:
+        self.edges = np.unique(lower_edges)
+        self.sums = np.zeros((3, len(self.edges)))
+
+    def add(self, confidences: np.ndarray, is_right: np.ndarray) -> None:
+        bins = np.searchsorted(self.edges[1:], confidences, "right")
+        self.sums += [np.bincount(bins, w, len(self.edges)) for w in (None, confidences, is_right)]
+
+
+class Scorer:
+    """Counts predictions against the true labels, a batch at a time.
+
+    Args:
+        threshold: A confidence at which to give the coverage, beside the usual ones.
+    """
+
+    def __init__(self, stats: IndexStats, threshold: float = 0.0) -> None:
         self.regression, self.multi_label = stats.settings.regression, stats.multi_label
         self._ordinal, self._mean = stats.settings.ordinal, stats.mean
-        self.documents = self.unsure = self._right = 0
+        self.documents = self.unsure = self._right = self._squared_copies = 0
         self._absolute_error = self._squared_error = 0.0
         self._by_label = np.zeros((3, 1), np.int64)  # The rows are true, predicted, and both.
-        self._cells: Counter[int] = Counter()  # By true label << 32 | predicted label.
-        self._by_step = np.zeros((3, _STEPS))  # The rows are answers, confidence, right winners.
+        self._cells = _Counts()  # By true label << 32 | predicted label.
+        self._tenths = _ConfidenceBins(_BIN_EDGES)
+        self._by_threshold = _ConfidenceBins([*_THRESHOLDS, threshold])
 
-    def add(self, truth: Csr, predicted: Csr, confidences: np.ndarray | None = None) -> None:
-        """Count some documents. The confusion matrix and calibration need `confidences`."""
+    def add(
+        self, batch: LabelledBatch, by_text: Csr, confidences: np.ndarray | None = None
+    ) -> None:
+        """Count the answers to a batch's texts. Confusions and calibration need `confidences`."""
+        truth, predicted = batch.truth, by_text.take(batch.text_rows)
         is_answered = predicted.lengths > 0
         self.documents += truth.n_rows
         self.unsure += int((~is_answered).sum())
+        self._squared_copies += int((np.bincount(batch.text_rows) ** 2).sum())
         if self.regression:
             errors = errors_by_row(truth, predicted, self._mean)
             self._right += int((is_answered & (errors == 0)).sum())
@@ -87,16 +141,23 @@ class Scorer:
             return
         self.multi_label |= len(truth.columns) > truth.n_rows
         self._right += int((f1_by_row(truth, predicted) == 1).sum())
-        both = predicted.columns[is_among(predicted, truth)]
-        self._count_labels(truth.columns, predicted.columns, both)
+        is_right = is_among(predicted, truth)
+        self._count_labels(truth.columns, predicted.columns, predicted.columns[is_right])
         if confidences is None:
             return
-        if not self.multi_label:
-            winners = predicted.row_sums(predicted.columns).astype(np.int64)
-            self._cells.update((truth.columns.astype(np.int64) << 32 | winners).tolist())
-        confidences, is_right = confidences[is_answered], is_among(first_labels(predicted), truth)
-        steps = np.searchsorted(np.arange(1, _STEPS) / _STEPS, confidences, "right")
-        self._by_step += [np.bincount(steps, w, _STEPS) for w in (None, confidences, is_right)]
+        # A true label that was missed is paired with its document's first wrong label, or 0.
+        wrong = first_labels(keep_entries(predicted, ~is_right))
+        instead = wrong.row_sums(wrong.columns).astype(np.int64)[truth.entry_rows]
+        paired = np.where(is_among(truth, predicted), truth.columns, instead)
+        self._cells.add(truth.columns.astype(np.int64) << 32 | paired)
+        winner_is_right = is_among(first_labels(predicted), truth)
+        for bins in self._tenths, self._by_threshold:
+            bins.add(confidences[batch.text_rows][is_answered], winner_is_right)
+
+    def _interval(self, right: float, documents: float) -> Interval:
+        """Copies of a text get the same answer, so they count for less: Kish's effective size."""
+        effective = documents * _share(self.documents, self._squared_copies)
+        return wilson_interval(_share(right, documents), effective)
 
     def _count_labels(self, *kinds: np.ndarray) -> None:
         width = max(self._by_label.shape[1], *(int(kind.max(initial=0)) + 1 for kind in kinds))
@@ -105,10 +166,11 @@ class Scorer:
         for counts, labels in zip(self._by_label, kinds, strict=True):
             np.add.at(counts, labels, 1)
 
-    def metrics(self) -> dict[str, float]:
+    def metrics(self) -> dict[str, Any]:
         """The metrics that apply to this kind of label, the primary one first."""
         accuracy = _share(self._right, self.documents)
-        exact = {"accuracy": accuracy, "zero_one_loss": 1 - accuracy}
+        interval = self._interval(self._right, self.documents)
+        exact = {"accuracy": accuracy, "zero_one_loss": 1 - accuracy, "accuracy_interval": interval}
         if self.regression:
             rmse = math.sqrt(_share(self._squared_error, self.documents))
             errors = {"rmse": rmse, "mae": _share(self._absolute_error, self.documents)}
@@ -121,29 +183,39 @@ class Scorer:
         micro = {"micro_f1": _share(2 * both.sum(), true.sum() + predicted.sum())}
         return micro | macro | exact if self.multi_label else exact | macro | micro
 
+    def _taken_for(self, names: list[str]) -> dict[str, dict[str, int]]:
+        cells, counts = self._cells.totals()
+        true, predicted = cells >> 32, cells & 0xFFFFFFFF
+        name_ranks = np.argsort(sorted(range(len(names)), key=names.__getitem__))
+        wrong = np.flatnonzero((predicted != true) & (predicted > 0))
+        wrong = wrong[np.lexsort((name_ranks[predicted[wrong]], -counts[wrong], true[wrong]))]
+        rank_in_row = np.arange(len(wrong)) - np.searchsorted(true[wrong], true[wrong])
+        result: dict[str, dict[str, int]] = defaultdict(dict)
+        for cell in wrong[rank_in_row < _TAKEN_FOR].tolist():
+            result[names[true[cell]]][names[predicted[cell]]] = int(counts[cell])
+        return result
+
     def by_label(self, names: list[str]) -> list[LabelScore]:
         """Each label that was true or predicted, the largest first."""
-        rows = zip(names, *self._by_label.tolist(), strict=False)
-        scores = [
-            LabelScore(
-                name, true, _share(both, given), _share(both, true), 2 * both / (true + given)
-            )
-            for name, true, given, both in rows
-            if true or given
-        ]
+        scores, taken_for = [], self._taken_for(names)
+        for name, true, given, both in zip(names, *self._by_label.tolist(), strict=False):
+            if true or given:
+                shares = _share(both, given), _share(both, true), 2 * both / (true + given)
+                scores.append(LabelScore(name, true, *shares, taken_for[name]))
         return sorted(scores, key=lambda score: (-score.documents, score.label))
 
     def confusions(self, names: list[str]) -> list[Confusion]:
         """The cells of the confusion matrix that are not 0, the largest first."""
+        if self.multi_label:
+            return []
         cells = [
-            Confusion(names[pair >> 32], names[pair & 0xFFFFFFFF] or None, count)
-            for pair, count in self._cells.items()
-            if not self.multi_label
+            Confusion(names[cell >> 32], names[cell & 0xFFFFFFFF] or None, count)
+            for cell, count in np.transpose(self._cells.totals()).tolist()
         ]
         return sorted(cells, key=lambda cell: (-cell.documents, cell.label, cell.predicted or ""))
 
     def calibration(self) -> list[CalibrationBin]:
-        bins = self._by_step.reshape(3, _BINS, -1).sum(axis=2).T.tolist()
+        bins = self._tenths.sums.T.tolist()
         return [CalibrationBin(int(n), total / n, right / n) for n, total, right in bins if n]
 
     def calibration_error(self) -> float | None:
@@ -152,9 +224,11 @@ class Scorer:
         return sum(gaps) / (self.documents - self.unsure) if gaps else None
 
     def coverage(self) -> list[Coverage]:
-        above = {step: self._by_step[:, step:].sum(axis=1).tolist() for step in _THRESHOLDS}
+        """One entry for each threshold at which some document is answered."""
+        bins = self._by_threshold
+        answered, _, right = bins.sums[:, ::-1].cumsum(axis=1)[:, ::-1].tolist()
         return [
-            Coverage(step / _STEPS, size / self.documents, right / size)
-            for step, (size, _, right) in above.items()
-            if size
+            Coverage(threshold, n / self.documents, correct / n, self._interval(correct, n))
+            for threshold, n, correct in zip(bins.edges.tolist(), answered, right, strict=True)
+            if n
         ]

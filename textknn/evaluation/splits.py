@@ -15,6 +15,7 @@ from textknn.indexer.file import IndexFile
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.file_searcher import FileSearcher
+from textknn.search.sample import Sample
 from textknn.search.searcher import Searcher
 from textknn.settings import Budget
 from textknn.vote.calibration import calibrate
@@ -36,34 +37,36 @@ def _strata(texts: VectorBatch, stats: IndexStats) -> np.ndarray:
 class StratifiedSplitter:
     """Ranks an index's texts by label and then by hash, and assigns them to folds in rotation.
 
-    If there are too many texts to rank in memory, the rest are assigned by their hash alone.
+    Only typical texts are ever tested; hard picks are always in the training set. If an index has
+    more texts than the sample, the rest are assigned by their hash alone.
     """
 
-    def __init__(self, searcher: Searcher, budget: Budget) -> None:
-        self._hashes = hashes = searcher.lowest_hashes(budget.batch_entries // 4)
+    def __init__(self, searcher: Searcher, sample: Sample) -> None:
+        self._hashes = hashes = sample.hashes
+        self._is_restricted = sample.is_restricted
         strata = np.zeros(len(hashes))
         for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
             texts = fetch_all(searcher, hashes[start : start + _TEXTS_AT_A_TIME])
             strata[np.searchsorted(hashes, texts.hashes)] = _strata(texts, searcher.stats)
         self._ranks = np.argsort(np.argsort(strata, kind="stable"))
 
-    def _rank(self, hashes: np.ndarray) -> np.ndarray:
-        positions = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
-        is_ranked = self._hashes[positions] == hashes
-        return np.where(is_ranked, self._ranks[positions], hashes.astype(np.uint32))
-
-    def folds(self, count: int) -> list[Split]:
-        def fold(number: int) -> Split:
-            return lambda hashes: self._rank(hashes) % count == number
-
-        return list(map(fold, range(count)))
-
-    def holdout(self, share: float) -> Split:
+    def _split(self, is_test_rank: Callable[[np.ndarray], np.ndarray]) -> Split:
         def is_test(hashes: np.ndarray) -> np.ndarray:
-            ranks = self._rank(hashes)
-            return np.floor((ranks + 1) * share + 0.5) > np.floor(ranks * share + 0.5)
+            positions = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
+            is_ranked = self._hashes[positions] == hashes
+            ranks = np.where(is_ranked, self._ranks[positions], hashes.astype(np.uint32))
+            return is_test_rank(ranks) & (is_ranked | (not self._is_restricted))
 
         return is_test
+
+    def fold(self, number: int, count: int) -> Split:
+        return self._split(lambda ranks: ranks % count == number)
+
+    def folds(self, count: int) -> list[Split]:
+        return [self.fold(number, count) for number in range(count)]
+
+    def holdout(self, share: float) -> Split:
+        return self._split(lambda r: np.floor((r + 1) * share + 0.5) > np.floor(r * share + 0.5))
 
 
 def texts_where(

@@ -3,17 +3,24 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 
-from textknn.evaluation.batches import BatchReader, LabelledBatch, require_index, require_texts
+from textknn.evaluation.batches import (
+    DEFAULT_SAMPLE,
+    BatchReader,
+    LabelledBatch,
+    require_index,
+    require_texts,
+)
 from textknn.evaluation.label_rows import errors_by_row, f1_by_row
 from textknn.evaluation.results import as_json
+from textknn.evaluation.statistics import Interval, wilson_interval
 from textknn.index.base import BaseIndex
 from textknn.model.stats import IndexStats
-from textknn.search.searcher import Searcher, fetch_in_batches
+from textknn.search.searcher import Searcher
 from textknn.settings import (
     VOTES,
     WEIGHTINGS,
@@ -27,9 +34,9 @@ from textknn.settings import (
 )
 from textknn.vote.predict import predict
 
-DEFAULT_SAMPLE = 20_000
 # The ridge vote's work grows with the square of k, so its largest k is only for small samples.
 _MAX_RIDGE_WORK = DEFAULT_SAMPLE * 128**2
+_TUNED = {"k", "vote", "weighting", "word_share"}
 _FIRST_ROUND = 250  # The texts in the first round. Each later round doubles the total.
 # These three are in standard errors.
 _SIGNIFICANT = 1.645  # A one-sided test at 5%.
@@ -47,6 +54,7 @@ class CandidateScore(NamedTuple):
     """How one candidate did, on the texts that it was tried on.
 
     Attributes:
+        interval: The 95% confidence interval of the score, if that is an accuracy.
         gain: How much better its score is than that of the defaults on the same texts.
         z: That gain in standard errors.
     """
@@ -54,6 +62,7 @@ class CandidateScore(NamedTuple):
     settings: QueryConfig
     texts: int
     score: float
+    interval: Interval | None
     gain: float
     z: float
 
@@ -66,7 +75,9 @@ class Tuning:
         settings: The winning settings, which are the defaults unless `improved`.
         measure: What a score is: `accuracy`, `f1` (the mean over documents) or `rmse`.
         sample: How many of the index's `texts` were classified.
-        candidates: Those that were tried on the most texts first, and then the best first.
+        candidates: Those that were tried on the most texts first, and then the best first. There
+            are none if the index has too few typical texts to compare them on.
+        notes: What to bear in mind, and what to do next.
     """
 
     settings: QueryConfig
@@ -75,9 +86,10 @@ class Tuning:
     measure: str
     sample: int
     texts: int
-    winner: CandidateScore
-    default: CandidateScore
-    candidates: list[CandidateScore]
+    winner: CandidateScore | None = None
+    default: CandidateScore | None = None
+    candidates: list[CandidateScore] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def record(self) -> dict[str, Any]:
         """The fields as a dict for JSON."""
@@ -112,12 +124,13 @@ class _PairedTest:
         needed = _SIGNIFICANT * math.sqrt(self.texts / sample)
         return not self.squared_gain or self.z + _ALLOWANCE >= needed
 
-    def score(self, config: QueryConfig, regression: bool) -> CandidateScore:
+    def score(self, config: QueryConfig, measure: str) -> CandidateScore:
         own, default = self.loss / self.documents, (self.loss + self.gain) / self.documents
-        if regression:
+        if measure == "rmse":
             own, default = math.sqrt(own), math.sqrt(max(default, 0))
-        score = own if regression else 1 - own
-        return CandidateScore(config, self.texts, score, default - own, self.z)
+        score = own if measure == "rmse" else 1 - own
+        interval = wilson_interval(score, self.texts) if measure == "accuracy" else None
+        return CandidateScore(config, self.texts, score, interval, default - own, self.z)
 
 
 def _candidates(stats: IndexStats, fixed: dict[str, Any], queries: int) -> list[QueryConfig]:
@@ -162,12 +175,11 @@ def _compare(
     """Test each candidate against the first, dropping the hopeless ones after each round."""
     tests = {config: _PairedTest() for config in candidates}
     default, budget, start = candidates[0], index.budget, 0
-    reader = BatchReader(searcher, budget, max(config.k for config in candidates))
+    reader = BatchReader(searcher, index, max(config.k for config in candidates))
     while start < len(hashes):
         some = hashes[start : (start := max(2 * start, _FIRST_ROUND))]
-        batches = reader.stored(fetch_in_batches(searcher, some, budget.batch_entries // 4))
         work = functools.partial(_losses, searcher, candidates, budget)
-        for documents, losses in index.workers.map(work, batches):
+        for documents, losses in index.workers.map(work, reader.with_hashes(some)):
             for config, own in losses.items():
                 tests[config].add(documents, own, losses[default])
             if progress:
@@ -191,7 +203,7 @@ def tune(
     The defaults stay unless a paired test shows a significant gain for another candidate.
 
     Args:
-        index: Its stored k, vote and weighting are replaced. Its metric and norm stay.
+        index: Its stored k, vote and weighting are replaced. Its other stored options stay.
         sample: The most texts to classify, chosen by hash. All texts serve as neighbours.
         dry_run: Store nothing.
         progress: Called with the size of each batch of documents as it is scored.
@@ -203,20 +215,29 @@ def tune(
         stats = searcher.stats
         require_texts(stats, 2, "tuning")
         stored = stats.settings.query_options
-        if fixed.get("metric") in (None, stored.get("metric", "cosine")):
-            fixed = {name: stored[name] for name in ("metric", "norm") if name in stored} | fixed
-        hashes = searcher.lowest_hashes(sample)
-        candidates = _candidates(stats, fixed, len(hashes))
-        tests = _compare(index, searcher, candidates, hashes, progress)
-    regression = stats.settings.regression
-    scores = [test.score(config, regression) for config, test in tests.items()]
+        same_metric = fixed.get("metric") in (None, stored.get("metric", "cosine"))
+        kept = stored.keys() - _TUNED if same_metric else stored.keys() & {"min_confidence"}
+        fixed = {name: stored[name] for name in kept} | fixed
+        measure = "rmse" if stats.settings.regression else "f1" if stats.multi_label else "accuracy"
+        reader = BatchReader(searcher, index, 1)
+        hashes = reader.sample(sample).hashes
+        if reader.has_too_few:
+            unchanged = stats.config({})
+            return Tuning(unchanged, False, False, measure, 0, stats.texts, notes=reader.notes())
+        tests = _compare(index, searcher, _candidates(stats, fixed, len(hashes)), hashes, progress)
+    scores = [test.score(config, measure) for config, test in tests.items()]
     default, ranked = scores[0], sorted(scores, key=lambda one: (-one.texts, -one.gain))
     proven = (one for one in ranked if one.texts == default.texts and one.z >= _SIGNIFICANT)
-    winner = next(proven, default)
+    winner, notes = next(proven, default), reader.notes()
     if winner != default:
-        fixed |= {name: getattr(winner.settings, name) for name in ("k", "vote", "weighting")}
+        fixed |= {name: value for name, value in winner.settings.record().items() if name in _TUNED}
     if not dry_run and fixed != stored:
         index.configure(**fixed)
-    measure = "rmse" if regression else "f1" if stats.multi_label else "accuracy"
+        threshold = stats.config({}).min_confidence
+        if threshold == winner.settings.min_confidence != 0 and winner.settings != stats.config({}):
+            notes.append(
+                f"the stored threshold of {threshold:g} stays, but was chosen for the old "
+                "settings: choose it again with `precision=`"
+            )
     outcome = winner.settings, winner != default, not dry_run, measure
-    return Tuning(*outcome, default.texts, stats.texts, winner, default, ranked)
+    return Tuning(*outcome, default.texts, stats.texts, winner, default, ranked, notes)

@@ -7,6 +7,7 @@ import jinja2
 
 from textknn.evaluation.report.charts import Axis, ConfusionMatrix
 from textknn.evaluation.scores import TITLES
+from textknn.evaluation.statistics import interval_text
 from textknn.util.display import label_text, printable
 
 
@@ -27,5 +28,5 @@ def render_report(result: object) -> str:
     )
     environment.globals.update(Axis=Axis, ConfusionMatrix=ConfusionMatrix, log=math.log)
     environment.filters.update(label=label_text, count="{:,}".format, percent="{:.1%}".format)
-    environment.filters["zip"] = zip
+    environment.filters.update(zip=zip, interval=interval_text)
     return environment.get_template("report.html").render(result=result, titles=TITLES)

@@ -1,0 +1,249 @@
+"""`tune_threshold`: the lowest `min_confidence` whose answers reach a given precision."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+
+from textknn.errors import UsageError
+from textknn.evaluation.batches import (
+    DEFAULT_SAMPLE,
+    BatchReader,
+    LabelledBatch,
+    as_documents,
+    require_index,
+    require_texts,
+)
+from textknn.evaluation.label_rows import f1_by_row, first_labels, is_among
+from textknn.evaluation.results import as_json
+from textknn.evaluation.statistics import (
+    RISK,
+    Interval,
+    fewest_answers,
+    lowest_threshold,
+    wilson_interval,
+)
+from textknn.index.base import BaseIndex
+from textknn.kernels.rows import stack_rows, take_rows
+from textknn.model.document import Document
+from textknn.search.sample import MIN_RANDOM_PICKS
+from textknn.search.searcher import Searcher
+from textknn.settings import QueryConfig, QueryOptions, check_options, check_share, whole_number
+from textknn.vote.calibration import calibrated
+from textknn.vote.predict import predict
+
+_ESTIMATE_SAMPLE = 1_000
+
+
+class LabelPrecision(NamedTuple):
+    """How many texts were given one label at the threshold, and the share of them that is right."""
+
+    label: str
+    answered: int
+    precision: float
+    precision_interval: Interval
+
+
+@dataclass
+class Threshold:
+    """What `tune_threshold` found.
+
+    Attributes:
+        target: The precision that was asked for.
+        scheme: `test data` or `leave-one-out`.
+        texts: How many distinct texts were classified.
+        min_confidence: The threshold, or None if none was shown to reach the target.
+        coverage: The share of the texts that are answered at the threshold.
+        precision: The share of those answers whose top label is right.
+        short_labels: The labels whose own precision is under the target, the lowest first.
+        notes: Why there is no threshold, and which documents were left out.
+    """
+
+    target: float
+    scheme: str
+    texts: int
+    min_confidence: float | None = None
+    coverage: float = 0.0
+    precision: float | None = None
+    precision_interval: Interval | None = None
+    short_labels: list[LabelPrecision] = field(default_factory=list)
+    stored: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    def record(self) -> dict[str, Any]:
+        """The fields as a dict for JSON."""
+        return {name: as_json(value) for name, value in vars(self).items()}
+
+
+class Estimate(NamedTuple):
+    """How good an index is now. A field is None if there are too few texts to tell."""
+
+    documents: int
+    accuracy: float | None = None
+    accuracy_interval: Interval | None = None
+    min_confidence: float | None = None
+    coverage: float = 0.0
+
+
+class _Answers(NamedTuple):
+    """One row for each distinct text. The last two are shares of the text's copies."""
+
+    hashes: np.ndarray
+    confidences: np.ndarray
+    winners: np.ndarray  # The number of the top label, or 0 if there is no answer.
+    winner_is_right: np.ndarray
+    is_exact: np.ndarray  # Whether the answer has exactly the right labels.
+
+    def at_least(self, threshold: float) -> "_Answers":
+        return take_rows(self, np.flatnonzero((self.winners > 0) & (self.confidences >= threshold)))
+
+    def threshold(self, precision: float) -> float | None:
+        answered = self.at_least(0)
+        return lowest_threshold(answered.confidences, answered.winner_is_right, precision)
+
+
+def _classify(
+    index: BaseIndex,
+    searcher: Searcher,
+    config: QueryConfig,
+    batches: Iterable[LabelledBatch],
+    limit: int,
+    progress: Callable[[int], object] | None = None,
+) -> _Answers:
+    """The answers for at most `limit` distinct texts, which are those with the lowest hashes."""
+
+    def classify(batch: LabelledBatch) -> _Answers:
+        max_entries, rows = index.budget.batch_entries, batch.text_rows
+        (found,) = predict(searcher, batch.queries, [config], max_entries)
+        predicted, copies = found.labels.take(rows), np.bincount(rows)
+        winners = first_labels(predicted)
+        answers = _Answers(
+            batch.queries.hashes,
+            calibrated(searcher, found.tally, config, max_entries).of_winners,
+            found.tally.winners,
+            np.bincount(rows, winners.row_sums(is_among(winners, batch.truth))) / copies,
+            np.bincount(rows, f1_by_row(batch.truth, predicted) == 1) / copies,
+        )
+        # A test document that the index has learned says nothing about new ones.
+        return take_rows(answers, ~batch.is_indexed)
+
+    kept = _Answers(np.empty(0, np.uint64), *np.empty((4, 0), np.int64))
+    for answers in index.workers.map(classify, batches):
+        kept = stack_rows([kept, answers])
+        kept = take_rows(kept, np.unique(kept.hashes, return_index=True)[1][:limit])
+        if progress:
+            progress(len(answers.hashes))
+    return kept
+
+
+def _short_labels(answers: _Answers, names: list[str], target: float) -> list[LabelPrecision]:
+    answered = np.bincount(answers.winners)
+    shares = np.bincount(answers.winners, answers.winner_is_right) / np.maximum(answered, 1)
+    short = [
+        LabelPrecision(name, count, share, wilson_interval(share, count))
+        for name, count, share in zip(names, answered.tolist(), shares.tolist(), strict=False)
+        if count and share < target
+    ]
+    return sorted(short, key=lambda one: (one.precision, -one.answered, one.label))
+
+
+def _why_none(answers: _Answers, target: float) -> str:
+    failure = (
+        f"no threshold gives a precision of {target:g} with {1 - RISK:.0%} confidence "
+        f"on these {len(answers.hashes):,} texts"
+    )
+    if len(answers.at_least(0).hashes) < fewest_answers(target):
+        return f"{failure}: that takes at least {fewest_answers(target):,} answers, so label more"
+    lower = (percent / 100 for percent in range(99, 49, -1) if percent / 100 < target)
+    best = next((one for one in lower if answers.threshold(one) is not None), None)
+    return f"{failure}: label more" + (f", or ask for {best:g}" if best else "")
+
+
+def tune_threshold(
+    index: BaseIndex,
+    precision: float,
+    test: Iterable[Document] | Iterable[str] | None = None,
+    labels: Iterable[Any] | None = None,
+    *,
+    sample: int = DEFAULT_SAMPLE,
+    dry_run: bool = False,
+    progress: Callable[[int], object] | None = None,
+    **options: Unpack[QueryOptions],
+) -> Threshold:
+    """Store the lowest `min_confidence` whose precision is at least this, with 90% confidence.
+
+    If there is none, nothing is stored. The other stored options stay.
+
+    Args:
+        index: The index.
+        precision: The share of the answers that must be right, such as 0.95.
+        test: Labelled documents that the index does not hold; or texts, with `labels`. Without
+            them, the index's own texts are classified by leave-one-out.
+        labels: One for each text, as in `Index.add`.
+        sample: The most texts to use, chosen by hash.
+        dry_run: Store nothing.
+        progress: Called with the size of each batch of texts as it is scored.
+        **options: See `QueryOptions`. They are stored with the threshold, which holds for them.
+    """
+    require_index(index)
+    sample, given = whole_number("sample", sample), check_options(options)
+    if check_share("precision", precision) in (0, 1):
+        raise UsageError("`precision=` must be between 0 and 1, such as 0.95")
+    if "min_confidence" in given:
+        raise UsageError("`min_confidence=` is what this finds: leave it out")
+    documents = as_documents(index, test, labels)
+    with index.snapshot() as searcher:
+        stats = searcher.stats
+        if stats.settings.regression:
+            raise UsageError("regression has no confidence, so there is no threshold to find")
+        require_texts(stats, 2 if documents is None else 1, "finding a threshold")
+        config = stats.config(options)
+        reader = BatchReader(searcher, index, config.k)
+        batches = reader.typical(sample) if documents is None else reader.test_data(documents)
+        answers = _classify(index, searcher, config, batches, sample, progress)
+    scheme = "leave-one-out" if documents is None else "test data"
+    result = Threshold(precision, scheme, len(answers.hashes), notes=reader.notes())
+    if reader.already_indexed:
+        result.notes.append(
+            f"left out {reader.already_indexed:,} test documents whose text the index holds"
+        )
+    if reader.has_too_few:
+        return result
+    result.min_confidence = threshold = answers.threshold(precision)
+    if threshold is None:
+        result.notes.append(_why_none(answers, precision))
+        return result
+
+    sure = answers.at_least(threshold)
+    result.coverage = len(sure.hashes) / result.texts
+    result.precision = float(sure.winner_is_right.mean())
+    result.precision_interval = wilson_interval(result.precision, len(sure.hashes))
+    result.short_labels = _short_labels(sure, reader.labels.names, precision)
+    if not dry_run:
+        # A given option can displace a stored one: a new vote drops the stored k.
+        stored = stats.settings.query_options
+        kept = {name: value for name, value in stored.items() if getattr(config, name) == value}
+        index.configure(**kept | given | {"min_confidence": threshold})
+        result.stored = True
+    return result
+
+
+def estimate(index: BaseIndex, precision: float = 0.95) -> Estimate:
+    """The index's accuracy, and the threshold and coverage at a precision, cheaply.
+
+    It classifies at most 1,000 typical texts by leave-one-out, and stores nothing.
+    """
+    with index.snapshot() as searcher:
+        if searcher.stats.settings.regression:
+            return Estimate(0)
+        config = searcher.stats.config({})
+        reader = BatchReader(searcher, index, config.k)
+        batches = reader.typical(_ESTIMATE_SAMPLE)
+        if reader.typical_texts < MIN_RANDOM_PICKS:
+            return Estimate(reader.typical_texts)
+        answers = _classify(index, searcher, config, batches, _ESTIMATE_SAMPLE)
+    texts, accuracy = len(answers.hashes), float(answers.is_exact.mean())
+    threshold = answers.threshold(precision)
+    coverage = 0.0 if threshold is None else len(answers.at_least(threshold).hashes) / texts
+    return Estimate(texts, accuracy, wilson_interval(accuracy, texts), threshold, coverage)
