@@ -218,7 +218,7 @@ def test_classify_many_is_lazy_and_in_order(index):
         lambda index: index.add_documents(["text"]),
         lambda index: index.classify_many("text"),
         lambda index: index.classify(["text"]),
-        lambda index: list(index.classify_many([None])),
+        lambda index: list(index.classify_many([7])),
         lambda index: index.forget("text"),
         lambda index: index.forget(ids="12"),
         lambda index: index.forget(),
@@ -316,7 +316,7 @@ def test_without_text_the_answers_are_the_same_and_no_word_is_in_the_file(index)
         bare.add(*made_up(0, 600, words=300))
         assert outcome(bare, queries) == outcome(index, queries)
         assert bare.neighbors("w1")[0].snippet == ""
-        with pytest.raises(StorageError, match="--no-text"):
+        with pytest.raises(StorageError, match="keep_text=False"):
             list(bare.export())
 
 

@@ -14,6 +14,7 @@ from hypothesis.stateful import RuleBasedStateMachine, invariant, rule, run_stat
 
 from textknn import Document, Index, StorageError
 from textknn.analysis.tokenizer import locate
+from textknn.model.stats import IndexSettings
 from textknn.model.vectors import encode, hashes_of
 from textknn.segments.merge_policy import choose_merge
 
@@ -115,7 +116,7 @@ def test_merging_rewrites_each_item_a_logarithmic_number_of_times():
 def _traces(text, *names):
     """The forms in which a document could be left in a file."""
     key = hashes_of(encode([text]))
-    terms = np.array([found.term for found in locate(text)], np.uint64)
+    terms = np.array([found.term for found in locate(text, IndexSettings().analysis)], np.uint64)
     hashes = [key.tobytes(), key.byteswap().tobytes(), *(term.tobytes() for term in terms)]
     return [*text.encode().split(), *(name.encode() for name in names), *hashes]
 

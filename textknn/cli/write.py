@@ -22,17 +22,31 @@ from textknn.settings import ANALYZERS
 if TYPE_CHECKING:
     from textknn.model.results import Changes
 
+_NEW_LABELS_SHOWN = 10
+_with_embeddings = click.option(
+    "--embeddings/--no-embeddings",
+    default=None,
+    help="Also store each text's sentence embedding. The model is downloaded once.",
+)
+
+
+def _model_choice(embeddings: bool | None, index_options: IndexOptions) -> dict[str, Any]:
+    """The argument for `open`. A model that is named with --embedding-model implies its use."""
+    if getattr(index_options, "embedding_model", None) is None:
+        return {"embeddings": embeddings}
+    if embeddings is False:
+        raise click.UsageError("--no-embeddings and --embedding-model exclude each other")
+    return {}
+
 
 def _summary(changes: "Changes", sync: bool) -> list[str]:
-    counts = dataclasses.asdict(changes)
-    spellings = counts.pop("spellings")
-    del counts["new_labels"]
+    counts = {what: n for what, n in vars(changes).items() if isinstance(n, int)}
     lines = [", ".join(f"{n:,} {what}" for what, n in counts.items() if n or what == "added")]
     if changes.gone and not sync:
         lines.append("what is gone from its source stays in the index; --sync removes it")
     return lines + [
         f"{' and '.join(map(repr, others))} and {label!r} are one label, spelled {label!r}"
-        for label, others in spellings.items()
+        for label, others in changes.spellings.items()
     ]
 
 
@@ -46,6 +60,7 @@ def _summary(changes: "Changes", sync: bool) -> list[str]:
 @click.option("--regression", is_flag=True, help="The labels are numbers to estimate.")
 @click.option("--ordinal", is_flag=True, help="Regression, rounded to the values seen.")
 @click.option("--analyzer", type=click.Choice(ANALYZERS), help="What a term is.  [default: words]")
+@_with_embeddings
 @click.option(
     "--shards", type=click.IntRange(1), metavar="N", help="Make --db a folder of N shards, on Dask."
 )
@@ -62,6 +77,7 @@ def index(
     regression: bool,
     ordinal: bool,
     analyzer: str | None,
+    embeddings: bool | None,
     shards: int | None,
     reading: dict[str, Any],
     index_options: IndexOptions,
@@ -76,6 +92,7 @@ def index(
     Examples:
       textknn index corpus/
       textknn index tickets.csv --id-column ticket --sync
+      textknn index tickets.csv --embeddings
       textknn index - --label spam < message.eml
       textknn index huge.jsonl --db shards/ --shards 8
     """
@@ -86,6 +103,7 @@ def index(
         keep_text=False if no_text else None,
         regression=regression or None,
         ordinal=ordinal or None,
+        **_model_choice(embeddings, index_options),
     )
     with console.progress("indexing") as advance:
         changes = opened.add_documents(
@@ -103,6 +121,11 @@ def index(
         )
         if 2 * len(info.labels) > info.documents >= 20 and not info.multi_label:
             console.note("most labels have one document: check the column, or use --regression")
+        elif changes.added == info.documents and (hint := opened.stats.embeddings_hint()):
+            console.note(hint)
+        if changes.new_labels and len(changes.new_labels) < len(info.labels):
+            shown = ", ".join(map(repr, changes.new_labels[:_NEW_LABELS_SHOWN]))
+            console.note(f"{plural(len(changes.new_labels), 'new label')}: {shown}")
     if console.as_json:
         console.records([record])
 
@@ -225,4 +248,31 @@ def compact(wait: float, index_options: IndexOptions, console: Console) -> None:
         console.records([{"bytes_before": before, "bytes": after}])
 
 
-COMMANDS = (index, forget, relabel, compact)
+@click.command()
+@click.option("--analyzer", type=click.Choice(ANALYZERS), help="Change what a term is.")
+@_with_embeddings
+@with_index
+@with_console
+def rebuild(
+    analyzer: str | None, embeddings: bool | None, index_options: IndexOptions, console: Console
+) -> None:
+    """Analyse the stored texts again: by the current rules, another analyser or another model.
+
+    Ids, sources and corrections stay. The index answers as before until it has finished.
+
+    \b
+    Examples:
+      textknn rebuild --analyzer chars
+      textknn rebuild --embeddings
+    """
+    opened = index_options.open(**_model_choice(embeddings, index_options))
+    with console.progress("rebuilding") as advance:
+        opened.rebuild(analyzer=analyzer, progress=advance)
+    info = opened.info()
+    model = f"embeddings by {info.embedding_model}" if info.embedding_model else "no embeddings"
+    console.note(f"rebuilt {plural(info.texts, 'text')}, with {info.analyzer} and {model}")
+    if console.as_json:
+        console.records([dataclasses.asdict(info)])
+
+
+COMMANDS = (index, forget, relabel, rebuild, compact)

@@ -105,13 +105,13 @@ class Delivered(DocumentBatcher):
         return any(self._blocks())
 
     def __iter__(self) -> Iterator[Batch]:
-        batch, size = Batch([], [], [], [], [], []), 0
+        batch, size = Batch._make([] for _ in Batch._fields), 0
         for block in self._blocks():
             more = sum(map(len, block[0]))
             too_many = len(batch.texts) + len(block[0]) > BATCH_DOCS
             if size and (too_many or size + more > 1.25 * self._batch_bytes):
                 yield batch
-                batch, size = Batch([], [], [], [], [], []), 0
+                batch, size = Batch._make([] for _ in Batch._fields), 0
             for column, cells in zip(batch, block, strict=True):
                 column += cells
             size += more

@@ -20,14 +20,15 @@ from textknn.cluster.spill import write_spill
 from textknn.cluster.tasks import Written
 from textknn.cluster.worker import less_dask
 from textknn.errors import UsageError
-from textknn.index.base import BaseIndex, peek_settings, store_options
+from textknn.index.base import BaseIndex
+from textknn.index.setup import peek_settings, store_options
 from textknn.indexer.edits import Edit
 from textknn.model.document import Document
 from textknn.model.results import Changes
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Hits
 from textknn.settings import Budget, QueryOptions, whole_number
-from textknn.storage.documents import numbers_of
+from textknn.storage.connection import as_list
 from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
 from textknn.vote.calibration import calibrate, is_due
@@ -194,7 +195,7 @@ class ShardedIndex(BaseIndex):
         with self._change(create=True, dry_run=dry_run) as plan:
             held = self._count_documents(plan.manifest)
             stream, exported = peek_settings(documents)
-            self._adopt_settings(plan.manifest.settings, held, exported, plan.manifest.name)
+            self._adopt_settings(plan.manifest.settings, held, exported)
             if not held:  # its settings may have changed, so every shard starts afresh
                 plan = dataclasses.replace(plan, manifest=plan.manifest.with_shards([]))
             routed = ingest.route_all(self._pool, plan, documents, stream, self.budget, progress)
@@ -210,7 +211,7 @@ class ShardedIndex(BaseIndex):
             for shard, rows in edit.select(snapshots, self.budget.batch_bytes):
                 if rows:
                     touched.add(shard)
-                    yield shard, numbers_of(rows)
+                    yield shard, as_list([row.number for row in rows])
 
         with self._change(dry_run=dry_run) as plan:
             with self._reading(plan.manifest) as searcher:

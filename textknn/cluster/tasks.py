@@ -18,6 +18,7 @@ from textknn.errors import damaged
 from textknn.indexer.edits import Edit
 from textknn.indexer.file import IndexFile
 from textknn.indexer.ingest import Ingest
+from textknn.indexer.moves import take_over
 from textknn.indexer.writer import Writer
 from textknn.model.results import Changes
 from textknn.segments.check import check
@@ -27,10 +28,11 @@ from textknn.settings import Budget
 from textknn.storage import documents
 from textknn.storage.cache import Cache
 from textknn.storage.connection import IN_LIST
+from textknn.storage.documents import with_ids
 from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.threads import ThreadPool
 
-_SHARED_SETTINGS = ("analyzer", "keep_text", "regression", "ordinal")
+_SHARED_SETTINGS = ("analyzer", "analyzer_version", "keep_text", "regression", "ordinal")
 
 
 class Written(NamedTuple):
@@ -115,8 +117,10 @@ def build_shard(plan: WritePlan, number: int, delivery: ShardInput) -> Written:
                 transfer.release(writer, ids, delivery.replace)
             elif delivery.replace:
                 with open_shard(plan.manifest, former) as connection:
-                    transfer.take_over(writer, connection, ids)
-        changes = Ingest(writer, delivery.replace).add(batches, delivery.sources, delivery.sync)
+                    take_over(writer, connection, [r.number for r in with_ids(connection, ids)])
+        ingest = Ingest(writer, delivery.replace)
+        ingest.add(batches)
+        changes = ingest.finish(delivery.sources, delivery.sync)
         return changes, is_addressed or (delivery.sync and changes.gone > 0)
 
     return _rewrite(plan, number, budget, learn)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from textknn.indexer.batcher import require_new_ids
-from textknn.indexer.identity import UNNAMED
 from textknn.indexer.writer import Writer
 from textknn.model.labels import clean
 from textknn.storage import documents
@@ -36,30 +35,6 @@ def release(writer: Writer, ids: Sequence[str], replace: bool) -> None:
         writer.delete(rows)
     else:
         writer.update([(row, row._replace(id=None)) for row in rows])
-
-
-def take_over(writer: Writer, former: Connection, ids: Sequence[str]) -> None:
-    """Copy documents from another file, with what their sources said but without their texts.
-
-    A run must follow that gives each of these ids a text. It finds them as it would in one file.
-    """
-    sql, rows = writer.connection, documents.with_ids(former, ids)
-    first = (sql.value("SELECT max(number) FROM documents") or 0) + 1
-    numbers = {row.number: number for number, row in enumerate(rows, first)}
-    writer.insert(
-        [row._replace(number=numbers[row.number], text_id=0, text_hash=0) for row in rows]
-    )
-    origins = former.run(
-        "SELECT document, path, said FROM origins LEFT JOIN sources ON source = sources.number "
-        f"WHERE document {IN_LIST}",
-        [documents.numbers_of(rows)],
-    )
-    paths = {origin[1] for origin in origins}
-    sources = {path: writer.source_number(path) if path else UNNAMED for path in paths}
-    sql.insert(
-        "origins (document, source, said)",
-        [(numbers[old], sources[path], said) for old, path, said in origins],
-    )
 
 
 class IdRegistry:

@@ -1,19 +1,20 @@
-"""The ways to change an index, apart from where it is stored."""
+"""The public methods that an index in one file shares with an index in shards."""
 
 import abc
 import contextlib
-import copy
+import dataclasses
 import functools
-import sys
+import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from itertools import chain, islice, tee
+from itertools import tee
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
 from textknn.analysis.tokenizer import locate
-from textknn.errors import InputError, MissingIndexError, StorageError, UsageError
+from textknn.errors import MissingIndexError, StorageError, UsageError
+from textknn.index import setup
 from textknn.index.selection import Shortlist, new_candidates, smallest_margins
 from textknn.indexer.edits import Edit
 from textknn.model.document import Document, zip_documents
@@ -23,50 +24,32 @@ from textknn.readers import Reader
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Searcher
 from textknn.settings import (
+    MEMORY_FLOOR,
     Budget,
-    QueryConfig,
     QueryOptions,
     check_choice,
-    check_options,
-    resolve,
     whole_number,
 )
+from textknn.storage.origins import PIPE
 from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
 from textknn.vote.answers import Answer
 from textknn.vote.explain import representative
 from textknn.vote.requests import ClassifyRequest, NeighborsRequest, Request
 
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder, EmbeddingModel
 
-_DESCRIBED_HITS = 8192  # a batch's neighbours, where each becomes an object
+Result = TypeVar("Result")
+# From an index's settings, the settings after a rebuild and the model that it must run, if any.
+RebuildPlan = Callable[[IndexSettings], "tuple[IndexSettings, Embedder | None]"]
+
+_DESCRIBED_HITS = 8192  # The most neighbours in a batch, where each becomes an object.
 _DEFAULT_NEIGHBORS = 10
 
 
-def _nothing_found(reader: Reader) -> InputError:
-    why = "; ".join(reader.summary()) if reader.skipped else "it holds no text"
-    return InputError(f"there are no documents in {', '.join(reader.sources)}: {why}")
-
-
-def peek_settings(documents: Iterable[Document]) -> tuple[Iterator[Document], dict[str, Any]]:
-    """The documents, with the settings that the first row of an export brings."""
-    stream = iter(documents)
-    first = list(islice(stream, 1))
-    if not isinstance(documents, Reader):
-        return chain(first, stream), {}
-    if not first:
-        raise _nothing_found(documents)
-    return chain(first, stream), documents.index_settings
-
-
-def store_options(stats: IndexStats, options: QueryOptions) -> None:
-    stats.settings.query_options = check_options(options)
-    resolve({}, stats.settings.query_options, sys.maxsize)  # refuses what cannot work at every size
-    stats.settings.changes += stats.texts  # so that confidence is fitted anew
-
-
 class BaseIndex(abc.ABC):
-    """The ways to change an index, be it one file or shards."""
+    """Classifies with an index and changes it. A subclass says where it is stored."""
 
     path: Path
 
@@ -78,19 +61,24 @@ class BaseIndex(abc.ABC):
         keep_text: bool | None = None,
         regression: bool | None = None,
         ordinal: bool | None = None,
+        embeddings: "EmbeddingModel | None" = None,
     ) -> None:
         self.budget = Budget.of(memory, threads)
-        self.memory = self.budget.memory  # as given; a subclass may set some of its budget aside
+        self.memory = (
+            self.budget.memory
+        )  # This is as given, whereas parts of `budget` are set aside.
         self.workers = ThreadPool(self.budget.threads)
         requested = {
             "analyzer": analyzer and check_choice("analyzer", analyzer),
             "keep_text": keep_text,
             "regression": ordinal or regression,
             "ordinal": ordinal,
+            "embeddings": embeddings,
         }
-        self._requested: dict[str, Any] = {
-            name: wish for name, wish in requested.items() if wish is not None
-        }
+        self._requested: dict[str, Any] = {n: v for n, v in requested.items() if v is not None}
+        self._model: tuple[Any, Embedder | None] = None, None  # The last record, and its handle.
+        self._model_memory = 0
+        setup.embedder_for(embeddings, None)  # This refuses an argument of the wrong type.
 
     @abc.abstractmethod
     def snapshot(self) -> AbstractContextManager[Searcher]:
@@ -114,6 +102,39 @@ class BaseIndex(abc.ABC):
         with self.snapshot() as searcher:
             return searcher.stats
 
+    def _set_aside(self, embedder: "Embedder") -> None:
+        """Take the memory that the embedding model needs out of the budget."""
+        more = embedder.memory(self.budget.threads) - self._model_memory
+        if more > 0:
+            if self.memory - self._model_memory - more < MEMORY_FLOOR:
+                least = math.ceil((MEMORY_FLOOR + self._model_memory + more) / 2**20)
+                raise UsageError(f"with its embedding model, the index needs `memory={least}MB`")
+            self.budget = dataclasses.replace(self.budget, memory=self.budget.memory - more)
+            self._model_memory += more
+
+    def _embedder(self, settings: IndexSettings) -> "Embedder | None":
+        """The handle of the model that these settings record. It loads the model on first use."""
+        record, embedder = self._model
+        if record != settings.embedding_model:
+            record = settings.embedding_model
+            embedder = record and setup.embedder_for(
+                self._requested.get("embeddings") or None, record
+            )
+            if embedder:
+                self._set_aside(embedder)
+            self._model = record, embedder
+        return embedder
+
+    @property
+    def embedder(self) -> "Embedder | None":
+        """What embeds texts for this index, or None if it uses words alone."""
+        return self._embedder(self.stats.settings)
+
+    def _with_model(self, request: Request[Result], settings: IndexSettings) -> Request[Result]:
+        if isinstance(request, ClassifyRequest) and (embedder := self._embedder(settings)):
+            return dataclasses.replace(request, embed=embedder.embed)  # type: ignore[return-value]
+        return request
+
     def prepare_reader(self, documents: Iterable[Document]) -> None:
         """Make a reader skip the index's own files, and prefer the columns it was built from.
 
@@ -128,6 +149,7 @@ class BaseIndex(abc.ABC):
 
     def _ask(self, request: Request[Result], texts: list[str]) -> list[Result]:
         with self.snapshot() as searcher:
+            request = self._with_model(request, searcher.stats.settings)
             return request.answer(searcher, texts, self.budget.batch_entries)
 
     def _ask_many(
@@ -152,9 +174,12 @@ class BaseIndex(abc.ABC):
             explain: Give each answer its `neighbors`, with their votes and shared words.
             **options: `min_confidence`, `k`, `vote` and the rest of `QueryOptions`.
         """
+        stats = self.stats
+        request = self._with_model(
+            ClassifyRequest(options=options, explain=explain), stats.settings
+        )
         hits = _DESCRIBED_HITS if explain else self.budget.batch_entries // 8
-        request = ClassifyRequest(options=options, explain=explain)
-        return self._ask_many(request, texts, hits // self.stats.config(options).k)
+        return self._ask_many(request, texts, hits // stats.config(options).k)
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any
@@ -214,13 +239,14 @@ class BaseIndex(abc.ABC):
             stats.settings.keep_text,
             stats.config({}).record(),
             self._bytes_on_disk(),
+            embedding_model=(stats.settings.embedding_model or {}).get("name"),
         )
 
     def __len__(self) -> int:
         return self.stats.documents
 
     def __bool__(self) -> bool:
-        return True  # an empty index is still an index
+        return True  # Otherwise `__len__` would make an empty index false.
 
     def postings(self, word: str) -> Iterator[Posting]:
         """The posting list of one term: every stored text that holds it."""
@@ -245,7 +271,7 @@ class BaseIndex(abc.ABC):
         with self.snapshot() as searcher:
             if not searcher.stats.settings.keep_text:
                 raise StorageError(
-                    "this index was built with --no-text, so it has no texts to give back: "
+                    "this index was built with `keep_text=False`, so it has no texts to give back: "
                     "index the sources again without that option"
                 )
             yield from searcher.documents()
@@ -254,32 +280,16 @@ class BaseIndex(abc.ABC):
         """A row for each document, for JSON Lines. The first also has the index's settings."""
         settings = {"textknn": self.stats.settings.exported()}
         for document in self.documents():
-            named = {} if document.id is None else {"id": document.id}
-            yield {"text": document.text, "label": document.label, **named, **settings}
+            optional = {"id": document.id, "picked": document.picked}
+            given = {name: value for name, value in optional.items() if value is not None}
+            yield {"text": document.text, "label": document.label, **given, **settings}
             settings = {}
 
-    def _adopt_settings(
-        self, settings: IndexSettings, held: int, exported: dict[str, Any], index_name: str
-    ) -> bool:
-        """Apply this object's settings, and to an empty index an export's. True if any is new."""
-        requested, before = self._requested, copy.copy(settings)
-        if not held and exported:
-            check_choice("analyzer", exported.get("analyzer", settings.analyzer))
-            kinds = {name: bool(exported.get(name)) for name in ("regression", "ordinal")}
-            requested = (
-                kinds | {"analyzer": exported.get("analyzer", settings.analyzer)} | requested
-            )
-            stored: Any = {name: exported.get(name) for name in QueryConfig._fields}
-            settings.query_options = check_options(stored)
-        for name, wish in requested.items():
-            if wish != getattr(settings, name) and held and name != "ordinal":
-                raise UsageError(
-                    f"{index_name} was built with {name}={getattr(settings, name)}, "
-                    "which cannot change: leave that option out, or start a new index"
-                )
-            setattr(settings, name, wish)
-        settings.ordinal &= settings.regression
-        return settings != before
+    def _adopt_settings(self, settings: IndexSettings, held: int, exported: dict[str, Any]) -> bool:
+        """Apply the requested settings, and prepare the model. Returns whether any is new."""
+        is_new = setup.adopt_settings(settings, self._requested, held, exported)
+        self._embedder(settings)
+        return is_new
 
     @abc.abstractmethod
     def _learn(
@@ -333,9 +343,13 @@ class BaseIndex(abc.ABC):
             progress: Called with the size of each batch of documents as it is read.
         """
         if sync and not replace:
-            raise UsageError("sync cannot be combined with append: choose one")
-        require_iterable("documents", documents)
-        self.prepare_reader(documents)
+            raise UsageError("`sync=True` cannot be combined with `replace=False`: choose one")
+        if sync and isinstance(documents, Reader) and PIPE in documents.sources:
+            raise UsageError(
+                "a pipe is new every time, so nothing can have left it: leave out `sync=True`, "
+                "or save it to a file and index that"
+            )
+        self.prepare_reader(require_iterable("documents", documents))
         changes = self._learn(documents, replace, sync, dry_run, progress)
         changes.skipped += documents.skipped if isinstance(documents, Reader) else 0
         return changes
@@ -369,9 +383,38 @@ class BaseIndex(abc.ABC):
         """
         return self._edit(Edit(texts, ids, label, relabels=True, to=to).checked(), dry_run)
 
+    def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
+        raise UsageError("shards cannot be rebuilt: export them, and index that into a new folder")
+
+    def rebuild(
+        self,
+        *,
+        analyzer: str | None = None,
+        embeddings: "EmbeddingModel | None" = None,
+        progress: Callable[[int], object] | None = None,
+    ) -> None:
+        """Analyse the stored texts again, by the current rules. Ids, sources and corrections stay.
+
+        Args:
+            analyzer: The analyser to change to.
+            embeddings: The model to change to, as for `Index`, or False to drop the embeddings.
+            progress: Called with the size of each batch of texts that is done.
+        """
+        given = {"analyzer": analyzer, "embeddings": embeddings}
+        requested = self._requested | {n: v for n, v in given.items() if v is not None}
+
+        def plan(old: IndexSettings) -> "tuple[IndexSettings, Embedder | None]":
+            new, embedder = setup.settings_for_rebuild(old, *map(requested.get, given))
+            if embedder:
+                self._set_aside(embedder)
+            return new, embedder
+
+        self._rebuild(plan, progress)
+        self._requested, self._model = requested, (None, None)
+
     @abc.abstractmethod
     def configure(self, **options: Unpack[QueryOptions]) -> None:
-        """Store these choices, in place of any before, as what applies unless others are given."""
+        """Store these query options, in place of any before. They apply unless others are given."""
 
     @abc.abstractmethod
     def compact(self, wait: float = 60.0) -> None:

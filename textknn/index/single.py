@@ -2,30 +2,38 @@
 
 import contextlib
 import os
+import re
 import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
-from textknn.index.base import BaseIndex, peek_settings, store_options
+from textknn.errors import StorageError
+from textknn.index.base import BaseIndex, RebuildPlan
+from textknn.index.setup import peek_settings, remember_reading, store_options
 from textknn.indexer.batcher import DocumentBatcher
 from textknn.indexer.edits import Edit
 from textknn.indexer.file import IndexFile
 from textknn.indexer.ingest import Ingest
+from textknn.indexer.rebuild import rebuild
 from textknn.indexer.writer import Writer
 from textknn.model.document import Document
 from textknn.model.results import Changes
 from textknn.readers import Reader
 from textknn.search.file_searcher import FileSearcher
-from textknn.segments.snapshot import State
 from textknn.settings import QueryOptions
 from textknn.vote.calibration import calibrate, is_due
 
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder, EmbeddingModel
+
+_SHARD_FILE = re.compile(r"\d{6,}-\d{3}-[0-9a-f]{16}\.db")
+
 
 def _remove_folder(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # a forked child must leave its parent's index alone
+    if os.getpid() == owner:  # A forked child must leave its parent's index alone.
         shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -41,10 +49,13 @@ class Index(BaseIndex):
         keep_text: False keeps only the bags of words: no snippets and no export.
         regression: Whether labels are numbers to estimate, rather than classes.
         ordinal: Regression whose answers are rounded to the values seen, such as stars.
+        embeddings: Also store a sentence embedding for each text: True for the default model, an
+            ONNX model's name or folder, or a function from a list of texts to their vectors.
         memory: What the whole process should stay within, as bytes or like `"512MB"`.
-        threads: How many threads work at once. By default, one for each core.
+        threads: How many threads work at once. By default one for each core, if memory allows.
 
-    `analyzer`, `keep_text` and `regression` are fixed once the index holds documents.
+    Once the index holds documents, `keep_text` and `regression` are fixed, and `analyzer` and
+    `embeddings` change only by `rebuild`.
 
     Example:
         >>> with Index() as index:
@@ -61,10 +72,11 @@ class Index(BaseIndex):
         keep_text: bool | None = None,
         regression: bool | None = None,
         ordinal: bool | None = None,
+        embeddings: "EmbeddingModel | None" = None,
         memory: int | str | None = None,
         threads: int | None = None,
     ) -> None:
-        super().__init__(memory, threads, analyzer, keep_text, regression, ordinal)
+        super().__init__(memory, threads, analyzer, keep_text, regression, ordinal, embeddings)
         self._cleanup = None
         if path is None:
             folder = tempfile.mkdtemp(prefix="textknn-")
@@ -72,6 +84,10 @@ class Index(BaseIndex):
             path = Path(folder, "index.db")
         self._file = IndexFile(path, self.budget, self.workers)
         self.path = self._file.database.path
+        if _SHARD_FILE.fullmatch(self.path.name) and self.path.with_name("manifest.json").exists():
+            raise StorageError(
+                f"{os.fspath(path)} is one shard of an index: name its folder, {self.path.parent}"
+            )
         if self._cleanup:
             self.add([], [])
 
@@ -84,14 +100,20 @@ class Index(BaseIndex):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file."""
-        options = self._requested | {"memory": self.budget.memory, "threads": self.budget.threads}
+        options = self._requested | {"memory": self.memory, "threads": self.budget.threads}
         return _reopen, (self.path, options)
 
     def __repr__(self) -> str:
         return f"Index({str(self.path)!r})"
 
-    def snapshot(self) -> contextlib.AbstractContextManager[FileSearcher]:
-        return self._file.reading(FileSearcher)
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[FileSearcher]:
+        with self._file.reading() as snapshot:
+            yield FileSearcher(snapshot)
+
+    def _set_aside(self, embedder: "Embedder") -> None:
+        super()._set_aside(embedder)
+        self._file.limit(self.budget)
 
     def _bytes_on_disk(self) -> int:
         return self.path.stat().st_size
@@ -105,9 +127,7 @@ class Index(BaseIndex):
             writer.flush()
             snapshot = writer.snapshot
             if writer.changed and is_due(snapshot.stats):
-                state = State(writer.manifest, writer.label_dictionary, snapshot.stats)
-                searcher = FileSearcher(writer.connection, snapshot.chunks.cache, state)
-                calibrate(searcher, writer.settings, self.budget, self.workers)
+                calibrate(FileSearcher(snapshot), writer.settings, self.budget, self.workers)
             writer.commit()
 
     def _learn(
@@ -118,17 +138,31 @@ class Index(BaseIndex):
         dry_run: bool,
         progress: Callable[[int], object] | None,
     ) -> Changes:
-        with self._change(create=True, dry_run=dry_run) as writer:
+        reader = documents if isinstance(documents, Reader) else None
+        with self._change(create=True, dry_run=dry_run) as writer, contextlib.ExitStack() as stack:
+            ingest, settings = Ingest(writer, replace), writer.settings
+            if reader:
+                reader.skip_if(ingest.is_unchanged)
+                stack.callback(reader.skip_if, None)
             stream, exported = peek_settings(documents)
-            held, name = writer.manifest.documents, writer.connection.name
-            writer.changed |= self._adopt_settings(writer.settings, held, exported, name)
-            intake = DocumentBatcher(
-                stream, writer.settings.regression, self.budget.batch_bytes, progress
+            writer.changed |= self._adopt_settings(settings, writer.manifest.documents, exported)
+            writer.limit(self.budget)
+            batcher = DocumentBatcher(
+                stream, settings.regression, self.budget.batch_bytes, progress
             )
-            sources = documents.sources if isinstance(documents, Reader) else ()
-            changes = Ingest(writer, replace).add(intake, sources, sync)
-            changes.spellings = writer.label_dictionary.variants()
+            ingest.add(batcher, self._embedder(settings))
+            changes = ingest.finish(
+                reader.sources if reader else (), sync, reader and reader.unread
+            )
+            changes.skipped = batcher.blank
+            writer.changed |= remember_reading(settings, documents)
         return changes
+
+    def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
+        with self._change() as writer:
+            settings, embedder = plan(writer.settings)
+            writer.limit(self.budget)
+            rebuild(writer, settings, embedder, progress)
 
     def _edit(self, edit: Edit, dry_run: bool) -> int:
         with self._change(dry_run=dry_run) as writer:
@@ -145,9 +179,9 @@ class Index(BaseIndex):
     def check(self) -> None:
         from textknn.segments.check import check
 
-        self._file.close()  # so that the file is read, and not what is cached of it
-        with self.snapshot() as searcher:
-            check(searcher, self.budget)
+        self._file.close()  # The check must read the file, and not the cache.
+        with self._file.reading() as snapshot:
+            check(snapshot, self.budget)
 
 
 def _reopen(path: Path, options: dict[str, Any]) -> Index:

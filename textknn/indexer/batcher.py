@@ -7,18 +7,20 @@ import numpy as np
 
 from textknn import limits
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
-from textknn.model.document import Document
+from textknn.model.document import PICKS, Document, Stamp
 from textknn.model.labels import StoredLabel, clean, spelled, to_stored
 from textknn.model.vectors import encode
 from textknn.segments.segment import BATCH_DOCS
 from textknn.settings import whole_number
 
 _WIDTH = len(Document._fields)
+_COLLECTIONS = tuple, list, set, frozenset
+_LABEL_BYTES = 16  # One of several labels takes about as much memory as this much text.
 _PLAIN_LABELS = [{str}, {int}, {float}, {tuple}, {str, tuple}, {np.str_}, {np.int64}]
 
 
 class Batch(NamedTuple):
-    """Documents, field by field."""
+    """Checked documents, as one list for each field."""
 
     texts: list[bytes]
     labels: list[StoredLabel]
@@ -26,6 +28,8 @@ class Batch(NamedTuple):
     sources: list[str | None]
     files: list[str | None]
     rows: list[int | None]
+    picked: list[str | None]
+    stamps: list[Stamp | None]
 
 
 def _checked_id(given: Any) -> str | None:
@@ -44,8 +48,10 @@ def _cleaned(names: list[Any]) -> list[str | None]:
 
 
 def _checked(cells: list[Any], regression: bool) -> Batch:
-    texts, labels, ids, sources, files, rows = (cells[at::_WIDTH] for at in range(6))
-    if set(map(type, labels)) in _PLAIN_LABELS:  # worked out once each; 1 must not pass for True
+    texts, labels, ids, sources, files, rows, picked, stamps = (
+        cells[at::_WIDTH] for at in range(_WIDTH)
+    )
+    if set(map(type, labels)) in _PLAIN_LABELS:  # Mixed types are not safe as keys: 1 == True.
         stored = {label: to_stored(label, regression) for label in set(labels)}
         checked = list(map(stored.__getitem__, labels))
     else:
@@ -54,7 +60,13 @@ def _checked(cells: list[Any], regression: bool) -> Batch:
         rows = [None if row is None else whole_number("a document's row", row) for row in rows]
     if set(map(type, ids)) != {type(None)}:
         ids = [None if given is None else _checked_id(given) for given in ids]
-    return Batch(encode(texts), checked, ids, _cleaned(sources), _cleaned(files), rows)
+    if picked.count(None) < len(picked) and any(kind not in (None, *PICKS) for kind in picked):
+        raise InputError(f"its `picked` must be None or one of {', '.join(PICKS)}")
+    if any(stamps) and set(map(type, stamps)) - {Stamp, type(None)}:
+        raise InputError("its `stamp` must be one that a reader gave, or None")
+    return Batch(
+        encode(texts), checked, ids, _cleaned(sources), _cleaned(files), rows, picked, stamps
+    )
 
 
 class DocumentBatcher:
@@ -93,7 +105,7 @@ class DocumentBatcher:
         return document.place or f"document {self.given + self.blank + in_batch + 1}"
 
     def __iter__(self) -> Iterator[Batch]:
-        cells: list[Any] = []  # thousands of live tuples would keep the garbage collector busy
+        cells: list[Any] = []  # Thousands of live tuples would slow the garbage collector.
         room, most = self._batch_bytes, BATCH_DOCS * _WIDTH
         for document in self._documents:
             if not isinstance(document, Document):
@@ -106,8 +118,9 @@ class DocumentBatcher:
                 self.blank += 1
                 continue
             cells += document
-            cells += [None] * (_WIDTH - len(document))
             room -= len(text)
+            if isinstance(document[1], _COLLECTIONS):
+                room -= _LABEL_BYTES * len(document[1])
             if room <= 0 or len(cells) == most:
                 yield self._batch(cells)
                 cells, room = [], self._batch_bytes

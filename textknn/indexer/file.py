@@ -4,7 +4,7 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any
 
 from textknn.errors import StorageError
 from textknn.indexer.writer import Writer
@@ -20,8 +20,6 @@ from textknn.util.threads import ThreadPool
 
 _log = logging.getLogger("textknn")
 _QUIET_WAIT_SECONDS = 2.0
-
-Reading = TypeVar("Reading", bound=Snapshot)
 
 
 class IndexFile:
@@ -39,6 +37,11 @@ class IndexFile:
         self._cache = Cache(budget.read_cache)
         self._latest: tuple[int, State] | None = None
 
+    def limit(self, budget: Budget) -> None:
+        """Keep to a smaller budget from now on."""
+        self._budget = budget
+        self._cache.resize(min(self._cache.limit, budget.read_cache))
+
     def _state(self, connection: Connection) -> State:
         checksum, latest = stored_checksum(connection), self._latest
         if latest is None or latest[0] != checksum:
@@ -46,7 +49,7 @@ class IndexFile:
         return latest[1]
 
     @contextlib.contextmanager
-    def reading(self, kind: type[Reading]) -> Iterator[Reading]:
+    def reading(self, kind: Any = Snapshot) -> Iterator[Snapshot]:
         with self.database.reading() as connection:
             yield kind(connection, self._cache, self._state(connection))
 

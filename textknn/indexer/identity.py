@@ -1,29 +1,44 @@
-"""Which stored document a row that comes back is, and what becomes of it. No SQL."""
+"""The rules for which stored document an incoming row is, and for what becomes of it.
+
+A row is matched by its id, or else by the file that it was read from, or else by its text. One rule
+runs through all three: a source that repeats itself changes nothing, so corrections stand.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterator, Mapping, MutableSequence, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from textknn.model.labels import StoredLabel, meaning
 from textknn.storage.documents import Row
+from textknn.storage.origins import NO_SOURCE, Origin, Origins
+from textknn.storage.schema import UNKNOWN_TEXT
 
-UNNAMED = 0  # the source of documents that have none; it is taken at its word every time
-
-Said = Mapping[int, Mapping[int, StoredLabel]]  # document to source to the label that it last gave
+_RESEMBLANCE = 0.7
 
 
-class PendingRow(NamedTuple):
-    """A row of a run: what a source says now."""
+class Incoming(NamedTuple):
+    """A row of this run. Its origin says which source gave it."""
 
-    source: int
     row: Row
+    origin: Origin
 
 
 class Match(NamedTuple):
-    claim: PendingRow | None  # None for a copy that is relabelled along with the others
-    old: Row | None  # None for a new document
+    """What becomes of one document.
+
+    Attributes:
+        old: The document as it is stored, or None if it is new.
+        new: The document as it is to be stored.
+        origins: What its sources now say about it.
+        is_seen: Whether a row of this run stands for it. If not, it is relabelled as a copy.
+    """
+
+    old: Row | None
     new: Row
-    for_sources: Set[int] = frozenset()  # of such a copy: those that have changed their word
+    origins: Sequence[Origin]
+    is_seen: bool = True
 
     @property
     def outcome(self) -> str:
@@ -34,110 +49,185 @@ class Match(NamedTuple):
         return "unchanged" if self.old.stored == self.new.stored else "relabelled"
 
 
-def _repeats(claim: PendingRow, old: Row, said: Said) -> bool:
-    """Whether the source says what it said before, so that any correction since must stand."""
-    before = said[old.number].get(claim.source)
-    return claim.source != UNNAMED and before is not None and _agree(before, claim.row.stored)
-
-
 def _agree(one: StoredLabel, other: StoredLabel) -> bool:
     return one == other or meaning(one) == meaning(other)
 
 
-def _kept(claim: PendingRow, old: Row, said: Said) -> Match:
+def repeats_label(origin: Origin | None, label: StoredLabel) -> bool:
+    """Whether a source gave this label before. Rows without a source never count as repeats."""
+    return origin is not None and origin.source != NO_SOURCE and _agree(origin.said, label)
+
+
+def is_outdated(origin: Origin | None, label: StoredLabel, text_hash: int) -> bool:
+    """Whether a source repeats a row whose text has since been replaced from elsewhere."""
+    was_replaced = origin is not None and origin.text_hash in (text_hash, UNKNOWN_TEXT)
+    return was_replaced and repeats_label(origin, label)
+
+
+def _match(incoming: Incoming, old: Row | None, new: Row) -> Match:
+    if new.picked != (picked := incoming.row.picked or (old and old.picked)):
+        new = new._replace(picked=picked)
+    return Match(old, new, [Origin(new.number, *incoming.origin[1:])])
+
+
+def added(incoming: Incoming, label: StoredLabel | None = None) -> Match:
+    return _match(incoming, None, incoming.row if label is None else incoming.row.labelled(label))
+
+
+def kept(incoming: Incoming, old: Row, origins: Origins) -> Match:
     """The label stays. The file and row follow the document's source, if it has only this one."""
-    if claim.source != UNNAMED and said[old.number].keys() <= {claim.source, UNNAMED}:
-        return Match(claim, old, old._replace(file=claim.row.file, row=claim.row.row))
-    return Match(claim, old, old)
+    row, source = incoming.row, incoming.origin.source
+    has_moved = old.file != row.file or old.row != row.row
+    if has_moved and source != NO_SOURCE and origins.keys() <= {source, NO_SOURCE}:
+        return _match(incoming, old, old._replace(file=row.file, row=row.row))
+    return _match(incoming, old, old)
 
 
-def _overruled(claim: PendingRow, old: Row) -> Match:
-    new = claim.row._replace(number=old.number, id=old.id)
+def overruled(incoming: Incoming, old: Row) -> Match:
+    """The document takes the row's text and label."""
+    new = incoming.row._replace(number=old.number, id=old.id)
     if new.file is None and new.text_id == old.text_id:
         new = new._replace(file=old.file, row=old.row)
-    return Match(claim, old, new)
+    return _match(incoming, old, new)
 
 
-def _match_id(claim: PendingRow, old: Row, said: Said) -> Match:
-    same_label = _agree(old.stored, claim.row.stored) or _repeats(claim, old, said)
-    if old.text_id == claim.row.text_id and same_label:
-        return _kept(claim, old, said)
-    return _overruled(claim, old)
+def match_id(incoming: Incoming, old: Row, origins: Origins) -> Match:
+    """What becomes of the document whose id comes back."""
+    label, origin = incoming.row.stored, origins.get(incoming.origin.source)
+    same_label = _agree(old.stored, label) or repeats_label(origin, label)
+    if old.text_id == incoming.row.text_id and same_label:
+        return kept(incoming, old, origins)
+    return overruled(incoming, old)
 
 
-def match_ids(
-    claims: Sequence[PendingRow],
-    held: Mapping[str | None, Row],
-    nameless: Sequence[Row],
-    said: Said,
-) -> list[Match]:
-    """Pair rows with their ids' documents. A new id names what its source gave without one."""
-    given = defaultdict(list)
-    for old in reversed(nameless):
-        for source, label in said[old.number].items():
-            if source != UNNAMED:
-                given[source, old.text_id, meaning(label)].append(old)
-    matches, named = [], set()
-    for claim in claims:
-        olds = given.get((claim.source, claim.row.text_id, meaning(claim.row.stored)))
-        if claim.row.id in held:
-            matches.append(_match_id(claim, held[claim.row.id], said))
-        elif olds and olds[-1].number not in named:
-            named.add((old := olds.pop()).number)
-            matches.append(Match(claim, old, _kept(claim, old, said).new._replace(id=claim.row.id)))
-        else:
-            matches.append(Match(claim, None, claim.row))
-    return matches
+def match_file(incoming: Incoming, old: Row, origins: Origins) -> Match:
+    """What becomes of the document whose file comes back. Its correction outlives a new text."""
+    if old.text_id == incoming.row.text_id:
+        return match_id(incoming, old, origins)
+    match = overruled(incoming, old)
+    if repeats_label(origins.get(incoming.origin.source), incoming.row.stored):
+        return match._replace(new=match.new.labelled(old.stored))
+    return match
 
 
-def match_text(claims: Sequence[PendingRow], copies: Sequence[Row], said: Said) -> list[Match]:
-    """Pair a run's rows of one text with that text's earlier documents."""
-    known = defaultdict(list)  # (source, what it said) to documents
-    for old in reversed(copies):
-        for source, label in said[old.number].items():
-            if source != UNNAMED:
-                known[source, meaning(label)].append(old)
-    corrected = {saying: olds[0].stored for saying, olds in known.items()}
+def resemblance(terms: np.ndarray, other_terms: np.ndarray) -> float:
+    """The share of the smaller text's terms that the other has, or 0 if that is not most of them.
 
-    matches, unknown, fresh = [], [], []
-    for claim in claims:
-        if olds := known.get((claim.source, meaning(claim.row.stored))):
-            matches.append(_kept(claim, olds.pop(), said))
-        else:
-            unknown.append(claim)
-    unclaimed = {source for (source, _), olds in known.items() if olds}
-    for claim in unknown:
-        saying = claim.source, meaning(claim.row.stored)
-        if saying in corrected and claim.source not in unclaimed:
-            # One more copy, which shares in any correction.
-            matches.append(Match(claim, None, claim.row.labelled(corrected[saying])))
-        else:
-            fresh.append(claim)
+    Reading a file better, or editing it, adds or removes words and keeps the rest.
+    """
+    share = len(np.intersect1d(terms, other_terms)) / max(min(len(terms), len(other_terms)), 1)
+    return share if share >= _RESEMBLANCE else 0.0
+
+
+class SourceLabel(NamedTuple):
+    """A label, as one source gives it."""
+
+    source: int
+    label: StoredLabel
+
+
+class Copy(NamedTuple):
+    """All that matching by text needs to know of a stored document.
+
+    Attributes:
+        said: What each of its sources said last.
+        seen_by: The sources that have already been found to give it in this run.
+    """
+
+    label: StoredLabel
+    said: tuple[SourceLabel, ...]
+    seen_by: tuple[int, ...] = ()
+
+
+class Pairing(NamedTuple):
+    """One step of matching by text. The first two fields are row numbers.
+
+    Attributes:
+        incoming: None for a copy that is only relabelled along with the others.
+        stored: None for a new document.
+        label: The label that the document gets, or None if it keeps its own.
+        sources: For a copy that is only relabelled, those of its sources that changed the label.
+    """
+
+    incoming: int | None
+    stored: int | None
+    label: StoredLabel | None = None
+    sources: Sequence[int] = ()
+
+
+Numbers = MutableSequence[int]
+
+
+def _pair_off(
+    numbers: Numbers, groups: Sequence[Numbers], label: StoredLabel | None = None
+) -> Iterator[Pairing]:
+    for stored in groups:
+        while numbers and stored:
+            yield Pairing(numbers.pop(), stored.pop(), label)
+
+
+def _match_repeats(
+    rows: Mapping[SourceLabel, Numbers], copies: Mapping[Copy, Numbers]
+) -> Iterator[Pairing]:
+    """Match the rows that say what their source said before, and remove both sides.
+
+    Several sources may give one document, so each source pairs off a list of its own.
+    """
+    known: dict[SourceLabel, list[Numbers]] = defaultdict(list)
+    corrected, unpaired = {}, defaultdict(list)
+    for copy, stored in copies.items():
+        for source, label in copy.said:
+            if source != NO_SOURCE:
+                saying = SourceLabel(source, meaning(label))
+                known[saying].append(stored[: 0 if source in copy.seen_by else None])
+                unpaired[copy].append(known[saying][-1])
+                corrected.setdefault(saying, copy.label)
+    for (source, label), numbers in rows.items():
+        yield from _pair_off(numbers, known.get(SourceLabel(source, meaning(label)), ()))
+    for copy, stored in copies.items():
+        del stored[0 if copy.seen_by else min(map(len, unpaired[copy]), default=len(stored)) :]
+
+    # A further row is a new copy and shares any correction, unless its source has changed a label.
+    has_changed = {saying.source for saying, groups in known.items() if any(groups)}
+    for (source, label), numbers in rows.items():
+        saying = SourceLabel(source, meaning(label))
+        while numbers and saying in corrected and source not in has_changed:
+            yield Pairing(numbers.pop(), None, corrected[saying])
+
+
+def match_text(
+    rows: Mapping[SourceLabel, Numbers], copies: Mapping[Copy, Numbers]
+) -> Iterator[Pairing]:
+    """Pair a run's rows of one text with the stored documents of that text.
+
+    Both come as groups of row numbers, so that a million copies take little memory. The groups are
+    used up from their ends.
+    """
+    yield from _match_repeats(rows, copies)
+    fresh = {saying: numbers for saying, numbers in rows.items() if numbers}
     if not fresh:
-        return matches
+        return
+    votes: Counter[StoredLabel] = Counter()
+    by_label = defaultdict(list)
+    for copy, stored in copies.items():
+        by_label[meaning(copy.label)].append(stored)
+    for (_, label), numbers in fresh.items():
+        votes[label] += len(numbers)
+        yield from _pair_off(numbers, by_label[meaning(label)])
 
-    taken = {match.old.number for match in matches if match.old}
-    free = defaultdict(list)
-    for old in reversed(copies):
-        if old.number not in taken:
-            free[meaning(old.stored)].append(old)
-    disagreeing = []
-    for claim in fresh:
-        if olds := free.get(meaning(claim.row.stored)):
-            matches.append(_kept(claim, olds.pop(), said))
-        else:
-            disagreeing.append(claim)
-    sources = {claim.source for claim in disagreeing}
-    left = [old for olds in free.values() for old in olds]
-    left.sort(key=lambda old: not sources.isdisjoint(said[old.number]))  # a source's own go first
-    for claim in disagreeing:
-        matches.append(_overruled(claim, left.pop()) if left else Match(claim, None, claim.row))
+    # The remaining rows overrule the remaining documents, starting with those of their own sources.
+    disagreeing = {saying.source for saying, numbers in fresh.items() if numbers}
+    own_first = sorted(copies, key=lambda copy: disagreeing.isdisjoint(s for s, _ in copy.said))
+    left = [copies[copy] for copy in own_first if copies[copy]]
+    for (_, label), numbers in fresh.items():
+        yield from _pair_off(numbers, left, label)
+        yield from (Pairing(number, None, label) for number in reversed(numbers))
+        left = list(filter(None, left))
 
-    votes = Counter(claim.row.stored for claim in fresh)
-    label = max(sorted(votes), key=votes.__getitem__)
-    given = {meaning(claim.row.stored) for claim in claims}
-    others = (old for old in left if meaning(old.stored) not in given)
-    speaking = {claim.source for claim in fresh}
-    return matches + [
-        Match(None, old, old.labelled(label), speaking & said[old.number].keys()) for old in others
-    ]
+    # Any other copy takes the commonest new label, unless the run also gave the label that it has.
+    commonest = max(sorted(votes), key=votes.__getitem__)
+    given, speaking = {meaning(label) for _, label in rows}, {source for source, _ in fresh}
+    for copy, stored in copies.items():
+        if meaning(copy.label) not in given:
+            sources = [source for source, _ in copy.said if source in speaking]
+            yield from (Pairing(None, number, commonest, sources) for number in stored)

@@ -1,166 +1,254 @@
-"""One run of `index`. New documents stream into segments; those that come back wait for the end."""
+"""One run of `index`. New texts stream into segments, and returning rows wait for the run's end."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import compress, groupby
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from textknn.analysis.tokenizer import tokenize
-from textknn.indexer.batcher import Batch, DocumentBatcher, require_new_ids
-from textknn.indexer.identity import UNNAMED
+from textknn.indexer.batcher import Batch, require_new_ids
+from textknn.indexer.identity import is_outdated
 from textknn.indexer.upsert import Upserts
 from textknn.indexer.writer import Writer
 from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import factorize, positions_in
+from textknn.model.document import Stamp
 from textknn.model.labels import StoredLabel, clean
 from textknn.model.results import Changes
-from textknn.model.vectors import VectorBatch, hashes_of
+from textknn.model.vectors import VectorBatch, hashes_of, no_embeddings
 from textknn.segments.inverted import SMALL_ENTRIES
 from textknn.segments.segment import NumberedBatch
 from textknn.segments.targets import as_targets, target_of
-from textknn.storage import docstore, documents
+from textknn.storage import docstore, documents, origins
+from textknn.storage.origins import NO_SOURCE, PIPE, Origin
+
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder
 
 
-class _NewTexts(NamedTuple):
+class NewTexts(NamedTuple):
+    """Distinct texts on their way into a segment."""
+
     text_ids: np.ndarray
     hashes: np.ndarray
     targets: Csr
     texts: list[bytes]
+    embeddings: np.ndarray
 
 
-def _where(chosen: np.ndarray, cells: Sequence[Any]) -> list[Any]:
-    return list(cells if chosen.all() else compress(cells, chosen.tolist()))
+def write_texts(writer: Writer, batches: Iterable[NewTexts], to_docstore: bool) -> None:
+    """Tokenise texts on the threads, and add them to the segments."""
+
+    def analyze(new: NewTexts) -> tuple[NumberedBatch, list[docstore.Block]]:
+        bags = tokenize(new.texts, writer.settings.analysis)
+        texts = VectorBatch(new.hashes, new.targets, bags, new.embeddings)
+        blocks = docstore.pack(int(new.text_ids[0]), new.texts) if to_docstore else []
+        return NumberedBatch(new.text_ids, texts), blocks
+
+    def analyzed() -> Iterator[NumberedBatch]:
+        for batch, blocks in writer.workers.map(
+            analyze,
+            (new for new in batches if new.texts),
+            ahead=2 * writer.workers.threads + 1,  # One thread is often building a segment.
+            is_small=lambda new: sum(map(len, new.texts)) < SMALL_ENTRIES,
+        ):
+            writer.connection.insert("texts", blocks)
+            yield batch
+
+    writer.inverted.add(analyzed())
+
+
+def _where(chosen: np.ndarray, cells: list[Any]) -> list[Any]:
+    return cells if chosen.all() else list(compress(cells, chosen.tolist()))
 
 
 class Ingest:
+    """Adds batches of documents in one transaction. Call `add`, and then `finish`.
+
+    Without `replace`, every row is a new document.
+    """
+
     def __init__(self, writer: Writer, replace: bool) -> None:
         self._writer, self._sql, self._replace = writer, writer.connection, replace
         self._first_text_id = writer.manifest.next_text_id
         self._first_number = (self._sql.value("SELECT max(number) FROM documents") or 0) + 1
         self._next_number = self._first_number
-        self._sources: dict[str | None, int] = {None: UNNAMED}
-        self._claims = Upserts(writer, self._first_number)
+        self._last_old_source = self._sql.value("SELECT max(number) FROM sources") or 0
+        self._sources: dict[str | None, int] = {None: NO_SOURCE}
+        self._upserts = Upserts(writer, self._first_number)
         self._added = 0
-        # The keys of the newest serial numbers, which are not in a written segment yet.
-        self._unwritten = np.empty(0, np.uint64)
         self._texts_before = writer.manifest.texts
+        self._labels_before = set(writer.label_dictionary.entries)
+        # The hashes of the newest text ids, which are not in a written segment yet.
+        self._unwritten = np.empty(0, np.uint64)
 
     def _source(self, path: str | None) -> int:
-        if path is not None and path not in self._sources:
-            self._sources[path] = self._writer.source_number(path)
+        if path not in self._sources:
+            self._sources[path] = origins.add_source(self._sql, path)
         return self._sources[path]
 
+    def is_unchanged(self, source: str, stamp: Stamp) -> bool:
+        """Whether a file need not be read again. If so, its document is counted as unchanged."""
+        held = origins.with_stamp(self._sql, source, stamp) if self._replace else ()
+        return any(self._upserts.leave_unchanged(n, self._source(clean(source))) for n in held)
+
+    def _check_ids(self, batch: Batch) -> dict[str | None, documents.Row]:
+        """Refuse an id that is given twice. Returns the earlier documents that the ids replace."""
+        ids = [name for name in batch.ids if name is not None]
+        held = documents.with_ids(self._sql, ids)
+        used = {row.id for row in held if row.number >= self._first_number}
+        used.update(self._upserts.noted_ids(ids))
+        require_new_ids(zip(batch.ids, batch.files, batch.rows, strict=True), used)
+        if not self._replace:  # Both are kept, and the id goes to the newer.
+            self._writer.update([(row, row._replace(id=None)) for row in held])
+            return {}
+        return {row.id: row for row in held}
+
+    def _without_outdated(self, batch: Batch, by_id: dict[str | None, documents.Row]) -> Batch:
+        """Leave out the rows that repeat a text which another source has replaced since."""
+        hashes = hashes_of(batch.texts).view(np.int64).tolist()
+        differing = {
+            position: (old.number, self._source(batch.sources[position]))
+            for position, old in enumerate(map(by_id.get, batch.ids))
+            if old and old.text_id and old.text_hash != hashes[position]
+        }
+        held = self._upserts.origins_for(list(differing.values()))
+        wanted = np.ones(len(hashes), np.bool_)
+        for position, (document, source) in differing.items():
+            origin = held[document].get(source)
+            if origin and is_outdated(origin, batch.labels[position], hashes[position]):
+                if origin.text_hash != hashes[position]:  # Format 1 did not record it.
+                    origins.write(self._sql, [origin._replace(text_hash=hashes[position])])
+                self._upserts.leave_unchanged(document, source)
+                wanted[position] = False
+        self._upserts.note_ids(_where(~wanted, batch.ids))
+        return Batch._make(_where(wanted, column) for column in batch)
+
     def _number_texts(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's key and serial number, and whether it brings a new text."""
-        manifest = self._writer.manifest
+        """Each row's text hash and text id, and whether it is the first to give a new text."""
+        manifest, first_id = self._writer.manifest, self._writer.manifest.next_text_id
         hashes = hashes_of(batch.texts)
         distinct, positions = factorize(hashes)
         text_ids = self._writer.snapshot.text_ids(distinct)
-        unwritten = (
-            self._texts_before + manifest.next_text_id - self._first_text_id - manifest.texts
-        )
+        unwritten = (first_id - self._first_text_id) - (manifest.texts - self._texts_before)
         self._unwritten = self._unwritten[len(self._unwritten) - unwritten :]
         recent = positions_in(self._unwritten, distinct).astype(np.int64)
-        text_ids = np.where(
-            recent < unwritten, manifest.next_text_id - unwritten + recent, text_ids
-        )
+        text_ids = np.where(recent < unwritten, first_id - unwritten + recent, text_ids)
         new = np.flatnonzero(text_ids == 0)
-        text_ids[new] = manifest.next_text_id + np.arange(len(new))
+        text_ids[new] = first_id + np.arange(len(new))
         manifest.next_text_id += len(new)
         self._unwritten = np.concatenate((self._unwritten, distinct[new]))
         is_first = np.diff(np.maximum.accumulate(positions), prepend=-1) > 0
-        text_ids = text_ids[positions]
-        return hashes, text_ids, is_first & (text_ids >= manifest.next_text_id - len(new))
+        return hashes, text_ids[positions], is_first & (text_ids[positions] >= first_id)
 
-    def _returning_ids(self, batch: Batch) -> set[str]:
-        """The batch's ids that an earlier run gave."""
-        ids = [name for name in batch.ids if name is not None]
-        if not ids:
-            return set()
-        held = documents.with_ids(self._sql, ids)
-        used = {row.id for row in held if row.number >= self._first_number}
-        used.update(self._claims.claimed(ids))
-        require_new_ids(zip(batch.ids, batch.files, batch.rows, strict=True), used)
-        if not self._replace:  # both are kept, and the id goes to the newer
-            self._writer.update([(row, row._replace(id=None)) for row in held])
-            return set()
-        return {row.id for row in held if row.id is not None}
+    def _must_wait(self, batch: Batch, text_ids: np.ndarray, ids: Collection[Any]) -> np.ndarray:
+        """For each row, whether it may be a document that the index has."""
+        waits = text_ids < self._first_text_id
+        if ids:
+            waits |= [name in ids for name in batch.ids]
+        if any(batch.stamps):
+            sources = np.array(list(map(self._source, batch.sources)))
+            waits |= (sources <= self._last_old_source) & list(map(bool, batch.stamps))
+        return waits & self._replace
 
-    def _register(self, batch: Batch) -> _NewTexts:
-        hashes, text_ids, brings = self._number_texts(batch)
-        returning = self._returning_ids(batch)
-        waits = (text_ids < self._first_text_id) & self._replace
-        if returning:
-            waits |= [name in returning for name in batch.ids]
-        numbers = range(self._next_number, self._next_number + len(hashes))
-        self._next_number = numbers.stop
-        nothing = [None] * len(hashes)
-        labels = (
-            (nothing, batch.labels) if self._writer.settings.regression else (batch.labels, nothing)
-        )
-        signed = hashes.view(np.int64)
-        columns: list[list[Any]] = [list(numbers), batch.ids, *labels, batch.files, batch.rows]
-        columns += text_ids.tolist(), signed.tolist()
+    def _insert(self, columns: documents.RowColumns, batch: Batch) -> None:
+        """Store new documents, with their origins."""
+        documents.insert(self._sql, columns)
+        self._writer.count_documents(batch.labels, 1)
+        self._added += len(numbers := columns[0])
+        if any(batch.stamps):
+            sources, stamps = (
+                map(self._source, batch.sources),
+                map(origins.stamp_cells, batch.stamps),
+            )
+            rows = zip(numbers, sources, batch.labels, stamps, strict=True)
+            origins.write(self._sql, [Origin(*cells, None, *stamp) for *cells, stamp in rows])
+            return
+        end = 0
+        for path, group in groupby(batch.sources):
+            start, end = end, end + len(list(group))
+            self._sql.run(
+                "INSERT OR FAIL INTO origins (document, source, said) SELECT number, ?, "
+                "ifnull(label, value) FROM documents WHERE number BETWEEN ? AND ?",
+                [self._source(path), numbers[start], numbers[end - 1]],
+            )
 
-        direct = ~waits
-        documents.insert(self._sql, [_where(direct, column) for column in columns])
-        self._writer.count_documents(_where(direct, batch.labels), 1)
-        self._added += int(direct.sum())
-        self._note_origins(batch.sources, numbers.start)
-        repeats = direct & ~brings
-        self._writer.touch(zip(text_ids[repeats].tolist(), signed[repeats].tolist(), strict=True))
+    def _register(self, batch: Batch, embedder: "Embedder | None") -> NewTexts:
+        """Store a batch's rows, or have them wait. Returns the texts that are new to the index."""
+        by_id = self._check_ids(batch) if any(batch.ids) else {}
+        if by_id:
+            batch = self._without_outdated(batch, by_id)
+        hashes, text_ids, is_new = self._number_texts(batch)
+        waits, signed = self._must_wait(batch, text_ids, by_id), hashes.view(np.int64)
+        numbers = list(range(self._next_number, self._next_number + len(hashes)))
+        self._next_number += len(hashes)
+        labels: list[list[Any]] = [batch.labels, [None] * len(hashes)]  # As `label` and `value`.
+        if self._writer.settings.regression:
+            labels.reverse()
+        columns: list[list[Any]] = [numbers, batch.ids, *labels, batch.files, batch.rows]
+        columns += text_ids.tolist(), signed.tolist(), batch.picked
+
+        if not waits.all():
+            direct = Batch._make(_where(~waits, column) for column in batch)
+            self._insert([_where(~waits, column) for column in columns], direct)
+            repeats = ~waits & ~is_new
+            self._writer.touch(
+                zip(text_ids[repeats].tolist(), signed[repeats].tolist(), strict=True)
+            )
         if waits.any():
             sources = list(map(self._source, _where(waits, batch.sources)))
-            self._claims.add(sources, [_where(waits, column) for column in columns])
+            waiting = [_where(waits, column) for column in columns]
+            self._upserts.add(waiting, sources, _where(waits, batch.stamps))
 
-        targets = self._targets(_where(brings, batch.labels))
-        return _NewTexts(text_ids[brings], hashes[brings], targets, _where(brings, batch.texts))
-
-    def _note_origins(self, sources: Sequence[str | None], number: int) -> None:
-        for path, group in groupby(sources):
-            start, number = number, number + len(list(group))
-            self._sql.run(
-                "INSERT OR FAIL INTO origins SELECT number, ?, ifnull(label, value) FROM documents "
-                "WHERE number >= ? AND number < ?",
-                [self._source(path), start, number],
-            )
+        texts, targets = _where(is_new, batch.texts), self._targets(_where(is_new, batch.labels))
+        embeddings = no_embeddings(len(texts))
+        if embedder and texts:
+            embeddings = embedder.embed(texts, self._writer.workers)
+        return NewTexts(text_ids[is_new], hashes[is_new], targets, texts, embeddings)
 
     def _targets(self, labels: list[StoredLabel]) -> Csr:
         positions = {label: position for position, label in enumerate(dict.fromkeys(labels))}
-        distinct = as_targets(
-            [target_of({label: 1}, self._writer.label_dictionary) for label in positions]
-        )
+        dictionary = self._writer.label_dictionary
+        distinct = as_targets([target_of({label: 1}, dictionary) for label in positions])
         return distinct.take(np.fromiter(map(positions.__getitem__, labels), np.int64, len(labels)))
 
-    def _analyze(self, new: _NewTexts) -> tuple[NumberedBatch, list[docstore.Block]]:
-        settings = self._writer.settings
-        texts = VectorBatch(new.hashes, new.targets, tokenize(new.texts, settings.analysis))
-        packed = docstore.pack(int(new.text_ids[0]), new.texts) if settings.keep_text else []
-        return NumberedBatch(new.text_ids, texts), packed
+    def add(self, batches: Iterable[Batch], embedder: "Embedder | None" = None) -> None:
+        """Take in all the rows of the run. An index with embeddings needs its `embedder`."""
+        new = (self._register(batch, embedder) for batch in batches)
+        write_texts(self._writer, new, to_docstore=self._writer.settings.keep_text)
 
-    def _pieces(self, batches: Iterable[Batch]) -> Iterator[NumberedBatch]:
-        for batch, packed in self._writer.workers.map(
-            self._analyze,
-            (new for new in map(self._register, batches) if new.texts),
-            ahead=2 * self._writer.workers.threads + 1,  # one thread is often drafting a segment
-            is_small=lambda new: sum(map(len, new.texts)) < SMALL_ENTRIES,
-        ):
-            self._sql.insert("texts", packed)
-            yield batch
+    def finish(
+        self,
+        sources: Iterable[str] = (),
+        sync: bool = False,
+        unread: Mapping[str, Collection[str]] | None = None,
+    ) -> Changes:
+        """Match the waiting rows, and find the documents that have left their sources.
 
-    def add(self, intake: DocumentBatcher, sources: Iterable[str], sync: bool) -> Changes:
-        writer = self._writer
-        for path in sources:
-            self._source(clean(path))
-        writer.inverted.add(self._pieces(intake))
-        self._claims.resolve()
-        # Standard input is a new source every time, unless it is said to be the same.
-        skipped = {None} if sync else {None, "-"}
-        known = [number for path, number in self._sources.items() if path not in skipped]
-        gone, removed = self._claims.gone(known, sync) if self._replace else (0, 0)
-        writer.drop_unused_sources(list(self._sources.values()))
-        self._claims.clear()
-        outcomes = self._claims.outcomes + Counter(added=self._added)
-        return Changes(**outcomes, spellings={}, skipped=intake.blank, gone=gone, removed=removed)
+        Args:
+            sources: The sources that were read, including any that gave no rows.
+            sync: Remove what has left them.
+            unread: For each source, the paths in it that may exist but were not read.
+        """
+        self._upserts.resolve()
+        # A document that was moved in from another shard has no text until a row gives it one.
+        self._writer.delete(documents.select(self._sql, "text = 0"))
+        missed = {clean(path): set(map(clean, paths)) for path, paths in (unread or {}).items()}
+        # Nothing is gone from a pipe, since the next pipe has nothing to do with it.
+        paths = {*map(clean, sources), *self._sources} - {None, PIPE} if self._replace else ()
+        numbers = {origins.source_number(self._sql, path): path for path in paths}
+        read = {number: missed.get(str(path), ()) for number, path in numbers.items() if number}
+        gone, removed = self._upserts.gone(read, sync)
+        origins.drop_unused_sources(self._sql, self._sources.values())
+        self._upserts.clear()
+        labels = self._writer.label_dictionary
+        new = (labels.entries[number] for number in labels.entries.keys() - self._labels_before)
+        return Changes(
+            **self._upserts.outcomes + Counter(added=self._added),
+            gone=gone,
+            removed=removed,
+            spellings=labels.variants(),
+            new_labels=sorted(entry.name for entry in new if entry.spellings.total()),
+        )

@@ -1,161 +1,307 @@
-"""The rows of a run whose id or text the index already has. They are matched when it ends."""
+"""The rows of a run whose id, file or text the index may already have.
+
+They wait in a temporary table until the run ends, and are then matched by the rules in `identity`.
+"""
 
 import functools
 import os
+from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from typing import Any, TypeVar
 
-from textknn.indexer.identity import Match, PendingRow, Said, match_ids, match_text
+from textknn.indexer import identity
+from textknn.indexer.files import FileMatcher, FilePair, FileRow, terms_of
+from textknn.indexer.identity import Copy, Incoming, Match, Pairing, SourceLabel
 from textknn.indexer.writer import Writer
-from textknn.model.labels import StoredLabel
-from textknn.storage import documents
+from textknn.model.labels import meaning
+from textknn.storage import documents, origins
 from textknn.storage.connection import IN_LIST, as_list
 from textknn.storage.documents import ROWS_PER_BATCH, Row
+from textknn.storage.origins import NO_SOURCE, PIPE, Origin, Origins
 
-_TEMPORARY_TABLES = {
-    "claims": "(source, number, id, label, value, file, row, text, key, "
-    "PRIMARY KEY (text, number)) WITHOUT ROWID",
-    "claimed_ids": "(id TEXT PRIMARY KEY) WITHOUT ROWID",
-    "seen": "(document INTEGER, source INTEGER, PRIMARY KEY (document, source)) WITHOUT ROWID",
-}
+Item = TypeVar("Item")
+
+_TEMPORARY_TABLES = (
+    "TABLE IF NOT EXISTS temp.pending (number INTEGER PRIMARY KEY, id, label, value, file, row, "
+    "text_id, text_hash, picked, source, path, content, version)",
+    "INDEX IF NOT EXISTS temp.pending_by_text ON pending (text_id)",
+    "TABLE IF NOT EXISTS temp.given_ids (id TEXT PRIMARY KEY) WITHOUT ROWID",
+    "TABLE IF NOT EXISTS temp.gone (document INTEGER PRIMARY KEY)",
+)
+_ROW_WIDTH = len(Row._fields)
+_MOST_LEFTOVERS = 256  # How many files are compared with a document that has lost its path.
+
+
+def _in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
+    left = iter(items)
+    return iter(lambda: list(islice(left, ROWS_PER_BATCH)), [])
+
+
+def _groups() -> dict[Any, "array[int]"]:
+    return defaultdict(lambda: array("q"))
+
+
+def _may_be_unread(old: Row, held: Origins, source: int, unread: Collection[str]) -> bool:
+    """Whether a document may come from one of the files or folders that could not be read."""
+    if "" in unread:
+        return True
+    if (path := held[source].path) is not None:
+        parts, starts = path.split("/"), range(1)
+    elif len(held) > 1 or not old.file:
+        return True  # Its file may be that of another source.
+    else:  # Its file starts with the source, as that was typed.
+        parts = old.file.replace("\\", "/").split("/")
+        starts = range(len(parts))
+    ends = range(1, len(parts) + 1)
+    return any("/".join(parts[start:end]) in unread for start in starts for end in ends)
 
 
 class Upserts:
-    """Documents numbered below `first_number` are from before the run."""
+    """Matches a run's waiting rows with the documents numbered below `first_number`."""
 
     def __init__(self, writer: Writer, first_number: int) -> None:
         self._writer, self._sql, self._first_number = writer, writer.connection, first_number
-        self._are_waiting = False
-        self._is_there = functools.lru_cache(ROWS_PER_BATCH)(self._look_for)
+        self._files = FileMatcher(self._sql)
+        self._terms = functools.partial(terms_of, writer.snapshot)
+        self._exists = functools.lru_cache(ROWS_PER_BATCH)(self._look_for)
         self.outcomes: Counter[str] = Counter()
-        for name, shape in _TEMPORARY_TABLES.items():
-            self._sql.run(f"CREATE TEMP TABLE IF NOT EXISTS {name} {shape}")
+        for definition in _TEMPORARY_TABLES:
+            self._sql.run(f"CREATE {definition}")
 
-    def add(self, sources: Sequence[int], columns: documents.RowColumns) -> None:
-        self._sql.insert("claims", list(zip(sources, *columns, strict=True)))
-        ids = columns[Row._fields.index("id")]
-        self._sql.insert("claimed_ids", [(name,) for name in ids if name is not None])
-        self._are_waiting = True
+    def add(self, columns: documents.RowColumns, sources: Sequence[int], stamps: list[Any]) -> None:
+        """Keep rows, given as columns, until `resolve`."""
+        cells = documents.as_columns(list(map(origins.stamp_cells, stamps)), 3)
+        names = *Row._fields, "source", "path", "content", "version"
+        self._sql.insert_columns(
+            "pending", dict(zip(names, [*columns, sources, *cells], strict=True))
+        )
+        self.note_ids(columns[Row._fields.index("id")])
+        if any(stamps):
+            rows = zip(map(Row, *columns), sources, *cells[:2], strict=True)
+            self._files.add(
+                FileRow(row.number, source, path, row.row, content, row.stored, row.text_hash)
+                for row, source, path, content in rows
+                if path is not None and row.id is None
+            )
 
-    def claimed(self, ids: Sequence[str]) -> set[str]:
-        rows = self._sql.run(f"SELECT id FROM claimed_ids WHERE id {IN_LIST}", [as_list(ids)])
+    def note_ids(self, ids: Iterable[str | None]) -> None:
+        self._sql.insert("given_ids", [(name,) for name in ids if name is not None])
+
+    def noted_ids(self, ids: Sequence[str]) -> set[str]:
+        rows = self._sql.run(f"SELECT id FROM given_ids WHERE id {IN_LIST}", [as_list(ids)])
         return {name for (name,) in rows}
 
-    def _batches(self, condition: str) -> Iterator[list[PendingRow]]:
-        """The waiting rows in batches, with those of one text together."""
-        query = f"SELECT * FROM claims WHERE {condition} AND text > ? AND text <= ?"
-        last = 0
-        while end := self._sql.value(
-            "SELECT max(text) FROM (SELECT text FROM claims WHERE text > ? ORDER BY text LIMIT ?)",
-            [last, ROWS_PER_BATCH],
-        ):
-            yield [
-                PendingRow(row[0], Row._make(row[1:])) for row in self._sql.run(query, [last, end])
-            ]
-            last = end
-
-    def _said(self, rows: Iterable[Row]) -> dict[int, dict[int, StoredLabel]]:
-        said: dict[int, dict[int, StoredLabel]] = defaultdict(dict)
-        query = f"SELECT * FROM origins WHERE document {IN_LIST}"
-        for document, source, label in self._sql.run(query, [documents.numbers_of(rows)]):
-            said[document][source] = label
-        return said
+    def leave_unchanged(self, document: int, source: int) -> bool:
+        """Count a document as still given by a source. False if it has been counted already."""
+        self._sql.run("INSERT OR IGNORE INTO seen VALUES (?, ?)", [document, source])
+        is_first = self._sql.value("SELECT changes()")
+        self.outcomes["unchanged"] += is_first
+        return bool(is_first)
 
     def _look_for(self, source: int) -> bool | None:
-        """Whether a source's path still leads somewhere. None if it has no path."""
-        path = self._sql.value("SELECT path FROM sources WHERE number = ?", [source])
-        return None if path in (None, "-") else os.path.lexists(path)
+        """Whether a source's path still exists. None if it has no path."""
+        path = origins.source_path(self._sql, source)
+        return None if path in (None, PIPE) else os.path.lexists(str(path))
 
-    def _follow_moves(
-        self, found: Iterable[tuple[PendingRow, Row]], said: dict[int, dict[int, StoredLabel]]
-    ) -> None:
-        """A source takes the place of one that has vanished, for the documents that both hold."""
-        moves = []
-        for (source, _), row in found:
-            holders = said[row.number]
-            if source not in holders and self._is_there(source):
-                for former in [one for one in holders if self._is_there(one) is False][:1]:
-                    holders[source] = holders.pop(former)
-                    moves.append((source, row.number, former))
-        for move in moves:
-            self._sql.run("UPDATE origins SET source = ? WHERE document = ? AND source = ?", move)
-        if moves:
-            self._writer.drop_unused_sources(list({former for _, _, former in moves}))
+    def origins_for(self, pairs: Sequence[tuple[int, int]]) -> dict[int, Origins]:
+        """The origins of the documents in (document, source) pairs, after following any moves.
 
-    def _apply(self, matches: list[Match], said: Said) -> None:
+        A source takes the place of one that has vanished, for the documents that both give.
+        """
+        held = origins.of_documents(self._sql, [document for document, _ in pairs])
+        for document, source in pairs:
+            if source not in held[document] and self._exists(source):
+                for former in [one for one in held[document] if self._exists(one) is False][:1]:
+                    held[document][source] = held[document].pop(former)._replace(source=source)
+                    origins.write(self._sql, [held[document][source]])
+                    origins.delete(self._sql, [document], former)
+        return held
+
+    def _waiting(self, condition: str, parameters: Sequence[Any]) -> dict[int, Incoming]:
+        found = {}
+        for cells in self._sql.run(f"SELECT * FROM pending WHERE {condition}", parameters):
+            row, (source, *stamp) = Row._make(cells[:_ROW_WIDTH]), cells[_ROW_WIDTH:]
+            found[row.number] = Incoming(row, Origin(row.number, source, row.stored, None, *stamp))
+        return found
+
+    def _apply(self, matches: list[Match], held: dict[int, Origins]) -> None:
         self.outcomes.update(match.outcome for match in matches)
-        # A document that two sources hold is matched by both.
-        self._writer.update(list({m.old: m.new for m in matches if m.old}.items()))
+        # A document that two sources give is matched by both.
+        changes = {match.old: match.new for match in matches if match.old}
+        self._writer.update(list(changes.items()))
         self._writer.insert([match.new for match in matches if not match.old])
-        origins = [(m.new.number, m.claim.source, m.claim.row.stored) for m in matches if m.claim]
-        news = [origin for origin in origins if said[origin[0]].get(origin[1]) != origin[2]]
-        news += [(m.new.number, source, m.new.stored) for m in matches for source in m.for_sources]
-        self._sql.insert("origins", news, on_conflict="REPLACE")
-        self._sql.insert("seen", [origin[:2] for origin in origins], on_conflict="IGNORE")
+        for old, new in changes.items():
+            if old.text_hash != new.text_hash:  # Its other sources still give the old text.
+                behind = [o for o in held[old.number].values() if o.text_hash is None]
+                origins.write(self._sql, [o._replace(text_hash=old.text_hash) for o in behind])
+                held[old.number].clear()
+        said = [origin for match in matches for origin in match.origins]
+        origins.write(self._sql, [o for o in said if held[o.document].get(o.source) != o])
+        seen = [match.origins[0][:2] for match in matches if match.is_seen]
+        self._sql.insert("seen", seen, on_conflict="IGNORE")
 
-    def _resolve_ids(self, claims: list[PendingRow]) -> None:
-        ids = [claim.row.id for claim in claims]
-        held = {row.id: row for row in documents.with_ids(self._sql, ids)}
-        texts = as_list([claim.row.text_id for claim in claims if claim.row.id not in held])
-        nameless = documents.select(self._sql, f"text {IN_LIST} AND +id IS NULL", [texts])
-        nameless = [row for row in nameless if row.number < self._first_number]
-        said = self._said([*held.values(), *nameless])
-        self._follow_moves(
-            ((claim, held[claim.row.id]) for claim in claims if claim.row.id in held), said
+    def _resolve_ids(self, rows: list[Incoming]) -> None:
+        """A new id goes to a document that the same source gave without one, if there is one."""
+        by_id = {old.id: old for old in documents.with_ids(self._sql, [new.row.id for new in rows])}
+        held = self.origins_for(
+            [(by_id[new.row.id].number, new.origin.source) for new in rows if new.row.id in by_id]
         )
-        self._apply(match_ids(claims, held, nameless, said), said)
+        matches, wanted = [], defaultdict(list)
+        for new in reversed(rows):
+            if old := by_id.get(new.row.id):
+                matches.append(identity.match_id(new, old, held[old.number]))
+            else:
+                wanted[new.origin.source, new.row.text_id, meaning(new.row.stored)].append(new)
+        texts = {text_id for source, text_id, _ in wanted if source != NO_SOURCE}
+        for olds in documents.of_texts(
+            self._sql, texts, f"+id IS NULL AND +number < {self._first_number}"
+        ):
+            for old, given in zip(olds, self._origins_of(olds), strict=True):
+                sayings = [
+                    (s, old.text_id, meaning(o.said)) for s, o in given.items() if s != NO_SOURCE
+                ]
+                if new := next((wanted[key].pop() for key in sayings if wanted.get(key)), None):
+                    match, held[old.number] = identity.kept(new, old, given), given
+                    matches.append(match._replace(new=match.new._replace(id=new.row.id)))
+            if not any(wanted.values()):
+                break
+        self._apply(
+            matches + [identity.added(new) for left in wanted.values() for new in left], held
+        )
 
-    def _resolve_texts(self, claims: list[PendingRow]) -> None:
-        earlier = documents.select(
-            self._sql,
-            f"text {IN_LIST} AND +number < ? AND (id IS NULL OR id NOT IN claimed_ids)",
-            [as_list([claim.row.text_id for claim in claims]), self._first_number],
+    def _origins_of(self, olds: list[Row]) -> list[Origins]:
+        held = origins.of_documents(self._sql, [old.number for old in olds])
+        return [held[old.number] for old in olds]
+
+    def _resolve_files(self, pairs: list[FilePair]) -> None:
+        rows = self._waiting(f"number {IN_LIST}", [as_list([pair.new.number for pair in pairs])])
+        matches, matched = [], []
+        for new, old, held, must_resemble in pairs:
+            # A document that has come from another shard has no text here, and was compared there.
+            is_doubtful = must_resemble and old.text_id
+            if not is_doubtful or identity.resemblance(
+                self._terms(old.text_hash), self._terms(new.text_hash)
+            ):
+                matches.append(identity.match_file(rows[new.number], old, held))
+                matched.append(new.number)
+        self._apply(matches, {pair.old.number: pair.origins for pair in pairs})
+        self._sql.run(f"DELETE FROM pending WHERE number {IN_LIST}", [as_list(matched)])
+
+    def _pairs_by_resemblance(self, source: int) -> Iterator[FilePair]:
+        """In format 1, a correction from another source overwrote the document's file name."""
+        terms = functools.lru_cache(_MOST_LEFTOVERS + 1)(self._terms)
+        for old, held in self._files.unseen(source, self._first_number):
+            if held[source].path is not None or len(held) == 1 or not old.text_id:
+                continue
+            rows = self._files.unpaired(source, _MOST_LEFTOVERS)
+            if all(new.text_hash != old.text_hash for new in rows):
+                scores = {
+                    new: identity.resemblance(terms(old.text_hash), terms(new.text_hash))
+                    for new in rows
+                    if identity.repeats_label(held[source], new.label)
+                }
+                if any(scores.values()):
+                    best = max(scores, key=scores.__getitem__)
+                    self._files.take(best.number)
+                    yield FilePair(best, old, held, False)
+
+    def _pairings(self, after: int, last: int) -> Iterator[Pairing]:
+        """Match the waiting rows of a range of text ids with the stored copies of those texts."""
+        rows: dict[int, Any] = defaultdict(_groups)
+        query = (
+            "SELECT text_id, source, ifnull(label, value), number FROM pending "
+            "WHERE text_id > ? AND text_id <= ?"
         )
-        said, copies, matches = self._said(earlier), defaultdict(list), []
-        for row in earlier:
-            copies[row.text_id].append(row)
-        speakers = {(claim.source, claim.row.text_id): claim for claim in claims}.values()
-        self._follow_moves(((c, row) for c in speakers for row in copies[c.row.text_id]), said)
-        for text, group in groupby(claims, lambda claim: claim.row.text_id):
-            matches += match_text(list(group), copies[text], said)
-        self._apply(matches, said)
+        for text_id, source, label, number in self._sql.stream(query, [after, last]):
+            rows[text_id][SourceLabel(source, label)].append(number)
+        copies: dict[int, Any] = defaultdict(_groups)
+        earlier = f"+number < {self._first_number} AND (id IS NULL OR id NOT IN given_ids)"
+        for olds in documents.of_texts(self._sql, rows, earlier):
+            sources = {
+                text_id: {s for s, _ in rows[text_id]} for text_id in {o.text_id for o in olds}
+            }
+            held = self.origins_for([(o.number, s) for o in olds for s in sources[o.text_id]])
+            seen = defaultdict(list)
+            query = f"SELECT * FROM seen WHERE document {IN_LIST}"
+            for document, source in self._sql.run(query, [as_list(list(held))]):
+                seen[document].append(source)
+            for old in olds:
+                said = tuple(SourceLabel(s, origin.said) for s, origin in held[old.number].items())
+                copy = Copy(old.stored, said, tuple(seen.get(old.number, ())))
+                copies[old.text_id][copy].append(old.number)
+        for text_id, groups in rows.items():
+            for numbers in (*groups.values(), *copies[text_id].values()):
+                numbers.reverse()  # They are used up from the end, and the first must meet first.
+            yield from identity.match_text(groups, copies[text_id])
+
+    def _resolve_texts(self, pairings: list[Pairing]) -> None:
+        rows = self._waiting(f"number {IN_LIST}", [as_list([p.incoming for p in pairings])])
+        numbers = [pairing.stored for pairing in pairings if pairing.stored]
+        olds = {old.number: old for old in documents.with_numbers(self._sql, numbers)}
+        held, matches = origins.of_documents(self._sql, numbers), []
+        for incoming, stored, label, sources in pairings:
+            new, old = rows.get(incoming or 0), olds.get(stored or 0)
+            if new and old:
+                keeps = label is None
+                matches.append(
+                    identity.kept(new, old, held[old.number])
+                    if keeps
+                    else identity.overruled(new, old)
+                )
+            elif new:
+                matches.append(identity.added(new, label))
+            elif old and label is not None:
+                said = [held[old.number][source]._replace(said=label) for source in sources]
+                matches.append(Match(old, old.labelled(label), said, is_seen=False))
+        self._apply(matches, held)
 
     def resolve(self) -> None:
-        if self._are_waiting:
-            for claims in self._batches("id IS NOT NULL"):
-                self._resolve_ids(claims)
-            for claims in self._batches("id IS NULL"):
-                self._resolve_texts(claims)
+        """Match every waiting row: by id, then by file, then by text."""
+        with_ids = f"id IS NOT NULL AND number > ? ORDER BY number LIMIT {ROWS_PER_BATCH}"
+        last = 0
+        while rows := self._waiting(with_ids, [last]):
+            self._resolve_ids(list(rows.values()))
+            last = max(rows)
+        self._sql.run("DELETE FROM pending WHERE id IS NOT NULL")
 
-    def gone(self, sources: Sequence[int], sync: bool) -> tuple[int, int]:
-        """How many documents have left these sources, and how many of them `sync` removed."""
-        left = (
-            f"FROM origins WHERE source {IN_LIST} AND document < ? AND NOT EXISTS "
-            "(SELECT 1 FROM seen WHERE seen.document = origins.document "
-            "AND seen.source = origins.source)"
-        )
-        parameters: list[Any] = [as_list(sources), self._first_number]
-        gone = self._sql.value(f"SELECT count(DISTINCT document) {left}", parameters)
-        removed = 0
-        while sync and (
-            pairs := self._sql.run(f"SELECT document, source {left} LIMIT {2**16}", parameters)
+        by_resemblance = map(self._pairs_by_resemblance, sorted(self._files.sources))
+        for found in (*self._files.rounds(self._first_number), *by_resemblance):
+            for pairs in _in_batches(found):
+                self._resolve_files(pairs)
+
+        next_texts = "SELECT text_id FROM pending WHERE text_id > ? ORDER BY text_id LIMIT ?"
+        last = 0
+        while end := self._sql.value(
+            f"SELECT max(text_id) FROM ({next_texts})", [last, ROWS_PER_BATCH]
         ):
-            self._sql.run(
-                "DELETE FROM origins WHERE (document, source) IN (SELECT "
-                "json_extract(value, '$[0]'), json_extract(value, '$[1]') FROM json_each(?))",
-                [as_list(pairs)],
-            )
-            rows = documents.select(
-                self._sql, f"number {IN_LIST}", [as_list([p[0] for p in pairs])]
-            )
-            said = self._said(rows)
-            orphans = [row for row in rows if not said[row.number]]
-            self._writer.delete(orphans)
-            removed += len(orphans)
-        return gone, removed
+            for pairings in _in_batches(self._pairings(last, end)):
+                self._resolve_texts(pairings)
+            last = end
+
+    def gone(self, unread: Mapping[int, Collection[str]], sync: bool) -> tuple[int, int]:
+        """How many documents have left their sources, and how many of those `sync` has removed.
+
+        `unread` has an entry for each source that was read: the paths in it that could not be.
+        """
+        removed = 0
+        for source, paths in unread.items():
+            for numbers in origins.documents_of(self._sql, source, self._first_number, "seen"):
+                olds = documents.with_numbers(self._sql, numbers)
+                left = [
+                    (old, held)
+                    for old, held in zip(olds, self._origins_of(olds), strict=True)
+                    if not (paths and _may_be_unread(old, held, source, paths))
+                ]
+                self._sql.insert("gone", [(old.number,) for old, _ in left], on_conflict="IGNORE")
+                if sync:
+                    origins.delete(self._sql, [old.number for old, _ in left], source)
+                    self._writer.delete(orphans := [old for old, held in left if len(held) == 1])
+                    removed += len(orphans)
+        return self._sql.value("SELECT count(*) FROM gone"), removed
 
     def clear(self) -> None:
-        for name in _TEMPORARY_TABLES:
-            self._sql.run(f"DELETE FROM temp.{name}")
+        self._files.clear()
+        for table in "pending", "given_ids", "gone":
+            self._sql.run(f"DELETE FROM temp.{table}")

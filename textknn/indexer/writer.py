@@ -13,9 +13,9 @@ from textknn.segments.segment import NumberedBatch
 from textknn.segments.snapshot import Snapshot, State
 from textknn.segments.targets import as_targets, target_at, target_of
 from textknn.settings import Budget
-from textknn.storage import docstore, documents
+from textknn.storage import docstore, documents, origins
 from textknn.storage.cache import Cache
-from textknn.storage.connection import IN_LIST, Connection, as_list
+from textknn.storage.connection import Connection
 from textknn.storage.documents import ROWS_PER_BATCH, Row
 from textknn.util.threads import ThreadPool
 
@@ -37,16 +37,21 @@ class Writer:
     def __init__(
         self, connection: Connection, cache: Cache, budget: Budget, workers: ThreadPool
     ) -> None:
-        self.connection, self.budget, self.workers = connection, budget, workers
+        self.connection, self.workers = connection, workers
         self.snapshot = Snapshot(connection, cache, State.read(connection))
         self.manifest, self.settings = self.snapshot.manifest, self.snapshot.manifest.settings
         self.label_dictionary = self.snapshot.label_dictionary
-        self.inverted = InvertedIndex(
-            self.snapshot.chunks, self.manifest, self.label_dictionary, budget, workers
-        )
+        self.limit(budget)
         self.changed = False
         for table in _TEMPORARY_TABLES:
             connection.run(f"CREATE TEMP TABLE IF NOT EXISTS {table}")
+
+    def limit(self, budget: Budget) -> None:
+        """Set the budget. This is possible until the first text is added or deleted."""
+        self.budget = budget
+        self.inverted = InvertedIndex(
+            self.snapshot.chunks, self.manifest, self.label_dictionary, budget, self.workers
+        )
 
     def count_documents(self, labels: Iterable[StoredLabel], sign: int) -> None:
         """Add documents with these labels to the totals, or with a sign of -1 subtract them."""
@@ -80,23 +85,7 @@ class Writer:
 
     def delete(self, rows: Sequence[Row]) -> None:
         self._remove(rows)
-        numbers = [documents.numbers_of(rows)]
-        sources = self.connection.run(
-            f"SELECT DISTINCT source FROM origins WHERE document {IN_LIST}", numbers
-        )
-        self.connection.run(f"DELETE FROM origins WHERE document {IN_LIST}", numbers)
-        self.drop_unused_sources([source for (source,) in sources])
-
-    def source_number(self, path: str) -> int:
-        self.connection.run("INSERT OR IGNORE INTO sources (path) VALUES (?)", [path])
-        return self.connection.value("SELECT number FROM sources WHERE path = ?", [path])
-
-    def drop_unused_sources(self, numbers: Sequence[int]) -> None:
-        self.connection.run(
-            f"DELETE FROM sources WHERE number {IN_LIST} "
-            "AND NOT EXISTS (SELECT 1 FROM origins WHERE source = sources.number)",
-            [as_list(numbers)],
-        )
+        origins.delete(self.connection, [row.number for row in rows])
 
     def _touched(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         query = f"SELECT * FROM temp.touched WHERE text_id > ? ORDER BY 1 LIMIT {ROWS_PER_BATCH}"
@@ -138,6 +127,7 @@ class Writer:
         self.inverted.flush()
         self.label_dictionary.save(self.connection)
         self.manifest.labels_checksum = self.label_dictionary.checksum
+        self.manifest.picked = documents.picked_counts(self.connection)
         if self.settings.regression:
             lowest = documents.value_beside(self.connection, -math.inf, above=True)
             highest = documents.value_beside(self.connection, math.inf, above=False)

@@ -1,4 +1,4 @@
-"""What is known of an index as a whole: its settings, labels and totals."""
+"""An index's stored settings, and its totals."""
 
 import functools
 import math
@@ -12,7 +12,9 @@ import numpy as np
 from textknn.analysis import ANALYZER_VERSION, Analysis
 from textknn.settings import QueryConfig, QueryOptions, resolve
 
-VALUE_SCALE = 2**96  # regression targets are summed as whole multiples of its inverse
+VALUE_SCALE = 2**96  # Regression targets are scaled by this, and then summed as integers.
+_SHORT_TEXT_TERMS = 20
+_FEW_EXAMPLES = 20
 
 
 @dataclass
@@ -24,6 +26,9 @@ class IndexSettings:
             that queries go on matching the stored terms.
         embedding_model: The record of the model that made the stored embeddings, or None.
         reading: The columns and other reading options that the documents were read with.
+        calibration: The fitted confidence, for each vote.
+        calibrated_on: How many texts it was fitted to.
+        changes: How many texts have been added or deleted since.
     """
 
     analyzer: str = "words"
@@ -34,9 +39,9 @@ class IndexSettings:
     regression: bool = False
     ordinal: bool = False
     query_options: dict[str, Any] = field(default_factory=dict)
-    calibration: dict[str, list[float]] = field(default_factory=dict)  # by vote
-    calibrated_on: int = 0  # the texts that it was fitted to
-    changes: int = 0  # the texts added or taken out since
+    calibration: dict[str, list[float]] = field(default_factory=dict)
+    calibrated_on: int = 0
+    changes: int = 0
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> "IndexSettings":
@@ -52,10 +57,13 @@ class IndexSettings:
     def exported(self) -> dict[str, Any]:
         """What a new index needs, beside the documents, to give the same answers."""
         kinds = {"analyzer": self.analyzer, "regression": self.regression, "ordinal": self.ordinal}
-        return kinds | self.query_options
+        model = {"embedding_model": self.embedding_model} if self.embedding_model else {}
+        return kinds | model | self.query_options
 
 
 class LabelSize(NamedTuple):
+    """A label, with how many documents and distinct texts have it."""
+
     name: str
     documents: int
     texts: int
@@ -63,21 +71,44 @@ class LabelSize(NamedTuple):
 
 @dataclass
 class IndexStats:
+    """The settings and totals of one version of an index.
+
+    Attributes:
+        entries: The number of postings, which is about the sum of the texts' distinct terms.
+        labels: Each label, by its number. Numbers start at 1.
+        value_sums: Under regression, the sums of the scaled targets and of their squares.
+        picked: How many distinct texts were picked in each way; see `Document.picked`.
+    """
+
     settings: IndexSettings
     documents: int
     texts: int
-    entries: int  # postings: about the sum of the texts' distinct terms
-    labels: dict[int, LabelSize]  # by number, from 1
+    entries: int
+    labels: dict[int, LabelSize]
     multi_label: bool
-    value_sums: tuple[int, int]  # of the scaled targets and of their squares
+    value_sums: tuple[int, int]
     value_range: tuple[float, float]
+    picked: dict[str, int] = field(default_factory=dict)
 
     def config(self, query_options: QueryOptions) -> QueryConfig:
         return resolve(query_options, self.settings.query_options, self.texts)
 
+    def embeddings_hint(self) -> str | None:
+        """One line that suggests embeddings, where texts are short or examples are few."""
+        settings = self.settings
+        if settings.embedding_model or not settings.keep_text or len(self.labels) < 2:
+            return None
+        if np.median([label.texts for label in self.labels.values()]) <= _FEW_EXAMPLES:
+            reason = "the labels have few examples"
+        elif settings.analyzer == "words" and self.entries <= _SHORT_TEXT_TERMS * self.texts:
+            reason = "the texts are short"
+        else:
+            return None
+        return f"{reason}, so `textknn rebuild --embeddings` may raise accuracy on English text"
+
     @functools.cached_property
     def version(self) -> int:
-        """Tells what was worked out from this state of the index from all else."""
+        """A random id of this index version. It is part of the keys of caches."""
         return int.from_bytes(os.urandom(8)) >> 1
 
     @functools.cached_property
@@ -88,7 +119,7 @@ class IndexStats:
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
-        """The texts that carry each label, at its number."""
+        """How many texts carry each label, at its number."""
         sizes = np.zeros(len(self.names))
         sizes[list(self.labels)] = [label.texts for label in self.labels.values()]
         return sizes
@@ -103,7 +134,7 @@ class IndexStats:
 
     @functools.cached_property
     def name_ranks(self) -> np.ndarray:
-        """Each label's place in the order of the names, at its number."""
+        """Each label's rank in the order of the names, at its number."""
         ranks = np.zeros(len(self.names), np.int64)
         ranks[sorted(self.labels, key=self.labels.__getitem__)] = np.arange(len(self.labels))
         return ranks

@@ -40,6 +40,7 @@ class State(NamedTuple):
             manifest.multi_label_documents > 0,
             (int(total, 16), int(squares, 16)),
             manifest.value_range,
+            manifest.picked,
         )
         return cls(manifest, label_dictionary, stats)
 
@@ -125,9 +126,12 @@ class Snapshot:
             lowest = np.sort(np.concatenate((lowest, hashes)))[:count]
         return lowest
 
+    def picked_hashes(self, kind: str) -> np.ndarray:
+        return documents.picked_hashes(self.connection, kind)
+
     def _document(self, row: documents.Row, text: str) -> Document:
         label = self.label_dictionary.shown(row.stored)
-        return Document(text, label, row.id, None, row.file, row.row)
+        return Document(text, label, row.id, None, row.file, row.row, row.picked)
 
     def _texts(self, text_ids: Sequence[int], wanted: bool = True) -> Iterator[tuple[int, str]]:
         if wanted and self.stats.settings.keep_text:

@@ -8,8 +8,9 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 import orjson
 from xxhash import xxh3_64_intdigest
@@ -36,6 +37,12 @@ _paused: list["Connection"] = []
 _written_at_fork: set[Path] = set()
 
 
+def file_uri(path: PurePath) -> str:
+    """An absolute path as a URI. SQLite refuses the host that `as_uri` gives a network path."""
+    posix = path.as_posix()
+    return f"file://{'' if posix.startswith('/') else '/'}{quote(os.fsencode(posix), safe='/:')}"
+
+
 def as_list(values: Sequence[Any]) -> str:
     return orjson.dumps(values).decode()
 
@@ -57,8 +64,9 @@ class Connection:
         self.immutable = immutable
         self.path = path
         self.is_writing = self.is_closed = False
+        self.format_version = 0  # `schema.format_version` sets it.
         self._lock = threading.Lock()
-        uri = path.as_uri() + ("?immutable=1" if immutable else "?mode=rw")
+        uri = file_uri(path) + ("?immutable=1" if immutable else "?mode=rw")
         with _opening, self.translated():
             if path in _written_at_fork:
                 raise StorageError(
@@ -66,7 +74,7 @@ class Connection:
                     "survive: fork before or after the change, or use the spawn start method"
                 )
             self.sqlite = sqlite3.connect(
-                uri, BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                uri, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
             if not immutable:
                 _locking.add(self)
@@ -99,6 +107,11 @@ class Connection:
                 return self.sqlite.execute(statement, parameters).fetchall()
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise self._translate(error) from error
+
+    def stream(self, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
+        """A query's rows one by one. Only a writer may use this, as it takes no lock."""
+        with self.translated():
+            yield from self.sqlite.execute(query, parameters)
 
     def value(self, statement: str, parameters: Sequence[Any] = ()) -> Any:
         rows = self.run(statement, parameters)

@@ -15,10 +15,11 @@ from textknn.storage.connection import IN_LIST, Connection, as_list
 ROWS_PER_BATCH = 4096
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
-RowColumns = Sequence[Sequence[Any]]  # rows, as a list for each field of `Row`
+RowColumns = Sequence[Sequence[Any]]  # Rows, as one list for each field of `Row`.
 
 
-_SQL_COLUMNS = ("number", "id", "label", "value", "file", "row", "text", "key")  # as in `Row`
+# The column of each field of `Row`. Format 1 lacks the last.
+_SQL_COLUMNS = ("number", "id", "label", "value", "file", "row", "text", "key", "picked")
 
 
 class Row(NamedTuple):
@@ -31,7 +32,8 @@ class Row(NamedTuple):
     file: str | None
     row: int | None
     text_id: int
-    text_hash: int  # the hash of its text, signed as SQLite needs
+    text_hash: int  # It is signed, as SQLite needs.
+    picked: str | None = None
 
     @property
     def stored(self) -> StoredLabel:
@@ -54,12 +56,12 @@ def _hashed(cells: Sequence[Any]) -> np.ndarray:
 
 def _checksums(columns: RowColumns) -> list[int]:
     """The checksum of each row, computed a column at a time. docs/format.md defines it."""
-    numbers, ids, labels, values, files, rows, text_ids, text_hashes = columns
+    numbers, ids, labels, values, files, rows, text_ids, text_hashes, picked = columns
     whole = np.array([numbers, [row or 0 for row in rows], text_ids, text_hashes], np.int64).view(
         np.uint64
     )
     state = np.zeros(len(numbers), np.uint64)
-    for hashes in (*whole, *map(_hashed, (ids, labels, values, files))):
+    for hashes in (*whole, *map(_hashed, (ids, labels, values)), _hashed(files) ^ _hashed(picked)):
         state = (state ^ hashes) * _MULTIPLIER
         state ^= state >> np.uint64(32)
     return (state >> np.uint64(17)).tolist()
@@ -70,7 +72,7 @@ def as_columns(rows: Sequence[Sequence[Any]], width: int = len(Row._fields)) -> 
 
 
 def select(connection: Connection, condition: str, parameters: Sequence[Any] = ()) -> list[Row]:
-    fields = ", ".join(_SQL_COLUMNS)
+    fields = ", ".join((*_SQL_COLUMNS[:-1], "NULL" if connection.format_version == 1 else "picked"))
     rows = connection.run(f"SELECT {fields}, checksum FROM documents WHERE {condition}", parameters)
     *columns, stored = as_columns(rows, len(Row._fields) + 1)
     # Damage can give a cell any type.
@@ -97,6 +99,25 @@ def with_ids(connection: Connection, ids: Sequence[str | None]) -> list[Row]:
     return select(connection, f"id {IN_LIST}", [as_list(ids)])
 
 
+def with_numbers(connection: Connection, numbers: Sequence[int]) -> list[Row]:
+    return select(connection, f"number {IN_LIST} ORDER BY number", [as_list(numbers)])
+
+
+def picked_hashes(connection: Connection, kind: str) -> np.ndarray:
+    """The sorted hashes of the texts that have a document which was picked in this way."""
+    query = "SELECT DISTINCT key FROM documents WHERE picked = ?"
+    rows = connection.run(query, [kind]) if connection.format_version > 1 else []
+    return np.sort(np.array([key for (key,) in rows], np.int64).view(np.uint64))
+
+
+def picked_counts(connection: Connection) -> dict[str, int]:
+    """How many distinct texts were picked in each way."""
+    query = (
+        "SELECT picked, count(DISTINCT key) FROM documents WHERE picked NOT NULL GROUP BY picked"
+    )
+    return dict(connection.run(query))
+
+
 def value_beside(connection: Connection, value: float, above: bool) -> float | None:
     """The nearest regression target on one side of a value, from a row whose checksum holds."""
     side = "value >= ? ORDER BY value" if above else "value <= ? ORDER BY value DESC"
@@ -104,15 +125,19 @@ def value_beside(connection: Connection, value: float, above: bool) -> float | N
     return rows[0].value if rows else None
 
 
-def of_texts(connection: Connection, text_ids: Iterable[int]) -> Iterator[list[Row]]:
+def of_texts(
+    connection: Connection, text_ids: Iterable[int], condition: str = "1"
+) -> Iterator[list[Row]]:
     """The documents of these texts in batches, however many copies one text has."""
-    left, limit = list(text_ids), f"ORDER BY text, number LIMIT {ROWS_PER_BATCH}"
+    left, limit = list(text_ids), f"AND {condition} ORDER BY text, number LIMIT {ROWS_PER_BATCH}"
     while rows := select(connection, f"text {IN_LIST} {limit}", [as_list(left)]):
         yield rows
         if len(rows) < ROWS_PER_BATCH:
             return
         last = rows[-1]
-        yield from batches(connection, "text = ?", [last.text_id], after=last.number)
+        yield from batches(
+            connection, f"text = ? AND {condition}", [last.text_id], after=last.number
+        )
         left = [text_id for text_id in left if text_id > last.text_id]
 
 
@@ -150,8 +175,6 @@ def insert(connection: Connection, columns: RowColumns) -> None:
 
 
 def delete(connection: Connection, rows: Iterable[Row]) -> None:
-    connection.run(f"DELETE FROM documents WHERE number {IN_LIST}", [numbers_of(rows)])
-
-
-def numbers_of(rows: Iterable[Row]) -> str:
-    return as_list([row.number for row in rows])
+    connection.run(
+        f"DELETE FROM documents WHERE number {IN_LIST}", [as_list([row.number for row in rows])]
+    )

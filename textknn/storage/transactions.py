@@ -17,6 +17,8 @@ from textknn.storage.schema import PAGE_BYTES
 
 _FLUSH_SECONDS = 0.3
 _POLL_SECONDS = 0.005
+_LONG_WAL_BYTES = 4 * 2**20
+_READER_WAIT_SECONDS = 5.0
 
 
 @contextlib.contextmanager
@@ -72,6 +74,14 @@ def _transaction(connection: Connection, journal_mode: str, synchronous: str) ->
             connection.run("ROLLBACK")
 
 
+def _doublings(wal: str) -> int:
+    """0 for a short WAL, 1 for a long one, and one more each time that it has doubled since."""
+    try:
+        return (os.path.getsize(wal) // _LONG_WAL_BYTES).bit_length()
+    except OSError:
+        return 0
+
+
 @contextlib.contextmanager
 def wal_transaction(connection: Connection) -> Iterator[None]:
     """A durable transaction, which is rolled back unless the caller commits it.
@@ -79,12 +89,17 @@ def wal_transaction(connection: Connection) -> Iterator[None]:
     The caller holds the writer lock. It must cover the checkpoint too, which can race with a write
     before SQLite 3.51.3.
     """
+    wal = f"{connection.path}-wal"
+    doublings = _doublings(wal)
     try:
-        with _flushing(f"{connection.path}-wal"), _transaction(connection, "WAL", "FULL"):
+        with _flushing(wal), _transaction(connection, "WAL", "FULL"):
             yield
     finally:
+        # Readers that overlap keep the WAL from ever being emptied, unless a writer waits for them.
+        # It waits only each time that the WAL doubles, as one reader may hold on for hours.
+        wait = _READER_WAIT_SECONDS if _doublings(wal) > doublings else 0
         with contextlib.suppress(StorageError):  # The WAL keeps what was committed.
-            checkpoint(connection, 0)
+            checkpoint(connection, wait)
 
 
 @contextlib.contextmanager

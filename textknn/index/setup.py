@@ -1,0 +1,127 @@
+"""The settings that a user asks for, and how they meet those that an index has stored."""
+
+import copy
+import sys
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any
+
+from textknn.analysis import ANALYZER_VERSION
+from textknn.errors import InputError, UsageError
+from textknn.model.document import Document
+from textknn.model.stats import IndexSettings, IndexStats
+from textknn.readers import Reader
+from textknn.settings import QueryConfig, QueryOptions, check_choice, check_options, resolve
+
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder, EmbeddingModel
+
+
+def peek_settings(documents: Iterable[Document]) -> tuple[Iterator[Document], dict[str, Any]]:
+    """The documents, with the settings that the first row of an export brings."""
+    stream = iter(documents)
+    first = list(islice(stream, 1))
+    if not isinstance(documents, Reader):
+        return chain(first, stream), {}
+    if not first and not documents.unchanged:
+        why = "; ".join(documents.summary()) if documents.skipped else "it holds no text"
+        raise InputError(f"there are no documents in {', '.join(documents.paths)}: {why}")
+    return chain(first, stream), documents.index_settings
+
+
+def remember_reading(settings: IndexSettings, documents: Iterable[Document]) -> bool:
+    """Store the options that a reader used, after its pass. Returns whether any is new."""
+    before = settings.reading
+    if isinstance(documents, Reader):
+        settings.reading = before | documents.options_used
+    return settings.reading != before
+
+
+def store_options(stats: IndexStats, options: QueryOptions) -> None:
+    """Replace the stored query options."""
+    settings, ignored = stats.settings, {"min_confidence": None}
+    before, settings.query_options = settings.query_options, check_options(options)
+    resolve({}, settings.query_options, sys.maxsize)  # This refuses what cannot work at every size.
+    # Confidence is fitted anew, but not for a threshold alone: that was chosen for the present fit.
+    if before | ignored != settings.query_options | ignored:
+        settings.changes += stats.texts
+
+
+def embedder_for(requested: "EmbeddingModel | None", recorded: Any) -> "Embedder | None":
+    """The model's handle, or None for words alone. Then nothing is imported."""
+    if requested in (None, False) and recorded is None:
+        return None
+    from textknn import embeddings
+
+    return embeddings.embedder_for(requested, recorded)
+
+
+def _adopt_model(settings: IndexSettings, requested: "EmbeddingModel | None", held: int) -> None:
+    """An empty index takes the requested model. Any other checks that it is its own."""
+    recorded = settings.embedding_model
+    if held and requested is not None and (requested is False) == (recorded is not None):
+        raise UsageError(
+            f"the index was built {'with' if recorded else 'without'} embeddings: to change "
+            f"that, rebuild it with `embeddings={requested is not False}`"
+        )
+    if requested is False:
+        settings.embedding_model = None
+    elif embedder := requested and embedder_for(
+        requested, recorded if held or requested is True else None
+    ):
+        settings.embedding_model = embedder.record
+
+
+def adopt_settings(
+    settings: IndexSettings, requested: dict[str, Any], held: int, exported: dict[str, Any]
+) -> bool:
+    """Apply the requested settings to an index of `held` documents. Returns whether any is new.
+
+    An empty index also takes those of an export, where none is requested.
+    """
+    requested, before = dict(requested), copy.copy(settings)
+    if not held:
+        settings.analyzer_version = ANALYZER_VERSION
+    if not held and exported:
+        analyzer = check_choice("analyzer", exported.get("analyzer", settings.analyzer))
+        kinds = {name: bool(exported.get(name)) for name in ("regression", "ordinal")}
+        requested = kinds | {"analyzer": analyzer} | requested
+        options: Any = {name: exported.get(name) for name in QueryConfig._fields}
+        settings.query_options = check_options(options)
+        settings.embedding_model = exported.get("embedding_model")
+    model = requested.pop("embeddings", None)
+    for name, value in requested.items():
+        if value != getattr(settings, name) and held and name != "ordinal":
+            remedy = "rebuild it" if name == "analyzer" else "start a new index"
+            raise UsageError(
+                f"the index was built with {name}={getattr(settings, name)}: "
+                f"leave that option out, or {remedy}"
+            )
+        setattr(settings, name, value)
+    settings.ordinal &= settings.regression
+    _adopt_model(settings, model, held)
+    return settings != before
+
+
+def settings_for_rebuild(
+    old: IndexSettings, analyzer: str | None, model: "EmbeddingModel | None"
+) -> "tuple[IndexSettings, Embedder | None]":
+    """The settings after a rebuild, and the model to run, unless the stored embeddings stay."""
+    if not old.keep_text:
+        raise UsageError(
+            "the index was built with `keep_text=False`, so it has no texts to analyse: "
+            "index the sources into a new file"
+        )
+    new, embedder = copy.deepcopy(old), None
+    new.analyzer = check_choice("analyzer", analyzer or old.analyzer)
+    new.analyzer_version = ANALYZER_VERSION
+    if model is False:
+        new.embedding_model = None
+        new.query_options.pop("word_share", None)
+    elif model is not None and not (model is True and old.embedding_model):
+        embedder = embedder_for(model, None)
+        assert embedder is not None
+        new.embedding_model = embedder.record
+        if (old.embedding_model or {}).get("fingerprint") == embedder.record["fingerprint"]:
+            embedder = None
+    return new, embedder

@@ -1,0 +1,160 @@
+"""Finding the stored document that a file or mail message gave before, whatever its text was."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.indexer.identity import is_outdated, repeats_label
+from textknn.model.labels import StoredLabel
+from textknn.segments.snapshot import Snapshot
+from textknn.storage import documents, origins
+from textknn.storage.connection import Connection
+from textknn.storage.documents import Row
+from textknn.storage.origins import NO_SOURCE, Origin, Origins
+
+_TEMPORARY_TABLES = (
+    "TABLE IF NOT EXISTS temp.files "
+    "(number INTEGER PRIMARY KEY, source, path, row, content, label, text_hash)",
+    "INDEX IF NOT EXISTS temp.files_by_path ON files (source, path, row)",
+    "INDEX IF NOT EXISTS temp.files_by_content ON files (source, content)",
+    "INDEX IF NOT EXISTS temp.files_by_text ON files (source, text_hash)",
+    "TABLE IF NOT EXISTS temp.seen "
+    "(document INTEGER, source INTEGER, PRIMARY KEY (document, source)) WITHOUT ROWID",
+)
+
+
+class FileRow(NamedTuple):
+    """An incoming row that has a stamp. Only a message of a mailbox has a `row`."""
+
+    number: int
+    source: int
+    path: str
+    row: int | None
+    content: int
+    label: StoredLabel
+    text_hash: int
+
+
+class FilePair(NamedTuple):
+    """An incoming row, and the document that its file gave before.
+
+    If `must_resemble` is set, the two are one document only if their texts resemble each other.
+    The name may have been reused for something else.
+    """
+
+    new: FileRow
+    old: Row
+    origins: Origins
+    must_resemble: bool
+
+
+_Rule = Callable[[Row, Origin, Origins], FileRow | None]
+
+
+def terms_of(snapshot: Snapshot, text_hash: int) -> np.ndarray:
+    """The terms of a stored text, given its signed hash."""
+    texts = snapshot.fetch(np.array([text_hash]).view(np.uint64), vectors=True)
+    assert texts is not None
+    return texts.bags.terms
+
+
+class FileMatcher:
+    """Collects the stamped rows of a run, then pairs them with their sources' documents.
+
+    It writes only to temporary tables, so it also works on a read-only file of any format. The
+    table `seen` lists the documents that each source has been found to give in this run.
+    """
+
+    def __init__(self, connection: Connection) -> None:
+        self._sql = connection
+        self.sources: set[int] = set()
+        for definition in _TEMPORARY_TABLES:
+            connection.run(f"CREATE {definition}")
+
+    def add(self, rows: Iterable[FileRow]) -> None:
+        self._sql.insert("temp.files", rows := list(rows))
+        self.sources.update(row.source for row in rows)
+
+    def _first(self, origin: Origin, condition: str, *values: object) -> FileRow | None:
+        query = f"SELECT * FROM temp.files WHERE source = ? AND {condition} LIMIT 1"
+        return next(map(FileRow._make, self._sql.run(query, [origin.source, *values])), None)
+
+    def _at_its_path(self, old: Row, origin: Origin) -> FileRow | None:
+        """The row from the path where the document was.
+
+        Format 1 has only the document's file, which starts with the source as it was typed. The
+        path is then the longest ending of that which the run has given.
+        """
+        paths = [origin.path]
+        if origin.path is None and old.file:
+            parts = old.file.replace("\\", "/").split("/")
+            paths = ["/".join(parts[start:]) for start in range(len(parts) + 1)]
+        for path in paths:
+            if origin.path and (found := self._first(origin, "path = ? AND row IS NULL", path)):
+                return found  # A correction may have given the document another file and row.
+            if found := self._first(origin, "path = ? AND row IS ?", path, old.row):
+                return found
+        return None
+
+    def _same_file(self, old: Row, origin: Origin, _: Origins) -> FileRow | None:
+        new = self._at_its_path(old, origin)
+        is_same = new and (new.content == origin.content or new.text_hash == old.text_hash)
+        return new if is_same else None
+
+    def _same_bytes(self, old: Row, origin: Origin, _: Origins) -> FileRow | None:
+        return self._first(origin, "content = ?", origin.content)
+
+    def _same_path(self, old: Row, origin: Origin, others: Origins) -> FileRow | None:
+        """The file has changed, or format 1 did not record its bytes."""
+        if self._first(origin, "text_hash = ?", old.text_hash):
+            return None  # Its text is still there, under another path.
+        new = self._at_its_path(old, origin)
+        if new and origin.path is not None:
+            # A mailbox's numbers are reused, and another source may still give the old text.
+            is_alone = others.keys() <= {origin.source, NO_SOURCE}
+            return new if is_alone and new.row is None else None
+        return new
+
+    def unseen(self, source: int, before: int) -> Iterator[tuple[Row, Origins]]:
+        """A source's documents that have not been paired, newest first, while rows are left."""
+        for numbers in origins.documents_of(self._sql, source, before, unless_in="temp.seen"):
+            if not self._sql.value("SELECT 1 FROM temp.files WHERE source = ?", [source]):
+                return
+            held = origins.of_documents(self._sql, numbers)
+            for old in reversed(documents.with_numbers(self._sql, numbers)):
+                yield old, held[old.number]
+
+    def unpaired(self, source: int, limit: int) -> list[FileRow]:
+        query = "SELECT * FROM temp.files WHERE source = ? LIMIT ?"
+        return list(map(FileRow._make, self._sql.run(query, [source, limit])))
+
+    def take(self, number: int) -> None:
+        self._sql.run("DELETE FROM temp.files WHERE number = ?", [number])
+
+    def rounds(self, before: int) -> Iterator[Iterator[FilePair]]:
+        """The pairs among documents numbered below `before`, in rounds from sure to likely.
+
+        The caller lists the pairs that it accepts in `seen`, before it starts the next round.
+        """
+        for source in sorted(self.sources):
+            for rule in self._same_file, self._same_bytes, self._same_path:
+                yield self._pairs(source, before, rule)
+
+    def _pairs(self, source: int, before: int, rule: _Rule) -> Iterator[FilePair]:
+        for old, held in self.unseen(source, before):
+            origin = held[source]
+            new = rule(old, origin, held)
+            if new is None or is_outdated(origin, new.label, new.text_hash):
+                continue
+            if new.text_hash == old.text_hash and not repeats_label(origin, new.label):
+                continue  # Matching by text relabels its other copies too.
+            self.take(new.number)
+            # In format 1, a file inside a folder or an archive is known by its path alone.
+            by_path_alone = origin.path is None and new.path != "" and new.row is None
+            is_sure = new.content == origin.content or new.text_hash == old.text_hash
+            yield FilePair(new, old, held, not (is_sure or by_path_alone))
+
+    def clear(self) -> None:
+        for table in "files", "seen":
+            self._sql.run(f"DELETE FROM temp.{table}")

@@ -1,0 +1,57 @@
+"""Analysing the stored texts again. The documents, their sources and their corrections stay."""
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from textknn.indexer.ingest import NewTexts, write_texts
+from textknn.indexer.writer import Writer
+from textknn.model.stats import IndexSettings
+from textknn.model.vectors import no_embeddings
+from textknn.segments.segment import BATCH_DOCS, SegmentReader
+from textknn.storage import docstore
+from textknn.util.iterables import batched
+
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder
+
+
+def rebuild(
+    writer: Writer,
+    settings: IndexSettings,
+    embedder: "Embedder | None",
+    progress: Callable[[int], object] | None = None,
+) -> None:
+    """Replace every segment by ones that are made under `settings`.
+
+    With an `embedder`, the texts are embedded anew. Without one, they keep their embeddings if
+    `settings` still has a model.
+    """
+    manifest, chunks, old = writer.manifest, writer.snapshot.chunks, writer.snapshot.segments
+    chunks.delete(*(array for delta in manifest.count_deltas for array in delta))
+    manifest.segments.clear()
+    manifest.count_deltas.clear()
+    manifest.value_sums = "0", "0"
+    for entry in writer.label_dictionary.entries.values():
+        entry.texts = 0
+    vars(writer.settings).update(vars(settings))
+    writer.changed = True
+
+    def texts_of(reader: SegmentReader) -> Iterator[NewTexts]:
+        live = np.flatnonzero(~reader.is_deleted())
+        live = live[np.argsort(reader.text_ids(live))]  # This is the docstore's order.
+        stored = docstore.read_texts(writer.connection, reader.text_ids(live).tolist())
+        for batch in batched((text for _, text in stored), BATCH_DOCS, writer.budget.batch_bytes):
+            doc_ids, live = live[: len(batch)], live[len(batch) :]
+            held = reader.fetch(doc_ids, vectors=False, embeddings=True)
+            embeddings = held.embeddings if settings.embedding_model else no_embeddings(len(batch))
+            if embedder:
+                embeddings = embedder.embed(batch, writer.workers)
+            texts = list(map(str.encode, batch))
+            yield NewTexts(reader.text_ids(doc_ids), held.hashes, held.targets, texts, embeddings)
+            if progress:
+                progress(len(batch))
+        chunks.delete(*reader.segment.all_arrays)  # The new segments reuse these pages.
+
+    write_texts(writer, (new for reader in old for new in texts_of(reader)), to_docstore=False)

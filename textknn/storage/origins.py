@@ -1,0 +1,120 @@
+"""The `sources` and `origins` tables: which sources gave each document, and what each one said."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from textknn.model.document import Stamp
+from textknn.model.labels import StoredLabel, clean
+from textknn.storage.connection import IN_LIST, Connection, as_list
+from textknn.storage.documents import ROWS_PER_BATCH
+
+NO_SOURCE = 0  # The source number of documents that have no source.
+PIPE = "-"  # The source path that all pipes share.
+
+
+class Origin(NamedTuple):
+    """What one source last said about one document.
+
+    Attributes:
+        said: The label that it gave. The document's own differs after a correction.
+        text_hash: The text that it gave, if the document has had another since. Otherwise None.
+        path, content, version: The `Stamp` that it gave, as `stamp_cells` stores it, or None.
+    """
+
+    document: int
+    source: int
+    said: StoredLabel
+    text_hash: int | None = None
+    path: str | None = None
+    content: int | None = None
+    version: int | None = None
+
+
+Origins = dict[int, Origin]  # One document's origins, by source.
+
+
+def stamp_cells(stamp: Stamp | None) -> tuple[str, int, int] | tuple[None, None, None]:
+    """A stamp as SQLite can store it, with signed integers."""
+    if stamp is None:
+        return None, None, None
+    return clean(stamp.path), stamp.content - 2**63, stamp.version - 2**63
+
+
+def source_number(connection: Connection, path: str | None) -> int | None:
+    """The number of the source with this path, or None if the index does not know it."""
+    if path is None:
+        return NO_SOURCE
+    return connection.value("SELECT number FROM sources WHERE path = ?", [clean(path)])
+
+
+def source_path(connection: Connection, number: int) -> str | None:
+    return connection.value("SELECT path FROM sources WHERE number = ?", [number])
+
+
+def add_source(connection: Connection, path: str | None) -> int:
+    """The number of the source with this path, which is added if it is new."""
+    number = source_number(connection, path)
+    if number is None:
+        connection.run("INSERT INTO sources (path) VALUES (?)", [clean(str(path))])
+        return connection.value("SELECT last_insert_rowid()")
+    return number
+
+
+def drop_unused_sources(connection: Connection, numbers: Iterable[int]) -> None:
+    connection.run(
+        f"DELETE FROM sources WHERE number {IN_LIST} "
+        "AND NOT EXISTS (SELECT 1 FROM origins WHERE source = sources.number)",
+        [as_list(list(numbers))],
+    )
+
+
+def of_documents(connection: Connection, numbers: Sequence[int]) -> dict[int, Origins]:
+    """The origins of each of these documents. Format 1 has only the first three fields."""
+    found: dict[int, Origins] = defaultdict(dict)
+    for row in connection.run(
+        f"SELECT * FROM origins WHERE document {IN_LIST}", [as_list(numbers)]
+    ):
+        found[row[0]][row[1]] = Origin(*row)
+    return found
+
+
+def documents_of(
+    connection: Connection, source: int, before: int, unless_in: str
+) -> Iterator[list[int]]:
+    """The numbers below `before` of a source's documents, newest first and in batches.
+
+    Those that the table `unless_in` lists by `document` and `source` are left out.
+    """
+    query = (
+        "SELECT document FROM origins WHERE source = ?1 AND document < ?2 AND NOT EXISTS "
+        f"(SELECT 1 FROM {unless_in} WHERE document = origins.document AND source = ?1) "
+        f"ORDER BY document DESC LIMIT {ROWS_PER_BATCH}"
+    )
+    while numbers := [number for (number,) in connection.run(query, [source, before])]:
+        yield numbers
+        before = numbers[-1]
+
+
+def with_stamp(connection: Connection, source: str, stamp: Stamp) -> list[int]:
+    """The documents whose text a source read from this very file, in the same way."""
+    if connection.format_version < 2:
+        return []
+    query = (
+        "SELECT document FROM origins WHERE source = (SELECT number FROM sources WHERE path = ?) "
+        "AND path = ? AND content = ? AND version = ? AND text_hash IS NULL"
+    )
+    return [number for (number,) in connection.run(query, [clean(source), *stamp_cells(stamp)])]
+
+
+def write(connection: Connection, origins: Sequence[Origin]) -> None:
+    connection.insert("origins", origins, on_conflict="REPLACE")
+
+
+def delete(connection: Connection, numbers: Sequence[int], source: int | None = None) -> None:
+    """Delete the origins of these documents: those of one source, or else all."""
+    which = f"FROM origins WHERE document {IN_LIST} AND +source = ifnull(?, source)"
+    parameters = [as_list(numbers), source]
+    sources = connection.run(f"SELECT DISTINCT source {which}", parameters)
+    connection.run(f"DELETE {which}", parameters)
+    drop_unused_sources(connection, (number for (number,) in sources))
