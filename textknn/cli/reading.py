@@ -12,7 +12,7 @@ with_reading = option_group(
         "--format",
         type=click.Choice(FORMATS),
         metavar="NAME",
-        help=f"Read files as this, whatever they look like: {', '.join(FORMATS)}.",
+        help=f"Read files as this, whatever their names say: {', '.join(FORMATS)}.",
     ),
     encoding=click.option("--encoding", metavar="NAME", help="[default: detected]"),
     text_columns=click.option(
@@ -22,9 +22,15 @@ with_reading = option_group(
         multiple=True,
         help="A column of text, by name or number. Repeatable.",
     ),
-    label_column=single("--label-column", metavar="NAME", help="The column of labels."),
+    label_column=single(
+        "--label-column",
+        metavar="NAME",
+        help="The column of labels, or several 0/1 columns as A,B,C.",
+    ),
     label_separator=single(
-        "--label-separator", metavar="TEXT", help="What stands between several labels in a cell."
+        "--label-separator",
+        metavar="TEXT",
+        help="What stands between several labels in a cell; none keeps cells whole.",
     ),
     id_column=single("--id-column", metavar="NAME", help="The column of ids."),
     lines=click.option("--lines", is_flag=True, help="Each line of plain text is a document."),

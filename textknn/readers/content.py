@@ -41,8 +41,10 @@ class Content:
     Args:
         head: Bytes already taken from the start of `stream`.
         size: The size of a file that is not inside another. A pipe has none.
+        path: The absolute path of a file that lies on disk as it is.
         container: The archive or compressed file that this one comes out of.
         rewindable: Whether `stream` can go back to its start.
+        is_slow: Whether `read` should return what it has, and not wait for more from a pipe.
     """
 
     def __init__(
@@ -52,8 +54,10 @@ class Content:
         *,
         head: bytes = b"",
         size: int | None = None,
+        path: str | None = None,
         container: "Content | None" = None,
         rewindable: bool = False,
+        is_slow: bool = False,
     ) -> None:
         self.file = file
         self.depth: int = container.depth + 1 if container else 0
@@ -62,7 +66,8 @@ class Content:
                 f"{file} is packed more than {limits.ARCHIVE_DEPTH} layers deep: unpack it first"
             )
         self._stream = stream
-        self._size = size
+        self.size, self.path = size, path
+        self._is_slow = is_slow
         self._rewindable = rewindable or size is not None
         self._outermost: Content | None = container and (container._outermost or container)
         self._taken = len(head)
@@ -83,7 +88,7 @@ class Content:
     def check_expansion(self, announced: int = 0) -> None:
         """Refuses a decompression bomb. All layers of one file share one allowance."""
         outermost = self._outermost or self
-        packed = outermost._size or outermost._taken
+        packed = outermost.size or outermost._taken
         allowed = max(limits.EXPANDED_BYTES, limits.EXPANSION_RATIO * packed)
         if outermost._expanded + announced > allowed:
             raise LimitError(
@@ -93,7 +98,8 @@ class Content:
 
     def read(self, size: int = BLOCK_BYTES) -> bytes:
         data = self._unread.read(size)
-        return data if len(data) == size else data + self._take(size - len(data))
+        is_enough = len(data) == size or (data and self._is_slow)
+        return data if is_enough else data + self._take(size - len(data))
 
     @property
     def position(self) -> int:
@@ -116,7 +122,7 @@ class Content:
 
     def whole(self) -> bytes:
         """All of a file that is one document."""
-        check_document_size(self._size or 0, self.file)
+        check_document_size(self.size or 0, self.file)
         data = bytearray()
         for chunk in self.chunks():
             data += chunk
@@ -126,7 +132,7 @@ class Content:
     @contextmanager
     def random_access(self) -> Iterator[Any]:
         """A file for formats that are read from their end. A stream is copied to make one."""
-        if self._size is not None:
+        if self.size is not None:
             self.seek(0)
             yield self._stream
             return

@@ -2,24 +2,39 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import compress, repeat
 from typing import Any, NamedTuple
 
-from textknn.errors import InputError
+from textknn.errors import InputError, MissingExtraError
 from textknn.model.document import Document, Label, Stamp
 from textknn.readers.report import ReadReport, display_path
+from textknn.readers.stamps import hash_of, version_of
+
+STANDARD_INPUT = "-"
+NO_LABELS = "holds no labels"
 
 # Document's own constructor is a Python function, which would double the cost of a row.
 _new_document: Callable[[tuple], Document] = partial(tuple.__new__, Document)
 
 
-class UnsupportedError(InputError):
-    """A file is of a kind that holds no readable text. In a folder it is only skipped."""
+class UnreadableError(InputError):
+    """A file gives no text. If there are other files to read, it is only skipped."""
 
-    def __init__(self, file: str, kind: str, cure: str = "save it as text, HTML or CSV") -> None:
+    def __init__(self, file: str, reason: str, *details: str) -> None:
+        super().__init__(file, reason, *details)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return "cannot read {}: {}".format(*self.args)
+
+
+class UnsupportedError(UnreadableError):
+    """A file is of a kind that textknn does not read."""
+
+    def __init__(self, file: str, kind: str, cure: str = "save it as text, PDF or CSV") -> None:
         super().__init__(file, kind, cure)
-        self.kind = kind
 
     def __str__(self) -> str:
         return "{} is {}, which textknn does not read: {}".format(*self.args)
@@ -27,6 +42,8 @@ class UnsupportedError(InputError):
 
 class UnlabelledError(InputError):
     """A source has nowhere to take labels from."""
+
+    reason = NO_LABELS
 
     def __str__(self) -> str:
         return (
@@ -68,19 +85,46 @@ class ReadOptions(NamedTuple):
         return self.remembered.get(name) if given is None else given
 
 
+class Extracted(NamedTuple):
+    """The text of a document or mail, with notes on it and one entry for each part left out."""
+
+    text: str
+    notes: list[str]
+    left_out: list[str]
+
+
+class Pending(NamedTuple):
+    """A document whose text is still to be extracted, which `pipeline.with_texts` does.
+
+    Attributes:
+        work: Takes a `TextExtractor`, and returns the text.
+        size: The bytes that `work` holds in memory.
+        needs_workers: Whether it may wait on a worker process, and so is worth a thread.
+    """
+
+    context: "ReadContext"
+    work: Callable[[Any], Extracted]
+    row: int | None
+    stamp: Stamp | None
+    size: int
+    needs_workers: bool
+
+
 class DocumentBatch(NamedTuple):
     """Documents travel in lists, so that the layers above a reader cost nothing per row.
 
     Attributes:
         records: For a table, returns the user's own rows, by column name.
+        pending: In place of documents, one that has no text yet.
     """
 
     documents: list[Document]
     records: Callable[[], Iterable[dict[str, Any]]] | None = None
+    pending: Pending | None = None
 
 
 Batches = Iterator[DocumentBatch]
-Batch, Report = DocumentBatch, ReadReport
+Report = ReadReport
 
 
 class ReadContext(NamedTuple):
@@ -90,6 +134,7 @@ class ReadContext(NamedTuple):
         file: Its name, as shown to the user.
         label: The label of all that it holds, from `label=` or from its folder.
         in_folder: Whether it was found in a folder or an archive, and not asked for by name.
+        is_alone: Whether it is the only source, so that the run fails if it cannot be read.
         path: Its path inside the source, with `/` between names. The source itself has "".
         partitions: The columns that its `key=value` folders add to each of its rows.
         is_waiting: Tells whether a slow pipe has no further line ready. A table then chooses its
@@ -102,13 +147,10 @@ class ReadContext(NamedTuple):
     file: str
     label: Label | None
     in_folder: bool = False
+    is_alone: bool = True
     path: str = ""
     partitions: Mapping[str, str] = {}
     is_waiting: Callable[[], bool] = bool
-
-    @property
-    def listed(self) -> bool:
-        return self.in_folder
 
     @property
     def needs_labels(self) -> bool:
@@ -127,6 +169,57 @@ class ReadContext(NamedTuple):
 
     def skip(self, reason: str, row: int | None = None) -> None:
         self.report.skip(reason, self.place(row))
+
+    def mark_unread(self) -> None:
+        """Records that this file or folder gave nothing, although it may still hold documents."""
+        if self.source is not None:
+            self.report.unread.setdefault(self.source, set()).add(self.path)
+
+    def leave_unread(self, reason: str) -> None:
+        self.skip(reason)
+        if reason != "hidden":
+            self.mark_unread()
+
+    def give_up(self, error: InputError | MissingExtraError) -> None:
+        """Skips this file because of `error`, or raises it if the user has to decide.
+
+        In a folder, no file stops the run. A named file does, unless it is one of several and
+        holds no readable text.
+        """
+        if not self.in_folder and (self.is_alone or not isinstance(error, UnreadableError)):
+            raise error
+        if not (reason := getattr(error, "reason", None)):
+            self.report.add_error(str(error))
+        self.leave_unread(reason or "unreadable in whole or in part")
+
+    @contextmanager
+    def giving_up_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except (InputError, MissingExtraError) as error:
+            self.give_up(error)
+
+    def stamp(self, content_hash: int, kind: str) -> Stamp | None:
+        """The stamp of this file, or of a message in it. Only an index has a use for one."""
+        options = self.options
+        if not options.labelled or self.source in (None, STANDARD_INPUT):
+            return None
+        attachments = kind in ("mail", "office") and bool(options.value_of("attachments"))
+        ocr = (attachments or kind == "pdf") and bool(options.value_of("ocr"))
+        version = version_of(kind, self.label, options.encoding, attachments, ocr)
+        return Stamp(self.path, content_hash, version)
+
+    def is_unchanged(self, stamp: Stamp | None) -> bool:
+        """Whether the index already has what reading this would give. If so, it is counted."""
+        ask = self.options.is_unchanged
+        answer = bool(ask and stamp and self.source and ask(self.source, stamp))
+        self.report.unchanged += answer
+        return answer
+
+    def whole_file(self, text: str, data: bytes) -> "DocumentBatch":
+        """The batch for a file that is one document, and is read every time."""
+        stamp = self.stamp(hash_of([data]), "text")
+        return DocumentBatch(self.documents([text], [None], stamp=[stamp]))
 
     def place(self, row: int | None) -> str:
         return self.file if row is None else f"{self.file}:{row}"

@@ -66,7 +66,8 @@ def text_chunks(
                 return
             line += chunk.count(b"\n")
             continue
-        chunk += next(chunks, b"")  # The chunk may end within its only accent.
+        if not chunk.endswith(b"\n"):
+            chunk += next(chunks, b"")  # It may end in the middle of its only accented letter.
         chunks = chain([chunk], chunks)
         encoding = detect(chunk, sample_bytes)
         if encoding is None:

@@ -1,10 +1,12 @@
 """Hands a file to the reader of its format. No format's reader may import this module."""
 
+import os
 import re
 from codecs import BOM_UTF8
+from contextlib import suppress
 from pkgutil import resolve_name
 
-from textknn.readers.containers.layout import NO_LABELS
+from textknn.readers.containers.layout import partition_label
 from textknn.readers.content import Content, unix_line_ends
 from textknn.readers.context import Batches, ReadContext, UnlabelledError, UnsupportedError
 from textknn.readers.formats import BY_NAME, Format, recognise
@@ -12,35 +14,54 @@ from textknn.readers.formats import BY_NAME, Format, recognise
 _COMPRESSED_SUFFIX = re.compile(r"(?:\.(?:gz|bz2|xz))+\Z", re.IGNORECASE)
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
 _FASTTEXT = re.compile(rb"(?<!\S)__label__\S")
+_SIDE_FILE_STARTS = (b"", b"\0\0", b"\x37\x7f", b"\xd9\xd5")  # of SQLite's WAL and journal
 _MAYBE_TABLE = Format("table", "table", "tables.delimited:read_unannounced_table")
 
 
 def read_file(content: Content, context: ReadContext, known: Format | None = None) -> Batches:
     """Reads a file of any format. `known` is its format, if its folder or archive settles that."""
-    try:
+    with context.giving_up_on_error():
         found = recognise(context.file, content.head)
         while found.kind == "compression":
             content = content.decompressed(resolve_name(found.reader))
             found = recognise(_COMPRESSED_SUFFIX.sub("", context.file), content.head)
+        if found.kind in ("text", "document") and context.needs_labels:
+            context = context._replace(label=partition_label(context))
         found = _choose(found, known, content.head, context)
         if found.kind == "unsupported":
             raise UnsupportedError(context.file, *found.refusal)
-        if found.kind == "text" and context.needs_labels:
+        if found.kind in ("text", "document") and context.needs_labels:
             raise UnlabelledError(context.file)
         read = resolve_name(f"{__package__}.{found.reader}")
         yield from read(content, context, *([read_file] if found.kind == "archive" else []))
-    except (UnsupportedError, UnlabelledError) as error:
-        if not context.in_folder:
-            raise
-        context.skip(getattr(error, "kind", NO_LABELS))
+
+
+def is_open_database(path: str) -> bool:
+    """Such a file is left to SQLite: closing it here would drop this process's locks on it."""
+    for suffix in ("-wal", "-journal"):
+        side_file = os.path.realpath(path) + suffix
+        if os.path.isfile(side_file):
+            with suppress(OSError), open(side_file, "rb") as stream:
+                if stream.read(2) in _SIDE_FILE_STARTS:
+                    return True
+    return False
+
+
+def read_open_database(path: str, context: ReadContext) -> Batches:
+    from textknn.readers.tables.sqlite import read_database
+
+    with context.giving_up_on_error():
+        yield from read_database(os.path.realpath(path), context)
 
 
 def _choose(found: Format, known: Format | None, head: bytes, context: ReadContext) -> Format:
     """Weighs what a file looks like against what the caller asked for."""
     asked = BY_NAME.get(context.options.format or "", known)
     if found.name in ("zip", "doc"):
-        return next((row for row in (known, asked) if row and row.zip_member), found)
-    if found.kind not in ("text", "table"):
+        if known and known.zip_member:
+            return known
+        return asked if asked and asked.name == "xlsx" else found
+    if found.kind not in ("text", "table") or found.name == "sqlite":
         return found
     if asked:
         return asked

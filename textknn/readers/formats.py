@@ -12,6 +12,7 @@ class Format(NamedTuple):
 
     Attributes:
         kind: A "table" has labels of its own. A "text" has none, and can also be read by lines.
+            A "document" is a binary file whose text a worker process extracts.
         reader: The `module:function` in this package that reads it, imported on first use so that
             a run loads only the libraries it needs. For a compression, the function that opens it.
         signature: A pattern for its first bytes. It overrules the file's extension.
@@ -20,7 +21,7 @@ class Format(NamedTuple):
     """
 
     name: str
-    kind: Literal["text", "table", "archive", "compression", "unsupported"]
+    kind: Literal["text", "table", "document", "archive", "compression", "unsupported"]
     reader: str = ""
     extensions: str = ""
     signature: bytes = b""
@@ -28,10 +29,13 @@ class Format(NamedTuple):
     refusal: tuple[str, ...] = ()
 
 
-def _unsupported(name: str, signature: bytes, *refusal: str, zip_member: str = "") -> Format:
-    return Format(name, "unsupported", "", "", signature, zip_member, refusal)
+def _unsupported(name: str, signature: bytes, *refusal: str) -> Format:
+    return Format(name, "unsupported", "", "", signature, refusal=refusal)
 
 
+_OFFICE = "documents.office:read_office"
+_PNG_JPEG_OR_TIFF = rb"\x89PNG\r\n|\xff\xd8\xff|II\*\0|MM\0\*"
+_ARFF = rb"(?:\xef\xbb\xbf)?\s*+(?:%[^\r\n]*+\s*+)*+@(?i:relation)\s"
 _TABLE = (
     Format("text", "text", "documents.plain:read_text"),
     Format("html", "text", "documents.plain:read_html", "html htm xhtml"),
@@ -49,8 +53,10 @@ _TABLE = (
         "xl/workbook.xml",
     ),
     Format("parquet", "table", "tables.parquet:read_parquet", "parquet", rb"PAR1\x15"),
-    Format("mail", "text", "documents.mail:read_message", "eml emlx"),
-    Format("mbox", "text", "documents.mail:read_mbox", "mbox"),
+    Format("sqlite", "table", "tables.sqlite:read_sqlite", "", rb"SQLite format 3\0"),
+    Format("arff", "table", "tables.arff:read_arff", "arff", _ARFF),
+    Format("mail", "text", "documents.mailbox:read_message", "eml emlx"),
+    Format("mbox", "text", "documents.mailbox:read_mbox", "mbox"),
     Format("zip", "archive", "containers.archives:read_zip", "", rb"PK\x03\x04|PK\x05\x06"),
     Format(
         "tar", "archive", "containers.archives:read_tar", "", rb"(?=.{0,256}\0).{257}ustar[\0 ]"
@@ -58,14 +64,16 @@ _TABLE = (
     Format("gzip", "compression", "gzip:open", "", rb"\x1f\x8b\x08"),
     Format("bzip2", "compression", "bz2:open", "", rb"BZh[1-9](?:1AY&SY|\x17rE8P)"),
     Format("xz", "compression", "lzma:open", "", rb"\xfd7zXZ\0"),
-    _unsupported("pdf", rb"%PDF-\d", "a PDF file", "extract its text first"),
-    _unsupported("rtf", rb"\{\\rtf", "an RTF document"),
-    _unsupported("doc", rb"\xd0\xcf\x11\xe0", "a Word or other Office document"),
-    _unsupported("docx", b"", "a Word document", zip_member="word/document.xml"),
-    _unsupported("pptx", b"", "a PowerPoint presentation", zip_member="ppt/presentation.xml"),
-    _unsupported("odt", b"", "an OpenDocument file", zip_member="META-INF/manifest.xml"),
-    _unsupported("epub", b"", "an EPUB book", zip_member="META-INF/container.xml"),
-    _unsupported("sqlite", rb"SQLite format 3\0", "an SQLite database", "export its rows as CSV"),
+    Format("pdf", "document", "documents.office:read_pdf", "pdf", rb"%PDF-\d"),
+    # These three go by content alone, since plain text and HTML are often saved under their names.
+    Format("rtf", "document", _OFFICE, "", rb"\{\\rtf"),
+    Format("doc", "document", _OFFICE, "", rb"\xd0\xcf\x11\xe0"),  # also .ppt
+    Format("msg", "document", _OFFICE),
+    Format("docx", "document", _OFFICE, "docx docm dotx", zip_member="word/document.xml"),
+    Format("pptx", "document", _OFFICE, "pptx pptm ppsx", zip_member="ppt/presentation.xml"),
+    Format("odt", "document", _OFFICE, "odt odp", zip_member="META-INF/manifest.xml"),
+    Format("epub", "document", _OFFICE, "epub", zip_member="META-INF/container.xml"),
+    Format("image", "document", "documents.office:read_image", "", _PNG_JPEG_OR_TIFF),
     _unsupported("postscript", rb"%!PS", "a PostScript file"),
     _unsupported(
         "packed",
@@ -75,7 +83,7 @@ _TABLE = (
     ),
 )
 BY_NAME = {row.name: row for row in _TABLE}
-FORMATS = tuple(row.name for row in _TABLE if row.kind in ("text", "table"))
+FORMATS = tuple(row.name for row in _TABLE if row.kind in ("text", "table", "document"))
 _BY_EXTENSION = {extension: row for row in _TABLE for extension in row.extensions.split()}
 _SIGNATURE = re.compile(
     b"|".join(

@@ -1,31 +1,43 @@
 """`read`, and the `Reader` that it returns."""
 
 import contextlib
-import io
 import os
-import stat
-import sys
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, repeat
+from itertools import chain, repeat, starmap
 from operator import attrgetter
-from typing import IO, Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from textknn.errors import InputError, UsageError
 from textknn.model.document import Document, Label, Stamp
-from textknn.readers.containers.folders import Excluded, read_folder, same_file
+from textknn.readers.containers.folders import (
+    THE_INDEX,
+    Excluded,
+    absolute,
+    read_files,
+    read_folder,
+    same_file,
+    walk,
+)
 from textknn.readers.containers.layout import require_labels
-from textknn.readers.content import Content, failures_named
-from textknn.readers.context import Batches, ReadContext, ReadOptions
-from textknn.readers.dispatch import read_file
-from textknn.readers.formats import FORMATS
+from textknn.readers.content import Content
+from textknn.readers.context import (
+    STANDARD_INPUT,
+    Batches,
+    DocumentBatch,
+    ReadContext,
+    ReadOptions,
+    UnreadableError,
+)
+from textknn.readers.dispatch import is_open_database, read_file, read_open_database
+from textknn.readers.formats import FORMATS, by_extension
+from textknn.readers.pipeline import with_texts
+from textknn.readers.pipes import Pipes
 from textknn.readers.report import ReadReport, display_path
 from textknn.settings import whole_number
 from textknn.util.display import printable
 
 Path: TypeAlias = str | os.PathLike[str]
-
-STANDARD_INPUT = "-"
-_PIPE_BYTES_KEPT = 8 * 2**20
 
 
 def read(
@@ -48,13 +60,13 @@ def read(
     memory: int | str | None = None,
     exclude: Iterable[Path] = (),
 ) -> "Reader":
-    """Streams the documents of folders, archives, tables and mailboxes.
+    """Streams the documents of files, folders, archives, tables and mailboxes.
 
     Args:
         sources: Paths, or `-` for standard input.
         label: One label for every document, in place of the sources' own.
         labelled: If true, what has no text or no label is skipped and reported. If false, labels
-            are not read, and every row or file gives exactly one document.
+            are not read, and every row or readable file gives exactly one document.
         format: One of `FORMATS`, where a file's name and content mislead.
         encoding: The encoding of text files, in place of the detected one.
         text_columns: The columns whose cells, joined, are the text: names, or numbers from 1.
@@ -94,6 +106,13 @@ def read(
         raise UsageError("`table=` and `sql=` exclude each other: give one of them")
     if label_depth is not None:
         label_depth = whole_number("label_depth", label_depth)
+    if ocr:
+        import shutil
+
+        if not shutil.which("tesseract"):
+            raise UsageError(
+                "`ocr=True` needs the tesseract program: install it, and put it on the PATH"
+            )
     columns = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
     options = ReadOptions(
         *(labelled, format, encoding, columns, label_column, id_column, lines, label_separator),
@@ -110,11 +129,24 @@ def _paths(given: Path | Iterable[Path]) -> list[str]:
         raise UsageError("a source must be a path: pass several as read(*paths)") from None
 
 
-def _source(path: str) -> str:
-    """All pipes count as standard input. So does a shell's here-document, a file with no name."""
+def _is_pipe(path: str) -> bool:
+    """A shell's here-document can be a file with no name left, which counts as a pipe too."""
     real_path = os.path.realpath(path)
-    is_named = path != STANDARD_INPUT and (os.path.isfile(real_path) or os.path.isdir(real_path))
-    return display_path(real_path) if is_named else STANDARD_INPUT
+    return path == STANDARD_INPUT or not (os.path.isfile(real_path) or os.path.isdir(real_path))
+
+
+class SourceFile(NamedTuple):
+    """A file on disk, from `Reader.files`.
+
+    Attributes:
+        path: Its absolute path.
+        document: Its document, if it is exactly one and could be read.
+        reason: Why there is no document.
+    """
+
+    path: str
+    document: Document | None
+    reason: str | None
 
 
 class Reader:
@@ -132,13 +164,20 @@ class Reader:
         self._options = options
         self.excluded = exclude
         self.report = ReadReport()
-        self._short_pipes: dict[str, bytes | None] = {}
+        self._pipes = Pipes()
         # A source named twice is read once.
         self._paths: dict[str, str] = {}
         for path in paths:
             self._paths.setdefault(self._resolve(path), path)
         self.paths = list(self._paths.values())
-        self.sources = list(dict.fromkeys(map(_source, self.paths)))
+        self.sources = list(dict.fromkeys(map(self._source, self.paths)))
+
+    def _source(self, path: str) -> str:
+        """All pipes count as standard input. Each table of a database is a source of its own."""
+        if _is_pipe(path):
+            return STANDARD_INPUT
+        table = None if by_extension(path) else self._options.table or self._options.sql
+        return display_path(os.path.realpath(path) + (f"[{table}]" if table else ""))
 
     def _resolve(self, path: str) -> str:
         if path == STANDARD_INPUT:
@@ -162,8 +201,55 @@ class Reader:
         return chain.from_iterable(map(attrgetter("documents"), self._batches()))
 
     def bursts(self) -> Iterator[Iterator[Document]]:
-        """The documents, in runs that each end where a slow pipe keeps the reader waiting."""
-        yield iter(self)
+        """The documents, in runs that each end where a slow pipe keeps the reader waiting.
+
+        Answering each run before asking for the next answers a slow pipe line by line. Files are
+        one run. No run is empty.
+        """
+        batches = self._batches(in_bursts=True)
+
+        def burst(first: DocumentBatch) -> Iterator[list[Document]]:
+            for batch in chain([first], batches):
+                yield batch.documents
+                if self._pipes.is_waiting():
+                    return
+
+        for first in batches:
+            if first.documents:
+                yield chain.from_iterable(burst(first))
+                self._pipes.start_burst()
+
+    def files(self) -> Iterator[SourceFile]:
+        """Each file on disk that is not hidden, with its document if it is exactly one."""
+        under_way: deque[tuple[str, ReadReport]] = deque()
+
+        def batches() -> Batches:
+            for path, context, file_batches in self._each_file():
+                under_way.append((path, context.report))
+                yield _sole_document(file_batches, context)
+
+        for batch in with_texts(batches(), self._options):
+            path, report = under_way.popleft()
+            self.report.merge(report)
+            document, reason = next(iter(batch.documents), None), report.why_skipped()
+            if reason not in ("hidden", THE_INDEX):
+                yield SourceFile(path, document, None if document else reason or "no text")
+
+    def _each_file(self) -> Iterator[tuple[str, ReadContext, Batches]]:
+        """Each file gets a report of its own, which tells why it was skipped."""
+        for path, context in self.start_pass():
+            if _is_pipe(path):
+                raise UsageError(f"{context.file} is a pipe: give files or folders")
+            if not os.path.isdir(path):
+                own = context._replace(report=ReadReport(), in_folder=True)
+                yield absolute(path), own, self._read_source(path, own)
+                continue
+            excluded = Excluded(self.excluded)
+            for folder, entries in walk(path, context, excluded):
+                for entry in entries:
+                    own = folder.context._replace(report=ReadReport())
+                    found = read_files([entry], folder._replace(context=own), excluded)
+                    yield entry.path, own.child(entry.name), found
 
     def use_defaults(
         self,
@@ -224,7 +310,7 @@ class Reader:
         """Each document with the table row it was made of, if any. Needs `labelled=False`."""
         if self._options.labelled:
             raise UsageError("rows can be written back only from read(..., labelled=False)")
-        for documents, records in self._batches():
+        for documents, records, _ in self._batches():
             yield from zip(documents, records() if records else repeat(None), strict=False)
 
     def exclude(self, path: Path) -> None:
@@ -263,50 +349,47 @@ class Reader:
         self.report = ReadReport()
         contexts = []
         for path in self.paths:
-            source: str | None = _source(path)
+            source: str | None = self._source(path)
             if source == STANDARD_INPUT and self._label is not None:
                 source = None  # A label given by hand is a correction, which always applies.
             file = "stdin" if path == STANDARD_INPUT else display_path(path)
-            contexts.append(ReadContext(self._options, self.report, source, file, self._label))
+            context = ReadContext(self._options, self.report, source, file, self._label)
+            contexts.append(context._replace(is_alone=len(self.paths) == 1))
         return list(zip(self.paths, contexts, strict=True))
 
-    def _batches(self) -> Batches:
-        for path, context in self.start_pass():
-            if path == STANDARD_INPUT:
-                if sys.stdin is None:
-                    raise InputError("standard input is closed: give a file to read")
-                yield from read_file(self._piped(sys.stdin.buffer, context), context)
-            elif os.path.isdir(path):
-                yield from require_labels(
-                    read_folder(path, context, Excluded(self.excluded)), context
-                )
-            elif context.file in self._short_pipes:
-                yield from read_file(self._piped(io.BytesIO(), context), context)
-            else:
-                yield from self._read_file(path, context)
+    def _batches(self, in_bursts: bool = False) -> Batches:
+        self._pipes.start_pass(in_bursts)
+        sources = chain.from_iterable(starmap(self._read_source, self.start_pass()))
+        return with_texts(sources, self._options, self._pipes.is_waiting)
 
-    def _read_file(self, path: str, context: ReadContext) -> Batches:
-        with failures_named(context.file):
-            stream = open(path, "rb")  # noqa: SIM115
-        with stream:
-            status = os.fstat(stream.fileno())
-            if stat.S_ISREG(status.st_mode):
-                yield from read_file(Content(stream, context.file, size=status.st_size), context)
-            else:
-                yield from read_file(self._piped(stream, context), context)
+    def _read_source(self, path: str, context: ReadContext) -> Batches:
+        if path != STANDARD_INPUT and os.path.isdir(path):
+            yield from require_labels(read_folder(path, context, Excluded(self.excluded)), context)
+        elif _is_pipe(path):
+            yield from self._pipes.read(path, context, read_file)
+        elif is_open_database(path):
+            yield from read_open_database(path, context)
+        else:
+            try:
+                stream = open(path, "rb")  # noqa: SIM115
+            except OSError as error:
+                context.give_up(UnreadableError(context.file, str(error.strerror)))
+                return
+            with stream:
+                size = os.fstat(stream.fileno()).st_size
+                content = Content(stream, context.file, size=size, path=os.path.realpath(path))
+                yield from read_file(content, context)
 
-    def _piped(self, stream: IO[bytes], context: ReadContext) -> Content:
-        """A short pipe is kept for the next iteration. A long one is streamed, once."""
-        if context.file not in self._short_pipes:
-            with failures_named(context.file):
-                start = stream.read(_PIPE_BYTES_KEPT)
-            is_short = len(start) < _PIPE_BYTES_KEPT
-            self._short_pipes[context.file] = start if is_short else None
-            if not is_short:
-                return Content(stream, context.file, head=start)
-        kept = self._short_pipes[context.file]
-        if kept is None:
-            raise InputError(
-                f"{context.file} is too long to be read twice: save it to a file first"
-            )
-        return Content(io.BytesIO(kept), context.file, size=len(kept))
+
+def _sole_document(batches: Batches, context: ReadContext) -> DocumentBatch:
+    """The batch of a file that is one document. Any other file is skipped, and read no further."""
+    batch = next((batch for batch in batches if batch.documents or batch.pending), None)
+    if batch is None:
+        return DocumentBatch([])
+    pending = batch.pending
+    if (
+        pending.context.place(pending.row) if pending else batch.documents[0].place
+    ) == context.file:
+        return batch
+    context.skip("a table, mailbox or archive, not one document")
+    return DocumentBatch([])

@@ -1,6 +1,7 @@
 """What one pass over the sources decided and left out."""
 
 import os
+from itertools import chain
 from typing import Any
 
 _PLACES_SHOWN = 3
@@ -52,6 +53,8 @@ class ReadReport:
         self.unchanged = 0
         self._notes: dict[str, _Places] = {}
         self._skips: dict[str, _Places] = {}
+        self._left_out: dict[str, _Places] = {}
+        self._errors: list[str] = []
         self._other_notes = _Places()
 
     def _places_of(self, remark: str) -> _Places:
@@ -65,6 +68,14 @@ class ReadReport:
     def skip(self, reason: str, place: str) -> None:
         self._skips.setdefault(reason, _Places()).add([place])
 
+    def leave_out(self, part: str, place: str) -> None:
+        """Counts a part of a document that was not read, such as an attachment."""
+        self._left_out.setdefault(part, _Places()).add([place])
+
+    def add_error(self, message: str) -> None:
+        """Keeps the message that explains why a file was skipped."""
+        self._errors += [message][: _NOTES_SHOWN - len(self._errors)]
+
     def merge(self, later: "ReadReport") -> None:
         """Adds the report on another split of the sources."""
         self.from_spreadsheet |= later.from_spreadsheet
@@ -75,8 +86,15 @@ class ReadReport:
         self._other_notes.count += later._other_notes.count
         for remark, places in later._notes.items():
             self._places_of(remark).add(places.first, places.count)
-        for reason, places in later._skips.items():
-            self._skips.setdefault(reason, _Places()).add(places.first, places.count)
+        for ours, theirs in (self._skips, later._skips), (self._left_out, later._left_out):
+            for reason, places in theirs.items():
+                ours.setdefault(reason, _Places()).add(places.first, places.count)
+        for message in later._errors:
+            self.add_error(message)
+
+    def why_skipped(self) -> str | None:
+        """The first error or reason for skipping something."""
+        return next(chain(self._errors, self._skips), None)
 
     def count(self, reason: str) -> int:
         return self._skips.get(reason, _Places()).count
@@ -89,7 +107,6 @@ class ReadReport:
         lines = [f"{places}: {remark}" for remark, places in self._notes.items()]
         if self._other_notes.count:
             lines.append(f"and {self._other_notes.count:,} more such notes")
-        return lines + [
-            f"skipped {places.count:,} ({reason}): {places}"
-            for reason, places in self._skips.items()
-        ]
+        for verb, counts in ("left out", self._left_out), ("skipped", self._skips):
+            lines += [f"{verb} {found.count:,} ({why}): {found}" for why, found in counts.items()]
+        return lines + self._errors

@@ -17,14 +17,14 @@ import orjson
 
 from textknn import limits
 from textknn.errors import InputError
-from textknn.model.document import Document
-from textknn.readers.containers.folders import Excluded, read_folder
-from textknn.readers.containers.layout import NO_LABELS
+from textknn.model.document import Document, Stamp
+from textknn.readers.containers.folders import Excluded, absolute, read_folder
 from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, failures_named
-from textknn.readers.context import Batches, ReadContext, UnlabelledError
-from textknn.readers.dispatch import read_file
+from textknn.readers.context import NO_LABELS, STANDARD_INPUT, Batches, ReadContext, UnlabelledError
+from textknn.readers.dispatch import is_open_database, read_file
 from textknn.readers.formats import recognise
-from textknn.readers.reader import STANDARD_INPUT, Reader
+from textknn.readers.pipeline import with_texts
+from textknn.readers.reader import Reader
 from textknn.readers.report import ReadReport, display_path
 from textknn.readers.tables import json_rows
 
@@ -49,7 +49,7 @@ def _opened(path: str, file: str) -> Iterator[IO[bytes]]:
 
 
 def _content(stream: IO[bytes], file: str) -> Content:
-    return Content(stream, file, size=os.fstat(stream.fileno()).st_size)
+    return Content(stream, file, size=os.fstat(stream.fileno()).st_size, path=stream.name)
 
 
 @dataclass(frozen=True)
@@ -63,9 +63,21 @@ class Split:
         with _opened(self.path, context.file) as stream:
             yield from read_file(_content(stream, context.file), context)
 
-    def documents(self, report: ReadReport) -> Iterator[Document]:
-        for batch in self._batches(self.context._replace(report=report)):
+    def documents(
+        self, report: ReadReport, is_unchanged: Callable[[str, Stamp], bool] | None = None
+    ) -> Iterator[Document]:
+        """Reads the split. `is_unchanged` is as for `Reader.skip_if`."""
+        options = self.context.options._replace(is_unchanged=is_unchanged)
+        for batch in with_texts(
+            self._batches(self.context._replace(report=report, options=options)), options
+        ):
             yield from batch.documents
+
+
+def _to_send(context: ReadContext) -> ReadContext:
+    """Each process extracts one document at a time, and has its own report and callback."""
+    options = context.options._replace(threads=1, is_unchanged=None)
+    return context._replace(report=ReadReport(), options=options)
 
 
 def _chunks(path: str, file: str, start: int, end: int) -> Iterator[bytes]:
@@ -128,7 +140,7 @@ def _boundaries(stream: IO[bytes], size: int, ways: int) -> list[int]:
 
 
 def _split_file(path: str, context: ReadContext, ways: int, map_calls: MapCalls) -> list[Split]:
-    sent = context._replace(report=ReadReport())
+    sent = _to_send(context)
     with _opened(path, context.file) as stream, failures_named(context.file):
         size = os.fstat(stream.fileno()).st_size
         if ways == 1 or size <= _LEAST_BYTES or not _has_an_object_a_line(stream, context):
@@ -145,10 +157,11 @@ def _split_file(path: str, context: ReadContext, ways: int, map_calls: MapCalls)
 
 
 def can_split(reader: Reader) -> bool:
-    """False if a source is a pipe, or has a name that means another file in another process."""
+    """False if a source is a pipe or a database in use, or has a name that only works here."""
     per_process = ("/dev/fd/", "/dev/stdin", "/proc/")
     return STANDARD_INPUT not in reader.sources and not any(
-        os.path.abspath(path).startswith(per_process) for path in reader.paths
+        os.path.abspath(path).startswith(per_process) or is_open_database(path)
+        for path in reader.paths
     )
 
 
@@ -157,9 +170,9 @@ def split(reader: Reader, ways: int, map_calls: MapCalls) -> list[Split]:
     splits: list[Split] = []
     excluded = list(map(os.path.realpath, reader.excluded))
     for given, context in reader.start_pass():
-        path = os.path.join(os.getcwd(), given)
+        path = absolute(given)
         if os.path.isdir(path):
-            sent = context._replace(report=ReadReport())
+            sent = _to_send(context)
             splits += [_FolderShare(path, sent, share, ways, excluded) for share in range(ways)]
         else:
             splits += _split_file(path, context, ways, map_calls)
@@ -168,7 +181,9 @@ def split(reader: Reader, ways: int, map_calls: MapCalls) -> list[Split]:
 
 def merge_reports(reader: Reader, results: Sequence[tuple[Split, ReadReport, int]]) -> None:
     """Takes each split's report and number of documents, as if the reader had read them all."""
-    with_documents = {done.context.source for done, _, documents in results if documents}
+    with_documents = {
+        done.context.source for done, report, count in results if count or report.unchanged
+    }
     for done, report, _ in results:
         if done.context.source not in with_documents and report.count(NO_LABELS):
             raise UnlabelledError(done.context.file)

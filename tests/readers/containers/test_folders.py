@@ -3,6 +3,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import shutil
 import sys
 import zipfile
@@ -81,7 +82,15 @@ def test_a_folder_and_its_archives_read_alike(tmp_path, packing, wrapped):
     assert pairs(reader) == sorted(EXPECTED)
     assert reader.skipped == 9
     summary = "\n".join(reader.summary())
-    for words in ("PDF", "Word", "binary", "hidden", "README.txt", "empty.txt", "photo"):
+    for words in (
+        "(damaged",
+        "letter.docx",
+        "picture",
+        "hidden",
+        "README.txt",
+        "empty.txt",
+        "photo",
+    ):
         assert words in summary
     assert {document.source for document in reader} == {os.path.realpath(source)}
     texts = {document.text for document in read(source, labelled=False)}
@@ -119,8 +128,9 @@ def test_an_archive_of_one_table_is_that_table(tmp_path):
 
 def test_a_member_name_cannot_break_the_line_of_an_error(tmp_path):
     write(tmp_path, {"t.zip": zipped({"a/one\ntwo.jsonl": b"{oops"})})
-    with pytest.raises(InputError, match=r"a/one two\.jsonl:1"):
-        list(read(tmp_path / "t.zip"))
+    reader = read(tmp_path / "t.zip")
+    assert list(reader) == []
+    assert "a/one two.jsonl:1" in reader.summary()[-1]
 
 
 def test_bombs_and_deep_nesting_are_refused(tmp_path, monkeypatch):
@@ -136,10 +146,13 @@ def test_bombs_and_deep_nesting_are_refused(tmp_path, monkeypatch):
 
 def test_a_long_text_is_refused_but_a_long_binary_is_skipped(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "DOCUMENT_BYTES", 2**17)
-    write(tmp_path, {"a/film": PNG * 1_000, "a/text": b"word " * 20_000})
+    write(tmp_path, {"a/film": PNG[8:] * 1_000, "a/text": b"word " * 20_000})
     assert [len(document.text) for document in read(tmp_path)] == [99_999]
+    reader = read(write(tmp_path, {"a/long": b"word " * 30_000}))
+    assert len(list(reader)) == 1
+    assert re.search(r"binary data.*film.*long holds a document", " ".join(reader.summary()))
     with pytest.raises(LimitError, match="long"):
-        list(read(write(tmp_path, {"a/long": b"word " * 30_000})))
+        list(read(tmp_path / "a/long", label="x"))
 
 
 @pytest.mark.parametrize(
@@ -178,8 +191,8 @@ def test_train_and_test_are_questioned(tmp_path):
 
 
 def test_an_unsupported_file_is_named(tmp_path):
-    with pytest.raises(InputError, match=r"paper\.txt is a PDF"):
-        list(read(write(tmp_path, CORPUS) / "späm/paper.txt", labelled=False))
+    with pytest.raises(InputError, match=r"paper\.txt is a PostScript"):
+        list(read(write(tmp_path, {"paper.txt": b"%!PS"}) / "paper.txt", labelled=False))
 
 
 def test_links_pipes_and_odd_names(tmp_path):

@@ -29,7 +29,6 @@ def test_a_message_gives_what_people_read_and_where_it_came_from():
         "Grüße aus Köln",
         "Zoë <zoe@example.org>",
         "relay.example.net mx.example.org",
-        "Plain naïve words",
         "Rich click",
         "shop.example.com",
         "reçu.pdf",

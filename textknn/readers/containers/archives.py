@@ -8,10 +8,16 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from textknn.errors import InputError
-from textknn.readers.containers.layout import Folder, is_hidden, is_maildir, require_labels
+from textknn.readers.containers.layout import (
+    Folder,
+    are_partitions,
+    is_hidden,
+    is_maildir,
+    require_labels,
+    visible,
+)
 from textknn.readers.content import Content, failures_named
-from textknn.readers.context import Batches, ReadContext
+from textknn.readers.context import Batches, ReadContext, UnreadableError
 from textknn.readers.formats import BY_NAME, Format
 from textknn.readers.report import display_path
 from textknn.util.display import printable
@@ -42,10 +48,12 @@ def read_zip(content: Content, context: ReadContext, read_file: ReadFile) -> Bat
         if office := next((row for row in BY_NAME.values() if row.zip_member in names), None):
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
-            yield from read_file(Content(file, context.file, size=size), context, office)
+            yield from read_file(
+                Content(file, context.file, size=size, path=content.path), context, office
+            )
             return
         if any(info.flag_bits & _ENCRYPTED for info in archive.infolist()):
-            raise InputError(f"{context.file} needs a password: unpack it first")
+            raise UnreadableError(context.file, "an archive that needs a password")
         content.check_expansion(sum(info.file_size for info in archive.infolist()))
         members = [_zip_member(archive, info) for info in archive.infolist()]
         members.sort(key=lambda member: member.path)
@@ -114,15 +122,13 @@ class _Tree:
     def _inside(self, path: tuple[str, ...]) -> set[str]:
         return self._subfolders.get(path, set())
 
-    def _visible(self, path: tuple[str, ...]) -> list[str]:
-        return [name for name in self._inside(path) if not is_hidden(name)]
-
     def _unwrapped(self, context: ReadContext) -> tuple[str, ...]:
         """An archive usually holds the folder that was packed, and the labels are inside that."""
         top: tuple[str, ...] = ()
-        while context.needs_labels and len(names := self._visible(top)) == 1:
+        while context.needs_labels and len(names := visible(self._inside(top))) == 1:
             inner = (*top, names[0])
-            if not self._visible(inner) or (top and is_maildir(self._inside(inner))):
+            inside = visible(self._inside(inner))
+            if not inside or are_partitions(names) or (top and is_maildir(inside)):
                 break
             top = inner
         return top
@@ -156,14 +162,14 @@ def _read_members(
         folder = tree.folder(path[:-1])
         reason = folder.why_skip_file(path[-1])
         if reason or opener is None:
-            member.skip(reason or "a link or special file in an archive")
+            member.leave_unread(reason or "a link or special file in an archive")
             continue
         # An archive of one file is only that file, compressed.
         if tree.files > 1 or len(path) > 1:
             member = folder.context._replace(file=member.file, path=member.path)
-        with failures_named(member.file):
-            stream = opener()
-        with stream:
-            yield from read_file(
-                Content(stream, member.file, container=content), member, folder.format
-            )
+        with member.giving_up_on_error():
+            with failures_named(member.file):
+                stream = opener()
+            with stream:
+                inner = Content(stream, member.file, container=content)
+                yield from read_file(inner, member, folder.format)

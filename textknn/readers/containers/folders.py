@@ -2,19 +2,29 @@
 
 import os
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 
-from textknn.model.document import Document, tidy
+from xxhash import xxh3_64_intdigest
+
+from textknn.errors import InputError
+from textknn.model.document import Document, Stamp, tidy
 from textknn.readers.containers.layout import Folder
-from textknn.readers.content import HEAD_BYTES, Content, failures_named
+from textknn.readers.content import HEAD_BYTES, Content
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import is_plain_ascii
-from textknn.readers.dispatch import read_file
+from textknn.readers.dispatch import is_open_database, read_file, read_open_database
 from textknn.readers.formats import recognise
 from textknn.readers.report import display_path
 
+THE_INDEX = "the index itself"
+
 _BATCH_FILES = 256
+
+
+def absolute(path: str) -> str:
+    """Unlike `os.path.abspath`, this keeps `..`, whose meaning after a symlink would change."""
+    return path if os.path.isabs(path) else os.path.join(os.getcwd(), path)
 
 
 def same_file(one: str, other: str) -> bool:
@@ -51,20 +61,39 @@ def read_folder(
     def is_ours(name: str) -> bool:
         return shares == 1 or zlib.crc32(os.fsencode(name)) % shares == share
 
+    for folder, files in walk(top, context, excluded, is_ours):
+        yield from read_files(files, folder, excluded)
+
+
+def walk(
+    top: str, context: ReadContext, excluded: Excluded, is_ours: Callable[[str], bool] = bool
+) -> Iterator[tuple[Folder, list[os.DirEntry[str]]]]:
+    """Each folder, with all its entries that are not folders."""
+    top = absolute(top)
     # A stack, because folders can nest deeper than Python recurses.
     pending: list[tuple[str, Folder, tuple[str, ...]]] = [(top, Folder(context), ())]
     while pending:
         path, folder, ancestors = pending.pop()
         ancestors += (os.path.join(os.path.realpath(path), ""),)
-        with failures_named(folder.context.file), os.scandir(path) as listing:
-            entries = sorted(listing, key=attrgetter("name"))
-        subfolders = [entry.name for entry in entries if _is_folder(entry)]
-        files = [entry for entry in entries if not _is_folder(entry)]
+        try:
+            subfolders, files = _list(path)
+        except OSError as error:
+            if path == top:
+                raise InputError(f"cannot read {context.file}: {error.strerror}") from error
+            if is_ours(os.path.basename(path)):
+                folder.context.leave_unread(f"cannot be opened: {error.strerror}")
+            continue
         if path == top:
             folder = Folder.top(context, subfolders, [entry.name for entry in files])
         else:
             folder = folder.with_subfolders(subfolders)
-        yield from _read_files([entry for entry in files if is_ours(entry.name)], folder, excluded)
+        logs = (entry.name for entry in files if entry.name.endswith(("-wal", "-journal")))
+        databases = {name.rpartition("-")[0] for name in logs}
+        databases &= {entry.name for entry in files} if databases else set()
+        yield (
+            folder._replace(databases=databases),
+            [entry for entry in files if is_ours(entry.name)],
+        )
         for name in reversed(subfolders):
             inner = os.path.join(path, name)
             reason = (
@@ -73,59 +102,87 @@ def read_folder(
             if not reason:
                 pending.append((inner, folder.enter(name), ancestors))
             elif is_ours(name):
-                folder.context.child(name).skip(reason)
+                folder.context.child(name).leave_unread(reason)
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+def _list(path: str) -> tuple[list[str], list[os.DirEntry[str]]]:
+    subfolders, files = [], []
+    with os.scandir(path) as entries:
+        for entry in sorted(entries, key=attrgetter("name")):
+            if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
+                subfolders.append(entry.name)
+            else:
+                files.append(entry)
+    return subfolders, files
 
 
 def _why_avoid(path: str, ancestors: tuple[str, ...], excluded: Excluded) -> str | None:
     real_path = os.path.join(os.path.realpath(path), "")
     if any(ancestor.startswith(real_path) for ancestor in ancestors):
         return "symlink loop"
-    return "the index itself" if excluded.holds(path) else None
+    return THE_INDEX if excluded.holds(path) else None
 
 
-def _why_not_open(entry: os.DirEntry[str], excluded: Excluded) -> str | None:
+def _why_not_open(entry: os.DirEntry[str], folder: Folder, excluded: Excluded) -> str | None:
     if not (os.path.isfile(entry) if entry.is_symlink() else entry.is_file()):
         return "not a regular file" if os.path.exists(entry) else "broken symlink"
-    return "the index itself" if excluded.holds_entry(entry) else None
+    if excluded.holds_entry(entry):
+        return THE_INDEX
+    is_side_file = entry.name.endswith(("-wal", "-shm", "-journal"))
+    return (
+        "part of a database"
+        if is_side_file and entry.name.rpartition("-")[0] in folder.databases
+        else None
+    )
 
 
-def _read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded) -> Batches:
+def read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded) -> Batches:
     context, options = folder.context, folder.context.options
-    prefix = os.path.join(context.file, "")
+    file_prefix, path_prefix = os.path.join(context.file, ""), context.path and context.path + "/"
     # Short ASCII texts bypass the readers, which would cost several times the read itself.
     may_bypass = not (
         options.format or options.encoding or options.lines or folder.format or context.needs_labels
     )
+    text_stamp = context.stamp(0, "text")
     documents: list[Document] = []
     for entry in files:
-        file = prefix + display_path(entry.name)
-        if reason := _why_not_open(entry, excluded) or folder.why_skip_file(entry.name):
-            context.report.skip(reason, file)
+        if reason := folder.why_skip_file(entry.name) or _why_not_open(entry, folder, excluded):
+            is_index = excluded.holds_entry(entry)
+            context.child(entry.name).leave_unread(THE_INDEX if is_index else reason)
             continue
+        if entry.name in folder.databases or (entry.is_symlink() and is_open_database(entry.path)):
+            yield DocumentBatch(documents)
+            documents = []
+            yield from read_open_database(entry.path, context.child(entry.name))
+            continue
+        name = display_path(entry.name)
+        file = file_prefix + name
         try:
-            stream = open(entry.path, "rb", buffering=0)  # noqa: SIM115
+            with open(entry.path, "rb", buffering=0) as stream:
+                head = stream.read(HEAD_BYTES)
+                text = may_bypass and _short_text(file, head)
+                if text:
+                    stamp = text_stamp and Stamp(
+                        path_prefix + name, xxh3_64_intdigest(head), text_stamp.version
+                    )
+                    documents.append(
+                        Document(text, context.label, None, context.source, file, stamp=stamp)
+                    )
+                if documents and (not text or len(documents) == _BATCH_FILES):
+                    yield DocumentBatch(documents)
+                    documents = []
+                if not text:
+                    size = os.fstat(stream.fileno()).st_size
+                    content = Content(stream, file, head=head, size=size, path=entry.path)
+                    yield from read_file(content, context.child(entry.name), folder.format)
         except OSError as error:
-            context.report.skip(f"cannot be opened: {error.strerror}", file)
-            continue
-        with stream:
-            head = stream.read(HEAD_BYTES)
-            is_short_text = (
-                may_bypass
-                and len(head) < HEAD_BYTES
-                and is_plain_ascii(head)
-                and recognise(file, head).name == "text"
-                and (text := tidy(head.decode("ascii")))
-            )
-            if is_short_text:
-                documents.append(Document(text, context.label, None, context.source, file))
-            if documents and (not is_short_text or len(documents) == _BATCH_FILES):
-                yield DocumentBatch(documents)
-                documents = []
-            if not is_short_text:
-                content = Content(stream, file, head=head, size=os.fstat(stream.fileno()).st_size)
-                yield from read_file(content, context.child(entry.name), folder.format)
-    yield DocumentBatch(documents)
+            context.child(entry.name).leave_unread(f"cannot be opened: {error.strerror}")
+    if documents:
+        yield DocumentBatch(documents)
+
+
+def _short_text(file: str, head: bytes) -> str:
+    is_text = (
+        len(head) < HEAD_BYTES and is_plain_ascii(head) and recognise(file, head).name == "text"
+    )
+    return tidy(head.decode("ascii")) if is_text else ""

@@ -3,15 +3,17 @@
 import re
 from collections.abc import Collection
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from textknn.errors import InputError
-from textknn.readers.context import Batches, ReadContext, UnlabelledError
+from textknn.readers.context import NO_LABELS, Batches, ReadContext, UnlabelledError
 from textknn.readers.formats import BY_NAME, Format
 from textknn.readers.report import display_path
 
-NO_LABELS = "holds no labels"
-
 _SYSTEM_NAMES = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"])
+_SYSTEM_NAMES |= {"_SUCCESS", "_metadata", "_common_metadata"}  # beside Parquet files
+_PARTITION = re.compile(r"([^=]+)=(.*)", re.DOTALL)
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _DATA_SET_PART = re.compile(
     r"(?:.*[-_. ])?(?:(train)(?:ing)?|test(?:ing)?|dev|val|valid|validation|eval)"
     r"(?:\.(?:csv|tsv|jsonl?|parquet|xlsx|txt|gz|bz2|xz))*",
@@ -23,8 +25,25 @@ def is_hidden(name: str) -> bool:
     return name.startswith((".", "~$")) or name in _SYSTEM_NAMES
 
 
+def visible(names: Collection[str]) -> list[str]:
+    return [name for name in names if not is_hidden(name)]
+
+
 def is_maildir(folders: Collection[str]) -> bool:
     return "cur" in folders and ("new" in folders or "tmp" in folders)
+
+
+def are_partitions(folders: Collection[str]) -> bool:
+    """Whether all of these folders are named `key=value`, with the same key."""
+    keys = {found and found[1] for found in map(_PARTITION.fullmatch, folders)}
+    return len(keys) == 1 and None not in keys
+
+
+def partition_label(context: ReadContext) -> str | None:
+    """The label that `key=value` folders give to a file with no columns of its own."""
+    values = context.partitions
+    key = context.options.label_column or (next(iter(values)) if len(values) == 1 else "label")
+    return values.get(key) or None
 
 
 class Folder(NamedTuple):
@@ -35,31 +54,39 @@ class Folder(NamedTuple):
         format: Their format, where the folder settles it.
         skip_reason: Why they are skipped, if they are.
         maildir: Whether this is the top of a Maildir.
+        partitioned: Whether its subfolders are values of a column, as in `year=2023`.
+        label_levels: How many further levels of folders add to the label.
+        databases: The files that have SQLite's `-wal` or `-journal` file beside them.
     """
 
     context: ReadContext
     format: Format | None = None
     skip_reason: str | None = None
     maildir: bool = False
+    partitioned: bool = False
+    label_levels: int = 0
+    databases: Collection[str] = ()
 
     @classmethod
     def top(
         cls, context: ReadContext, folders: Collection[str], files: Collection[str]
     ) -> "Folder":
         """The folder that was asked for, whose subfolders are labels if any are needed."""
-        top = cls(context._replace(in_folder=True))
+        levels = 0
         if context.needs_labels:
             if is_maildir(folders):
                 raise UnlabelledError(context.file)
-            labels = [name for name in folders if not is_hidden(name)]
-            _refuse_train_and_test(context, labels or [n for n in files if not is_hidden(n)])
-            if labels:
-                return top._replace(skip_reason="not in a label folder")
-        return top.with_subfolders(folders)
+            _refuse_train_and_test(context, visible(folders) or visible(files))
+            levels = context.options.value_of("label_depth") or 1
+        return cls(context._replace(in_folder=True), label_levels=levels).with_subfolders(folders)
 
     def with_subfolders(self, folders: Collection[str]) -> "Folder":
         if is_maildir(folders):
-            return self._replace(maildir=True, skip_reason="Maildir bookkeeping")
+            return self._replace(maildir=True, skip_reason="Maildir bookkeeping", label_levels=0)
+        if are_partitions(visible(folders)):
+            return self._replace(partitioned=True)
+        if self.context.needs_labels and visible(folders):
+            return self._replace(skip_reason="not in a label folder")
         return self
 
     def why_skip_file(self, name: str) -> str | None:
@@ -70,12 +97,20 @@ class Folder(NamedTuple):
         return is_hidden(name) and not self.maildir
 
     def enter(self, name: str) -> "Folder":
-        context = self.context.child(name)
-        if context.needs_labels:
-            context = context._replace(label=display_path(name).strip() or repr(name))
+        context, levels = self.context.child(name), self.label_levels
         if self.maildir and name == "tmp":
             return Folder(context, skip_reason="mail still being delivered")
-        return Folder(context, BY_NAME["mail"] if self.maildir and name in ("cur", "new") else None)
+        if self.maildir and name in ("cur", "new"):
+            return Folder(context, BY_NAME["mail"])
+        if self.partitioned:
+            key, _, value = map(unquote, display_path(name).partition("="))
+            value = "" if value == _NULL_PARTITION else value
+            context = context._replace(partitions={**context.partitions, key: value})
+        elif levels:
+            level = display_path(name).strip() or repr(name)
+            label = f"{context.label}/{level}" if context.label else level
+            context, levels = context._replace(label=label), levels - 1
+        return Folder(context, label_levels=levels)
 
 
 def _refuse_train_and_test(context: ReadContext, names: list[str]) -> None:
@@ -91,10 +126,11 @@ def _refuse_train_and_test(context: ReadContext, names: list[str]) -> None:
 
 def require_labels(batches: Batches, context: ReadContext) -> Batches:
     """Refuses a flat folder or archive in which no file had labels of its own."""
-    without_labels = context.report.count(NO_LABELS)
+    without_labels, unchanged = context.report.count(NO_LABELS), context.report.unchanged
     found = False
     for batch in batches:
-        found = found or bool(batch.documents)
+        found = found or bool(batch.documents or batch.pending)
         yield batch
+    found = found or context.report.unchanged > unchanged
     if not found and context.report.count(NO_LABELS) > without_labels:
         raise UnlabelledError(context.file)

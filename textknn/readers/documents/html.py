@@ -1,40 +1,174 @@
 """The visible text of a web page or of an HTML mail."""
 
 import re
-from typing import NamedTuple
+from collections import defaultdict
+from contextlib import suppress
+from html import escape
+from typing import Any, NamedTuple
 
-from selectolax.lexbor import LexborHTMLParser
+from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
 
-_INVISIBLE = ["script", "style", "template", "noembed", "noframes", "iframe", "svg"]
-# Inline tags join their neighbours, so that "<b>V</b>iagra" stays one word. These part them.
-_BLOCKS = (
-    "address,article,aside,blockquote,br,button,caption,center,dd,details,div,dl,dt,fieldset,"
-    "figcaption,figure,footer,form,h1,h2,h3,h4,h5,h6,header,hr,img,label,legend,li,main,nav,ol,"
-    "option,p,pre,section,select,summary,table,td,textarea,th,title,tr,ul"
+from textknn import limits
+from textknn.readers.documents import css
+
+_NEVER_SHOWN = frozenset(
+    """
+    script style template noembed noframes iframe svg datalist rp audio video canvas
+    """.split()  # noqa: SIM905
 )
-# Parsing takes time by the square of the nesting, so a page of very many tags goes in pieces.
-_PIECE = re.compile("[^<]*(?:<[^<]*){1,10000}|[^<]+")
+# Inline tags join their neighbours, so that "<b>V</b>iagra" stays one word. These separate them.
+_BLOCKS = frozenset(
+    """
+    address article aside blockquote br button caption center dd details div dl dt fieldset
+    figcaption figure footer form h1 h2 h3 h4 h5 h6 header hr img label legend li main nav ol
+    option p pre section select summary table td textarea th title tr ul
+    """.split()  # noqa: SIM905
+)
+_LINK_ATTRIBUTES = {"a": "href", "img": "src"}
+# Parsing takes time by the square of the nesting, so a page of very many tags is parsed in pieces.
+# A piece never ends inside a comment, a script or a style sheet.
+_PIECE = re.compile(
+    r"[^<]*+(?:(?:<!--.*?(?:-->|\Z)|<(?:script|style)\b.*?(?:</s(?:cript|tyle)|\Z)|<)[^<]*+)"
+    r"{1,10000}|[^<]+",
+    re.DOTALL | re.IGNORECASE,
+)
+_STYLE_SHEET = re.compile(r"<!--.*?(?:-->|\Z)|<style\b([^<>]*)>(.*?)(?:</style|\Z)", re.S | re.I)
+_MEDIA = re.compile(r"""\bmedia\s*=\s*(?:["']([^"']*)|(\S*))""", re.IGNORECASE)
+_EXTERNAL_SHEET = re.compile(r"<link\b[^<>]*stylesheet|@import", re.IGNORECASE)
+_END_OF_PIECE = "textknn-end"
+_REOPENED_ELEMENTS = 64
+_STYLE_CHARACTERS = 4_096
+_MATCHES_PER_PIECE = 200_000
 
 
 class Page(NamedTuple):
+    """The text that a person sees, and the addresses of the links and images that are shown."""
+
     text: str
     links: list[str]
 
 
-def parse_html(markup: str) -> Page:
-    pages = list(map(_parse_piece, _PIECE.findall(markup)))
-    text = " ".join(page.text for page in pages if page.text)
-    return Page(text, [link for page in pages for link in page.links])
+def parse_html(markup: str, in_mail: bool = False) -> Page:
+    """A mail program shows no title, runs no script and loads no style sheet from elsewhere."""
+    rules = _style_rules(markup)
+    knows_colors = in_mail or not _EXTERNAL_SHEET.search(markup)
+    page_style = css.Style(css.BLACK, css.WHITE) if knows_colors else css.Style(None, None)
+    texts: list[str] = []
+    links: list[str] = []
+    pieces, still_open = _PIECE.findall(markup), ""
+    for number, piece in enumerate(pieces, 1):
+        tree = LexborHTMLParser(still_open + piece + f"<{_END_OF_PIECE}>" * (number < len(pieces)))
+        _collect(tree, _matches(tree, rules), page_style, in_mail, texts, links)
+        if number < len(pieces):
+            still_open = _start_tags_around(tree.css_first(_END_OF_PIECE))
+    return Page(" ".join("".join(texts).split()), links)
 
 
-def _parse_piece(markup: str) -> Page:
-    tree = LexborHTMLParser(markup)
-    tree.strip_tags(_INVISIBLE)
-    links = [
-        node.attributes.get("href") or node.attributes.get("src") or ""
-        for node in tree.css("a[href],img[src]")
-    ]
-    for node in tree.css(_BLOCKS):
-        node.insert_before(" ")
-        node.insert_after(" ")
-    return Page(" ".join(tree.root.text().split()) if tree.root else "", links)
+def _style_rules(markup: str) -> list[tuple[str, css.Declarations]]:
+    sheets = []
+    for attributes, sheet in _STYLE_SHEET.findall(markup):
+        media = _MEDIA.search(attributes)
+        if sheet and (not media or css.media_applies(media[1] or media[2] or "")):
+            sheets.append(sheet)
+    with suppress(RecursionError):
+        rules = css.style_rules("\n".join(sheets)[: limits.STYLE_SHEET_CHARACTERS])
+        return rules[-limits.STYLE_RULES :]
+    return []
+
+
+def _matches(
+    tree: LexborHTMLParser, rules: list[tuple[str, css.Declarations]]
+) -> dict[int, list[Any]]:
+    """The declarations that the style sheets give to each element, by its `mem_id`."""
+    found = defaultdict(list)
+    room = _MATCHES_PER_PIECE
+    for selector, declarations in rules:
+        with suppress(SelectolaxError):  # A browser also ignores a selector that it does not know.
+            for node in tree.css(selector) if room > 0 else ():
+                found[node.mem_id] += declarations
+                room -= len(declarations)
+    return found
+
+
+def _start_tags_around(node: LexborNode | None) -> str:
+    """Markup that opens the elements around `node` again, so that they still hide what follows."""
+    ancestors = []
+    while node := node and node.parent:
+        ancestors.append(node)
+    tags = []
+    for element in ancestors[-_REOPENED_ELEMENTS:][::-1]:
+        if element.is_element_node:
+            pairs = list(element.attributes.items())[:8]
+            attributes = "".join(
+                f' {name[:40]}="{escape((value or "")[:200])}"' for name, value in pairs
+            )
+            tags.append(f"<{element.tag}{attributes}>")
+    return "".join(tags)
+
+
+def _own_declarations(tag: str, attributes: dict[str, Any]) -> list[tuple[str, str, bool]]:
+    """What HTML's own attributes say about an element's looks. Any style overrules them."""
+    found = []
+    if "hidden" in attributes or (tag == "dialog" and "open" not in attributes):
+        found.append(("display", "none"))
+    if tag == "a" and "href" in attributes:
+        found.append(("color", "linktext"))
+    if color := attributes.get({"font": "color", "body": "text"}.get(tag, "")):
+        found.append(("color", color.strip().lower()))
+    if tag == "font" and "size" in attributes:
+        found.append(("font-size", "medium"))
+    if tag in ("body", "table", "tr", "td", "th"):
+        if color := attributes.get("bgcolor"):
+            found.append(("background-color", color.strip().lower()))
+        if attributes.get("background"):
+            found.append(("background-image", "url()"))
+    return [(name, value, False) for name, value in found]
+
+
+def _collect(
+    tree: LexborHTMLParser,
+    matches: dict[int, list[Any]],
+    page_style: css.Style,
+    in_mail: bool,
+    texts: list[str],
+    links: list[str],
+) -> None:
+    # A stack, because elements can nest deeper than Python recurses. None ends a block.
+    pending: list[tuple[LexborNode | None, css.Style, bool]] = [(tree.root, page_style, True)]
+    while pending:
+        node, style, is_legible = pending.pop()
+        if node is None or node.is_text_node:
+            text = " " if node is None else node.text_content or ""
+            if is_legible or text.isspace():
+                texts.append(text)
+            continue
+        tag = node.tag or ""
+        if not node.is_element_node or tag in _NEVER_SHOWN or (in_mail and tag == "title"):
+            continue
+        attributes = node.attributes
+        declarations = _own_declarations(tag, attributes) if attributes or tag == "dialog" else []
+        declarations += matches.get(node.mem_id, ())
+        if inline := attributes.get("style"):
+            with suppress(RecursionError):
+                declarations += css.inline_declarations(inline[:_STYLE_CHARACTERS])
+        if declarations:
+            values = css.cascade(declarations)
+            # A page that hides all of itself does so until its scripts have loaded.
+            if not in_mail and tag in ("html", "body"):
+                values.pop("visibility", None)
+            elif css.removes_element(values):
+                continue
+            # On a page, positioned text usually lies over a picture.
+            if not in_mail and values.get("position") in ("absolute", "fixed"):
+                style = style._replace(background=None)
+            style = css.computed_style(style, values)
+            is_legible = style.shows_text()
+        if tag in _LINK_ATTRIBUTES and style.is_visible:
+            links.append(attributes.get(_LINK_ATTRIBUTES[tag]) or "")
+        if tag in _BLOCKS:
+            texts.append(" ")
+            pending.append((None, style, True))
+        child = node.last_child
+        while child is not None:
+            pending.append((child, style, is_legible))
+            child = child.prev

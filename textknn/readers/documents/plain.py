@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from textknn.model.document import Label, tidy
 from textknn.readers.content import Content, check_document_size
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
-from textknn.readers.decoding import text_blocks, text_chunks
+from textknn.readers.decoding import decode, text_blocks, text_chunks
+from textknn.readers.stamps import hash_of
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")
 
@@ -15,14 +16,28 @@ def read_text(content: Content, context: ReadContext) -> Batches:
     if context.options.lines:
         for lines, numbers in _numbered_lines(content, context):
             yield DocumentBatch(context.documents(list(map(str.strip, lines)), numbers))
-    else:
-        yield DocumentBatch(context.documents([tidy(_whole_text(content, context))], [None]))
+        return
+    data = bytearray()
+
+    def chunks() -> Iterator[bytes]:
+        for chunk in content.chunks():
+            data.extend(chunk)
+            yield chunk
+            check_document_size(len(data), context.file)
+
+    # Decoding as the bytes come finds out that a film is binary before it is too long.
+    text = "".join(text_chunks(chunks(), context, context.options.encoding, sample_bytes=None))
+    yield context.whole_file(tidy(text), bytes(data))
 
 
 def read_html(content: Content, context: ReadContext) -> Batches:
-    from textknn.readers.documents.html import parse_html
+    data = content.whole()
+    stamp = context.stamp(hash_of([data]), "html")
+    if not context.is_unchanged(stamp):
+        from textknn.readers.documents.html import parse_html
 
-    yield DocumentBatch(context.documents([parse_html(_whole_text(content, context)).text], [None]))
+        text = parse_html(decode(data, context)).text
+        yield DocumentBatch(context.documents([text], [None], stamp=[stamp]))
 
 
 def read_fasttext(content: Content, context: ReadContext) -> Batches:
@@ -39,15 +54,6 @@ def read_fasttext(content: Content, context: ReadContext) -> Batches:
             several = several or any(len(names) > 1 for names in found)
             labels = [names if several or not names else names[0] for names in found]
         yield DocumentBatch(context.documents(texts, numbers, labels))
-
-
-def _whole_text(content: Content, context: ReadContext) -> str:
-    text = ""
-    # Decoding comes before the size check, so that a film is called binary and not too long.
-    for chunk in text_chunks(content.chunks(), context, context.options.encoding, None):
-        check_document_size(content.position, context.file)
-        text += chunk
-    return text
 
 
 def _numbered_lines(

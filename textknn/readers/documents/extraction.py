@@ -1,0 +1,177 @@
+"""Runs the parsers of PDF and office files in other processes, within limits of time and memory.
+
+A parser that crashes, hangs or swells then costs one file, not the run. The processes are started
+with `subprocess`, because `multiprocessing` would import the user's script again, and cannot be
+used inside a Dask worker.
+"""
+
+import json
+import pickle
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import psutil
+
+from textknn import limits
+from textknn.readers.context import UnreadableError
+from textknn.readers.documents.worker import Reply, kill_with_children
+from textknn.settings import Budget
+
+OUT_OF_MEMORY = "needs more memory to read than `memory=` leaves"
+
+_WORKER_BYTES = 48 * 2**20  # a worker with its libraries loaded and an ordinary file open
+_CHECK_SECONDS = 0.01
+_START = (
+    "import sys; sys.path[:] = sys.argv[1:]; "
+    "from textknn.readers.documents.worker import main; main()"
+)
+
+
+class _Worker:
+    """One process, which reads one file at a time."""
+
+    def __init__(self) -> None:
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", _START, *map(str, sys.path)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+        )
+        self._status = psutil.Process(self.process.pid)
+        self.has_children = sys.platform == "win32"  # There, a launcher starts the real Python.
+        self.failure: str | None = None
+
+    def ask(self, request: tuple[object, ...]) -> Reply:
+        assert self.process.stdin and self.process.stdout
+        try:
+            pickle.dump(request, self.process.stdin)
+            self.process.stdin.flush()
+            return json.loads(self.process.stdout.readline())
+        except (OSError, ValueError):
+            self.failure = self.failure or "crashed the program that reads it"
+            return {"error": self.failure}
+
+    def memory(self) -> int:
+        with suppress(psutil.Error):
+            children = self._status.children(recursive=True) if self.has_children else []
+            return sum(process.memory_info().rss for process in [self._status, *children])
+        return 0
+
+    def kill(self, reason: str) -> None:
+        self.failure = reason
+        if self.has_children and self.process.poll() is None:
+            kill_with_children(self.process.pid)
+        self.process.kill()
+
+    def close(self) -> None:
+        self.kill("stopped")
+        with suppress(OSError), self.process:
+            pass  # Leaving the block closes the pipes and waits for the process.
+
+
+class ExtractorPool:
+    """Worker processes that are started when needed. Any number of threads may use it.
+
+    The workers together may use the part of the budget that this process leaves. They always get a
+    quarter, so that a program which is large for other reasons can still read documents.
+    """
+
+    def __init__(self, budget: Budget) -> None:
+        self._budget = budget
+        self._parent = psutil.Process()
+        self._changed = threading.Condition()
+        self._entrance = threading.Lock()
+        self._idle: list[_Worker] = []
+        self._busy: list[_Worker] = []
+        self._is_reserved = self._is_closed = False
+
+    def extract(self, file: str | bytes, format_name: str, ocr: bool) -> Reply:
+        """The worker's reply for a path or a file's bytes. Raises `UnreadableError`."""
+        seconds = limits.OCR_SECONDS if ocr else limits.EXTRACTION_SECONDS
+        # A file that runs out of memory beside others gets a second try with all of it.
+        for alone in (False, True):
+            with self._worker(alone) as worker, self._watching(worker, seconds):
+                worker.has_children |= ocr
+                reply = worker.ask((file, format_name, ocr, seconds))
+            if reply.get("error") != OUT_OF_MEMORY:
+                break
+        if "error" in reply:
+            raise UnreadableError("a document", reply["error"])
+        return reply
+
+    def _allowance(self) -> int:
+        memory = self._budget.memory
+        return max(memory - self._parent.memory_info().rss, memory // 4)
+
+    @contextmanager
+    def _worker(self, alone: bool) -> Iterator[_Worker]:
+        # Callers queue at the entrance, so that one who waits to be alone is not overtaken.
+        with self._entrance, self._changed:
+            room = (
+                1
+                if alone
+                else min(self._budget.threads, max(self._allowance() // _WORKER_BYTES, 1))
+            )
+            self._changed.wait_for(lambda: len(self._busy) < room and not self._is_reserved)
+            if self._is_closed:
+                raise UnreadableError("a document", "stopped")
+            while self._idle and (
+                len(self._idle) + len(self._busy) > room
+                or self._idle[-1].process.poll() is not None
+            ):
+                self._idle.pop().close()
+            worker = self._idle.pop() if self._idle else _Worker()
+            self._busy.append(worker)
+            self._is_reserved = alone
+        is_reusable = False
+        try:
+            yield worker
+            # A worker seldom gives back the memory that a large file took.
+            is_reusable = not worker.failure and worker.memory() < 2 * _WORKER_BYTES
+        finally:
+            with self._changed:
+                self._busy.remove(worker)
+                self._is_reserved = False
+                if is_reusable and not self._is_closed:
+                    self._idle.append(worker)
+                else:
+                    worker.close()
+                self._changed.notify_all()
+
+    @contextmanager
+    def _watching(self, worker: _Worker, seconds: float) -> Iterator[None]:
+        finished = threading.Event()
+        deadline = time.monotonic() + seconds
+
+        def watch() -> None:
+            while not (finished.wait(_CHECK_SECONDS) or worker.failure):
+                if time.monotonic() > deadline:
+                    worker.kill(f"takes over {seconds:g} seconds to read")
+                elif self._is_over_its_share(worker):
+                    worker.kill(OUT_OF_MEMORY)
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            finished.set()
+            watcher.join()
+
+    def _is_over_its_share(self, worker: _Worker) -> bool:
+        """A worker may use more than an equal share as long as the others leave it free."""
+        workers, allowance = self._busy + self._idle, self._allowance()
+        is_large = worker.memory() * len(workers) > allowance
+        return is_large and sum(other.memory() for other in workers) > allowance
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            for worker in self._busy:
+                worker.kill("stopped")
+            while self._idle:
+                self._idle.pop().close()

@@ -1,0 +1,50 @@
+"""PDF files, office documents and scans. Each file is one document."""
+
+from collections.abc import Iterable
+from operator import methodcaller
+
+from textknn import limits
+from textknn.readers.content import Content
+from textknn.readers.context import Batches, DocumentBatch, Pending, ReadContext, UnreadableError
+from textknn.readers.stamps import hash_of
+
+# A worker opens a larger file itself, so that it never has to fit in this process.
+_SENT_BYTES = 2**20
+
+
+def read_pdf(content: Content, context: ReadContext) -> Batches:
+    return _read(content, context, "pdf")
+
+
+def read_office(content: Content, context: ReadContext) -> Batches:
+    return _read(content, context, "office")
+
+
+def read_image(content: Content, context: ReadContext) -> Batches:
+    if not context.options.value_of("ocr"):
+        raise UnreadableError(context.file, "a scan or picture, which `ocr=True` would read")
+    return _read(content, context, "image")
+
+
+def _read(content: Content, context: ReadContext, format_name: str) -> Batches:
+    file: str | bytes
+    chunks: Iterable[bytes]
+    size = content.size or 0
+    if size > limits.EXTRACTED_FILE_BYTES:
+        raise UnreadableError(context.file, f"over {limits.EXTRACTED_FILE_BYTES // 2**20:,} MB")
+    if content.path and size > _SENT_BYTES:
+        file, chunks = content.path, content.chunks()
+    else:
+        file = (
+            content.read(limits.DOCUMENT_BYTES + 1)
+            if content.size is None
+            else content.read(min(size, limits.DOCUMENT_BYTES) + 1)
+        )
+        chunks = [file]
+        if len(file) > limits.DOCUMENT_BYTES:
+            limit = limits.DOCUMENT_BYTES // 2**20
+            raise UnreadableError(context.file, f"over {limit} MB; save it as a file of its own")
+    stamp = context.stamp(hash_of(chunks), format_name)
+    if not context.is_unchanged(stamp):
+        work = methodcaller("document", file, format_name)
+        yield DocumentBatch([], pending=Pending(context, work, None, stamp, len(file), True))
