@@ -59,7 +59,6 @@ class SegmentReader:
 
     def __init__(self, chunks: ChunkStore, segment: Segment) -> None:
         self.chunks, self.segment = chunks, segment
-        self.columns = chunks  # MOVING
 
     def hashes(self) -> np.ndarray:
         return self.chunks.load(self.segment.forward.hashes, np.uint64)
@@ -87,8 +86,6 @@ class SegmentReader:
         if not records.targets.lengths.all() or records.targets.columns.max(initial=0) > LABELS:
             raise self.chunks.connection.damaged("a text has no label")
         return records
-
-    headers = records  # MOVING
 
     def targets(self, doc_ids: np.ndarray) -> Csr:
         return self.records(doc_ids).targets

@@ -56,7 +56,6 @@ class Snapshot:
     def __init__(self, connection: Connection, cache: Cache, state: State) -> None:
         self.connection = connection
         self.chunks = ChunkStore(connection, cache)
-        self.columns = self.chunks  # MOVING
         self.manifest, self.label_dictionary, self.stats = state
 
     @property

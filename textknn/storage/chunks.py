@@ -217,11 +217,3 @@ class ChunkedArrayWriter:
     def finish(self) -> ChunkedArray:
         self._insert(self._tail)
         return self._written
-
-
-class StreamingChunks(ChunkStore):  # MOVING
-    def step(self) -> None:
-        pass
-
-    def __init__(self, chunks: ChunkStore) -> None:
-        super().__init__(chunks.connection, Cache(0), chunks.table)

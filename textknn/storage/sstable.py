@@ -160,6 +160,3 @@ def write(chunks: ChunkStore, numbers: Iterator[int], parts: Iterable[MemTable])
         length, size = length + len(part.hashes), size + part.payload.nbytes
     offsets.append(np.array([size], np.int64))
     return SSTable(*(writer.finish() for writer in writers))
-
-
-Entries, Slices, slices = MemTable, ByteRanges, values_at  # MOVING
