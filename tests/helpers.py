@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import textknn
+
 ROOT = Path(__file__).parent.parent
 CORPORA = ROOT / "corpora"
 COMMAND = [sys.executable, "-m", "textknn"]
@@ -32,11 +34,22 @@ def write_jsonl(path, texts, labels):
     return path
 
 
-def outcome(index, queries, **choices):
+def build(texts, labels, rng, **options):
+    """An index of the documents, shuffled and added in runs of random sizes."""
+    pairs = rng.sample(list(zip(texts, labels, strict=True)), len(texts))
+    index = textknn.Index(threads=rng.choice([1, 2, 3]), **options)
+    while pairs:
+        size = rng.choice([1, 7, len(texts) // 3, len(texts)]) or 1
+        index.add(*zip(*pairs[:size], strict=True), replace=False)
+        pairs = pairs[size:]
+    return index
+
+
+def outcome(index, queries, **options):
     """All that may not depend on an index's history."""
-    answers = index.classify_many(queries, **choices)
-    choices.pop("vote", None)
-    found = index.neighbors_many(queries, **choices)
+    answers = index.classify_many(queries, **options)
+    options.pop("vote", None)
+    found = index.neighbors_many(queries, **options)
     return [
         (a.label, a.value, a.scores, [(n.id, n.label, n.similarity, n.copies) for n in near])
         for a, near in zip(answers, found, strict=True)

@@ -54,6 +54,10 @@ class Oracle:
                 self.holders[word].append(text)
 
     @staticmethod
+    def text_hash(text):
+        return xxh3_64_intdigest(text.encode())
+
+    @staticmethod
     def _shares(given):
         names = Counter(name for g in given for name in ([g] if isinstance(g, str) else g))
         return {name: count / len(given) for name, count in names.items()}
@@ -107,7 +111,7 @@ class Oracle:
         similarities = 1 - gaps / 2 if unit_sized else 1 / (1 + distances)
         order = sorted(range(len(texts)), key=gaps.__getitem__)
         tie_group = np.cumsum(np.diff(gaps[order], prepend=0) > 1e-12 * max(1, gaps.max()))
-        keys = [xxh3_64_intdigest(texts[at].encode()) for at in order]
+        keys = [self.text_hash(texts[at]) for at in order]
         order = [at for _, _, at in sorted(zip(tie_group, keys, order, strict=True))]
         return [(texts[at], similarities[at], distances[at]) for at in order[:k]]
 
@@ -130,7 +134,7 @@ class Oracle:
     def nearest_by_embedding(self, query, k):
         own = scaled(self.embed(query), "l2")
         cosines = {text: round(scaled(self.embed(text), "l2") @ own, 11) for text in self.texts}
-        return sorted(cosines, key=lambda t: (-cosines[t], xxh3_64_intdigest(t.encode())))[:k]
+        return sorted(cosines, key=lambda t: (-cosines[t], self.text_hash(t)))[:k]
 
     def weights(self, query, k, vote, weighting="class", word_share=1, **measure):
         """Each voting text's weight."""

@@ -19,7 +19,8 @@ from textknn.search.weights import look_up_frequencies
 from textknn.settings import QueryConfig
 
 POSTING_BUDGET = 50_000
-CANDIDATES_PER_HIT = 3
+MIN_CANDIDATES = 192
+_CANDIDATES_PER_HIT = 3
 # A query with fewer postings than this is searched exactly, which is then at least as quick.
 EXACT_POSTINGS = 4_000_000
 _FIXED_POINT = 2.0**36  # Sums of integers do not depend on the order of a text's terms.
@@ -103,7 +104,7 @@ def find_hits(
         rows = np.flatnonzero(is_bounded == bounded)
         some = queries.take(rows)
         if bounded:
-            wider = config._replace(k=CANDIDATES_PER_HIT * max(config.k, 64))
+            wider = config._replace(k=max(_CANDIDATES_PER_HIT * config.k, MIN_CANDIDATES))
             candidates = searcher.search(_within_budget(some, frequencies), wider, count_candidates)
             _rescore(searcher, some, candidates, max_entries)
             found = Hits.none(len(rows), config.k)
