@@ -21,26 +21,31 @@ Command = Callable[..., Any]
 
 @dataclass
 class IndexOptions:
-    """Which index, and what it may use."""
+    """The options that say which index to open, and with what resources."""
 
     db: str
     memory: str
     threads: int | None
     scheduler: str | None = None
+    embedding_model: str | None = None
 
     def open(self, shards: int | None = None, **requested: Any) -> "BaseIndex":
+        """The index, which is closed when the command ends."""
         options: dict[str, Any] = {"memory": self.memory, "threads": self.threads, **requested}
+        if self.embedding_model:
+            options["embeddings"] = self.embedding_model
         index: BaseIndex
         if shards or self.scheduler or self._holds_shards():
             from textknn.cluster import ShardedIndex
 
-            logging.getLogger("distributed.client").disabled = True  # a failure is our one line
+            # Dask would log a traceback for a failure that the command reports in one line.
+            logging.getLogger("distributed.client").disabled = True
             index = ShardedIndex(self.db, shards=shards, client=self.scheduler, **options)
         else:
             from textknn.index.single import Index
 
             if self.db.endswith(("/", os.sep)):
-                raise click.UsageError(f"{self.db} is no folder of shards: give --db a file's name")
+                raise click.UsageError(f"{self.db} is not a folder of shards: give --db a file")
             index = Index(self.db, **options)
         return click.get_current_context().with_resource(index)
 
@@ -58,6 +63,8 @@ class IndexOptions:
 def option_group(
     name: str, build: Callable[..., Any], **options: Command
 ) -> Callable[[Command], Command]:
+    """A decorator that adds the options, and passes `build(**their values)` as argument `name`."""
+
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def bundled(**given: Any) -> Any:
@@ -72,7 +79,7 @@ def option_group(
 
 
 def single(*names: str, **details: Any) -> Command:
-    """An option that people may take to be repeatable. click would keep only the last value."""
+    """An option that is refused if given twice, where click would silently keep the last value."""
 
     def the_one(context: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:
         if len(values) > 1:
@@ -101,15 +108,23 @@ with_index = option_group(
         metavar="SIZE",
         default=settings.DEFAULT_MEMORY,
         show_default=True,
-        help="What the whole process may use.",
+        help="The memory that the whole process may use.",
     ),
     threads=click.option(
-        "--threads", type=click.IntRange(1), metavar="N", help="[default: one for each core]"
+        "--threads",
+        type=click.IntRange(1),
+        metavar="N",
+        help="[default: one for each core, as far as --memory allows]",
     ),
     scheduler=click.option(
         "--scheduler",
         metavar="ADDRESS",
         help="The Dask scheduler for a sharded index.  [default: a local cluster]",
+    ),
+    embedding_model=click.option(
+        "--embedding-model",
+        metavar="NAME",
+        help="An ONNX sentence model, by Hugging Face name or folder.  [default: the index's own]",
     ),
 )
 
@@ -126,6 +141,11 @@ _SEARCH = {
     "weighting": _choice("--weighting", settings.WEIGHTINGS, "How a query's terms are weighted."),
     "metric": _choice("--metric", settings.METRICS, "How nearness is measured."),
     "norm": _choice("--norm", settings.NORMS, "How a distance scales the vectors first."),
+    "fast": click.option(
+        "--fast/--exact",
+        default=None,
+        help="On a large index, read a fixed number of postings for each text.  [default: exact]",
+    ),
 }
 with_search = option_group("choices", dict, **_SEARCH)
 with_query_options = option_group(
@@ -137,11 +157,6 @@ with_query_options = option_group(
         type=click.FloatRange(0, 1),
         metavar="F",
         help="How much words count beside embeddings. 1 uses words alone.",
-    ),
-    fast=click.option(
-        "--fast/--exact",
-        default=None,
-        help="On a large index, read a fixed number of postings for each text.  [default: exact]",
     ),
     **_SEARCH,
 )
