@@ -19,6 +19,7 @@ from textknn.model.document import Document
 if TYPE_CHECKING:
     from textknn.evaluation.auditing import audit
     from textknn.evaluation.evaluating import evaluate
+    from textknn.evaluation.threshold import tune_threshold
     from textknn.evaluation.tuning import tune
     from textknn.frames import classify_frame
     from textknn.index.single import Index
@@ -39,6 +40,7 @@ _HOMES = {
     "evaluate": "evaluation.evaluating",
     "read": "readers",
     "tune": "evaluation.tuning",
+    "tune_threshold": "evaluation.threshold",
 }
 
 __all__ = [
@@ -63,6 +65,7 @@ __all__ = [
     "evaluate",
     "read",
     "tune",
+    "tune_threshold",
 ]
 
 

@@ -16,6 +16,7 @@ _FLAGS = {
     "text_columns": "--text-column",
     "keep_text=False": "--no-text",
     "replace=False": "--append",
+    "embeddings=": "--embedding-model",
     "embeddings=False": "--no-embeddings",
 }
 

@@ -1,4 +1,8 @@
-"""Which stored texts an honest figure may rest on."""
+"""Which stored texts an honest figure may rest on.
+
+`pick` chooses most of its rows for being hard, so the index is wrong about them far more often than
+about a typical text. Accuracy, confidence and thresholds must therefore be estimated without them.
+"""
 
 from typing import NamedTuple
 
@@ -7,6 +11,9 @@ import numpy as np
 from textknn.search.searcher import Searcher
 
 MIN_RANDOM_PICKS = 30  # With fewer, an estimate's interval would be too wide to mean anything.
+# While hard picks are under this share of an index, the rest of it counts as typical. Above it, the
+# unpicked texts are more likely a hand-made seed, and only the random picks count.
+_FEW_HARD = 0.1
 
 
 class Sample(NamedTuple):
@@ -29,4 +36,11 @@ class Sample(NamedTuple):
 
 def representative_sample(searcher: Searcher, count: int) -> Sample:
     """At most `count` typical texts."""
-    return Sample(searcher.lowest_hashes(count), searcher.stats.texts, False)
+    texts, hard = searcher.stats.texts, searcher.stats.picked.get("hard", 0)
+    if not hard:
+        return Sample(searcher.lowest_hashes(count), texts, False)
+    if hard < _FEW_HARD * texts:
+        others = np.setdiff1d(searcher.lowest_hashes(count + hard), searcher.picked_hashes("hard"))
+        return Sample(others[:count], texts - hard, True)
+    random = searcher.picked_hashes("random")
+    return Sample(random[:count], len(random), True)
