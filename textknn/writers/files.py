@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -83,14 +84,30 @@ def open_output(path: str | os.PathLike[str], *, overwrite: bool = True) -> Iter
 
 def rename_new(source: str, target: str) -> None:
     """Renames a file, or raises FileExistsError. `os.rename` would replace the target on Unix."""
+    if sys.platform == "linux" and _rename_no_replace(source, target):
+        return
     try:
-        os.link(source, target, follow_symlinks=False)
-    except (OSError, NotImplementedError) as error:
-        if isinstance(error, FileExistsError) or os.path.lexists(target):
+        os.link(source, target)
+    except OSError:
+        if os.path.lexists(target):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target) from None
         os.rename(source, target)  # Some file systems, such as FAT, have no hard links.
-    else:
+        return
+    try:
         os.unlink(source)
+    except PermissionError:
+        os.unlink(target)
+        raise
+
+
+def _rename_no_replace(source: str, target: str) -> bool:
+    """Tries Linux's rename that refuses to replace. Unlike a link and an unlink, it is one step."""
+    import ctypes
+
+    current_folder, no_replace = -100, 1
+    rename = getattr(ctypes.CDLL(None), "renameat2", None)
+    paths = current_folder, os.fsencode(source), current_folder, os.fsencode(target)
+    return rename is not None and rename(*paths, no_replace) == 0
 
 
 def copy_permissions(original: os.stat_result, path: str) -> None:

@@ -23,8 +23,6 @@ _STEPS_BETWEEN_SIGNALS = 1_000_000
 
 
 def read_sqlite(content: Content, context: ReadContext) -> Batches:
-    if context.in_folder and not (context.options.table or context.options.sql):
-        raise UnsupportedError(context.file, "an SQLite database")
     if content.path:
         yield from read_database(content.path, context)
         return
@@ -37,6 +35,8 @@ def read_sqlite(content: Content, context: ReadContext) -> Batches:
 
 def read_database(path: str, context: ReadContext) -> Batches:
     """Streams the rows as they stood at the start, even if another program is writing."""
+    if context.in_folder and not (context.options.table or context.options.sql):
+        raise UnsupportedError(context.file, "an SQLite database")
     from sqlite_utils import Database
 
     try:

@@ -11,7 +11,7 @@ from textknn import limits
 from textknn.errors import InputError, LimitError, MissingExtraError
 from textknn.model.document import tidy
 from textknn.readers.content import BLOCK_BYTES, Content, check_document_size, failures_named
-from textknn.readers.context import Batches, DocumentBatch, ReadContext
+from textknn.readers.context import Batches, ReadContext
 from textknn.readers.report import ReadReport
 from textknn.readers.tables.grid import open_grid
 from textknn.readers.tables.header import Cells, filled, named_header
@@ -28,10 +28,10 @@ _FAR_CELL = re.compile(rb' r="[A-Z](?:[A-Z]|\d{7})')
 def read_workbook(content: Content, context: ReadContext) -> Batches:
     if content.head:
         with content.random_access() as file:
-            yield from read_workbook_file(file, content, context)
+            yield from _read_sheets(file, content, context)
 
 
-def read_workbook_file(file: IO[bytes], content: Content, context: ReadContext) -> Batches:
+def _read_sheets(file: IO[bytes], content: Content, context: ReadContext) -> Batches:
     try:
         from python_calamine import CalamineWorkbook, SheetVisibleEnum
     except ImportError:
@@ -54,7 +54,8 @@ def read_workbook_file(file: IO[bytes], content: Content, context: ReadContext) 
     headers = {name: _header(sheet, context) for name, sheet in sheets.items()}
     main = max(sheets, key=lambda name: (min(len(headers[name]), 2), sheets[name].height))
     if context.in_folder and not context.needs_labels and not _holds_texts(sheets[main], context):
-        yield _as_document(sheets, context)
+        file.seek(0)
+        yield context.whole_file(_whole_text(sheets, context), file.read())
         return
     context.report.from_spreadsheet = True
     for name, sheet in sheets.items():
@@ -75,7 +76,7 @@ def _holds_texts(sheet: Any, context: ReadContext) -> bool:
     return table is not None and table.columns.is_text_table
 
 
-def _as_document(sheets: dict[str, Any], context: ReadContext) -> DocumentBatch:
+def _whole_text(sheets: dict[str, Any], context: ReadContext) -> str:
     lines, size = [], 0
     for sheet in sheets.values():
         for rows, _ in _blocks(sheet, context):
@@ -83,7 +84,7 @@ def _as_document(sheets: dict[str, Any], context: ReadContext) -> DocumentBatch:
             size += sum(map(len, block))
             check_document_size(size, context.file)
             lines += block
-    return DocumentBatch(context.documents(["\n".join(lines)], [None]))
+    return "\n".join(lines)
 
 
 def _cells_spanned(archive: zipfile.ZipFile, name: str) -> int:

@@ -1,0 +1,108 @@
+"""The command that moves files into their labels' folders."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from textknn.cli.console import Console, plural
+from textknn.cli.options import (
+    IndexOptions,
+    with_console,
+    with_index,
+    with_query_options,
+    with_sources,
+)
+from textknn.readers.report import display_path
+
+if TYPE_CHECKING:
+    from textknn.filing import Filed
+
+
+def _row(result: "Filed") -> list[str]:
+    guesses = ", ".join(f"{label} {chance:.2f}" for label, chance in result.guesses)
+    outcome = display_path(result.destination or f"left: {result.reason}")
+    if result.destination:
+        guesses = f"{result.label} {result.confidence:.2f}"
+    return [display_path(result.source), outcome, guesses]
+
+
+@click.command()
+@with_sources
+@click.option("--to", metavar="FOLDER", help="The folder that holds a folder for each label.")
+@click.option("--copy", is_flag=True, help="Copy the files, and leave the originals.")
+@click.option(
+    "--min-confidence",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="Leave a file below this confidence.  [default: the stored one, else 0.8]",
+)
+@click.option("--dry-run", is_flag=True, help="Only show where the files would go.")
+@click.option("--undo", is_flag=True, help="Take back the last run.")
+@click.option(
+    "--journal", metavar="FOLDER", help="Where runs are recorded.  [default: beside the index]"
+)
+@click.option("--ocr/--no-ocr", default=None, help="Read scans.  [default: as the index did]")
+@click.option("--encoding", metavar="NAME", help="[default: detected]")
+@with_query_options
+@with_index
+@with_console
+def file(
+    sources: tuple[str, ...],
+    to: str | None,
+    copy: bool,
+    min_confidence: float | None,
+    dry_run: bool,
+    undo: bool,
+    journal: str | None,
+    ocr: bool | None,
+    encoding: str | None,
+    choices: dict[str, Any],
+    index_options: IndexOptions,
+    console: Console,
+) -> None:
+    """Move each file into its label's folder.
+
+    Nothing is overwritten. Unsure files stay where they are, and are listed with their best
+    guesses. The exit status is 1 if a file could not be moved.
+
+    \b
+    Examples:
+      textknn file inbox --to archive --dry-run
+      textknn file inbox --to archive
+      textknn file --undo
+    """
+    from textknn.filing import file_documents, undo_filing
+
+    if undo:
+        results = undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
+    elif sources and to:
+        with console.progress("classifying") as advance:
+            results = file_documents(
+                index_options.open(),
+                sources,
+                to,
+                copy=copy,
+                dry_run=dry_run,
+                journal=journal,
+                reading={"ocr": ocr, "encoding": encoding},
+                progress=advance,
+                **choices | {"min_confidence": min_confidence},
+            )
+    else:
+        raise click.UsageError("give the files to move and a folder, as in: inbox --to archive")
+    if console.as_json:
+        console.records(result.record() for result in results)
+    else:
+        console.table(map(_row, results), ("file", "goes to", "best guesses"))
+
+    left = Counter(result.reason for result in results if not result.destination)
+    done = plural(len(results) - left.total(), "file")
+    action = "taken back" if undo else "copied" if copy else "moved"
+    why = "".join(f"; {count:,} left: {reason}" for reason, count in left.most_common())
+    console.note(f"{done} {'would be ' * dry_run}{action}{why}")
+    if failed := sum(result.failed for result in results):
+        raise click.ClickException(f"{plural(failed, 'file')} could not be moved: see the list")
+
+
+COMMANDS = (file,)

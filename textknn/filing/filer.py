@@ -1,0 +1,285 @@
+"""`file_documents` and `undo_filing`."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, Unpack
+
+from textknn.errors import UsageError
+from textknn.filing.inbox import BEING_WRITTEN, InboxFile, classify_files
+from textknn.filing.journal import Entry, Journal, Version, same_bytes
+from textknn.filing.names import LabelFolders, numbered_paths
+from textknn.index.base import BaseIndex
+from textknn.readers import Reader, read
+from textknn.readers.report import display_path
+from textknn.settings import QueryOptions
+from textknn.util.display import UNSURE
+
+AnyPath: TypeAlias = str | os.PathLike[str]
+
+DEFAULT_MIN_CONFIDENCE = 0.8
+
+
+@dataclass
+class Filed:
+    """What became of one file.
+
+    Attributes:
+        destination: Where it is now, or would be after a dry run. None if it was left.
+        label: The best guess, also when that was too unsure to act on. None if there is none.
+        guesses: Up to three labels with their probabilities, best first.
+        reason: Why it was left, such as "unsure".
+        failed: Whether it should have been filed, but could not be.
+    """
+
+    source: str
+    destination: str | None
+    label: str | None
+    confidence: float
+    guesses: list[tuple[str, float]] = field(default_factory=list)
+    reason: str | None = None
+    failed: bool = False
+
+    def record(self) -> dict[str, Any]:
+        """As a dict that fits in JSON."""
+        return vars(self) | {
+            "source": display_path(self.source),
+            "destination": self.destination and display_path(self.destination),
+            "guesses": [{"label": label, "confidence": p} for label, p in self.guesses],
+        }
+
+
+def file_documents(
+    index: BaseIndex,
+    sources: AnyPath | Iterable[AnyPath],
+    to: AnyPath,
+    *,
+    copy: bool = False,
+    dry_run: bool = False,
+    journal: AnyPath | None = None,
+    reading: Mapping[str, Any] | None = None,
+    progress: Callable[[int], object] | None = None,
+    **options: Unpack[QueryOptions],
+) -> list[Filed]:
+    """Moves each file into its label's folder in `to`, and says what became of every file.
+
+    Nothing is overwritten. A file stays where it is if its label is unsure, if it is not exactly
+    one readable document, or if it is still being written. With several labels, the best counts.
+
+    Args:
+        sources: Files and folders.
+        copy: Leaves the originals, and does not copy a file that an earlier run copied.
+        dry_run: Changes nothing.
+        journal: The folder for the record that `undo_filing` needs. By default it is a hidden one
+            beside the index.
+        reading: Arguments for `textknn.read`, such as `ocr`.
+        progress: Called with 1 for each file that has been classified.
+        **options: See `QueryOptions`. Without a `min_confidence` here or in the index, it is
+            `DEFAULT_MIN_CONFIDENCE`, since a misfiled document is hard to find again.
+    """
+    stats, target = index.stats, Path(to)
+    if stats.settings.regression:
+        raise UsageError("a regression index gives numbers, not folders: file with one of labels")
+    if target.exists() and not target.is_dir():
+        raise UsageError(f"{target} is not a folder: give `to=` one")
+    threshold = stats.config(options).min_confidence
+    if (
+        options.get("min_confidence") is None
+        and "min_confidence" not in stats.settings.query_options
+    ):
+        threshold = DEFAULT_MIN_CONFIDENCE
+    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
+    reader = read(*paths, **{**(reading or {}), "labelled": False})
+    index.prepare_reader(reader)
+    record = _journal(index, journal)
+    filer = _Filer(index, target, record, threshold, copy, dry_run)
+    filer.exclude_filed(reader, [label.name for label in stats.labels.values()])
+    if journal is not None:
+        reader.exclude(journal)
+    with contextlib.nullcontext() if dry_run else record.locked():
+        # All files are classified before any is moved, so that none is met again in its new place.
+        return filer.file_all(
+            classify_files(index, reader, options | {"min_confidence": 0}, progress)
+        )
+
+
+def _journal(index: BaseIndex, folder: AnyPath | None) -> Journal:
+    path = Path(index.path).resolve()
+    return Journal(path.with_name(f".{path.name}-filing") if folder is None else Path(folder))
+
+
+class _Filer:
+    """Decides where each classified file goes, and puts it there."""
+
+    def __init__(
+        self,
+        index: BaseIndex,
+        target: Path,
+        journal: Journal,
+        threshold: float,
+        copy: bool,
+        dry_run: bool,
+    ) -> None:
+        self._index_path = Path(index.path).resolve()
+        self._target, self._real_target = target, Path(os.path.realpath(target))
+        self._journal, self._threshold, self._copy, self._dry_run = (
+            journal,
+            threshold,
+            copy,
+            dry_run,
+        )
+        self._folders = LabelFolders(target)
+        self._names: dict[Path, Iterator[Path]] = {}  # Each continues where the last file left it.
+        self._taken: set[Path] = set()
+
+    def exclude_filed(self, reader: Reader, labels: list[str]) -> None:
+        """Keeps a reader out of the target, or out of the label folders if it reads the target."""
+        sources = {Path(path).resolve() for path in reader.paths}
+        folders = {self._real_target}
+        if self._real_target in sources:
+            folders = {self._folders.of(label) for label in labels}
+        for folder in folders:
+            if os.path.isdir(folder) and folder.resolve() not in sources:
+                reader.exclude(folder)
+
+    def file_all(self, files: list[InboxFile]) -> list[Filed]:
+        earlier = (
+            e for run in self._journal.runs() if self._copy for e in self._journal.entries(run)
+        )
+        copied = {
+            (e.source, (e.size, e.modified))
+            for e in earlier
+            if e.copied and e.target == str(self._real_target)
+        }
+        results, seen = [], set()
+        for file in files:
+            real_path = _real(file.path)
+            if real_path in seen:  # One source lies inside another.
+                continue
+            seen.add(real_path)
+            label = file.guesses[0][0] if file.guesses else None
+            result = Filed(file.path, None, label, file.confidence, file.guesses, file.reason)
+            results.append(result)
+            if file.reason:
+                continue
+            if (real_path, file.version) in copied:
+                result.reason = "already copied"
+            elif label is None or file.confidence < self._threshold:
+                result.reason = UNSURE
+            else:
+                with _failure_noted(result):
+                    self._file(file, self._folders.of(label), result)
+        return results
+
+    def _file(self, file: InboxFile, folder: Path, result: Filed) -> None:
+        source, real_folder = _real(file.path), Path(os.path.realpath(folder))
+        inside = [real_folder, *real_folder.parents]
+        if self._real_target not in inside or self._index_path in inside:
+            result.reason, result.failed = (
+                f"{folder} leads out of the target, or into the index",
+                True,
+            )
+            return
+        if real_folder in Path(source).parents:
+            result.reason = "already in its folder"
+            return
+        if file.version is None or Version.of(source) != file.version:
+            result.reason = BEING_WRITTEN if os.path.lexists(source) else "no longer there"
+            return
+        wanted = real_folder / os.path.basename(source)
+        if self._copy and same_bytes(source, wanted):
+            result.reason = "already copied"
+            return
+        created = [str(path) for path in reversed(inside) if not os.path.lexists(path)]
+        for path in self._names.setdefault(wanted, numbered_paths(wanted)):
+            if path in self._taken or os.path.lexists(path):
+                continue
+            if self._dry_run:
+                self._taken.add(path)
+                break
+            real_folder.mkdir(parents=True, exist_ok=True)
+            about = str(self._real_target), result.label, file.confidence, self._copy
+            with contextlib.suppress(FileExistsError):  # Another program has just taken the name.
+                entry = Entry(source, str(path), *about, *file.version, created)
+                self._journal.transfer(source, str(path), entry)
+                break
+        result.destination = str(folder / path.name)
+
+
+def _real(path: str) -> str:
+    """The absolute path with its folders' links resolved. A file that is a link stays itself."""
+    return os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+
+
+@contextlib.contextmanager
+def _failure_noted(result: Filed) -> Iterator[None]:
+    """One file that cannot be moved does not stop the others."""
+    try:
+        yield
+    except OSError as error:
+        cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
+        result.reason, result.failed = f"cannot be moved: {cause}", True
+
+
+def undo_filing(
+    index: BaseIndex,
+    to: AnyPath | None = None,
+    *,
+    dry_run: bool = False,
+    journal: AnyPath | None = None,
+) -> list[Filed]:
+    """Takes back the last run of `file_documents` with this index. Each call goes one run further.
+
+    Moved files return, and copies are removed. A file that has been changed or moved since is left,
+    and so is a copy whose original has changed or gone. A file that fails is tried again next time.
+
+    Args:
+        to: Only runs into this folder count.
+
+    Returns:
+        For each file, `source` is where it was filed, and `destination` where it is back.
+    """
+    record = _journal(index, journal)
+    with contextlib.nullcontext() if dry_run else record.locked():
+        for run in reversed(record.runs()):
+            entries = record.entries(run)
+            if entries and (to is None or entries[0].target == os.path.realpath(to)):
+                target = entries[0].target
+                if not os.path.isdir(target) and target not in entries[0].created:
+                    raise UsageError(f"{target} is not there: mount or restore it first")
+                results = [_undo(entry, record, dry_run) for entry in reversed(entries)]
+                if not (dry_run or any(result.failed for result in results)):
+                    run.unlink()
+                return results[::-1]
+    raise UsageError(
+        "there is no run to undo: give the `path=` or `journal=` that it was made with"
+    )
+
+
+def _undo(entry: Entry, journal: Journal, dry_run: bool) -> Filed:
+    filed = entry.destination
+    result = Filed(filed, None, entry.label, entry.confidence)
+    if not os.path.lexists(filed):
+        result.reason = "no longer there"
+    elif entry.copied and not same_bytes(entry.source, filed):
+        result.reason = "the original is gone or differs"
+    elif not entry.copied and not entry.is_at(filed):
+        result.reason = "changed since it was filed"
+    else:
+        with _failure_noted(result):
+            free = (
+                path for path in numbered_paths(Path(entry.source)) if not os.path.lexists(path)
+            )
+            back = Path(entry.source) if entry.copied else next(free)
+            if entry.copied and not dry_run:
+                os.unlink(filed)
+            elif not dry_run:
+                back.parent.mkdir(parents=True, exist_ok=True)
+                journal.transfer(filed, str(back))
+            result.destination = str(back)
+    for folder in () if dry_run else reversed(entry.created):
+        with contextlib.suppress(OSError):  # It is removed only if it is empty.
+            os.rmdir(folder)
+    return result
