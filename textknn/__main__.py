@@ -1,34 +1,25 @@
-"""The `textknn` process: settings that a library must leave alone, then the command line."""
+"""Starts the `textknn` command, with process-wide settings that a library must not change."""
 
 import gc
 import os
 import sys
 
 
-def _import_sqlite_utils_alone() -> None:
-    """It would bring in pandas, if installed, which takes 0.25 s and 70 MB of the budget."""
-    if "pandas" not in sys.modules:
-        sys.modules["pandas"] = None  # type: ignore[assignment]
-        try:
-            import sqlite_utils  # noqa: F401
-        finally:
-            del sys.modules["pandas"]
-
-
 def run() -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # starting its pool costs more than a query
-    gc.set_threshold(200_000)  # nearly all that is allocated either stays or has no cycle
-    sys.setswitchinterval(0.0005)  # a thread back from a kernel needs the GIL only briefly
+    # Starting OpenBLAS's thread pool takes longer than a query.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Almost no garbage has reference cycles, so frequent collections would find nothing.
+    gc.set_threshold(200_000)
+    # A thread that returns from a kernel needs the GIL only briefly, so it should not wait long.
+    sys.setswitchinterval(0.0005)
     try:
-        if sys.argv[1:2] in (["index"], ["evaluate"]) and "--help" not in sys.argv:
-            _import_sqlite_utils_alone()  # these create index files
         from textknn.cli import main
 
         main(prog_name="textknn")
-    except KeyboardInterrupt:  # during the imports; after them, `main` deals with it
+    except KeyboardInterrupt:  # Ctrl-C during the imports. After them, `main` handles it.
         sys.exit(130)
     finally:
-        gc.freeze()  # or the interpreter's exit would sweep all of numba
+        gc.freeze()  # Otherwise the exit would run a slow collection over all of numba's objects.
 
 
 if __name__ == "__main__":

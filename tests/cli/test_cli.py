@@ -233,7 +233,7 @@ def test_a_terminal_gets_a_table_and_a_progress_bar(spam):
     streams = {"stdin": subprocess.PIPE, "stdout": theirs, "stderr": theirs}
     with subprocess.Popen([*COMMAND, "index", "-", "--label", "ham"], **streams) as slow:
         shown = b""
-        while b"indexing [" not in shown:
+        while b"indexing: 00:0" not in shown:
             shown += os.read(ours, 1000)
         slow.communicate(b"at last")
     subprocess.run([*COMMAND, "classify", UNLABELLED], **streams, check=True)

@@ -19,7 +19,7 @@ def _fail(message: str, status: int) -> NoReturn:
 
 
 class _Program(click.Group):
-    """Turns every failure into one line and an exit status."""
+    """The main command. It reports every failure as one line and an exit status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)

@@ -1,11 +1,10 @@
-"""Results on standard output; notes and progress on standard error."""
+"""Writes results to standard output, and notes and progress to standard error."""
 
 import contextlib
 import logging
 import re
 import sys
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
@@ -15,10 +14,10 @@ import click
 from textknn.cli.flags import with_flags
 from textknn.util.display import printable
 
-_ALIGNED_ROWS = 200  # a table's columns are as wide as these first rows need
-_WIDEST_PADDING = 48
-_BAR = 24
-_PROGRESS_DELAY = 0.5
+_ALIGNED_ROWS = 200  # The widths of a table's columns are taken from this many first rows.
+_MAX_PADDING = 48
+_PROGRESS_DELAY = 0.5  # Seconds. Quicker work shows no bar, and does not import tqdm.
+_BAR_STYLE: dict[str, Any] = {"unit": " documents", "leave": False, "delay": 0.1, "miniters": 0}
 # JSON allows these as they are, but a terminal would obey them.
 _UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
@@ -46,40 +45,38 @@ class _NoteHandler(logging.Handler):
 
 
 class Console:
+    """A command's output. Users' text is cleaned so that a terminal cannot act on it."""
+
     def __init__(self, as_json: bool, quiet: bool) -> None:
         self.as_json, self.quiet = as_json, quiet
         self.is_terminal = sys.stdout.isatty()
-        self._bar_shown = False
+        self._bar: Any = None
         if hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(errors="backslashreplace")
         logger = logging.getLogger("textknn")
         logger.setLevel(logging.INFO)
         logger.handlers = [_NoteHandler(self.note)]
 
-    def _clear_bar(self) -> None:
-        if self._bar_shown:
-            self._bar_shown = False
-            click.echo("\r\033[K", err=True, nl=False)
-
     def note(self, *lines: str) -> None:
-        if not self.quiet:
-            self._clear_bar()
-            for line in lines:
-                click.echo(printable(with_flags(line)), err=True)
+        """Write remarks on standard error, unless the user asked for quiet."""
+        if self._bar is not None:
+            self._bar.clear()
+        for line in () if self.quiet else lines:
+            click.echo(printable(with_flags(line)), err=True)
 
     def records(self, records: Iterable[Any]) -> None:
-        """JSON Lines."""
+        """Write results as JSON Lines."""
         sys.stdout.flush()
         sys.stdout.buffer.writelines(map(json_line, records))
         sys.stdout.buffer.flush()
 
     def table(self, rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
-        """Aligned, under its header, on a terminal; tab-separated and bare in a pipe."""
+        """Write aligned columns under a header on a terminal, and plain TSV rows elsewhere."""
         cleaned = (row if "".join(row).isprintable() else list(map(printable, row)) for row in rows)
         if self.is_terminal:
             first = list(islice(cleaned, _ALIGNED_ROWS))
             first = [header, *first] if header and first else first
-            widths = [min(max(map(len, c)), _WIDEST_PADDING) for c in zip(*first, strict=False)]
+            widths = [min(max(map(len, c)), _MAX_PADDING) for c in zip(*first, strict=False)]
             padded = (
                 map(str.ljust, row, chain(widths, [0] * len(row))) for row in chain(first, cleaned)
             )
@@ -88,48 +85,49 @@ class Console:
             sys.stdout.writelines("\t".join(row) + "\n" for row in cleaned)
         sys.stdout.flush()
 
-    def _draw(self, doing: str, done: int, total: int | None, seconds: float) -> None:
-        if total:
-            bar = "#" * (_BAR * min(done, total) // total)
-        else:
-            bar = " " * abs(int(seconds * 10) % (2 * _BAR - 8) - _BAR + 4) + "####"
-        count = f"{plural(done, 'document')}, " if done else ""
-        click.echo(f"\r{doing} [{bar:{_BAR}}] {count}{seconds:.0f} s\033[K", err=True, nl=False)
-        self._bar_shown = True
-
     @contextlib.contextmanager
     def progress(
-        self, doing: str, total: int | None = None, *, beside_results: bool = False
+        self, activity: str, total: int | None = None, *, beside_results: bool = False
     ) -> Iterator[Callable[[int], None]]:
-        """A bar, if the work is long and someone is watching. Call what it gives with each step."""
-        done, started, finished = 0, time.monotonic(), threading.Event()
+        """Show a progress bar on a terminal if the work takes long.
+
+        Yields a function to call with the number of documents in each step. Work that prints as
+        it goes passes `beside_results`, and gets no bar when both would share the terminal.
+        """
+        done, finished = 0, threading.Event()
 
         def advance(count: int) -> None:
             nonlocal done
             done += count
 
-        def animate() -> None:
-            while not finished.wait(0.1):
-                if (seconds := time.monotonic() - started) > _PROGRESS_DELAY:
-                    self._draw(doing, done, total, seconds)
+        def draw() -> None:  # On its own thread, so that the clock runs during a long step.
+            if finished.wait(_PROGRESS_DELAY):
+                return
+            from tqdm import tqdm
+
+            tqdm.set_lock(threading.RLock())  # Its default lock may start a helper process.
+            self._bar = bar = tqdm(desc=activity, total=total, **_BAR_STYLE)
+            with bar:
+                while not finished.wait(0.1):
+                    bar.bar_format = None if done else "{desc}: {elapsed}"
+                    bar.update(done - bar.n)
 
         if self.quiet or not sys.stderr.isatty() or (beside_results and self.is_terminal):
             yield advance
             return
-        animation = threading.Thread(target=animate, daemon=True)
-        animation.start()
+        drawing = threading.Thread(target=draw, daemon=True)
+        drawing.start()
         try:
             yield advance
         finally:
             finished.set()
-            animation.join()
-            self._clear_bar()
+            drawing.join()
 
     def counted(
-        self, doing: str, items: Iterable[Any], beside_results: bool = True
+        self, activity: str, items: Iterable[Any], beside_results: bool = True
     ) -> Iterator[Any]:
-        """The items, under a progress bar."""
-        with self.progress(doing, beside_results=beside_results) as advance:
+        """Yield the items, and count them on a progress bar."""
+        with self.progress(activity, beside_results=beside_results) as advance:
             for item in items:
                 advance(1)
                 yield item

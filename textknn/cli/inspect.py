@@ -19,11 +19,12 @@ def size_of(size: int) -> str:
     return f"{size / 2**20:,.1f} MB"
 
 
-def label_lines(held: "Info") -> list[str]:
-    shown = list(held.labels.items())[:_LABELS_IN_SUMMARY]
-    width = len(f"{held.documents:,}")
+def label_lines(contents: "Info") -> list[str]:
+    """A line for each of the largest labels, with its number of documents."""
+    shown = list(contents.labels.items())[:_LABELS_IN_SUMMARY]
+    width = len(f"{contents.documents:,}")
     lines = [f"  {count:>{width},}  {label}" for label, count in shown]
-    if rest := len(held.labels) - len(shown):
+    if rest := len(contents.labels) - len(shown):
         lines.append(f"  and {plural(rest, 'more label')}, which `textknn info` lists")
     return lines
 
@@ -38,20 +39,20 @@ def info(index_options: IndexOptions, console: Console) -> None:
     Example:
       textknn info --db mail.db
     """
-    held = index_options.open().info()
+    contents = index_options.open().info()
     if console.as_json:
-        console.records([dataclasses.asdict(held)])
+        console.records([dataclasses.asdict(contents)])
         return
-    task = "regression" if held.regression else "multi-label" if held.multi_label else "one label"
+    task = "multi-label" if contents.multi_label else "one label"
     rows = [
-        ("documents", held.documents),
-        ("distinct texts", held.texts),
-        ("answers", task),
-        ("analyzer", held.analyzer),
-        ("keeps text", "yes" if held.keeps_text else "no"),
-        *held.settings.items(),
-        ("size", size_of(held.bytes)),
-        *((f"label {label}", count) for label, count in held.labels.items()),
+        ("documents", contents.documents),
+        ("distinct texts", contents.texts),
+        ("answers", "regression" if contents.regression else task),
+        ("analyzer", contents.analyzer),
+        ("keeps text", "yes" if contents.keeps_text else "no"),
+        *contents.settings.items(),
+        ("size", size_of(contents.bytes)),
+        *((f"label {label}", count) for label, count in contents.labels.items()),
     ]
     console.table((name, str(value)) for name, value in rows)
 
@@ -61,7 +62,7 @@ def info(index_options: IndexOptions, console: Console) -> None:
 @with_index
 @with_console
 def postings(word: str, index_options: IndexOptions, console: Console) -> None:
-    """List the documents that hold a word, and how often.
+    """List the documents that contain a word, and how often.
 
     \b
     Example:
@@ -79,7 +80,7 @@ def postings(word: str, index_options: IndexOptions, console: Console) -> None:
 @with_index
 @with_console
 def check(index_options: IndexOptions, console: Console) -> None:
-    """Verify every checksum, and that the index's parts agree.
+    """Verify the index's checksums and structure.
 
     \b
     Example:
@@ -97,7 +98,7 @@ def check(index_options: IndexOptions, console: Console) -> None:
 @with_index
 @with_console
 def export(index_options: IndexOptions, console: Console) -> None:
-    """Write every document as JSON Lines, which `index` reads back.
+    """Write all documents as JSON Lines, which `index` reads back.
 
     \b
     Example:

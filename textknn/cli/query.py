@@ -1,4 +1,4 @@
-"""The commands that ask an index about texts."""
+"""The commands that query an index: `classify` and `neighbors`."""
 
 import dataclasses
 import sys
@@ -30,14 +30,14 @@ if TYPE_CHECKING:
 
 _EXPLAINED_NEIGHBORS = 8
 _EXPLAINED_WORDS = 6
-_SNIPPET = 70
+_SNIPPET_CHARACTERS = 70
 
 _with_texts = click.option(
-    "--text", "texts", metavar="TEXT", multiple=True, help="This text, in place of a source."
+    "--text", "texts", metavar="TEXT", multiple=True, help="Use this text instead of a source."
 )
 
 
-def _given(
+def _queries(
     sources: tuple[str, ...],
     texts: tuple[str, ...],
     index_options: IndexOptions,
@@ -65,9 +65,9 @@ def _is_lone(documents: list[Document], sources: tuple[str, ...]) -> bool:
     )
 
 
-def _note_reading(given: Iterable[Document], console: Console) -> None:
-    if isinstance(given, Reader):
-        console.note(*given.summary())
+def _note_reading(queries: Iterable[Document], console: Console) -> None:
+    if isinstance(queries, Reader):
+        console.note(*queries.summary())
 
 
 def _nearness(neighbor: "Neighbor") -> str:
@@ -78,14 +78,15 @@ def _snippet(neighbor: "Neighbor") -> str:
     marks = ["(same text)"] if neighbor.identical else []
     if neighbor.copies > 1:
         marks.append(f"({neighbor.copies} copies)")
-    return " ".join([*marks, *neighbor.snippet.split()])[:_SNIPPET]
+    return " ".join([*marks, *neighbor.snippet.split()])[:_SNIPPET_CHARACTERS]
 
 
 def _place_of(neighbor: "Neighbor") -> str:
     return Document("", file=neighbor.file, row=neighbor.row).place or ""
 
 
-def _verdict(label: Label | None) -> str:
+def _shown_label(label: Label | None) -> str:
+    """A label that is itself named "unsure" is quoted, to tell it from no answer."""
     if label is None:
         return UNSURE
     text = printable(label_text(label))
@@ -94,7 +95,7 @@ def _verdict(label: Label | None) -> str:
 
 @dataclasses.dataclass
 class _Layout:
-    """How answers are written."""
+    """The columns in which `classify` writes an answer, as text or in an output file."""
 
     regression: bool
     multi_label: bool
@@ -117,29 +118,26 @@ class _Layout:
         values = [label, round(answer.confidence, 4)]
         if self.top:
             others = list(answer.probabilities.items())[1 : self.top]
-            values += chain.from_iterable((name, round(chance, 4)) for name, chance in others)
+            values += chain.from_iterable(
+                (name, round(probability, 4)) for name, probability in others
+            )
             values += [None] * (2 * self.top - len(values))
         return values + [round(answer.margin, 4)] * self.margin
 
     def cells(self, answer: "Answer") -> list[str]:
-        if not (self.regression or self.multi_label or self.top or self.margin):
-            return [_verdict(answer.label), f"{answer.confidence:.2f}"]
+        if not (self.regression or self.multi_label or self.top or self.margin):  # The fast case.
+            return [_shown_label(answer.label), f"{answer.confidence:.2f}"]
         first, *rest = self.values(answer)
         shown = [f"{value:.2f}" if isinstance(value, float) else value or "" for value in rest]
-        return [_verdict(first), *shown]
+        return [_shown_label(first), *shown]
 
 
 def _explanation(answer: "Answer") -> Iterator[list[str]]:
     neighbors = sorted(answer.neighbors or [], key=lambda neighbor: -abs(neighbor.vote or 0))
     for neighbor in neighbors[:_EXPLAINED_NEIGHBORS]:
         words = " ".join(word for word, _ in (neighbor.words or [])[:_EXPLAINED_WORDS])
-        stats = (
-            f"{neighbor.vote:+.3f}",
-            label_text(neighbor.label),
-            _nearness(neighbor),
-            neighbor.id,
-        )
-        yield ["", *stats, words, _snippet(neighbor)]
+        vote, label = f"{neighbor.vote:+.3f}", label_text(neighbor.label)
+        yield ["", vote, label, _nearness(neighbor), neighbor.id, words, _snippet(neighbor)]
     if rest := neighbors[_EXPLAINED_NEIGHBORS:]:
         yield ["", f"{sum(n.vote or 0 for n in rest):+.3f}", f"{len(rest)} others", "", "", "", ""]
 
@@ -160,7 +158,7 @@ def _explanation(answer: "Answer") -> Iterator[list[str]]:
     "--least-sure",
     type=click.IntRange(1),
     metavar="N",
-    help="Only the N documents most worth labelling next.",
+    help="Show only the N documents whose two best labels are closest.",
 )
 @click.option(
     "-o",
@@ -185,7 +183,7 @@ def classify(
     index_options: IndexOptions,
     console: Console,
 ) -> None:
-    """Give each document a label and a confidence, in order.
+    """Give each document a label and a confidence.
 
     Without a source, it reads standard input. A text that shares no word with the index is unsure.
     A label that is itself named unsure is printed in double quotes.
@@ -199,7 +197,7 @@ def classify(
     """
     if output and (texts or explain):
         raise click.UsageError("--output writes a source's rows: leave out --text and --explain")
-    given = _given(sources, texts, index_options, reading)
+    queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
     stats = index.stats
     if not stats.documents:
@@ -221,16 +219,16 @@ def classify(
     def annotate(rows: Iterator[Document]) -> Iterator[list[Any] | None]:
         if not least_sure:
             return (layout.values(answer) for _, answer in answered(rows))
-        chosen = {document: layout.values(answer) for document, answer in answered(given)}
+        chosen = {document: layout.values(answer) for document, answer in answered(queries)}
         return (chosen.pop(document, None) for document in rows)
 
-    if output and isinstance(given, Reader):
-        write_labelled(given, output, annotate, layout.columns)
+    if output and isinstance(queries, Reader):
+        write_labelled(queries, output, annotate, layout.columns)
         console.note(f"wrote {output}")
     elif console.as_json:
-        console.records({"id": _name(d), **answer.record(top)} for d, answer in answered(given))
+        console.records({"id": _name(d), **answer.record(top)} for d, answer in answered(queries))
     else:
-        pairs = answered(given)
+        pairs = answered(queries)
         first = list(islice(pairs, 2))
         lone = _is_lone([document for document, _ in first], sources)
         rows = ((layout.cells(a) + [_name(d)] * (not lone), a) for d, a in chain(first, pairs))
@@ -241,7 +239,7 @@ def classify(
                 console.table(_explanation(answer), header)
         else:
             console.table((row for row, _ in rows), () if lone else [*layout.columns, "document"])
-    _note_reading(given, console)
+    _note_reading(queries, console)
 
 
 @click.command()
@@ -259,17 +257,18 @@ def neighbors(
     index_options: IndexOptions,
     console: Console,
 ) -> None:
-    """Show the stored documents nearest to each document; 10 unless -k is given.
+    """Show the stored documents nearest to each document.
 
-    Only the query's words are weighted, so even the same text is under a similarity of 1.
+    It shows 10 unless -k is given. Only the query's words are weighted, so even an identical text
+    has a similarity below 1.
 
     \b
     Example:
       textknn neighbors doc.txt -k 5
     """
-    given = _given(sources, texts, index_options, reading)
+    queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
-    kept, sent = tee(console.counted("searching", given))
+    kept, sent = tee(console.counted("searching", queries))
     found = zip(kept, index.neighbors_many((d.text for d in sent), **choices), strict=True)
     if console.as_json:
         console.records({"id": _name(document), **near.record()} for document, near in found)
@@ -286,7 +285,7 @@ def neighbors(
                 for n in near
             ]
             console.table((row[:-1] if console.is_terminal else row for row in rows), header)
-    _note_reading(given, console)
+    _note_reading(queries, console)
 
 
 COMMANDS = (classify, neighbors)
