@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,26 +12,16 @@ import click
 
 from textknn.cli.flags import with_flags
 from textknn.util.display import printable
+from textknn.writers.jsonl import json_line
 
 _ALIGNED_ROWS = 200  # The widths of a table's columns are taken from this many first rows.
 _MAX_PADDING = 48
 _PROGRESS_DELAY = 0.5  # Seconds. Quicker work shows no bar, and does not import tqdm.
 _BAR_STYLE: dict[str, Any] = {"unit": " documents", "leave": False, "delay": 0.1, "miniters": 0}
-# JSON allows these as they are, but a terminal would obey them.
-_UNSAFE_IN_JSON = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def json_line(record: Any) -> bytes:
-    import orjson
-
-    line = orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE)
-    if line.isascii() and b"\x7f" not in line:
-        return line
-    return _UNSAFE_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", line.decode()).encode()
 
 
 class _NoteHandler(logging.Handler):
