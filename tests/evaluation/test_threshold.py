@@ -27,11 +27,11 @@ def test_the_interval_is_wilsons(right, total):
 
 
 @pytest.mark.parametrize("size", [60, 300, 3000])
-def test_no_threshold_passes_by_luck_more_than_once_in_ten(size):
+def test_no_threshold_passes_by_luck_more_than_once_in_twenty(size):
     """Every threshold is just under the target, which is the worst case for repeated tests."""
     rng = np.random.default_rng(size)
     found = [lowest_threshold(rng.random(size), rng.random(size) < 0.949, 0.95) for _ in range(400)]
-    assert sum(threshold is not None for threshold in found) <= 40
+    assert sum(threshold is not None for threshold in found) <= 24
 
 
 def test_the_threshold_is_close_to_the_true_one():
@@ -146,6 +146,6 @@ def test_regression_and_tiny_indexes_have_no_threshold():
         numbers.add(["a b", "b c"], [1, 2])
         tiny.add(["a b", "b c"], ["x", "y"])
         assert estimate(tiny).accuracy is estimate(numbers).accuracy is None
-        assert "at least 45" in tune_threshold(tiny, 0.95).notes[0]
+        assert "at least 59" in tune_threshold(tiny, 0.95).notes[0]
         with pytest.raises(UsageError, match="regression"):
             tune_threshold(numbers, 0.9)

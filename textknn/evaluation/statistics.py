@@ -8,6 +8,9 @@ Interval = tuple[float, float]
 
 _Z = 1.959964  # For a two-sided interval at 95%.
 RISK = 0.1  # The largest chance that a chosen threshold falls short of its precision.
+# The tests use half of it. The rest allows for what they leave out: confidence was fitted on some
+# of the same texts, it is refitted as the index grows, and leave-one-out errors come in pairs.
+_TESTED_RISK = RISK / 2
 _THRESHOLDS = np.arange(1000, -1, -1) / 1000
 
 
@@ -25,7 +28,7 @@ def interval_text(interval: Interval) -> str:
     return "{:.3f} to {:.3f}".format(*interval)
 
 
-def fewest_answers(precision: float, risk: float = RISK) -> int:
+def fewest_answers(precision: float, risk: float = _TESTED_RISK) -> int:
     """How many answers, all of them right, it takes to show a precision."""
     return math.ceil(math.log(risk) / math.log(precision))
 
@@ -33,11 +36,11 @@ def fewest_answers(precision: float, risk: float = RISK) -> int:
 def lowest_threshold(confidences: np.ndarray, right: np.ndarray, precision: float) -> float | None:
     """The lowest threshold that is shown to reach the precision, or None if none is.
 
-    Each threshold gets a one-sided binomial test. Testing all of them at `RISK` would let one pass
-    by luck, so they share it, by the fallback procedure: from the highest threshold down, a test
-    that passes hands its risk on to the next, and one that fails loses it. The risk starts out in
-    equal parts, at the thresholds that answer n, 2n, 4n, ... texts, where n is the fewest that can
-    pass. An early failure, when there is little evidence, therefore loses only a part.
+    Each threshold gets a one-sided binomial test. Testing all of them at the full risk would let
+    one pass by luck, so they share it, by the fallback procedure: from the highest threshold down,
+    a test that passes hands its risk on to the next, and one that fails loses it. The risk starts
+    out in equal parts, at the thresholds that answer n, 2n, 4n, ... texts, where n is the fewest
+    that can pass. An early failure, when there is little evidence, therefore loses only a part.
 
     Args:
         confidences: One for each answer.
@@ -51,14 +54,14 @@ def lowest_threshold(confidences: np.ndarray, right: np.ndarray, precision: floa
     p_values = betainc(np.maximum(correct, 1e-9), answered - correct + 1, precision)
 
     parts = 1
-    while fewest_answers(precision, RISK / (parts + 1)) << parts <= len(right):
+    while fewest_answers(precision, _TESTED_RISK / (parts + 1)) << parts <= len(right):
         parts += 1
-    sizes = fewest_answers(precision, RISK / parts) << np.arange(parts)
-    given = np.bincount(np.searchsorted(answered, sizes), minlength=len(answered)) * RISK / parts
+    sizes = fewest_answers(precision, _TESTED_RISK / parts) << np.arange(parts)
+    given = np.bincount(np.searchsorted(answered, sizes), minlength=len(answered))
 
     lowest, risk = None, 0.0
     for threshold, p_value, more in zip(_THRESHOLDS.tolist(), p_values, given, strict=False):
-        risk += more
+        risk += more * _TESTED_RISK / parts
         if risk and p_value <= risk:
             lowest = threshold
         else:
