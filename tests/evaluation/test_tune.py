@@ -92,3 +92,18 @@ def test_several_labels_are_tuned_by_f1():
         index.add(texts, [[label, "all"] for label in labels])
         result = tune(index, vote="majority")
     assert (result.measure, result.settings.k, result.winner.score) == ("f1", 1, 1)
+
+
+def test_a_better_analyser_is_named_with_the_score_that_it_would_get():
+    """No two texts share a word, but those of a label share the start of one."""
+    stems = ["transfer", "refund", "balance"] * 30
+    texts = [f"{stem}{chr(97 + n % 26)}{chr(97 + n // 26)}" for n, stem in enumerate(stems)]
+    with Index() as index, Index(analyzer="chars") as chars, Index(keep_text=False) as bare:
+        for one in index, chars, bare:
+            one.add(texts, stems)
+        result = tune(index)
+        assert (result.better_analyzer, index.info().analyzer) == ("chars", "words")
+        assert "rebuild `analyzer='chars'`" in result.notes[0]
+        assert result.analyzers[0].score == evaluate(chars).accuracy > 0.9
+        assert tune(chars).better_analyzer is None
+        assert tune(bare).analyzers == []

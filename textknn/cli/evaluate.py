@@ -160,6 +160,9 @@ def _show_tuning(result: "Tuning", console: Console) -> None:
         marks = ["chosen"] * (one == result.winner) + ["default"] * (one == result.default)
         k, vote, weighting = one.settings[:3]
         cells = {"k": str(k), "vote": vote, "weighting": weighting}
+        if has_shares:
+            share = one.settings.word_share if one.settings.voting.compares_neighbors else 1
+            cells["word share"] = "default" if share is None else f"{share:g}"
         cells[result.measure] = f"{one.score:.4f}"
         if one.interval:
             cells["95% interval"] = interval_text(one.interval)
@@ -169,15 +172,33 @@ def _show_tuning(result: "Tuning", console: Console) -> None:
     if not (result.winner and result.default):
         return
     shown = dict.fromkeys([*result.candidates[:_CANDIDATES], result.winner, result.default])
+    has_shares = any(one.settings.word_share is not None for one in result.candidates)
     rows = list(map(row, shown))
     if not console.as_json:
         console.table((list(cells.values()) for cells in rows), list(rows[0]))
+        _further_table(
+            console,
+            ("analyser", result.measure, "95% interval", "gain", "z", "texts"),
+            (
+                (
+                    name,
+                    f"{score:.4f}",
+                    interval_text(interval) if interval else "",
+                    f"{gain:+.4f}",
+                    f"{z:+.1f}",
+                    str(texts),
+                )
+                for name, _, texts, score, interval, gain, z in result.analyzers
+            ),
+        )
     share = "all" if result.sample == result.texts else f"a sample of {result.sample:,} of the"
-    verdict = "beats the defaults" if result.improved else "is the default: no gain is significant"
-    k, vote, weighting = result.settings[:3]
+    verdict = "beats the defaults" if result.improved else "is the default, and stays"
+    flags = "-k {} --vote {} --weighting {}".format(*result.settings)
+    if result.settings.word_share is not None:
+        flags += f" --word-share {result.settings.word_share:g}"
     console.note(
         f"tried {plural(len(result.candidates), 'setting')} on {share} {result.texts:,} texts",
-        f"-k {k} --vote {vote} --weighting {weighting} {verdict}",
+        f"{flags} {verdict}",
     )
 
 
@@ -245,8 +266,9 @@ def tune(
 ) -> None:
     """Choose the settings, or a confidence threshold, and store them.
 
-    Without --precision, it chooses k, the vote and the weighting by leave-one-out. The defaults
-    stay unless the gain is significant. A setting that you give is held fixed.
+    Without --precision, it chooses k, the vote, the weighting and the words' share by
+    leave-one-out, and says if another analyser would do better. The defaults stay unless the gain
+    is significant. A setting that you give is held fixed.
 
     With --precision, it finds the lowest threshold that gives that precision, on the labelled
     test data in SOURCE or else by leave-one-out. classify, file and serve then use it.

@@ -82,6 +82,7 @@ class BatchReader:
 
     def __init__(self, searcher: Searcher, index: BaseIndex, k: int) -> None:
         self._searcher, self._stats, self._budget = searcher, searcher.stats, index.budget
+        self._index = index
         self.typical_texts = self.already_indexed = self._left_out = 0
         self.labels = LabelEncoder(self._stats)
         # Each batch reads a count for every label, so batches grow with the number of labels.
@@ -110,7 +111,7 @@ class BatchReader:
                 if leave_out:
                     queries = leave_one_out(texts, self.labels.regression)
                 else:
-                    queries = as_queries(texts.hashes, texts.bags)
+                    queries = as_queries(texts.hashes, texts.bags, texts.embeddings)
                 yield LabelledBatch(queries, *self._truth(texts), np.zeros(end - start, np.bool_))
 
     def sample(self, count: int | None = None) -> Sample:
@@ -140,6 +141,7 @@ class BatchReader:
 
     def test_data(self, documents: Iterable[Document]) -> Iterator[LabelledBatch]:
         """The user's documents, which are checked as `Index.add` checks them."""
+        embed = embedder.embed if (embedder := self._index.embedder) else None
         typical = filter(self._is_typical, documents)
         for batch in DocumentBatcher(typical, self.labels.regression, self._budget.batch_bytes):
             for start in range(0, len(batch.texts), self._size):
@@ -147,7 +149,7 @@ class BatchReader:
                 texts = list(map(bytes.decode, encoded))
                 labels = [s if isinstance(s, float) else tuple(names_in(s)) for s in stored]
                 snippets = (text[:SNIPPET_CHARACTERS] for text in texts)
-                queries = tokenize_queries(texts, self._stats.settings.analysis)
+                queries = tokenize_queries(texts, self._stats.settings.analysis, embed)
                 indexed = fetch_all(self._searcher, np.unique(queries.hashes))
                 is_indexed = np.isin(queries.hashes, indexed.hashes)
                 self.typical_texts += len(texts)
@@ -194,9 +196,11 @@ def as_documents(
     return test if labels is None else zip_documents(test, labels, None)
 
 
-def fetch_all(searcher: Searcher, hashes: np.ndarray, vectors: bool = False) -> VectorBatch:
+def fetch_all(
+    searcher: Searcher, hashes: np.ndarray, vectors: bool = False, embeddings: bool = False
+) -> VectorBatch:
     """`Searcher.fetch` with no limit on the size, so that it never returns None."""
-    texts = searcher.fetch(hashes, vectors)
+    texts = searcher.fetch(hashes, vectors, embeddings=embeddings)
     assert texts is not None
     return texts
 

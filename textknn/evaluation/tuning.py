@@ -1,30 +1,23 @@
 """`tune`: compare other settings with the defaults by leave-one-out, and store the best."""
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Unpack, cast
 
 import numpy as np
 
-from textknn.evaluation.batches import (
-    DEFAULT_SAMPLE,
-    BatchReader,
-    LabelledBatch,
-    require_index,
-    require_texts,
-)
-from textknn.evaluation.label_rows import errors_by_row, f1_by_row
+from textknn.evaluation.analyzers import AnalyzerScore, better_analyzer, compare_analyzers
+from textknn.evaluation.batches import DEFAULT_SAMPLE, BatchReader, require_index, require_texts
+from textknn.evaluation.comparison import SIGNIFICANT, PairedTest, measure_for, text_losses
 from textknn.evaluation.results import as_json
-from textknn.evaluation.statistics import Interval, wilson_interval
+from textknn.evaluation.statistics import Interval
 from textknn.index.base import BaseIndex
 from textknn.model.stats import IndexStats
 from textknn.search.searcher import Searcher
 from textknn.settings import (
     VOTES,
     WEIGHTINGS,
-    Budget,
     QueryConfig,
     QueryOptions,
     Vote,
@@ -32,16 +25,14 @@ from textknn.settings import (
     resolve,
     whole_number,
 )
-from textknn.vote.predict import predict
+from textknn.vote.mixing import word_share
 
+_TUNED = {"k", "vote", "weighting", "word_share"}
+_WORD_SHARES = (0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0)
 # The ridge vote's work grows with the square of k, so its largest k is only for small samples.
 _MAX_RIDGE_WORK = DEFAULT_SAMPLE * 128**2
-_TUNED = {"k", "vote", "weighting", "word_share"}
 _FIRST_ROUND = 250  # The texts in the first round. Each later round doubles the total.
-# These three are in standard errors.
-_SIGNIFICANT = 1.645  # A one-sided test at 5%.
-_STOP_EARLY = 3.0  # This is stricter, because it is tested after every round.
-_ALLOWANCE = 1.0  # A candidate is kept while this much more would put it on course to win.
+_STOP_EARLY = 3.0  # In standard errors. It is strict, because it is tested after every round.
 
 
 def ks_to_try(vote: Vote, texts: int, queries: int) -> list[int]:
@@ -77,18 +68,22 @@ class Tuning:
         sample: How many of the index's `texts` were classified.
         candidates: Those that were tried on the most texts first, and then the best first. There
             are none if the index has too few typical texts to compare them on.
+        analyzers: Each analyser's score, the best first, if the index keeps its texts.
+        better_analyzer: One that beat the index's own. Only `rebuild` changes the analyser.
         notes: What to bear in mind, and what to do next.
     """
 
     settings: QueryConfig
-    improved: bool
-    stored: bool
     measure: str
-    sample: int
     texts: int
+    sample: int = 0
+    improved: bool = False
+    stored: bool = False
     winner: CandidateScore | None = None
     default: CandidateScore | None = None
-    candidates: list[CandidateScore] = field(default_factory=list)
+    candidates: list[CandidateScore] = field(default_factory=list, repr=False)
+    analyzers: list[AnalyzerScore] = field(default_factory=list, repr=False)
+    better_analyzer: str | None = None
     notes: list[str] = field(default_factory=list)
 
     def record(self) -> dict[str, Any]:
@@ -96,98 +91,86 @@ class Tuning:
         return self.settings.record() | {name: as_json(v) for name, v in vars(self).items()}
 
 
-@dataclass
-class _PairedTest:
-    """A candidate's losses, and its gains over the defaults. A text's copies are one sample."""
-
-    texts: int = 0
-    documents: int = 0
-    loss: float = 0.0
-    gain: float = 0.0
-    squared_gain: float = 0.0
-
-    def add(self, documents: int, losses: np.ndarray, default_losses: np.ndarray) -> None:
-        gains = default_losses - losses
-        self.texts += len(losses)
-        self.documents += documents
-        self.loss += float(losses.sum())
-        self.gain += float(gains.sum())
-        self.squared_gain += float(gains @ gains)
-
-    @property
-    def z(self) -> float:
-        """When each answer is simply right or wrong, this is McNemar's statistic."""
-        return self.gain / math.sqrt(self.squared_gain) if self.squared_gain else 0.0
-
-    def may_win(self, sample: int) -> bool:
-        """Whether the whole sample could still show a significant gain."""
-        needed = _SIGNIFICANT * math.sqrt(self.texts / sample)
-        return not self.squared_gain or self.z + _ALLOWANCE >= needed
-
-    def score(self, config: QueryConfig, measure: str) -> CandidateScore:
-        own, default = self.loss / self.documents, (self.loss + self.gain) / self.documents
-        if measure == "rmse":
-            own, default = math.sqrt(own), math.sqrt(max(default, 0))
-        score = own if measure == "rmse" else 1 - own
-        interval = wilson_interval(score, self.texts) if measure == "accuracy" else None
-        return CandidateScore(config, self.texts, score, interval, default - own, self.z)
+def _fixed_options(given: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
+    """The options that were given, and the stored ones that `tune` does not choose."""
+    same_metric = given.get("metric") in (None, stored.get("metric", "cosine"))
+    kept = stored.keys() - _TUNED if same_metric else stored.keys() & {"min_confidence"}
+    return {name: stored[name] for name in kept} | given
 
 
-def _candidates(stats: IndexStats, fixed: dict[str, Any], queries: int) -> list[QueryConfig]:
-    """The defaults, and then every other combination of the options that are not fixed."""
+def _references(stats: IndexStats, fixed: dict[str, Any]) -> list[QueryConfig]:
+    """The defaults and, if those use embeddings that may be switched off, words alone."""
     default = resolve(cast(QueryOptions, fixed), {}, stats.texts)
-    grid = (
-        default._replace(k=k, vote=name, weighting=weighting)
-        for weighting in WEIGHTINGS
-        for name, vote in VOTES.items()
-        if default.voting.compares_neighbors or not vote.compares_neighbors
-        if fixed.get("vote", name) == name and fixed.get("weighting", weighting) == weighting
-        for k in ([default.k] if "k" in fixed else ks_to_try(vote, stats.texts, queries))
-    )
-    return list(dict.fromkeys([default, *grid]))
+    may_choose = word_share(default, stats) < 1 and "word_share" not in fixed
+    return [default, default._replace(word_share=1.0)] if may_choose else [default]
 
 
-def _losses(
-    searcher: Searcher, configs: list[QueryConfig], budget: Budget, batch: LabelledBatch
-) -> tuple[int, dict[QueryConfig, np.ndarray]]:
-    """The batch's number of documents, and each text's loss under each config."""
-    stats, losses = searcher.stats, {}
-    for weighting in {config.weighting for config in configs}:  # Each needs its own search.
-        alike = [config for config in configs if config.weighting == weighting]
-        predictions = predict(searcher, batch.queries, alike, budget.batch_entries)
-        for config, found in zip(alike, predictions, strict=True):
-            predicted = found.labels.take(batch.text_rows)
-            if stats.settings.regression:
-                loss = errors_by_row(batch.truth, predicted, stats.mean) ** 2
-            else:
-                loss = 1 - f1_by_row(batch.truth, predicted)
-            losses[config] = np.bincount(batch.text_rows, loss)
-    return batch.truth.n_rows, losses
+def _challengers(
+    stats: IndexStats, references: list[QueryConfig], fixed: dict[str, Any], queries: int
+) -> list[QueryConfig]:
+    """The other combinations of the options that are not fixed."""
+    default, found = references[0], []
+    if len(references) > 1:
+        shares = [share for share in _WORD_SHARES if share != word_share(default, stats)]
+        found += [default._replace(word_share=share) for share in shares]
+    for name, vote in VOTES.items():
+        if vote.compares_neighbors:
+            bases = references if default.voting.compares_neighbors else []
+        else:  # Such a vote uses words alone.
+            bases = [default] if fixed.get("word_share", 1) == 1 else []
+        found += (
+            base._replace(k=k, vote=name, weighting=weighting)
+            for base in bases
+            for weighting in WEIGHTINGS
+            if fixed.get("vote", name) == name and fixed.get("weighting", weighting) == weighting
+            for k in ([default.k] if "k" in fixed else ks_to_try(vote, stats.texts, queries))
+        )
+    return [config for config in dict.fromkeys(found) if config not in references]
 
 
 def _compare(
     index: BaseIndex,
     searcher: Searcher,
-    candidates: list[QueryConfig],
+    references: list[QueryConfig],
+    challengers: list[QueryConfig],
     hashes: np.ndarray,
     progress: Callable[[int], object] | None,
-) -> dict[QueryConfig, _PairedTest]:
-    """Test each candidate against the first, dropping the hopeless ones after each round."""
-    tests = {config: _PairedTest() for config in candidates}
-    default, budget, start = candidates[0], index.budget, 0
-    reader = BatchReader(searcher, index, max(config.k for config in candidates))
+) -> dict[QueryConfig, PairedTest]:
+    """Test each config against the first reference, dropping hopeless challengers in rounds."""
+    tests = {config: PairedTest() for config in references + challengers}
+    reader, start = BatchReader(searcher, index, max(config.k for config in tests)), 0
     while start < len(hashes):
         some = hashes[start : (start := max(2 * start, _FIRST_ROUND))]
-        work = functools.partial(_losses, searcher, candidates, budget)
+        configs = references + challengers
+        work = functools.partial(text_losses, searcher, configs, index.budget.batch_entries)
         for documents, losses in index.workers.map(work, reader.with_hashes(some)):
             for config, own in losses.items():
-                tests[config].add(documents, own, losses[default])
+                tests[config].add(documents, own, losses[references[0]])
             if progress:
                 progress(documents)
-        candidates = [config for config in candidates if tests[config].may_win(len(hashes))]
-        if len(candidates) == 2 and tests[candidates[1]].z >= _STOP_EARLY:
+        challengers = [config for config in challengers if tests[config].may_win(len(hashes))]
+        if len(configs := references[1:] + challengers) == 1 and tests[configs[0]].z >= _STOP_EARLY:
             break
     return tests
+
+
+def _winner(references: list[CandidateScore], ranked: list[CandidateScore]) -> CandidateScore:
+    """The best candidate with a significant gain, or else the best reference.
+
+    Words alone win with any gain at all. They are faster, so embeddings must do as well.
+    """
+    finished = (one for one in ranked if one.texts == references[0].texts)
+    return next(one for one in finished if one in references or one.z >= SIGNIFICANT)
+
+
+def _analyzer_note(better: AnalyzerScore, result: Tuning) -> str:
+    note = (
+        f"the {better.analyzer} analyser is better by {better.gain:.3f} in {result.measure}: "
+        f"to change to it, run textknn rebuild `analyzer={better.analyzer!r}` and tune again"
+    )
+    if better.indexed < result.texts:
+        note += f" (measured on {better.indexed:,} texts; the gain may be smaller on all of them)"
+    return note
 
 
 def tune(
@@ -198,46 +181,51 @@ def tune(
     progress: Callable[[int], object] | None = None,
     **options: Unpack[QueryOptions],
 ) -> Tuning:
-    """Choose k, the vote and the weighting from the index's own documents, and store them.
+    """Choose k, the vote, the weighting and the words' share by leave-one-out, and store them.
 
-    The defaults stay unless a paired test shows a significant gain for another candidate.
+    The defaults stay unless a paired test shows a significant gain for another candidate. The other
+    analysers are tried too, but not applied: that would rewrite the index and slow its queries.
 
     Args:
-        index: Its stored k, vote and weighting are replaced. Its other stored options stay.
+        index: Its stored values of those four options are replaced. Its other options stay.
         sample: The most texts to classify, chosen by hash. All texts serve as neighbours.
         dry_run: Store nothing.
         progress: Called with the size of each batch of documents as it is scored.
         **options: Any of `QueryOptions`, to hold fixed.
     """
     require_index(index)
-    sample, fixed = whole_number("sample", sample), check_options(options)
+    sample, given = whole_number("sample", sample), check_options(options)
     with index.snapshot() as searcher:
         stats = searcher.stats
         require_texts(stats, 2, "tuning")
-        stored = stats.settings.query_options
-        same_metric = fixed.get("metric") in (None, stored.get("metric", "cosine"))
-        kept = stored.keys() - _TUNED if same_metric else stored.keys() & {"min_confidence"}
-        fixed = {name: stored[name] for name in kept} | fixed
-        measure = "rmse" if stats.settings.regression else "f1" if stats.multi_label else "accuracy"
+        before, fixed = stats.config({}), _fixed_options(given, stats.settings.query_options)
         reader = BatchReader(searcher, index, 1)
         hashes = reader.sample(sample).hashes
+        result = Tuning(before, measure_for(stats), stats.texts, notes=reader.notes())
         if reader.has_too_few:
-            unchanged = stats.config({})
-            return Tuning(unchanged, False, False, measure, 0, stats.texts, notes=reader.notes())
-        tests = _compare(index, searcher, _candidates(stats, fixed, len(hashes)), hashes, progress)
-    scores = [test.score(config, measure) for config, test in tests.items()]
-    default, ranked = scores[0], sorted(scores, key=lambda one: (-one.texts, -one.gain))
-    proven = (one for one in ranked if one.texts == default.texts and one.z >= _SIGNIFICANT)
-    winner, notes = next(proven, default), reader.notes()
-    if winner != default:
+            return result
+        references = _references(stats, fixed)
+        challengers = _challengers(stats, references, fixed, len(hashes))
+        tests = _compare(index, searcher, references, challengers, hashes, progress)
+        scores = [CandidateScore(c, *test.outcome(result.measure)) for c, test in tests.items()]
+        result.candidates = sorted(scores, key=lambda one: (-one.texts, -one.gain))
+        result.default = default = scores[0]
+        result.winner = winner = _winner(scores[: len(references)], result.candidates)
+        result.settings, result.improved = winner.settings, winner != default
+        result.sample = default.texts
+        if stats.settings.keep_text:
+            result.analyzers = compare_analyzers(index, searcher, winner.settings, hashes)
+    if better := better_analyzer(result.analyzers):
+        result.better_analyzer = better.analyzer
+        result.notes.append(_analyzer_note(better, result))
+    if result.improved:
         fixed |= {name: value for name, value in winner.settings.record().items() if name in _TUNED}
-    if not dry_run and fixed != stored:
+    result.stored = not dry_run
+    if result.stored and fixed != stats.settings.query_options:
         index.configure(**fixed)
-        threshold = stats.config({}).min_confidence
-        if threshold == winner.settings.min_confidence != 0 and winner.settings != stats.config({}):
-            notes.append(
-                f"the stored threshold of {threshold:g} stays, but was chosen for the old "
-                "settings: choose it again with `precision=`"
+        if before.min_confidence and "min_confidence" not in given and winner.settings != before:
+            result.notes.append(
+                f"the stored threshold of {before.min_confidence:g} stays, but it was chosen for "
+                "the old settings: choose it again by tuning with `precision=`"
             )
-    outcome = winner.settings, winner != default, not dry_run, measure
-    return Tuning(*outcome, default.texts, stats.texts, winner, default, ranked, notes)
+    return result

@@ -1,0 +1,90 @@
+"""Trying the other analysers, each in a temporary index of a sample of the stored texts."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.analysis import ANALYZER_VERSION
+from textknn.analysis.tokenizer import tokenize
+from textknn.evaluation.batches import BatchReader, fetch_all
+from textknn.evaluation.comparison import PairedTest, measure_for, text_losses
+from textknn.evaluation.splits import temporary_index
+from textknn.evaluation.statistics import Interval
+from textknn.index.base import BaseIndex
+from textknn.model.stats import IndexSettings, IndexStats
+from textknn.model.vectors import VectorBatch, encode
+from textknn.search.searcher import Searcher
+from textknn.settings import ANALYZERS, QueryConfig
+
+# These limits keep the comparison to a few seconds at any size.
+_MAX_POSTINGS = 150_000
+_MIN_TEXTS = 200
+_MAX_QUERIES = 2_000
+_MAX_CHARACTERS = 10_000  # Of each text.
+_TEXTS_AT_A_TIME = 128
+_SIGNIFICANT = 1.96  # In standard errors. This is a one-sided test at 5%, shared between two.
+
+
+class AnalyzerScore(NamedTuple):
+    """How one analyser did, in an index of `indexed` texts of which `texts` were classified.
+
+    Attributes:
+        interval: The 95% confidence interval of the score, if that is an accuracy.
+        gain: How much better its score is than that of the index's own analyser.
+        z: That gain in standard errors.
+    """
+
+    analyzer: str
+    indexed: int
+    texts: int
+    score: float
+    interval: Interval | None
+    gain: float
+    z: float
+
+
+def _reanalysed(
+    searcher: Searcher, hashes: np.ndarray, settings: IndexSettings
+) -> Iterator[VectorBatch]:
+    for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
+        stored = fetch_all(searcher, hashes[start : start + _TEXTS_AT_A_TIME], embeddings=True)
+        copies = searcher.describe(stored.hashes, _MAX_CHARACTERS)
+        texts = encode([copies[text_hash][0].text for text_hash in stored.hashes.tolist()])
+        yield stored._replace(bags=tokenize(texts, settings.analysis))
+
+
+def _stats_with(stats: IndexStats, analyzer: str) -> IndexStats:
+    settings = replace(stats.settings, analyzer=analyzer, analyzer_version=ANALYZER_VERSION)
+    return replace(stats, settings=settings)
+
+
+def compare_analyzers(
+    index: BaseIndex, searcher: Searcher, config: QueryConfig, typical: np.ndarray
+) -> list[AnalyzerScore]:
+    """Each analyser's score by leave-one-out on some of the `typical` hashes, the best first."""
+    stats = searcher.stats
+    count = max(_MAX_POSTINGS * stats.texts // max(stats.entries, stats.texts), _MIN_TEXTS)
+    queries = typical[: min(count, _MAX_QUERIES)]
+    indexed, losses = np.union1d(searcher.lowest_hashes(count), queries), {}
+    for analyzer in ANALYZERS:
+        changed = _stats_with(stats, analyzer)
+        texts = _reanalysed(searcher, indexed, changed.settings)
+        with temporary_index(index, changed, texts) as trained:
+            work = functools.partial(text_losses, trained, [config], index.budget.batch_entries)
+            batches = BatchReader(trained, index, config.k).with_hashes(queries)
+            parts = [found[config] for _, found in index.workers.map(work, batches)]
+        losses[analyzer] = np.concatenate(parts)
+    scores = []
+    for analyzer, own in losses.items():
+        test = PairedTest()
+        test.add(len(own), own, losses[stats.settings.analyzer])
+        scores.append(AnalyzerScore(analyzer, len(indexed), *test.outcome(measure_for(stats))))
+    return sorted(scores, key=lambda score: -score.gain)
+
+
+def better_analyzer(scores: list[AnalyzerScore]) -> AnalyzerScore | None:
+    """The best of the analysers that have a significant gain."""
+    return next((score for score in scores if score.z >= _SIGNIFICANT), None)

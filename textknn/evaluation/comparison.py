@@ -1,0 +1,78 @@
+"""Comparing two ways to classify, by a paired test on the same texts."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from textknn.evaluation.batches import LabelledBatch
+from textknn.evaluation.label_rows import errors_by_row, f1_by_row
+from textknn.evaluation.statistics import Interval, wilson_interval
+from textknn.model.stats import IndexStats
+from textknn.search.searcher import Searcher
+from textknn.settings import QueryConfig
+from textknn.vote.predict import predict
+
+SIGNIFICANT = 1.645  # In standard errors. This is a one-sided test at 5%.
+_ALLOWANCE = 1.0  # A candidate is kept while this many more would put it on course to win.
+
+
+def measure_for(stats: IndexStats) -> str:
+    """What a comparison scores: `accuracy`, `f1` (the mean over documents) or `rmse`."""
+    return "rmse" if stats.settings.regression else "f1" if stats.multi_label else "accuracy"
+
+
+def text_losses(
+    searcher: Searcher, configs: list[QueryConfig], max_entries: int, batch: LabelledBatch
+) -> tuple[int, dict[QueryConfig, np.ndarray]]:
+    """The batch's number of documents, and each text's loss under each config."""
+    stats, losses = searcher.stats, {}
+    for weighting in {config.weighting for config in configs}:  # Each needs its own search.
+        alike = [config for config in configs if config.weighting == weighting]
+        predictions = predict(searcher, batch.queries, alike, max_entries)
+        for config, found in zip(alike, predictions, strict=True):
+            predicted = found.labels.take(batch.text_rows)
+            if stats.settings.regression:
+                loss = errors_by_row(batch.truth, predicted, stats.mean) ** 2
+            else:
+                loss = 1 - f1_by_row(batch.truth, predicted)
+            losses[config] = np.bincount(batch.text_rows, loss)
+    return batch.truth.n_rows, losses
+
+
+@dataclass
+class PairedTest:
+    """A candidate's losses, and its gains over a reference. A text's copies are one sample."""
+
+    texts: int = 0
+    documents: int = 0
+    loss: float = 0.0
+    gain: float = 0.0
+    squared_gain: float = 0.0
+
+    def add(self, documents: int, losses: np.ndarray, reference_losses: np.ndarray) -> None:
+        gains = reference_losses - losses
+        self.texts += len(losses)
+        self.documents += documents
+        self.loss += float(losses.sum())
+        self.gain += float(gains.sum())
+        self.squared_gain += float(gains @ gains)
+
+    @property
+    def z(self) -> float:
+        """When each answer is simply right or wrong, this is McNemar's statistic."""
+        return self.gain / math.sqrt(self.squared_gain) if self.squared_gain else 0.0
+
+    def may_win(self, sample: int) -> bool:
+        """Whether a sample of this many texts in all could still show a significant gain."""
+        needed = SIGNIFICANT * math.sqrt(self.texts / sample)
+        return not self.squared_gain or self.z + _ALLOWANCE >= needed
+
+    def outcome(self, measure: str) -> tuple[int, float, Interval | None, float, float]:
+        """The texts, the score, its interval if it is an accuracy, the gain, and z."""
+        own, reference = self.loss / self.documents, (self.loss + self.gain) / self.documents
+        if measure == "rmse":
+            own, reference = math.sqrt(own), math.sqrt(max(reference, 0))
+        score = own if measure == "rmse" else 1 - own
+        interval = wilson_interval(score, self.texts) if measure == "accuracy" else None
+        return self.texts, score, interval, reference - own, self.z
