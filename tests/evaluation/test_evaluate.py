@@ -107,7 +107,7 @@ def test_the_tables_follow_from_the_answers():
         kept = sure >= least
         assert (coverage, accuracy) == pytest.approx((kept.sum() / 300, right[kept].mean()))
     assert result.mistakes[0].confidence == sure[right == 0].max()
-    assert "'NEW'" in result.notes[-1]
+    assert "'NEW'" in "".join(result.notes)
 
 
 @pytest.mark.parametrize(
@@ -270,4 +270,4 @@ def test_the_linear_baseline_learns_only_the_largest_of_very_many_labels():
         1,
         0,
     )
-    assert "500 largest labels" in known.notes[-1]
+    assert "500 largest labels" in "".join(known.notes)

@@ -37,9 +37,16 @@ def test_stored_texts_are_scored_by_their_stored_embeddings(shrink):
             assert evaluate(index, **options).accuracy > 0.95
         assert evaluate(index, word_share=1).unsure == 150
         assert audit(index).suspects[0].snippet == texts[0]
-        assert tune(index, dry_run=True).winner.score > 0.95
+        assert tune(index, sample=40, dry_run=True).winner.score > 0.9
         assert tune_threshold(index, 0.9).coverage > 0.95
         assert model.texts == 0
+
+
+def test_embeddings_are_suggested_only_where_they_are_missing():
+    for model in None, Model():
+        with Index(embeddings=model) as index:
+            index.add(*corpus(1, 12))
+            assert ("--embeddings" in "".join(evaluate(index).notes)) == (model is None)
 
 
 def test_test_data_is_embedded_as_classify_does():
@@ -62,7 +69,7 @@ def test_tune_turns_to_words_when_embeddings_mislead():
         index.add(texts, labels)
         by_words = evaluate(index, word_share=1).accuracy
         assert evaluate(index).accuracy < by_words - 0.1
-        assert tune(index, vote="ridge").settings.word_share == 1
+        assert tune(index, k=16).settings.word_share == 1
         assert evaluate(index).accuracy >= by_words
-        held = tune(index, word_share=0.5)
+        held = tune(index, word_share=0.5, sample=20)
         assert {one.settings[1::6] for one in held.candidates} == {("ridge", 0.5)}

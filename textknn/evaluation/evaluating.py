@@ -153,6 +153,8 @@ class _Evaluator:
         notes = self._notes + reader.notes()
         if self._baselines and len(stats.labels) > LINEAR_LABELS:
             notes.append(f"the linear baseline knows only the {LINEAR_LABELS} largest labels")
+        if hint := stats.embeddings_hint():
+            notes.append(hint)
         return Evaluation(
             scheme,
             self._config,
