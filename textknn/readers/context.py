@@ -199,14 +199,14 @@ class ReadContext(NamedTuple):
         except (InputError, MissingExtraError) as error:
             self.give_up(error)
 
-    def stamp(self, content_hash: int, kind: str) -> Stamp | None:
+    def stamp(self, content_hash: int, kind: str, row: int | None = None) -> Stamp | None:
         """The stamp of this file, or of a message in it. Only an index has a use for one."""
         options = self.options
         if not options.labelled or self.source in (None, STANDARD_INPUT):
             return None
         attachments = kind in ("mail", "office") and bool(options.value_of("attachments"))
         ocr = (attachments or kind == "pdf") and bool(options.value_of("ocr"))
-        version = version_of(kind, self.label, options.encoding, attachments, ocr)
+        version = version_of(kind, self.label, options.encoding, attachments, ocr, row)
         return Stamp(self.path, content_hash, version)
 
     def is_unchanged(self, stamp: Stamp | None) -> bool:

@@ -145,10 +145,10 @@ def test_bombs_and_deep_nesting_are_refused(tmp_path, monkeypatch):
 
 
 def test_a_long_text_is_refused_but_a_long_binary_is_skipped(tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "DOCUMENT_BYTES", 2**17)
-    write(tmp_path, {"a/film": PNG[8:] * 1_000, "a/text": b"word " * 20_000})
+    monkeypatch.setattr(limits, "DOCUMENT_BYTES", 2**19)
+    write(tmp_path, {"a/film": PNG[8:] * 3_000, "a/text": b"word " * 20_000})
     assert [len(document.text) for document in read(tmp_path)] == [99_999]
-    reader = read(write(tmp_path, {"a/long": b"word " * 30_000}))
+    reader = read(write(tmp_path, {"a/long": b"word " * 120_000}))
     assert len(list(reader)) == 1
     assert re.search(r"binary data.*film.*long holds a document", " ".join(reader.summary()))
     with pytest.raises(LimitError, match="long"):

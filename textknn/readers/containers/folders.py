@@ -88,8 +88,8 @@ def walk(
         else:
             folder = folder.with_subfolders(subfolders)
         logs = (entry.name for entry in files if entry.name.endswith(("-wal", "-journal")))
-        databases = {name.rpartition("-")[0] for name in logs}
-        databases &= {entry.name for entry in files} if databases else set()
+        names = {name.rpartition("-")[0] for name in logs}
+        databases = {name for name in names if is_open_database(os.path.join(path, name))}
         yield (
             folder._replace(databases=databases),
             [entry for entry in files if is_ours(entry.name)],

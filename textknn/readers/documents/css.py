@@ -58,6 +58,18 @@ class Style(NamedTuple):
 
 
 @functools.lru_cache(maxsize=1024)
+def computed_style(parent: Style, declarations: Declarations, in_mail: bool) -> Style | None:
+    """An element's style, or None if it is hidden together with all that is in it."""
+    values = _cascade(declarations)
+    if _removes_element(values):
+        return None
+    # On a web page, positioned text usually lies over a picture.
+    if not in_mail and values.get("position") in ("absolute", "fixed"):
+        parent = parent._replace(background=None)
+    return _inherit(parent, values)
+
+
+@functools.lru_cache(maxsize=1024)
 def inline_declarations(style: str) -> Declarations:
     return _declarations(style)
 
@@ -115,7 +127,7 @@ def _at_most(value: str | None, limit: float, relative_to: float = 16) -> bool:
     return pixels is not None and pixels <= limit
 
 
-def removes_element(values: dict[str, str]) -> bool:
+def _removes_element(values: dict[str, str]) -> bool:
     """Whether these properties hide an element and all that is in it."""
     get = values.get
     clips = any(get(f"overflow{axis}") in ("hidden", "clip") for axis in ("", "-x", "-y"))
@@ -143,7 +155,7 @@ def _color(value: str) -> RGBA | None:
     return found if isinstance(found, RGBA) else None
 
 
-def computed_style(parent: Style, values: dict[str, str]) -> Style:
+def _inherit(parent: Style, values: dict[str, str]) -> Style:
     color, background, font_pixels, is_visible = parent
     inherited = ("inherit", "unset", "currentcolor", "")
     if (value := values.get("-webkit-text-fill-color") or values.get("color", "")) not in inherited:
@@ -164,7 +176,7 @@ def computed_style(parent: Style, values: dict[str, str]) -> Style:
     return Style(color, background, font_pixels, is_visible)
 
 
-def cascade(declarations: Iterable[tuple[str, str, bool]]) -> dict[str, str]:
+def _cascade(declarations: Declarations) -> dict[str, str]:
     """The winning value of each property, from declarations in order of rising priority."""
     values = {}
     for name, value, _ in sorted(declarations, key=lambda declaration: declaration[2]):

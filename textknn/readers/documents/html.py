@@ -35,6 +35,8 @@ _PIECE = re.compile(
 _STYLE_SHEET = re.compile(r"<!--.*?(?:-->|\Z)|<style\b([^<>]*)>(.*?)(?:</style|\Z)", re.S | re.I)
 _MEDIA = re.compile(r"""\bmedia\s*=\s*(?:["']([^"']*)|(\S*))""", re.IGNORECASE)
 _EXTERNAL_SHEET = re.compile(r"<link\b[^<>]*stylesheet|@import", re.IGNORECASE)
+_HIDING_PROPERTIES = ("display", "visibility", "opacity")
+_DECLARATIONS = 256  # for one element
 _END_OF_PIECE = "textknn-end"
 _REOPENED_ELEMENTS = 64
 _STYLE_CHARACTERS = 4_096
@@ -151,18 +153,14 @@ def _collect(
         if inline := attributes.get("style"):
             with suppress(RecursionError):
                 declarations += css.inline_declarations(inline[:_STYLE_CHARACTERS])
+        if not in_mail and tag in ("html", "body"):
+            # A page that hides all of itself does so only until its scripts have loaded.
+            declarations = [item for item in declarations if item[0] not in _HIDING_PROPERTIES]
         if declarations:
-            values = css.cascade(declarations)
-            # A page that hides all of itself does so until its scripts have loaded.
-            if not in_mail and tag in ("html", "body"):
-                values.pop("visibility", None)
-            elif css.removes_element(values):
+            own = css.computed_style(style, tuple(declarations[-_DECLARATIONS:]), in_mail)
+            if own is None:
                 continue
-            # On a page, positioned text usually lies over a picture.
-            if not in_mail and values.get("position") in ("absolute", "fixed"):
-                style = style._replace(background=None)
-            style = css.computed_style(style, values)
-            is_legible = style.shows_text()
+            style, is_legible = own, own.shows_text()
         if tag in _LINK_ATTRIBUTES and style.is_visible:
             links.append(attributes.get(_LINK_ATTRIBUTES[tag]) or "")
         if tag in _BLOCKS:

@@ -24,7 +24,7 @@ def read_mbox(content: Content, context: ReadContext) -> Batches:
 
 def _batches(raw: bytes, row: int | None, context: ReadContext) -> Batches:
     raw = as_delivered(raw)
-    stamp = context.stamp(hash_of([raw]), "mail")
+    stamp = context.stamp(hash_of([raw]), "mail", row)
     if not context.is_unchanged(stamp):
         needs_workers = bool(context.options.value_of("attachments"))
         work = methodcaller("message", raw)

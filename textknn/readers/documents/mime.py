@@ -31,6 +31,7 @@ _PGP_BLOCK = re.compile(
     re.DOTALL,
 )
 _BASE64_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
+_NEW_WORDS_SHARE = 0.25
 _HEADER_CHARACTERS = 4_096
 
 
@@ -39,6 +40,9 @@ class Attachment(NamedTuple):
 
     name: str
     data: bytes
+
+
+Parts = list[str | Attachment]
 
 
 class _RawHeaders(Compat32):
@@ -57,45 +61,47 @@ class _RawHeaders(Compat32):
 _PARSER = BytesParser(policy=_RawHeaders())
 
 
-def message_parts(raw: bytes) -> Iterator[str | Attachment]:
+def message_parts(raw: bytes) -> Parts:
     """The subject, sender and relay hosts, then each part's name, text and link hosts."""
     try:
         message = _PARSER.parsebytes(raw)
-        parts = list(_shown_parts(message))
+        parts = _parts(message)
     except (RecursionError, ValueError, TypeError):
         # The parts are nested too deeply, or their boundary cannot be decoded. Read it as one part.
         message = _PARSER.parsebytes(raw, headersonly=True)
         del message["content-type"]
-        parts = [message]
-    yield _SUBJECT_VERDICT.sub("", _header(message, "subject"))
-    yield _header(message, "from")
-    yield _relays(message)
-    for part in parts:
-        if part is not message:
-            yield from (_header(part, "subject"), _header(part, "from"))
-        yield from _contents(part)
+        parts = _parts(message)
+    subject = _SUBJECT_VERDICT.sub("", _header(message, "subject"))
+    return [subject, _header(message, "from"), _relays(message), *parts]
 
 
-def _shown_parts(part: Message) -> Iterator[Message]:
-    """Of several alternatives, a mail program shows one. Spam fills the others with good words."""
-    yield part
+def _parts(part: Message) -> Parts:
     if not part.is_multipart():
-        return
-    inner: Any = part.get_payload()
-    hidden: list[Message] = []
+        return list(_contents(part))
+    children: Any = part.get_payload()
+    inner = [
+        [_header(child, "subject"), _header(child, "from"), *_parts(child)] for child in children
+    ]
     if part.get_content_subtype() == "alternative":
-        bodies = [body for body in inner if any(map(_is_body, body.walk()))]
-        hidden = bodies[:-1]
-    for child in inner:
-        if any(child is body for body in hidden):
-            yield from (leaf for leaf in child.walk() if not _is_body(leaf))
-        else:
-            yield from _shown_parts(child)
+        # A mail program shows the last alternative that it can, and spam pads the others with good
+        # words. So those are read only if they say much the same.
+        shown = [parts for child, parts in zip(children, inner, strict=True) if _has_body(child)]
+        words = _words(shown[-1]) if shown else []
+        known = set(words)
+        for parts in inner:
+            new = sum(word not in known for word in _words(parts))
+            if shown and new > _NEW_WORDS_SHARE * len(words):
+                parts[:] = [piece for piece in parts if isinstance(piece, Attachment)]
+    return [_file_name(part), *chain.from_iterable(inner)]
 
 
-def _is_body(part: Message) -> bool:
-    is_text = part.get_content_type() in ("text/plain", "text/html")
-    return is_text and not _file_name(part) and bool(_payload(part).strip())
+def _has_body(part: Message) -> bool:
+    texts = (leaf for leaf in part.walk() if leaf.get_content_type() in ("text/plain", "text/html"))
+    return any(_payload(leaf).strip() for leaf in texts)
+
+
+def _words(parts: Parts) -> list[str]:
+    return re.findall(r"\w+", " ".join(part for part in parts if isinstance(part, str)).lower())
 
 
 def _relays(message: Message) -> str:
