@@ -121,15 +121,15 @@ class Oracle:
         matrix = np.array([scaled(row, "l2") for row in matrix])
         return matrix @ matrix.T
 
-    def _is_settled(self, weights):
+    def _is_settled(self, weights, lead):
         if self.regression:
             return False
         totals = sorted([0, 0, *self._totals(weights).values()])
         if any(
             len(shares) > 1 and sum(shares.values()) > 1.001 for shares in self.targets.values()
         ):
-            return totals[-1] > 0.4 and all(abs(total - 0.4) > 0.15 for total in totals)
-        return totals[-1] - totals[-2] > 0.3
+            return totals[-1] > 0.4 and all(abs(total - 0.4) > lead / 2 for total in totals)
+        return totals[-1] - totals[-2] > lead
 
     def nearest_by_embedding(self, query, k):
         own = scaled(self.embed(query), "l2")
@@ -146,7 +146,7 @@ class Oracle:
             return {query: 1.0}
         voters = [text for text, _, _ in near]
         weights = ridge(voters, self._word_cosines([query, *voters], weighting), 0.3)
-        if word_share == 1 or not query or self._is_settled(weights):
+        if word_share == 1 or not query or self._is_settled(weights, max(0.7 - word_share, 0.3)):
             return weights
         in_turn = chain.from_iterable(zip_longest(voters, self.nearest_by_embedding(query, k)))
         voters = list(dict.fromkeys(filter(None, in_turn)))[:k]

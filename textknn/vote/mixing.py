@@ -12,29 +12,35 @@ from textknn.search.searcher import Hits
 from textknn.settings import QueryConfig
 from textknn.vote.tally import LABEL_THRESHOLD, Tally
 
-CLEAR_LEAD = 0.3
+# Words say little when the labels have few examples. So the default share rises from the first of
+# these to the second, as the mean number of texts in a label rises from the first to the second.
+_DEFAULT_SHARES, _TEXTS_PER_LABEL = (0.2, 0.4), (5, 100)
 
 
 def word_share(config: QueryConfig, stats: IndexStats) -> float:
     """How much words count under this config. At 1, embeddings are not used."""
     if not (stats.settings.embedding_model and config.voting.compares_neighbors):
         return 1.0
-    return 0.4 if config.word_share is None else config.word_share
+    if config.word_share is not None:
+        return config.word_share
+    examples = max(stats.texts / max(len(stats.labels), 1), 1)
+    return round(float(np.interp(np.log(examples), np.log(_TEXTS_PER_LABEL), _DEFAULT_SHARES)), 2)
 
 
-def is_settled(tally: Tally, stats: IndexStats) -> np.ndarray:
+def is_settled(tally: Tally, stats: IndexStats, share: float) -> np.ndarray:
     """For each query, whether the words' answer is so clear that the model need not run."""
     if stats.settings.regression:
         return tally.is_stored
+    lead = max(0.7 - share, 0.3)  # The less words count, the clearer their answer must be.
     rows, support = tally.support.entry_rows, tally.support.values
     best, count = np.zeros(len(tally.winners)), len(tally.winners)
     np.maximum.at(best, rows, support)
     if stats.multi_label:  # Some label must apply, and none may be close to the threshold.
-        is_close = np.abs(support - LABEL_THRESHOLD) <= CLEAR_LEAD / 2
+        is_close = np.abs(support - LABEL_THRESHOLD) <= lead / 2
         is_clear = (best > LABEL_THRESHOLD) & (np.bincount(rows, is_close, count) == 0)
     else:
-        is_close = support >= best[rows] - CLEAR_LEAD
-        is_clear = (best > CLEAR_LEAD) & (np.bincount(rows, is_close, count) == 1)
+        is_close = support >= best[rows] - lead
+        is_clear = (best > lead) & (np.bincount(rows, is_close, count) == 1)
     return is_clear | tally.is_stored
 
 

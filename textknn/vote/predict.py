@@ -93,9 +93,9 @@ def _revote_with_embeddings(
 ) -> None:
     """Replace the outcomes of the queries that words alone do not settle."""
     unsettled = {
-        config: ~(is_settled(outcome.tally, searcher.stats) | queries.is_blank)
+        config: ~(is_settled(outcome.tally, searcher.stats, share) | queries.is_blank)
         for config, outcome in outcomes.items()
-        if word_share(config, searcher.stats) < 1
+        if (share := word_share(config, searcher.stats)) < 1
     }
     rows = np.flatnonzero(np.any([*unsettled.values()], axis=0))
     if not len(rows):
