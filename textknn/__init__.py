@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from textknn.evaluation.evaluating import evaluate
     from textknn.evaluation.threshold import tune_threshold
     from textknn.evaluation.tuning import tune
+    from textknn.filing import Filed, file_documents, undo_filing
     from textknn.frames import classify_frame
     from textknn.index.single import Index
     from textknn.model.results import Changes, Info, Neighbor, Neighbors
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answer": "vote.answers",
     "Changes": "model.results",
+    "Filed": "filing",
     "Index": "index.single",
     "Info": "model.results",
     "Neighbor": "model.results",
@@ -38,6 +40,8 @@ _HOMES = {
     "audit": "evaluation.auditing",
     "classify_frame": "frames",
     "evaluate": "evaluation.evaluating",
+    "file_documents": "filing",
+    "undo_filing": "filing",
     "read": "readers",
     "tune": "evaluation.tuning",
     "tune_threshold": "evaluation.threshold",
@@ -48,6 +52,7 @@ __all__ = [
     "Changes",
     "DamagedIndexError",
     "Document",
+    "Filed",
     "Index",
     "Info",
     "InputError",
@@ -63,9 +68,11 @@ __all__ = [
     "audit",
     "classify_frame",
     "evaluate",
+    "file_documents",
     "read",
     "tune",
     "tune_threshold",
+    "undo_filing",
 ]
 
 

@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 from helpers import made_up
@@ -59,3 +61,13 @@ def test_a_passage_shows_where_a_neighbour_matched():
     marked = {found.snippet[start:end].lower(): share for start, end, share in found.marks}
     assert marked == dict(found.words)
     assert found.snippet.startswith("…")
+
+
+def test_answering_leaves_nothing_for_the_cycle_collector(index):
+    """The command line rarely runs the collector, so a cycle would keep whole batches alive."""
+    texts = made_up(2, 5, **SHAPE)[0]
+    for _ in range(2):  # The first round compiles and loads kernels.
+        gc.collect()
+        for explain in False, True:
+            assert all(answer.record() for answer in index.classify_many(texts, explain=explain))
+    assert gc.collect() == 0

@@ -72,16 +72,6 @@ def neighborhoods(
 
     With None for `max_entries`, only their labels are fetched, for all the queries at once.
     """
-
-    def in_parts(start: int, end: int, parts: int) -> Iterator[Neighborhood]:
-        for part in range(parts):
-            span = slice(*(start + (end - start) * at // parts for at in (part, part + 1)))
-            some = weighted.take(span), take_rows(hits, span)
-            if near := _fetch(searcher, *some, max_entries, embeddings):
-                yield near
-            else:
-                yield from in_parts(span.start, span.stop, 2)
-
     stats, parts = searcher.stats, 1
     if max_entries is not None:
         if stats.settings.analyzer != "words":  # Far more of their entries are distinct terms.
@@ -89,4 +79,13 @@ def neighborhoods(
         if stats.entries > max_entries:
             expected = hits.hashes.size * _HIT_LENGTH * stats.entries / max(stats.texts, 1)
             parts = min(len(hits.found), int(expected / max_entries) + 1)
-    return in_parts(0, len(hits.found), parts)
+    ends = [len(hits.found) * part // parts for part in range(parts, 0, -1)]
+    start = 0
+    while ends:
+        span = slice(start, ends[-1])
+        near = _fetch(searcher, weighted.take(span), take_rows(hits, span), max_entries, embeddings)
+        if near:
+            yield near
+            start = ends.pop()
+        else:
+            ends.append((start + ends[-1]) // 2)
