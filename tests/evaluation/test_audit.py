@@ -19,6 +19,7 @@ from textknn.writers.cells import cell
 
 PLAIN = ['apple, "pear" plum', "apple\n\npear\nplum fig", "ápple pear plum 梨", "'apple pear"]
 AWKWARD = ["=apple+pear", "-apple plum", "  pear plum ", "apple\r\npear", "@plum\tapple"]
+AWKWARD += ["apple pear plum" + " " * 40_000 + "apple"]
 
 
 def cosine(first, second):

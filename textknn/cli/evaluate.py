@@ -350,7 +350,7 @@ def _show_groups(found: "Audit", console: Console) -> None:
     "-o",
     "--output",
     metavar="FILE",
-    help="Also write both lists to a new .csv or .jsonl file, to edit and index.",
+    help="Also write both lists to a new .csv, .xlsx or .jsonl file, to edit and index.",
 )
 @with_query_options
 @with_index

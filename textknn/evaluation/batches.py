@@ -1,5 +1,6 @@
 """Batches of texts whose labels are known: the index's own, or the user's test data."""
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -12,12 +13,13 @@ from textknn.index.base import BaseIndex
 from textknn.indexer.batcher import DocumentBatcher
 from textknn.kernels.csr import Csr, offsets_of, spans
 from textknn.model.document import Document, Label, zip_documents
-from textknn.model.labels import label_key, names_in
+from textknn.model.labels import names_in
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.queries import TokenizedQueries, as_queries, leave_one_out, tokenize_queries
 from textknn.search.sample import MIN_RANDOM_PICKS, Sample, representative_sample
 from textknn.search.searcher import Searcher, fetch_in_batches
+from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.iterables import require_iterable
 from textknn.vote.explain import SNIPPET_CHARACTERS
 
@@ -31,11 +33,16 @@ class LabelEncoder:
     def __init__(self, stats: IndexStats) -> None:
         self.regression = stats.settings.regression
         self.names = [name or "" for name in stats.names]
-        self._numbers = {label_key(label.name): number for number, label in stats.labels.items()}
+
+    @functools.cached_property
+    def _dictionary(self) -> LabelDictionary:
+        dictionary = LabelDictionary()
+        for number, name in enumerate(self.names):
+            dictionary.assign(name, number)
+        return dictionary
 
     def _number(self, name: str) -> int:
-        number = self._numbers.setdefault(label_key(name), len(self.names))
-        if number == len(self.names):
+        if (number := self._dictionary.number(name)) == len(self.names):
             self.names.append(name)
         return number
 

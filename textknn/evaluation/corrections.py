@@ -1,6 +1,5 @@
 """Writes an audit to a file, in which the user edits labels and which `index` reads back."""
 
-import json
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,19 +10,14 @@ import numpy as np
 from textknn.errors import StorageError, UsageError
 from textknn.evaluation.auditing import Audit
 from textknn.index.base import BaseIndex
-from textknn.model.document import tidy
 from textknn.search.searcher import Searcher
-from textknn.writers.cells import cell, fits
+from textknn.writers.cells import cell, exact_cells, fits, survives
 from textknn.writers.files import check_output, open_output
 from textknn.writers.tables import output_format, write_table
 
-_COLUMNS = ("id", "label", "suggested", "score", "group", "text", "exact_text", "from")
+_COLUMNS = ("id", "label", "suggested", "score", "group", "text", "from")
+_SHOWN_CHARACTERS = 1_000  # Of a text that is too long for a cell.
 _TEXTS_AT_A_TIME = 64
-
-
-def _survives(text: str) -> bool:
-    """Whether a cell that holds this is no formula, and is read back as it was."""
-    return cell(text) == text == tidy(text) and "\0" not in text and fits(text)
 
 
 def check_writable(index: BaseIndex, path: str | os.PathLike[str]) -> None:
@@ -37,7 +31,7 @@ def check_writable(index: BaseIndex, path: str | os.PathLike[str]) -> None:
         )
     if has_cells and stats.multi_label:
         raise UsageError(f"a cell of {path} cannot hold several labels: end its name in .jsonl")
-    if has_cells and (odd := [name for name, *_ in stats.labels.values() if not _survives(name)]):
+    if has_cells and (odd := [name for name, *_ in stats.labels.values() if cell(name) != name]):
         raise UsageError(f"a cell cannot safely hold the label {min(odd)!r}: write a .jsonl file")
 
 
@@ -64,10 +58,11 @@ def _rows(searcher: Searcher, found: Audit) -> Iterator[dict[str, Any]]:
 
 
 def _for_spreadsheet(row: dict[str, Any]) -> dict[str, Any]:
-    """An altered text or id would come back as a new document."""
-    if not _survives(row["text"]):
-        row |= {"text": None, "exact_text": json.dumps(row["text"], ensure_ascii=False)}
-    return row if _survives(row["id"] or "") else row | {"id": None}
+    """An altered text or id would come back as a new document, so such cells get an exact copy."""
+    for name in "text", "id":
+        if row[name] and not survives(row[name]):
+            row |= exact_cells(name, row[name])
+    return row if fits(cell(row["text"])) else row | {"text": row["text"][:_SHOWN_CHARACTERS]}
 
 
 def write_corrections(index: BaseIndex, found: Audit, path: str | os.PathLike[str]) -> None:
@@ -75,11 +70,12 @@ def write_corrections(index: BaseIndex, found: Audit, path: str | os.PathLike[st
     check_writable(index, path)
     format = output_format(path)
     with index.snapshot() as searcher, open_output(path, overwrite=False) as file:
-        rows = _rows(searcher, found)
+        rows, columns = _rows(searcher, found), dict.fromkeys(_COLUMNS)
         if format == "jsonl":
             # As in an export, the settings make the reader take texts and ids as they are.
             settings = {"textknn": searcher.stats.settings.exported()}
             rows = (row if number else row | settings for number, row in enumerate(rows))
-        else:
-            rows = map(_for_spreadsheet, rows)
-        write_table(file, format, _COLUMNS, rows, byte_order_mark=True)
+        else:  # The texts are read twice, since the header depends on them.
+            columns |= {name: None for row in rows for name in _for_spreadsheet(row)}
+            rows = map(_for_spreadsheet, _rows(searcher, found))
+        write_table(file, format, list(columns), rows, byte_order_mark=True)

@@ -88,7 +88,8 @@ def temporary_index(
         file = IndexFile(Path(folder, "fold.db"), budget, index.workers)
         with contextlib.closing(file):
             copy_texts(file, stats, texts)
-            with file.reading(FileSearcher) as searcher:
+            with file.reading() as snapshot:
+                searcher = FileSearcher(snapshot)
                 if calibrated and not stats.settings.regression:
                     calibrate(searcher, searcher.stats.settings, budget, index.workers)
                 yield searcher
