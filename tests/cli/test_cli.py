@@ -1,15 +1,21 @@
 """The command line."""
 
+import csv
 import json
 import os
 import pty
+import select
 import subprocess
 import sys
+import tracemalloc
+import types
 
 import pytest
 import sqlite_utils
+from click.testing import CliRunner
 from helpers import COMMAND, CORPORA, invoke, json_lines, made_up, process, write_jsonl
 
+from textknn import Document, Index
 from textknn.cli import main
 
 UNLABELLED = CORPORA / "unlabelled" / "spam"
@@ -93,6 +99,112 @@ def test_explain_min_confidence_and_least_sure(spam, here):
     invoke("classify", "new.csv", "--least-sure", 1, "--output", "next.csv")
     header, row = (here / "next.csv").read_text("utf-8-sig").splitlines()
     assert (header, row[:6]) == ("note,text,label,confidence,margin", "b,zzzz")
+
+
+def test_top_under_a_threshold_shows_the_first_choice_and_stays_unsure(here):
+    invoke("index", CORPORA / "topics.jsonl")
+    (here / "new.csv").write_text("text\nthe price of the match\n")
+    (plain,) = json_lines(invoke("classify", "new.csv", "--top", 3, "--json"))
+    likeliest = [choice["label"] for choice in plain["top"]]
+    options = "classify", "new.csv", "--top", 3, "--min-confidence", 0.999
+    cells = invoke(*options).stdout.split("\t")
+    assert cells[:-1:2] == ["unsure", *likeliest]
+    invoke(*options, "-o", "out.csv")
+    (row,) = csv.DictReader((here / "out.csv").read_text("utf-8-sig").splitlines())
+    assert [row[name] for name in ("label", "label_1", "label_2", "label_3")] == ["", *likeliest]
+    assert invoke("classify", "new.csv", "--top", 3).stdout.split("\t")[:-1:2] == likeliest
+
+
+def test_the_stored_threshold_applies_unless_another_is_given(spam):
+    with Index("textknn.db") as index:
+        index.configure(min_confidence=1)
+    assert invoke("classify", "--text", "prize").stdout.startswith("unsure")
+    assert invoke("classify", "--text", "prize", "--min-confidence", 0).stdout.startswith("spam")
+    assert "min_confidence\t1" in invoke("info").stdout
+
+
+def test_least_sure_does_not_grow_with_its_input():
+    def retained(count):
+        texts = (f"w{n % 59} w{n % 53} w{n % 47} new{n}" for n in range(count))
+        tracemalloc.start()
+        chosen = index.least_sure(map(Document, texts), 100)
+        size, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        assert len(chosen) == 100
+        return size
+
+    with Index(threads=1) as index:
+        index.add(*made_up(0, 30))
+        retained(100)
+        assert retained(20_000) < retained(2_000) + 300_000
+
+
+def test_least_sure_is_the_smallest_margins_of_the_new_texts():
+    texts, labels = made_up(1, 200)
+    pool = [*texts, *texts[100:], " "]
+    with Index() as index:
+        index.add(texts[:100], labels[:100])
+        new = list(set(texts) - set(texts[:100]))
+        for vote in "ridge", "weighted":
+            margins = sorted(answer.margin for answer in index.classify_many(new, vote=vote))
+            chosen = index.least_sure(map(Document, pool), 1000, vote=vote)
+            assert [answer.margin for _, answer in chosen] == margins
+            assert {document.text for document, _ in chosen} == set(new)
+            few = index.least_sure(map(Document, pool), 7, vote=vote)
+            assert [answer.margin for _, answer in few] == margins[:7]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "terminal"),
+    [("classify", False), ("classify", True), ("classify --json", False), ("neighbors", False)],
+)
+def test_each_line_of_a_slow_pipe_is_answered_before_the_next_comes(spam, arguments, terminal):
+    ours, theirs = pty.openpty() if terminal else os.pipe()
+    command = [*COMMAND, *arguments.split(), "--lines", "-q"]
+    shown = b""
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=theirs, bufsize=0) as running:
+        for number in 1, 2, 3:
+            running.stdin.write(b"claim your prize\n")
+            while b"stdin:%d" % number not in shown:
+                assert select.select([ours], [], [], 120)[0], "the line was never answered"
+                shown += os.read(ours, 10_000)
+    assert running.returncode == 0
+    assert shown.count(b"document") == terminal
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_queries_use_the_columns_that_the_index_was_built_from(here):
+    rows = "subject,body,queue\nrefund,hello there,billing\ncrash,hello there you,bugs\n"
+    (here / "a.csv").write_text(rows)
+    invoke("index", "a.csv", "--text-column", "subject", "--label-column", "queue")
+    (here / "b.csv").write_text("subject,body\ncrash,a refund is what I would like to have\n")
+    assert invoke("classify", "b.csv").stdout.startswith("bugs")
+    assert invoke("classify", "b.csv", "--least-sure", 1).stdout.startswith("bugs")
+    assert invoke("neighbors", "b.csv").stdout.split("\t")[1] == "bugs"
+
+
+def test_arguments_are_not_expanded_on_windows(spam, monkeypatch):
+    monkeypatch.setattr("click.core.os", types.SimpleNamespace(**vars(os) | {"name": "nt"}))
+    monkeypatch.setenv("ZZZZ", "prize")
+    monkeypatch.setattr(sys, "argv", ["textknn", "classify", "--text", "$ZZZZ"])
+    with CliRunner().isolation() as (output, *_), pytest.raises(SystemExit):
+        try:
+            main()
+        finally:
+            shown = output.getvalue()
+    assert shown.startswith(b"unsure")
+
+
+def test_a_long_exact_run_on_a_large_index_mentions_fast(spam, monkeypatch):
+    def notes(*options):
+        return invoke("classify", CORPORA / "spam", *options).stderr
+
+    monkeypatch.setattr("textknn.cli.query._LONG_RUN", 0)
+    assert "--fast" not in notes()
+    monkeypatch.setattr("textknn.cli.query._LARGE_INDEX", 10)
+    assert notes().count("--fast") == 1
+    assert "--fast" not in notes("--fast") + notes("--exact")
 
 
 @pytest.mark.parametrize("options", [[], ["--top", 2]])

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import click
 
-from textknn.cli import evaluate, inspect, query, services, write
+from textknn.cli import evaluate, filing, inspect, query, services, write
 from textknn.cli.flags import with_flags
 from textknn.errors import TextKNNError, UsageError
 from textknn.util.display import printable
@@ -64,6 +64,6 @@ def main() -> None:
     """
 
 
-for _module in (write, query, evaluate, inspect, services):
+for _module in (write, query, filing, evaluate, inspect, services):
     for _command in _module.COMMANDS:
         main.add_command(_command)

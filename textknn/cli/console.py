@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, repeat, zip_longest
 from typing import Any
 
 import click
@@ -22,6 +22,13 @@ _BAR_STYLE: dict[str, Any] = {"unit": " documents", "leave": False, "delay": 0.1
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def counting(items: Iterable[Any], advance: Callable[[int], None]) -> Iterator[Any]:
+    """Yield the items, and advance a progress bar for each."""
+    for item in items:
+        advance(1)
+        yield item
 
 
 class _NoteHandler(logging.Handler):
@@ -61,18 +68,25 @@ class Console:
 
     def table(self, rows: Iterable[Sequence[str]], header: Sequence[str] = ()) -> None:
         """Write aligned columns under a header on a terminal, and plain TSV rows elsewhere."""
-        cleaned = (row if "".join(row).isprintable() else list(map(printable, row)) for row in rows)
-        if self.is_terminal:
-            first = list(islice(cleaned, _ALIGNED_ROWS))
-            first = [header, *first] if header and first else first
-            widths = [min(max(map(len, c)), _MAX_PADDING) for c in zip(*first, strict=False)]
-            padded = (
-                map(str.ljust, row, chain(widths, [0] * len(row))) for row in chain(first, cleaned)
-            )
-            sys.stdout.writelines("  ".join(row).rstrip() + "\n" for row in padded)
-        else:
-            sys.stdout.writelines("\t".join(row) + "\n" for row in cleaned)
-        sys.stdout.flush()
+        self.table_in_parts([rows], header)
+
+    def table_in_parts(
+        self, parts: Iterable[Iterable[Sequence[str]]], header: Sequence[str] = ()
+    ) -> None:
+        """Write one table, and flush each part of it before the next part is asked for."""
+        widths: list[int] = []
+        for part in parts:
+            rows = (row if "".join(row).isprintable() else [*map(printable, row)] for row in part)
+            if self.is_terminal:
+                first = list(islice(rows, _ALIGNED_ROWS))
+                first = [header, *first] if header and first and not widths else first
+                needed = (min(max(map(len, c)), _MAX_PADDING) for c in zip(*first, strict=False))
+                widths = [max(pair) for pair in zip_longest(widths, needed, fillvalue=0)]
+                padded = (map(str.ljust, r, chain(widths, repeat(0))) for r in chain(first, rows))
+                sys.stdout.writelines("  ".join(row).rstrip() + "\n" for row in padded)
+            else:
+                sys.stdout.writelines("\t".join(row) + "\n" for row in rows)
+            sys.stdout.flush()
 
     @contextlib.contextmanager
     def progress(
@@ -117,6 +131,4 @@ class Console:
     ) -> Iterator[Any]:
         """Yield the items, and count them on a progress bar."""
         with self.progress(activity, beside_results=beside_results) as advance:
-            for item in items:
-                advance(1)
-                yield item
+            yield from counting(items, advance)

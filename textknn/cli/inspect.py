@@ -50,6 +50,7 @@ def info(index_options: IndexOptions, console: Console) -> None:
         ("answers", "regression" if contents.regression else task),
         ("analyzer", contents.analyzer),
         ("keeps text", "yes" if contents.keeps_text else "no"),
+        ("embedding model", contents.embedding_model or "none"),
         *contents.settings.items(),
         ("size", size_of(contents.bytes)),
         *((f"label {label}", count) for label, count in contents.labels.items()),

@@ -1,14 +1,17 @@
 """The commands that query an index: `classify` and `neighbors`."""
 
+import contextlib
 import dataclasses
+import os
 import sys
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, tee
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from textknn.cli.console import Console
+from textknn.cli.console import Console, counting
 from textknn.cli.options import (
     IndexOptions,
     with_console,
@@ -20,17 +23,23 @@ from textknn.cli.options import (
 from textknn.cli.reading import with_reading
 from textknn.model.document import Document, Label
 from textknn.readers import Reader
+from textknn.readers.report import display_path
 from textknn.settings import QueryOptions
 from textknn.util.display import UNSURE, label_text, printable
 from textknn.writers.rows import write_labelled
 
 if TYPE_CHECKING:
-    from textknn.model.results import Neighbor
+    from textknn.index.base import BaseIndex
+    from textknn.model.results import Neighbor, Neighbors
     from textknn.vote.answers import Answer
+
+_Answered = Iterator[tuple[Document, "Answer"]]
 
 _EXPLAINED_NEIGHBORS = 8
 _EXPLAINED_WORDS = 6
 _SNIPPET_CHARACTERS = 70
+_LARGE_INDEX = 100_000_000  # Postings. Below this, bounded search is no faster than exact search.
+_LONG_RUN = 10.0  # Seconds.
 
 _with_texts = click.option(
     "--text", "texts", metavar="TEXT", multiple=True, help="Use this text instead of a source."
@@ -56,13 +65,40 @@ def _name(document: Document) -> str:
     return (document.place or "") if document.id is None else document.id
 
 
-def _is_lone(documents: list[Document], sources: tuple[str, ...]) -> bool:
-    """Whether the user gave just one document, which then needs no naming."""
-    return (
-        len(documents) == 1
-        and documents[0].row is None
-        and (not sources or sources[0] in ("-", documents[0].file))
-    )
+def _is_lone(document: Document, sources: tuple[str, ...], texts: tuple[str, ...]) -> bool:
+    """Whether this document is all that the user gave, so that its answer needs no name."""
+    if texts:
+        return len(texts) == 1
+    files = ["stdin" if source == "-" else display_path(source) for source in sources or ["-"]]
+    return document.row is None and {document.file} == set(files)
+
+
+def _bursts(
+    queries: Iterable[Document], index: "BaseIndex", reading: dict[str, Any]
+) -> Iterator[Iterable[Document]]:
+    """The queries, in runs that are each answered at once, so that a slow pipe is not held up."""
+    if not isinstance(queries, Reader):
+        return iter([queries])
+    if (reading["lines"] or reading["format"]) and not all(map(os.path.isfile, queries.paths)):
+        # Load the kernels while the first line is awaited, or that line would be answered late.
+        index.classify("a the", word_share=1)
+    return queries.bursts()
+
+
+@contextlib.contextmanager
+def _hint_at_fast(index: "BaseIndex", options: Any, console: Console) -> Iterator[None]:
+    """Mention --fast once an exact search of a large index has gone on for a while."""
+    stats = index.stats
+    if stats.entries < _LARGE_INDEX or options["fast"] is not None or stats.config(options).fast:
+        yield
+        return
+    hint = "this index is large: --fast searches it much more quickly, for a little accuracy"
+    timer = threading.Timer(_LONG_RUN, console.note, [hint])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def _note_reading(queries: Iterable[Document], console: Console) -> None:
@@ -75,7 +111,7 @@ def _nearness(neighbor: "Neighbor") -> str:
 
 
 def _snippet(neighbor: "Neighbor") -> str:
-    marks = ["(same text)"] if neighbor.identical else []
+    marks = ["(same text)"] * neighbor.identical + ["(by embedding)"] * neighbor.by_embedding
     if neighbor.copies > 1:
         marks.append(f"({neighbor.copies} copies)")
     return " ".join([*marks, *neighbor.snippet.split()])[:_SNIPPET_CHARACTERS]
@@ -95,21 +131,28 @@ def _shown_label(label: Label | None) -> str:
 
 @dataclasses.dataclass
 class _Layout:
-    """The columns in which `classify` writes an answer, as text or in an output file."""
+    """The columns in which `classify` writes an answer, as text or in an output file.
+
+    Under a confidence threshold, `label` is empty for an unsure answer. The ranked labels then
+    start at `label_1`, because otherwise the first choice would appear nowhere.
+    """
 
     regression: bool
     multi_label: bool
     top: int | None
+    has_threshold: bool
     margin: bool
+
+    @property
+    def _ranks(self) -> range:
+        return range(1 if self.has_threshold else 2, (self.top or 0) + 1)
 
     @property
     def columns(self) -> list[str]:
         if self.regression:
-            return ["value"]
-        more = [
-            f"{name}_{n}" for n in range(2, (self.top or 1) + 1) for name in ("label", "confidence")
-        ]
-        return ["label", "confidence", *more] + ["margin"] * self.margin
+            return ["predicted_value"]
+        ranked = [f"{name}_{rank}" for rank in self._ranks for name in ("label", "confidence")]
+        return ["label", "confidence", *ranked] + ["margin"] * self.margin
 
     def values(self, answer: "Answer") -> list[Any]:
         if self.regression:
@@ -117,11 +160,9 @@ class _Layout:
         label = tuple(answer.labels) or None if self.multi_label else answer.label
         values = [label, round(answer.confidence, 4)]
         if self.top:
-            others = list(answer.probabilities.items())[1 : self.top]
-            values += chain.from_iterable(
-                (name, round(probability, 4)) for name, probability in others
-            )
-            values += [None] * (2 * self.top - len(values))
+            ranked = list(answer.probabilities.items())[self._ranks.start - 1 : self.top]
+            values += chain.from_iterable((name, round(p, 4)) for name, p in ranked)
+            values += [None] * 2 * (len(self._ranks) - len(ranked))
         return values + [round(answer.margin, 4)] * self.margin
 
     def cells(self, answer: "Answer") -> list[str]:
@@ -142,6 +183,32 @@ def _explanation(answer: "Answer") -> Iterator[list[str]]:
         yield ["", f"{sum(n.vote or 0 for n in rest):+.3f}", f"{len(rest)} others", "", "", "", ""]
 
 
+def _show(
+    bursts: Iterator[_Answered],
+    layout: _Layout,
+    explain: bool,
+    is_lone: Callable[[Document], bool],
+    console: Console,
+) -> None:
+    """Print the answers. Each burst is flushed before the next one is read."""
+    if console.as_json:
+        for burst in bursts:
+            console.records({"id": _name(d), **answer.record(layout.top)} for d, answer in burst)
+        return
+    opening = next(bursts, iter(()))
+    first = list(islice(opening, 1))
+    is_named = not (first and is_lone(first[0][0]))
+    answered = chain([chain(first, opening)], bursts)
+    if not explain:
+        parts = ((layout.cells(a) + [_name(d)] * is_named for d, a in burst) for burst in answered)
+        console.table_in_parts(parts, [*layout.columns, "document"] * is_named)
+        return
+    for document, answer in chain.from_iterable(answered):
+        console.table([layout.cells(answer) + [_name(document)] * is_named])
+        header = "", "vote", "label", "nearness", "id", "shared words", "text"
+        console.table(_explanation(answer), header)
+
+
 @click.command()
 @with_sources
 @_with_texts
@@ -149,9 +216,8 @@ def _explanation(answer: "Answer") -> Iterator[list[str]]:
 @click.option(
     "--min-confidence",
     type=click.FloatRange(0, 1),
-    default=0,
     metavar="P",
-    help="Answer unsure below this confidence.",
+    help="Answer unsure below this confidence.  [default: the one stored by `tune`, else 0]",
 )
 @click.option("--explain", is_flag=True, help="Show the neighbours, their votes and shared words.")
 @click.option(
@@ -164,7 +230,7 @@ def _explanation(answer: "Answer") -> Iterator[list[str]]:
     "-o",
     "--output",
     metavar="FILE",
-    help="Write the rows with their answers to a .csv, .tsv or .jsonl file.",
+    help="Write the rows with their answers to a .csv, .tsv, .xlsx or .jsonl file.",
 )
 @with_query_options
 @with_reading
@@ -174,7 +240,7 @@ def classify(
     sources: tuple[str, ...],
     texts: tuple[str, ...],
     top: int | None,
-    min_confidence: float,
+    min_confidence: float | None,
     explain: bool,
     least_sure: int | None,
     output: str | None,
@@ -186,7 +252,8 @@ def classify(
     """Give each document a label and a confidence.
 
     Without a source, it reads standard input. A text that shares no word with the index is unsure.
-    A label that is itself named unsure is printed in double quotes.
+    A label that is itself named unsure is printed in double quotes. Lines from a slow pipe are
+    answered as they arrive.
 
     \b
     Examples:
@@ -199,22 +266,23 @@ def classify(
         raise click.UsageError("--output writes a source's rows: leave out --text and --explain")
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
+    index.prepare_reader(queries)
     stats = index.stats
     if not stats.documents:
         console.note(f"{index_options.db} is empty, so every answer is unsure")
-    layout = _Layout(stats.settings.regression, stats.multi_label, top, bool(least_sure))
-    options = choices | {"min_confidence": min_confidence, "explain": explain}
+    options: Any = choices | {"min_confidence": min_confidence}
+    threshold = stats.config(options).min_confidence
+    kinds = stats.settings.regression, stats.multi_label
+    layout = _Layout(*kinds, top, bool(threshold), bool(least_sure))
 
-    def answered(documents: Iterable[Document]) -> Iterator[tuple[Document, "Answer"]]:
-        counted = console.counted(
-            "classifying", documents, beside_results=not (output or least_sure)
-        )
-        if least_sure:
-            chosen = index.least_sure(counted, least_sure, **options)
-            if len(chosen) < least_sure:
-                console.note(f"only {len(chosen)} of the texts are new to the index")
-            return iter(chosen)
-        return index.classify_documents(counted, **options)
+    def answered(documents: Iterable[Document]) -> _Answered:
+        documents = counting(documents, advance)
+        if not least_sure:
+            return index.classify_documents(documents, explain=explain, **options)
+        chosen = index.least_sure(documents, least_sure, explain=explain, **options)
+        if len(chosen) < least_sure:
+            console.note(f"only {len(chosen)} of the texts are new to the index")
+        return iter(chosen)
 
     def annotate(rows: Iterator[Document]) -> Iterator[list[Any] | None]:
         if not least_sure:
@@ -222,24 +290,26 @@ def classify(
         chosen = {document: layout.values(answer) for document, answer in answered(queries)}
         return (chosen.pop(document, None) for document in rows)
 
-    if output and isinstance(queries, Reader):
-        write_labelled(queries, output, annotate, layout.columns)
-        console.note(f"wrote {output}")
-    elif console.as_json:
-        console.records({"id": _name(d), **answer.record(top)} for d, answer in answered(queries))
-    else:
-        pairs = answered(queries)
-        first = list(islice(pairs, 2))
-        lone = _is_lone([document for document, _ in first], sources)
-        rows = ((layout.cells(a) + [_name(d)] * (not lone), a) for d, a in chain(first, pairs))
-        if explain:
-            for row, answer in rows:
-                console.table([row])
-                header = "", "vote", "label", "nearness", "id", "shared words", "text"
-                console.table(_explanation(answer), header)
+    with (
+        console.progress("classifying", beside_results=not (output or least_sure)) as advance,
+        _hint_at_fast(index, options, console),
+    ):
+        if output and isinstance(queries, Reader):
+            write_labelled(queries, output, annotate, layout.columns)
+            console.note(f"wrote {output}")
         else:
-            console.table((row for row, _ in rows), () if lone else [*layout.columns, "document"])
+            bursts = map(answered, [queries] if least_sure else _bursts(queries, index, reading))
+            _show(bursts, layout, explain, lambda d: _is_lone(d, sources, texts), console)
     _note_reading(queries, console)
+
+
+def _show_neighbors(name: str, near: "Neighbors", metric: str, console: Console) -> None:
+    console.note(
+        f"{name}: scored the {near.candidates:,} of {near.texts:,} texts that share a term"
+    )
+    header = "id", "label", "similarity" if metric == "cosine" else "distance", "text", "from"
+    rows = ([n.id, label_text(n.label), _nearness(n), _snippet(n), _place_of(n)] for n in near)
+    console.table((row if console.is_terminal else [*row, name] for row in rows), header)
 
 
 @click.command()
@@ -268,23 +338,21 @@ def neighbors(
     """
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
-    kept, sent = tee(console.counted("searching", queries))
-    found = zip(kept, index.neighbors_many((d.text for d in sent), **choices), strict=True)
-    if console.as_json:
-        console.records({"id": _name(document), **near.record()} for document, near in found)
-    else:
-        metric = index.stats.config(QueryOptions(metric=choices["metric"])).metric
-        header = "id", "label", "similarity" if metric == "cosine" else "distance", "text", "from"
-        for document, near in found:
-            name = _name(document)
-            console.note(
-                f"{name}: scored the {near.candidates:,} of {near.texts:,} texts that share a term"
-            )
-            rows = [
-                [n.id, label_text(n.label), _nearness(n), _snippet(n), _place_of(n), name]
-                for n in near
-            ]
-            console.table((row[:-1] if console.is_terminal else row for row in rows), header)
+    index.prepare_reader(queries)
+    metric = index.stats.config(QueryOptions(metric=choices["metric"])).metric
+    with (
+        console.progress("searching", beside_results=True) as advance,
+        _hint_at_fast(index, choices, console),
+    ):
+        for burst in _bursts(queries, index, reading):
+            kept, sent = tee(counting(burst, advance))
+            nearest = index.neighbors_many((document.text for document in sent), **choices)
+            found = zip(map(_name, kept), nearest, strict=True)
+            if console.as_json:
+                console.records({"id": name, **near.record()} for name, near in found)
+            else:
+                for name, near in found:
+                    _show_neighbors(name, near, metric, console)
     _note_reading(queries, console)
 
 
