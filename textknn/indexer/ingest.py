@@ -147,7 +147,7 @@ class Ingest:
         """For each row, whether it may be a document that the index has."""
         waits = text_ids < self._first_text_id
         if ids:
-            waits |= [name in ids for name in batch.ids]
+            waits |= np.array([name in ids for name in batch.ids], np.bool_)
         if any(batch.stamps):
             sources = np.array(list(map(self._source, batch.sources)))
             waits |= (sources <= self._last_old_source) & list(map(bool, batch.stamps))

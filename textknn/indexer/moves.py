@@ -1,6 +1,7 @@
 """Documents that change shards, which happens because a text's hash decides its shard."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -18,13 +19,12 @@ from textknn.storage.documents import Row
 
 
 class Counterpart(NamedTuple):
-    """A stored document that the row at `position` of `batch` stands for, with another text.
+    """A stored document that the row at `position` of a batch stands for, with another text.
 
     If `takes_new_text` is set, the document must move to the row's shard. Otherwise the row is
     outdated, and must be given to the document's shard, which counts it as unchanged.
     """
 
-    batch: Batch
     position: int
     old: Row
     takes_new_text: bool
@@ -48,15 +48,15 @@ def counterparts_by_id(connection: Connection, batch: Batch) -> Iterator[Counter
         if (old := by_id.get(name)) and old.text_hash != text_hash:
             origin = held[old.number].get(source or origins.NO_SOURCE)
             outdated = is_outdated(origin, batch.labels[position], text_hash)
-            yield Counterpart(batch, position, old, not outdated)
+            yield Counterpart(position, old, not outdated)
 
 
 def counterparts_by_file(
     snapshot: Snapshot, batches: Callable[[], Iterable[Batch]]
-) -> Iterator[Counterpart]:
-    """The documents of one shard whose files now give another text.
+) -> Iterator[tuple[Batch, dict[int, Row]]]:
+    """Each batch, with the documents of one shard that its files gave before, by row position.
 
-    `batches` gives all the stamped rows of the run, in the same order each time that it is called.
+    `batches` gives the stamped rows of the run, in the same order each time that it is called.
     """
     sql, matcher, first = snapshot.connection, FileMatcher(snapshot.connection), 0
     for batch in batches():
@@ -68,24 +68,27 @@ def counterparts_by_file(
             if source and path is not None and content is not None and batch.ids[at] is None
         )
         first += len(batch.texts)
-    sql.run("CREATE TEMP TABLE moving (number INTEGER PRIMARY KEY, document, must_resemble)")
-    for found in matcher.rounds(before=2**62):
-        for pair in found:
-            sql.run("INSERT INTO seen VALUES (?, ?)", [pair.old.number, pair.new.source])
-            if pair.new.text_hash != pair.old.text_hash:
-                sql.insert("moving", [(pair.new.number, pair.old.number, pair.must_resemble)])
-    first, query = 0, "SELECT * FROM moving WHERE number >= ? AND number < ?"
-    for batch in batches() if sql.value("SELECT 1 FROM moving") else ():
-        for number, document, must_resemble in sql.run(query, [first, first + len(batch.texts)]):
-            (old,) = documents.with_numbers(sql, [document])
+    sql.run("CREATE TEMP TABLE paired (number INTEGER PRIMARY KEY, document, must_resemble)")
+    for pair in chain.from_iterable(matcher.rounds(before=2**62)):
+        sql.insert("seen", [(pair.old.number, pair.new.source)])
+        sql.insert("paired", [(pair.new.number, pair.old.number, pair.must_resemble)])
+    first, query = (
+        0,
+        "SELECT number - ?1, document, must_resemble FROM paired WHERE number BETWEEN ?1 AND ?2",
+    )
+    for batch in batches():
+        pairs, found = sql.run(query, [first, first + len(batch.texts) - 1]), {}
+        olds = {old.number: old for old in documents.with_numbers(sql, [p[1] for p in pairs])}
+        for position, document, must_resemble in pairs:
             if must_resemble:
-                new = tokenize([batch.texts[number - first]], snapshot.stats.settings.analysis)
-                if not resemblance(terms_of(snapshot, old.text_hash), new.terms):
+                new = tokenize([batch.texts[position]], snapshot.stats.settings.analysis)
+                if not resemblance(terms_of(snapshot, olds[document].text_hash), new.terms):
                     continue
-            yield Counterpart(batch, number - first, old, True)
+            found[position] = olds[document]
+        yield batch, found
         first += len(batch.texts)
     matcher.clear()
-    sql.run("DROP TABLE moving")
+    sql.run("DROP TABLE paired")
 
 
 def take_over(writer: Writer, former: Connection, numbers: Sequence[int]) -> None:

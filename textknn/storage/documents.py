@@ -156,16 +156,23 @@ def note_repeats(connection: Connection, copies: dict[int, int]) -> None:
     connection.insert("repeats", [pair for pair in copies.items() if pair[1] > 1])
 
 
+def check_counts(connection: Connection, found: dict[int, int]) -> None:
+    """Check how many documents were found for each text. No checksum would notice a lost row."""
+    query = f"SELECT text, copies FROM repeats WHERE text {IN_LIST}"
+    expected = dict(connection.run(query, [as_list(list(found))]))
+    if any(count != expected.get(text_id, 1) for text_id, count in found.items()):
+        raise connection.damaged("a text lacks some of its documents")
+
+
 def counted_copies_of(connection: Connection, text_ids: Sequence[int]) -> dict[int, list[Row]]:
-    """The documents of each text. They are counted, as no checksum would notice a lost row."""
+    """All the documents of each text."""
     copies = defaultdict(list)
     for row in select(connection, f"text {IN_LIST}", [as_list(text_ids)]):
         copies[row.text_id].append(row)
-    query = f"SELECT text, copies FROM repeats WHERE text {IN_LIST}"
-    expected = dict(connection.run(query, [as_list(text_ids)]))
-    for text_id in text_ids:
-        if not 0 < len(copies[text_id]) == len(set(copies[text_id])) == expected.get(text_id, 1):
-            raise connection.damaged("a text lacks some of its documents")
+    # A damaged SQL index may give one row twice, in place of another or beside it.
+    if any(len(rows) != len(set(rows)) for rows in copies.values()):
+        raise connection.damaged("a document is listed twice")
+    check_counts(connection, {text_id: len(copies[text_id]) for text_id in text_ids})
     return copies
 
 
