@@ -77,6 +77,7 @@ def file(
     if undo:
         results = undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
     elif sources and to:
+        choices["min_confidence"] = min_confidence
         with console.progress("classifying") as advance:
             results = file_documents(
                 index_options.open(),
@@ -87,7 +88,7 @@ def file(
                 journal=journal,
                 reading={"ocr": ocr, "encoding": encoding},
                 progress=advance,
-                **choices | {"min_confidence": min_confidence},
+                **choices,
             )
     else:
         raise click.UsageError("give the files to move and a folder, as in: inbox --to archive")

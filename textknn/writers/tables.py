@@ -76,7 +76,9 @@ def _write_workbook(file: IO[bytes], columns: Sequence[str], rows: Iterable[Sequ
         with xlsxwriter.Workbook(file, options) as book:
             sheet = book.add_worksheet()
             sheet.freeze_panes(1, 0)
-            styles = {kind: book.add_format({"num_format": f}) for kind, f in _DATE_FORMATS.items()}
+            styles: dict[type, Any] = {
+                kind: book.add_format({"num_format": f}) for kind, f in _DATE_FORMATS.items()
+            }
             # Excel keeps what is typed into a cell of this style as text, such as the label 007.
             text_style = book.add_format({"num_format": "@"})
             sheet.set_column(0, min(len(columns), limits.TABLE_COLUMNS) - 1, 18, text_style)

@@ -141,3 +141,11 @@ def test_an_unclear_header_is_a_question(reader):
         list(reader(content))
     assert pairs(reader(content, text_columns="Customer complaint")) == rows
     assert len(list(reader(content, text_columns="1"))) == 5
+
+
+def test_a_column_of_guesses_must_be_named_each_time(reader):
+    content = "text,predicted_label,confidence\nsome words,a,0.9\n"
+    checked = reader(content, label_column="predicted_label")
+    assert pairs(checked) == [("some words", "a")]
+    with pytest.raises(InputError, match="`label_column=`"):
+        list(remembering(reader(content), **checked.options_used))

@@ -109,9 +109,12 @@ def test_columns_of_0_and_1_are_labels(reader, no, yes):
         for n, (t, some) in enumerate(EXPECTED)
     ]
     found = reader(
-        as_csv(["id", "comment_text", *NAMES], [*rows, [9, "none of them apply", no, no, no]])
+        as_csv(
+            ["id", "comment_text", *NAMES],
+            [*rows, [9, "none of them apply", no, no, no], ["", "Total", 3, 2, 2]],
+        )
     )
-    assert pairs(found) == EXPECTED and found.skipped == 1
+    assert pairs(found) == EXPECTED and found.skipped == 2
 
 
 def test_columns_of_0_and_1_beside_another_candidate_must_be_named(reader):

@@ -1,12 +1,14 @@
 import contextlib
 import gzip
 import os
+import re
+import shlex
 import sqlite3
 import subprocess
 import sys
 
 import pytest
-from helpers import invoke
+from helpers import ROOT, invoke
 from reading import pairs
 
 from textknn import Index, limits
@@ -114,3 +116,17 @@ def test_each_table_is_a_source_of_its_own(database, tmp_path):
         )
     with Index(tmp_path / "i") as index:
         assert len(index) == len(ROWS) + 1
+
+
+def test_the_commands_in_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    run(
+        "app.db",
+        """CREATE TABLE tickets (id INTEGER PRIMARY KEY, subject, body, queue);
+        INSERT INTO tickets VALUES (1, 'Card', 'my card is lost', 'cards'),
+            (2, 'Parcel', 'where is the parcel', 'delivery'), (3, 'Help', 'a lost card', NULL)""",
+    )
+    for line in re.findall(r"^textknn (.*)", (ROOT / "docs/tables.md").read_text(), re.MULTILINE):
+        assert invoke(*shlex.split(line)).exit_code == 0
+    checked = read("new.xlsx", label_column="label", id_column="id")
+    assert [document[:3] for document in checked] == [("Help\na lost card", "cards", "3")]

@@ -26,6 +26,8 @@ _OURS = re.compile(rf"predicted_.+|confidence(_\d+)?|exact_(text|id)(_\d+)?|{PIC
 _BESIDE_CONFIDENCE = re.compile(r"label_\d+|margin")
 _CONFIDENCE = re.compile(r"confidence|predicted_confidence(_\d+)?")
 _PREDICTED_LABEL = re.compile(r"predicted_label(_\d+)?")
+_AUDIT_COLUMNS = {"label", "suggested", "score", "group", "text"}
+_AUDIT_OPTIONS = {"text_columns": ["text"], "label_column": "label", "label_separator": "none"}
 _UNNAMED_COLUMN = re.compile(r"column \d+")
 _LIST_SEPARATOR = re.compile(" *([,;|#]) *")
 
@@ -70,8 +72,10 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
     is_pick = _holds_only(sample.get(PICKED), PICKS)
     answered = _holds_only(sample.get(ANSWER), ("accept", "reject", "ignore"))
     guesses = [] if is_pick else _guessed_label(names)
-    declared = _pick_options(sample) if is_pick else {}
-    saved = {**options.remembered, **declared}
+    is_audit = sample.keys() >= _AUDIT_COLUMNS
+    saved = {**options.remembered, **(_pick_options(sample) if is_pick else {})}
+    if is_audit:
+        saved = _AUDIT_OPTIONS | ({"id_column": "id"} if saved.get("id_column") else {})
 
     texts = _asked(options.text_columns, names, context)
     labels = _find_labels(options.label_column, names)
@@ -81,10 +85,11 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         raise InputError(f"{context.file}: {min(both)!r} cannot be both text and label: choose one")
     if not labels:
         labels = _find_labels(saved.get("label_column"), names)
-        labels = [] if set(labels) & {*texts, *guesses} else labels
+        if any(name in (*texts, *guesses) or _is_ours(name, names) for name in labels):
+            labels = []
     if not texts:
         texts = _find(saved.get("text_columns") or (), [n for n in names if n not in labels])
-    id_ = _id_column(names, context)
+    id_ = _id_column(saved.get("id_column"), names, context)
 
     taken = {id_, *texts, *labels, *guesses, *[PICKED] * is_pick}
     free = [ColumnProfile(n, sample[n]) for n in names if n not in taken and not _is_ours(n, names)]
@@ -109,7 +114,7 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         separator = saved.get("label_separator")
     if len(labels) == 1 and context.needs_labels:
         _check_labels(labels[0], sample[labels[0]], separator, context)
-    is_ours = is_pick or "suggested" in names  # The file is from `pick` or from `audit`.
+    is_ours = is_pick or is_audit
     is_exact = is_ours and (
         not options.text_columns or texts == saved.get("text_columns", ["text"])
     )
@@ -122,9 +127,12 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         exact_id=_exact("id", names) if is_ours else (),
         picked=is_pick,
         answered=answered and options.labelled and ANSWER not in labels,
+        is_export=is_audit,
         is_text_table=is_table,
     )
-    _report(columns, context)
+    _describe(columns, context)
+    if not (is_audit and options.labelled):
+        _remember(columns, context)
     return columns
 
 
@@ -185,9 +193,12 @@ def _asked(wanted: Sequence[str], names: list[str], context: ReadContext) -> lis
     return _find(wanted, names)
 
 
-def _id_column(names: list[str], context: ReadContext) -> str | None:
-    given, wanted = context.options.id_column, context.options.value_of("id_column")
-    found = _asked([given], names, context) if given else _find([wanted] if wanted else [], names)
+def _id_column(saved: str | None, names: list[str], context: ReadContext) -> str | None:
+    given = context.options.id_column
+    if given is None:
+        found = _find([saved] if saved else [], names)
+    else:
+        found = _asked([given] if given else [], names, context)
     return found[0] if found else None
 
 
@@ -239,20 +250,23 @@ def _check_labels(
         context.note(hint)
 
 
-def _report(columns: ColumnChoice, context: ReadContext) -> None:
-    """Tells the user which columns were taken, and records what the index should remember."""
-    options, used = context.options, context.report.options_used
+def _describe(columns: ColumnChoice, context: ReadContext) -> None:
     parts = [f"text from {_listed(columns.texts)}"]
-    chosen: dict[str, Any] = {"text_columns": columns.texts}
     if context.needs_labels:
         parts.append(f"label from {_listed(columns.labels)}")
-        chosen["label_column"] = ",".join(columns.labels)
     elif context.in_folder and columns.labels and context.label:
         parts.append(f"column {_listed(columns.labels)} not used as the label")
     if columns.id:
         parts.append(f"id from {columns.id!r}")
     context.note("; ".join(parts))
 
+
+def _remember(columns: ColumnChoice, context: ReadContext) -> None:
+    """Records in the report what an index should remember about the columns."""
+    options, used = context.options, context.report.options_used
+    chosen: dict[str, Any] = {"text_columns": columns.texts}
+    if context.needs_labels:
+        chosen["label_column"] = ",".join(columns.labels)
     for name, value in chosen.items():
         if getattr(options, name) or not options.labelled:
             used[name] = value

@@ -35,7 +35,10 @@ def open_grid(
             context.skip("above the table", number)
     header = rows[start] if has_header else []
     rows, numbers = rows[start + has_header :], numbers[start + has_header :]
-    grid = _Grid(header, list(islice(filter(filled, rows), SAMPLE_ROWS)), separator, context)
+    sample = list(islice(filter(filled, rows), SAMPLE_ROWS))
+    if len(sample) > 1 and _is_total(sample[-1]):
+        sample.pop()
+    grid = _Grid(header, sample, separator, context)
     context.report.separator = separator or ","
     blocks = chain([(rows, numbers)], blocks)
     if context.options.labelled:
@@ -65,6 +68,11 @@ def block_of(names: list[str], rows: Sequence[Sequence], numbers: Sequence[int])
     return RowBlock(numbers, lambda name: list(map(itemgetter(names.index(name)), rows)), records)
 
 
+def _is_total(row: Cells) -> bool:
+    first, *rest = filter(None, map(str.strip, row))
+    return bool(_TOTAL.fullmatch(first) and rest) and all(map(is_number, rest))
+
+
 def _without_totals(
     blocks: Iterator[NumberedRows[Cells]], context: ReadContext
 ) -> Iterator[NumberedRows[Cells]]:
@@ -77,8 +85,7 @@ def _without_totals(
         if held:
             yield held
         held = None
-        first, *rest = filter(None, map(str.strip, rows[last]))
-        if _TOTAL.fullmatch(first) and rest and all(map(is_number, rest)):
+        if _is_total(rows[last]):
             held = [rows[last]], [numbers[last]]
             rows, numbers = rows[:last], numbers[:last]
         yield rows, numbers
