@@ -12,7 +12,7 @@ from helpers import made_up
 from services import examples, like_the_repository
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
@@ -112,6 +112,37 @@ def test_a_missing_cell_is_unsure(hold):
     assert model.predict(cells).tolist() == [1, -1, -1, -1]
     assert model.predict_proba(cells)[1:].tolist() == [[0.25, 0.75]] * 3
     assert TextKNNRegressor().fit(FRUIT, [1, 2, 3, 6]).predict(cells)[1:].tolist() == [3] * 3
+
+
+def by_spelling(texts):
+    """An embedding model that counts characters."""
+    return [[text.count(character) for character in "w0123456789"] for text in texts]
+
+
+def test_embeddings_survive_cloning_pickling_and_grid_search():
+    queries = [*QUERIES, "1111", ""]  # Only embeddings can label "1111", which is no known word.
+    with Index(embeddings=by_spelling) as index:
+        index.add(TEXTS, LABELS)
+        expected = [answer.label or "?" for answer in index.classify_many(queries, word_share=0.2)]
+    assert expected.count("?") == 1
+    model = clone(TextKNNClassifier(embeddings=by_spelling, word_share=0.2, unsure_label="?"))
+    assert model.fit(TEXTS, LABELS).predict(queries).tolist() == expected
+    restored = pickle.loads(pickle.dumps(model.set_params(embeddings=None)))  # until the next fit
+    assert restored.predict(queries).tolist() == expected
+    assert restored.partial_fit(["w999"], ["z"]).predict(["9999"]).tolist() == ["z"]
+
+    grid = [{"fast": [False, True]}, {"embeddings": [by_spelling], "word_share": [0.1, 1]}]
+    search = GridSearchCV(TextKNNClassifier(), grid, cv=2, error_score="raise", refit=False)
+    words, also_words, mixed, share_of_1 = search.fit(TEXTS, LABELS).cv_results_["mean_test_score"]
+    assert words == also_words == share_of_1 != mixed
+
+
+def test_fast_is_the_index_s_bounded_search(monkeypatch, model):
+    monkeypatch.setattr("textknn.search.bounded.EXACT_POSTINGS", 0)
+    monkeypatch.setattr("textknn.search.bounded.POSTING_BUDGET", 10)
+    fast = pickle.loads(pickle.dumps(clone(TextKNNClassifier(fast=True)).fit(TEXTS, LABELS)))
+    expected = [answer.label for answer in model.index_.classify_many(QUERIES, fast=True)]
+    assert fast.predict(QUERIES).tolist() == expected != model.predict(QUERIES).tolist()
 
 
 def test_batches_equal_one_fit():

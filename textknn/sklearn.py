@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from scipy.sparse import csr_matrix
 from xxhash import xxh3_64_hexdigest
 
+from textknn.embeddings import EmbeddingModel
 from textknn.errors import MissingExtraError, UsageError
 from textknn.frames import as_frame, column_cells, frame_library, frame_texts
 from textknn.index.single import Index
@@ -30,6 +31,7 @@ __all__ = ["TextKNNClassifier", "TextKNNRegressor"]
 _DEFAULT_NEIGHBORS = 5  # This is scikit-learn's default.
 _READABLE_CHARACTERS = 200
 _NO_ROW = -1
+_QUERY_PARAMETERS = ("k", "vote", "weighting", "metric", "norm", "word_share", "fast")
 _CHECKED_ROWS = 1000  # A column's type is judged by its first value in this many rows.
 
 
@@ -94,6 +96,11 @@ class _TextKNN(BaseEstimator):
     _regression: ClassVar[bool]
     index_: Index
     n_samples_fit_: int
+    # A pickle from before these parameters existed has no values for them.
+    word_share: float | None = None
+    fast: bool | None = None
+    embeddings: EmbeddingModel | None = None
+    _fitted_embeddings: EmbeddingModel | None = None
 
     def __init__(
         self,
@@ -103,7 +110,10 @@ class _TextKNN(BaseEstimator):
         weighting: str | None = None,
         metric: str | None = None,
         norm: str | None = None,
+        word_share: float | None = None,
+        fast: bool | None = None,
         analyzer: str = "words",
+        embeddings: EmbeddingModel | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
     ) -> None:
@@ -112,7 +122,10 @@ class _TextKNN(BaseEstimator):
         self.weighting = weighting
         self.metric = metric
         self.norm = norm
+        self.word_share = word_share
+        self.fast = fast
         self.analyzer = analyzer
+        self.embeddings = embeddings
         self.memory = memory
         self.threads = threads
 
@@ -122,13 +135,11 @@ class _TextKNN(BaseEstimator):
         return tags
 
     def _query_options(self) -> QueryOptions:
-        return QueryOptions(
-            k=self.k, vote=self.vote, weighting=self.weighting, metric=self.metric, norm=self.norm
-        )
+        return cast(QueryOptions, {name: getattr(self, name) for name in _QUERY_PARAMETERS})
 
-    def _new_index(self, analyzer: str | None) -> Index:
+    def _new_index(self, **settings: Any) -> Index:
         return Index(
-            analyzer=analyzer, regression=self._regression, memory=self.memory, threads=self.threads
+            regression=self._regression, memory=self.memory, threads=self.threads, **settings
         )
 
     def _texts(self, X: Any) -> Iterable[str]:
@@ -137,7 +148,7 @@ class _TextKNN(BaseEstimator):
     def _fit(self, X: Any, labels: list[Any], reset: bool) -> None:
         """Add training rows, to a new index if `reset`. A failure changes nothing."""
         if reset:
-            index, first = self._new_index(self.analyzer), 0
+            index, first = self._new_index(analyzer=self.analyzer, embeddings=self.embeddings), 0
             index.configure(**self._query_options())
         else:
             index, first = self._fitted(), self.n_samples_fit_
@@ -145,10 +156,11 @@ class _TextKNN(BaseEstimator):
         rows = map("{:012}".format, range(first, first + len(labels)))
         columns = _text_columns(X) if reset else None
         index.add(_texts(X, columns) if reset else self._texts(X), labels, rows, replace=False)
+        if reset:
+            self._fitted_embeddings = self.embeddings  # `set_params` may replace the parameter.
+            self.__dict__.pop("feature_names_in_", None)
         if columns:
             self.feature_names_in_ = np.array(columns, object)
-        elif reset:
-            vars(self).pop("feature_names_in_", None)
         self.index_, self.n_samples_fit_ = index, first + len(labels)
 
     def _fitted(self, calibrated: bool = False) -> Index:
@@ -225,7 +237,7 @@ class _TextKNN(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "index_" in state:
-            self.index_ = self._new_index(analyzer=None)  # The pickled index has the settings.
+            self.index_ = self._new_index(embeddings=self._fitted_embeddings)
             copying.from_bytes(state["index_"], self.index_.path)
 
 
@@ -233,8 +245,9 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
     """A k-nearest-neighbour classifier of raw texts, on a temporary index of its own.
 
     Args:
-        k, vote, weighting, metric, norm: As in `textknn.Index.classify`; None is the default.
-        analyzer, memory, threads: As in `textknn.Index`.
+        k, vote, weighting, metric, norm, word_share, fast: As in `textknn.Index.classify`. None
+            is the default.
+        analyzer, embeddings, memory, threads: As in `textknn.Index`.
         unsure_label: What `predict` gives a text that shares no term with the training texts.
             By default, the most frequent class.
 
@@ -261,7 +274,10 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
         weighting: str | None = None,
         metric: str | None = None,
         norm: str | None = None,
+        word_share: float | None = None,
+        fast: bool | None = None,
         analyzer: str = "words",
+        embeddings: EmbeddingModel | None = None,
         memory: int | str | None = None,
         threads: int | None = None,
         unsure_label: Any = None,
@@ -272,7 +288,10 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
             weighting=weighting,
             metric=metric,
             norm=norm,
+            word_share=word_share,
+            fast=fast,
             analyzer=analyzer,
+            embeddings=embeddings,
             memory=memory,
             threads=threads,
         )
