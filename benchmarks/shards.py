@@ -1,6 +1,7 @@
 """Shards on one and on two one-thread workers, against the single file at two threads.
 
 python benchmarks/shards.py DOCUMENTS.jsonl QUERIES.jsonl [--shards 2] [--memory 512MB]
+python benchmarks/shards.py CORPORA  # the unpacked arxiv corpus in that folder
 
 Each set-up runs in a fresh process. Starting the cluster and loading the kernels are not timed.
 The scheduler is in the client's process, as it is for a command without --scheduler.
@@ -22,6 +23,8 @@ from textknn.settings import DEFAULT_MEMORY, parse_size
 
 
 class Measured(NamedTuple):
+    """The figures of one set-up."""
+
     documents: int
     queries: int
     indexing: float  # seconds
@@ -79,10 +82,13 @@ def measure(given: argparse.Namespace, workers: int) -> Measured:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("documents", type=Path)
-    parser.add_argument("queries", type=Path)
+    parser.add_argument("queries", type=Path, nargs="?")
     parser.add_argument("--shards", type=int, default=2)
     parser.add_argument("--memory", default=DEFAULT_MEMORY)
     given = parser.parse_args()
+    if given.queries is None:
+        corpus = given.documents / "arxiv"
+        given.documents, given.queries = corpus / "train.jsonl", corpus / "test.jsonl"
 
     names = "single file, 2 threads", "1 worker", "2 workers"
     single, one, two = runs = [apart(measure, given, workers) for workers in range(3)]

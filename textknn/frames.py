@@ -87,7 +87,7 @@ def answer_frame(frame: Any, answers: Iterable[Any], fields: dict[str, type]) ->
     if frame_library(frame) == "polars":
         import polars
 
-        types = {str: polars.String, float: polars.Float64, list: polars.List(polars.String)}
+        types: Any = {str: polars.String, float: polars.Float64, list: polars.List(polars.String)}
         return polars.DataFrame(columns, {name: types[kind] for name, kind in fields.items()})
     import pandas
 

@@ -12,9 +12,14 @@ def contents(index):
 
 def same(both, act):
     one, many = map(act, both)
-    assert one == many
+    assert one == many, f"one file gave {one!r:.2000}, and shards gave {many!r:.2000}"
     return one
 
 
 def shard_files(index):
     return sorted(index.path.glob("*.db"))
+
+
+def by_spelling(texts):
+    """An embedding model that counts characters."""
+    return [[text.count(character) for character in "w0123456789"] for text in texts]

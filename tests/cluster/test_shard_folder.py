@@ -11,7 +11,7 @@ from helpers import invoke
 from sharding import QUERIES, TEXTS, shard_files
 
 import textknn
-from textknn import DamagedIndexError, Index, InputError, StorageError, UsageError
+from textknn import DamagedIndexError, InputError, StorageError, UsageError
 from textknn.cluster import ShardedIndex
 
 
@@ -40,9 +40,18 @@ def test_files_are_private_and_safe_on_a_network(filled):
     filled[1].forget(TEXTS[:1])  # so that one shard is a rewritten one
     assert {path.stat().st_mode & 0o077 for path in [folder, *folder.iterdir()]} == {0}
     assert {path.read_bytes()[18] for path in shard_files(filled[1])} == {1}  # 2 would be WAL
-    with Index(shard_files(filled[1])[0]) as shard:
-        shard.check()
-        assert 0 < len(shard) < len(TEXTS)
+
+
+def test_one_shard_s_file_is_refused(filled, tmp_path):
+    folder, link = filled[1].path, tmp_path / "link.db"
+    link.symlink_to(shard_files(filled[1])[0])
+    for path in (shard_files(filled[1])[0], link):
+        for command in (["classify", "--text", "w1"], ["forget", "--label", "a"]):
+            result = invoke(*command, "--db", path)
+            assert result.exit_code == 1
+            assert f"name its folder, {folder}" in result.stderr
+    filled[1].check()
+    assert json.loads((folder / "manifest.json").read_text())["textknn_shards"] == 2
 
 
 @pytest.mark.parametrize("harm", ["missing", "cut", "swapped", "overwritten", "manifest"])

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 from helpers import outcome
-from sharding import LABELS, QUERIES, TEXTS, contents, same, shard_files
+from sharding import LABELS, QUERIES, TEXTS, by_spelling, contents, same, shard_files
 
 import textknn
 from textknn import Document
@@ -70,6 +70,61 @@ def test_any_series_of_changes_does_what_it_does_to_one_file(pair, seed):
     assert moved > 10
     same(both, lambda index: outcome(index, texts))
     both[1].check()
+
+
+def test_embeddings_give_the_same_answers_after_any_change(pair):
+    both, queries = pair(embeddings=by_spelling), [*QUERIES, "1111"]
+    same(both, lambda index: index.add(TEXTS, LABELS))
+    assert same(both, lambda index: outcome(index, queries))[-1][0] is not None
+    same(both, lambda i: [a.record(3) for a in i.classify_many(queries[-9:], explain=True)])
+    same(both, lambda index: index.forget(TEXTS[:50]))
+    same(both, lambda index: index.relabel(texts=TEXTS[50:99], to="d"))
+    same(both, lambda index: index.compact())
+    same(both, lambda index: [a.scores for a in index.classify_many(queries, word_share=0.1)])
+    assert textknn.evaluate(both[1]).accuracy == pytest.approx(textknn.evaluate(both[0]).accuracy)
+    both[1].check()
+    with pytest.raises(textknn.ModelError):
+        ShardedIndex(both[1].path, client=False).add(["w1 w1 w1 new"], ["a"])
+
+
+def test_rebuild(filled):
+    before, done = contents(filled[1]), []
+    for settings in ({"analyzer": "pairs", "embeddings": by_spelling}, {"embeddings": False}):
+        for index in filled:
+            index.rebuild(**settings, progress=done.append)
+        same(filled, lambda index: list(index.classify_many([*QUERIES, "1111"])))
+        assert (filled[1].classify("1111").label is None) == (settings["embeddings"] is False)
+    assert filled[1].info().analyzer == "pairs"
+    assert contents(filled[1]) == before
+    assert sum(done) == 4 * filled[1].stats.texts
+    filled[1].check()
+
+
+def test_fast_and_the_stored_threshold(filled, monkeypatch):
+    monkeypatch.setattr("textknn.search.bounded.EXACT_POSTINGS", 0)
+    monkeypatch.setattr("textknn.search.bounded.POSTING_BUDGET", 30)
+    exact = outcome(filled[1], QUERIES)
+    same(filled, lambda index: index.configure(fast=True))
+    assert same(filled, lambda index: outcome(index, QUERIES)) != exact
+    same(filled, lambda index: index.configure(min_confidence=0.7))
+    answers = same(filled, lambda index: list(index.classify_many(QUERIES)))
+    assert {answer.label is None for answer in answers if answer.confidence} == {True, False}
+    assert all((answer.label is None) == (answer.confidence < 0.7) for answer in answers)
+
+
+def test_picks_are_known_in_every_shard(pair):
+    both, kinds = pair(), ["random", "hard", None]
+    documents = [Document(TEXTS[n], LABELS[n], picked=kinds[n % 3]) for n in range(300)]
+
+    def picks(index):
+        with index.snapshot() as searcher:
+            return index.stats.picked, searcher.picked_hashes("random").tolist()
+
+    same(both, lambda index: index.add_documents(documents))
+    counts, hashes = same(both, picks)
+    assert counts["random"] == len(hashes) > 30
+    same(both, lambda index: list(index.classify_many(QUERIES)))
+    same(both, contents)
 
 
 def test_a_correction_follows_its_id_to_another_shard_and_survives_a_rerun(pair):

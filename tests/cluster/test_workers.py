@@ -17,7 +17,7 @@ import distributed
 import pytest
 from helpers import COMMAND, ROOT, invoke, json_lines, outcome, write_jsonl
 from services import examples, like_the_repository
-from sharding import LABELS, QUERIES, TEXTS, contents, same, shard_files
+from sharding import LABELS, QUERIES, TEXTS, by_spelling, contents, same, shard_files
 
 import textknn
 from textknn import InputError
@@ -83,6 +83,18 @@ def test_workers_answer_as_one_file(filled):
     same(filled, lambda index: index.classify(QUERIES[0]))
     with pickle.loads(pickle.dumps(filled[1])) as again:
         same([filled[0], again], lambda index: list(index.classify_many(QUERIES)))
+
+
+def test_workers_embed(pair):
+    import dask.dataframe
+    import pandas
+
+    both, queries = pair(embeddings=by_spelling), [*QUERIES, "1111"]
+    same(both, lambda index: index.add(TEXTS[:200], LABELS[:200]))
+    answers = same(both, lambda index: list(index.classify_many(queries)))
+    column = dask.dataframe.from_pandas(pandas.Series(queries), 1)
+    found = classify_column(both[1], column).compute()
+    assert list(found["confidence"]) == [answer.confidence for answer in answers]
 
 
 def test_workers_read_sources_as_the_reader_does(pair, tmp_path, monkeypatch):
@@ -182,7 +194,7 @@ def test_killing_workers_changes_no_result(client, pair, tmp_path, trials):
     both = pair()
     source = write_jsonl(tmp_path / "rows.jsonl", TEXTS, LABELS)
     steps = {
-        "route_part": lambda index: index.add_documents(textknn.read(source)),
+        "route_split": lambda index: index.add_documents(textknn.read(source)),
         "build_shard": lambda index: index.add(QUERIES, ["d"] * len(QUERIES)),
         "search_shards": lambda index: list(index.classify_many(TEXTS[:200], vote="weighted")),
     }

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from textknn.cluster import worker
 from textknn.cluster.sharded import ShardedIndex
@@ -12,14 +12,30 @@ from textknn.index.base import BaseIndex
 from textknn.index.single import Index
 from textknn.settings import MEMORY_FLOOR, QueryOptions
 
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder
 
-def _classify_partition(
-    path: Path, memory: int, fields: dict[str, type], options: QueryOptions, column: Any, _: int
-) -> Any:
-    """Each task searches the whole index itself, since the partitions are already spread out."""
+
+def _open_here(path: Path, memory: int, embedder: "Embedder | None") -> BaseIndex:
+    """The index, within the share of memory that one of a worker's threads has."""
     opener: Any = partial(ShardedIndex, client=False) if path.is_dir() else Index
     share = max(worker.writing_budget(memory).memory, MEMORY_FLOOR)
-    with opener(path, memory=share, threads=1) as index:
+    if embedder:
+        return opener(
+            path, memory=share + embedder.memory(1), threads=1, embeddings=embedder.requested
+        )
+    return opener(path, memory=share, threads=1)
+
+
+def _classify_partition(
+    opener: "partial[BaseIndex]",
+    fields: dict[str, type],
+    options: QueryOptions,
+    column: Any,
+    _: int,
+) -> Any:
+    """Each task searches the whole index itself, since the partitions are already spread out."""
+    with opener() as index:
         texts = frame_texts(column.to_frame("text"), ["text"])
         return answer_frame(column, index.classify_many(texts, **options), fields)
 
@@ -40,6 +56,7 @@ def classify_column(index: BaseIndex, column: Any, **options: Unpack[QueryOption
     index.classify("", **options)  # Wrong options fail now, and not when the frame is computed.
     stats = index.stats
     fields = answer_fields(stats)
-    task = partial(_classify_partition, index.path, index.memory, fields, options)
+    opener = partial(_open_here, index.path, index.memory, index.embedder)
+    task = partial(_classify_partition, opener, fields, options)
     # The version goes into the tasks' keys, so Dask never reuses answers from before a change.
     return column.map_partitions(task, stats.version, meta=answer_frame(column._meta, [], fields))

@@ -1,17 +1,21 @@
-"""The client's part in adding documents: it sends out each stage's tasks, and sums them up."""
+"""The client's part in adding documents: it starts each stage's tasks, and adds up the results."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from typing import Any
 
-from textknn.cluster import routing, tasks
+from textknn.cluster import matching, tasks
 from textknn.cluster.pool import Pool
-from textknn.cluster.routing import Routed, WritePlan
+from textknn.cluster.routing import Routed, Router, WritePlan, route_split
+from textknn.cluster.shard_cache import open_shards
 from textknn.cluster.tasks import ShardInput, Written
 from textknn.model.document import Document
+from textknn.model.labels import label_key
 from textknn.model.results import Changes
 from textknn.readers import Reader, splits
 from textknn.settings import Budget
+from textknn.storage import origins
 from textknn.storage.label_dictionary import LabelDictionary
 
 _COUNTS = [field.name for field in dataclasses.fields(Changes) if field.type is int]
@@ -25,48 +29,54 @@ def route_all(
     budget: Budget,
     progress: Callable[[int], object] | None,
 ) -> list[Routed]:
-    """Workers read files and folders. Pipes and Python's iterables can be read here alone."""
+    """The workers read files and folders. Only this process can read a pipe or an iterable."""
     if not (isinstance(documents, Reader) and splits.can_split(documents)):
-        return [routing.route(plan, stream, budget, progress)]
-    batches = splits.split(documents, sum(pool.threads().values()) or plan.shards, pool.map)
+        with open_shards(plan.manifest) as shards:
+            return [Router(plan, shards).route(stream, budget, progress)]
+    parts = splits.split(documents, sum(pool.threads().values()) or plan.num_shards, pool.map)
     routed = []
-    for done in pool.map(partial(routing.route_part, plan, batch) for batch in batches):
+    for done in pool.map(partial(route_split, plan, part) for part in parts):
         routed.append(done)
         if progress:
-            progress(done.documents)
-    splits.sum_up(
-        documents, [(p, r.report, r.documents) for p, r in zip(batches, routed, strict=True)]
-    )
+            progress(done.documents + done.report.unchanged)
+    results = [(part, r.report, r.documents) for part, r in zip(parts, routed, strict=True)]
+    splits.merge_reports(documents, results)
     return routed
 
 
-def _find_moves(pool: Pool, plan: WritePlan, routed: list[Routed]) -> list[str]:
-    given = [done.spill for done in routed if done.has_ids]
-    if not given:
-        return []
-    earlier = range(len(plan.manifest.shards))
-    held = list(pool.map(partial(routing.list_held_ids, plan, shard) for shard in earlier))
-    buckets = range(plan.shards)
-    return list(pool.map(partial(routing.find_moves, plan, n, given, held) for n in buckets))
+def write_all(
+    pool: Pool, plan: WritePlan, documents: Iterable[Document], routed: list[Routed], sync: bool
+) -> dict[int, Written]:
+    """Bring what was routed together with the documents that it replaces, and write the shards."""
+    reader = documents if isinstance(documents, Reader) else None
+    sources = {source for done in routed for source in done.sources if source is not None}
+    sources.update(reader.sources if reader else ())
+    with open_shards(plan.manifest) as shards:
+        with_sources = [
+            shard
+            for shard, connection in enumerate(shards)
+            if any(origins.source_number(connection, source) for source in sources)
+        ]
+    spills, everywhere = [done.spill for done in routed], range(plan.num_shards)
+    if any(done.has_ids for done in routed):
+        pool.for_shards(everywhere, matching.check_ids, plan, spills)
+    if with_sources and plan.replace and any(done.has_files for done in routed):
+        new_files = pool.for_shards(everywhere, matching.find_new_files, plan, spills)
+        old = pool.for_shards(with_sources, matching.find_old_files, plan, spills, new_files)
+        spills += pool.for_shards(everywhere, matching.choose_moves, plan, [*old.values()]).values()
+    unread = dict(reader.unread) if reader else {}
+    given = ShardInput(spills, sorted(sources), with_sources, unread, sync)
+    return pool.for_shards(everywhere, tasks.build_shard, plan, given)
 
 
-def build_all(
-    pool: Pool,
-    plan: WritePlan,
-    documents: Iterable[Document],
-    routed: list[Routed],
-    replace: bool,
-    sync: bool,
-) -> tuple[dict[int, Written], Changes]:
-    sources = set(documents.sources if isinstance(documents, Reader) else ())
-    sources.update(source for done in routed for source in done.sources if source is not None)
-    spills = [done.spill for done in routed if done.documents]
-    delivery = ShardInput(spills, _find_moves(pool, plan, routed), sorted(sources), replace, sync)
-    builds = (partial(tasks.build_shard, plan, n, delivery) for n in range(plan.shards))
-    written = list(pool.map(builds))
-    changes = Changes(
-        **{name: sum(getattr(new.outcome, name) for new in written) for name in _COUNTS},
-        spellings=LabelDictionary.merged(new.labels for new in written).variants(),
-    )
-    changes.skipped += sum(done.blank for done in routed)
-    return dict(enumerate(written)), changes
+def total_changes(
+    written: Collection[Written], routed: list[Routed], old_labels: Iterable[str]
+) -> Changes:
+    labels, known = LabelDictionary.merged(w.labels for w in written), {*map(label_key, old_labels)}
+    counts: Any = {name: sum(getattr(w.outcome, name) for w in written) for name in _COUNTS}
+    changes = Changes(**counts)
+    changes.skipped = sum(done.blank for done in routed)
+    changes.spellings = labels.variants()
+    names = (label.name for label in labels.sizes().values())
+    changes.new_labels = sorted(name for name in names if label_key(name) not in known)
+    return changes

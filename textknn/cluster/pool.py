@@ -5,7 +5,7 @@ import contextlib
 import logging
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
@@ -183,6 +183,13 @@ class Pool:
         finally:
             for future in futures:
                 future.release()
+
+    def for_shards(
+        self, shards: Collection[int], task: Callable[..., Result], plan: Any, *arguments: Any
+    ) -> dict[int, Result]:
+        """The result of `task(plan, shard, *arguments)` for each of these shards."""
+        results = self.map(partial(task, plan, shard, *arguments) for shard in shards)
+        return dict(zip(shards, results, strict=True))
 
     def close(self) -> None:
         with self._connect_lock:

@@ -1,151 +1,188 @@
-"""The first stages of a run: each document to its shard, and each id checked across shards."""
+"""The first stage of adding documents: each goes to the shard that its text's hash names."""
 
-import contextlib
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from itertools import chain, groupby
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from textknn.cluster import transfer, worker
+import numpy as np
+
+from textknn.cluster import worker
 from textknn.cluster.manifest import ShardManifest, group_by_shard, shard_of
-from textknn.cluster.shard_cache import open_shard
-from textknn.cluster.spill import read_spills, write_spill
+from textknn.cluster.shard_cache import open_shards
+from textknn.cluster.spill import Topic, read_spills, write_spill
 from textknn.indexer.batcher import Batch, DocumentBatcher
-from textknn.model.document import Document
+from textknn.indexer.moves import counterparts_by_id
+from textknn.model.document import Document, Stamp
 from textknn.model.vectors import encode, hashes_of
-from textknn.readers.context import Report
-from textknn.readers.splits import Part
+from textknn.readers.report import ReadReport
+from textknn.readers.splits import Split
 from textknn.segments.segment import BATCH_DOCS
 from textknn.settings import Budget
+from textknn.storage import documents, origins
+from textknn.storage.connection import Connection
+
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder
+
+Blocks = Iterator[tuple[Topic, int, Any]]
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class WritePlan:
-    """What all tasks of a run know.
+    """What all the tasks of one change know.
 
     Attributes:
-        manifest: The state that it starts from, under the next generation and the new profile.
-            A first run has no shards there.
-        shards: How many there are to be.
+        manifest: The shards to start from, which a new index lacks, with the next generation's
+            number and settings.
+        run: The folder for spill files and new shards.
+        memory: What each worker may use, beside the embedding model.
     """
 
     manifest: ShardManifest
     run: Path
-    shards: int
+    num_shards: int
     memory: int
-    dry_run: bool
+    dry_run: bool = False
+    replace: bool = True
+    embedder: "Embedder | None" = None
 
 
-@dataclass
+@dataclasses.dataclass
 class Routed:
-    """A spill with a shard's documents in its section, and ids in the sections after those."""
+    """A spill file of routed documents, and a summary of what is in it."""
 
     spill: str = ""
     documents: int = 0
     blank: int = 0
     has_ids: bool = False
-    sources: set[str | None] = field(default_factory=set)
-    report: Report = field(default_factory=Report)
+    has_files: bool = False
+    sources: set[str | None] = dataclasses.field(default_factory=set)
+    report: ReadReport = dataclasses.field(default_factory=ReadReport)
 
 
-def _by_id(ids: Sequence[str], shards: int) -> Iterator[tuple[int, list[int]]]:
-    for bucket, positions in group_by_shard(shard_of(hashes_of(encode(ids)), shards)).items():
-        yield bucket, positions.tolist()
+def take(batch: Batch, positions: Sequence[int]) -> Batch:
+    return Batch._make([column[at] for at in positions] for column in batch)
 
 
-def route(
-    plan: WritePlan,
-    documents: Iterable[Document],
-    budget: Budget,
-    progress: Callable[[int], object] | None = None,
-) -> Routed:
-    intake = DocumentBatcher(
-        documents, plan.manifest.settings.regression, budget.batch_bytes, progress
-    )
-    routed = Routed()
+def to_block(batch: Batch) -> tuple[list[Any], ...]:
+    """A batch as built-in types, which are all that a spill file can hold."""
+    return tuple(batch._replace(stamps=[s and tuple(s) for s in batch.stamps]))  # type: ignore[misc]
 
-    def blocks() -> Iterator[tuple[int, object]]:
-        for batch in intake:
+
+def _from_blocks(blocks: list[Batch]) -> Batch:
+    batch = Batch._make(list(chain(*columns)) for columns in zip(*blocks, strict=True))
+    return batch._replace(stamps=[stamp and Stamp(*stamp) for stamp in batch.stamps])
+
+
+def read_batches(
+    run: Path, spills: Iterable[str], topic: Topic, shard: int, batch_bytes: int
+) -> Iterator[Batch]:
+    """A shard's rows, joined into full batches again."""
+    blocks: list[Batch] = []
+    size = rows = 0
+    for block in map(Batch._make, read_spills(run, spills, topic, shard)):
+        more = sum(map(len, block.texts))
+        if blocks and (rows + len(block.texts) > BATCH_DOCS or size + more > 1.25 * batch_bytes):
+            yield _from_blocks(blocks)
+            blocks, size, rows = [], 0, 0
+        blocks.append(block)
+        size, rows = size + more, rows + len(block.texts)
+    if rows:
+        yield _from_blocks(blocks)
+
+
+def move_blocks(moves: Iterable[tuple[int, int, int]]) -> Blocks:
+    """Tell both shards of each move, given as the old shard, the new one and a document number."""
+    for shards, group in groupby(sorted(moves), lambda move: move[:2]):
+        numbers = [move[2] for move in group]
+        yield from ((Topic.MOVES, shard, (shards[0], numbers)) for shard in shards)
+
+
+class Router:
+    """Routes the documents of one reader or split, given connections to the present shards."""
+
+    def __init__(self, plan: WritePlan, shards: list[Connection]) -> None:
+        self._plan, self._shards = plan, shards
+        self._unchanged: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
+        # A mailbox may hold a message twice, and each stored copy stands for one of them.
+        self._file, self._skipped = ("", ""), set[tuple[int, int]]()
+
+    def is_unchanged(self, source: str, stamp: Stamp) -> bool:
+        """Whether a file need not be read again. If so, the shard that holds it will be told."""
+        if self._file != (source, stamp.path):
+            self._file, self._skipped = (source, stamp.path), set()
+        for shard, connection in enumerate(self._shards if self._plan.replace else ()):
+            for number in origins.with_stamp(connection, source, stamp):
+                if (shard, number) not in self._skipped:
+                    self._skipped.add((shard, number))
+                    self._unchanged[shard].append((source, *stamp))
+                    return True
+        return False
+
+    def _unchanged_blocks(self) -> Blocks:
+        while self._unchanged:
+            yield Topic.UNCHANGED, *self._unchanged.popitem()
+
+    def _follow_ids(self, batch: Batch, shards: np.ndarray) -> Blocks:
+        """Find the rows whose id names a document in another shard, and bring the two together.
+
+        The document moves if it takes the row's text. Otherwise the row moves, in `shards`.
+        """
+        elsewhere: list[int] = []
+        for shard, positions in group_by_shard(shards).items():
+            named = {batch.ids[at]: at for at in positions.tolist() if batch.ids[at]}
+            for row in documents.with_ids(self._shards[shard], list(named)):
+                del named[row.id]
+            elsewhere += named.values()
+        rows, moves = take(batch, elsewhere), []
+        for shard, connection in enumerate(self._shards if elsewhere else ()):
+            for position, old, takes_new_text in counterparts_by_id(connection, rows):
+                if takes_new_text or not self._plan.replace:
+                    moves.append((shard, int(shards[elsewhere[position]]), old.number))
+                else:
+                    shards[elsewhere[position]] = shard
+        return move_blocks(moves)
+
+    def _id_blocks(self, batch: Batch) -> Blocks:
+        """Each id goes to the shard that its own hash names, where a repeat of it is noticed."""
+        rows = [row for row in zip(batch.ids, batch.files, batch.rows, strict=True) if row[0]]
+        shards = shard_of(hashes_of(encode([str(row[0]) for row in rows])), self._plan.num_shards)
+        for shard, positions in group_by_shard(shards).items():
+            yield Topic.IDS, shard, [rows[at] for at in positions.tolist()]
+
+    def _blocks(self, batches: Iterable[Batch], routed: Routed) -> Blocks:
+        for batch in batches:
             routed.sources.update(batch.sources)
-            given: list[transfer.Given] = []
-            for shard, positions in group_by_shard(
-                shard_of(hashes_of(batch.texts), plan.shards)
-            ).items():
-                chosen = positions.tolist()
-                share = Batch._make([column[at] for at in chosen] for column in batch)
-                yield shard, tuple(share)
-                if plan.shards > 1 and share.ids.count(None) < len(chosen):
-                    rows = zip(share.ids, share.files, share.rows, strict=True)
-                    given += [(name, shard, file, row) for name, file, row in rows if name]
-            given.sort(key=lambda entry: entry[3] or 0)  # so that an error names the later row
-            for bucket, chosen in _by_id([entry[0] for entry in given], plan.shards):
+            routed.has_files |= any(batch.stamps)
+            shards = shard_of(hashes_of(batch.texts), self._plan.num_shards)
+            if self._plan.num_shards > 1 and any(batch.ids):
                 routed.has_ids = True
-                yield plan.shards + bucket, [given[at] for at in chosen]
+                yield from self._id_blocks(batch)
+                yield from self._follow_ids(batch, shards) if self._shards else ()
+            for shard, positions in group_by_shard(shards).items():
+                yield Topic.ROWS, shard, to_block(take(batch, positions.tolist()))
+            yield from self._unchanged_blocks()
+        yield from self._unchanged_blocks()
 
-    routed.spill = write_spill(plan.run, blocks())
-    routed.documents, routed.blank = intake.given, intake.blank
-    return routed
-
-
-def route_part(plan: WritePlan, part: Part) -> Routed:
-    report = Report()
-    routed = route(plan, part.documents(report), worker.writing_budget(plan.memory))
-    routed.report = report
-    return routed
-
-
-class Delivered(DocumentBatcher):
-    """A shard's documents, which were checked when they were routed, in full batches again."""
-
-    def __init__(self, plan: WritePlan, spills: list[str], shard: int, batch_bytes: int) -> None:
-        super().__init__((), plan.manifest.settings.regression, batch_bytes)
-        self._blocks = lambda: read_spills(plan.run, spills, shard)
-
-    def __bool__(self) -> bool:
-        return any(self._blocks())
-
-    def __iter__(self) -> Iterator[Batch]:
-        batch, size = Batch._make([] for _ in Batch._fields), 0
-        for block in self._blocks():
-            more = sum(map(len, block[0]))
-            too_many = len(batch.texts) + len(block[0]) > BATCH_DOCS
-            if size and (too_many or size + more > 1.25 * self._batch_bytes):
-                yield batch
-                batch, size = Batch._make([] for _ in Batch._fields), 0
-            for column, cells in zip(batch, block, strict=True):
-                column += cells
-            size += more
-        if batch.texts:
-            yield batch
+    def route(
+        self,
+        stream: Iterable[Document],
+        budget: Budget,
+        progress: Callable[[int], object] | None = None,
+    ) -> Routed:
+        regression, routed = self._plan.manifest.settings.regression, Routed()
+        batcher = DocumentBatcher(stream, regression, budget.batch_bytes, progress)
+        routed.spill = write_spill(self._plan.run, self._blocks(batcher, routed))
+        routed.documents, routed.blank = batcher.given, batcher.blank
+        return routed
 
 
-def list_held_ids(plan: WritePlan, shard: int) -> str:
-    """A spill of (shard, ids) in the sections that the run's ids with the same hashes are for."""
-    with open_shard(plan.manifest, shard) as connection:
-        blocks = (
-            (bucket, (shard, [ids[at] for at in chosen]))
-            for ids in transfer.all_ids(connection)
-            for bucket, chosen in _by_id(ids, plan.shards)
-        )
-        return write_spill(plan.run, blocks)
-
-
-def find_moves(plan: WritePlan, bucket: int, given: list[str], held: list[str]) -> str:
-    """Refuse an id that is given twice. Spill (from, to, ids) to both ends of every move."""
-
-    def moves(id_registry: transfer.IdRegistry) -> Iterator[tuple[int, object]]:
-        for former, ids in read_spills(plan.run, held, bucket):
-            moving = defaultdict(list)
-            for name, shard in id_registry.shards_of(ids).items():
-                if shard != former:
-                    moving[shard].append(name)
-            for shard, names in moving.items():
-                yield from ((end, (former, shard, names)) for end in (former, shard))
-
-    with (
-        worker.scratch_folder() as folder,
-        contextlib.closing(transfer.IdRegistry(folder / "ids.db")) as id_registry,
-    ):
-        for block in read_spills(plan.run, given, plan.shards + bucket):
-            id_registry.enter(block)
-        return write_spill(plan.run, moves(id_registry))
+def route_split(plan: WritePlan, split: Split) -> Routed:
+    with open_shards(plan.manifest) as shards:
+        router, report = Router(plan, shards), ReadReport()
+        stream = split.documents(report, router.is_unchanged)
+        routed = router.route(stream, worker.writing_budget(plan.memory))
+    return dataclasses.replace(routed, report=report)

@@ -95,6 +95,9 @@ class ShardedSearcher:
         lowest = np.concatenate([shard.lowest_hashes(count) for shard in self.shards])
         return np.sort(lowest)[:count]
 
+    def picked_hashes(self, kind: str) -> np.ndarray:
+        return np.sort(np.concatenate([shard.picked_hashes(kind) for shard in self.shards]))
+
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
         for number, shard in enumerate(self.shards):
             for batch in shard.scan(max_entries):

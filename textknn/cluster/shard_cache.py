@@ -47,6 +47,12 @@ def open_shards(manifest: ShardManifest) -> Iterator[list[Connection]]:
         yield [stack.enter_context(open_shard(manifest, n)) for n in range(len(manifest.shards))]
 
 
+@contextlib.contextmanager
+def open_snapshot(manifest: ShardManifest, number: int, cache_bytes: int) -> Iterator[Snapshot]:
+    with open_shard(manifest, number) as connection:
+        yield Snapshot(connection, Cache(cache_bytes), State.read(connection))
+
+
 class ShardCache:
     """What a process keeps between reads. It holds no file open, so old shards can be deleted."""
 

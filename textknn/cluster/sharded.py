@@ -4,35 +4,38 @@ import contextlib
 import dataclasses
 import os
 import pickle
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, cycle, islice
-from typing import Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 from textknn.cluster import ingest, query, tasks
 from textknn.cluster.folder import Folder
 from textknn.cluster.manifest import MAX_SHARDS, ShardManifest
 from textknn.cluster.pool import MIN_QUERIES, ClientArgument, Pool
-from textknn.cluster.routing import WritePlan
+from textknn.cluster.routing import Blocks, WritePlan
 from textknn.cluster.searcher import Search, ShardedSearcher
 from textknn.cluster.shard_cache import ShardCache
-from textknn.cluster.spill import write_spill
+from textknn.cluster.spill import Topic, write_spill
 from textknn.cluster.tasks import Written
 from textknn.cluster.worker import less_dask
 from textknn.errors import UsageError
-from textknn.index.base import BaseIndex
-from textknn.index.setup import peek_settings, store_options
+from textknn.index.base import BaseIndex, RebuildPlan
+from textknn.index.setup import peek_settings, remember_reading, store_options
 from textknn.indexer.edits import Edit
 from textknn.model.document import Document
 from textknn.model.results import Changes
+from textknn.model.stats import IndexStats
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Hits
 from textknn.settings import Budget, QueryOptions, whole_number
-from textknn.storage.connection import as_list
 from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
 from textknn.vote.calibration import calibrate, is_due
 from textknn.vote.requests import Request
+
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder
 
 Result = TypeVar("Result")
 
@@ -53,7 +56,7 @@ class ShardedIndex(BaseIndex):
             process does the work, one shard after another.
         memory: What each process should stay within: this one, and every worker.
         threads: How many one-thread workers a local cluster has. The default is as for `Index`.
-        **settings: `analyzer`, `keep_text`, `regression` and `ordinal`, as for `Index`.
+        **settings: `analyzer`, `embeddings` and the other settings of `Index`.
     """
 
     def __init__(
@@ -91,6 +94,11 @@ class ShardedIndex(BaseIndex):
     def __repr__(self) -> str:
         return f"ShardedIndex({str(self.path)!r})"
 
+    @property
+    def _worker_memory(self) -> int:
+        """A worker's budget, less what the embedding model takes there."""
+        return self.memory - self._model_memory
+
     @contextlib.contextmanager
     def _reading(self, manifest: ShardManifest) -> Iterator[ShardedSearcher]:
         with self._shard_cache.reading(manifest) as searcher:
@@ -98,7 +106,9 @@ class ShardedIndex(BaseIndex):
 
             def run_search(search: Search) -> Hits:
                 if self._pool.is_worth_using(search.num_queries):
-                    return query.search_on_workers(self._pool, manifest, self.memory, search)
+                    return query.search_on_workers(
+                        self._pool, manifest, self._worker_memory, search
+                    )
                 return search.run(shards)
 
             searcher.run_search = run_search
@@ -137,10 +147,12 @@ class ShardedIndex(BaseIndex):
         def answer(batch: list[str]) -> list[Result]:
             with self._folder.reading() as manifest:
                 alone = min(len(threads), len(manifest.shards)) == 1
-                task = partial(query.answer_batch, manifest, self.memory, request, batch, alone)
+                task = partial(
+                    query.answer_batch, manifest, self._worker_memory, request, batch, alone
+                )
                 return pickle.loads(self._pool.result(self._pool.submit(task, [next_slot()])))
 
-        size = less_dask(Budget(self.memory, max(threads.values()))).batch_bytes
+        size = less_dask(Budget(self._worker_memory, max(threads.values()))).batch_bytes
         # This process holds each batch in flight as text, as a message, and as its answers.
         in_flight = min(_BATCHES_PER_THREAD * len(slots), self.budget.spare // (4 * size))
         with contextlib.closing(ThreadPool(in_flight)) as senders:
@@ -156,21 +168,14 @@ class ShardedIndex(BaseIndex):
                     "`shards=`, or export it and index that into a new folder"
                 )
             manifest = dataclasses.replace(manifest, generation=manifest.generation + 1)
-            yield WritePlan(manifest, run, shards, self.memory, dry_run)
-
-    def _on_shards(
-        self, shards: Collection[int], task: Callable[..., Result], plan: Any, *arguments: Any
-    ) -> dict[int, Result]:
-        """The result of `task(plan, shard, *arguments)` for each of these shards."""
-        results = self._pool.map(partial(task, plan, shard, *arguments) for shard in shards)
-        return dict(zip(shards, results, strict=True))
+            yield WritePlan(manifest, run, shards, self._worker_memory, dry_run)
 
     def _commit(self, plan: WritePlan, written: dict[int, Written]) -> None:
         if plan.dry_run:
             return
         shards = dict(enumerate(plan.manifest.shards))
         shards |= {number: new.shard for number, new in written.items() if new.shard}
-        manifest = plan.manifest.with_shards([shards[number] for number in range(plan.shards)])
+        manifest = plan.manifest.with_shards([shards[number] for number in range(plan.num_shards)])
         settings = manifest.settings
         settings.changes += sum(new.texts_changed for new in written.values())
         with self._reading(manifest) as searcher:
@@ -178,11 +183,9 @@ class ShardedIndex(BaseIndex):
                 calibrate(searcher, settings, self.budget, self.workers)
         self._folder.commit(manifest, plan.run)
 
-    def _count_documents(self, manifest: ShardManifest) -> int:
-        if not manifest.shards:
-            return 0
+    def _stats_of(self, manifest: ShardManifest) -> IndexStats:
         with self._reading(manifest) as searcher:
-            return searcher.stats.documents
+            return dataclasses.replace(searcher.stats, settings=manifest.settings)
 
     def _learn(
         self,
@@ -193,48 +196,72 @@ class ShardedIndex(BaseIndex):
         progress: Callable[[int], object] | None,
     ) -> Changes:
         with self._change(create=True, dry_run=dry_run) as plan:
-            held = self._count_documents(plan.manifest)
+            manifest, settings = plan.manifest, plan.manifest.settings
+            stats = self._stats_of(manifest) if manifest.shards else None
             stream, exported = peek_settings(documents)
-            self._adopt_settings(plan.manifest.settings, held, exported)
-            if not held:  # its settings may have changed, so every shard starts afresh
-                plan = dataclasses.replace(plan, manifest=plan.manifest.with_shards([]))
+            self._adopt_settings(settings, stats.documents if stats else 0, exported)
+            if stats and not stats.documents:  # Its settings may be new, so no shard is reused.
+                manifest = manifest.with_shards([])
+            plan = self._with_embedder(plan, manifest, self._embedder(settings))
+            plan = dataclasses.replace(plan, replace=replace)
             routed = ingest.route_all(self._pool, plan, documents, stream, self.budget, progress)
-            written, changes = ingest.build_all(self._pool, plan, documents, routed, replace, sync)
+            remember_reading(settings, documents)
+            written = ingest.write_all(self._pool, plan, documents, routed, sync)
             self._commit(plan, written)
-        return changes
+        old_labels = filter(None, stats.names if stats else ())
+        return ingest.total_changes(written.values(), routed, old_labels)
+
+    def _with_embedder(
+        self, plan: WritePlan, manifest: ShardManifest, embedder: "Embedder | None"
+    ) -> WritePlan:
+        memory = self._worker_memory
+        return dataclasses.replace(plan, manifest=manifest, embedder=embedder, memory=memory)
+
+    def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
+        with self._change() as change:
+            settings, embedder = plan(change.manifest.settings)
+            manifest = dataclasses.replace(change.manifest, settings=settings)
+            change, written = self._with_embedder(change, manifest, embedder), {}
+            work = (partial(tasks.rebuild_shard, change, n) for n in range(change.num_shards))
+            for shard, done in enumerate(self._pool.map(work)):
+                written[shard] = done
+                if progress:
+                    progress(done.outcome)
+            self._commit(change, written)
 
     def _edit(self, edit: Edit, dry_run: bool) -> int:
         touched = set()
 
-        def selected(searcher: ShardedSearcher) -> Iterator[tuple[int, str]]:
+        def selected(searcher: ShardedSearcher) -> Blocks:
             snapshots = [shard.snapshot for shard in searcher.shards]
             for shard, rows in edit.select(snapshots, self.budget.batch_bytes):
                 if rows:
                     touched.add(shard)
-                    yield shard, as_list([row.number for row in rows])
+                    yield Topic.SELECTED, shard, [row.number for row in rows]
 
         with self._change(dry_run=dry_run) as plan:
             with self._reading(plan.manifest) as searcher:
                 spill = write_spill(plan.run, selected(searcher))
             action = dataclasses.replace(edit, texts=None, ids=None)
-            written = self._on_shards(touched, tasks.edit_shard, plan, action, spill)
+            written = self._pool.for_shards(touched, tasks.edit_shard, plan, action, spill)
             if written:
                 self._commit(plan, written)
         return sum(shard.outcome for shard in written.values())
 
     def configure(self, **options: Unpack[QueryOptions]) -> None:
         with self._change() as plan:
-            with self._reading(plan.manifest) as searcher:
-                store_options(
-                    dataclasses.replace(searcher.stats, settings=plan.manifest.settings), options
-                )
+            store_options(self._stats_of(plan.manifest), options)
             self._commit(plan, {})
 
     def compact(self, wait: float = 60.0) -> None:
         with self._change() as plan:
-            self._commit(plan, self._on_shards(range(plan.shards), tasks.compact_shard, plan))
+            self._commit(
+                plan, self._pool.for_shards(range(plan.num_shards), tasks.compact_shard, plan)
+            )
         self._folder.delete_old_versions(wait)
 
     def check(self) -> None:
         with self._folder.reading() as manifest:
-            self._on_shards(range(len(manifest.shards)), tasks.check_shard, manifest, self.memory)
+            self._pool.for_shards(
+                range(len(manifest.shards)), tasks.check_shard, manifest, self._worker_memory
+            )

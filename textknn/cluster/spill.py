@@ -1,10 +1,11 @@
 """Temporary files through which one stage of a change passes data to the next, as in a shuffle.
 
-A spill file is a series of blocks, each addressed to a numbered section, such as a shard. After
-them comes a table of (section, start, size, checksum), and then the offset of that table.
+A spill file is a series of blocks, each with a topic and addressed to a shard. After them comes a
+table of (topic, shard, start, size, checksum), and then the offset of that table.
 """
 
 import array
+import enum
 import marshal
 import os
 from collections.abc import Iterable, Iterator
@@ -19,27 +20,41 @@ from textknn.storage.connection import checksum
 from textknn.storage.locks import open_private
 
 
-def write_spill(run: Path, blocks: Iterable[tuple[int, Any]]) -> str:
-    """Write (section, block) pairs to a new file, since Dask may run a task twice, and name it."""
+class Topic(enum.IntEnum):
+    """What a block holds."""
+
+    ROWS = 0  # A batch of documents to add.
+    IDS = 1  # The ids among those, each with its file and row.
+    UNCHANGED = 2  # The source and stamp of each file that was not read again.
+    NEW_FILES = 3  # A batch of files that their own shard does not know. All shards read shard 0's.
+    OLD_FILES = 4  # Where one of those is from, with the shard and number of its old document.
+    MOVES = 5  # A shard, and the numbers of documents that leave it.
+    SELECTED = 6  # The numbers of documents to forget or relabel.
+
+
+def write_spill(run: Path, blocks: Iterable[tuple[Topic, int, Any]]) -> str:
+    """Write blocks to a file, and return its name. That is random: Dask may run a task twice."""
     name, table = f"{random_name()}.spill", array.array("q")
     with open(run / name, "xb", opener=open_private) as file:
-        for section, block in blocks:
+        for topic, shard, block in blocks:
             data = marshal.dumps(block)
-            table.extend((section, file.tell(), len(data), checksum(data)))
+            table.extend((topic, shard, file.tell(), len(data), checksum(data)))
             file.write(data)
         end = file.tell()
         file.write(np.array([*table, end], "<i8").tobytes())
     return name
 
 
-def read_spills(run: Path, names: Iterable[str], section: int) -> Iterator[Any]:
-    """One section's blocks, file by file, in the order in which they were written."""
+def read_spills(run: Path, names: Iterable[str], topic: Topic, shard: int) -> Iterator[Any]:
+    """A shard's blocks on one topic, file by file, in the order in which they were written."""
     for name in names:
         with open(run / name, "rb") as file:
             file.seek(-8, os.SEEK_END)
             file.seek(int.from_bytes(file.read(8), "little"))
-            table = np.frombuffer(file.read(), "<i8")[:-1].reshape(-1, 4)
-            for _, start, size, expected in table[table[:, 0] == section].tolist():
+            table = np.frombuffer(file.read(), "<i8")[:-1].reshape(-1, 5)
+            for start, size, expected in table[
+                (table[:, :2] == (topic, shard)).all(1), 2:
+            ].tolist():
                 file.seek(start)
                 data = file.read(size)
                 if checksum(data) != expected:

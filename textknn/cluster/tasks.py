@@ -1,38 +1,33 @@
-"""The tasks that work on one shard. They change a copy on the worker's own disk."""
+"""The tasks that work on one shard. To change it, they change a copy on the worker's own disk."""
 
 import contextlib
 import dataclasses
 import os
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from textknn.cluster import transfer, worker
+from textknn.cluster import worker
 from textknn.cluster.folder import random_name
 from textknn.cluster.manifest import Shard, ShardManifest, shard_of
-from textknn.cluster.routing import Delivered, WritePlan
-from textknn.cluster.shard_cache import open_shard
-from textknn.cluster.spill import read_spills
+from textknn.cluster.routing import WritePlan, read_batches
+from textknn.cluster.shard_cache import open_shard, open_snapshot
+from textknn.cluster.spill import Topic, read_spills
 from textknn.errors import damaged
 from textknn.indexer.edits import Edit
 from textknn.indexer.file import IndexFile
 from textknn.indexer.ingest import Ingest
 from textknn.indexer.moves import take_over
+from textknn.indexer.rebuild import rebuild
 from textknn.indexer.writer import Writer
+from textknn.model.document import Stamp
 from textknn.model.results import Changes
 from textknn.segments.check import check
 from textknn.segments.manifest import stored_checksum
-from textknn.segments.snapshot import Snapshot, State
-from textknn.settings import Budget
 from textknn.storage import documents
-from textknn.storage.cache import Cache
-from textknn.storage.connection import IN_LIST
-from textknn.storage.documents import with_ids
 from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.threads import ThreadPool
-
-_SHARED_SETTINGS = ("analyzer", "analyzer_version", "keep_text", "regression", "ordinal")
 
 
 class Written(NamedTuple):
@@ -44,112 +39,128 @@ class Written(NamedTuple):
     outcome: Any
 
 
-@contextlib.contextmanager
-def _local_copy(plan: WritePlan, number: int, budget: Budget) -> Iterator[IndexFile]:
-    with worker.scratch_folder() as folder:
-        path = folder / "shard.db"
-        if plan.manifest.shards:
-            with open_shard(plan.manifest, number):
-                shutil.copyfile(plan.manifest.path / plan.manifest.shards[number].file, path)
-        with contextlib.closing(IndexFile(path, budget, ThreadPool(1), scratch=True)) as file:
-            file.database.name = f"shard {number} of {plan.manifest.name}"
-            yield file
+class ShardInput(NamedTuple):
+    """What the earlier stages of a run have left for the shards.
 
+    Attributes:
+        with_sources: The shards that hold documents of the sources, some of which may have gone.
+        unread: As in `Reader.unread`.
+    """
 
-def _move_to_run(plan: WritePlan, number: int, file: IndexFile) -> Shard:
-    with file.database.reading() as connection:
-        checksum = stored_checksum(connection)
-    file.close()
-    name = Path(plan.run.name, f"{plan.manifest.generation:06d}-{number:03d}-{random_name()}.db")
-    # Until the chmod below, the run folder's own permissions keep the file private.
-    shutil.move(file.database.path, plan.manifest.path / name, shutil.copyfile)
-    os.chmod(plan.manifest.path / name, 0o600)
-    with open(plan.manifest.path / name, "r+b") as shared:
-        os.fsync(shared.fileno())
-        return Shard(str(name), shared.seek(0, os.SEEK_END), checksum)
-
-
-def _rewrite(
-    plan: WritePlan, number: int, budget: Budget, change: Callable[[Writer], tuple[Any, bool]]
-) -> Written:
-    """Change a copy of a shard. `change` returns its outcome, and whether to keep the copy."""
-    with _local_copy(plan, number, budget) as file:
-        with file.writing(create=True) as writer:
-            for name in _SHARED_SETTINGS:
-                setattr(writer.settings, name, getattr(plan.manifest.settings, name))
-            writer.settings.changes, writer.changed = 0, True
-            outcome, is_new = change(writer)
-            if plan.dry_run or not is_new:
-                return Written(None, 0, writer.label_dictionary, outcome)
-            writer.flush()
-            writer.commit()
-        shard = _move_to_run(plan, number, file)
-    return Written(shard, writer.settings.changes, writer.label_dictionary, outcome)
-
-
-@dataclasses.dataclass(frozen=True)
-class ShardInput:
-    """The spills of a run's documents and of the ids that move, and how to take them."""
-
-    documents: list[str]
-    moves: list[str]
+    spills: list[str]
     sources: list[str]
-    replace: bool
+    with_sources: list[int]
+    unread: Mapping[str, Collection[str]]
     sync: bool
 
 
-def build_shard(plan: WritePlan, number: int, delivery: ShardInput) -> Written:
-    budget = worker.writing_budget(plan.memory)
-    batches = Delivered(plan, delivery.documents, number, budget.batch_bytes)
-
-    def moves() -> Iterator[tuple[int, int, list[str]]]:
-        return read_spills(plan.run, delivery.moves, number)
-
-    is_addressed = not plan.manifest.shards or bool(batches) or any(moves())
-    if not is_addressed:
-        with open_shard(plan.manifest, number) as connection:
-            if not transfer.knows_any(connection, delivery.sources):
-                return Written(None, 0, State.read(connection).label_dictionary, Changes())
-
-    def learn(writer: Writer) -> tuple[Changes, bool]:
-        for former, _, ids in moves():
-            if former == number:
-                transfer.release(writer, ids, delivery.replace)
-            elif delivery.replace:
-                with open_shard(plan.manifest, former) as connection:
-                    take_over(writer, connection, [r.number for r in with_ids(connection, ids)])
-        ingest = Ingest(writer, delivery.replace)
-        ingest.add(batches)
-        changes = ingest.finish(delivery.sources, delivery.sync)
-        return changes, is_addressed or (delivery.sync and changes.gone > 0)
-
-    return _rewrite(plan, number, budget, learn)
+@contextlib.contextmanager
+def _local_copy(plan: WritePlan, shard: int) -> Iterator[IndexFile]:
+    with worker.scratch_folder() as folder:
+        path, budget = folder / "shard.db", worker.writing_budget(plan.memory)
+        if plan.manifest.shards:
+            with open_shard(plan.manifest, shard) as checked:
+                shutil.copyfile(checked.path, path)
+        with contextlib.closing(IndexFile(path, budget, ThreadPool(1), scratch=True)) as file:
+            file.database.name = f"shard {shard} of {plan.manifest.name}"
+            yield file
 
 
-def edit_shard(plan: WritePlan, number: int, edit: Edit, spill: str) -> Written:
-    """Forget or relabel the documents whose numbers are in this shard's section of the spill."""
+def _move_to_run(plan: WritePlan, shard: int, file: IndexFile) -> Shard:
+    with file.database.reading() as connection:
+        checksum = stored_checksum(connection)
+    file.close()
+    path = plan.run / f"{plan.manifest.generation:06d}-{shard:03d}-{random_name()}.db"
+    # Until the chmod below, the run folder's own permissions keep the file private.
+    shutil.move(file.database.path, path, shutil.copyfile)
+    os.chmod(path, 0o600)
+    with open(path, "r+b") as moved:
+        os.fsync(moved.fileno())
+    return Shard(str(Path(plan.run.name, path.name)), path.stat().st_size, checksum)
+
+
+def _rewrite(plan: WritePlan, shard: int, change: Callable[[Writer], tuple[Any, bool]]) -> Written:
+    """Change a copy of a shard. `change` returns its outcome, and whether to keep the copy."""
+    with _local_copy(plan, shard) as file:
+        with file.writing(create=True) as writer:
+            # The shard takes the index's settings, but counts its own changes.
+            vars(writer.settings).update(vars(plan.manifest.settings), changes=0)
+            writer.changed = True
+            outcome, keep = change(writer)
+            if plan.dry_run or not keep:
+                return Written(None, 0, writer.label_dictionary, outcome)
+            writer.flush()
+            writer.commit()
+        moved = _move_to_run(plan, shard, file)
+    return Written(moved, writer.settings.changes, writer.label_dictionary, outcome)
+
+
+def build_shard(plan: WritePlan, shard: int, given: ShardInput) -> Written:
+    """Add a shard's rows. Its outcome is a `Changes`."""
+
+    def blocks(topic: Topic) -> Iterator[Any]:
+        return read_spills(plan.run, given.spills, topic, shard)
+
+    has_news = not plan.manifest.shards or any(blocks(Topic.ROWS)) or any(blocks(Topic.MOVES))
+    if not has_news and shard not in given.with_sources:
+        with open_snapshot(plan.manifest, shard, 0) as snapshot:
+            return Written(None, 0, snapshot.label_dictionary, Changes())
+
+    def add(writer: Writer) -> tuple[Changes, bool]:
+        # Arrivals are numbered first, so that they cannot reuse a number that is yet to leave.
+        for old_shard, numbers in blocks(Topic.MOVES) if plan.replace else ():
+            if old_shard != shard:
+                with open_shard(plan.manifest, old_shard) as connection:
+                    take_over(writer, connection, numbers)
+        for old_shard, numbers in blocks(Topic.MOVES):
+            rows = documents.with_numbers(writer.connection, numbers) if old_shard == shard else []
+            if plan.replace:
+                writer.delete(rows)
+            else:  # The document stays, and only its id goes to the new row.
+                writer.update([(row, row._replace(id=None)) for row in rows])
+        ingest, size = Ingest(writer, plan.replace), writer.budget.batch_bytes
+        for block in blocks(Topic.UNCHANGED):
+            for source, *stamp in block:
+                ingest.is_unchanged(source, Stamp(*stamp))
+        ingest.add(read_batches(plan.run, given.spills, Topic.ROWS, shard, size), plan.embedder)
+        changes = ingest.finish(given.sources, given.sync, given.unread)
+        return changes, has_news or (given.sync and changes.gone > 0)
+
+    return _rewrite(plan, shard, add)
+
+
+def edit_shard(plan: WritePlan, shard: int, edit: Edit, spill: str) -> Written:
+    """Forget or relabel the documents that the spill lists. Its outcome is their count."""
 
     def apply(writer: Writer) -> tuple[int, bool]:
-        selected = (
-            documents.select(writer.connection, f"number {IN_LIST}", [numbers])
-            for numbers in read_spills(plan.run, [spill], number)
-        )
+        blocks = read_spills(plan.run, [spill], Topic.SELECTED, shard)
+        selected = (documents.with_numbers(writer.connection, numbers) for numbers in blocks)
         return edit.apply(writer, selected), True
 
-    return _rewrite(plan, number, worker.writing_budget(plan.memory), apply)
+    return _rewrite(plan, shard, apply)
 
 
-def compact_shard(plan: WritePlan, number: int) -> Written:
-    with _local_copy(plan, number, worker.writing_budget(plan.memory)) as file:
+def rebuild_shard(plan: WritePlan, shard: int) -> Written:
+    """Analyse a shard's texts again under the plan's settings. Its outcome is their count."""
+
+    def analyze(writer: Writer) -> tuple[int, bool]:
+        count = writer.manifest.texts
+        rebuild(writer, dataclasses.replace(writer.settings), plan.embedder)
+        return count, True
+
+    return _rewrite(plan, shard, analyze)
+
+
+def compact_shard(plan: WritePlan, shard: int) -> Written:
+    with _local_copy(plan, shard) as file:
         file.compact(0)
-        return Written(_move_to_run(plan, number, file), 0, LabelDictionary(), None)
+        return Written(_move_to_run(plan, shard, file), 0, LabelDictionary(), None)
 
 
-def check_shard(manifest: ShardManifest, number: int, memory: int) -> None:
+def check_shard(manifest: ShardManifest, shard: int, memory: int) -> None:
     budget = worker.writing_budget(memory)
-    with open_shard(manifest, number) as connection:
-        shard = Snapshot(connection, Cache(budget.read_cache), State.read(connection))
-        check(shard, budget)
-        for segment in shard.segments:
-            if (shard_of(segment.hashes(), len(manifest.shards)) != number).any():
-                raise damaged(connection.name, "it holds a text of another shard")
+    with open_snapshot(manifest, shard, budget.read_cache) as snapshot:
+        check(snapshot, budget)
+        for segment in snapshot.segments:
+            if (shard_of(segment.hashes(), len(manifest.shards)) != shard).any():
+                raise damaged(snapshot.connection.name, "it holds a text of another shard")

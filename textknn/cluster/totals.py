@@ -1,5 +1,6 @@
 """Adding up what each shard knows about itself."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,5 +35,6 @@ class Totals:
             labels=labels.sizes(),
             multi_label=any(stats.multi_label for stats in shards),
             value_sums=(sum(s.value_sums[0] for s in shards), sum(s.value_sums[1] for s in shards)),
+            picked=dict(sum((Counter(stats.picked) for stats in shards), Counter[str]())),
             value_range=(min(low for low, _ in ranges), max(high for _, high in ranges)),
         )
