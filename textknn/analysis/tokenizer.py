@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
+from textknn import limits
 from textknn.analysis import Analysis
 from textknn.analysis.bags import Bags
 from textknn.analysis.characters import (
@@ -28,6 +29,7 @@ from textknn.analysis.characters import (
     folding_table,
 )
 from textknn.analysis.lookalikes import unmix
+from textknn.errors import LimitError
 from textknn.kernels import arrays, simd
 from textknn.kernels.arrays import fill
 from textknn.kernels.csr import Csr, offsets_of
@@ -266,12 +268,16 @@ def _tokenize(
     foldings: Foldings,
     analyzer: int,
     section_bytes: int,
+    max_terms: int,
     scratch: _Scratch,
     table: np.ndarray,
     latest: np.ndarray,
     bags: Bags,
 ) -> int:
-    """Fill the bags, and return the number of distinct terms. `latest` is each one's last entry."""
+    """Fill the bags. `latest` is for each term's last entry in them.
+
+    Returns the number of distinct terms, or `~text` for a text that has over `max_terms`.
+    """
     counts = bags.counts
     distinct = size = bits = 0
     for text in range(len(offsets) - 1):
@@ -299,6 +305,8 @@ def _tokenize(
                 counts.columns[entry] = position
                 latest[position] = entry
                 size += is_new
+            if size - first > max_terms:
+                return ~text
         counts.offsets[text + 1] = size
     return distinct
 
@@ -324,7 +332,7 @@ def _prepare(texts: Sequence[bytes], version: int, unmixed: bool) -> tuple[np.nd
 def _analyze(
     texts: Sequence[bytes], analysis: Analysis, located: bool, section_bytes: int
 ) -> tuple[Bags, _Scratch]:
-    analyzer, version = Analysis(analysis) if isinstance(analysis, str) else analysis  # MOVING
+    analyzer, version = analysis
     data, offsets, sizes = _prepare(texts, version, unmixed=version == 1)
     # These are upper bounds. Only the memory that the kernel touches is ever allocated.
     room, most = int(sizes.max(initial=0)) + _WINDOW, 2 * int(sizes.sum()) + 1
@@ -337,7 +345,15 @@ def _analyze(
     bags = Bags(arrays.empty(most, np.uint64), Csr.with_capacity(len(texts), most, np.uint32))
     foldings, style = folding_table(version).foldings, ANALYZERS.index(analyzer)
     table, latest = hash_table(most), arrays.empty(most, np.int32)
-    count = _tokenize(data, offsets, foldings, style, section_bytes, scratch, table, latest, bags)
+    limit = limits.DOCUMENT_TERMS
+    count = _tokenize(
+        data, offsets, foldings, style, section_bytes, limit, scratch, table, latest, bags
+    )
+    if count < 0:
+        start = texts[~count][:30].decode(errors="ignore")
+        raise LimitError(
+            f"the text {start!r}... is over the limit of {limit:,} distinct terms: split it"
+        )
     return Bags(arrays.first(bags.terms, count), bags.counts.trimmed()), scratch
 
 

@@ -40,6 +40,11 @@ class ModelRecord(NamedTuple):
         return cls(**stored)
 
 
+def _is_folder(given: str | os.PathLike[str]) -> bool:
+    """Whatever cannot be a name on the hub is meant as a folder, even if there is none."""
+    return not isinstance(given, str) or os.path.isdir(given) or not hub.NAME.fullmatch(given)
+
+
 def _another_model(given: str, recorded: ModelRecord) -> ModelError:
     return ModelError(
         f"{given} is not the embedding model that the index was built with, the {recorded.kind} "
@@ -83,13 +88,16 @@ class Embedder:
                 "`embeddings=` must be True, a model's name or folder, or a function from texts "
                 f"to vectors, not {requested!r:.40}"
             )
-        self._requested = requested
+        if isinstance(requested, str | os.PathLike) and _is_folder(requested):
+            # Another process that gets this handle may have another working directory.
+            requested = Path(requested).expanduser().absolute()
+        self.requested = requested
         self._recorded = None if recorded is None else ModelRecord.parse(recorded)
         self._loaded: tuple[FunctionModel | OnnxModel, ModelRecord] | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return Embedder, (self._requested, self._recorded and self._recorded._asdict())
+        return Embedder, (self.requested, self._recorded and self._recorded._asdict())
 
     @property
     def record(self) -> dict[str, Any]:
@@ -124,7 +132,7 @@ class Embedder:
     def _load(self) -> tuple[FunctionModel | OnnxModel, ModelRecord]:
         with self._lock:
             if self._loaded is None:
-                given = self._requested
+                given = self.requested
                 model, record = self._load_function(given) if callable(given) else self._load_onnx()
                 if self._recorded and self._recorded.dimensions != model.dimensions:
                     raise _another_model(repr(record.name), self._recorded)
@@ -148,15 +156,14 @@ class Embedder:
 
     def _find_files(self) -> tuple[str, str, ModelFolder]:
         """The kind, the name and the files of the model that was asked for, or else recorded."""
-        given, recorded = self._requested, self._recorded
+        given, recorded = self.requested, self._recorded
         if recorded and recorded.kind == "function":
             raise ModelError(
                 f"the index was built with the Python function {recorded.name!r} as its embedding "
                 "model: pass that function to textknn.Index, or rebuild the index without it"
             )
         if isinstance(given, str | os.PathLike):
-            name, may_download = os.fspath(given), True
-            is_folder = name != given or os.path.isdir(name) or not hub.NAME.fullmatch(name)
+            name, is_folder, may_download = os.fspath(given), isinstance(given, Path), True
         elif recorded:
             name, is_folder = recorded.name, recorded.kind == "folder"
             may_download = given is True and name == hub.DEFAULT_MODEL
@@ -165,12 +172,12 @@ class Embedder:
         if is_folder:
             # Merely looking at a Windows network path would contact the machine that it names.
             is_remote = not may_download and name.replace("\\", "/").startswith("//")
-            if is_remote or not os.path.isdir(folder := os.path.expanduser(name)):
+            if is_remote or not os.path.isdir(name):
                 raise ModelError(
                     f"the embedding model {name!r} is not a folder on this machine: give its "
                     "folder, or its name on Hugging Face (owner/model), as `embeddings=`"
                 )
-            return "folder", os.path.abspath(folder), ModelFolder.read(Path(folder).absolute())
+            return "folder", os.path.normpath(name), ModelFolder.read(Path(name))
         if recorded and recorded.name == name:
             expected = recorded.revision, recorded.fingerprint
         elif name == hub.DEFAULT_MODEL:

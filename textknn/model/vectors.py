@@ -1,6 +1,6 @@
 """Texts as numbers: their hashes, targets and bags of words, and the term counts of those."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from textknn import limits
 from textknn.analysis.bags import Bags, join_bags
 from textknn.errors import LimitError, UsageError
 from textknn.kernels import arrays
-from textknn.kernels.csr import Csr, stack, sum_rows, transpose
+from textknn.kernels.csr import Csr, spans, stack, sum_rows, transpose
 from textknn.model.document import tidy
 from textknn.util.unicode import without_surrogates
 
@@ -32,15 +32,13 @@ class VectorBatch(NamedTuple):
     hashes: np.ndarray
     targets: Csr
     bags: Bags
-    embeddings: np.ndarray = None  # type: ignore[assignment]  # MOVING
+    embeddings: np.ndarray
 
     @classmethod
     def empty(cls) -> "VectorBatch":
         return cls(np.empty(0, np.uint64), Csr.empty(0, np.float64), Bags.empty(), no_embeddings(0))
 
     def take(self, rows: np.ndarray) -> "VectorBatch":
-        if self.embeddings is None:  # MOVING
-            self = self._replace(embeddings=no_embeddings(len(self.hashes)))
         targets, bags = self.targets.take(rows), self.bags.take(rows)
         return VectorBatch(self.hashes[rows], targets, bags, self.embeddings[rows])
 
@@ -50,7 +48,6 @@ def no_embeddings(count: int) -> np.ndarray:
 
 
 def concat_batches(parts: Sequence[VectorBatch]) -> VectorBatch:
-    parts = [p._replace(embeddings=no_embeddings(len(p.hashes))) if p.embeddings is None else p for p in parts]  # fmt: skip # noqa # MOVING
     parts = [part for part in parts if len(part.hashes)] or parts[:1]
     if len(parts) < 2:
         return parts[0] if parts else VectorBatch.empty()
@@ -93,14 +90,23 @@ def _increments(targets: Csr, regression: bool) -> Csr:
     return result
 
 
-def count_postings(postings: Csr, targets: Csr, regression: bool) -> Csr:
-    """Term counts, from a row for each term that lists the texts which have it."""
+def count_postings(
+    postings: Csr, targets: Csr, regression: bool, max_entries: int
+) -> Iterator[tuple[slice, Csr]]:
+    """Term counts, from a row for each term that lists the texts which have it.
+
+    With many labels to a text they far outnumber the postings. So they come in parts, each with
+    the terms that it is for, and with at most `max_entries` unless it is for a single term.
+    """
     increments = _increments(targets, regression)
     width, longest = (int(a.max(initial=0)) for a in (increments.columns, increments.lengths))
-    most = int(np.minimum(postings.lengths * longest, width).sum()) + postings.n_rows
-    return sum_rows(increments, postings, most, counted=True)
+    most = np.minimum(postings.lengths * longest, width) + 1
+    for start, end in spans(most, max_entries) if len(most) else [(0, 0)]:
+        rows, size = postings.slice_rows(start, end), int(most[start:end].sum())
+        yield slice(start, end), sum_rows(increments, rows, size, counted=True)
 
 
 def count_terms(bags: Bags, targets: Csr, regression: bool) -> Csr:
     """Term counts, with a row for each of the bags' terms."""
-    return count_postings(transpose(bags.counts, len(bags.terms)), targets, regression)
+    postings = transpose(bags.counts, len(bags.terms))
+    return next(count_postings(postings, targets, regression, 2**62))[1]

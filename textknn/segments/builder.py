@@ -1,6 +1,7 @@
 """Building a segment in memory from bags of words, and writing it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,14 +11,15 @@ from textknn.kernels import arrays
 from textknn.kernels.csr import Csr, transpose
 from textknn.kernels.jit import inlined, kernel
 from textknn.kernels.tf import sublinear_tf
-from textknn.model.vectors import concat_batches, count_postings
+from textknn.model.vectors import concat_batches
 from textknn.segments.forward import encode_records
 from textknn.segments.postings import encode_postings
 from textknn.segments.segment import NumberedBatch, Segment
-from textknn.segments.term_counts import encode_delta
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkStore
 from textknn.storage.sstable import MemTable
+
+CountTerms = Callable[[np.ndarray, Csr, Csr], Iterator[MemTable]]  # terms, postings, targets
 
 
 class BuiltSegment(NamedTuple):
@@ -27,7 +29,7 @@ class BuiltSegment(NamedTuple):
     forward: MemTable
     arrays: dict[str, np.ndarray]
     entries: int
-    count_delta: MemTable | None  # what the segment adds to the term counts
+    count_deltas: Iterable[MemTable]  # what the segment adds to the term counts
 
     def write(self, chunks: ChunkStore, numbers: Iterator[int]) -> Segment:
         postings = sstable.write(chunks, numbers, [self.postings])
@@ -69,8 +71,8 @@ def _rank_order(postings: Csr, by_hash: np.ndarray) -> np.ndarray:
     return by_hash[keys["position"]]
 
 
-def build_segment(parts: list[NumberedBatch], counted: bool, regression: bool) -> BuiltSegment:
-    """Build a segment, with its count delta if `counted`. Empties `parts` to free their memory."""
+def build_segment(parts: list[NumberedBatch], count: CountTerms | None = None) -> BuiltSegment:
+    """Build a segment, and its count deltas with `count`. Empties `parts` to free their memory."""
     text_ids = np.concatenate([part.text_ids for part in parts])
     hashes, targets, (terms, counts), embeddings = concat_batches([part.texts for part in parts])
     parts.clear()
@@ -80,7 +82,9 @@ def build_segment(parts: list[NumberedBatch], counted: bool, regression: bool) -
     embeddings.take(doc_order, axis=0, out=ordered, mode="clip")  # "raise" would make a copy.
     del counts, embeddings
     lists = encode_postings(terms, postings, by_hash, len(hashes))
-    delta = encode_delta(terms, count_postings(postings, targets, regression)) if counted else None
+    # There is nearly always one delta. If there are more, they are made as they are written.
+    rest = count(terms, postings, targets) if count else iter(())
+    deltas = chain(list(islice(rest, 2)), rest)
     by_rank = _rank_order(postings, by_hash)
     counts = transpose(postings, len(hashes), by_rank)
     del postings
@@ -93,4 +97,4 @@ def build_segment(parts: list[NumberedBatch], counted: bool, regression: bool) -
     }
     fields |= {"l1": norms[0], "l2": norms[1], "peak": norms[2], "tombstones": np.empty(0)}
     forward = encode_records(hashes[doc_order], targets, counts)
-    return BuiltSegment(lists, forward, fields, len(counts.columns), delta)
+    return BuiltSegment(lists, forward, fields, len(counts.columns), deltas)

@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from textknn.kernels.csr import Csr
+from textknn.kernels.csr import Csr, transpose
 from textknn.model.labels import names_in
-from textknn.model.vectors import count_terms, hashes_of
+from textknn.model.vectors import count_postings, hashes_of
 from textknn.segments import term_counts
 from textknn.segments.builder import build_segment
 from textknn.segments.segment import NumberedBatch, SegmentReader
@@ -60,9 +60,10 @@ def _check_documents(snapshot: Snapshot) -> None:
 def _check_texts(snapshot: Snapshot, batch: NumberedBatch) -> None:
     """A segment's targets agree with the documents, and its hashes with the docstore."""
     text_ids, texts = batch.text_ids.tolist(), batch.texts
-    copies = documents.counted_copies_of(snapshot.connection, text_ids)
+    labels = documents.label_counts(snapshot.connection, text_ids)
+    documents.check_counts(snapshot.connection, {t: each.total() for t, each in labels.items()})
     for row, text_id in enumerate(text_ids):
-        target = target_of([copy.stored for copy in copies[text_id]], snapshot.label_dictionary)
+        target = target_of(labels[text_id], snapshot.label_dictionary)
         _require(snapshot, target_at(texts.targets, row) == target, "a text has the wrong label")
     if snapshot.stats.settings.keep_text:
         stored = [text.encode() for _, text in docstore.read_texts(snapshot.connection, text_ids)]
@@ -72,7 +73,7 @@ def _check_texts(snapshot: Snapshot, batch: NumberedBatch) -> None:
 def _check_postings(snapshot: Snapshot, reader: SegmentReader, max_entries: int) -> None:
     """The posting lists and the norms are those that the forward index gives."""
     segment, all_docs = reader.segment, np.arange(reader.segment.num_docs)
-    rebuilt = build_segment(list(reader.read(all_docs, max_entries)), False, False)
+    rebuilt = build_segment(list(reader.read(all_docs, max_entries)))
     pairs = [(getattr(segment.postings, n), a) for n, a in rebuilt.postings._asdict().items()]
     pairs += [(getattr(segment, norm), rebuilt.arrays[norm]) for norm in ("l1", "l2", "peak")]
     for stored, expected in pairs:
@@ -95,8 +96,10 @@ def check(snapshot: Snapshot, budget: Budget) -> None:
         _require(snapshot, len(live) + segment.num_deleted == segment.num_docs, "bad tombstones")
         for batch in reader.read(live[np.argsort(reader.text_ids(live))], most):
             _check_texts(snapshot, batch)
-            targets, bags = batch.texts.targets, batch.texts.bags
-            balance += _digest(bags.terms, count_terms(bags, targets, stats.settings.regression))
+            targets, (terms, counts) = batch.texts.targets, batch.texts.bags
+            postings = transpose(counts, len(terms))
+            for span, part in count_postings(postings, targets, stats.settings.regression, most):
+                balance += _digest(terms[span], part)
             sizes += np.bincount(targets.columns, minlength=len(sizes))
     for parts in term_counts.read_ranges(snapshot.chunks, snapshot.manifest.count_deltas, most):
         balance -= sum(_digest(*part) for part in parts)

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from textknn.kernels.csr import Csr, transpose
 from textknn.model.stats import VALUE_SCALE
-from textknn.model.vectors import count_terms
 from textknn.segments.builder import build_segment
 from textknn.segments.manifest import Manifest
 from textknn.segments.merge_policy import choose_merge
 from textknn.segments.segment import MAX_SEGMENT_DOCS, NumberedBatch, Segment, SegmentReader
-from textknn.segments.term_counts import encode_delta, merge_range, read_ranges
+from textknn.segments.term_counts import deltas_of, merge_range, read_ranges
 from textknn.settings import Budget
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkStore
@@ -25,15 +25,14 @@ _EMBEDDING_BYTES_PER_POSTING = 8
 _BATCHES_PER_SEGMENT = 16
 
 
-def _cost_of(postings: int, terms: int, embedding_bytes: int) -> int:
-    """The memory that it takes to build a segment, in postings."""
-    return postings + _TERM_COST * terms + embedding_bytes // _EMBEDDING_BYTES_PER_POSTING
+def _cost_of(entries: int, terms: int, embedding_bytes: int) -> int:
+    """The memory that it takes to build a segment, in postings. A label counts as one."""
+    return entries + _TERM_COST * terms + embedding_bytes // _EMBEDDING_BYTES_PER_POSTING
 
 
 def _cost(batch: NumberedBatch) -> int:
-    bags, embeddings = batch.texts.bags, batch.texts.embeddings
-    embeddings = np.empty(0) if embeddings is None else embeddings  # MOVING
-    return _cost_of(len(bags.counts.columns), len(bags.terms), embeddings.size)
+    _, targets, (terms, counts), embeddings = batch.texts
+    return _cost_of(len(counts.columns) + len(targets.columns), len(terms), embeddings.size)
 
 
 class InvertedIndex:
@@ -78,17 +77,21 @@ class InvertedIndex:
         if group:
             yield group
 
+    def _deltas_of(
+        self, terms: np.ndarray, postings: Csr, targets: Csr, sign: int = 1
+    ) -> Iterator[MemTable]:
+        regression, most = self._manifest.settings.regression, self._budget.segment_postings // 2
+        return deltas_of(terms, postings, targets, regression, most, sign)
+
     def _write(self, batches: Iterable[NumberedBatch], counted: bool) -> None:
-        regression = self._manifest.settings.regression
         for built in self._workers.map(
-            functools.partial(build_segment, counted=counted, regression=regression),
+            functools.partial(build_segment, count=self._deltas_of if counted else None),
             self._grouped(batches),
             ahead=1,
             is_small=lambda group: sum(map(_cost, group)) < SMALL_ENTRIES,
         ):
             self._manifest.segments.append(built.write(self._chunks, self._numbers))
-            if built.count_delta:
-                self._add_delta(built.count_delta)
+            self._add_deltas(built.count_deltas)
             del built  # Free it before the next one is built.
 
     def add(self, batches: Iterable[NumberedBatch]) -> None:
@@ -98,9 +101,8 @@ class InvertedIndex:
     def delete_docs(self, reader: SegmentReader, doc_ids: np.ndarray) -> Iterator[NumberedBatch]:
         """Delete some of a segment's texts, and yield them. The caller must take them all."""
         for batch in reader.read(doc_ids, self.batch_entries):
-            bags, targets = batch.texts.bags, batch.texts.targets
-            counts = count_terms(bags, targets, self._manifest.settings.regression)
-            self._add_delta(encode_delta(bags.terms, counts._replace(values=-counts.values)))
+            (terms, counts), targets = batch.texts.bags, batch.texts.targets
+            self._add_deltas(self._deltas_of(terms, transpose(counts, len(terms)), targets, -1))
             yield self._tally(batch, -1)
         deleted, old, segments = reader.is_deleted(), reader.segment, self._manifest.segments
         deleted[doc_ids] = True
@@ -125,10 +127,11 @@ class InvertedIndex:
                 self._labels.entries[label].texts += sign * int(sizes[label])
         return batch
 
-    def _add_delta(self, delta: MemTable) -> None:
-        self._unspilled.append(delta)
-        if self._spilled or len(self._unspilled) > 1:
-            self._spilled += self._write_unspilled(self._spill)
+    def _add_deltas(self, deltas: Iterable[MemTable]) -> None:
+        for delta in deltas:
+            self._unspilled.append(delta)
+            if self._spilled or len(self._unspilled) > 1:
+                self._spilled += self._write_unspilled(self._spill)
 
     def _write_unspilled(self, chunks: ChunkStore) -> list[SSTable]:
         deltas, self._unspilled = self._unspilled, []
@@ -155,7 +158,9 @@ class InvertedIndex:
 
     def _fullness(self, segment: Segment) -> float:
         """The share of a full segment that this one's remaining texts would take."""
-        cost = _cost_of(segment.entries, segment.postings.length, segment.embeddings.size)
+        # Labels are not counted in `entries`, but each takes about three bytes of its record.
+        entries = max(segment.entries, segment.forward.payload.size // 3)
+        cost = _cost_of(entries, segment.postings.length, segment.embeddings.size)
         share = max(segment.num_docs / MAX_SEGMENT_DOCS, cost / self._budget.segment_postings)
         return share * (1 - segment.num_deleted / segment.num_docs)
 

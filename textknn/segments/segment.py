@@ -123,7 +123,10 @@ class SegmentReader:
     def read(self, doc_ids: np.ndarray, max_entries: int) -> Iterator[NumberedBatch]:
         """These texts, in batches of at most `BATCH_DOCS` texts and about `max_entries` terms."""
         least = max(max_entries // BATCH_DOCS + 1, self.segment.dimensions // ENTRY_BYTES)
-        for start, end in spans(self.records(doc_ids).lengths + least, max_entries):
+        records = self.records(doc_ids)
+        sizes = records.lengths + records.targets.lengths + least
+        del records
+        for start, end in spans(sizes, max_entries):
             batch = doc_ids[start:end]
             yield NumberedBatch(self.text_ids(batch), self.fetch(batch, embeddings=True))
 

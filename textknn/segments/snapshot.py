@@ -100,13 +100,13 @@ class Snapshot:
         max_entries: int | None = None,
         embeddings: bool = False,
     ) -> VectorBatch | None:
-        """The texts with these hashes, in any order; None if they exceed `max_entries` terms."""
+        """The texts with these hashes, in any order; None if they exceed `max_entries`."""
         parts, entries = [], 0
         hashes = np.sort(hashes)  # so that the records are read in the order they are stored
         for reader, found, doc_ids in self.locate(hashes):
             records = reader.records(doc_ids)
             self._check_labels(records.targets)
-            entries += int(records.lengths.sum()) if vectors else 0
+            entries += len(records.targets.columns) + int(records.lengths.sum()) * vectors
             entries += len(doc_ids) * reader.segment.dimensions // ENTRY_BYTES * embeddings
             if max_entries is not None and entries > max_entries:
                 return None

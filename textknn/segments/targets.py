@@ -1,6 +1,5 @@
 """A text's target: the labels of its documents, each with the share of them that carry it."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
 
@@ -15,7 +14,6 @@ Target = dict[int, float]  # a row of `VectorBatch.targets`
 
 def target_of(labels: Mapping[StoredLabel, int], dictionary: LabelDictionary) -> Target:
     """The target of a text, from how many of its documents have each label."""
-    labels = Counter(labels)  # MOVING
     total = sum(labels.values())
     if isinstance(next(iter(labels), None), float):
         # Summing exactly makes the mean independent of the order of the documents.

@@ -13,6 +13,7 @@ from textknn.kernels.hashtable import factorize
 from textknn.kernels.jit import kernel
 from textknn.kernels.varint import get_varint, put_varint
 from textknn.limits import LABELS
+from textknn.model.vectors import count_postings
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkStore
 from textknn.storage.sstable import ByteRanges, MemTable, SSTable
@@ -42,6 +43,21 @@ def encode_delta(terms: np.ndarray, counts: Csr) -> MemTable:
     table = MemTable.with_capacity(terms[order], 13 * len(counts.columns))
     _encode(counts, order, table)
     return table.trimmed()
+
+
+def deltas_of(
+    terms: np.ndarray,
+    postings: Csr,
+    targets: Csr,
+    regression: bool,
+    max_entries: int,
+    sign: int = 1,
+) -> Iterator[MemTable]:
+    """Deltas of bounded size that add some texts to the counts, or with -1 subtract them."""
+    for span, counts in count_postings(postings, targets, regression, max_entries):
+        yield encode_delta(
+            terms[span], counts if sign > 0 else counts._replace(values=-counts.values)
+        )
 
 
 @kernel
