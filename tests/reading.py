@@ -22,3 +22,14 @@ def reader_fixture(usual_name):
 
 def pairs(documents):
     return [(document.text, document.label) for document in documents]
+
+
+def write(folder, files):
+    for name, data in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(data)
+    return folder
+
+
+def texts(*sources, **options):
+    return [document.text for document in read(*sources, labelled=False, **options)]

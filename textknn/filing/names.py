@@ -9,7 +9,7 @@ from itertools import count
 from pathlib import Path
 
 from textknn.model.labels import label_key
-from textknn.readers.containers.layout import is_hidden
+from textknn.readers.layout import is_hidden
 from textknn.readers.report import display_path
 
 _NAME_BYTES = 255

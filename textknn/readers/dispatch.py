@@ -6,10 +6,10 @@ from codecs import BOM_UTF8
 from contextlib import suppress
 from pkgutil import resolve_name
 
-from textknn.readers.containers.layout import partition_label
 from textknn.readers.content import Content, unix_line_ends
 from textknn.readers.context import Batches, ReadContext, UnlabelledError, UnsupportedError
 from textknn.readers.formats import BY_NAME, Format, recognise
+from textknn.readers.layout import partition_label
 
 _COMPRESSED_SUFFIX = re.compile(r"(?:\.(?:gz|bz2|xz))+\Z", re.IGNORECASE)
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:')

@@ -19,7 +19,6 @@ from textknn.readers.containers.folders import (
     same_file,
     walk,
 )
-from textknn.readers.containers.layout import require_labels
 from textknn.readers.content import Content
 from textknn.readers.context import (
     STANDARD_INPUT,
@@ -31,6 +30,7 @@ from textknn.readers.context import (
 )
 from textknn.readers.dispatch import is_open_database, read_file, read_open_database
 from textknn.readers.formats import FORMATS, by_extension
+from textknn.readers.layout import require_labels
 from textknn.readers.pipeline import with_texts
 from textknn.readers.pipes import Pipes
 from textknn.readers.report import ReadReport, display_path

@@ -6,9 +6,10 @@ import os
 import re
 import shutil
 import sys
-import zipfile
 
 import pytest
+from office_files import zipped
+from reading import write
 
 from textknn import limits
 from textknn.errors import InputError, LimitError
@@ -16,14 +17,6 @@ from textknn.readers import read
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 MAIL = b"From: ann@example.org\nSubject: Lunch\n\nAt noon?\n"
-
-
-def zipped(files):
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
-    return buffer.getvalue()
 
 
 CORPUS = {
@@ -36,13 +29,13 @@ CORPUS = {
     "good news/page.html": b"<title>Hi</title><script>x()</script><p><b>W</b>ord</p><p>two",
     "späm/c.txt.gz": gzip.compress(b"packed text"),
     "späm/inner.zip": zipped({"x/y.txt": b"nested text"}),
-    "späm/letter.docx": zipped({"word/document.xml": b"<w/>"}),
+    "späm/old.7z": b"7z\xbc\xaf",
     "späm/mail/.Junk/cur/2": b"Subject: Pills\n\nCheap\n",
     "späm/mail/.Junk/new/3": b"Subject: More\n\nCheaper\n",
     "späm/mail/cur/1:2,S": MAIL,
     "späm/mail/dovecot-uidlist": b"3 V1 N2",
     "späm/mail/tmp/4": MAIL,
-    "späm/paper.txt": b"%PDF-1.4\nplain ascii",
+    "späm/paper.txt": b"%!PS\nplain ascii",
     "späm/photo": PNG,
     "späm/rows.csv": b"id,text\n1,first row\n2,second row\n",
 }
@@ -58,13 +51,6 @@ EXPECTED = {
     ("first row", "späm"),
     ("second row", "späm"),
 }
-
-
-def write(folder, files):
-    for name, data in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(data)
-    return folder
 
 
 def pairs(documents):
@@ -83,8 +69,8 @@ def test_a_folder_and_its_archives_read_alike(tmp_path, packing, wrapped):
     assert reader.skipped == 9
     summary = "\n".join(reader.summary())
     for words in (
-        "(damaged",
-        "letter.docx",
+        "PostScript",
+        "7z",
         "picture",
         "hidden",
         "README.txt",
@@ -192,7 +178,7 @@ def test_train_and_test_are_questioned(tmp_path):
 
 def test_an_unsupported_file_is_named(tmp_path):
     with pytest.raises(InputError, match=r"paper\.txt is a PostScript"):
-        list(read(write(tmp_path, {"paper.txt": b"%!PS"}) / "paper.txt", labelled=False))
+        list(read(write(tmp_path, CORPUS) / "späm/paper.txt", labelled=False))
 
 
 def test_links_pipes_and_odd_names(tmp_path):

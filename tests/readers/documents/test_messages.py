@@ -1,4 +1,5 @@
 import random
+from base64 import b64encode, encodebytes
 from email.message import EmailMessage
 
 import pytest
@@ -102,3 +103,90 @@ def test_an_mbox_splits_at_envelopes_only(tmp_path, monkeypatch):
     assert found == list(enumerate(map(message_text, messages), 1))
     with pytest.raises(InputError, match="`label=`"):
         list(read(path))
+
+
+@pytest.mark.parametrize(
+    ("plain", "html", "expected"),
+    [
+        ("See you at noon", "<p>See you <b>at noon", "See you at noon\nSee you at noon"),
+        ("Other words entirely", "<p>Cheap pills", "Cheap pills"),
+        ("The only words", "", "The only words"),
+    ],
+)
+def test_an_alternative_that_is_not_shown_must_agree_with_the_one_that_is(plain, html, expected):
+    message = EmailMessage()
+    message.set_content(plain)
+    message.add_alternative(html, subtype="html")
+    assert message_text(bytes(message)) == expected
+
+
+@pytest.mark.parametrize("value", [b"base64 (a (b))", b"base64 ", b"(a)\n BASE64", b'"base64";'])
+def test_a_transfer_encoding_may_have_comments_and_spaces(value):
+    headers = (
+        b"Content-Type: text/html (web); charset=cp1251 (Cyrillic)\nContent-Transfer-Encoding: "
+    )
+    assert message_text(headers + value + b"\n\n" + b64encode("<p>да".encode("cp1251"))) == "да"
+
+
+def test_brackets_in_a_file_name_are_not_a_comment():
+    assert message_text(b"Content-Type: image/gif; name=logo (2).gif\n\n") == "logo (2).gif"
+
+
+JAPANESE = "来週の会議は火曜日の午後三時から第二会議室で行います。"
+RUSSIAN = "Встреча переносится на вторник, принесите документы."
+
+
+@pytest.mark.parametrize(
+    ("declared", "codec", "text"),
+    [
+        ("windows-874", "cp874", "สวัสดี"),
+        ("iso-8859-8-i", "iso8859-8", "שלום"),
+        ("ISO-2022-JP", "iso2022_jp_ext", "ｶﾀｶﾅ日本"),
+        ("big5", "cp950", "裏恒€"),
+        ("big5", "big5hkscs", "香港嘅"),
+        ("gb2312", "gb18030", "镕€"),
+        ("ks_c_5601-1987", "cp949", "똠방"),
+        ("x-sjis", "cp932", "①髙"),
+        ("euc-jp", "euc_jis_2004", "①日本"),
+        ("iso-8859-1", "cp1252", "“œuf”"),
+        ("latin-1", "cp1252", "“œuf”"),
+        ("iso-2022-kr", "iso2022_kr", "안녕"),
+        ("utf-7", "utf-7", "été"),
+        ("utf-16", "utf-16", "été"),
+        # The rest are declared wrongly.
+        ("ISO-2022-JP", "cp932", JAPANESE),
+        ("shift_jis", "iso2022_jp", JAPANESE),
+        ("utf-8", "euc_jp", JAPANESE),
+        ("utf-8", "cp1251", RUSSIAN),
+        ("iso-8859-1", "utf-8", "Grüße aus Köln"),
+    ],
+)
+def test_charsets_mean_what_browsers_take_them_for(declared, codec, text):
+    data = b64encode(text.encode(codec)).decode()
+    raw = (
+        f"Subject: =?{declared}?b?{data}?=\nContent-Type: text/plain; charset={declared}\n"
+        f"Content-Transfer-Encoding: base64\n\n{data}"
+    )
+    assert message_text(raw.encode()) == f"{text}\n{text}"
+
+
+def test_one_broken_byte_does_not_overrule_the_charset():
+    raw = b"Content-Type: text/plain; charset=utf-8\n\n" + RUSSIAN.encode() + b"\xd0"
+    assert message_text(raw) == RUSSIAN + "\ufffd"
+
+
+@pytest.mark.parametrize("kind", ["MESSAGE", "SIGNATURE", "PUBLIC KEY BLOCK"])
+@pytest.mark.parametrize("quote", ["", "> "])
+def test_inline_pgp_is_left_out_but_cannot_hide_words(kind, quote):
+    def words(inside):
+        block = f"-----BEGIN PGP {kind}-----\n{inside}\n-----END PGP {kind}-----"
+        body = f"-----BEGIN PGP SIGNED MESSAGE-----\nHash: SHA1\n\none\n{block}\ntwo"
+        return (
+            message_text(("\n" + body.replace("\n", "\n" + quote)).encode())
+            .replace(">", "")
+            .split()
+        )
+
+    armour = encodebytes(random.Random(0).randbytes(130)).decode()
+    assert words(f"Version: GnuPG v1\n\n{armour}=njUN") == ["one", "two"]
+    assert words("cheap pills") == ["one", "cheap", "pills", "two"]

@@ -8,7 +8,10 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
-from textknn.readers.containers.layout import (
+from textknn.readers.content import Content, failures_named
+from textknn.readers.context import Batches, ReadContext, UnreadableError
+from textknn.readers.formats import BY_NAME, Format
+from textknn.readers.layout import (
     Folder,
     are_partitions,
     is_hidden,
@@ -16,9 +19,6 @@ from textknn.readers.containers.layout import (
     require_labels,
     visible,
 )
-from textknn.readers.content import Content, failures_named
-from textknn.readers.context import Batches, ReadContext, UnreadableError
-from textknn.readers.formats import BY_NAME, Format
 from textknn.readers.report import display_path
 from textknn.util.display import printable
 

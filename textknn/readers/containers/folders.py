@@ -9,12 +9,12 @@ from xxhash import xxh3_64_intdigest
 
 from textknn.errors import InputError
 from textknn.model.document import Document, Stamp, tidy
-from textknn.readers.containers.layout import Folder
 from textknn.readers.content import HEAD_BYTES, Content
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import is_plain_ascii
 from textknn.readers.dispatch import is_open_database, read_file, read_open_database
 from textknn.readers.formats import recognise
+from textknn.readers.layout import Folder
 from textknn.readers.report import display_path
 
 THE_INDEX = "the index itself"
@@ -87,8 +87,8 @@ def walk(
             folder = Folder.top(context, subfolders, [entry.name for entry in files])
         else:
             folder = folder.with_subfolders(subfolders)
-        logs = (entry.name for entry in files if entry.name.endswith(("-wal", "-journal")))
-        names = {name.rpartition("-")[0] for name in logs}
+        logs = (entry for entry in files if entry.name.endswith(("-wal", "-journal")))
+        names = {log.name.rpartition("-")[0] for log in logs if not excluded.holds_entry(log)}
         databases = {name for name in names if is_open_database(os.path.join(path, name))}
         yield (
             folder._replace(databases=databases),

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import tinycss2
-from tinycss2.color3 import RGBA, parse_color
+from tinycss2.color3 import RGBA
+from tinycss2.color4 import parse_color
 
 _PROPERTIES = frozenset(
     """
@@ -95,8 +96,9 @@ def _rules(items: Iterable[Any]) -> Iterator[tuple[str, Declarations]]:
             for selector in _SELECTOR.findall(tinycss2.serialize(item.prelude)):
                 yield selector.strip(), declarations
         elif item.type == "at-rule" and item.content:
-            is_media = item.lower_at_keyword == "media"
-            if is_media and media_applies(tinycss2.serialize(item.prelude)):
+            kind, condition = item.lower_at_keyword, tinycss2.serialize(item.prelude)
+            is_supported = kind == "layer" or (kind == "supports" and "not" not in condition)
+            if is_supported or (kind == "media" and media_applies(condition)):
                 yield from _rules(tinycss2.parse_rule_list(item.content, skip_comments=True))
 
 
@@ -134,7 +136,7 @@ def _removes_element(values: dict[str, str]) -> bool:
     is_positioned = get("position") in ("absolute", "fixed", "relative")
     shifts = [get(name) for name in ("margin-left", "margin-top", "text-indent")]
     shifts += _SHIFT.findall(get("transform", ""))
-    shifts += [get(side) for side in ("left", "top", "right", "bottom") if is_positioned]
+    offsets = [get(side) for side in ("left", "top", "right", "bottom") if is_positioned]
     sizes = (get(name) for name in ("width", "height", "max-width", "max-height", "line-height"))
     return bool(
         get("display") == "none"
@@ -142,7 +144,8 @@ def _removes_element(values: dict[str, str]) -> bool:
         or _at_most(get("opacity"), _LEGIBLE_CONTRAST, 1)
         or _at_most(get("scale"), 0)
         or (clips and any(_at_most(size, 0) or size == "1px" for size in sizes))
-        or any(_at_most(shift, -_OFF_SCREEN_PIXELS) for shift in shifts)
+        or any(_at_most(shift, -_OFF_SCREEN_PIXELS) for shift in shifts + offsets)
+        or any((_pixels(offset) or 0) >= 5 * _WINDOW_PIXELS for offset in offsets[::2])
         or _CLIPPED.match(get("clip-path") or get("clip") or "")
         or _FLATTENED.search(get("transform", "") + get("filter", ""))
     )
@@ -152,7 +155,9 @@ def _removes_element(values: dict[str, str]) -> bool:
 def _color(value: str) -> RGBA | None:
     # HTML's attributes, and old pages' styles, may leave out the "#".
     found = parse_color(value) or parse_color("#" + value)
-    return found if isinstance(found, RGBA) else None
+    if getattr(found, "space", None) not in ("srgb", "hsl", "hwb"):
+        return None
+    return RGBA(*found.to("srgb").coordinates, found.alpha)
 
 
 def _inherit(parent: Style, values: dict[str, str]) -> Style:

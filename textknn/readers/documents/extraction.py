@@ -6,6 +6,7 @@ used inside a Dask worker.
 """
 
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -25,10 +26,9 @@ OUT_OF_MEMORY = "needs more memory to read than `memory=` leaves"
 
 _WORKER_BYTES = 48 * 2**20  # a worker with its libraries loaded and an ordinary file open
 _CHECK_SECONDS = 0.01
-_START = (
-    "import sys; sys.path[:] = sys.argv[1:]; "
-    "from textknn.readers.documents.worker import main; main()"
-)
+_SCRIPT = os.path.join(os.path.dirname(__file__), "worker.py")
+# The worker finds its libraries where this process does.
+_START = "import runpy, sys; _, f, *sys.path = sys.argv; runpy.run_path(f, run_name='__main__')"
 
 
 class _Worker:
@@ -36,7 +36,7 @@ class _Worker:
 
     def __init__(self) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-c", _START, *map(str, sys.path)],
+            [sys.executable, "-P", "-c", _START, _SCRIPT, *map(str, sys.path)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -96,7 +96,7 @@ class ExtractorPool:
         for alone in (False, True):
             with self._worker(alone) as worker, self._watching(worker, seconds):
                 worker.has_children |= ocr
-                reply = worker.ask((file, format_name, ocr, seconds))
+                reply = worker.ask((file, format_name, ocr, seconds, limits.DOCUMENT_BYTES))
             if reply.get("error") != OUT_OF_MEMORY:
                 break
         if "error" in reply:

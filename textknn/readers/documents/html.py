@@ -141,7 +141,7 @@ def _collect(
         node, style, is_legible = pending.pop()
         if node is None or node.is_text_node:
             text = " " if node is None else node.text_content or ""
-            if is_legible or text.isspace():
+            if is_legible or (text.isspace() and style.font_pixels > 0):
                 texts.append(text)
             continue
         tag = node.tag or ""

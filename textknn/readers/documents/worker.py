@@ -1,7 +1,9 @@
 """The process that turns PDF and office files into text. `extraction.py` starts and watches it.
 
-A request is a pickled `(file, format name, ocr, seconds)`, where the file is a path or its bytes.
-A reply is one line of JSON, never a pickle, because a hostile file may control this process.
+It is run as a script and imports nothing from textknn, so that it starts quickly.
+A request is a pickled `(file, format name, ocr, seconds, characters)`: a path or a file's bytes,
+how to read it, and the limits.
+A reply is one line of JSON, which unlike a pickle is safe to parse whatever a file has done here.
 """
 
 import io
@@ -17,8 +19,6 @@ import threading
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Any
-
-from textknn import limits
 
 SCAN = "a scan, which `ocr=True` would read"
 ENCRYPTED = "encrypted"
@@ -49,10 +49,12 @@ def main() -> None:
     # The alarm ends a parser that hangs while holding the GIL, after the parent has been killed.
     alarm = getattr(signal, "alarm", int)
     while True:
-        file, format_name, ocr, seconds = requests.get()
+        file, format_name, ocr, seconds, characters = requests.get()
         alarm(int(seconds) + 5)
         reply = _answer(file, format_name, ocr)
         alarm(0)
+        if len(reply.get("text", "")) > characters:
+            reply = {"error": f"over {characters // 2**20} MB of text"}
         replies.write(json.dumps(reply, ensure_ascii=False).encode(errors="replace") + b"\n")
         replies.flush()
         del file, reply
@@ -80,15 +82,11 @@ def kill_with_children(pid: int) -> None:
 def _answer(file: str | bytes, format_name: str, ocr: bool) -> Reply:
     try:
         if format_name == "pdf":
-            reply = _pdf(file, ocr)
-        else:
-            if isinstance(file, str):
-                with open(file, "rb") as stream:
-                    file = stream.read()
-            reply = {"text": _tesseract(file)} if format_name == "image" else _office(file)
-        if len(reply.get("text", "")) > limits.DOCUMENT_BYTES:
-            raise _RefusedError(f"over {limits.DOCUMENT_BYTES // 2**20} MB of text")
-        return reply
+            return _pdf(file, ocr)
+        if isinstance(file, str):
+            with open(file, "rb") as stream:
+                file = stream.read()
+        return {"text": _tesseract(file)} if format_name == "image" else _office(file)
     except _RefusedError as error:
         return {"error": str(error)}
     except ImportError as error:
@@ -241,3 +239,7 @@ def _outlook_as_mime(data: bytes) -> str:
         part.add_header("Content-Disposition", "attachment", filename=attachment.file_name or "")
         message.attach(part)
     return message.as_string()
+
+
+if __name__ == "__main__":
+    main()
