@@ -86,11 +86,18 @@ class ReadOptions(NamedTuple):
 
 
 class Extracted(NamedTuple):
-    """The text of a document or mail, with notes on it and one entry for each part left out."""
+    """The text of a document or mail.
+
+    Attributes:
+        notes: Remarks for the summary.
+        left_out: An entry for each attachment that was not asked for.
+        failures: An entry for each attachment that could not be read.
+    """
 
     text: str
     notes: list[str]
     left_out: list[str]
+    failures: list[str]
 
 
 class Pending(NamedTuple):

@@ -94,11 +94,13 @@ class _Pipeline:
 
 
 def _finished(pending: Pending, extracted: Extracted) -> DocumentBatch:
-    context, row = pending.context, pending.row
+    context, row, stamp = pending.context, pending.row, pending.stamp
+    if stamp and extracted.failures:
+        stamp = stamp._replace(version=0)  # The next run tries those attachments again.
     for remark in dict.fromkeys(extracted.notes):
         context.note(remark, row)
-    for what in extracted.left_out:
+    for what in extracted.left_out + extracted.failures:
         context.report.leave_out(what, context.place(row))
     if not extracted.text and row is None:
         context.mark_unread()
-    return DocumentBatch(context.documents([extracted.text], [row], stamp=[pending.stamp]))
+    return DocumentBatch(context.documents([extracted.text], [row], stamp=[stamp]))

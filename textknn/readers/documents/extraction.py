@@ -94,9 +94,12 @@ class ExtractorPool:
         seconds = limits.OCR_SECONDS if ocr else limits.EXTRACTION_SECONDS
         # A file that runs out of memory beside others gets a second try with all of it.
         for alone in (False, True):
-            with self._worker(alone) as worker, self._watching(worker, seconds):
-                worker.has_children |= ocr
-                reply = worker.ask((file, format_name, ocr, seconds, limits.DOCUMENT_BYTES))
+            try:
+                with self._worker(alone) as worker, self._watching(worker, seconds):
+                    worker.has_children |= ocr
+                    reply = worker.ask((file, format_name, ocr, seconds, limits.DOCUMENT_BYTES))
+            except OSError as error:
+                reply = {"error": f"no process could be started to read it: {error.strerror}"}
             if reply.get("error") != OUT_OF_MEMORY:
                 break
         if "error" in reply:

@@ -74,13 +74,13 @@ class TextExtractor:
         reply = self._pool.extract(file, format_name, self._ocr and format_name in ("pdf", "image"))
         if "mail" in reply:
             return self.message(reply["mail"].encode(), depth)
-        return Extracted(tidy(reply["text"]), [reply["note"]] if "note" in reply else [], [])
+        return Extracted(tidy(reply["text"]), [reply["note"]] if "note" in reply else [], [], [])
 
     def message(self, raw: bytes, depth: int = 0) -> Extracted:
         """Reads a message that `as_delivered` has prepared."""
         from textknn.readers.documents.mime import message_parts
 
-        found = Extracted("", [], [])
+        found = Extracted("", [], [], [])
         texts: list[str] = []
         room, attached = limits.DOCUMENT_BYTES // 4, 0
         for part in message_parts(raw):
@@ -93,7 +93,7 @@ class TextExtractor:
                     texts.append(text[:room])
                     room -= len(texts[-1])
             except UnreadableError as error:
-                found.left_out.append(f"attached document: {error.reason}")
+                found.failures.append(f"attached document: {error.reason}")
         return found._replace(text=without_surrogates("\n".join(filter(None, map(tidy, texts)))))
 
     def _attachment(
@@ -119,6 +119,7 @@ class TextExtractor:
             )
             found.notes.extend(inner.notes)
             found.left_out.extend(inner.left_out)
+            found.failures.extend(inner.failures)
             yield inner.text
         else:
             text = decode_declared(data, None)

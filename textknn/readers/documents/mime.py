@@ -31,6 +31,7 @@ _PGP_BLOCK = re.compile(
     re.DOTALL,
 )
 _BASE64_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
+_MAX_NESTING = 30
 _NEW_WORDS_SHARE = 0.25
 _HEADER_CHARACTERS = 4_096
 
@@ -75,12 +76,15 @@ def message_parts(raw: bytes) -> Parts:
     return [subject, _header(message, "from"), _relays(message), *parts]
 
 
-def _parts(part: Message) -> Parts:
+def _parts(part: Message, depth: int = 0) -> Parts:
+    if depth > _MAX_NESTING:
+        raise RecursionError
     if not part.is_multipart():
         return list(_contents(part))
     children: Any = part.get_payload()
     inner = [
-        [_header(child, "subject"), _header(child, "from"), *_parts(child)] for child in children
+        [_header(child, "subject"), _header(child, "from"), *_parts(child, depth + 1)]
+        for child in children
     ]
     if part.get_content_subtype() == "alternative":
         # A mail program shows the last alternative that it can, and spam pads the others with good

@@ -41,6 +41,7 @@ class _RefusedError(Exception):
 
 
 def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
     # Libraries may print, and that must not reach the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
