@@ -1,9 +1,12 @@
 import os
+import re
+import shlex
 import subprocess
 from html.parser import HTMLParser
 
 import pytest
-from helpers import COMMAND, invoke, json_lines, made_up, write_jsonl
+from helpers import COMMAND, CORPORA, ROOT, invoke, json_lines, made_up, write_jsonl
+from programs import program
 
 import textknn
 
@@ -106,6 +109,8 @@ def test_a_wrong_stored_label_is_shown_as_its_own_neighbour():
         ("evaluate", "test.jsonl", "--report", "test.jsonl"),
         ("evaluate", "test.jsonl", "--folds", 2, "--report", "new.html"),
         ("evaluate", "--label", "a"),
+        ("tune", "test.jsonl"),
+        ("tune", "--precision", 95),
         ("evaluate", "--report", "test.jsonl"),
         ("audit", "--output", "test.jsonl"),
         ("audit", "--output", "textknn.db"),
@@ -127,3 +132,75 @@ def test_an_output_is_readable_by_its_owner_alone(arguments):
     build(*made_up(1, 20))
     assert invoke(*arguments).exit_code == 0
     assert os.stat(arguments[-1]).st_mode & 0o777 == 0o600
+
+
+def test_classify_uses_the_threshold_that_tune_stored(tmp_path):
+    build(*made_up(1, 300, longest=20))
+    texts, labels = made_up(2, 400, longest=20)
+    source = write_jsonl(tmp_path / "test.jsonl", [f"{t} new" for t in texts], labels)
+    (failed,) = json_lines(invoke("tune", source, "--precision", 0.9999, "--json"))
+    assert (failed["min_confidence"], failed["stored"]) == (None, False)
+    (found,) = json_lines(invoke("tune", source, "--precision", 0.93, "--json"))
+    answers = json_lines(invoke("classify", source, "--json"))
+    assert 0 < found["coverage"] < 1
+    assert all((a["label"] is None) == (a["confidence"] < found["min_confidence"]) for a in answers)
+    shown = invoke("tune", source, "--precision", 0.93)
+    assert f"min confidence\t{found['min_confidence']}" in shown.stdout
+    assert f"threshold of {found['min_confidence']} answers" in invoke("evaluate", source).stderr
+
+
+def test_too_few_random_picks_are_said_so():
+    with textknn.Index("textknn.db") as index:
+        index.add_documents(textknn.Document(f"a w{n}", n % 2, picked="hard") for n in range(50))
+    assert json_lines(invoke("evaluate", "--json"))[0]["accuracy"] is None
+    for arguments in ["evaluate", "--report", "r.html"], ["tune"], ["tune", "--precision", 0.9]:
+        result = invoke(*arguments)
+        assert result.exit_code == 0
+        assert "too few random picks" in result.stderr
+
+
+@pytest.mark.parametrize("command", [["evaluate"], ["tune", "--precision", 0.6]])
+def test_test_data_is_read_by_the_columns_of_the_index(command, tmp_path):
+    for name in "train", "test":
+        rows = (f"{name} {n} ticket,{'ab'[n % 2]}word,{'ab'[n % 2]},same\n" for n in range(20))
+        (tmp_path / f"{name}.csv").write_text("text,title,queue,label\n" + "".join(rows))
+    columns = "--text-column", "text", "--text-column", "title", "--label-column", "queue"
+    invoke("index", "train.csv", *columns)
+    (record,) = json_lines(invoke(*command, "test.csv", "--json"))
+    assert record.get("accuracy", record.get("precision")) == 1
+
+
+def test_the_report_fits_a_phone_and_shows_the_threshold(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    texts, labels = made_up(3, 120)
+    build([f"{text} {'x' * 90}" for text in texts], [label * 120 for label in labels])
+    invoke("evaluate", "--baselines", "--min-confidence", 0.55, "--report", "report.html")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=program("chromium", "chromium-browser")
+        )
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page.goto((tmp_path / "report.html").as_uri())
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
+        assert page.locator("tr.marked td").first.inner_text() == "0.55"
+        assert "a" * 120 + " (" in page.locator("section", has_text="weakest").inner_text()
+
+
+def test_the_commands_in_the_manual(tmp_path, capsys):
+    (tmp_path / "corpora").symlink_to(CORPORA)
+    page = (ROOT / "docs" / "evaluation.md").read_text(encoding="utf-8")
+    for language, block in re.findall(
+        r"^```(sh|python)\n(.*?)^```", page, re.DOTALL | re.MULTILINE
+    ):
+        if language == "python":
+            exec(block, {})
+            continue
+        for line in block.splitlines():
+            name, *arguments = shlex.split(line, comments=True)
+            result = invoke(*arguments)
+            assert (name, result.exit_code) == ("textknn", 0), result.stderr
+    with textknn.Index("textknn.db") as index:
+        assert (index.info().analyzer, len(index)) == ("chars", 150)
+        assert "min_confidence" in index.stats.settings.query_options
+    assert capsys.readouterr().out.startswith("0.9")

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from helpers import made_up
 from oracle import Oracle, bag
+from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import MultiLabelBinarizer, normalize
 
 import textknn
-from textknn import Index, InputError, UsageError, evaluate
+from textknn import Document, Index, InputError, UsageError, evaluate
 from textknn.evaluation.baselines.linear import commonest_terms
 from textknn.evaluation.splits import StratifiedSplitter
 from textknn.model.vectors import encode, hashes_of
@@ -271,3 +272,94 @@ def test_the_linear_baseline_learns_only_the_largest_of_very_many_labels():
         0,
     )
     assert "500 largest labels" in "".join(known.notes)
+
+
+def test_intervals_count_copies_for_less():
+    texts, labels = made_up(1, 100, longest=30)
+    texts = [f"{text} u{n}" for n, text in enumerate(texts)]
+    with (
+        built("one label", texts, labels) as once,
+        built("one label", texts * 9, labels * 9) as nine,
+    ):
+        results = [evaluate(index, baselines=True) for index in (once, nine)]
+    assert results[1].documents == 900
+    for result in results:
+        for scores in vars(result), *result.baselines.values():
+            expected = binomtest(round(scores["accuracy"] * 100), 100).proportion_ci(
+                method="wilson"
+            )
+            assert scores["accuracy_interval"] == pytest.approx(tuple(expected), abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", KINDS[:2])
+def test_each_label_says_what_it_is_taken_for(kind, shrink):
+    shrink(2000)
+    texts, truth = corpus_of(kind, 2, 200)
+    with built(kind, *corpus_of(kind, 1, 100)) as index:
+        result, answers = evaluate(index, texts, truth), list(index.classify_many(texts))
+    assert any(score.taken_for for score in result.labels)
+    for score in result.labels:
+        instead = Counter(
+            next((label for label in answer.labels if label not in own), None)
+            for answer, own in zip(answers, truth, strict=True)
+            if score.label in own and score.label not in answer.labels
+        )
+        del instead[None]
+        assert score.taken_for == dict(sorted(instead.items(), key=lambda c: (-c[1], c[0]))[:3])
+
+
+def with_picks(random_picks):
+    """Only the random picks have a word that tells their label."""
+    hard = [Document(f"text h{n}", f"hard{n % 40}", picked="hard") for n in range(80)]
+    typical = [
+        Document(f"w{n % 2} r{n}", f"l{n % 2}", picked="random") for n in range(random_picks)
+    ]
+    return hard + typical
+
+
+@pytest.mark.parametrize(
+    ("options", "documents"),
+    [({}, 40), ({"baselines": True}, 40), ({"folds": 4}, 40), ({"holdout": 0.5}, 20)],
+)
+def test_hard_picks_are_not_scored(options, documents):
+    with Index() as index:
+        index.add_documents(with_picks(40))
+        result = evaluate(index, **options)
+        assert (result.documents, result.accuracy) == (documents, 1)
+        assert "40 typical texts" in "".join(result.notes)
+        assert textknn.tune(index, k=5).default[1:3] == (40, 1)
+
+
+def test_hard_picks_in_test_data_are_not_scored():
+    with built("one label", ["w0 a", "w1 b"], ["l0", "l1"]) as index:
+        assert evaluate(index, with_picks(40)).accuracy == 1
+        assert evaluate(index, with_picks(29)).accuracy is None
+
+
+def test_too_few_random_picks_give_no_figure():
+    with Index() as index:
+        index.add_documents(with_picks(29))
+        index.configure(k=3)
+        scored = [
+            evaluate(index, by_k=True),
+            evaluate(index, folds=2),
+            evaluate(index, holdout=0.5),
+        ]
+        tuned = [textknn.tune(index), textknn.tune_threshold(index, 0.5)]
+        assert index.stats.settings.query_options == {"k": 3}
+    assert all(r.record()["accuracy"] is r.record()["accuracy_interval"] is None for r in scored)
+    assert all("29 of the 30" in result.notes[0] for result in scored + tuned)
+    assert not any(result.stored for result in tuned)
+    assert "29 of the 30" in scored[0].html()
+
+
+def test_the_bounded_search_is_scored_beside_the_exact_one(monkeypatch):
+    monkeypatch.setattr("textknn.search.bounded.EXACT_POSTINGS", 0)
+    monkeypatch.setattr("textknn.search.bounded.POSTING_BUDGET", 10)
+    texts, truth = made_up(2, 200)
+    with built("one label", *made_up(1, 300)) as index:
+        fast, exact = (evaluate(index, texts, truth, fast=fast) for fast in (True, False))
+        answers = [answer.label or "unsure" for answer in index.classify_many(texts, fast=True)]
+    assert fast.accuracy == metrics.accuracy_score(truth, answers) != exact.accuracy
+    assert (fast.exact_search["accuracy"], exact.exact_search) == (exact.accuracy, {})
+    assert f"{fast.accuracy - exact.accuracy:+.4f}" in fast.summary()[-1]

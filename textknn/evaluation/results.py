@@ -87,7 +87,7 @@ class Evaluation:
         table += ([row, *(f"{scores[name]:.4f}" for name in names)] for row, scores in rows.items())
         if self.accuracy_interval:
             intervals = (interval_text(scores["accuracy_interval"]) for scores in rows.values())
-            for cells, cell in zip(table, ["95% interval of accuracy", *intervals], strict=True):
+            for cells, cell in zip(table, ["accuracy interval", *intervals], strict=True):
                 cells.append(cell)
         return table
 

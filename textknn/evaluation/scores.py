@@ -145,8 +145,10 @@ class Scorer:
         self._count_labels(truth.columns, predicted.columns, predicted.columns[is_right])
         if confidences is None:
             return
-        # A true label that was missed is paired with its document's first wrong label, or 0.
-        wrong = first_labels(keep_entries(predicted, ~is_right))
+        # A true label that was missed is paired with its document's strongest wrong label, or 0.
+        wrong = keep_entries(predicted, ~is_right)
+        by_vote = np.lexsort((-wrong.values, wrong.entry_rows))
+        wrong = first_labels(wrong._replace(columns=wrong.columns[by_vote]))
         instead = wrong.row_sums(wrong.columns).astype(np.int64)[truth.entry_rows]
         paired = np.where(is_among(truth, predicted), truth.columns, instead)
         self._cells.add(truth.columns.astype(np.int64) << 32 | paired)

@@ -23,7 +23,7 @@ class Axis(NamedTuple):
     def around(cls, title: str, values: Sequence[float], format: str = "{:.0%}") -> "Axis":
         """An axis with a few round ticks that enclose the values."""
         low, high = min(values), max(values)
-        spread = max(high - low, abs(high) / 20) or 1.0
+        spread = max(high - low, abs(high) / 25) or 1.0
         unit = 10.0 ** math.floor(math.log10(spread / 4))
         step = next(unit * times for times in (1, 2, 5, 10) if spread / (unit * times) <= 4.001)
         last = math.ceil(high / step - 1e-9)
