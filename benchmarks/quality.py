@@ -1,9 +1,11 @@
 """How good the answers are: calibration, leave-one-out, tuning and the audit.
 
     python benchmarks/quality.py CORPORA [NAME...] [--only scores tune audit] [--most 50000]
+    python benchmarks/quality.py CORPORA [NAME...] --only word-share [--sample 20000]
 
 What is measured follows from each corpus: lists of labels are scored by micro F1, numbers by RMSE
-if they are graded (see `is_graded`), and a corpus with out-of-scope.jsonl also by AUROC.
+if they are graded (see `is_graded`), and a corpus with out-of-scope.jsonl also by AUROC. `word-share`
+runs the embedding model, so it is measured only on request.
 """
 
 import argparse
@@ -17,6 +19,7 @@ from scipy.stats import mannwhitneyu
 
 import textknn
 from corpora import Corpus, find
+from textknn.evaluation.batches import DEFAULT_SAMPLE
 
 Figures = dict[str, Any]
 FLIPPED_SHARE = 0.05
@@ -72,6 +75,27 @@ def tuned(corpus: Corpus) -> Figures:
     }
 
 
+def word_share(corpus: Corpus, embeddings: Any = True, sample: int = DEFAULT_SAMPLE) -> Figures:
+    """Whether `tune` keeps embeddings from doing harm. Graded labels are split in two halves."""
+    (texts, labels), (test_texts, test_labels) = corpus.train, corpus.test
+    if is_graded(labels):
+        middle = (min(labels) + max(labels)) / 2
+        labels, test_labels = ([value > middle for value in part] for part in (labels, test_labels))
+    with textknn.Index(embeddings=embeddings) as index:
+        index.add(texts, labels)
+        words = textknn.evaluate(index, test_texts, test_labels, word_share=1).accuracy
+        before = textknn.evaluate(index, test_texts, test_labels).accuracy
+        chosen = textknn.tune(index, sample=sample).settings
+        after = textknn.evaluate(index, test_texts, test_labels).accuracy
+    return {
+        "words alone": words,
+        "with embeddings": before,
+        "with embeddings, after tune": after,
+        "gain over words (target: -0.005 or more)": after - words,
+        "chosen": " ".join(map(str, (*chosen[:3], chosen.word_share or ""))),
+    }
+
+
 def near_copy(text: str, rng: random.Random) -> str:
     """The text with one of its words replaced by a new one, or one added if it is short."""
     words = text.split()
@@ -115,16 +139,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder")
     parser.add_argument("names", nargs="*", help="by default, every corpus in the folder")
-    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    parser.add_argument(
+        "--only", nargs="+", choices=[*MEASURES, "word-share"], default=list(MEASURES)
+    )
     parser.add_argument("--most", type=int, default=50_000, help="skip larger training sets")
+    parser.add_argument("--sample", type=int, default=DEFAULT_SAMPLE, help="for word-share")
     arguments = parser.parse_args()
+    measures = MEASURES | {"word-share": lambda one: word_share(one, sample=arguments.sample)}
     seen = defaultdict(list)
     for corpus in find(arguments.folder, arguments.names):
         if len(corpus.train[0]) > arguments.most:
             print(f"{corpus.name}\tskipped\tover --most")
             continue
         for measure in arguments.only:
-            for name, value in MEASURES[measure](corpus).items():
+            for name, value in measures[measure](corpus).items():
                 if isinstance(value, float):
                     seen[name].append(value)
                     value = f"{value:.4f}"
