@@ -4,8 +4,8 @@
     python benchmarks/quality.py CORPORA [NAME...] --only word-share [--sample 20000]
 
 What is measured follows from each corpus: lists of labels are scored by micro F1, numbers by RMSE
-if they are graded (see `is_graded`), and a corpus with out-of-scope.jsonl also by AUROC. `word-share`
-runs the embedding model, so it is measured only on request.
+if they are graded (see `is_graded`), and a corpus with out-of-scope.jsonl also by AUROC.
+`word-share` runs the embedding model, so it is measured only on request.
 """
 
 import argparse

@@ -239,6 +239,8 @@ def test_the_rote_learner_knows_only_what_it_has_seen():
     [
         ({"folds": 2, "holdout": 0.5}, UsageError),
         ({"folds": 1}, UsageError),
+        ({"folds": 2, "sample": 2}, UsageError),
+        ({"sample": 0}, UsageError),
         ({"folds": 4}, InputError),
         ({"holdout": 20}, UsageError),
         ({"holdout": 0.99}, UsageError),
@@ -272,6 +274,18 @@ def test_the_linear_baseline_learns_only_the_largest_of_very_many_labels():
         0,
     )
     assert "500 largest labels" in "".join(known.notes)
+
+
+def test_a_sample_is_scored_against_the_whole_index():
+    texts, labels = made_up(1, 100, longest=30)
+    texts = [f"{text} u{n}" for n, text in enumerate(texts)]
+    rows = np.argsort(hashes_of(encode(texts)))[:25]
+    right = [
+        Oracle(texts, labels, {texts[r]}).label(texts[r], 5, "ridge") == labels[r] for r in rows
+    ]
+    with built("one label", texts, labels) as index:
+        result = evaluate(index, sample=25, k=5)
+    assert (result.documents, result.accuracy) == (25, np.mean(right))
 
 
 def test_intervals_count_copies_for_less():

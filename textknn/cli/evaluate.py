@@ -81,6 +81,9 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
     metavar="F",
     help="Test on this share of the index, such as 0.2.",
 )
+@click.option(
+    "--sample", type=click.IntRange(1), metavar="N", help="Leave out only N texts, one at a time."
+)
 @click.option("--baselines", is_flag=True, help="Also score three simpler learners.")
 @click.option("--report", metavar="FILE.html", help="Write a page of plots and the worst mistakes.")
 @single("--label", metavar="LABEL", help="Every test document has this label.")
@@ -98,6 +101,7 @@ def evaluate(
     sources: tuple[str, ...],
     folds: int | None,
     holdout: float | None,
+    sample: int | None,
     baselines: bool,
     report: str | None,
     label: str | None,
@@ -136,6 +140,7 @@ def evaluate(
             reader if sources else None,
             folds=folds,
             holdout=holdout,
+            sample=sample,
             baselines=baselines,
             by_k=bool(report),
             min_confidence=min_confidence,

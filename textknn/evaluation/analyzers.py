@@ -24,7 +24,7 @@ _MAX_POSTINGS = 150_000
 _MIN_TEXTS = 200
 _MAX_QUERIES = 2_000
 _MAX_CHARACTERS = 10_000  # Of each text.
-_TEXTS_AT_A_TIME = 128
+_TEXTS_AT_A_TIME = 4096
 _SIGNIFICANT = 1.96  # In standard errors. This is a one-sided test at 5%, shared between two.
 
 
@@ -67,6 +67,8 @@ def compare_analyzers(
     """Each analyser's score by leave-one-out on some of the `typical` hashes, the best first."""
     stats = searcher.stats
     count = max(_MAX_POSTINGS * stats.texts // max(stats.entries, stats.texts), _MIN_TEXTS)
+    if count < min(stats.texts, 2 * len(stats.labels)):
+        return []  # In such a sample, most texts would have no other text of their label.
     queries = typical[: min(count, _MAX_QUERIES)]
     indexed, losses = np.union1d(searcher.lowest_hashes(count), queries), {}
     for analyzer in ANALYZERS:

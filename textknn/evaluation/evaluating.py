@@ -130,8 +130,8 @@ class _Evaluator:
                 test = texts_where(searcher, budget, is_test, True)
                 self._score(trained, self._reader.stored(test, leave_out=False), baselines, knn)
 
-    def score_leave_one_out(self, baselines: bool) -> None:
-        self._score(self._searcher, self._reader.typical(), baselines=False)
+    def score_leave_one_out(self, sample: int | None, baselines: bool) -> None:
+        self._score(self._searcher, self._reader.typical(sample), baselines=False)
         if baselines:
             folds = min(_BASELINE_FOLDS, self._searcher.stats.texts)
             self.score_splits(folds, None, baselines=True, knn=False)
@@ -184,6 +184,7 @@ def evaluate(
     *,
     folds: int | None = None,
     holdout: float | None = None,
+    sample: int | None = None,
     baselines: bool = False,
     by_k: bool = False,
     progress: Callable[[int], object] | None = None,
@@ -200,6 +201,7 @@ def evaluate(
         labels: One for each text, as in `Index.add`.
         folds: Cross-validate on this many stratified folds.
         holdout: Test on this stratified share of the texts, and learn from the rest.
+        sample: Leave out only this many texts, chosen by hash, which is quicker on a large index.
         baselines: Also score the most frequent label, a rote learner and a linear model.
         by_k: Also score other values of k, from the same search.
         progress: Called with the size of each batch of documents as it is scored.
@@ -207,13 +209,14 @@ def evaluate(
             counts as wrong. With `fast`, the exact search is scored too.
     """
     require_index(index)
-    if (test is not None) + (folds is not None) + (holdout is not None) > 1:
-        raise UsageError("give at most one of test data, `folds=` and `holdout=`")
+    if sum(one is not None for one in (test, folds, holdout, sample)) > 1:
+        raise UsageError("give at most one of test data, `folds=`, `holdout=` and `sample=`")
     documents = as_documents(index, test, labels)
     if folds is not None and whole_number("folds", folds) < 2:
         raise UsageError("one fold leaves nothing to learn from: give 2 or more")
     if holdout is not None and not (isinstance(holdout, float) and 0 < holdout < 1):
         raise UsageError(f"`holdout=` must be between 0 and 1, such as 0.2, not {holdout!r}")
+    sample = None if sample is None else whole_number("sample", sample)
     scheme = "leave-one-out" if test is None else "test data"
     if folds or holdout:
         scheme = f"{folds} folds" if folds else f"a hold-out of {holdout:g}"
@@ -225,5 +228,5 @@ def evaluate(
         elif folds or holdout:
             evaluator.score_splits(folds, holdout, baselines)
         else:
-            evaluator.score_leave_one_out(baselines)
+            evaluator.score_leave_one_out(sample, baselines)
         return evaluator.result(scheme)
