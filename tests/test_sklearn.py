@@ -211,6 +211,7 @@ def test_the_regressor():
     [
         ("abcd", [1, 1, 2, 2], "not one str"),
         (pd.DataFrame({"text": FRUIT, "id": range(4)}), [1, 1, 2, 2], "'id' is not text"),
+        (pd.Series([1, 1, 2, 2]), FRUIT, "is not text"),
         (FRUIT, [1, 2], "differ in length"),
         (FRUIT, [1, "1", 2, 2], "one type"),
         (FRUIT, pd.Series(["a", None, "b", "b"]), "missing labels"),

@@ -67,23 +67,23 @@ def _check_one_type(y: Any) -> None:
         raise UsageError("y has missing labels, or mixes text with numbers: give all of one type")
 
 
-def _text_columns(X: Any) -> list[Any] | None:
-    """All the columns of a training frame, or None if X is no frame."""
-    if not frame_library(X) or as_frame(X) is not X:
-        return None
-    for name in X.columns:
-        first = next((c for c in column_cells(X, name, 0, _CHECKED_ROWS) if c and c == c), "")
-        if not isinstance(first, str | bytes | list):
-            raise UsageError(f"X's column {name!r} is not text: select only the columns of text")
-    return list(X.columns)
+def _is_frame(X: Any) -> bool:
+    return frame_library(X) is not None and as_frame(X) is X
 
 
-def _texts(X: Any, columns: Iterable[Any] | None) -> Iterable[str]:
-    """The texts of X. A frame's are the given columns joined, or else all of its columns."""
+def _texts(X: Any, fitted_columns: Iterable[Any] | None) -> Iterable[str]:
+    """The texts of X. A frame gives the columns that were fitted on, or else all, joined."""
     if not frame_library(X):
         return X
     frame = as_frame(X)
-    return frame_texts(frame, frame.columns if columns is None or frame is not X else columns)
+    if _is_frame(X) and fitted_columns is not None:
+        return frame_texts(frame, fitted_columns)
+    for name in frame.columns:
+        cells = column_cells(frame, name, 0, _CHECKED_ROWS)
+        first = next((cell for cell in cells if cell is not None and cell == cell), "")
+        if not isinstance(first, str | bytes | list):
+            raise UsageError(f"X's column {name!r} is not text: select only the columns of text")
+    return frame_texts(frame, frame.columns)
 
 
 def _distance(neighbor: Neighbor) -> float:
@@ -154,13 +154,12 @@ class _TextKNN(BaseEstimator):
             index, first = self._fitted(), self.n_samples_fit_
         # Ids are compared as text, and the padding makes the earliest row's id the lowest.
         rows = map("{:012}".format, range(first, first + len(labels)))
-        columns = _text_columns(X) if reset else None
-        index.add(_texts(X, columns) if reset else self._texts(X), labels, rows, replace=False)
+        index.add(_texts(X, None) if reset else self._texts(X), labels, rows, replace=False)
         if reset:
             self._fitted_embeddings = self.embeddings  # `set_params` may replace the parameter.
             self.__dict__.pop("feature_names_in_", None)
-        if columns:
-            self.feature_names_in_ = np.array(columns, object)
+            if _is_frame(X):
+                self.feature_names_in_ = np.array(list(X.columns), object)
         self.index_, self.n_samples_fit_ = index, first + len(labels)
 
     def _fitted(self, calibrated: bool = False) -> Index:

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 Result = TypeVar("Result")
 ClientArgument: TypeAlias = "Client | str | Literal[False] | None"
 
-MIN_QUERIES = 64  # Fewer queries are not worth starting a local cluster for.
 _LOOPBACK = "127.0.0.1"
 _CONNECT_SECONDS = 10
 # One long text makes a large task, and a user can do nothing about Dask's warning.
@@ -106,10 +105,10 @@ class Pool:
         self._owned = contextlib.ExitStack()
         self._connect_lock = threading.Lock()
 
-    def is_worth_using(self, num_queries: int) -> bool:
-        """Whether this many queries go to the workers, instead of being answered here."""
+    def is_worth_using(self, is_large: bool) -> bool:
+        """Whether a job goes to the workers. Only a large one is worth starting a local cluster."""
         if self._given is None:
-            return self._client is not None or num_queries >= MIN_QUERIES
+            return self._client is not None or is_large
         return self._given is not False
 
     @property
@@ -173,7 +172,8 @@ class Pool:
 
     def map(self, tasks: Iterable["partial[Result]"]) -> Iterator[Result]:
         """Start all the tasks, and yield their results in order. An error cancels the rest."""
-        if self._given is False:
+        tasks = list(tasks)
+        if not self.is_worth_using(len(tasks) > 1):
             yield from map(_run_task, tasks)
             return
         futures = list(map(self.submit, tasks))[::-1]

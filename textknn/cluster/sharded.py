@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 from textknn.cluster import ingest, query, tasks
 from textknn.cluster.folder import Folder
 from textknn.cluster.manifest import MAX_SHARDS, ShardManifest
-from textknn.cluster.pool import MIN_QUERIES, ClientArgument, Pool
+from textknn.cluster.pool import ClientArgument, Pool
 from textknn.cluster.routing import Blocks, WritePlan
 from textknn.cluster.searcher import Search, ShardedSearcher
 from textknn.cluster.shard_cache import ShardCache
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
+_MANY_QUERIES = 64  # Fewer are not worth starting a local cluster for.
 _BATCHES_PER_THREAD = 2  # One is being answered while the next is being sent.
 
 
@@ -105,11 +106,9 @@ class ShardedIndex(BaseIndex):
             shards = searcher.shards
 
             def run_search(search: Search) -> Hits:
-                if self._pool.is_worth_using(search.num_queries):
-                    return query.search_on_workers(
-                        self._pool, manifest, self._worker_memory, search
-                    )
-                return search.run(shards)
+                if not self._pool.is_worth_using(search.num_queries >= _MANY_QUERIES):
+                    return search.run(shards)
+                return query.search_on_workers(self._pool, manifest, self._worker_memory, search)
 
             searcher.run_search = run_search
             yield searcher
@@ -129,8 +128,9 @@ class ShardedIndex(BaseIndex):
         ask_here = super()._ask_many
 
         def results(stream: Iterator[str]) -> Iterator[Result]:
-            first = list(islice(stream, MIN_QUERIES))
-            ask = self._ask_workers if self._pool.is_worth_using(len(first)) else ask_here
+            first = list(islice(stream, _MANY_QUERIES))
+            use_workers = self._pool.is_worth_using(len(first) == _MANY_QUERIES)
+            ask = self._ask_workers if use_workers else ask_here
             yield from ask(request, chain(first, stream), max_texts)
 
         return results(iter(require_iterable("texts", texts)))
@@ -138,7 +138,7 @@ class ShardedIndex(BaseIndex):
     def _ask_workers(
         self, request: Request[Result], texts: Iterable[str], max_texts: int
     ) -> Iterator[Result]:
-        threads = self._pool.threads() or {"": 1}
+        threads, memory = self._pool.threads() or {"": 1}, self._worker_memory
         # Dask does not count a batch that waits for its searches as work, so it might give all
         # batches to one worker. They are dealt out here instead.
         slots = [address for address, count in threads.items() for _ in range(count)]
@@ -147,12 +147,11 @@ class ShardedIndex(BaseIndex):
         def answer(batch: list[str]) -> list[Result]:
             with self._folder.reading() as manifest:
                 alone = min(len(threads), len(manifest.shards)) == 1
-                task = partial(
-                    query.answer_batch, manifest, self._worker_memory, request, batch, alone
-                )
+                asked = self._with_model(request, manifest.settings)
+                task = partial(query.answer_batch, manifest, memory, asked, batch, alone)
                 return pickle.loads(self._pool.result(self._pool.submit(task, [next_slot()])))
 
-        size = less_dask(Budget(self._worker_memory, max(threads.values()))).batch_bytes
+        size = less_dask(Budget(memory, max(threads.values()))).batch_bytes
         # This process holds each batch in flight as text, as a message, and as its answers.
         in_flight = min(_BATCHES_PER_THREAD * len(slots), self.budget.spare // (4 * size))
         with contextlib.closing(ThreadPool(in_flight)) as senders:
@@ -167,6 +166,7 @@ class ShardedIndex(BaseIndex):
                     f"{manifest.name} has {shards} shards, which cannot change: leave out "
                     "`shards=`, or export it and index that into a new folder"
                 )
+            self._shard_cache.cache.clear()  # This process may need the memory to write a shard.
             manifest = dataclasses.replace(manifest, generation=manifest.generation + 1)
             yield WritePlan(manifest, run, shards, self._worker_memory, dry_run)
 
@@ -214,6 +214,7 @@ class ShardedIndex(BaseIndex):
     def _with_embedder(
         self, plan: WritePlan, manifest: ShardManifest, embedder: "Embedder | None"
     ) -> WritePlan:
+        """The plan once the settings, and so the model and the memory that it leaves, are known."""
         memory = self._worker_memory
         return dataclasses.replace(plan, manifest=manifest, embedder=embedder, memory=memory)
 
@@ -255,13 +256,11 @@ class ShardedIndex(BaseIndex):
 
     def compact(self, wait: float = 60.0) -> None:
         with self._change() as plan:
-            self._commit(
-                plan, self._pool.for_shards(range(plan.num_shards), tasks.compact_shard, plan)
-            )
+            written = self._pool.for_shards(range(plan.num_shards), tasks.compact_shard, plan)
+            self._commit(plan, written)
         self._folder.delete_old_versions(wait)
 
     def check(self) -> None:
         with self._folder.reading() as manifest:
-            self._pool.for_shards(
-                range(len(manifest.shards)), tasks.check_shard, manifest, self._worker_memory
-            )
+            shards = range(len(manifest.shards))
+            self._pool.for_shards(shards, tasks.check_shard, manifest, self._worker_memory)
