@@ -1,4 +1,4 @@
-import email
+import email.message
 import email.policy
 import os
 import re
@@ -147,6 +147,22 @@ def test_only_a_stricter_stored_threshold_replaces_the_default(grown, tmp_path):
         index.configure(min_confidence=1)
         assert mail.judge(index, SPAM).reason == "confidence under 1"
         assert mail.judge(index, SPAM, min_confidence=0.5).label == "spam"
+
+
+@pytest.mark.parametrize(("flags", "verdict"), [(["--attachments"], "spam"), ([], None)])
+def test_attachments_are_read_if_the_index_was_built_so(tmp_path, flags, verdict):
+    def with_attachment(words):
+        message = email.message.EmailMessage()
+        message.add_attachment(rb"{\rtf1 %b}" % words, "application", "rtf", filename="a.rtf")
+        return message.as_bytes()
+
+    for label, words in ("spam", b"casino prize"), ("ham", b"meeting agenda"):
+        (tmp_path / "mail" / label).mkdir(parents=True)
+        (tmp_path / "mail" / label / "1.eml").write_bytes(b"Subject: x\n" + with_attachment(words))
+    assert invoke("index", tmp_path / "mail", *flags, "--db", tmp_path / "db").exit_code == 0
+    with Index(tmp_path / "db") as index:
+        judged = mail.judge(index, with_attachment(b"casino"), min_messages=1, min_confidence=0.51)
+        assert judged.label == verdict
 
 
 def test_the_service_and_the_command_agree(grown):

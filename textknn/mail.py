@@ -118,8 +118,8 @@ def has_label(index: "BaseIndex", verdict: Verdict, label: str) -> bool | None:
 def stamp(message: bytes, verdict: Verdict) -> bytes:
     """The message with the verdict as its first header, in place of any that it came with."""
     start = next(_PREAMBLE.finditer(message)).end()  # Both patterns match any message.
-    rest = message[start:]
+    rest = memoryview(message)[start:]
     end = next(_HEADERS_END.finditer(rest)).start()
-    newline = "\r\n" if rest[: rest.find(b"\n") + 1].endswith(b"\r\n") else "\n"
+    newline = "\r\n" if message.endswith(b"\r\n", start, message.find(b"\n", start) + 1) else "\n"
     headers = _OWN_HEADER.sub(b"", rest[:end])
     return b"".join([message[:start], verdict.header(newline), headers, rest[end:]])

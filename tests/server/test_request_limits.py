@@ -1,8 +1,10 @@
 import contextlib
+import gc
 import select
 import socket
 import threading
 import time
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -58,6 +60,23 @@ def test_a_client_that_hangs_up_frees_its_reservation(client, server):
         with connection(server, HEAD % MB + padded(100_000)):
             pass
     assert client.post("/classify", content=padded(MB)).status_code == 200
+
+
+def test_failed_requests_leave_no_body_behind(client, server):
+    """The command rarely runs the cycle collector, so nothing large may wait for it."""
+    bad_option = b'{"vote": "?", "text": "%b"}' % (b"a" * (MB // 2))
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for data in [HEAD % len(bad_option) + bad_option, HEAD % MB + padded(MB // 2)] * 10:
+            with connection(server, data) as line:
+                if data.endswith(b"}"):
+                    assert line.recv(999).startswith(b"HTTP/1.1 400")
+        assert client.post("/classify", content=padded(MB)).is_success  # This waits for them.
+        assert tracemalloc.get_traced_memory()[0] < 5 * MB
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_large_bodies_take_turns(client, monkeypatch):

@@ -43,7 +43,8 @@ def test_changes_go_both_ways(client, index):
     index.add(["a quokka"], ["animal"], ["q"])
     assert label() == "animal"
     corrected = {"documents": [{"text": "a quokka", "label": "pet", "id": "q"}]}
-    assert client.post("/add", json=corrected, headers=SIGNED).json()["relabelled"] == 1
+    changes = client.post("/add", json=corrected, headers=SIGNED).json()
+    assert (changes["relabelled"], changes["new_labels"]) == (1, ["pet"])
     assert index.classify("quokka").label == "pet"
     assert client.get("/info").json()["labels"]["pet"] == 1
     assert client.post("/forget", json={"ids": ["q"]}, headers=SIGNED).json() == {"forgotten": 1}
@@ -167,6 +168,21 @@ def test_metrics_count_requests_and_answers():
     assert not any("label" in str(key) for key in general)
     by_label = {key[1]: n for key, n in full.items() if key[0] == "textknn_label_answers_total"}
     assert (len(by_label), by_label[labels[0]], by_label[""]) == (201, 2, 5)
+
+
+def test_embeddings_label_a_text_that_shares_no_word():
+    def embed(texts):
+        return [[len(re.findall(topic, t)) for topic in ("cat|kitten", "car|lorry")] for t in texts]
+
+    with Index(embeddings=embed) as index:
+        index.add(["my cat", "a car"], ["pet", "vehicle"])
+        with served(index) as server, client_for(server.url, headers=SIGNED) as client:
+            answer = client.post("/classify", json={"text": "kitten", "explain": True}).json()
+            assert (answer["label"], answer["neighbors"][0]["by_embedding"]) == ("pet", True)
+            by_words = client.post("/classify", json={"text": "kitten", "word_share": 1}).json()
+            assert by_words["label"] is None
+            path = "/filter?min_messages=1&min_confidence=0"
+            assert client.post(path, content=b"\nlorry").text.startswith("X-TextKNN: vehicle;")
 
 
 def test_an_estimate_is_not_counted_as_unsure():

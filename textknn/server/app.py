@@ -89,6 +89,7 @@ class _Endpoint:
         if self._operation.body is None:
             return None
         data = await self._bodies.read(request, held)
+        request.state.body_bytes = len(data)
         if self._operation.media_type != JSON:
             return bytes(data)
         check_json_size(data)
@@ -108,7 +109,9 @@ class _Endpoint:
             content = orjson.dumps(reply) if operation.media_type == JSON else reply
             return Response(content, 200, _HEADERS, operation.media_type)
         except Exception as error:
-            return _error_reply(request, error)
+            response = _error_reply(request, error)
+            error.__traceback__ = None  # Its frames hold the body, in a reference cycle.
+            return response
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()

@@ -2,20 +2,28 @@
 
 import asyncio
 import contextlib
+import ctypes
 import re
-from collections.abc import AsyncIterator
-from typing import Any
+import sys
+from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+Result = TypeVar("Result")
+
 MAX_CONNECTIONS = 512
 _SMALL_BYTES = 64 * 2**10  # The most that headers may take, and a body without a reservation.
+_LARGE_BYTES = 2**20
 _MAX_WAITING = 64
 _TRANSFER_TIMEOUTS = 6  # A whole body or reply may take this many times as long as one pause.
 _MAX_JSON_VALUES = 200_000
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
+
+_large_requests = ThreadPoolExecutor(1, "textknn-large")
 
 
 class TimedProtocol(HttpToolsProtocol):
@@ -133,6 +141,19 @@ class BodyReader:
             f"the body is over the server's max-body limit of {self._max_bytes:,} bytes: "
             "send less at a time",
         )
+
+
+async def run_on_thread(request: Request, work: Callable[[], Result]) -> Result:
+    """Do a request's work off the event loop.
+
+    glibc keeps what a thread has freed for that thread to reuse, so the peaks of several threads
+    would add up. Large requests therefore share one thread, which first returns freed memory.
+    """
+    if request.state.body_bytes <= _LARGE_BYTES:
+        return await asyncio.to_thread(work)
+    if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
+        _large_requests.submit(libc.malloc_trim, 0)
+    return await asyncio.wrap_future(_large_requests.submit(work))
 
 
 def check_json_size(body: bytearray) -> None:

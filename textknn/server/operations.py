@@ -16,6 +16,7 @@ from textknn.model.results import Changes, Info
 from textknn.server import monitoring, schemas
 from textknn.server.access import Level, client_name, log
 from textknn.server.batcher import QueryBatcher
+from textknn.server.limits import run_on_thread
 from textknn.vote.passages import show_passages
 
 JSON = "application/json"
@@ -133,7 +134,7 @@ class Service:
     async def classify(self, request: Request, query: schemas.Query) -> dict[str, Any]:
         text = query.text
         if text is None or query.explain or len(text) > _MAX_BATCHED_CHARACTERS:
-            records = await asyncio.to_thread(self._classify, query)
+            records = await run_on_thread(request, lambda: self._classify(query))
         else:
             records = [(await self._batcher.classify(text, query.options())).record(query.top)]
         self.monitor.count_answers(records)
@@ -145,7 +146,7 @@ class Service:
             found = self._index.neighbors_many(search.all_texts, **search.options())
             return [neighbors.record() for neighbors in found]
 
-        return _one_or_many(search, await asyncio.to_thread(find))
+        return _one_or_many(search, await run_on_thread(request, find))
 
     async def filter(self, request: Request, message: bytes) -> bytes:
         options = schemas.FilterOptions.model_validate(dict(request.query_params)).options()
@@ -154,7 +155,7 @@ class Service:
             verdict = mail.judge(self._index, message, **options)
             return verdict, mail.stamp(message, verdict)
 
-        verdict, stamped = await asyncio.to_thread(run)
+        verdict, stamped = await run_on_thread(request, run)
         self.monitor.count_answers([verdict._asdict()])
         return stamped
 
