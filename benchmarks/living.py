@@ -40,7 +40,7 @@ def whole(name: str, *arguments: object, **program: Any) -> float:
     return taken
 
 
-def processes(corpus: corpora.Searcher, index: textknn.Index, work: Path, peers: bool) -> None:
+def processes(corpus: corpora.Corpus, index: textknn.Index, work: Path, peers: bool) -> None:
     doc, db = work / "doc.txt", ("--db", index.path, "--quiet")
     doc.write_text(corpus.test[0][0])
     whole("textknn --help", "--help")
@@ -80,9 +80,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder, textknn.Index(Path(folder, "index.db")) as index:
         index.add(texts[adds:], labels[adds:])
 
-        def add_and_classify(place: int) -> None:
-            index.add([texts[place]], [labels[place]])
-            index.classify(texts[place] + " again")
+        def add_and_classify(position: int) -> None:
+            index.add([texts[position]], [labels[position]])
+            index.classify(texts[position] + " again")
 
         def batch() -> float:
             return median_seconds(lambda: list(index.classify_many(queries[:4000])))

@@ -26,10 +26,11 @@ texts, labels, ids = st.sampled_from(TEXTS), st.sampled_from("abcd"), st.sampled
 class Life(RuleBasedStateMachine):
     """The model is a list of [id, text, label]."""
 
-    def __init__(self):
+    def __init__(self, model):
         super().__init__()
+        self.options = {"embeddings": model, "analyzer": "words"}
         self.folder = tempfile.TemporaryDirectory()
-        self.index = Index(Path(self.folder.name, "index.db"))
+        self.index = Index(Path(self.folder.name, "index.db"), **self.options)
         self.index.add([], [])
         self.model = []
 
@@ -74,20 +75,30 @@ class Life(RuleBasedStateMachine):
     @rule()
     def reopen(self):
         self.index.close()
-        self.index = Index(self.index.path)
+        self.index = Index(self.index.path, **self.options)
+
+    @rule(analyzer=st.sampled_from(["words", "pairs"]))
+    def rebuild(self, analyzer):
+        self.index.rebuild(analyzer=analyzer)
+        self.options["analyzer"] = analyzer
 
     @invariant()
     def answers_as_a_fresh_index(self):
-        with Index() as fresh:
+        with Index(**self.options) as fresh:
             fresh.add(*([row[field] for row in self.model] for field in (1, 2, 0)))
             assert self.index.info().labels == fresh.info().labels
             assert outcome(self.index, QUERIES) == outcome(fresh, QUERIES)
 
 
-@pytest.mark.parametrize("postings", [200, 10**6])
-def test_any_history(shrink, postings):
+def count_digits(texts):
+    return [[text.count(digit) + 0.5 for digit in "0123456789"] for text in texts]
+
+
+@pytest.mark.parametrize(("postings", "model"), [(200, None), (10**6, None), (200, count_digits)])
+def test_any_history(shrink, postings, model, trials):
     shrink(postings)
-    run_state_machine_as_test(Life, settings=settings(max_examples=12, stateful_step_count=20))
+    limits = settings(max_examples=trials(5, 100), stateful_step_count=20)
+    run_state_machine_as_test(lambda: Life(model), settings=limits)
 
 
 def test_single_adds_merge_by_themselves():

@@ -66,6 +66,38 @@ def test_four_readers_and_two_writers(index, kind, trials):
     index.check()
 
 
+def test_readers_that_always_overlap_do_not_make_the_wal_grow(index, monkeypatch):
+    monkeypatch.setattr("textknn.storage.transactions._LONG_WAL_BYTES", 2**20)
+    done, longest = threading.Event(), 0
+
+    def overlap():
+        """Takes each snapshot before it lets go of the last."""
+        with contextlib.ExitStack() as last:
+            while not done.wait(0.03):
+                with last.pop_all():
+                    last.enter_context(index.snapshot())
+
+    with ThreadPoolExecutor(1) as pool:
+        reader = pool.submit(overlap)
+        try:
+            for number in range(60):
+                index.add([f"change{number}"], ["a"])
+                longest = max(longest, os.path.getsize(f"{index.path}-wal"))
+        finally:
+            done.set()
+        reader.result()
+    assert 0 < longest < 2**21
+
+
+def test_a_reader_that_holds_on_delays_few_changes(index, monkeypatch):
+    monkeypatch.setattr("textknn.storage.transactions._LONG_WAL_BYTES", 2**20)
+    waits = []
+    monkeypatch.setattr("textknn.storage.transactions.checkpoint", lambda _, s: waits.append(s))
+    for number in range(40):
+        index.add([f"change{number}"], ["a"])
+    assert 0 < sum(map(bool, waits)) <= 5
+
+
 def create(path, name):
     with Index(path) as index:
         index.add([name], [name])

@@ -78,7 +78,7 @@ def test_random_corruptions(original, copy, trials):
             with suppress(TextKNNError):
                 index.add([QUERIES[0], "new words"], ["a", "d"], [7, 9000])
                 index.forget(label="b")
-    print(outcomes)
+    print("RATE", outcomes)
     assert outcomes[True] > outcomes.total() / 3
 
 
@@ -90,7 +90,7 @@ def edit(path, statement, *parameters):
 def test_forged_chunks_with_good_checksums_cannot_crash_a_kernel(original, copy, trials):
     with Index(original) as index, index.snapshot() as snapshot:
         columns = [c for c in read_manifest(snapshot.connection).all_arrays if c.size]
-    caught = 0
+    caught = Counter()
     for seed in range(trials(60, 600)):
         rng = random.Random(seed)
         shutil.copy(original, copy)
@@ -102,12 +102,17 @@ def test_forged_chunks_with_good_checksums_cannot_crash_a_kernel(original, copy,
         forged = bytes(data), checksum(data, column.seed), column.first_row
         edit(copy, "UPDATE chunks SET data = ?, checksum = ? WHERE number = ?", *forged)
         with Index(copy) as index, np.errstate(all="ignore"):
-            for use in [*USES[:4], Index.check]:
-                try:
+            for use in USES[:4]:
+                with suppress(DamagedIndexError):
                     use(index)
-                except DamagedIndexError:
-                    caught += 1
-    assert caught
+            try:
+                index.check()
+            except DamagedIndexError:
+                caught[True] += 1
+            else:
+                caught[False] += 1
+    # The rest fall on deleted texts, or change a norm's last digits.
+    assert caught[True] >= 0.7 * caught.total()
 
 
 @pytest.mark.parametrize(

@@ -1,32 +1,206 @@
-"""An index of each released format opens whole. The fixtures are never written again."""
+"""An index of each released format opens whole. fixtures/make.py writes the fixtures, once."""
 
+import contextlib
 import json
 import lzma
+import os
+import sqlite3
+import subprocess
+import sys
+import tarfile
+from pathlib import PurePosixPath, PureWindowsPath
 
 import pytest
 from helpers import ROOT, outcome
 
-from textknn import Index
+import textknn
+from textknn import Changes, Index, StorageError
+from textknn.cluster import ShardedIndex
+from textknn.storage.connection import file_uri
 from textknn.storage.schema import FORMAT_VERSION
 
 FIXTURES = ROOT / "tests" / "fixtures"
-QUERIES = ["claim your prize", "dinner on Friday?", "CAFÉ 東京 c++ 🇩🇪 한국어"]
+VERSIONS = range(1, FORMAT_VERSION + 1)
+KINDS = ["plain.db", "chars.db", "multi.db", "regression.db", "shards"]
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_it_answers_as_a_fresh_index_and_can_still_change(version, tmp_path):
-    (tmp_path / "old.db").write_bytes(
-        lzma.decompress((FIXTURES / f"v{version}.db.xz").read_bytes())
+def unpack(version, folder):
+    with tarfile.open(FIXTURES / f"v{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    with contextlib.closing(sqlite3.connect(folder / "sources.db")) as db, db:
+        db.execute("UPDATE sources SET path = replace(path, '/sources', ?)", [str(folder)])
+    return json.loads((folder / "answers.json").read_text())
+
+
+def opened(path):
+    return ShardedIndex(path, client=False) if path.is_dir() else Index(path)
+
+
+def assert_recorded_answers(index, recorded):
+    queries = recorded["queries"]
+    found = zip(index.classify_many(queries), index.neighbors_many(queries, 3), strict=True)
+    for (answer, near), expected in zip(found, recorded[index.path.name], strict=True):
+        numbers = [answer.value or 0, answer.confidence or 0, *(n.similarity for n in near)]
+        assert json.loads(json.dumps(answer.label)) == expected["label"]
+        assert [neighbor.id for neighbor in near] == expected["neighbors"]
+        assert numbers == pytest.approx(expected["numbers"], rel=1e-4, abs=1e-4)
+        assert answer.scores == pytest.approx(expected["scores"], abs=1e-4)
+
+
+def layout(path):
+    """The columns of each table and index."""
+    with contextlib.closing(sqlite3.connect(path)) as db:
+        return {
+            name: db.execute(f"SELECT * FROM pragma_{kind}_info(?)", [name]).fetchall()
+            for kind, name in db.execute("SELECT type, name FROM sqlite_schema")
+        } | {"version": db.execute("PRAGMA user_version").fetchone()}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("version", VERSIONS)
+def test_it_gives_the_recorded_answers_and_takes_a_change(version, kind, tmp_path):
+    recorded = unpack(version, tmp_path)
+    with opened(tmp_path / kind) as index:
+        index.check()
+        assert_recorded_answers(index, recorded)
+        index.add(["zebra crossing"], [7], ["new"])
+        assert index.neighbors("zebra")[0].id == "new"
+        assert index.forget(ids=["new"]) == 1
+        index.compact()
+        index.check()
+        assert_recorded_answers(index, recorded)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_it_answers_from_a_read_only_folder(version, tmp_path, monkeypatch):
+    recorded = unpack(version, tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+    subprocess.run(["chmod", "-R", "a-w", tmp_path], check=True)
+    if os.geteuid() == 0:  # Root may write anywhere, so it is told that it may not.
+        monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)
+    try:
+        for kind in KINDS:
+            with opened(tmp_path / kind) as index:
+                assert_recorded_answers(index, recorded)
+                index.check()
+                assert before.keys() == set(filter(os.path.isfile, tmp_path.rglob("*")))
+        with Index(tmp_path / "plain.db") as index, pytest.raises(StorageError, match="read-only"):
+            assert len(list(index.export())) == len(index)
+            index.add(["x"], ["a"])
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", tmp_path], check=True)
+    assert all(path.read_bytes() == data for path, data in before.items())
+
+
+def test_the_migration_gives_the_tables_of_a_new_index_or_nothing(tmp_path):
+    unpack(1, tmp_path)
+    before = layout(tmp_path / "plain.db")
+    with Index(tmp_path / "plain.db") as old, Index(tmp_path / "new.db") as new:
+        assert old.forget(ids=[1], dry_run=True) == 1
+        assert layout(old.path) == before
+        assert len(list(old.export())) == len(old)
+        for index in old, new:
+            index.add(["x"], ["a"])
+    assert layout(old.path) == layout(new.path) != before
+
+
+@pytest.fixture
+def sources(tmp_path, monkeypatch):
+    unpack(1, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    with Index("sources.db") as index:
+        yield index
+        index.check()
+
+
+@pytest.mark.parametrize("typed", ["mail", "./mail/", "absolute"])
+def test_format_1_files_that_are_read_better_keep_their_corrections(sources, tmp_path, typed):
+    count, folder = len(sources), tmp_path / "mail" if typed == "absolute" else typed
+    assert sources.add_documents(textknn.read(folder, attachments=True)) == Changes(replaced=6)
+    assert sources.add_documents(textknn.read("junk.mbox", label="spam")) == Changes(replaced=3)
+    assert len(sources) == count
+    labels = {
+        word: sources.neighbors(f"attached{word}")[0].label
+        for word in ("spam0", "spam1", "ham0", "ham1", "spam7", "spam8")
+    }
+    assert [word for word in labels if labels[word] == "corrected"] == ["spam0", "ham1", "spam8"]
+    assert sources.add_documents(textknn.read(folder), sync=True) == Changes(unchanged=6)
+
+
+def test_a_format_1_mailbox_that_was_refilled_replaces_nothing(sources, tmp_path):
+    envelope = "From someone@example.org Mon Jan  1 00:00:00 2024\n"
+    (tmp_path / "junk.mbox").write_text(f"{envelope}Subject: loans\n\ncheap loans at once\n\n" * 2)
+    assert sources.add_documents(textknn.read("junk.mbox", label="spam")) == Changes(
+        added=2, gone=3
     )
-    rows = list(map(json.loads, (FIXTURES / f"v{version}.jsonl").read_text().splitlines()))
-    with Index(tmp_path / "old.db") as old, Index() as fresh:
+
+
+def test_a_format_1_table_does_not_restore_a_replaced_text(sources, tmp_path):
+    assert sources.add_documents(textknn.read("jan.csv", id_column="id")) == Changes(unchanged=2)
+    assert sources.neighbors("fire")[0].id == "1"
+    for table, word in ("feb.csv", "smoking"), ("jan.csv", "jammed"):
+        (tmp_path / table).write_text(f"id,text,label\n1,printer is {word},hardware\n")
+        assert sources.add_documents(textknn.read(table, id_column="id")).replaced == 1
+        assert sources.neighbors(word)[0].id == "1"
+
+
+def test_what_a_pipe_gave_to_format_1_is_never_gone(sources):
+    changes = sources.add_documents([textknn.Document("more", "ham", source="-")], sync=True)
+    assert changes == Changes(added=1)
+    assert sources.classify("piped").label == "ham"
+
+
+def test_rebuilding_brings_format_1_up_to_date(tmp_path):
+    queries = unpack(1, tmp_path)["queries"]
+    with Index(tmp_path / "plain.db") as old, Index() as fresh:
+        fresh.add_documents(old.documents())
+        assert outcome(old, queries) != outcome(fresh, queries)
+        old.rebuild()
+        assert outcome(old, queries) == outcome(fresh, queries)
         old.check()
-        fresh.add(*([row.get(field) for row in rows] for field in ("text", "label", "id")))
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_one_shard_is_refused_and_its_folder_named(version, tmp_path):
+    unpack(version, tmp_path)
+    shard = next((tmp_path / "shards").glob("*.db"))
+    (tmp_path / "link.db").symlink_to(shard)
+    for path in shard, tmp_path / "link.db":
+        with pytest.raises(StorageError, match=f"one shard.*{shard.parent}$"):
+            Index(path)
+
+
+def test_a_format_1_export_is_as_it_was(tmp_path):
+    (tmp_path / "old.db").write_bytes(lzma.decompress((FIXTURES / "v1.db.xz").read_bytes()))
+    rows = list(map(json.loads, (FIXTURES / "v1.jsonl").read_text().splitlines()))
+    with Index(tmp_path / "old.db") as old:
         assert json.loads(json.dumps(list(old.export()))) == rows
-        assert outcome(old, QUERIES) == outcome(fresh, QUERIES)
-        for index in old, fresh:
-            index.add(["a prize for dinner"], ["new"])
-            assert index.forget([rows[0]["text"]]) == 1
-            index.compact()
-        assert outcome(old, QUERIES) == outcome(fresh, QUERIES)
-        old.check()
+
+
+def test_only_a_migration_imports_sqlite_utils():
+    program = (
+        "import sys, textknn; index = textknn.Index(); index.add(['a b'], ['x']); "
+        "index.classify('a'); print({'sqlite_utils', 'pandas'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("path", "uri"),
+    [
+        (PureWindowsPath(r"\\server\share\a b.db"), "file:////server/share/a%20b.db"),
+        (PureWindowsPath(r"C:\data\a.db"), "file:///C:/data/a.db"),
+        (PurePosixPath("/data/a#b?.db"), "file:///data/a%23b%3F.db"),
+    ],
+)
+def test_a_path_as_a_uri_has_no_host(path, uri):
+    assert file_uri(path) == uri
+
+
+def test_sqlite_accepts_the_form_of_a_network_path(tmp_path):
+    with Index(tmp_path / "a #b?.db") as index:
+        index.add(["x"], ["a"])
+    uri = file_uri(PurePosixPath(f"/{index.path}"))
+    assert uri.startswith("file:////")
+    with contextlib.closing(sqlite3.connect(f"{uri}?mode=ro", uri=True)) as db:
+        assert db.execute("SELECT count(*) FROM documents").fetchone() == (1,)

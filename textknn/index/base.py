@@ -1,7 +1,6 @@
 """The public methods that an index in one file shares with an index in shards."""
 
 import abc
-import contextlib
 import dataclasses
 import functools
 import math
@@ -102,6 +101,14 @@ class BaseIndex(abc.ABC):
         with self.snapshot() as searcher:
             return searcher.stats
 
+    def _settings_and_size(self) -> tuple[IndexSettings, int]:
+        """The stored settings and the number of documents, also before there is an index."""
+        try:
+            stats = self.stats
+        except MissingIndexError:
+            return IndexSettings(), 0
+        return stats.settings, stats.documents
+
     def _set_aside(self, embedder: "Embedder") -> None:
         """Take the memory that the embedding model needs out of the budget."""
         more = embedder.memory(self.budget.threads) - self._model_memory
@@ -127,8 +134,12 @@ class BaseIndex(abc.ABC):
 
     @property
     def embedder(self) -> "Embedder | None":
-        """What embeds texts for this index, or None if it uses words alone."""
-        return self._embedder(self.stats.settings)
+        """What embeds texts for this index, or will once it has any. None for words alone."""
+        settings, held = self._settings_and_size()
+        if not held and "embeddings" in self._requested:
+            settings = dataclasses.replace(settings)
+            setup.adopt_settings(settings, self._requested, held, {})
+        return self._embedder(settings)
 
     def _with_model(self, request: Request[Result], settings: IndexSettings) -> Request[Result]:
         if isinstance(request, ClassifyRequest) and (embedder := self._embedder(settings)):
@@ -142,9 +153,7 @@ class BaseIndex(abc.ABC):
         """
         if isinstance(documents, Reader):
             documents.exclude(self.path)
-            reading = {}
-            with contextlib.suppress(MissingIndexError):
-                reading = self.stats.settings.reading
+            reading = self._settings_and_size()[0].reading
             documents.use_defaults(reading, threads=self.budget.threads, memory=self.memory)
 
     def _ask(self, request: Request[Result], texts: list[str]) -> list[Result]:

@@ -14,7 +14,7 @@ from textknn.segments.segment import BATCH_DOCS
 from textknn.settings import whole_number
 
 _WIDTH = len(Document._fields)
-_COLLECTIONS = tuple, list, set, frozenset
+_COLLECTIONS = {tuple, list, set, frozenset}
 _LABEL_BYTES = 16  # One of several labels takes about as much memory as this much text.
 _PLAIN_LABELS = [{str}, {int}, {float}, {tuple}, {str, tuple}, {np.str_}, {np.int64}]
 
@@ -119,7 +119,7 @@ class DocumentBatcher:
                 continue
             cells += document
             room -= len(text)
-            if isinstance(document[1], _COLLECTIONS):
+            if type(document[1]) in _COLLECTIONS:
                 room -= _LABEL_BYTES * len(document[1])
             if room <= 0 or len(cells) == most:
                 yield self._batch(cells)

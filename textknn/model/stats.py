@@ -98,7 +98,8 @@ class IndexStats:
         settings = self.settings
         if settings.embedding_model or not settings.keep_text or len(self.labels) < 2:
             return None
-        if np.median([label.texts for label in self.labels.values()]) <= _FEW_EXAMPLES:
+        sizes = sorted(label.texts for label in self.labels.values())
+        if sizes[len(sizes) // 2] <= _FEW_EXAMPLES:
             reason = "the labels have few examples"
         elif settings.analyzer == "words" and self.entries <= _SHORT_TEXT_TERMS * self.texts:
             reason = "the texts are short"

@@ -3,7 +3,7 @@
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
+from operator import ge, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,7 +89,8 @@ def batches(
     paged = f"({condition}) AND number > ? ORDER BY number LIMIT {ROWS_PER_BATCH}"
     last = after
     while rows := select(connection, paged, [*parameters, last]):
-        if rows[-1].number <= last:
+        numbers = [last, *(row.number for row in rows)]
+        if any(map(ge, numbers, numbers[1:])):
             raise connection.damaged("its documents are out of order")
         last = rows[-1].number
         yield rows
