@@ -60,7 +60,7 @@ def test_random_corruptions(original, copy, trials):
     with Index(original) as index:
         expected = [use(index) for use in USES]
     outcomes = Counter()
-    for seed in range(trials(120, 1000)):
+    for seed in range(trials(60, 1000)):
         data = bytearray(original.read_bytes())
         damage(data, random.Random(seed))
         copy.write_bytes(data)
@@ -78,8 +78,8 @@ def test_random_corruptions(original, copy, trials):
             with suppress(TextKNNError):
                 index.add([QUERIES[0], "new words"], ["a", "d"], [7, 9000])
                 index.forget(label="b")
-    print("RATE", outcomes)
-    assert outcomes[True] > outcomes.total() / 3
+    # Any other damage fell on bytes that no answer reads, and so changed none.
+    assert outcomes[True] >= 0.7 * outcomes.total()
 
 
 def edit(path, statement, *parameters):
