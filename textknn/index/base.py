@@ -123,10 +123,8 @@ class BaseIndex(abc.ABC):
         """The handle of the model that these settings record. It loads the model on first use."""
         record, embedder = self._model
         if record != settings.embedding_model:
-            record = settings.embedding_model
-            embedder = record and setup.embedder_for(
-                self._requested.get("embeddings") or None, record
-            )
+            record, requested = settings.embedding_model, self._requested.get("embeddings")
+            embedder = setup.embedder_for(requested or None, record) if record else None
             if embedder:
                 self._set_aside(embedder)
             self._model = record, embedder
@@ -143,7 +141,7 @@ class BaseIndex(abc.ABC):
 
     def _with_model(self, request: Request[Result], settings: IndexSettings) -> Request[Result]:
         if isinstance(request, ClassifyRequest) and (embedder := self._embedder(settings)):
-            return dataclasses.replace(request, embed=embedder.embed)  # type: ignore[return-value]
+            return dataclasses.replace(request, embed=embedder.embed)
         return request
 
     def prepare_reader(self, documents: Iterable[Document]) -> None:
@@ -210,7 +208,8 @@ class BaseIndex(abc.ABC):
             raise UsageError("regression has no margin between labels to be least sure of")
         self.prepare_reader(documents)
         rows = ((document, None) for document in require_iterable("documents", documents))
-        classify_many = functools.partial(self.classify_many, **options | {"explain": False})
+        unexplained: dict[str, Any] = options | {"explain": False}
+        classify_many = functools.partial(self.classify_many, **unexplained)
         with Shortlist(count) as closest:
             smallest_margins(new_candidates(rows, self.snapshot), classify_many, closest)
             return list(self.classify_documents((each.document for each in closest), **options))
@@ -392,8 +391,8 @@ class BaseIndex(abc.ABC):
         """
         return self._edit(Edit(texts, ids, label, relabels=True, to=to).checked(), dry_run)
 
-    def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
-        raise UsageError("shards cannot be rebuilt: export them, and index that into a new folder")
+    @abc.abstractmethod
+    def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None: ...
 
     def rebuild(
         self,
@@ -410,10 +409,12 @@ class BaseIndex(abc.ABC):
             progress: Called with the size of each batch of texts that is done.
         """
         given = {"analyzer": analyzer, "embeddings": embeddings}
-        requested = self._requested | {n: v for n, v in given.items() if v is not None}
+        requested: dict[str, Any] = self._requested | {
+            n: v for n, v in given.items() if v is not None
+        }
 
         def plan(old: IndexSettings) -> "tuple[IndexSettings, Embedder | None]":
-            new, embedder = setup.settings_for_rebuild(old, *map(requested.get, given))
+            new, embedder = setup.settings_for_rebuild(old, requested)
             if embedder:
                 self._set_aside(embedder)
             return new, embedder

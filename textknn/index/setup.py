@@ -104,7 +104,7 @@ def adopt_settings(
 
 
 def settings_for_rebuild(
-    old: IndexSettings, analyzer: str | None, model: "EmbeddingModel | None"
+    old: IndexSettings, requested: dict[str, Any]
 ) -> "tuple[IndexSettings, Embedder | None]":
     """The settings after a rebuild, and the model to run, unless the stored embeddings stay."""
     if not old.keep_text:
@@ -112,8 +112,8 @@ def settings_for_rebuild(
             "the index was built with `keep_text=False`, so it has no texts to analyse: "
             "index the sources into a new file"
         )
-    new, embedder = copy.deepcopy(old), None
-    new.analyzer = check_choice("analyzer", analyzer or old.analyzer)
+    new, model, embedder = copy.deepcopy(old), requested.get("embeddings"), None
+    new.analyzer = check_choice("analyzer", requested.get("analyzer", old.analyzer))
     new.analyzer_version = ANALYZER_VERSION
     if model is False:
         new.embedding_model = None

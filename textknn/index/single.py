@@ -151,9 +151,8 @@ class Index(BaseIndex):
                 stream, settings.regression, self.budget.batch_bytes, progress
             )
             ingest.add(batcher, self._embedder(settings))
-            changes = ingest.finish(
-                reader.sources if reader else (), sync, reader and reader.unread
-            )
+            sources, unread = (reader.sources, reader.unread) if reader else ((), {})
+            changes = ingest.finish(sources, sync, unread)
             changes.skipped = batcher.blank
             writer.changed |= remember_reading(settings, documents)
         return changes

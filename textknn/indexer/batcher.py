@@ -119,8 +119,9 @@ class DocumentBatcher:
                 continue
             cells += document
             room -= len(text)
-            if type(document[1]) in _COLLECTIONS:
-                room -= _LABEL_BYTES * len(document[1])
+            label: Any = document[1]
+            if type(label) in _COLLECTIONS:
+                room -= _LABEL_BYTES * len(label)
             if room <= 0 or len(cells) == most:
                 yield self._batch(cells)
                 cells, room = [], self._batch_bytes

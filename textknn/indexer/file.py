@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterator
-from typing import Any
 
 from textknn.errors import StorageError
 from textknn.indexer.writer import Writer
@@ -49,9 +48,9 @@ class IndexFile:
         return latest[1]
 
     @contextlib.contextmanager
-    def reading(self, kind: Any = Snapshot) -> Iterator[Snapshot]:
+    def reading(self) -> Iterator[Snapshot]:
         with self.database.reading() as connection:
-            yield kind(connection, self._cache, self._state(connection))
+            yield Snapshot(connection, self._cache, self._state(connection))
 
     @contextlib.contextmanager
     def writing(self, create: bool = False) -> Iterator[Writer]:

@@ -174,7 +174,8 @@ def _match_repeats(
     Several sources may give one document, so each source pairs off a list of its own.
     """
     known: dict[SourceLabel, list[Numbers]] = defaultdict(list)
-    corrected, unpaired = {}, defaultdict(list)
+    unpaired: dict[Copy, list[Numbers]] = defaultdict(list)
+    corrected: dict[SourceLabel, StoredLabel] = {}
     for copy, stored in copies.items():
         for source, label in copy.said:
             if source != NO_SOURCE:

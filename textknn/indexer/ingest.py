@@ -164,7 +164,7 @@ class Ingest:
                 map(origins.stamp_cells, batch.stamps),
             )
             rows = zip(numbers, sources, batch.labels, stamps, strict=True)
-            origins.write(self._sql, [Origin(*cells, None, *stamp) for *cells, stamp in rows])
+            origins.write(self._sql, [Origin(n, s, label, None, *st) for n, s, label, st in rows])
             return
         end = 0
         for path, group in groupby(batch.sources):

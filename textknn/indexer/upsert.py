@@ -162,9 +162,9 @@ class Upserts:
                 sayings = [
                     (s, old.text_id, meaning(o.said)) for s, o in given.items() if s != NO_SOURCE
                 ]
-                if new := next((wanted[key].pop() for key in sayings if wanted.get(key)), None):
-                    match, held[old.number] = identity.kept(new, old, given), given
-                    matches.append(match._replace(new=match.new._replace(id=new.row.id)))
+                if naming := next((wanted[key].pop() for key in sayings if wanted.get(key)), None):
+                    match, held[old.number] = identity.kept(naming, old, given), given
+                    matches.append(match._replace(new=match.new._replace(id=naming.row.id)))
             if not any(wanted.values()):
                 break
         self._apply(

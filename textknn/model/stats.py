@@ -47,7 +47,8 @@ class IndexSettings:
     def from_json(cls, fields: dict[str, Any]) -> "IndexSettings":
         """The settings in a manifest. Format 1 calls the query options `choices`."""
         renamed = {"query_options" if n == "choices" else n: v for n, v in fields.items()}
-        return cls(**{"analyzer_version": 1} | renamed)
+        renamed.setdefault("analyzer_version", 1)
+        return cls(**renamed)
 
     @property
     def analysis(self) -> Analysis:
