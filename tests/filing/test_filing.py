@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -216,6 +217,34 @@ def test_the_target_and_the_source_may_hold_each_other(index, inbox, to):
     assert reasons(file_all(index, inbox, to)) == {"a": None}
     assert file_all(index, inbox, to) == []
     assert Path(to, "tax/a").read_text() == TAX and len(index) == 2
+
+
+def test_files_that_cannot_be_read_or_removed_stay_as_they_are(index, archive):
+    for name in "inbox/secret", "inbox/locked/a", "inbox/b":
+        write(name, TAX)
+    archive.mkdir()
+    with tempfile.TemporaryDirectory() as folder, Index(f"{folder}/i.db") as own:
+        own.add([TAX], ["tax"])
+        shutil.move("inbox", folder)
+        target = archive if archive.is_relative_to("/dev/shm") else Path(folder, "archive")
+        for path in folder, f"{folder}/inbox", archive, archive.parent:
+            os.chmod(path, 0o777)
+        os.chmod(f"{folder}/inbox/secret", 0)
+        os.chmod(f"{folder}/inbox/locked", 0o555)
+        file_all(own, f"{folder}/inbox/b", target, dry_run=True)  # Imports all that it needs.
+        user = os.geteuid()
+        os.seteuid(user or 65_534)  # Permissions do not apply to root.
+        try:
+            results = file_all(own, f"{folder}/inbox", target)
+        finally:
+            os.seteuid(user)
+            os.chmod(f"{folder}/inbox/locked", 0o755)
+        assert [(r.destination is None, r.failed) for r in results] == [
+            (False, False),
+            (True, False),
+            (True, True),
+        ]
+        assert tree(target) == {"tax/b": TAX} and os.path.exists(f"{folder}/inbox/locked/a")
 
 
 def test_several_labels_and_numbers(index):

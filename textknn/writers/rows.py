@@ -3,11 +3,12 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import IO, Any, TypeAlias
 
 from textknn.model.document import Document
 from textknn.readers import Reader
-from textknn.readers.tables.columns import PICK_OPTIONS, PICKED
+from textknn.readers.tables.added_columns import PICK_OPTIONS, PICKED, PLAIN_OPTIONS
 from textknn.writers.cells import LONGEST_CELL, as_text, exact_cells, fits, survives
 from textknn.writers.files import check_output, open_output
 from textknn.writers.tables import Row, output_format, write_table
@@ -94,12 +95,7 @@ def write_picks(
     text_columns = list(used.get("text_columns") or ["text"])
     records = [row or {"id": d.id or d.place, text_columns[-1]: d.text} for d, row, _ in picks]
     ours = {label_column, PICKED}.union(*(guesses for _, _, guesses in picks))
-    taken = {name.casefold() for name in ours}
-    theirs = list(dict.fromkeys(name for record in records for name in record))
-    clashing = [name for name in theirs if name.strip().casefold() in taken]
-    kept = [name for name in clashing if any(as_text(record.get(name)) for record in records)]
-    renamed = dict(zip(kept, free_names(kept, [*theirs, *ours], "previous"), strict=True))
-    names = {name: name for name in theirs if name not in clashing} | renamed
+    names = _kept_names(records, ours)
     text_columns = [names.get(name, name) for name in text_columns]
 
     stated: Row = {"text_columns": text_columns, "label_column": label_column}
@@ -109,7 +105,7 @@ def write_picks(
     for (document, _, guesses), record in zip(picks, records, strict=True):
         own = {names[name]: value for name, value in record.items() if name in names}
         row = own | {label_column: None} | guesses | {PICKED: document.picked}
-        if stated != {"text_columns": ["text"], "label_column": "label"}:
+        if stated != PLAIN_OPTIONS:
             row[PICK_OPTIONS] = stated
         parts = [as_text(own.get(name)) for name in text_columns]
         is_safe = format == "jsonl" or all(map(survives, parts))
@@ -120,13 +116,26 @@ def write_picks(
                 row |= exact_cells("id", document.id)
             row |= {name: _shortened(v) for name, v in own.items() if not fits(as_text(v))}
         rows.append(row)
-    header = [names[name] for name in theirs if name in names] or ["text"]
-    header = list(dict.fromkeys([*header, label_column, *(name for row in rows for name in row)]))
+    header = dict.fromkeys([*(names.values() or ["text"]), label_column, *chain(*rows)])
     has_accents = not all(as_text(value).isascii() for row in rows for value in row.values())
     with open_output(path, overwrite=False) as file:
-        _write(
-            file, format, header, (dict.fromkeys(header) | row for row in rows), reader, has_accents
-        )
+        _write(file, format, list(header), (header | row for row in rows), reader, has_accents)
+
+
+def _kept_names(records: list[Row], ours: set[str]) -> dict[str, str]:
+    """The name under which each of the user's columns is written.
+
+    One that has a new column's name is renamed, or dropped if it is empty. The options that an
+    earlier `pick` stated are dropped too.
+    """
+    taken = {name.casefold() for name in ours}
+    theirs = [name for name in dict.fromkeys(chain(*records)) if name != PICK_OPTIONS]
+    clashing = [name for name in theirs if name.strip().casefold() in taken]
+    filled = [name for name in clashing if any(as_text(record.get(name)) for record in records)]
+    renamed = dict(zip(filled, free_names(filled, [*theirs, *ours], "previous"), strict=True))
+    return {
+        name: renamed.get(name, name) for name in theirs if name in filled or name not in clashing
+    }
 
 
 def _shortened(value: Any) -> str:

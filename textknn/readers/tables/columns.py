@@ -5,35 +5,21 @@ text, so `forget` must read the same text as `index` did.
 """
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from textknn.errors import InputError
-from textknn.model.document import PICKS
 from textknn.readers.context import ReadContext
+from textknn.readers.tables.added_columns import AddedColumns, Sample, holds_only
 from textknn.readers.tables.infer_columns import guess_labels, guess_texts, is_text_table
 from textknn.readers.tables.labels import UNNAMED, is_vector, parsed
 from textknn.readers.tables.profile import ColumnProfile, folded, is_number
 
-Sample = Mapping[str, Sequence[Any]]
-
-PICKED = "picked"
 ANSWER = "answer"  # Annotation tools record here whether the row's label was accepted.
-PICK_OPTIONS = "textknn_columns"  # `pick` names the text and label columns here, as JSON.
 
-# The columns that textknn adds to a user's rows. None is taken for text or labels unless asked for.
-_OURS = re.compile(rf"predicted_.+|confidence(_\d+)?|exact_(text|id)(_\d+)?|{PICK_OPTIONS}")
-_BESIDE_CONFIDENCE = re.compile(r"label_\d+|margin")
-_CONFIDENCE = re.compile(r"confidence|predicted_confidence(_\d+)?")
-_PREDICTED_LABEL = re.compile(r"predicted_label(_\d+)?")
-_AUDIT_COLUMNS = {"label", "suggested", "score", "group", "text"}
-_AUDIT_OPTIONS = {"text_columns": ["text"], "label_column": "label", "label_separator": "none"}
+_ANSWERS = ("accept", "reject", "ignore")
 _UNNAMED_COLUMN = re.compile(r"column \d+")
 _LIST_SEPARATOR = re.compile(" *([,;|#]) *")
-
-
-class NoTextError(InputError):
-    """A table has no column of text."""
 
 
 class ColumnChoice(NamedTuple):
@@ -43,7 +29,7 @@ class ColumnChoice(NamedTuple):
         labels: One column of labels, or several of 0s and 1s that are each named after a label.
         exact_text: Columns of JSON strings that `pick` or `audit` wrote in place of a text that a
             spreadsheet would alter. `exact_id` does the same for ids.
-        picked: Whether to read the `PICKED` column.
+        picked: Whether to read the `picked` column.
         answered: Whether only the rows whose `ANSWER` is "accept" count.
         is_export: Whether ids and labels are to be taken exactly as they are.
         is_text_table: False if the text columns are only the best of a sheet of figures.
@@ -62,49 +48,27 @@ class ColumnChoice(NamedTuple):
 
 
 def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
-    """Chooses from `sample`, which maps each column's name to its first cells."""
+    """Chooses by the first cells of each column, and reports the choice."""
     options = context.options
     height = max(map(len, sample.values()), default=0)
-    sample = {**sample} | {
-        k: [v] * height for k, v in context.partitions.items() if k not in sample
-    }
-    names = list(sample)
-    is_pick = _holds_only(sample.get(PICKED), PICKS)
-    answered = _holds_only(sample.get(ANSWER), ("accept", "reject", "ignore"))
-    guesses = [] if is_pick else _guessed_label(names)
-    is_audit = sample.keys() >= _AUDIT_COLUMNS
-    saved = {**options.remembered, **(_pick_options(sample) if is_pick else {})}
-    if is_audit:
-        saved = _AUDIT_OPTIONS | ({"id_column": "id"} if saved.get("id_column") else {})
-
-    texts = _asked(options.text_columns, names, context)
-    labels = _find_labels(options.label_column, names)
-    if options.label_column and not labels and context.needs_labels:
-        _asked([options.label_column], names, context)
-    if both := set(labels) & set(texts):
-        raise InputError(f"{context.file}: {min(both)!r} cannot be both text and label: choose one")
-    if not labels:
-        labels = _find_labels(saved.get("label_column"), names)
-        if any(name in (*texts, *guesses) or _is_ours(name, names) for name in labels):
-            labels = []
-    if not texts:
-        texts = _find(saved.get("text_columns") or (), [n for n in names if n not in labels])
+    sample = {**sample, **{key: [value] * height for key, value in context.partitions.items()}}
+    names, added = list(sample), AddedColumns(sample)
+    saved = added.options(options.remembered)
+    answered = holds_only(sample.get(ANSWER), _ANSWERS) and not added.is_pick
+    texts, labels = _named_columns(saved, added, names, context)
     id_ = _id_column(saved.get("id_column"), names, context)
 
-    taken = {id_, *texts, *labels, *guesses, *[PICKED] * is_pick}
-    free = [ColumnProfile(n, sample[n]) for n in names if n not in taken and not _is_ours(n, names)]
+    taken = {id_, *texts, *labels, *added.names}
+    free = [ColumnProfile(name, sample[name]) for name in names if name not in taken]
     is_table = True
     if not texts:
-        texts = guess_texts(free, has_label=bool(labels or guesses))
+        texts = guess_texts(free, has_label=bool(labels) or added.label_is_guess)
         if not texts:
-            raise NoTextError(_question("no column of text", "`text_columns=`", names, context))
-        profiles, free = (
-            [c for c in free if c.name in texts],
-            [c for c in free if c.name not in texts],
-        )
-        is_table = is_text_table(profiles, free)
-    if not labels:
-        labels = _settle_labels(free, guesses, answered, names, context)
+            raise _question("no column of text", "`text_columns=`", names, context)
+        text_profiles = [column for column in free if column.name in texts]
+        free = [column for column in free if column.name not in texts]
+        is_table = is_text_table(text_profiles, free)
+    labels = labels or _settle_labels(free, added.label_is_guess, answered, names, context)
     # Unless it is asked for, an `id` column only names answers: tables often reuse their numbers.
     if id_ is None and options.id_column is None and not options.labelled:
         id_ = next(iter(_find(["id"], names)), None)
@@ -114,63 +78,43 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         separator = saved.get("label_separator")
     if len(labels) == 1 and context.needs_labels:
         _check_labels(labels[0], sample[labels[0]], separator, context)
-    is_ours = is_pick or is_audit
-    is_exact = is_ours and (
-        not options.text_columns or texts == saved.get("text_columns", ["text"])
-    )
+    is_other_text = options.text_columns and texts != saved.get("text_columns")
     columns = ColumnChoice(
         texts,
         labels,
         id_,
         separator,
-        exact_text=_exact("text", names) if is_exact else (),
-        exact_id=_exact("id", names) if is_ours else (),
-        picked=is_pick,
+        exact_text=() if is_other_text else added.exact("text"),
+        exact_id=added.exact("id"),
+        picked=added.is_pick,
         answered=answered and options.labelled and ANSWER not in labels,
-        is_export=is_audit,
+        is_export=added.is_audit,
         is_text_table=is_table,
     )
     _describe(columns, context)
-    if not (is_audit and options.labelled):
+    if not (added.is_audit and options.labelled):
         _remember(columns, context)
     return columns
 
 
-def _holds_only(cells: Sequence[Any] | None, values: Collection[str]) -> bool:
-    filled = [str(cell).strip() for cell in cells or () if cell not in (None, "")]
-    return bool(filled) and all(cell in values for cell in filled)
-
-
-def _guessed_label(names: list[str]) -> list[str]:
-    """`["label"]` if `classify` wrote that column. It writes a confidence after each guess."""
-    if "label" not in names:
-        return []
-    after = names[names.index("label") + 1 :]
-    confidences = sum(bool(_CONFIDENCE.fullmatch(name)) for name in names)
-    predictions = sum(bool(_PREDICTED_LABEL.fullmatch(name)) for name in names)
-    is_guess = confidences > predictions or any(map(_CONFIDENCE.fullmatch, after[:1]))
-    return ["label"] * is_guess
-
-
-def _is_ours(name: str, names: list[str]) -> bool:
-    return bool(
-        _OURS.fullmatch(name) or (_BESIDE_CONFIDENCE.fullmatch(name) and "confidence" in names)
-    )
-
-
-def _pick_options(sample: Sample) -> dict[str, Any]:
-    """The arguments of `read` that a file from `pick` asks for."""
-    options: dict[str, Any] = {"text_columns": ["text"], "label_column": "label"}
-    stated = parsed(next(filter(None, sample.get(PICK_OPTIONS, ())), None))
-    if isinstance(stated, dict) and isinstance(stated.get("text_columns"), list):
-        options = {name: str(value) for name, value in stated.items() if value is not None}
-        options["text_columns"] = list(map(str, stated["text_columns"]))
-    return options
-
-
-def _exact(what: str, names: list[str]) -> list[str]:
-    found = [name for name in names if re.fullmatch(rf"exact_{what}(_\d+)?", name)]
-    return sorted(found, key=lambda name: (len(name), name))
+def _named_columns(
+    saved: Mapping[str, Any], added: AddedColumns, names: list[str], context: ReadContext
+) -> tuple[list[str], list[str]]:
+    """The text and label columns that the caller names, or else those that `saved` does."""
+    options = context.options
+    texts = _asked(options.text_columns, names, context)
+    labels = _find_labels(options.label_column, names)
+    if options.label_column and not labels and context.needs_labels:
+        raise _missing(options.label_column, names, context)
+    if both := set(labels) & set(texts):
+        raise InputError(f"{context.file}: {min(both)!r} cannot be both text and label: choose one")
+    saved_labels = _find_labels(saved.get("label_column"), names)
+    if not labels and added.names.union(texts).isdisjoint(saved_labels):
+        labels = saved_labels
+    saved_texts = _find(saved.get("text_columns") or (), names)
+    if not texts and set(labels).isdisjoint(saved_texts):
+        texts = saved_texts
+    return texts, labels
 
 
 def _find(wanted: Sequence[str], names: list[str]) -> list[str]:
@@ -188,8 +132,7 @@ def _find_labels(wanted: str | None, names: list[str]) -> list[str]:
 def _asked(wanted: Sequence[str], names: list[str], context: ReadContext) -> list[str]:
     for name in wanted:
         if not _find([name], names):
-            cure = "its name, or its number from 1"
-            raise InputError(_question(f"no column {name!r}", cure, names, context))
+            raise _missing(name, names, context)
     return _find(wanted, names)
 
 
@@ -204,7 +147,7 @@ def _id_column(saved: str | None, names: list[str], context: ReadContext) -> str
 
 def _settle_labels(
     free: list[ColumnProfile],
-    guesses: list[str],
+    label_is_guess: bool,
     answered: bool,
     names: list[str],
     context: ReadContext,
@@ -214,16 +157,16 @@ def _settle_labels(
     if answered:  # A choice among several labels is stored under "accept".
         found = _find(["accept"], names) or found or [ANSWER]
     flags = {column.name for column in free if column.is_flag}
-    if not guesses and (len(found) == 1 or (found and flags.issuperset(found))):
+    if not label_is_guess and (len(found) == 1 or (found and flags.issuperset(found))):
         return found
     if not context.needs_labels:
         return []
     problem = f"labels could be in {_listed(found)}" if found else "no column of labels"
     cure = "`label_column=`, or label all rows with `label=`"
-    if guesses:
+    if label_is_guess:
         problem = "'label' comes with a confidence, so it holds guesses"
         cure = "`label_column=` the column that you filled in, or 'label' if you have checked it"
-    raise InputError(_question(problem, cure, names, context))
+    raise _question(problem, cure, names, context)
 
 
 def _check_labels(
@@ -287,6 +230,10 @@ def _listed(names: Sequence[str]) -> str:
     return listed + (f" and {len(names) - 20:,} more" if len(names) > 20 else "")
 
 
-def _question(problem: str, cure: str, names: list[str], context: ReadContext) -> str:
+def _missing(name: str, names: list[str], context: ReadContext) -> InputError:
+    return _question(f"no column {name!r}", "its name, or its number from 1", names, context)
+
+
+def _question(problem: str, cure: str, names: list[str], context: ReadContext) -> InputError:
     columns = _listed(names) or "none"
-    return f"{context.file}: {problem}; its columns are {columns}: choose with {cure}"
+    return InputError(f"{context.file}: {problem}; its columns are {columns}: choose with {cure}")

@@ -11,7 +11,8 @@ from textknn.errors import InputError
 from textknn.model.document import PICKS, Label, tidy
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode
-from textknn.readers.tables.columns import ANSWER, PICKED, ColumnChoice, choose_columns
+from textknn.readers.tables.added_columns import PICKED
+from textknn.readers.tables.columns import ANSWER, ColumnChoice, choose_columns
 from textknn.readers.tables.labels import CellError, as_typed, is_set, labels_of, names_in
 from textknn.readers.tables.profile import SAMPLE_ROWS
 from textknn.util.unicode import without_surrogates
@@ -167,9 +168,13 @@ class _CellReader(NamedTuple):
         convert: Callable[[Any], Label] = partial(labels_of, separator=separator)
         if columns.is_export and not separator:
             convert = _exported_label
-        if set(map(type, values)) in ({str}, {int}):
-            with contextlib.suppress(CellError):  # Labels repeat, so each is converted once.
+        types = set(map(type, values))
+        with contextlib.suppress(CellError):  # Labels repeat, so each is converted only once.
+            if types in ({str}, {int}):
                 return list(map({v: convert(v) for v in set(values)}.__getitem__, values))
+            if types == {list} and set(map(type, chain(*values))) in ({str}, {int}):
+                keys = list(map(tuple, values))
+                return list(map({k: convert(list(k)) for k in set(keys)}.__getitem__, keys))
         return self._each(name, values, convert)
 
 
