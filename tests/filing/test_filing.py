@@ -10,7 +10,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-import filelock
 import pytest
 from helpers import CORPORA, ROOT, invoke, json_lines
 
@@ -260,9 +259,9 @@ def test_several_labels_and_numbers(index):
 
 def test_two_runs_do_not_overlap(index):
     write("inbox/a", TAX)
-    os.mkdir("journal")
-    with filelock.FileLock("journal/lock"), pytest.raises(StorageError, match="another run"):
-        file_all(index, journal="journal")
+    with pytest.raises(StorageError, match="another run"):
+        file_all(index, journal="journal", progress=lambda _: file_all(index, journal="journal"))
+    assert reasons(file_all(index, journal="journal")) == {"a": None}
 
 
 # Forks a filing run for each line of input, which kills itself at the given file operation.

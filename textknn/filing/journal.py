@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from textknn.errors import StorageError
+from textknn.storage import locks
 from textknn.writers.files import copy_permissions, rename_new
 
 _MTIME_TOLERANCE = 2  # FAT rounds a file's time to two seconds.
@@ -85,17 +86,16 @@ class Journal:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps other runs out, and first finishes what a killed one left."""
-        import filelock
-
         with contextlib.ExitStack() as stack:
             with self._failures_named():
                 self._folder.mkdir(mode=0o700, exist_ok=True)
-                try:
-                    stack.enter_context(filelock.FileLock(self._folder / "lock", timeout=0))
-                except filelock.Timeout:
+                lock = stack.enter_context(
+                    open(self._folder / "lock", "ab", opener=locks.open_private)
+                )
+                if not locks.try_lock(lock):
                     raise StorageError(
                         f"another run is filing with {self._folder}: try again when it has ended"
-                    ) from None
+                    )
                 self._recover()
             yield
 
