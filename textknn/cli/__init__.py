@@ -3,14 +3,24 @@
 import os
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any, NoReturn
 
 import click
 
-from textknn.cli import evaluate, filing, inspect, query, services, write
+from textknn.cli import evaluate, filing, inspect, labelling, query, services, write
 from textknn.cli.flags import with_flags
 from textknn.errors import TextKNNError, UsageError
 from textknn.util.display import printable
+
+_SECTIONS = {
+    "Build and change an index": (write,),
+    "Classify": (query, filing),
+    "Decide what to label": (labelling,),
+    "Measure and tune": (evaluate,),
+    "Look inside an index": (inspect,),
+    "Use a browser, HTTP or mail": (services,),
+}
 
 
 def _fail(message: str, status: int) -> NoReturn:
@@ -23,6 +33,15 @@ class _Program(click.Group):
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for heading, modules in _SECTIONS.items():
+            commands = (command for module in modules for command in module.COMMANDS)
+            with formatter.section(heading):
+                formatter.write_dl(
+                    [(c.name.ljust(width), c.get_short_help_str(99)) for c in commands]
+                )
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:
         # On Windows, click would expand wildcards and variables in every argument, even in --text.
@@ -64,6 +83,6 @@ def main() -> None:
     """
 
 
-for _module in (write, query, filing, evaluate, inspect, services):
+for _module in chain.from_iterable(_SECTIONS.values()):
     for _command in _module.COMMANDS:
         main.add_command(_command)

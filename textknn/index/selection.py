@@ -1,8 +1,10 @@
 """Choosing a few documents from a stream of any length, in bounded memory."""
 
 import heapq
+import os
 import pickle
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import tee
@@ -32,41 +34,45 @@ class Candidate(NamedTuple):
 
 
 class Shortlist:
-    """The candidates with the lowest scores among those offered, one for each distinct text.
+    """The candidates with the lowest scores among those offered, one for each key.
 
-    Ties go to the lower text hash, so the result does not depend on the order of the offers.
-    The candidates wait in an unnamed temporary file, because their texts may be long.
+    The key is the text hash unless another is given. Ties go to the lower key, so the result does
+    not depend on the order of the offers. The candidates wait in an unnamed temporary file, because
+    their texts may be long. Once all are offered, several threads may read them.
     """
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._heap: list[tuple[float, int]] = []  # negated, so that the worst entry is on top
+        self._heap: list[tuple[float, int]] = []  # Negated, so that the worst entry is on top.
         self._offsets: dict[int, int] = {}
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._reading = threading.Lock()
 
-    def offer(self, score: float, candidate: Candidate) -> None:
-        entry, is_full = (-score, -candidate.text_hash), len(self._heap) == self._size
-        if (is_full and entry < self._heap[0]) or candidate.text_hash in self._offsets:
+    def offer(self, score: float, candidate: Candidate, key: int | None = None) -> None:
+        key = candidate.text_hash if key is None else key
+        entry, is_full = (-score, -key), len(self._heap) == self._size
+        if (is_full and entry < self._heap[0]) or key in self._offsets:
             return
         if is_full:
             del self._offsets[-heapq.heappop(self._heap)[1]]
         heapq.heappush(self._heap, entry)
-        self._offsets[candidate.text_hash] = self._file.tell()
+        self._offsets[key] = self._file.seek(0, os.SEEK_END)
         pickle.dump(candidate, self._file)
 
-    def hashes(self) -> list[int]:
-        """The text hashes, from the lowest score up."""
+    def ranked_keys(self) -> list[int]:
+        """The keys, from the lowest score up."""
         return [-negated for _, negated in sorted(self._heap, reverse=True)]
 
-    def __getitem__(self, text_hash: int) -> Candidate:
-        end = self._file.tell()
-        self._file.seek(self._offsets[text_hash])
-        candidate = pickle.load(self._file)
-        self._file.seek(end)
-        return candidate
+    def __getitem__(self, key: int) -> Candidate:
+        with self._reading:
+            self._file.seek(self._offsets[key])
+            return pickle.load(self._file)
+
+    def __contains__(self, key: int) -> bool:
+        return key in self._offsets
 
     def __iter__(self) -> Iterator[Candidate]:
-        return map(self.__getitem__, self.hashes())
+        return map(self.__getitem__, self.ranked_keys())
 
     def __len__(self) -> int:
         return len(self._heap)
@@ -82,7 +88,9 @@ class Shortlist:
 
 
 def new_candidates(
-    rows: Iterable[SourceRow], snapshot: Callable[[], AbstractContextManager[Searcher]] | None
+    rows: Iterable[SourceRow],
+    snapshot: Callable[[], AbstractContextManager[Searcher]] | None,
+    progress: Callable[[int], object] | None = None,
 ) -> Iterator[Candidate]:
     """The rows whose text is neither blank nor in the index. With no `snapshot`, none is in it."""
     kept, sent = tee(rows)
@@ -93,17 +101,11 @@ def new_candidates(
             with snapshot() as searcher:
                 found = searcher.fetch(np.unique(hashes), False)
             held = set(found.hashes.tolist()) if found else held
+        if progress:
+            progress(len(texts))
         for text, text_hash, row in zip(encoded, hashes.tolist(), kept, strict=False):
             if text and text_hash not in held:
                 yield Candidate(text_hash, *row)
-
-
-def with_answers(
-    candidates: Iterable[Candidate], classify_many: Callable[[Iterator[str]], Iterable[Answer]]
-) -> Iterator[tuple[Candidate, Answer]]:
-    """Each candidate with its answer. An answer holds its whole batch, so do not keep it."""
-    kept, sent = tee(candidates)
-    return zip(kept, classify_many(each.document.text for each in sent), strict=True)
 
 
 def smallest_margins(
@@ -112,5 +114,8 @@ def smallest_margins(
     shortlist: Shortlist,
 ) -> None:
     """Fill the shortlist with the candidates whose two best labels are closest."""
-    for candidate, answer in with_answers(candidates, classify_many):
+    kept, sent = tee(candidates)
+    answers = classify_many(candidate.document.text for candidate in sent)
+    # No answer is kept, because each one holds the arrays of its whole batch.
+    for candidate, answer in zip(kept, answers, strict=True):
         shortlist.offer(answer.margin, candidate)

@@ -1,0 +1,223 @@
+"""The commands that help to decide what to label: `pick`, `discover` and `keywords`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from textknn.cli.console import Console, plural
+from textknn.cli.options import IndexOptions, with_console, with_index, with_query_options
+from textknn.cli.reading import with_reading
+from textknn.util.display import label_text
+
+if TYPE_CHECKING:
+    from textknn.labelling.discovery import Discovery
+
+_SHOWN_CHARACTERS = 100
+_SHOWN_EXAMPLES = 3
+_SHOWN_IDS = 5
+
+_with_pool = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+
+
+def _top_option(default: int, meaning: str) -> Any:
+    kind = click.IntRange(1)
+    return click.option(
+        "--top", type=kind, default=default, show_default=True, metavar="N", help=meaning
+    )
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text[: 10 * _SHOWN_CHARACTERS].split())[:_SHOWN_CHARACTERS]
+
+
+@click.command()
+@_with_pool
+@click.option(
+    "-n",
+    "count",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    metavar="N",
+    help="How many rows to pick.",
+)
+@click.option(
+    "--random",
+    type=click.IntRange(0),
+    metavar="N",
+    help="How many of them to draw at random, for honest estimates.  [default: one in five]",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write the rows, with a label column to fill in, to a new .csv, .tsv, .xlsx or .jsonl.",
+)
+@click.option("--embeddings", is_flag=True, help="Use the sentence model before there is an index.")
+@with_query_options
+@with_reading
+@with_index
+@with_console
+def pick(
+    sources: tuple[str, ...],
+    count: int,
+    random: int | None,
+    output: str | None,
+    embeddings: bool,
+    choices: dict[str, Any],
+    reading: dict[str, Any],
+    index_options: IndexOptions,
+    console: Console,
+) -> None:
+    """Choose the rows that are most worth labelling next.
+
+    It needs no index yet. Fill in the label column of the output, index that file, and pick again.
+    Rows that you leave empty are skipped. Keep the `picked` column: it marks the random rows, on
+    which estimates of accuracy rest.
+
+    \b
+    Examples:
+      textknn pick tickets.csv -n 100 -o round1.csv
+      textknn pick tickets.csv -o round1.xlsx --embeddings
+    """
+    from textknn import labelling
+
+    # These two describe the column that is to be filled in, which the pool need not have.
+    label_format = {name: reading.pop(name) for name in ("label_column", "label_separator")}
+    pool = index_options.read(sources, labelled=False, **reading)
+    index = index_options.open(embeddings=embeddings or None)
+    if embeddings and not index.embedder:
+        raise click.UsageError("the index has no embeddings: run `textknn rebuild --embeddings`")
+    with console.progress("picking") as advance:
+        picks = labelling.pick(
+            index,
+            pool,
+            count,
+            random=random,
+            output=output,
+            progress=advance,
+            **label_format | choices,
+        )
+    records = [each.record() for each in picks]
+    if console.as_json:
+        console.records(records)
+    elif not output:
+        rows = (
+            (r["id"], r["picked"], label_text(r["predicted_label"]), _one_line(r["text"]))
+            for r in records
+        )
+        console.table(rows, ("id", "picked", "predicted", "text"))
+    console.note(*pool.summary())
+    if not picks:
+        console.note("nothing to pick: every text is blank or already in the index")
+        return
+    drawn = sum(each.document.picked == "random" for each in picks)
+    rest = ", which are all the new texts" if len(picks) < count else ""
+    console.note(f"picked {plural(len(picks), 'row')}{rest}; {drawn:,} at random")
+    if output:
+        console.note(f"wrote {output}: fill in its empty column, and give it to `textknn index`")
+
+
+def _show_discovery(found: "Discovery", console: Console) -> None:
+    for number, group in enumerate(found.groups, 1):
+        more = len(group.ids) - _SHOWN_IDS
+        ids = ", ".join(group.ids[:_SHOWN_IDS]) + (f" and {more:,} more" if more > 0 else "")
+        console.table(
+            [[f"{number}. {plural(group.size, 'document')}: {', '.join(group.keywords)}"]]
+        )
+        examples = [["", "example", _one_line(d.text)] for d in group.examples[:_SHOWN_EXAMPLES]]
+        nearest = [["", "taken for", group.nearest_label]] if group.nearest_label else []
+        console.table([*examples, *nearest, ["", "ids", ids]])
+
+
+def _discovery_notes(found: "Discovery") -> list[str]:
+    if not found.documents:
+        return ["the sources hold no text"]
+    sampled = f"a sample of {found.examined:,} of " if found.examined < found.documents else ""
+    share = found.poor_fits / found.examined
+    notes = [f"examined {sampled}{plural(found.documents, 'document')}"]
+    if found.usual_poor_share is None:
+        notes.append(
+            f"grouped the {share:.0%} that fit worst; the index has too few typical texts to tell "
+            "what fit is usual, or whether labels have grown"
+        )
+    else:
+        notes.append(f"{share:.0%} fit no label well, where {found.usual_poor_share:.0%} is usual")
+        notes += ["no label has grown or shrunk beyond noise"] * (not found.shifts)
+    return notes + ["they form no group"] * (not found.groups)
+
+
+@click.command()
+@_with_pool
+@_top_option(10, "The most groups to show.")
+@with_query_options
+@with_reading
+@with_index
+@with_console
+def discover(
+    sources: tuple[str, ...],
+    top: int,
+    choices: dict[str, Any],
+    reading: dict[str, Any],
+    index_options: IndexOptions,
+    console: Console,
+) -> None:
+    """Group the documents that fit no label well.
+
+    The largest group comes first. It also shows the labels whose share has grown or shrunk beyond
+    noise. With --json, each line is a group, and the first also has those `shifts`.
+
+    \b
+    Example:
+      textknn discover this-week.csv
+    """
+    from textknn import labelling
+
+    pool = index_options.read(sources, labelled=False, **reading)
+    with console.progress("discovering") as advance:
+        found = labelling.discover(index_options.open(), pool, top, progress=advance, **choices)
+    if console.as_json:
+        console.records(found.records())
+    else:
+        _show_discovery(found, console)
+        console.table(
+            ("grown" if now > usual else "shrunk", label, f"from {usual:.1%} to {now:.1%}")
+            for label, usual, now in found.shifts
+        )
+    console.note(*pool.summary(), *_discovery_notes(found))
+
+
+@click.command()
+@click.argument("labels", metavar="[LABEL]...", nargs=-1)
+@_top_option(10, "The most words for each label.")
+@with_index
+@with_console
+def keywords(
+    labels: tuple[str, ...], top: int, index_options: IndexOptions, console: Console
+) -> None:
+    """Show the words that mark each label.
+
+    Beside each word is the share of the label's texts that contain it. A word that has nothing to
+    do with the label, such as a name from a signature, is a leak.
+
+    \b
+    Examples:
+      textknn keywords
+      textknn keywords spam --top 30
+    """
+    from textknn import labelling
+
+    index = index_options.open()
+    with console.progress("scanning", index.stats.texts) as advance:
+        found = labelling.keywords(index, labels or None, top, progress=advance)
+    if console.as_json:
+        console.records(each.record() for each in found)
+    else:
+        rows = (
+            (each.label, ", ".join(f"{k.word} {k.share:.0%}" for k in each.keywords))
+            for each in found
+        )
+        console.table(rows, ("label", "keywords"))
+
+
+COMMANDS = (pick, discover, keywords)

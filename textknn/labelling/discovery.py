@@ -1,0 +1,292 @@
+"""`discover`: the kinds of text that an index has no label for, and the labels that have shifted.
+
+A text's fit is its best label's total vote. The texts that fit worse than most of the index's own
+are clustered. Both that limit and the labels' expected shares come from classifying typical stored
+texts by leave-one-out, so the index's usual mistakes do not look like a change.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Unpack
+
+import numpy as np
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
+from scipy.special import bdtr
+from xxhash import xxh3_64_intdigest
+
+from textknn.errors import InputError, UsageError
+from textknn.evaluation.batches import BatchReader, LabelledBatch
+from textknn.index.base import BaseIndex
+from textknn.index.selection import Shortlist
+from textknn.kernels.hashtable import positions_in
+from textknn.labelling.pool import draw_order, name_of, read_pool, stats_of
+from textknn.labelling.terms import commonest, marking_scores, spellings, terms_wanted
+from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors, analysis_of, beginnings
+from textknn.model.document import Document
+from textknn.search.sample import MIN_RANDOM_PICKS
+from textknn.settings import QueryOptions, check_options, whole_number
+from textknn.util.iterables import batched
+from textknn.vote.predict import predict
+
+SAMPLE = 20_000  # Of a larger pool, this many documents are examined.
+_GROUPED = 3_000  # The most distinct texts that are clustered. That takes about 110 MB.
+_BASELINE = 3_000  # The most stored texts that the pool is compared with.
+_POOR_FIT = 0.15  # A fit is poor if it is under that of all but this share of typical texts.
+_TIGHTNESS = 0.5
+_MIN_GROUP = 3
+_KEYWORDS = 6
+_EXAMPLES = 12
+_FALSE_ALARMS = 0.05  # The chance that any label is reported as shifted when none has.
+
+
+class Group(NamedTuple):
+    """Similar documents that fit no label well.
+
+    Attributes:
+        size: How many of the examined documents it has.
+        ids: Their ids, or their places if they have none, the most typical first.
+        examples: Some of them with distinct texts, in that order.
+        nearest_label: The label that most of them are given now.
+    """
+
+    size: int
+    keywords: list[str]
+    ids: list[str]
+    examples: list[Document]
+    nearest_label: str | None
+
+    def record(self) -> dict[str, Any]:
+        """The group as a dict for JSON."""
+        texts = [document.text[:COMPARED_CHARACTERS] for document in self.examples]
+        return self._asdict() | {"examples": texts}
+
+
+class Shift(NamedTuple):
+    """A label whose share of the answers differs from its usual one by more than noise."""
+
+    label: str
+    usual_share: float
+    share: float
+
+
+@dataclass
+class Discovery:
+    """What `discover` found.
+
+    Attributes:
+        documents: The pool's documents that have a text.
+        examined: How many of them were examined: all, or a uniform sample of a large pool.
+        poor_fits: How many of the examined ones fit no label well.
+        usual_poor_share: The share of poor fits among the index's typical texts. It is None if
+            there are too few of those to compare with, and then no shifts are reported.
+        groups: The largest first.
+        shifts: The largest change first.
+    """
+
+    documents: int
+    examined: int
+    poor_fits: int
+    usual_poor_share: float | None
+    groups: list[Group]
+    shifts: list[Shift]
+
+    def records(self) -> list[dict[str, Any]]:
+        """A dict for each group, for JSON Lines. The first also has the other attributes.
+
+        If there are shifts but no groups, an empty group carries them.
+        """
+        groups = self.groups or [Group(0, [], [], [], None)] * bool(self.shifts)
+        records = [group.record() for group in groups]
+        for first in records[:1]:
+            first |= {name: value for name, value in vars(self).items() if name != "groups"}
+            first["shifts"] = [shift._asdict() for shift in self.shifts]
+        return records
+
+
+class _Fits(NamedTuple):
+    """For each of some texts, its best label and that label's total vote."""
+
+    labels: list[str | None]
+    totals: np.ndarray
+
+
+def _usual_fits(index: BaseIndex, options: QueryOptions) -> _Fits | None:
+    """The fits of typical stored texts, by leave-one-out. None if there are too few."""
+    with index.snapshot() as searcher:
+        config = searcher.stats.config(options)
+        reader = BatchReader(searcher, index, config.k)
+        batches = reader.typical(_BASELINE)
+        if reader.typical_texts < MIN_RANDOM_PICKS:
+            return None
+
+        def classify(batch: LabelledBatch) -> tuple[np.ndarray, np.ndarray]:
+            (found,) = predict(searcher, batch.queries, [config], index.budget.batch_entries)
+            winners, votes = found.tally.winners, found.tally.votes
+            return winners, np.where(winners > 0, np.append(votes.values, 0)[votes.offsets[:-1]], 0)
+
+        winners, totals = map(
+            np.concatenate, zip(*index.workers.map(classify, batches), strict=True)
+        )
+        return _Fits([searcher.stats.names[number] for number in winners.tolist()], totals)
+
+
+def _pool_fits(index: BaseIndex, texts: Iterable[str], options: QueryOptions) -> _Fits:
+    labels, totals = [], []
+    for answer in index.classify_many(texts, **options | {"min_confidence": 0}):
+        labels.append(answer.label)
+        totals.append(max(answer.scores.values(), default=0.0))
+    return _Fits(labels, np.array(totals))
+
+
+def _shifts(usual: Sequence[str | None], now: Sequence[str | None]) -> list[Shift]:
+    """An exact binomial test of each label's two counts, with the Bonferroni correction."""
+    before, after = Counter(usual), Counter(now)
+    labels = sorted(filter(None, before | after))
+    chance, shifts = len(now) / (len(now) + len(usual)), []
+    for label in labels:
+        total = before[label] + after[label]
+        tail = min(bdtr(after[label], total, chance), bdtr(before[label], total, 1 - chance))
+        if 2 * tail * len(labels) < _FALSE_ALARMS:
+            shifts.append(Shift(label, before[label] / len(usual), after[label] / len(now)))
+    return sorted(shifts, key=lambda shift: -abs(shift.share - shift.usual_share))
+
+
+def _clusters(similarities: np.ndarray) -> Iterator[np.ndarray]:
+    """Average-link clusters, each with its most central member first.
+
+    What counts as similar depends on the texts' length and on the model. So the tree is cut
+    between the similarity of two arbitrary texts and that of a text and its nearest neighbour.
+    """
+    if len(similarities) < 2:
+        yield np.zeros(1, np.int64)
+        return
+    np.fill_diagonal(similarities, 0)
+    arbitrary, nearest = similarities.mean(), np.median(similarities.max(axis=1))
+    least = max(arbitrary + _TIGHTNESS * (nearest - arbitrary), 0.01)
+    distances = np.maximum(1 - squareform(similarities, checks=False), 0)
+    numbers = fcluster(linkage(distances, "average"), 1 - least, "distance")
+    for rows in np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[1:-1]):
+        yield rows[np.argsort(-similarities[np.ix_(rows, rows)].sum(axis=1), kind="stable")]
+
+
+class _Sample:
+    """A uniform sample of a pool's documents, kept on disk, arranged by distinct text."""
+
+    def __init__(self, shortlist: Shortlist) -> None:
+        self._shortlist = shortlist
+        copies = defaultdict(list)
+        for key in shortlist.ranked_keys():
+            copies[shortlist[key].text_hash].append(key)
+        self.copies: list[list[int]] = [copies[each] for each in sorted(copies, key=draw_order)]
+
+    def documents(self, text: int) -> list[Document]:
+        found = [self._shortlist[key].document._replace(text="") for key in self.copies[text]]
+        return sorted(found, key=lambda document: (document.file or "", document.row or 0))
+
+    def example(self, text: int) -> Document:
+        return self._shortlist[self.copies[text][0]].document
+
+    def texts(self, rows: Iterable[int]) -> Iterator[str]:
+        return (self.example(row).text for row in rows)
+
+
+def _group_keywords(
+    index: BaseIndex, sample: _Sample, members: list[np.ndarray]
+) -> Iterator[list[str]]:
+    """For each group, the words that tell it from the rest of the sample."""
+    analysis, total = analysis_of(index), len(sample.copies)
+    texts = [[text[:COMPARED_CHARACTERS] for text in sample.texts(rows)] for rows in members]
+    bags = [beginnings(some, analysis) for some in texts]
+    terms = np.unique(np.concatenate([bag.terms for bag in bags]))
+    overall = np.zeros(len(terms) + 1, np.int64)
+    for batch in batched(sample.texts(range(total)), 2048, 2**20):
+        bag = beginnings(batch, analysis)
+        positions = positions_in(terms, bag.terms)[bag.counts.columns]
+        overall += np.bincount(positions, minlength=len(overall))
+    for some, bag in zip(texts, bags, strict=True):
+        inside = np.bincount(bag.counts.columns, minlength=len(bag.terms))
+        scores = marking_scores(inside, len(some), overall[positions_in(terms, bag.terms)], total)
+        # If the group is the whole sample, nothing tells it apart, and its commonest words serve.
+        order = np.lexsort((bag.terms, -inside, -scores))
+        best = bag.terms[order[: terms_wanted(_KEYWORDS, analysis)]]
+        seen: dict[int, Counter[str]] = {term: Counter() for term in best.tolist()}
+        for text in some:
+            for term, spelling in spellings(text, best, analysis):
+                seen[term][spelling] += 1
+        yield [commonest(ways) for ways in seen.values() if ways][:_KEYWORDS]
+
+
+def _groups(
+    index: BaseIndex, sample: _Sample, poor: np.ndarray, labels: list[str | None], top: int
+) -> list[Group]:
+    def size(rows: np.ndarray) -> int:
+        return sum(len(sample.copies[row]) for row in rows)
+
+    if not len(poor):
+        return []
+    # Of too many, keep the texts with the most copies, and otherwise a random part.
+    poor = poor[np.argsort([-len(sample.copies[row]) for row in poor], kind="stable")[:_GROUPED]]
+    similarities = TextVectors(index, sample.texts(poor)).similarities()
+    clusters = sorted((poor[rows] for rows in _clusters(similarities)), key=size, reverse=True)
+    members = [rows for rows in clusters[:top] if size(rows) >= _MIN_GROUP]
+    words = _group_keywords(index, sample, members) if members else []
+    return [
+        Group(
+            size(rows),
+            group_words,
+            [name_of(document) for row in rows for document in sample.documents(row)],
+            [sample.example(row) for row in rows[:_EXAMPLES]],
+            Counter(labels[row] for row in rows).most_common(1)[0][0],
+        )
+        for rows, group_words in zip(members, words, strict=True)
+    ]
+
+
+def discover(
+    index: BaseIndex,
+    pool: Iterable[Document | str],
+    top: int = 10,
+    *,
+    progress: Callable[[int], object] | None = None,
+    **options: Unpack[QueryOptions],
+) -> Discovery:
+    """Group the documents that fit no label well, and find the labels that have grown or shrunk.
+
+    Args:
+        index: It is only read. Its embedding model is used, if it has one.
+        pool: Texts or documents, such as `read(..., labelled=False)`. It is read once. Of more
+            than 20,000 documents, a uniform sample of that size is examined.
+        top: The most groups to return.
+        progress: Called with the number of documents as they are read.
+        **options: See `QueryOptions`.
+    """
+    top = whole_number("top", top)
+    check_options(options)
+    candidates = read_pool(index, pool, progress, only_new=False)
+    if index.stats.settings.regression:
+        raise UsageError("a regression index has no labels for a text to fit")
+    if not index.stats.texts:
+        raise InputError("the index is empty, so no text fits it: start with `textknn pick`")
+    with Shortlist(SAMPLE) as shortlist:
+        documents = 0
+        for documents, candidate in enumerate(candidates, 1):
+            # Rows are drawn, not distinct texts, since a flood of one text is worth discovering.
+            key = xxh3_64_intdigest(documents.to_bytes(8), candidate.text_hash)
+            shortlist.offer(key, candidate, key)
+        sample = _Sample(shortlist)
+        if not documents:
+            return Discovery(0, 0, 0, None, [], [])
+        fits = _pool_fits(index, sample.texts(range(len(sample.copies))), options)
+        usual = _usual_fits(index, options)
+        limit = np.quantile((usual or fits).totals, _POOR_FIT)
+        poor = np.flatnonzero(fits.totals <= limit)
+        return Discovery(
+            documents,
+            len(shortlist),
+            sum(len(sample.copies[row]) for row in poor),
+            float(np.mean(usual.totals <= limit)) if usual else None,
+            _groups(index, sample, poor, fits.labels, top),
+            _shifts(usual.labels, fits.labels) if usual else [],
+        )

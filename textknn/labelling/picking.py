@@ -1,0 +1,184 @@
+"""`pick`: the rows of a pool that are most worth labelling next."""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice, zip_longest
+from typing import Any, NamedTuple, Unpack
+
+from textknn.errors import UsageError
+from textknn.index.base import BaseIndex
+from textknn.index.selection import Candidate, Shortlist
+from textknn.labelling.cover import CANDIDATES, Cover, shortlist_candidates
+from textknn.labelling.pool import (
+    draw_order,
+    is_reserved,
+    name_of,
+    random_due,
+    read_pool,
+    stats_of,
+)
+from textknn.model.document import Document, Label
+from textknn.readers import Reader
+from textknn.settings import QueryOptions, check_options, whole_number
+from textknn.writers.files import check_output
+from textknn.writers.rows import write_picks
+from textknn.writers.tables import output_format
+
+_ALTERNATIVES = 2  # How many labels a file shows beside the best one.
+
+
+class Pick(NamedTuple):
+    """A document to label, with what the index makes of it now.
+
+    Attributes:
+        document: Its `picked` is `hard` or `random`. Keep that when you add it with its label.
+        predicted_label: The index's answer, however unsure, or None if it has none.
+        alternatives: The next likeliest labels.
+    """
+
+    document: Document
+    predicted_label: Label | None = None
+    confidence: float | None = None
+    alternatives: tuple[str, ...] = ()
+
+    def record(self) -> dict[str, Any]:
+        """The pick as a dict for JSON."""
+        named = {"id": name_of(self.document), "text": self.document.text}
+        predicted = dict(zip(self._fields[1:], self[1:], strict=True))
+        return named | predicted | {"picked": self.document.picked}
+
+    def _cells(self) -> dict[str, Any]:
+        cells = {"predicted_label": self.predicted_label}
+        cells["confidence"] = self.confidence and round(self.confidence, 4)
+        for rank, label in zip_longest(range(2, 2 + _ALTERNATIVES), self.alternatives):
+            cells[f"predicted_label_{rank}"] = label
+        return cells
+
+
+def _hard_picks(
+    index: BaseIndex, shortlist: Shortlist, count: int, options: QueryOptions
+) -> list[Candidate]:
+    """Choose by cover. A long shortlist is dealt into equal parts, which each give their share."""
+    hashes = shortlist.ranked_keys() if count else []
+    parts, chosen = math.ceil(len(hashes) / CANDIDATES), []
+    for part in range(parts):
+        some = hashes[part::parts]
+        cover = Cover(index, (shortlist[each].document.text for each in some), options)
+        chosen.append([some[row] for row in cover.take(math.ceil(count / parts))])
+    best_first = (each for each in chain.from_iterable(zip_longest(*chosen)) if each is not None)
+    return [shortlist[each] for each in islice(best_first, count)]
+
+
+def _mixed(hard: list[Candidate], random: list[Candidate]) -> Iterator[tuple[Candidate, str]]:
+    """Spread the random picks evenly, so that a file that is labelled in part has its share."""
+    placed = [
+        ((position + 1) / len(kind), name, position, candidate)
+        for kind, name in ((hard, "hard"), (random, "random"))
+        for position, candidate in enumerate(kind)
+    ]
+    return ((candidate, name) for _, name, _, candidate in sorted(placed))
+
+
+def _with_predictions(
+    index: BaseIndex, documents: list[Document], options: QueryOptions
+) -> list[Pick]:
+    stats = stats_of(index)
+    if not stats:
+        return list(map(Pick, documents))
+    answered = index.classify_documents(documents, **options | {"min_confidence": 0})
+    if stats.settings.regression:
+        return [Pick(document, answer.value) for document, answer in answered]
+    return [
+        Pick(
+            document,
+            tuple(answer.labels) or None if stats.multi_label else answer.label,
+            answer.confidence,
+            tuple(name for name in answer.scores if name not in answer.labels)[:_ALTERNATIVES],
+        )
+        for document, answer in answered
+    ]
+
+
+def _label_format(
+    index: BaseIndex, column: str | None, separator: str | None
+) -> tuple[str, str | None]:
+    """The label column's name, and what will stand between several labels in one of its cells."""
+    stats = stats_of(index)
+    remembered = stats.settings.reading if stats else {}
+    column = column or remembered.get("label_column")
+    separator = separator or remembered.get("label_separator")
+    if stats and stats.multi_label:
+        separator = separator or ","
+    return column if isinstance(column, str) else "label", separator
+
+
+def pick(
+    index: BaseIndex,
+    pool: Iterable[Document | str],
+    count: int = 100,
+    *,
+    random: int | None = None,
+    output: str | os.PathLike[str] | None = None,
+    label_column: str | None = None,
+    label_separator: str | None = None,
+    progress: Callable[[int], object] | None = None,
+    **options: Unpack[QueryOptions],
+) -> list[Pick]:
+    """Choose the documents that are most worth labelling next.
+
+    Most picks are `hard`: the index is unsure of them, and they resemble many other such texts.
+    Some are `random`, and those are what accuracy and thresholds are later estimated from. Blank
+    texts, repeats and texts that the index holds are passed over. The same pool and index always
+    give the same picks, in whatever order the pool comes.
+
+    Args:
+        index: It may be empty, or have no file yet. Its embedding model is used, if it has one.
+        pool: Texts or documents, such as `read(..., labelled=False)`. It is read once, in bounded
+            memory.
+        count: How many to pick. Fewer come back only if the pool has too few new texts.
+        random: How many of them to draw at random. By default, one in five.
+        output: A new .csv, .tsv, .xlsx or .jsonl file for the pool's own rows, with predictions
+            and an empty label column. Once that is filled in, the file can be indexed.
+        label_column: That column's name. By default, the one that the index was built from.
+        label_separator: What will be typed between several labels in that column.
+        progress: Called with the number of documents as they are read.
+        **options: See `QueryOptions`.
+
+    Example:
+        >>> from textknn import Index
+        >>> with Index() as index:
+        ...     len(pick(index, ["where is my card", "cancel my order", "my card is late"], 2))
+        2
+    """
+    count = whole_number("count", count)
+    check_options(options)
+    if random is not None and random != 0 and whole_number("random", random) > count:
+        raise UsageError(f"`random={random}` is more than the {count} picks in all")
+    candidates = read_pool(index, pool, progress, records=output is not None)
+    if output is not None:
+        if not isinstance(pool, Reader):
+            raise UsageError("`output=` writes a source's rows: give the pool as `read(...)`")
+        output_format(output)
+        check_output(output, reader=pool, overwrite=False)
+    wanted = random_due(stats_of(index), count) if random is None else random
+
+    with Shortlist(count) as reserve, Shortlist(max(CANDIDATES, 2 * count)) as shortlist:
+
+        def unreserved() -> Iterator[Candidate]:
+            for candidate in candidates:
+                if is_reserved(candidate.text_hash):
+                    reserve.offer(draw_order(candidate.text_hash), candidate)
+                else:
+                    yield candidate
+
+        shortlist_candidates(index, unreserved(), shortlist, options)
+        hard = _hard_picks(index, shortlist, count - min(wanted, len(reserve)), options)
+        chosen = list(_mixed(hard, list(islice(reserve, count - len(hard)))))
+
+    documents = [candidate.document._replace(picked=kind) for candidate, kind in chosen]
+    picks = _with_predictions(index, documents, options)
+    if picks and output is not None and isinstance(pool, Reader):
+        rows = [(p.document, c.record, p._cells()) for p, (c, _) in zip(picks, chosen, strict=True)]
+        write_picks(pool, output, rows, *_label_format(index, label_column, label_separator))
+    return picks

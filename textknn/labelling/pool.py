@@ -1,0 +1,90 @@
+"""The pool of unlabelled texts, and the rule that keeps the random picks honest.
+
+If random picks were drawn from whatever the hard picks had left, they would be easier than a
+typical text, and more so with every round. So one text in five, chosen by its hash, is reserved for
+the random picks, and those are taken in a fixed order. After any number of rounds they are a
+uniform sample of the whole pool, and nothing has to be remembered between rounds.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from textknn.errors import MissingIndexError, UsageError
+from textknn.evaluation.batches import require_index
+from textknn.index.base import BaseIndex
+from textknn.index.selection import Candidate, SourceRow, new_candidates
+from textknn.model.document import Document
+from textknn.model.stats import IndexStats
+from textknn.readers import Reader
+from textknn.util.iterables import require_iterable
+
+RANDOM_ONE_IN = 5
+_SCRAMBLE = 0x9E3779B97F4A7C15
+
+
+def is_reserved(text_hash: int) -> bool:
+    """Whether this text may be picked only at random."""
+    return text_hash % RANDOM_ONE_IN == 0
+
+
+def draw_order(text_hash: Any) -> Any:
+    """A number from 0 to 1 for a hash, or an array of hashes, by which samples are drawn.
+
+    The hash is scrambled, because shards and calibration already divide texts by its plain value.
+    """
+    return (text_hash * _SCRAMBLE & 2**64 - 1) / 2**64
+
+
+def stats_of(index: BaseIndex) -> IndexStats | None:
+    """The index's stats, or None if it has no documents or no file yet."""
+    try:
+        stats = index.stats
+    except MissingIndexError:
+        return None
+    return stats if stats.texts else None
+
+
+def random_due(stats: IndexStats | None, count: int) -> int:
+    """How many of the next picks must be random, for one in five of all picks to be so."""
+    picked = stats.picked if stats else {}
+    wanted = (sum(picked.values()) + count) // RANDOM_ONE_IN
+    return min(max(wanted - picked.get("random", 0), 0), math.ceil(count / 2))
+
+
+def _as_document(given: Document | str, number: int) -> Document:
+    if isinstance(given, str):
+        return Document(given, row=number)
+    if not isinstance(given, Document):
+        raise UsageError(f"the pool must hold texts or documents, not {given!r:.40}")
+    return given
+
+
+def read_pool(
+    index: BaseIndex,
+    pool: Iterable[Document | str],
+    progress: Callable[[int], object] | None,
+    *,
+    records: bool = False,
+    only_new: bool = True,
+) -> Iterator[Candidate]:
+    """The pool's documents that have a text.
+
+    Args:
+        records: Keep each document's table row, so that it can be written back.
+        only_new: Leave out the texts that the index holds.
+    """
+    require_index(index)
+    index.prepare_reader(require_iterable("pool", pool))
+    rows: Iterable[SourceRow]
+    if records and isinstance(pool, Reader):
+        rows = pool.with_records()
+    else:
+        rows = ((_as_document(given, number), None) for number, given in enumerate(pool, 1))
+    snapshot = index.snapshot if only_new and stats_of(index) else None
+    return new_candidates(rows, snapshot, progress)
+
+
+def name_of(document: Document) -> str:
+    """What to call a document of the pool: its id, else where it came from."""
+    return document.id or document.place or str(document.row or "")
