@@ -346,6 +346,7 @@ def test_a_terminal_gets_a_table_and_a_progress_bar(spam):
     with subprocess.Popen([*COMMAND, "index", "-", "--label", "ham"], **streams) as slow:
         shown = b""
         while b"indexing: 00:0" not in shown:
+            assert select.select([ours], [], [], 120)[0], "no bar appeared"
             shown += os.read(ours, 1000)
         slow.communicate(b"at last")
     subprocess.run([*COMMAND, "classify", UNLABELLED], **streams, check=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,7 +18,7 @@ from textknn.writers.jsonl import json_line
 _ALIGNED_ROWS = 200  # The widths of a table's columns are taken from this many first rows.
 _MAX_PADDING = 48
 _PROGRESS_DELAY = 0.5  # Seconds. Quicker work shows no bar, and does not import tqdm.
-_BAR_STYLE: dict[str, Any] = {"unit": " documents", "leave": False, "delay": 0.1, "miniters": 0}
+_BAR_STYLE = {"unit": " documents", "leave": False, "delay": 0.1, "miniters": 0, "nrows": 24}
 
 
 def plural(count: int, noun: str) -> str:
@@ -109,7 +110,9 @@ class Console:
             from tqdm import tqdm
 
             tqdm.set_lock(threading.RLock())  # Its default lock may start a helper process.
-            self._bar = bar = tqdm(desc=activity, total=total, **_BAR_STYLE)
+            # tqdm would draw nothing on a terminal that reports no size, as some containers' do.
+            width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+            self._bar = bar = tqdm(desc=activity, total=total, ncols=width, **_BAR_STYLE)
             with bar:
                 while not finished.wait(0.1):
                     bar.bar_format = None if done else "{desc}: {elapsed}"

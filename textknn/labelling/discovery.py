@@ -21,7 +21,7 @@ from textknn.evaluation.batches import BatchReader, LabelledBatch
 from textknn.index.base import BaseIndex
 from textknn.index.selection import Shortlist
 from textknn.kernels.hashtable import positions_in
-from textknn.labelling.pool import draw_order, name_of, read_pool, stats_of
+from textknn.labelling.pool import draw_order, name_of, read_pool
 from textknn.labelling.terms import commonest, marking_scores, spellings, terms_wanted
 from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors, analysis_of, beginnings
 from textknn.model.document import Document

@@ -33,7 +33,7 @@ _TEXTS_AT_A_TIME = 16
 
 
 def marking_scores(inside: Any, group_size: Any, overall: Any, total_size: int) -> np.ndarray:
-    """How strongly terms mark a group: Dunning's log-likelihood ratio, or 0 if they are rarer in it.
+    """How strongly terms mark a group: Dunning's log-likelihood ratio, or 0 if they avoid it.
 
     Args:
         inside: How many of the group's texts hold each term.
