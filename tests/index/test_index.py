@@ -157,6 +157,15 @@ def test_shares_of_a_manhattan_overlap_follow_the_norm(norm):
     assert [share for _, share in nearest.words] == pytest.approx(minima / minima.sum(), abs=1e-6)
 
 
+def test_storing_a_threshold_keeps_the_fit_that_it_was_chosen_for(index):
+    index.add(*made_up(5, 20))
+    changes = index.stats.settings.changes
+    index.configure(min_confidence=0.9)
+    assert index.stats.settings.changes == changes > 0
+    index.configure(min_confidence=0.9, k=5)
+    assert index.stats.settings.changes == 0
+
+
 def test_a_second_label_does_not_inherit_the_fit_for_one(index):
     """One document makes the index multi-label, long before its confidence is fitted anew."""
     index.add(["both"], [["a", "b"]])

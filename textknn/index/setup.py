@@ -42,8 +42,9 @@ def store_options(stats: IndexStats, options: QueryOptions) -> None:
     settings, ignored = stats.settings, {"min_confidence": None}
     before, settings.query_options = settings.query_options, check_options(options)
     resolve({}, settings.query_options, sys.maxsize)  # This refuses what cannot work at every size.
-    # Confidence is fitted anew, but not for a threshold alone: that was chosen for the present fit.
-    if before | ignored != settings.query_options | ignored:
+    # Confidence is fitted anew, except to store a threshold: that was chosen for the present fit.
+    has_threshold = "min_confidence" in settings.query_options
+    if not has_threshold or before | ignored != settings.query_options | ignored:
         settings.changes += stats.texts
 
 

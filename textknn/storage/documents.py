@@ -151,6 +151,25 @@ def label_counts(connection: Connection, text_ids: Sequence[int]) -> dict[int, C
     return counts
 
 
+def examples(connection: Connection, text_ids: Sequence[int]) -> dict[int, list[tuple[Row, int]]]:
+    """For each text, one document for each stored label, with how many have that label.
+
+    The one that is chosen has the lowest id or else the lowest place, whatever their order was.
+    """
+
+    def rank(row: Row) -> tuple[bool, str, str]:
+        place = row.file if row.row is None or row.file is None else f"{row.file}:{row.row}"
+        return row.id is None, row.id or "", place or ""
+
+    found: dict[int, dict[StoredLabel, tuple[Row, int]]] = {text_id: {} for text_id in text_ids}
+    for rows in of_texts(connection, text_ids):
+        for row in rows:
+            best, count = found[row.text_id].get(row.stored, (row, 0))
+            found[row.text_id][row.stored] = min(best, row, key=rank) if count else row, count + 1
+    check_counts(connection, {t: sum(n for _, n in found[t].values()) for t in found})
+    return {text_id: list(by_label.values()) for text_id, by_label in found.items()}
+
+
 def note_repeats(connection: Connection, copies: dict[int, int]) -> None:
     """Record how many documents these texts have, so that a lost row can be noticed."""
     connection.run(f"DELETE FROM repeats WHERE text {IN_LIST}", [as_list(list(copies))])
