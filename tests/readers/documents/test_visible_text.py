@@ -1,10 +1,12 @@
 import random
 
 import pytest
+from selectolax.lexbor import LexborHTMLParser
 
 from textknn import Index
 from textknn.readers.documents.html import parse_html
 from textknn.readers.documents.mail import message_text
+from textknn.readers.documents.selectors import RuleMatcher
 
 HIDING_STYLES = [
     *("display:none", "DISPLAY : None !important; display: block", r"disp\6c ay:/**/none"),
@@ -84,6 +86,24 @@ def test_a_web_page_may_get_its_looks_from_elsewhere():
 def test_text_stays_hidden_across_the_pieces_of_a_long_page(wrapper):
     padding = wrapper.format("<b>secret</b>" * 11_000)
     assert parse_html(f"<style>.a{{opacity:0}}</style>one {padding} two").text == "one two"
+
+
+def test_selectors_match_as_the_parser_matches_them():
+    chance = random.Random(0)
+    tags = ["<div>", "<div class=a>", "<span>", "<span class=b>", "</div>", "</span>"]
+    compounds = ["div", "span", ".a", "span.b", "*", "div:not(.a)", "span:first-child"]
+    for _ in range(300):
+        tree = LexborHTMLParser("".join(chance.choices(tags, k=25)))
+        first, middle, last = chance.choices(compounds, k=3)
+        combinator = chance.choice([" ", " > ", "+", " ~ "])
+        selector = combinator.join(chance.choice([[first, last], [first, middle, last]]))
+        found = RuleMatcher([(selector, (("opacity", "0", False),))]).declarations(tree, 25)
+        assert set(found) == {node.mem_id for node in tree.css(selector)}, selector
+
+
+def test_a_selector_that_would_backtrack_for_ever():
+    markup = "<style>p" + " div" * 40 + "{opacity:0}</style><p>one</p>" + "<div>" * 80 + "two"
+    assert parse_html(markup).text == "one two"
 
 
 def test_padding_a_spam_does_not_change_its_verdict():

@@ -1,15 +1,15 @@
 """The visible text of a web page or of an HTML mail."""
 
 import re
-from collections import defaultdict
 from contextlib import suppress
 from html import escape
 from typing import Any, NamedTuple
 
-from selectolax.lexbor import LexborHTMLParser, LexborNode, SelectolaxError
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from textknn import limits
 from textknn.readers.documents import css
+from textknn.readers.documents.selectors import RuleMatcher
 
 _NEVER_SHOWN = frozenset(
     """
@@ -40,7 +40,6 @@ _DECLARATIONS = 256  # for one element
 _END_OF_PIECE = "textknn-end"
 _REOPENED_ELEMENTS = 64
 _STYLE_CHARACTERS = 4_096
-_MATCHES_PER_PIECE = 200_000
 
 
 class Page(NamedTuple):
@@ -52,7 +51,7 @@ class Page(NamedTuple):
 
 def parse_html(markup: str, in_mail: bool = False) -> Page:
     """A mail program shows no title, runs no script and loads no style sheet from elsewhere."""
-    rules = _style_rules(markup)
+    matcher = RuleMatcher(_style_rules(markup))
     knows_colors = in_mail or not _EXTERNAL_SHEET.search(markup)
     page_style = css.Style(css.BLACK, css.WHITE) if knows_colors else css.Style(None, None)
     texts: list[str] = []
@@ -60,7 +59,9 @@ def parse_html(markup: str, in_mail: bool = False) -> Page:
     pieces, still_open = _PIECE.findall(markup), ""
     for number, piece in enumerate(pieces, 1):
         tree = LexborHTMLParser(still_open + piece + f"<{_END_OF_PIECE}>" * (number < len(pieces)))
-        _collect(tree, _matches(tree, rules), page_style, in_mail, texts, links)
+        _collect(
+            tree, matcher.declarations(tree, piece.count("<")), page_style, in_mail, texts, links
+        )
         if number < len(pieces):
             still_open = _start_tags_around(tree.css_first(_END_OF_PIECE))
     return Page(" ".join("".join(texts).split()), links)
@@ -76,20 +77,6 @@ def _style_rules(markup: str) -> list[tuple[str, css.Declarations]]:
         rules = css.style_rules("\n".join(sheets)[: limits.STYLE_SHEET_CHARACTERS])
         return rules[-limits.STYLE_RULES :]
     return []
-
-
-def _matches(
-    tree: LexborHTMLParser, rules: list[tuple[str, css.Declarations]]
-) -> dict[int, list[Any]]:
-    """The declarations that the style sheets give to each element, by its `mem_id`."""
-    found = defaultdict(list)
-    room = _MATCHES_PER_PIECE
-    for selector, declarations in rules:
-        with suppress(SelectolaxError):  # A browser also ignores a selector that it does not know.
-            for node in tree.css(selector) if room > 0 else ():
-                found[node.mem_id] += declarations
-                room -= len(declarations)
-    return found
 
 
 def _start_tags_around(node: LexborNode | None) -> str:
