@@ -53,6 +53,3 @@ def find(folder: str | Path, names: Sequence[str] = ()) -> list[Corpus]:
     if names:
         return [load(Path(folder, name)) for name in names]
     return [corpus for corpus in map(load, sorted(Path(folder).iterdir())) if corpus.has("train")]
-
-
-Searcher = Corpus  # MOVING

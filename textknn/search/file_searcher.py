@@ -25,9 +25,8 @@ _CHUNKS_PER_TERM = 4  # Roughly what a look-up reads, for the term's hash, offse
 class FileSearcher:
     """Searches a snapshot's segments. The snapshot itself does the other look-ups of `Searcher`."""
 
-    def __init__(self, snapshot: Snapshot, *more: Any) -> None:
-        self.snapshot = Snapshot(snapshot, *more) if more else snapshot  # MOVING
-        self.stats = self.snapshot.stats
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot, self.stats = snapshot, snapshot.stats
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.snapshot, name)

@@ -1,18 +1,22 @@
 """Fetching what a vote needs to know about a batch's hits: their labels, and often their bags."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from textknn.analysis.bags import Bags
 from textknn.errors import DamagedIndexError
+from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import factorize, positions_in
 from textknn.kernels.rows import take_rows
-from textknn.model.vectors import VectorBatch
+from textknn.model.vectors import VectorBatch, concat_batches
 from textknn.search.queries import WeightedQueries
 from textknn.search.searcher import Hits, Searcher
 
 _HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts share more terms.
+_LONE_ENTRIES = 2**17  # One query's hits may always have this many entries in memory.
 
 
 class Neighborhood(NamedTuple):
@@ -23,6 +27,9 @@ class Neighborhood(NamedTuple):
     texts: VectorBatch
     rows: np.ndarray  # Each hit's row in `texts`. The shape is (queries, k).
     own_rows: np.ndarray  # The row of each query's own text, or one past the end if not stored.
+    # If one query's hits are too large for memory, their bags keep only the query's own terms.
+    # This is the number of entries that are left out.
+    omitted: int = 0
 
     def top(self, k: int) -> "Neighborhood":
         if k >= self.rows.shape[1]:
@@ -38,6 +45,26 @@ class Neighborhood(NamedTuple):
         return positions[self.weighted.counts.columns]
 
 
+def fetch_filtered(
+    searcher: Searcher,
+    hashes: np.ndarray,
+    is_wanted: Callable[[np.ndarray], np.ndarray],
+    embeddings: bool = False,
+) -> tuple[VectorBatch, int]:
+    """These texts in order, with only the wanted terms, and the number of entries left out."""
+    parts, omitted = [], 0
+    for text_hash in hashes[:, None]:
+        text = searcher.fetch(text_hash, True, None, embeddings)
+        if text is not None and len(text.hashes):
+            terms = text.bags.terms[text.bags.counts.columns]
+            kept = np.flatnonzero(is_wanted(terms))
+            columns = np.arange(len(kept), dtype=np.uint32)
+            counts = Csr(np.array([0, len(kept)]), columns, text.bags.counts.values[kept])
+            parts.append(text._replace(bags=Bags(terms[kept], counts)))
+            omitted += len(terms) - len(kept)
+    return concat_batches(parts), omitted
+
+
 def _fetch(
     searcher: Searcher,
     weighted: WeightedQueries,
@@ -49,16 +76,20 @@ def _fetch(
     count = len(weighted.hashes)
     own_hashes = weighted.hashes[: 0 if weighted.is_held_out else count]
     hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
-    limit = max_entries if count > 1 else None
-    texts = searcher.fetch(hashes, max_entries is not None, limit, embeddings)
+    limit = max_entries and (max_entries if count > 1 else max(max_entries // 4, _LONE_ENTRIES))
+    texts, omitted = searcher.fetch(hashes, max_entries is not None, limit, embeddings), 0
     if texts is None:
-        return None
+        if count > 1:
+            return None
+        own_terms = weighted.queries.terms[weighted.counts.columns]
+        is_own = functools.partial(np.isin, test_elements=own_terms)
+        texts, omitted = fetch_filtered(searcher, hashes, is_own, embeddings)
     rows, absent = positions_in(texts.hashes, hashes).take(positions), len(texts.hashes)
     own_rows = rows[hits.hashes.size :] if len(own_hashes) else np.full(count, absent, np.uint32)
     rows = rows[: hits.hashes.size].reshape(hits.hashes.shape)
     if ((rows == absent) & hits.is_filled).any():
         raise DamagedIndexError("the index is damaged (a hit has no text): run `textknn check`")
-    return Neighborhood(weighted, hits, texts, rows, own_rows)
+    return Neighborhood(weighted, hits, texts, rows, own_rows, omitted)
 
 
 def neighborhoods(

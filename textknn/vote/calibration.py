@@ -19,10 +19,12 @@ from textknn.search.searcher import Searcher, fetch_in_batches
 from textknn.settings import VOTES, Budget, QueryConfig
 from textknn.util.threads import ThreadPool
 from textknn.vote.confidence import MIN_PROBABILITY, Calibration, Probabilities, probabilities
-from textknn.vote.predict import predict
+from textknn.vote.predict import max_queries, predict
 from textknn.vote.tally import Tally
 
 SAMPLE = 1_000
+_LONG_TEXT_TERMS = 4_000
+_SAMPLE_ENTRIES = 2**22
 _REFIT_SHARE = 0.1  # The stored fit is renewed when this share of the texts has changed.
 _SHARPNESSES = np.geomspace(0.5, 32, 43)
 # These two priors hold a fit near the defaults. They matter only when the sample is small.
@@ -97,6 +99,18 @@ def _fit(results: _Results, stats: IndexStats) -> list[float]:
     return [round(float(number), 3) for number in (_SHARPNESSES[low], *line)]
 
 
+def _sample(searcher: Searcher) -> np.ndarray:
+    """The texts to fit on.
+
+    There are fewer than usual if the texts are so long that each query is slow, or have so many
+    labels that the tallies would not fit in memory.
+    """
+    stats = searcher.stats
+    length = max(stats.entries / max(stats.texts, 1) / _LONG_TEXT_TERMS, 1)
+    size = min(SAMPLE / length**2, max_queries(stats, 64, _SAMPLE_ENTRIES))
+    return representative_sample(searcher, max(int(size), 1)).hashes
+
+
 def _stored_configs(stats: IndexStats) -> dict[str, QueryConfig]:
     """The configs whose fits the index stores: its settings, under each possible vote."""
     is_cosine = stats.config({}).metric == "cosine"
@@ -113,10 +127,7 @@ def calibrate(
     searcher: Searcher, settings: IndexSettings, budget: Budget, workers: ThreadPool
 ) -> None:
     """Renew the stored fits, in `settings`."""
-    configs, hashes = (
-        _stored_configs(searcher.stats),
-        representative_sample(searcher, SAMPLE).hashes,
-    )
+    configs, hashes = _stored_configs(searcher.stats), _sample(searcher)
     settings.calibration, settings.calibrated_on, settings.changes = {}, len(hashes), 0
     if len(hashes):
         work = functools.partial(
@@ -128,11 +139,8 @@ def calibrate(
             settings.calibration[vote] = _fit(stack_rows(results), searcher.stats)
 
 
-def fit_calibration(
-    searcher: Searcher, config: QueryConfig, hashes: np.ndarray, max_entries: int
-) -> Calibration:
-    """A fit for any config, from these stored texts. It is not stored."""
-    fit = []
+def _fit_for(searcher: Searcher, config: QueryConfig, max_entries: int) -> Calibration:
+    fit, hashes = [], _sample(searcher)
     if len(hashes):
         fit = _fit(_leave_one_out(searcher, [config], max_entries, hashes)[0], searcher.stats)
     return _with_ceiling(fit, len(hashes))
@@ -156,8 +164,7 @@ def _calibration(searcher: Searcher, config: QueryConfig, max_entries: int) -> C
         return _with_ceiling(fit, stats.settings.calibrated_on)
     slot = _cache_slot(stats.version, config)
     if not slot:
-        hashes = representative_sample(searcher, SAMPLE).hashes
-        slot.append(fit_calibration(searcher, config, hashes, max_entries))
+        slot.append(_fit_for(searcher, config, max_entries))
     return slot[0]
 
 

@@ -13,6 +13,7 @@ import numpy as np
 from textknn.errors import UsageError
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.kernels.rows import stack_rows, take_rows
+from textknn.model.stats import IndexStats
 from textknn.search.bounded import find_hits
 from textknn.search.embeddings import Embeddings
 from textknn.search.neighborhoods import neighborhoods
@@ -21,6 +22,7 @@ from textknn.search.searcher import Hits, Searcher
 from textknn.search.weights import look_up_weights
 from textknn.settings import QueryConfig
 from textknn.vote.mixing import interleave, is_settled, word_share
+from textknn.vote.oversized import omitted_products
 from textknn.vote.ridge import WORDS_ONLY, Mix
 from textknn.vote.tally import LABEL_THRESHOLD, Tally, Voters, count_votes, weight_neighbors
 
@@ -44,6 +46,12 @@ class Predictions:
         return Csr(
             offsets_of(applies)[votes.offsets], votes.columns[applies], votes.values[applies]
         )
+
+
+def max_queries(stats: IndexStats, k: int, max_entries: int) -> int:
+    """How many queries a batch may have, given the memory that their hits and tallies take."""
+    labels = min(k * stats.sizes.sum() / max(stats.texts, 1), len(stats.labels))
+    return max(int(max_entries / max(8 * k, 4 * labels)), 1)
 
 
 class _Outcome(NamedTuple):
@@ -71,6 +79,7 @@ def _vote(
         terms, term_weights = fetched.texts.bags.terms, np.empty(0)
         if needs_bags:
             term_weights, _ = look_up_weights(searcher, terms, configs[0].weighting)
+        omitted = omitted_products(searcher, fetched, configs[0].weighting, max_entries)
         if embeddings is not None:
             own, done = embeddings[done : done + len(fetched.rows)], done + len(fetched.rows)
             mix = Mix(1.0, Embeddings.of(fetched.texts.embeddings), Embeddings.of(own))
@@ -78,7 +87,7 @@ def _vote(
             if embeddings is not None:
                 mix = mix._replace(word_share=word_share(config, stats))
             near = fetched.top(config.k)
-            voters = weight_neighbors(near, config, term_weights, mix)
+            voters = weight_neighbors(near, config, term_weights, omitted, mix)
             outcomes.append(_Outcome(count_votes(near, voters, stats, config), voters))
     return list(map(stack_rows, parts))
 

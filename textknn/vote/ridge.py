@@ -147,6 +147,7 @@ def _ridge(
     found: np.ndarray,
     queries: Csr,
     query_weights: np.ndarray,
+    omitted: np.ndarray,
     mix: Mix,
     buffers: _Buffers,
     weights: np.ndarray,
@@ -164,6 +165,10 @@ def _ridge(
             query_size += buffers.sublinear_tf[queries.values[entry]] ** 2 * query_weights[entry]
         _longest_first(bags, rows[query, :size], buffers)
         _gram(bags, size, queries, query, width, buffers)
+        # `omitted` is empty unless the neighbours were too large to fetch whole.
+        for position, row in enumerate(buffers.rows[: size if len(omitted) else 0]):
+            for other, other_row in enumerate(buffers.rows[: position + 1]):
+                system[position * width + other] += omitted[row, other_row]
         for entry in range(start, end):
             buffers.term_weights[queries.columns[entry]] = buffers.saved_weights[entry - start]
 
@@ -200,6 +205,7 @@ def ridge_weights(
     near: Neighborhood,
     found: np.ndarray,
     term_weights: np.ndarray,
+    omitted: np.ndarray,
     mix: Mix,
     weights: np.ndarray,
     similarities: np.ndarray,
@@ -232,6 +238,7 @@ def ridge_weights(
         found,
         queries,
         near.weighted.weights.values,
+        omitted,
         mix,
         buffers,
         weights,

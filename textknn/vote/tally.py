@@ -60,7 +60,7 @@ def _power_weights(voters: Voters, power: int) -> None:
 
 
 def weight_neighbors(
-    near: Neighborhood, config: QueryConfig, term_weights: np.ndarray, mix: Mix
+    near: Neighborhood, config: QueryConfig, term_weights: np.ndarray, omitted: np.ndarray, mix: Mix
 ) -> Voters:
     """`term_weights` are those of the neighbours' terms, if the vote compares neighbours."""
     hits, vote = near.hits, config.voting
@@ -74,6 +74,7 @@ def weight_neighbors(
             near,
             np.where(is_stored, 0, hits.found),
             term_weights,
+            omitted,
             mix,
             voters.weights,
             similarities,

@@ -1,0 +1,26 @@
+"""A vote whose neighbours do not fit in memory together equals the ordinary one."""
+
+import pytest
+from helpers import made_up
+
+from textknn import Index
+from textknn.settings import Budget
+from textknn.vote import oversized
+
+
+def test_votes_and_explanations_do_not_depend_on_fitting_in_memory(monkeypatch):
+    texts, labels = made_up(1, 40, words=400, longest=150)
+    queries = made_up(2, 3, words=400, longest=20)[0]
+    with Index() as index:
+        index.add(texts, labels)
+        expected = list(index.classify_many(queries, explain=True))
+        passes, fetch = [], oversized.fetch_filtered
+        monkeypatch.setattr(oversized, "fetch_filtered", lambda *a: passes.append(a) or fetch(*a))
+        monkeypatch.setattr("textknn.search.neighborhoods._LONE_ENTRIES", 1)
+        monkeypatch.setattr(Budget, "batch_entries", 1000)
+        found = list(index.classify_many(queries, explain=True))
+        assert len(passes) > 2 * len(queries)
+        for one, other in zip(found, expected, strict=True):
+            for near, usual in zip(one.neighbors, other.neighbors, strict=True):
+                assert (near.id, near.words) == (usual.id, usual.words)
+                assert near.vote == pytest.approx(usual.vote, abs=1e-6)

@@ -1,0 +1,32 @@
+"""The Gram matrix of neighbours whose bags do not fit in memory together."""
+
+import numpy as np
+
+from textknn.kernels.tf import sublinear_tfs
+from textknn.search.neighborhoods import Neighborhood, fetch_filtered
+from textknn.search.searcher import Searcher
+from textknn.search.weights import look_up_weights
+
+
+def omitted_products(
+    searcher: Searcher, near: Neighborhood, weighting: str, max_entries: int
+) -> np.ndarray:
+    """The weighted dot products of `near.texts`, over the terms that their bags leave out.
+
+    The terms are divided into equal ranges of their hashes, and one range is read at a time.
+    """
+    size = len(near.texts.hashes) if near.omitted else 0
+    products, parts = np.zeros((size, size)), -(-4 * near.omitted // max_entries)
+    for part in range(parts):
+        from scipy.sparse import csr_array
+
+        def is_wanted(terms: np.ndarray, part: int = part) -> np.ndarray:
+            return (terms >> 32) * parts >> 32 == part
+
+        terms, counts = fetch_filtered(searcher, near.texts.hashes, is_wanted)[0].bags
+        weights = look_up_weights(searcher, terms, weighting)[0]
+        weights[np.isin(terms, near.texts.bags.terms)] = 0
+        values = sublinear_tfs(counts.values) * np.sqrt(weights)[counts.columns]
+        bags = csr_array((values, counts.columns, counts.offsets), (size, len(terms)))
+        products += (bags @ bags.T).toarray()
+    return products
