@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from textknn.filing import Filed, file_documents, undo_filing
     from textknn.frames import classify_frame
     from textknn.index.single import Index
+    from textknn.labelling import Session, discover, keywords, pick
     from textknn.model.results import Changes, Info, Neighbor, Neighbors
     from textknn.readers import read
     from textknn.vote.answers import Answer
@@ -37,6 +38,10 @@ _HOMES = {
     "Info": "model.results",
     "Neighbor": "model.results",
     "Neighbors": "model.results",
+    "Session": "labelling",
+    "discover": "labelling",
+    "keywords": "labelling",
+    "pick": "labelling",
     "audit": "evaluation.auditing",
     "classify_frame": "frames",
     "evaluate": "evaluation.evaluating",
@@ -62,13 +67,17 @@ __all__ = [
     "ModelError",
     "Neighbor",
     "Neighbors",
+    "Session",
     "StorageError",
     "TextKNNError",
     "UsageError",
     "audit",
     "classify_frame",
+    "discover",
     "evaluate",
     "file_documents",
+    "keywords",
+    "pick",
     "read",
     "tune",
     "tune_threshold",
