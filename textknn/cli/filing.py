@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from textknn.cli.console import Console, plural
+from textknn.cli.flags import with_flags
 from textknn.cli.options import (
     IndexOptions,
     with_console,
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 def _row(result: "Filed") -> list[str]:
     guesses = ", ".join(f"{label} {chance:.2f}" for label, chance in result.guesses)
-    outcome = display_path(result.destination or f"left: {result.reason}")
+    outcome = display_path(result.destination or with_flags(f"left: {result.reason}"))
     if result.destination:
         guesses = f"{result.label} {result.confidence:.2f}"
     return [display_path(result.source), outcome, guesses]

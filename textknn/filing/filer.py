@@ -242,7 +242,7 @@ def undo_filing(
         For each file, `source` is where it was filed, and `destination` where it is back.
     """
     record = _journal(index, journal)
-    with contextlib.nullcontext() if dry_run else record.locked():
+    with record.locked() if record.exists() and not dry_run else contextlib.nullcontext():
         for run in reversed(record.runs()):
             entries = record.entries(run)
             if entries and (to is None or entries[0].target == os.path.realpath(to)):

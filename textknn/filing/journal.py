@@ -109,6 +109,9 @@ class Journal:
                 "give `journal=` a folder that you can write to"
             ) from error
 
+    def exists(self) -> bool:
+        return self._folder.is_dir()
+
     def runs(self) -> list[Path]:
         """The runs' files, oldest first."""
         return sorted(self._folder.glob("[0-9]" * 9 + ".jsonl"))

@@ -93,6 +93,14 @@ def test_a_live_database_is_read_as_it_stood_and_keeps_its_locks(database):
         assert os.path.exists(f"{database}-wal")
 
 
+def test_an_idle_database_in_wal_mode_is_left_as_it_was(database, tmp_path):
+    run(database, "PRAGMA journal_mode=WAL")
+    before = database.read_bytes(), database.stat().st_mtime_ns
+    assert pairs(read(database)) == ROWS
+    assert (database.read_bytes(), database.stat().st_mtime_ns) == before
+    assert os.listdir(tmp_path) == [database.name]
+
+
 def test_a_damaged_database_or_a_huge_cell_is_one_clear_error(database, monkeypatch):
     monkeypatch.setattr(limits, "DOCUMENT_BYTES", 2**20)
     with pytest.raises(LimitError, match="cell over the limit"):

@@ -165,7 +165,7 @@ def _settle_labels(
     cure = "`label_column=`, or label all rows with `label=`"
     if label_is_guess:
         problem = "'label' comes with a confidence, so it holds guesses"
-        cure = "`label_column=` the column that you filled in, or 'label' if you have checked it"
+        cure = "`label_column=` (your own column, or 'label' if you have checked the guesses)"
     raise _question(problem, cure, names, context)
 
 

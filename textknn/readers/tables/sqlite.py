@@ -59,9 +59,8 @@ def _connected(path: str, context: ReadContext) -> Iterator[sqlite3.Connection]:
     real = Path(path).resolve()
     # SQLite cannot open a database in WAL mode without creating files beside it. Where that is
     # impossible and no WAL exists, it can be promised that the file will not change.
-    is_frozen = not os.access(real.parent, os.W_OK) and not any(
-        os.path.exists(f"{real}{suffix}") for suffix in ("-wal", "-journal")
-    )
+    is_idle = not any(os.path.exists(f"{real}{suffix}") for suffix in ("-wal", "-journal"))
+    is_frozen = is_idle and not os.access(real.parent, os.W_OK)
     modified = real.stat().st_mtime_ns
     # SQLite rejects the host in a Windows network path's URI, but takes it as part of the path.
     uri = real.as_uri().replace("file://", "file:////" if real.drive[:1] == "\\" else "file://", 1)
@@ -72,7 +71,10 @@ def _connected(path: str, context: ReadContext) -> Iterator[sqlite3.Connection]:
         check_same_thread=False,
         uri=True,
     )
-    with contextlib.closing(connection):
+    with contextlib.ExitStack() as stack:
+        if is_idle:
+            stack.callback(_remove_empty_wal, real, uri)
+        stack.callback(connection.close)
         # ATTACH and VACUUM INTO can create files even on a read-only connection.
         connection.setlimit(sqlite3.SQLITE_LIMIT_ATTACHED, 0)
         connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, limits.DOCUMENT_BYTES)
@@ -83,6 +85,17 @@ def _connected(path: str, context: ReadContext) -> Iterator[sqlite3.Connection]:
         yield connection
     if is_frozen and real.stat().st_mtime_ns != modified:
         raise InputError(f"{context.file} changed while it was being read: run this again")
+
+
+def _remove_empty_wal(path: Path, uri: str) -> None:
+    """Has SQLite remove the files that reading has left beside a database, unless they are in use.
+
+    Only a connection that may write does so when it closes. This one writes nothing.
+    """
+    with contextlib.suppress(OSError, sqlite3.Error):
+        if os.path.getsize(f"{path}-wal") == 0:
+            with contextlib.closing(sqlite3.connect(f"{uri}?mode=rw", timeout=0, uri=True)) as last:
+                last.execute("PRAGMA schema_version")
 
 
 def _select_all(database: Any, context: ReadContext) -> str:
