@@ -31,11 +31,11 @@ MAX_TOKENS = 512  # Attention takes memory in proportion to the square of the le
 
 _POOLINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "mean": lambda tokens: tokens.mean(axis=0),
-    "mean_sqrt_len": lambda tokens: tokens.mean(axis=0),  # It differs from the mean only in scale.
+    "mean_sqrt_len": lambda tokens: tokens.sum(axis=0) / len(tokens) ** 0.5,
     "cls": lambda tokens: tokens[0],
     "max": lambda tokens: tokens.max(axis=0),
     "lasttoken": lambda tokens: tokens[-1],
-    "weightedmean": lambda tokens: np.arange(1, len(tokens) + 1) @ tokens,
+    "weightedmean": lambda tokens: np.average(tokens, 0, np.arange(1, len(tokens) + 1)),
 }
 _POOLED_OUTPUT = "sentence_embedding"
 # A long text is cut to this many characters a token before it is tokenised: the first if that

@@ -13,7 +13,7 @@ from textknn.segments.segment import NumberedBatch, SegmentReader
 from textknn.segments.snapshot import Snapshot
 from textknn.segments.targets import target_at, target_of
 from textknn.settings import Budget
-from textknn.storage import docstore, documents
+from textknn.storage import docstore, documents, sstable
 from textknn.storage.chunks import CHUNK_BYTES
 
 _READ_BYTES = 64 * CHUNK_BYTES
@@ -37,6 +37,8 @@ def _check_storage(snapshot: Snapshot) -> None:
     for array in arrays:
         for start in range(0, array.size, _READ_BYTES):
             snapshot.chunks.read(array, np.uint8, start, min(start + _READ_BYTES, array.size))
+    for table in snapshot.manifest.all_tables:
+        _require(snapshot, sstable.is_ordered(snapshot.chunks, table), "an SSTable is out of order")
     stored = connection.value("SELECT count(*) FROM chunks")
     _require(snapshot, stored == sum(array.chunks for array in arrays), "it has stray chunks")
 
@@ -65,6 +67,8 @@ def _check_texts(snapshot: Snapshot, batch: NumberedBatch) -> None:
     for row, text_id in enumerate(text_ids):
         target = target_of(labels[text_id], snapshot.label_dictionary)
         _require(snapshot, target_at(texts.targets, row) == target, "a text has the wrong label")
+    peaks = np.abs(texts.embeddings).max(axis=1, initial=0)
+    _require(snapshot, np.isin(peaks, (0, 127)).all(), "an embedding is not scaled as it should be")
     if snapshot.stats.settings.keep_text:
         stored = [text.encode() for _, text in docstore.read_texts(snapshot.connection, text_ids)]
         _require(snapshot, np.array_equal(hashes_of(stored), texts.hashes), "a text has changed")

@@ -49,6 +49,10 @@ class Manifest:
     def all_arrays(self) -> list[ChunkedArray]:
         return list(chain(*(segment.all_arrays for segment in self.segments), *self.count_deltas))
 
+    @property
+    def all_tables(self) -> list[SSTable]:
+        return list(chain(self.count_deltas, *((s.postings, s.forward) for s in self.segments)))
+
     def array_numbers(self) -> Iterator[int]:
         """Unused numbers for new arrays."""
         while True:
@@ -67,9 +71,7 @@ def _parse(kind: Any, stored: Any) -> Any:
 
 def _check_sizes(manifest: Manifest) -> None:
     """Kernels do not check bounds, so arrays that belong together must agree in length."""
-    for table in chain(
-        manifest.count_deltas, *((s.postings, s.forward) for s in manifest.segments)
-    ):
+    for table in manifest.all_tables:
         sizes = table.hashes.size, table.fences.size, table.offsets.size
         if sizes != (8 * table.length, 8 * table.hashes.chunks, 8 * table.length + 8):
             raise ValueError("an SSTable's arrays differ in length")

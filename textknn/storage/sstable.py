@@ -147,6 +147,19 @@ def read_range(
     return hashes[first:last], ByteRanges(payload, offsets[:-1], offsets[1:])
 
 
+def is_ordered(chunks: ChunkStore, table: SSTable) -> bool:
+    """Whether the hashes ascend and the fences match them, as lookups assume."""
+    fences, step = chunks.read(table.fences, np.uint64), 64 * _PER_CHUNK
+    for start in range(0, table.length, step):
+        hashes = chunks.read(table.hashes, np.uint64, start, min(start + step + 1, table.length))
+        firsts = hashes[::_PER_CHUNK]
+        if (firsts != fences[start // _PER_CHUNK :][:65]).any() or (
+            hashes[1:] <= hashes[:-1]
+        ).any():
+            return False
+    return True
+
+
 def write(chunks: ChunkStore, numbers: Iterator[int], parts: Iterable[MemTable]) -> SSTable:
     """Store parts that come in ascending order of hash. `numbers` gives unused array numbers."""
     writers = [ChunkedArrayWriter(chunks, next(numbers)) for _ in SSTable._fields]
