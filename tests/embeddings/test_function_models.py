@@ -130,7 +130,7 @@ def test_embeddings_survive_changes_without_the_model_and_go_when_forgotten(tmp_
         for start in range(0, 240, 20):
             index.add(texts[start : start + 20], labels[start : start + 20])
     with Index(path) as index:  # It has no function, so it cannot embed anything.
-        index.relabel("z", texts=texts[::3])
+        index.relabel(to="z", texts=texts[::3])
         index.forget(texts=texts[:50])
         index.compact()
         index.check()

@@ -1,7 +1,9 @@
 """Reading one version of an index, across all of its segments."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +21,26 @@ from textknn.storage.cache import Cache
 from textknn.storage.chunks import ChunkStore
 from textknn.storage.connection import Connection
 from textknn.storage.label_dictionary import LabelDictionary
+
+_ReadRows = Callable[[Connection, list[int]], Mapping[int, Iterable[tuple[documents.Row, int]]]]
+
+
+def _all_copies(connection: Connection, text_ids: list[int]) -> dict[int, Any]:
+    copies = documents.counted_copies_of(connection, text_ids)
+    return {text_id: zip(rows, repeat(1)) for text_id, rows in copies.items()}
+
+
+def representative(copies: Sequence[Document], counts: Iterable[int] = repeat(1)) -> Document:
+    """The document that stands for a text: one with its commonest label, whatever their order."""
+    if len(copies) == 1:
+        return copies[0]
+    sizes: Counter[Any] = Counter()
+    for copy, count in zip(copies, counts, strict=False):
+        sizes[copy.label] += count
+    return min(
+        copies,
+        key=lambda c: (-sizes[c.label], str(c.label), c.id is None, c.id or "", c.place or ""),
+    )
 
 
 class State(NamedTuple):
@@ -137,18 +159,31 @@ class Snapshot:
             return docstore.read_texts(self.connection, text_ids)
         return ((text_id, "") for text_id in sorted(set(text_ids)))
 
+    def _described(
+        self, hashes: np.ndarray, characters: int | None, read: _ReadRows
+    ) -> Iterator[tuple[int, list[Document], list[int]]]:
+        """Each hash that is held, with the documents that `read` gives and their counts."""
+        pairs = zip(self.text_ids(hashes).tolist(), hashes.tolist(), strict=True)
+        held = {pair for pair in pairs if pair[0]}
+        hash_of = dict(held)
+        found = read(self.connection, list(hash_of))
+        for text_id, text in self._texts(list(hash_of), characters != 0):
+            rows, counts = zip(*found[text_id], strict=True)
+            if rows[0].text_hash % 2**64 != hash_of[text_id] or len(held) != len(hash_of):
+                raise self.connection.damaged("a text has another's document")
+            yield hash_of[text_id], [self._document(r, text[:characters]) for r in rows], [*counts]
+
     def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
         """The documents of each hash that is held, with their first `characters` characters."""
-        pairs = zip(self.text_ids(hashes).tolist(), hashes.tolist(), strict=True)
-        held = [(text_id, text_hash) for text_id, text_hash in pairs if text_id]
-        hash_of = dict(held)
-        copies = documents.counted_copies_of(self.connection, list(hash_of))
-        if any(copies[text_id][0].text_hash % 2**64 != text_hash for text_id, text_hash in held):
-            raise self.connection.damaged("a text has another's document")
-        return {
-            hash_of[text_id]: [self._document(row, text[:characters]) for row in copies[text_id]]
-            for text_id, text in self._texts(list(hash_of), characters != 0)
-        }
+        described = self._described(hashes, characters, _all_copies)
+        return {text_hash: copies for text_hash, copies, _ in described}
+
+    def representatives(
+        self, hashes: np.ndarray, characters: int | None
+    ) -> dict[int, tuple[Document, int]]:
+        """As `describe`, but only one document and the number of copies, so memory is bounded."""
+        described = self._described(hashes, characters, documents.examples)
+        return {h: (representative(some, counts), sum(counts)) for h, some, counts in described}
 
     def documents(self) -> Iterator[Document]:
         given = 0
