@@ -3,6 +3,8 @@
 import json
 import os
 import pickle
+import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -10,7 +12,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import invoke, process, write_jsonl
+from helpers import ROOT, invoke, process, write_jsonl
 from programs import unavailable
 
 from textknn import Index
@@ -222,3 +224,18 @@ def test_the_model_is_loaded_only_when_needed_and_sends_no_telemetry(default, tm
     command = [sys.executable, "-c", script, tmp_path / "i.db"]
     output = subprocess.run(command, capture_output=True, text=True, env=env, check=True).stdout
     assert output.splitlines() == ["theft False", "weather True", "1 False"]
+
+
+def test_the_manual(default, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    rows = map(",".join, zip(["text", *TEXTS[::2]], ["label", *LABELS[::2]], strict=True))
+    (tmp_path / "tickets.csv").write_text("\n".join(rows))
+    page = (ROOT / "docs" / "embeddings.md").read_text()
+    commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
+    results = [invoke(*shlex.split(line)) for line in re.findall("^textknn (.*)", commands, re.M)]
+    assert [result.exit_code for result in results] == [0] * 4
+    assert results[1].stdout.startswith("theft")
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
+    assert capsys.readouterr().out == "z\n"
+    with Index("letters.db") as index:
+        assert index.classify("pizza llama", word_share=1).label

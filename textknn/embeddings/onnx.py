@@ -165,8 +165,9 @@ class OnnxModel:
             raise _broken(model.folder, "its ONNX file lacks the dense layer after the pooling")
         self.dimensions = self(["hello"]).shape[1]
         # Measured: the runtime itself, the weights as read and as packed, and the vocabulary.
-        tokenizer_bytes, *weights = (size for size, _ in model.stamps)
-        self.memory = 20 * 2**20 + 2 * sum(weights) + 12 * tokenizer_bytes
+        weights = sum(size for size, _ in model.stamps[1:])
+        token_bytes = 1500 if type(tokenizer.model).__name__ == "Unigram" else 400
+        self.memory = 20 * 2**20 + 2 * weights + token_bytes * self._tokenizer.get_vocab_size()
         self.thread_memory = self.max_tokens * (96 * self.dimensions + 160 * self.max_tokens)
 
     def _embed(self, text: str) -> np.ndarray:
