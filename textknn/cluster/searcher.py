@@ -86,10 +86,15 @@ class ShardedSearcher:
         return concat_batches(parts)
 
     def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
-        described = {}
-        for shard, own_hashes in self._by_shard(hashes):
-            described.update(self.shards[shard].describe(own_hashes, characters))
-        return described
+        found = (self.shards[n].describe(own, characters) for n, own in self._by_shard(hashes))
+        return {text_hash: copies for part in found for text_hash, copies in part.items()}
+
+    def representatives(
+        self, hashes: np.ndarray, characters: int | None
+    ) -> dict[int, tuple[Document, int]]:
+        by_shard = self._by_shard(hashes)
+        found = (self.shards[n].snapshot.representatives(own, characters) for n, own in by_shard)
+        return {text_hash: shown for part in found for text_hash, shown in part.items()}
 
     def lowest_hashes(self, count: int) -> np.ndarray:
         lowest = np.concatenate([shard.lowest_hashes(count) for shard in self.shards])
