@@ -149,3 +149,8 @@ def test_a_column_of_guesses_must_be_named_each_time(reader):
     assert pairs(checked) == [("some words", "a")]
     with pytest.raises(InputError, match="`label_column=`"):
         list(remembering(reader(content), **checked.options_used))
+
+
+def test_an_empty_description_does_not_hide_the_prose_beside_it(reader):
+    content = "title,description,details,label\nHi,,where is my parcel,a\nYo,,my card is lost,b\n"
+    assert pairs(reader(content))[0] == ("Hi\nwhere is my parcel", "a")

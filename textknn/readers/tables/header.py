@@ -71,15 +71,8 @@ def named_header(rows: list[Cells], context: ReadContext) -> int | None:
         names = sum(is_column_name(cell.strip(), context) for cell in row[: limits.TABLE_COLUMNS])
         is_full = filled(row) >= min(width, 2)
         if names == 1:
-            # One name alone may be a label such as "question", or a title such as "Reviews".
-            is_brief = max(map(word_count, row)) <= _HEADING_WORDS or len(rows) >= 20
             is_first = full_rows_above == 0 and (is_full or _is_lone_heading(rows, position))
-            is_asked = any(
-                is_asked_for(c, context) and c not in _below(rows, position, n)
-                for n, c in enumerate(row[:100])
-            )
-            names = is_brief and is_first and (is_asked or not _is_data(rows, position, context))
-            names = names and not (filled(row) == 1 == width and _is_remark("".join(row), context))
+            names = is_first and _is_one_name_enough(rows, position, context)
         if names > most_names:
             best, most_names = position, names
         if most_names > 1:
@@ -88,10 +81,19 @@ def named_header(rows: list[Cells], context: ReadContext) -> int | None:
     return best
 
 
-def _is_remark(cell: str, context: ReadContext) -> bool:
-    """Whether a single column starts with a text such as "Great post", and not with a heading."""
-    words = cell.lower().split()
-    return len(words) > 1 and words[-1] != "text" and not context.options.text_columns
+def _is_one_name_enough(rows: list[Cells], position: int, context: ReadContext) -> bool:
+    """One familiar name may also be a label such as "question", or a text such as "Great post"."""
+    row = rows[position]
+    if max(map(word_count, row)) > _HEADING_WORDS and len(rows) < 20:
+        return False
+    for column, cell in enumerate(row[:100]):
+        if is_asked_for(cell, context) and cell not in _below(rows, position, column):
+            return True
+    words = "".join(row).lower().split()
+    is_remark = filled(row) == 1 == typical_width(rows) and len(words) > 1 and words[-1] != "text"
+    if is_remark and not context.options.text_columns:
+        return False
+    return not _is_data(rows, position, context)
 
 
 def _is_lone_heading(rows: list[Cells], position: int) -> bool:
@@ -122,7 +124,8 @@ def _looks_like_header(rows: list[Cells], position: int, context: ReadContext) -
     options = context.options
     if brief and context.needs_labels and not (options.text_columns or options.label_column):
         for name, cells in columns:
-            if name and len(cells) >= 3 and word_count(name) + 1 < min(map(word_count, cells)):
+            lengths = sorted(map(word_count, cells))
+            if name and len(cells) >= 3 and 2 * word_count(name) < lengths[len(cells) // 2]:
                 raise InputError(
                     f"{context.file}: cannot tell whether its first row is a header: if it is, "
                     f"name a column, as in `text_columns={name!r}`; if not, give its number"

@@ -14,12 +14,12 @@ def guess_texts(columns: list[ColumnProfile], has_label: bool) -> list[str]:
     titles = [c for c in usable if c.words[-1] in TITLES or (bodies and c.words == ["summary"])]
     chosen = [c for c in columns if folded(c.name) == "text" and not c.is_nested]
     if not chosen:
+        if titles and bodies:  # These are tickets or posts, on which others wrote the comments.
+            usable = [c for c in usable if c.words[-1] not in ("comment", "comments")]
         # A column called "email" can hold addresses, and one called "content" a category.
         usable = [c for c in usable if not c.is_address] or usable
         named = [c for c in usable if c.words[-1] in BODIES]
         chosen = [c for c in named if c.is_prose and not c.repeats]
-        if titles and bodies:  # These are tickets or posts, on which others wrote the comments.
-            chosen = bodies + [c for c in chosen if c.words[-1] not in ("comment", "comments")]
         if not chosen:
             prose = [c for c in usable if c.is_prose]
             varied = [c for c in prose if not c.repeats]
@@ -28,6 +28,7 @@ def guess_texts(columns: list[ColumnProfile], has_label: bool) -> list[str]:
             likeliest = varied or [c for c in prose if c in named] or prose or named or words
             chosen = [c for c in varied if not c.is_sparse]
             chosen += sorted(likeliest, key=lambda column: column.length)[-1:]
+        chosen += bodies if titles else []
     others = [c for c in columns if c not in chosen + titles]
     needed_as_label = not has_label and not guess_labels(others)
     chosen += [c for c in titles if not (needed_as_label and c.repeats)]
