@@ -18,7 +18,7 @@ from textknn.kernels.rows import take_rows
 from textknn.model.vectors import VectorBatch, count_terms, encode, hashes_of
 from textknn.search.metric import Metric
 from textknn.search.searcher import QueryVectors, Searcher
-from textknn.search.weights import Counts, look_up_weights, term_weights
+from textknn.search.weights import held_out_weights, look_up_weights
 from textknn.settings import QueryConfig
 
 Embed = Callable[[list[str]], np.ndarray]  # From texts to their embeddings, as int8 rows.
@@ -136,8 +136,7 @@ def weight_queries(
         weights, known = look_up_weights(searcher, terms, config.weighting)
         weights, known = weights.take(counts.columns), known.take(counts.columns)
     else:
-        term_counts = Counts(searcher.counts(terms), counts.columns, withheld)
-        weights, known = term_weights(term_counts, searcher.stats, config.weighting)
+        weights, known = held_out_weights(searcher, tokenized.bags, withheld, config.weighting)
     metric = Metric.of(config)
     vectors = metric.vectors(counts, weights)
     if not metric.unit_sized or withheld is not None:

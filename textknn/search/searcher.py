@@ -80,6 +80,11 @@ class Searcher(Protocol):
     def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
         """The documents of each stored text, with at most that many characters of the text."""
 
+    def representatives(
+        self, hashes: np.ndarray, characters: int | None
+    ) -> dict[int, tuple[Document, int]]:
+        """Like `describe`, but with one document for each text, and the number that it has."""
+
     def lowest_hashes(self, count: int) -> np.ndarray:
         """The lowest text hashes: a random sample that does not depend on the index's history."""
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numba import int64
 
+from textknn.analysis.bags import Bags
 from textknn.kernels.csr import Csr
 from textknn.kernels.jit import inlined, kernel
 from textknn.model.stats import IndexStats
@@ -16,7 +17,6 @@ from textknn.search.weight_cache import cached_by_term
 from textknn.settings import WEIGHTINGS
 
 _MIN_CONCENTRATION = 1e-6
-_TERMS_AT_A_TIME = 2**15  # Each may have a count for every label, so this bounds the memory.
 # The order of a term's labels depends on the index's history, so they are summed as integers.
 _FIXED_POINT = 2.0**56
 
@@ -161,6 +161,26 @@ def term_weights(
     return np.where(known, np.sqrt(idf * concentration), 1), known
 
 
+def _terms_at_a_time(stats: IndexStats) -> int:
+    """How many terms' counts to hold in memory. They grow with the labels that a text has."""
+    return max(int(2**15 / max(stats.sizes.sum() / max(stats.texts, 1), 1)), 128)
+
+
+def held_out_weights(
+    searcher: Searcher, bags: Bags, withheld: Csr, weighting: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """`term_weights` for each entry of the bags, whose row of `withheld` is first taken out."""
+    columns, step = bags.counts.columns, _terms_at_a_time(searcher.stats)
+    weights, known = np.empty(len(columns)), np.empty(len(columns), np.bool_)
+    for start in range(0, len(bags.terms), step):
+        entries = np.flatnonzero((start <= columns) & (columns < start + step))
+        stored = searcher.counts(bags.terms[start : start + step])
+        own = withheld if len(entries) == len(columns) else withheld.take(entries)
+        counts = Counts(stored, columns[entries] - start, own)
+        weights[entries], known[entries] = term_weights(counts, searcher.stats, weighting)
+    return weights, known
+
+
 def _look_up(
     searcher: Searcher, terms: np.ndarray, kind: int, compute: Callable[[Counts], np.ndarray]
 ) -> np.ndarray:
@@ -168,8 +188,9 @@ def _look_up(
 
     def from_counts(missing: np.ndarray) -> np.ndarray:
         found, by_hash = np.empty(len(missing)), np.argsort(missing)
-        for start in range(0, len(missing), _TERMS_AT_A_TIME):
-            some = by_hash[start : start + _TERMS_AT_A_TIME]
+        step = _terms_at_a_time(searcher.stats)
+        for start in range(0, len(missing), step):
+            some = by_hash[start : start + step]
             found[some] = compute(Counts.whole(searcher.counts(missing[some])))
         return found
 

@@ -1,7 +1,6 @@
 """Neighbours as people see them: as documents, with the words that they share with the query."""
 
 import functools
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, repeat
@@ -14,27 +13,16 @@ from textknn.analysis.tokenizer import locate
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.kernels.hashtable import factorize
 from textknn.kernels.jit import kernel
-from textknn.model.document import Document
 from textknn.model.results import Neighbor, Neighbors, shown_id
 from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.queries import WeightedQueries
 from textknn.search.searcher import Hits, Searcher
+from textknn.segments.snapshot import representative  # noqa: F401  MOVING
 from textknn.settings import QueryConfig
 from textknn.vote.predict import Predictions
 
 SNIPPET_CHARACTERS = 240
-
-
-def representative(copies: Sequence[Document]) -> Document:
-    """The document that stands for a text: one with its commonest label, whatever their order."""
-    if len(copies) == 1:
-        return copies[0]
-    sizes = Counter(copy.label for copy in copies)
-    return min(
-        copies,
-        key=lambda c: (-sizes[c.label], str(c.label), c.id is None, c.id or "", c.place or ""),
-    )
 
 
 def describe_hits(
@@ -47,12 +35,11 @@ def describe_hits(
     """Each query's hits as `Neighbors`."""
     is_filled = hits.is_filled
     hashes, positions = factorize(hits.hashes[is_filled])
-    described = searcher.describe(hashes, SNIPPET_CHARACTERS)
+    described = searcher.representatives(hashes, SNIPPET_CHARACTERS)
     texts = [
-        (shown_id(d.id, text_hash), d.label, d.text, d.file, d.row, len(copies), text_hash)
+        (shown_id(d.id, text_hash), d.label, d.text, d.file, d.row, copies, text_hash)
         for text_hash in hashes.tolist()
-        for copies in [described[text_hash]]
-        for d in [representative(copies)]
+        for d, copies in [described[text_hash]]
     ]
     distances: Iterator[float | None] = repeat(None)
     if config.metric != "cosine":

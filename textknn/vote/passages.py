@@ -51,11 +51,11 @@ def _best_start(text: str, marks: list[Mark]) -> int:
 def show_passages(searcher: Searcher, neighbors: Sequence[Neighbor]) -> None:
     """Set each explained neighbour's `snippet` to its best-matching passage, and its `marks`."""
     hashes = np.unique(np.array([neighbor.text_hash for neighbor in neighbors], np.uint64))
-    stored = searcher.describe(hashes, _SEARCHED_CHARACTERS)
+    stored = searcher.representatives(hashes, _SEARCHED_CHARACTERS)
     for neighbor in neighbors:
         # The text may have been forgotten since the explanation was made.
-        copies = stored.get(neighbor.text_hash)
-        text = copies[0].text if copies else neighbor.snippet
+        found = stored.get(neighbor.text_hash)
+        text = found[0].text if found else neighbor.snippet
         marks = _marks(text, neighbor.words or [], searcher.stats.settings.analysis)
         start = _best_start(text, marks)
         end, lead = start + SNIPPET_CHARACTERS, "…" if start else ""
