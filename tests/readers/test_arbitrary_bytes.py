@@ -11,9 +11,11 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from office_files import WRITERS
 
 from textknn.errors import TextKNNError
 from textknn.readers import FORMATS, read
+from textknn.readers.documents.html import parse_html
 from textknn.readers.documents.mail import message_text
 
 ROUNDS = int(os.environ.get("TEXTKNN_FUZZ_ROUNDS", 120))
@@ -105,3 +107,26 @@ def test_any_bytes_are_a_message():
     for _ in range(5 * ROUNDS):
         raw = mutated(MAIL, chance).replace(b"\r", b"")
         assert message_text(raw).encode() == message_text(raw.replace(b"\n", b"\r\n")).encode()
+
+
+def test_no_damaged_document_stops_a_folder(tmp_path):
+    chance = random.Random(0)
+    originals = [write("some words") for write in WRITERS.values()]
+    for number in range(ROUNDS):
+        (tmp_path / f"{number:04}").write_bytes(mutated(chance.choice(originals), chance))
+    (tmp_path / "last").write_bytes(originals[0])
+    reader = read(tmp_path, label="x")
+    documents = list(reader)
+    assert documents[-1].text == "some words"
+    assert len(documents) + reader.skipped > ROUNDS
+
+
+def test_any_markup_is_a_page():
+    chance = random.Random(0)
+    page = (
+        b"<style>@media (min-width:1px){p>b.a,[x='1']{font:0/0 a;color:rgb(1 2 3/50%)}}</style>"
+        b"<p style='background:#fff url(a);left:-1e3px;clip:rect(0,0,0,0)'><b class=a>one"
+        b"<font color=red size>two</font><td bgcolor><a href>three"
+    )
+    for _ in range(5 * ROUNDS):
+        assert "\n" not in parse_html(mutated(page, chance).decode("latin-1")).text

@@ -79,7 +79,9 @@ class ReadReport:
     def merge(self, later: "ReadReport") -> None:
         """Adds the report on another split of the sources."""
         self.from_spreadsheet |= later.from_spreadsheet
-        self.options_used |= later.options_used
+        for name, value in later.options_used.items():
+            # Splits that chose different columns leave nothing to remember.
+            self.options_used[name] = value if self.options_used.get(name, value) == value else None
         self.unchanged += later.unchanged
         for source, paths in later.unread.items():
             self.unread.setdefault(source, set()).update(paths)

@@ -187,7 +187,10 @@ def test_scans_are_read_only_with_ocr(tmp_path, monkeypatch):
         patch.setenv("PATH", str(tmp_path))
         read(tmp_path, ocr=True)
     program("tesseract")
-    assert texts(tmp_path, ocr=True) == ["The yearly water bill\n\ntyped page", "A parking fine"]
+    assert texts(tmp_path, ocr=True, memory="4GB") == [
+        "The yearly water bill\n\ntyped page",
+        "A parking fine",
+    ]
 
 
 def mail_with(attachments):

@@ -77,7 +77,7 @@ class ExtractorPool:
     """Worker processes that are started when needed. Any number of threads may use it.
 
     The workers together may use the part of the budget that this process leaves. They always get a
-    quarter, so that a program which is large for other reasons can still read documents.
+    quarter, and half in a program that is larger than the budget for reasons of its own.
     """
 
     def __init__(self, budget: Budget) -> None:
@@ -107,8 +107,11 @@ class ExtractorPool:
         return reply
 
     def _allowance(self) -> int:
-        memory = self._budget.memory
-        return max(memory - self._parent.memory_info().rss, memory // 4)
+        memory, used = self._budget.memory, self._parent.memory_info().rss
+        if used > memory:
+            return memory // 2
+        # A tenth is held back for what a worker can take between two checks.
+        return max(memory * 9 // 10 - used, memory // 4)
 
     @contextmanager
     def _worker(self, alone: bool) -> Iterator[_Worker]:

@@ -47,7 +47,7 @@ def message_text(raw: bytes, attachments: bool = False, ocr: bool = False) -> st
 def _shared_extractor(process: int, attachments: bool, ocr: bool) -> "TextExtractor":
     """A service keeps its worker processes between messages. A forked process needs its own."""
     extractor = TextExtractor(attachments, ocr)
-    atexit.register(lambda: os.getpid() == process and extractor.close())
+    atexit.register(lambda: extractor.close() if os.getpid() == process else None)
     return extractor
 
 

@@ -29,7 +29,7 @@ class RuleMatcher:
 
     def declarations(self, tree: LexborHTMLParser, tags: int) -> dict[int, list[Any]]:
         """The declarations of each element, by its `mem_id`. `tags` is the size of the tree."""
-        found = defaultdict(list)
+        found: dict[int, list[Any]] = defaultdict(list)
         matches: dict[str, dict[int, LexborNode]] = {}
         for steps, declarations in self._rules:
             for compound, _ in steps:
