@@ -1,10 +1,12 @@
 """Reading a source again: what it has replaced, what has left it, and what is not read at all."""
 
+import re
+import shlex
 import tracemalloc
 from email.message import EmailMessage
 
 import pytest
-from helpers import invoke, write_jsonl
+from helpers import CORPORA, ROOT, invoke, write_jsonl
 
 import textknn
 from textknn import Changes, Document, Index, InputError
@@ -232,3 +234,16 @@ def test_many_copies_of_a_text_are_matched_a_batch_at_a_time(index, monkeypatch)
     assert peak < 5000 * 200  # Holding every row at once takes over 1,000 bytes for each.
     assert index.add_documents(copies("/second", "cb")) == Changes(unchanged=5001)
     assert index.forget(["thanks"]) == 5000
+
+
+def test_the_commands_of_the_manual(tmp_path, monkeypatch):
+    (tmp_path / "corpora").symlink_to(CORPORA)
+    monkeypatch.chdir(tmp_path)
+    (block,) = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/changing.md").read_text(), re.DOTALL)
+    for line in block.splitlines():
+        command, _, piped = line.partition("#")[0].partition("<")
+        given = (tmp_path / piped.strip()).read_bytes() if piped else None
+        result = invoke(*shlex.split(command)[1:], input=given)
+        assert result.exit_code == 0 and not result.stderr.startswith("0 "), line
+    with Index("textknn.db") as index:
+        assert (index.info().labels, index.info().analyzer) == ({"ham": 80, "junk": 70}, "pairs")

@@ -127,6 +127,13 @@ def test_format_1_files_that_are_read_better_keep_their_corrections(sources, tmp
     assert sources.add_documents(textknn.read(folder), sync=True) == Changes(unchanged=6)
 
 
+def test_a_format_1_file_is_not_taken_for_one_whose_path_ends_alike(sources, tmp_path):
+    (tmp_path / "mail/spam/0.eml").unlink()
+    (tmp_path / "mail/0.eml").write_text("Subject: loans\n\ncheap loans at once\n")
+    changes = sources.add_documents(textknn.read("mail", label="spam"))
+    assert (changes.added, changes.replaced, changes.gone) == (1, 0, 1)
+
+
 def test_a_format_1_mailbox_that_was_refilled_replaces_nothing(sources, tmp_path):
     envelope = "From someone@example.org Mon Jan  1 00:00:00 2024\n"
     (tmp_path / "junk.mbox").write_text(f"{envelope}Subject: loans\n\ncheap loans at once\n\n" * 2)

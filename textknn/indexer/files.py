@@ -1,6 +1,8 @@
 """Finding the stored document that a file or mail message gave before, whatever its text was."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +24,12 @@ _TEMPORARY_TABLES = (
     "TABLE IF NOT EXISTS temp.seen "
     "(document INTEGER, source INTEGER, PRIMARY KEY (document, source)) WITHOUT ROWID",
 )
+# A condition on `origins`: the source has not been found to give the document in this run.
+UNSEEN = (
+    "NOT EXISTS (SELECT 1 FROM temp.seen WHERE (seen.document, seen.source) = "
+    "(origins.document, origins.source))"
+)
+_PREFIX_SAMPLE = 1_000
 
 
 class FileRow(NamedTuple):
@@ -52,6 +60,10 @@ class FilePair(NamedTuple):
 _Rule = Callable[[Row, Origin, Origins], FileRow | None]
 
 
+def parts_of(file: str) -> tuple[str, ...]:
+    return tuple(file.replace("\\", "/").split("/"))
+
+
 def terms_of(snapshot: Snapshot, text_hash: int) -> np.ndarray:
     """The terms of a stored text, given its signed hash."""
     texts = snapshot.fetch(np.array([text_hash]).view(np.uint64), vectors=True)
@@ -69,6 +81,7 @@ class FileMatcher:
     def __init__(self, connection: Connection) -> None:
         self._sql = connection
         self.sources: set[int] = set()
+        self._prefixes: dict[int, tuple[str, ...] | None] = {}
         for definition in _TEMPORARY_TABLES:
             connection.run(f"CREATE {definition}")
 
@@ -76,26 +89,37 @@ class FileMatcher:
         self._sql.insert("temp.files", rows := list(rows))
         self.sources.update(row.source for row in rows)
 
-    def _first(self, origin: Origin, condition: str, *values: object) -> FileRow | None:
+    def _first(self, source: int, condition: str, *values: object) -> FileRow | None:
         query = f"SELECT * FROM temp.files WHERE source = ? AND {condition} LIMIT 1"
-        return next(map(FileRow._make, self._sql.run(query, [origin.source, *values])), None)
+        return next(map(FileRow._make, self._sql.run(query, [source, *values])), None)
+
+    def _find_prefix(self, source: int) -> tuple[str, ...] | None:
+        """How a source was typed when it was last read without stamps, as format 1 always was.
+
+        That is what most of its documents' files have in front of a path that this run has given.
+        """
+
+        def prefixes() -> Iterator[tuple[str, ...]]:
+            for parts in map(parts_of, origins.unstamped_files(self._sql, source)):
+                for end in range(len(parts) + 1):
+                    if self._first(source, "path = ?", "/".join(parts[end:])):
+                        yield parts[:end]
+                        break
+
+        counts = Counter(islice(prefixes(), _PREFIX_SAMPLE))
+        return max(counts, key=lambda prefix: (counts[prefix], -len(prefix)), default=None)
 
     def _at_its_path(self, old: Row, origin: Origin) -> FileRow | None:
-        """The row from the path where the document was.
-
-        Format 1 has only the document's file, which starts with the source as it was typed. The
-        path is then the longest ending of that which the run has given.
-        """
-        paths = [origin.path]
-        if origin.path is None and old.file:
-            parts = old.file.replace("\\", "/").split("/")
-            paths = ["/".join(parts[start:]) for start in range(len(parts) + 1)]
-        for path in paths:
-            if origin.path and (found := self._first(origin, "path = ? AND row IS NULL", path)):
-                return found  # A correction may have given the document another file and row.
-            if found := self._first(origin, "path = ? AND row IS ?", path, old.row):
-                return found
-        return None
+        """The row from the path, and in a mailbox from the number, where the document was."""
+        path, prefix = origin.path, self._prefixes[origin.source]
+        if path is None:
+            parts = parts_of(old.file or "")
+            if prefix is None or not old.file or parts[: len(prefix)] != prefix:
+                return None
+            path = "/".join(parts[len(prefix) :])
+        elif whole := self._first(origin.source, "path = ? AND row IS NULL", path):
+            return whole  # A correction from a table may have given the document a row.
+        return self._first(origin.source, "path = ? AND row IS ?", path, old.row)
 
     def _same_file(self, old: Row, origin: Origin, _: Origins) -> FileRow | None:
         new = self._at_its_path(old, origin)
@@ -103,22 +127,22 @@ class FileMatcher:
         return new if is_same else None
 
     def _same_bytes(self, old: Row, origin: Origin, _: Origins) -> FileRow | None:
-        return self._first(origin, "content = ?", origin.content)
+        return self._first(origin.source, "content = ?", origin.content)
 
     def _same_path(self, old: Row, origin: Origin, others: Origins) -> FileRow | None:
         """The file has changed, or format 1 did not record its bytes."""
-        if self._first(origin, "text_hash = ?", old.text_hash):
-            return None  # Its text is still there, under another path.
         new = self._at_its_path(old, origin)
-        if new and origin.path is not None:
+        if not new or self._first(origin.source, "text_hash = ?", old.text_hash):
+            return None  # If its text is still there under another path, that is its match.
+        if origin.path is not None:
             # A mailbox's numbers are reused, and another source may still give the old text.
             is_alone = others.keys() <= {origin.source, NO_SOURCE}
             return new if is_alone and new.row is None else None
         return new
 
-    def unseen(self, source: int, before: int) -> Iterator[tuple[Row, Origins]]:
+    def unseen(self, source: int, before: int, condition: str) -> Iterator[tuple[Row, Origins]]:
         """A source's documents that have not been paired, newest first, while rows are left."""
-        for numbers in origins.documents_of(self._sql, source, before, unless_in="temp.seen"):
+        for numbers in origins.documents_of(self._sql, source, before, f"{UNSEEN} AND {condition}"):
             if not self._sql.value("SELECT 1 FROM temp.files WHERE source = ?", [source]):
                 return
             held = origins.of_documents(self._sql, numbers)
@@ -138,11 +162,15 @@ class FileMatcher:
         The caller lists the pairs that it accepts in `seen`, before it starts the next round.
         """
         for source in sorted(self.sources):
+            self._prefixes[source] = self._find_prefix(source)
             for rule in self._same_file, self._same_bytes, self._same_path:
                 yield self._pairs(source, before, rule)
 
     def _pairs(self, source: int, before: int, rule: _Rule) -> Iterator[FilePair]:
-        for old, held in self.unseen(source, before):
+        # Without a prefix, the documents that have no stamp are only the rows of tables.
+        stamped = "path IS NOT NULL" if self._sql.format_version > 1 else "0"
+        condition = stamped if self._prefixes[source] is None else "1"
+        for old, held in self.unseen(source, before, condition):
             origin = held[source]
             new = rule(old, origin, held)
             if new is None or is_outdated(origin, new.label, new.text_hash):

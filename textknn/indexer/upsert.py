@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from textknn.indexer import identity
-from textknn.indexer.files import FileMatcher, FilePair, FileRow, terms_of
+from textknn.indexer.files import UNSEEN, FileMatcher, FilePair, FileRow, parts_of, terms_of
 from textknn.indexer.identity import Copy, Incoming, Match, Pairing, SourceLabel
 from textknn.indexer.writer import Writer
 from textknn.model.labels import meaning
@@ -48,11 +48,11 @@ def _may_be_unread(old: Row, held: Origins, source: int, unread: Collection[str]
     if "" in unread:
         return True
     if (path := held[source].path) is not None:
-        parts, starts = path.split("/"), range(1)
+        parts, starts = tuple(path.split("/")), range(1)
     elif len(held) > 1 or not old.file:
         return True  # Its file may be that of another source.
     else:  # Its file starts with the source, as that was typed.
-        parts = old.file.replace("\\", "/").split("/")
+        parts = parts_of(old.file)
         starts = range(len(parts))
     ends = range(1, len(parts) + 1)
     return any("/".join(parts[start:end]) in unread for start in starts for end in ends)
@@ -192,8 +192,12 @@ class Upserts:
     def _pairs_by_resemblance(self, source: int) -> Iterator[FilePair]:
         """In format 1, a correction from another source overwrote the document's file name."""
         terms = functools.lru_cache(_MOST_LEFTOVERS + 1)(self._terms)
-        for old, held in self._files.unseen(source, self._first_number):
-            if held[source].path is not None or len(held) == 1 or not old.text_id:
+        shared = (
+            "path IS NULL AND EXISTS (SELECT 1 FROM origins AS other "
+            "WHERE other.document = origins.document AND other.source != origins.source)"
+        )
+        for old, held in self._files.unseen(source, self._first_number, shared):
+            if not old.text_id:
                 continue
             rows = self._files.unpaired(source, _MOST_LEFTOVERS)
             if all(new.text_hash != old.text_hash for new in rows):
@@ -287,7 +291,7 @@ class Upserts:
         """
         removed = 0
         for source, paths in unread.items():
-            for numbers in origins.documents_of(self._sql, source, self._first_number, "seen"):
+            for numbers in origins.documents_of(self._sql, source, self._first_number, UNSEEN):
                 olds = documents.with_numbers(self._sql, numbers)
                 left = [
                     (old, held)

@@ -109,7 +109,7 @@ class Connection:
             raise self._translate(error) from error
 
     def stream(self, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
-        """A query's rows one by one. Only a writer may use this, as it takes no lock."""
+        """A query's rows one by one. This takes no lock, so no other thread may be using it."""
         with self.translated():
             yield from self.sqlite.execute(query, parameters)
 

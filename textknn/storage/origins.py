@@ -80,20 +80,26 @@ def of_documents(connection: Connection, numbers: Sequence[int]) -> dict[int, Or
 
 
 def documents_of(
-    connection: Connection, source: int, before: int, unless_in: str
+    connection: Connection, source: int, before: int, condition: str
 ) -> Iterator[list[int]]:
-    """The numbers below `before` of a source's documents, newest first and in batches.
-
-    Those that the table `unless_in` lists by `document` and `source` are left out.
-    """
+    """The numbers below `before` of a source's documents, newest first and in batches."""
     query = (
-        "SELECT document FROM origins WHERE source = ?1 AND document < ?2 AND NOT EXISTS "
-        f"(SELECT 1 FROM {unless_in} WHERE document = origins.document AND source = ?1) "
+        f"SELECT document FROM origins WHERE source = ? AND document < ? AND {condition} "
         f"ORDER BY document DESC LIMIT {ROWS_PER_BATCH}"
     )
     while numbers := [number for (number,) in connection.run(query, [source, before])]:
         yield numbers
         before = numbers[-1]
+
+
+def unstamped_files(connection: Connection, source: int) -> Iterator[str]:
+    """The files of the documents that a source gave without a stamp, as the user typed them."""
+    unstamped = "path IS NULL" if connection.format_version > 1 else "1"
+    query = (
+        "SELECT DISTINCT file FROM origins JOIN documents ON number = document "
+        f"WHERE source = ? AND file IS NOT NULL AND {unstamped}"
+    )
+    return (file for (file,) in connection.stream(query, [source]))
 
 
 def with_stamp(connection: Connection, source: str, stamp: Stamp) -> list[int]:
