@@ -70,6 +70,7 @@ def test_only_new_texts_are_embedded():
         embedded.clear()
         index.relabel(label="a", to="d")
         index.add([TEXTS[30], "w1 fresh", "w1 fresh"], ["e"] * 3)
+        assert index.add_documents([Document("w2 never", "a")], dry_run=True).added == 1
         index.compact()
         index.rebuild(analyzer="pairs")
         assert [text for text in embedded if text.startswith("w")] == ["w1 fresh"]

@@ -151,6 +151,13 @@ def test_an_edited_file_keeps_its_correction_and_a_reused_name_takes_nothing_ove
     }
 
 
+def test_an_edited_file_that_comes_with_a_new_label_takes_it(index, folder):
+    index.add_documents(textknn.read(path := folder / "ham" / "1.txt", label="ham"))
+    path.write_text(f"{LONG} again")
+    assert index.add_documents(textknn.read(path, label="garden")) == Changes(replaced=1)
+    assert held(index) == {f"{LONG} again": "garden"}
+
+
 def test_editing_a_file_leaves_its_copy_in_another_source(index, folder, tmp_path):
     (tmp_path / "copy.txt").write_text(LONG)
     index.add_documents(textknn.read(folder))

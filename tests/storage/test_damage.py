@@ -112,7 +112,7 @@ def test_forged_chunks_with_good_checksums_cannot_crash_a_kernel(original, copy,
             else:
                 caught[False] += 1
     # The rest fall on deleted texts, or change a norm's last digits.
-    assert caught[True] >= 0.7 * caught.total()
+    assert caught[True] >= 0.85 * caught.total()
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import abc
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import tee
@@ -22,18 +21,12 @@ from textknn.model.stats import IndexSettings, IndexStats
 from textknn.readers import Reader
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Searcher
-from textknn.settings import (
-    MEMORY_FLOOR,
-    Budget,
-    QueryOptions,
-    check_choice,
-    whole_number,
-)
+from textknn.settings import MEMORY_FLOOR, Budget, QueryOptions, check_choice, whole_number
 from textknn.storage.origins import PIPE
 from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
 from textknn.vote.answers import Answer
-from textknn.vote.explain import representative
+from textknn.vote.predict import max_queries
 from textknn.vote.requests import ClassifyRequest, NeighborsRequest, Request
 
 if TYPE_CHECKING:
@@ -43,7 +36,7 @@ Result = TypeVar("Result")
 # From an index's settings, the settings after a rebuild and the model that it must run, if any.
 RebuildPlan = Callable[[IndexSettings], "tuple[IndexSettings, Embedder | None]"]
 
-_DESCRIBED_HITS = 8192  # The most neighbours in a batch, where each becomes an object.
+_DESCRIBED_HITS = 16_384  # The most neighbours in a batch, where each becomes an object.
 _DEFAULT_NEIGHBORS = 10
 
 
@@ -63,9 +56,7 @@ class BaseIndex(abc.ABC):
         embeddings: "EmbeddingModel | None" = None,
     ) -> None:
         self.budget = Budget.of(memory, threads)
-        self.memory = (
-            self.budget.memory
-        )  # This is as given, whereas parts of `budget` are set aside.
+        self.memory = self.budget.memory  # Unlike `budget`, this stays as it was given.
         self.workers = ThreadPool(self.budget.threads)
         requested = {
             "analyzer": analyzer and check_choice("analyzer", analyzer),
@@ -76,7 +67,7 @@ class BaseIndex(abc.ABC):
         }
         self._requested: dict[str, Any] = {n: v for n, v in requested.items() if v is not None}
         self._model: tuple[Any, Embedder | None] = None, None  # The last record, and its handle.
-        self._model_memory = 0
+        self._full_budget: Budget | None = None  # The budget before a model took its share.
         setup.embedder_for(embeddings, None)  # This refuses an argument of the wrong type.
 
     @abc.abstractmethod
@@ -111,13 +102,12 @@ class BaseIndex(abc.ABC):
 
     def _set_aside(self, embedder: "Embedder") -> None:
         """Take the memory that the embedding model needs out of the budget."""
-        more = embedder.memory(self.budget.threads) - self._model_memory
-        if more > 0:
-            if self.memory - self._model_memory - more < MEMORY_FLOOR:
-                least = math.ceil((MEMORY_FLOOR + self._model_memory + more) / 2**20)
-                raise UsageError(f"with its embedding model, the index needs `memory={least}MB`")
-            self.budget = dataclasses.replace(self.budget, memory=self.budget.memory - more)
-            self._model_memory += more
+        size = embedder.memory(self.budget.threads)
+        if self.memory - size < MEMORY_FLOOR:
+            least = (MEMORY_FLOOR + size) // 2**20 + 1
+            raise UsageError(f"with its embedding model, the index needs `memory={least}MB`")
+        full = self._full_budget = self._full_budget or self.budget
+        self.budget = dataclasses.replace(full, memory=full.memory - size)
 
     def _embedder(self, settings: IndexSettings) -> "Embedder | None":
         """The handle of the model that these settings record. It loads the model on first use."""
@@ -181,12 +171,12 @@ class BaseIndex(abc.ABC):
             explain: Give each answer its `neighbors`, with their votes and shared words.
             **options: `min_confidence`, `k`, `vote` and the rest of `QueryOptions`.
         """
-        stats = self.stats
-        request = self._with_model(
-            ClassifyRequest(options=options, explain=explain), stats.settings
-        )
-        hits = _DESCRIBED_HITS if explain else self.budget.batch_entries // 8
-        return self._ask_many(request, texts, hits // stats.config(options).k)
+        stats, request = self.stats, ClassifyRequest(options=options, explain=explain)
+        self._embedder(stats.settings)  # The model's memory decides the size of a batch.
+        k = stats.config(options).k
+        most = max_queries(stats, k, self.budget.batch_entries)
+        most = min(most, _DESCRIBED_HITS // k) if explain else most
+        return self._ask_many(self._with_model(request, stats.settings), texts, most)
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any
@@ -268,11 +258,11 @@ class BaseIndex(abc.ABC):
             for hashes, counts in searcher.postings(whole[0]):
                 for first in range(0, len(hashes), _DESCRIBED_HITS):
                     some = hashes[first : first + _DESCRIBED_HITS]
-                    copies = searcher.describe(some, 0)
+                    described = searcher.representatives(some, 0)
                     for text_hash, count in zip(some.tolist(), counts[first:], strict=False):
-                        shown = representative(copies[text_hash])
+                        shown, copies = described[text_hash]
                         name = shown_id(shown.id, text_hash)
-                        yield Posting(name, shown.label, count, len(copies[text_hash]), shown.place)
+                        yield Posting(name, shown.label, count, copies, shown.place)
 
     def documents(self) -> Iterator[Document]:
         """Every document, with its label as it stands now."""

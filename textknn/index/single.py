@@ -150,7 +150,7 @@ class Index(BaseIndex):
             batcher = DocumentBatcher(
                 stream, settings.regression, self.budget.batch_bytes, progress
             )
-            ingest.add(batcher, self._embedder(settings))
+            ingest.add(batcher, None if dry_run else self._embedder(settings))
             sources, unread = (reader.sources, reader.unread) if reader else ((), {})
             changes = ingest.finish(sources, sync, unread)
             changes.skipped = batcher.blank

@@ -66,9 +66,9 @@ def parts_of(file: str) -> tuple[str, ...]:
 
 def terms_of(snapshot: Snapshot, text_hash: int) -> np.ndarray:
     """The terms of a stored text, given its signed hash."""
-    texts = snapshot.fetch(np.array([text_hash]).view(np.uint64), vectors=True)
-    assert texts is not None
-    return texts.bags.terms
+    for reader, _, doc_ids in snapshot.locate(np.array([text_hash]).view(np.uint64)):
+        return reader.fetch(doc_ids).bags.terms
+    raise snapshot.connection.damaged("a text is missing")
 
 
 class FileMatcher:
