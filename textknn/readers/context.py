@@ -131,7 +131,6 @@ class DocumentBatch(NamedTuple):
 
 
 Batches = Iterator[DocumentBatch]
-Report = ReadReport
 
 
 class ReadContext(NamedTuple):

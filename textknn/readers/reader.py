@@ -129,12 +129,6 @@ def _paths(given: Path | Iterable[Path]) -> list[str]:
         raise UsageError("a source must be a path: pass several as read(*paths)") from None
 
 
-def _is_pipe(path: str) -> bool:
-    """A shell's here-document can be a file with no name left, which counts as a pipe too."""
-    real_path = os.path.realpath(path)
-    return path == STANDARD_INPUT or not (os.path.isfile(real_path) or os.path.isdir(real_path))
-
-
 class SourceFile(NamedTuple):
     """A file on disk, from `Reader.files`.
 
@@ -165,37 +159,35 @@ class Reader:
         self.excluded = exclude
         self.report = ReadReport()
         self._pipes = Pipes()
-        # A source named twice is read once.
-        self._paths: dict[str, str] = {}
-        for path in paths:
-            self._paths.setdefault(self._resolve(path), path)
-        self.paths = list(self._paths.values())
-        self.sources = list(dict.fromkeys(map(self._source, self.paths)))
+        self._check(paths)
+        # A source that is named twice is read once.
+        by_real_path = {path == STANDARD_INPUT or os.path.realpath(path): path for path in paths}
+        self.paths = list(by_real_path.values())
+        self._source_of = {path: self._source(path) for path in self.paths}
+        self.sources = list(dict.fromkeys(self._source_of.values()))
 
     def _source(self, path: str) -> str:
         """All pipes count as standard input. Each table of a database is a source of its own."""
-        if _is_pipe(path):
+        real_path = os.path.realpath(path)
+        # A shell's here-document can be a file with no name left, which counts as a pipe too.
+        if path == STANDARD_INPUT or not (os.path.isfile(real_path) or os.path.isdir(real_path)):
             return STANDARD_INPUT
         table = None if by_extension(path) else self._options.table or self._options.sql
-        return display_path(os.path.realpath(path) + (f"[{table}]" if table else ""))
+        return display_path(real_path + (f"[{table}]" if table else ""))
 
-    def _resolve(self, path: str) -> str:
-        if path == STANDARD_INPUT:
-            return path
-        try:
-            os.stat(path)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", error)
-            may_be_a_text = " " in path and not self._options.labelled
-            hint = "; this should name a file, not hold the text" if may_be_a_text else ""
-            raise InputError(
-                f"cannot read {display_path(path)}: {cause}; check the path{hint}"
-            ) from None
-        if Excluded(self.excluded).holds(path):
-            raise InputError(
-                f"{display_path(path)} is the index itself: give the documents to read"
-            )
-        return display_path(os.path.realpath(path))
+    def _check(self, paths: list[str]) -> None:
+        excluded = Excluded(self.excluded)
+        for path in filter(STANDARD_INPUT.__ne__, paths):
+            name = display_path(path)
+            try:
+                os.stat(path)
+            except (OSError, ValueError) as error:
+                cause = getattr(error, "strerror", error)
+                may_be_a_text = " " in path and not self._options.labelled
+                hint = ", or classify a text itself with `text=`" if may_be_a_text else ""
+                raise InputError(f"cannot read {name}: {cause}; check the path{hint}") from None
+            if excluded.holds(path):
+                raise InputError(f"{name} is the index itself: give the documents to read")
 
     def __iter__(self) -> Iterator[Document]:
         return chain.from_iterable(map(attrgetter("documents"), self._batches()))
@@ -238,7 +230,7 @@ class Reader:
     def _each_file(self) -> Iterator[tuple[str, ReadContext, Batches]]:
         """Each file gets a report of its own, which tells why it was skipped."""
         for path, context in self.start_pass():
-            if _is_pipe(path):
+            if self._source_of[path] == STANDARD_INPUT:
                 raise UsageError(f"{context.file} is a pipe: give files or folders")
             if not os.path.isdir(path):
                 own = context._replace(report=ReadReport(), in_folder=True)
@@ -296,13 +288,16 @@ class Reader:
         return self.report.unchanged
 
     def possible_texts(self) -> Iterator[str]:
-        """The texts, and those of the rows that `index` would have found in a lone text file."""
+        """The texts under which these sources may have been indexed, for forgetting them.
+
+        A named text file may have been read as one document or as a table, so both are given.
+        """
         named = set(filter(os.path.isfile, self.paths))
         for document in self:
             yield document.text
             if document.row is None and document.file in named:
                 options = self._options._replace(labelled=True)
-                with contextlib.suppress(InputError):  # it is no table
+                with contextlib.suppress(InputError):  # The file is not a table.
                     rows = Reader([str(document.file)], None, options, self.excluded)
                     yield from (row.text for row in rows)
 
@@ -316,15 +311,12 @@ class Reader:
     def exclude(self, path: Path) -> None:
         """Adds to the paths that are never opened."""
         self.excluded += _paths(path)
-        for source in self._paths.values():
-            self._resolve(source)
+        self._check(self.paths)
 
     def uses(self, path: str) -> bool:
         """Whether `path` is a source, an existing file of a source folder, or excluded."""
         real_path = os.path.realpath(path)
-        for source in self._paths.values():
-            if source == STANDARD_INPUT:
-                source = "/dev/stdin"
+        for source in ("/dev/stdin" if given == STANDARD_INPUT else given for given in self.paths):
             inside = real_path.startswith(os.path.join(os.path.realpath(source), ""))
             if same_file(path, source) or (inside and os.path.exists(path)):
                 return True
@@ -347,15 +339,17 @@ class Reader:
     def start_pass(self) -> list[tuple[str, ReadContext]]:
         """Starts a new summary, and returns each source's path and context."""
         self.report = ReadReport()
+        common = ReadContext(self._options, self.report, None, "", self._label)
+        common = common._replace(is_alone=len(self.paths) == 1)
         contexts = []
-        for path in self.paths:
-            source: str | None = self._source(path)
-            if source == STANDARD_INPUT and self._label is not None:
-                source = None  # A label given by hand is a correction, which always applies.
+        for path, source in self._source_of.items():
+            # A label given to a pipe is a correction. With no source, it applies every time.
+            is_correction = source == STANDARD_INPUT and self._label is not None
             file = "stdin" if path == STANDARD_INPUT else display_path(path)
-            context = ReadContext(self._options, self.report, source, file, self._label)
-            contexts.append(context._replace(is_alone=len(self.paths) == 1))
-        return list(zip(self.paths, contexts, strict=True))
+            contexts.append(
+                (path, common._replace(source=None if is_correction else source, file=file))
+            )
+        return contexts
 
     def _batches(self, in_bursts: bool = False) -> Batches:
         self._pipes.start_pass(in_bursts)
@@ -363,10 +357,10 @@ class Reader:
         return with_texts(sources, self._options, self._pipes.is_waiting)
 
     def _read_source(self, path: str, context: ReadContext) -> Batches:
-        if path != STANDARD_INPUT and os.path.isdir(path):
-            yield from require_labels(read_folder(path, context, Excluded(self.excluded)), context)
-        elif _is_pipe(path):
+        if self._source_of[path] == STANDARD_INPUT:
             yield from self._pipes.read(path, context, read_file)
+        elif os.path.isdir(path):
+            yield from require_labels(read_folder(path, context, Excluded(self.excluded)), context)
         elif is_open_database(path):
             yield from read_open_database(path, context)
         else:
@@ -387,9 +381,8 @@ def _sole_document(batches: Batches, context: ReadContext) -> DocumentBatch:
     if batch is None:
         return DocumentBatch([])
     pending = batch.pending
-    if (
-        pending.context.place(pending.row) if pending else batch.documents[0].place
-    ) == context.file:
+    place = pending.context.place(pending.row) if pending else batch.documents[0].place
+    if place == context.file:
         return batch
     context.skip("a table, mailbox or archive, not one document")
     return DocumentBatch([])

@@ -30,9 +30,10 @@ from textknn.readers.tables import json_rows
 
 _LEAST_BYTES = 4 * 2**20
 _MAX_BYTES = 256 * 2**20
-_RANGES_PER_WAY = 4  # so that all finish at about the same time
+_RANGES_PER_WAY = 4  # Several small ranges let the processes finish together.
 
-MapCalls = Callable[[Iterable["partial[Any]"]], Iterable[Any]]  # runs calls; results in order
+# Runs calls in other processes, and returns their results in order.
+MapCalls = Callable[[Iterable["partial[Any]"]], Iterable[Any]]
 
 
 @contextlib.contextmanager
@@ -188,6 +189,3 @@ def merge_reports(reader: Reader, results: Sequence[tuple[Split, ReadReport, int
         if done.context.source not in with_documents and report.count(NO_LABELS):
             raise UnlabelledError(done.context.file)
         reader.report.merge(report)
-
-
-Part, sum_up = Split, merge_reports

@@ -100,7 +100,7 @@ def _tar_members(content: Content) -> Iterator[_Member]:
 
 
 class _Tree:
-    """The folders of an archive, as its members' names imply them."""
+    """The folders of an archive, worked out from the names of its members."""
 
     def __init__(self, members: Iterable[_Member], context: ReadContext) -> None:
         self._subfolders: dict[tuple[str, ...], set[str]] = {}
@@ -112,8 +112,8 @@ class _Tree:
                 self._subfolders.setdefault(path[:depth], set()).add(path[depth])
             if path and not is_folder and not any(map(is_hidden, path)):
                 self.files += 1
-                few = top_files.setdefault(path[:-1], [])
-                few += path[-1:] if len(few) < 10 else ()
+                sample = top_files.setdefault(path[:-1], [])
+                sample += path[-1:] if len(sample) < 10 else ()
         self._top = top = self._unwrapped(context)
         self._folders[top] = Folder.top(context, self._inside(top), top_files.get(top, []))
         if top:

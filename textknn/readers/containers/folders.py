@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from itertools import filterfalse
 from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest
@@ -20,6 +21,7 @@ from textknn.readers.report import display_path
 THE_INDEX = "the index itself"
 
 _BATCH_FILES = 256
+_SIDE_FILES = ("-wal", "-shm", "-journal", "-lock", "-new")
 
 
 def absolute(path: str) -> str:
@@ -36,11 +38,12 @@ def same_file(one: str, other: str) -> bool:
 
 
 class Excluded:
-    """The files that must never be opened, with those that SQLite keeps beside them."""
+    """The files that must never be opened, with the side files that an index has."""
 
     def __init__(self, paths: Iterable[str]) -> None:
-        suffixes = ("", "-wal", "-shm", "-journal", "-lock", "-new")
-        self._paths = {os.path.realpath(path) + suffix for path in paths for suffix in suffixes}
+        indexes = set(map(os.path.realpath, paths))
+        side_files = {index + suffix for index in indexes for suffix in _SIDE_FILES}
+        self._paths = indexes | set(filterfalse(os.path.isdir, side_files))
         # Names find the files that appear later; inodes find hard links.
         self._names = {os.path.basename(path) for path in self._paths}
         self._inodes = {os.stat(path).st_ino for path in self._paths if os.path.exists(path)}
@@ -90,10 +93,7 @@ def walk(
         logs = (entry for entry in files if entry.name.endswith(("-wal", "-journal")))
         names = {log.name.rpartition("-")[0] for log in logs if not excluded.holds_entry(log)}
         databases = {name for name in names if is_open_database(os.path.join(path, name))}
-        yield (
-            folder._replace(databases=databases),
-            [entry for entry in files if is_ours(entry.name)],
-        )
+        yield folder._replace(databases=databases), [file for file in files if is_ours(file.name)]
         for name in reversed(subfolders):
             inner = os.path.join(path, name)
             reason = (
@@ -128,12 +128,9 @@ def _why_not_open(entry: os.DirEntry[str], folder: Folder, excluded: Excluded) -
         return "not a regular file" if os.path.exists(entry) else "broken symlink"
     if excluded.holds_entry(entry):
         return THE_INDEX
-    is_side_file = entry.name.endswith(("-wal", "-shm", "-journal"))
-    return (
-        "part of a database"
-        if is_side_file and entry.name.rpartition("-")[0] in folder.databases
-        else None
-    )
+    database, _, suffix = entry.name.rpartition("-")
+    is_side_file = database in folder.databases and suffix in ("wal", "shm", "journal")
+    return "part of a database" if is_side_file else None
 
 
 def read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded) -> Batches:
