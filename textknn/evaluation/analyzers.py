@@ -51,8 +51,8 @@ def _reanalysed(
 ) -> Iterator[VectorBatch]:
     for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
         stored = fetch_all(searcher, hashes[start : start + _TEXTS_AT_A_TIME], embeddings=True)
-        copies = searcher.describe(stored.hashes, _MAX_CHARACTERS)
-        texts = encode([copies[text_hash][0].text for text_hash in stored.hashes.tolist()])
+        shown = searcher.representatives(stored.hashes, _MAX_CHARACTERS)
+        texts = encode([shown[text_hash][0].text for text_hash in stored.hashes.tolist()])
         yield stored._replace(bags=tokenize(texts, settings.analysis))
 
 

@@ -22,6 +22,7 @@ from textknn.search.searcher import Searcher, fetch_in_batches
 from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.iterables import require_iterable
 from textknn.vote.explain import SNIPPET_CHARACTERS
+from textknn.vote.predict import max_queries
 
 DEFAULT_SAMPLE = 20_000  # The most texts that tuning classifies, unless told otherwise.
 _BATCH_TEXTS = 512
@@ -94,7 +95,7 @@ class BatchReader:
         self.labels = LabelEncoder(self._stats)
         # Each batch reads a count for every label, so batches grow with the number of labels.
         wanted = max(_BATCH_TEXTS, len(self._stats.labels) // 16)
-        self._size = max(1, min(wanted, self._budget.batch_entries // (8 * k)))
+        self._size = min(wanted, max_queries(self._stats, k, self._budget.batch_entries))
 
     def _truth(self, texts: VectorBatch) -> tuple[Csr, np.ndarray]:
         rows = np.arange(len(texts.hashes))

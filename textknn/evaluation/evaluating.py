@@ -129,6 +129,7 @@ class _Evaluator:
                     raise UsageError("the hold-out leaves no text to learn from: make it smaller")
                 test = texts_where(searcher, budget, is_test, True)
                 self._score(trained, self._reader.stored(test, leave_out=False), baselines, knn)
+            del trained  # Its labels would otherwise stay in memory beside the next fold's.
 
     def score_leave_one_out(self, sample: int | None, baselines: bool) -> None:
         self._score(self._searcher, self._reader.typical(sample), baselines=False)

@@ -11,7 +11,7 @@ from textknn.kernels.csr import Csr
 from textknn.model.document import Document, Label
 from textknn.model.results import shown_id
 from textknn.search.searcher import Searcher
-from textknn.vote.explain import SNIPPET_CHARACTERS, representative
+from textknn.vote.explain import SNIPPET_CHARACTERS
 from textknn.vote.tally import Voters
 
 _MISTAKES = 20
@@ -88,17 +88,22 @@ class WorstMistakes:
 
     def _describe(self, candidate: _Candidate, searcher: Searcher) -> Mistake:
         severity, text_hash, label, predicted, document, voters = candidate
-        hashes = np.array(list({text_hash, *(voter[0] for voter in voters)}), np.uint64)
-        copies = searcher.describe(hashes, SNIPPET_CHARACTERS)
+        hashes = np.array([voter[0] for voter in voters], np.uint64)
+        shown = searcher.representatives(hashes, SNIPPET_CHARACTERS)
         neighbors = [
             MistakeNeighbor(shown_id(near.id, near_hash), near.label, similarity, vote, near.text)
             for near_hash, similarity, vote in voters
-            for near in [representative(copies[near_hash])]
+            for near, _ in [shown[near_hash]]
         ]
-        own = document or representative([c for c in copies[text_hash] if c.label == label])
-        name = shown_id((own.id or own.place) if document else own.id, text_hash)
+        if document:
+            name = shown_id(document.id or document.place, text_hash)
+        else:
+            copies = searcher.describe(np.array([text_hash], np.uint64), SNIPPET_CHARACTERS)
+            own = (copy for copy in copies[text_hash] if copy.label == label)
+            document = min(own, key=lambda copy: (copy.id is None, copy.id or ""))
+            name = shown_id(document.id, text_hash)
         confidence = None if self._labels.regression else severity
-        return Mistake(name, label, predicted, confidence, own.text, neighbors)
+        return Mistake(name, label, predicted, confidence, document.text, neighbors)
 
     def describe(self, searcher: Searcher) -> list[Mistake]:
         return [self._describe(candidate, searcher) for candidate in self._worst]

@@ -23,6 +23,7 @@ from textknn.vote.calibration import calibrate
 Split = Callable[[np.ndarray], np.ndarray]  # Tells which of some text hashes are in the test set.
 
 _TEXTS_AT_A_TIME = 2**14
+_BYTES_PER_LABEL = 1_000  # What an open index takes for a label's name and counts.
 
 
 def _strata(texts: VectorBatch, stats: IndexStats) -> np.ndarray:
@@ -82,8 +83,10 @@ def temporary_index(
     index: BaseIndex, stats: IndexStats, texts: Iterable[VectorBatch], calibrated: bool = False
 ) -> Iterator[Searcher]:
     """An index of some of another's texts, with the settings and label numbers of `stats`."""
-    # Two indexes are open at once, so this one gets half of the spare memory.
-    budget = replace(index.budget, memory=index.budget.memory - index.budget.spare // 2)
+    # Two indexes are open at once, so this one gets half of the spare memory, less its labels'.
+    spare = index.budget.spare
+    taken = spare // 2 + min(len(stats.labels) * _BYTES_PER_LABEL, spare // 4)
+    budget = replace(index.budget, memory=index.budget.memory - taken)
     with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
         file = IndexFile(Path(folder, "fold.db"), budget, index.workers)
         with contextlib.closing(file):

@@ -63,7 +63,9 @@ class LinearModel:
         self._labels = np.sort(labels or [0])  # Under regression, the one output is column 0.
         self._outputs = len(self._labels)
         self._rows = max(budget.batch_entries // self._outputs, 1)
-        max_terms = budget.spare // (3 * _BYTES_PER_WEIGHT * max(self._outputs, 4))
+        # An index with more labels than the model learns needs more of the memory for itself.
+        room = budget.spare // (3 if len(labels) == len(self._stats.labels) else 8)
+        max_terms = room // (_BYTES_PER_WEIGHT * max(self._outputs, 4))
         self.terms = commonest_terms(searcher, max_terms, budget)
         with tempfile.TemporaryFile() as spool:
             self._weights = self._solve(spool, *self._spool(searcher, spool, budget))
