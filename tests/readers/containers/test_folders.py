@@ -194,6 +194,11 @@ def test_links_pipes_and_odd_names(tmp_path):
     assert reader.skipped == 9
 
 
+def test_a_folder_named_like_a_side_file_of_the_index_is_read(tmp_path):
+    write(tmp_path, {"mail-new/a/1": b"one"})
+    assert pairs(read(tmp_path / "mail-new", exclude=[tmp_path / "mail"])) == [("one", "a")]
+
+
 def test_the_index_is_never_opened(tmp_path, monkeypatch):
     write(tmp_path, {"a/1": b"one", "a/my.db": b"index", "a/my.db-wal": b"log"})
     (tmp_path / "a/soft").symlink_to("my.db")

@@ -64,12 +64,15 @@ class TextExtractor:
         self._attachments, self._ocr, self._budget = attachments, ocr, budget
         self._pool: ExtractorPool | None = None
         self._starting = threading.Lock()
+        self._is_closed = False
 
     def document(self, file: str | bytes, format_name: str, depth: int = 0) -> Extracted:
         """Reads a path or a file's bytes in a worker process. Raises `UnreadableError`."""
         from textknn.readers.documents.extraction import ExtractorPool
 
         with self._starting:
+            if self._is_closed:
+                raise UnreadableError("a document", "stopped")
             self._pool = self._pool or ExtractorPool(self._budget or Budget.of())
         reply = self._pool.extract(file, format_name, self._ocr and format_name in ("pdf", "image"))
         if "mail" in reply:
@@ -127,5 +130,7 @@ class TextExtractor:
 
     def close(self) -> None:
         """Stops the worker processes."""
+        with self._starting:
+            self._is_closed = True
         if self._pool:
             self._pool.close()
