@@ -94,6 +94,12 @@ def test_an_sstable_is_a_map(chunks, count, bits):
     found = as_bytes(sstable.values_at(chunks, table, positions))
     assert found == [values.get(each, b"") for each in wanted.tolist()]
 
+    ordered = sorted(values)
+    for some in sorted(drawn), sorted(drawn)[count // 3 : count], sorted(drawn)[::9]:
+        at, positions = sstable.intersect(chunks, table, np.array(some, np.uint64), ascending=True)
+        both = [each for each in some if each in values]
+        assert [some[i] for i in at] == [ordered[i] for i in positions] == both
+
     scanned = []
     for low, high in sstable.hash_ranges(7):
         hashes, ranges = sstable.read_range(chunks, table, low, high)

@@ -70,13 +70,13 @@ class SegmentReader:
         bits = self.chunks.load(self.segment.tombstones, np.uint8)
         return np.unpackbits(bits, count=self.segment.num_docs).view(np.bool_)
 
-    def find(self, hashes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def find(self, hashes: np.ndarray, ascending: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """The positions of those hashes that are here and not deleted, and their doc ids."""
-        doc_ids = sstable.find(self.chunks, self.segment.forward, hashes)
-        found = (doc_ids >= 0).nonzero()[0]
+        found, doc_ids = sstable.intersect(self.chunks, self.segment.forward, hashes, ascending)
         if self.segment.num_deleted and len(found):
-            found = found[~self.is_deleted()[doc_ids[found]]]
-        return found, doc_ids[found]
+            is_live = ~self.is_deleted()[doc_ids]
+            return found[is_live], doc_ids[is_live]
+        return found, doc_ids
 
     def text_ids(self, doc_ids: np.ndarray) -> np.ndarray:
         return self.chunks.take(self.segment.text_ids, np.int64, doc_ids)

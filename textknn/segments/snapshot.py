@@ -97,16 +97,17 @@ class Snapshot:
 
     def locate(self, hashes: np.ndarray) -> Iterator[tuple[SegmentReader, np.ndarray, np.ndarray]]:
         """Each segment that holds some of the hashes, with their positions and their doc ids."""
-        left = np.arange(len(hashes))
+        left, is_left = np.arange(len(hashes)), np.ones(len(hashes), np.bool_)
+        ascending, missing = bool((hashes[1:] > hashes[:-1]).all()), len(hashes)
         for reader in self.segments:
-            found, doc_ids = reader.find(hashes)
+            if 8 * missing < 7 * len(hashes):  # Enough were found to be worth leaving out.
+                left, hashes, is_left = left[is_left], hashes[is_left], is_left[is_left]
+            found, doc_ids = reader.find(hashes, ascending)
             if len(found):
                 yield reader, left[found], doc_ids
-                if len(found) == len(hashes):
-                    return
-                is_left = np.ones(len(hashes), np.bool_)
-                is_left[found] = False
-                left, hashes = left[is_left], hashes[is_left]
+                is_left[found], missing = False, missing - len(found)
+            if missing <= 0:
+                return
 
     def text_ids(self, hashes: np.ndarray) -> np.ndarray:
         """Each hash's text id, or 0 if the index lacks it."""

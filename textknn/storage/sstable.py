@@ -114,6 +114,36 @@ def find(chunks: ChunkStore, table: SSTable, wanted: np.ndarray) -> np.ndarray:
     return positions
 
 
+def _chunks_between(
+    chunks: ChunkStore, table: SSTable, low: np.uint64, high: np.uint64
+) -> tuple[int, int]:
+    """The range of positions, in whole chunks, that has every hash from `low` to `high`."""
+    fences = chunks.load(table.fences, np.uint64)
+    start = max(int(fences.searchsorted(low, "right")) - 1, 0) * _PER_CHUNK
+    return start, min(int(fences.searchsorted(high, "right")) * _PER_CHUNK, table.length)
+
+
+def intersect(
+    chunks: ChunkStore, table: SSTable, wanted: np.ndarray, ascending: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions, in `wanted` and in the table, of the hashes that are in both.
+
+    If the wanted are distinct and `ascending`, and outnumber the table's hashes in their range,
+    then those are looked up among the wanted. That is usual when many segments are searched.
+    """
+    if ascending and len(wanted) > _PER_CHUNK:
+        start, end = _chunks_between(chunks, table, wanted[0], wanted[-1])
+        if end - start < len(wanted):
+            ranges = np.array([start]), np.array([end])
+            own = chunks.load(table.hashes, np.uint64, ranges)[start:end]
+            nearest = wanted[:-1].searchsorted(own)
+            found = (wanted.take(nearest) == own).nonzero()[0]
+            return nearest[found], found + start
+    positions = find(chunks, table, wanted)
+    found = (positions >= 0).nonzero()[0]
+    return found, positions[found]
+
+
 def values_at(chunks: ChunkStore, table: SSTable, positions: np.ndarray) -> ByteRanges:
     """The values at these positions. Position -1 gives an empty value."""
     offsets = chunks.load(table.offsets, np.int64, (positions, positions + 2))
@@ -134,9 +164,7 @@ def read_range(
     chunks: ChunkStore, table: SSTable, low: np.uint64, high: np.uint64
 ) -> tuple[np.ndarray, ByteRanges]:
     """The hashes from `low` to `high` inclusive, and their values, bypassing the cache."""
-    fences = chunks.load(table.fences, np.uint64)
-    start = max(int(fences.searchsorted(low, "right")) - 1, 0) * _PER_CHUNK
-    end = min(int(fences.searchsorted(high, "right")) * _PER_CHUNK, table.length)
+    start, end = _chunks_between(chunks, table, low, high)
     hashes = chunks.read(table.hashes, np.uint64, start, max(start, end))
     first, last = int(hashes.searchsorted(low)), int(hashes.searchsorted(high, "right"))
     offsets = chunks.read(table.offsets, np.int64, start + first, start + last + 1)
