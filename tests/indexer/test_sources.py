@@ -1,5 +1,6 @@
 """Reading a source again: what it has replaced, what has left it, and what is not read at all."""
 
+import random
 import re
 import shlex
 import tracemalloc
@@ -10,6 +11,8 @@ from helpers import CORPORA, ROOT, invoke, write_jsonl
 
 import textknn
 from textknn import Changes, Document, Index, InputError
+from textknn.indexer.upsert import Upserts
+from textknn.model.document import Stamp
 
 LONG = "minutes of the garden committee about the broken water butt and the brambles"
 
@@ -241,6 +244,31 @@ def test_many_copies_of_a_text_are_matched_a_batch_at_a_time(index, monkeypatch)
     assert peak < 5000 * 200  # Holding every row at once takes over 1,000 bytes for each.
     assert index.add_documents(copies("/second", "cb")) == Changes(unchanged=5001)
     assert index.forget(["thanks"]) == 5000
+
+
+def history(seed):
+    """What each of some random runs reports and leaves. Each changes a few rows of one source."""
+    chance, tables, results = random.Random(seed), {"/": {}, "/dev": {}, None: {}}, []
+    with Index() as index:
+        for _ in range(12):
+            source = chance.choice([*tables])
+            for row in chance.sample(range(1, 7), 2):
+                text, name = chance.choice("stuvwxyz"), str(row) if row < 3 else None
+                stamp = Stamp(f"f{row}", ord(text), chance.randrange(2)) if row > 4 else None
+                picked = chance.choice([None, None, "hard"])
+                fields = name, source, f"f{row}", None if stamp else row, picked, stamp
+                tables[source][row] = Document(text, chance.choice("ab"), *fields)
+            changes = index.add_documents(tables[source].values(), sync=chance.random() < 0.5)
+            results.append((changes, list(index.documents())))
+        index.check()
+    return results
+
+
+def test_settling_identical_rows_in_sql_gives_what_the_rules_give(monkeypatch, trials):
+    seeds = range(trials(4, 300))
+    quick = list(map(history, seeds))
+    monkeypatch.setattr(Upserts, "_resolve_identical", lambda self: None)
+    assert quick == list(map(history, seeds))
 
 
 def test_the_commands_of_the_manual(tmp_path, monkeypatch):

@@ -25,11 +25,24 @@ Item = TypeVar("Item")
 
 _TEMPORARY_TABLES = (
     "TABLE IF NOT EXISTS temp.pending (number INTEGER PRIMARY KEY, id, label, value, file, row, "
-    "text_id, text_hash, picked, source, path, content, version)",
+    "text_id INTEGER, text_hash, picked, source, path, content, version)",
     "INDEX IF NOT EXISTS temp.pending_by_text ON pending (text_id)",
     "TABLE IF NOT EXISTS temp.given_ids (id TEXT PRIMARY KEY) WITHOUT ROWID",
+    "TABLE IF NOT EXISTS temp.identical (number INTEGER PRIMARY KEY, document, source)",
     "TABLE IF NOT EXISTS temp.gone (document INTEGER PRIMARY KEY)",
 )
+# The waiting rows that are exactly what their source gave before, where neither has a copy.
+_FIND_IDENTICAL = f"""
+    INSERT INTO identical SELECT new.number, old.number, new.source
+    FROM pending AS new CROSS JOIN documents AS old CROSS JOIN origins
+    WHERE new.source != {NO_SOURCE} AND new.text_id NOT IN (SELECT text FROM repeats)
+    AND NOT EXISTS (SELECT 1 FROM pending WHERE text_id = new.text_id AND number != new.number)
+    AND old.text = new.text_id AND old.number < ?
+    AND (origins.document, origins.source) = (old.number, new.source) AND {UNSEEN}
+    AND (+old.id, old.file, old.row, +old.picked) IS (new.id, new.file, new.row, new.picked)
+    AND (said, origins.text_hash) IS (ifnull(new.label, new.value), NULL)
+    AND (origins.path, origins.content, origins.version) IS (new.path, new.content, new.version)
+"""
 _ROW_WIDTH = len(Row._fields)
 _MOST_LEFTOVERS = 256  # How many files are compared with a document that has lost its path.
 
@@ -261,8 +274,17 @@ class Upserts:
                 matches.append(Match(old, old.labelled(label), said, is_seen=False))
         self._apply(matches, held)
 
+    def _resolve_identical(self) -> None:
+        """Most rows of a source that is read again need no rule, so SQL alone settles them."""
+        self._sql.run(_FIND_IDENTICAL, [self._first_number])
+        self.outcomes["unchanged"] += self._sql.value("SELECT count(*) FROM identical")
+        self._sql.run("INSERT INTO seen SELECT document, source FROM identical")
+        for table in "pending", "files":
+            self._sql.run(f"DELETE FROM {table} WHERE number IN (SELECT number FROM identical)")
+
     def resolve(self) -> None:
         """Match every waiting row: by id, then by file, then by text."""
+        self._resolve_identical()
         with_ids = f"id IS NOT NULL AND number > ? ORDER BY number LIMIT {ROWS_PER_BATCH}"
         last = 0
         while rows := self._waiting(with_ids, [last]):
@@ -307,5 +329,5 @@ class Upserts:
 
     def clear(self) -> None:
         self._files.clear()
-        for table in "pending", "given_ids", "gone":
+        for table in "pending", "given_ids", "identical", "gone":
             self._sql.run(f"DELETE FROM temp.{table}")
