@@ -129,7 +129,7 @@ def test_leave_one_out_hides_a_text_with_its_copies(kind, vote, shrink):
         assert_scores(evaluate(index, k=5, vote=vote), expected(kind, labels, guesses))
 
 
-@pytest.mark.parametrize("kind", KINDS[:3])
+@pytest.mark.parametrize("kind", KINDS)
 def test_folds_score_as_a_fresh_index_for_each(kind, shrink):
     shrink(2000)
     rows = list(zip(*corpus_of(kind, 4, 150), strict=True))
@@ -147,7 +147,7 @@ def test_folds_score_as_a_fresh_index_for_each(kind, shrink):
             for text, label in (rows[at] for at in np.flatnonzero(held)):
                 answer = fresh.classify(text)
                 truth.append(label)
-                guesses.append(said(kind, answer, index_mean(rows) if kind == "regression" else 0))
+                guesses.append(said(kind, answer, index_mean(rows) if kind in KINDS[2:] else 0))
                 sure.append(answer.confidence)
     assert result.documents == len(truth) == 150
     assert_scores(result, expected(kind, truth, guesses))

@@ -127,6 +127,12 @@ def test_a_given_vote_is_stored_without_the_k_of_another(index):
     assert index.stats.settings.query_options == {"vote": "weighted", "min_confidence": threshold}
 
 
+def test_a_stored_k_above_the_size_of_the_index_stays(index):
+    index.configure(k=1000, vote="weighted")
+    assert tune_threshold(index, 0.7, sample=100).stored
+    assert index.stats.settings.query_options["k"] == 1000
+
+
 def test_tuning_keeps_the_threshold_and_says_when_it_is_stale(index):
     index.configure(k=3, vote="majority", min_confidence=0.7)
     changed, unchanged = (tune(index, sample=100, weighting="idf") for _ in range(2))

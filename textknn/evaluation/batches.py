@@ -153,9 +153,10 @@ class BatchReader:
         typical = filter(self._is_typical, documents)
         for batch in DocumentBatcher(typical, self.labels.regression, self._budget.batch_bytes):
             for start in range(0, len(batch.texts), self._size):
-                encoded, stored, *origins = (f[start : start + self._size] for f in batch[:6])
-                texts = list(map(bytes.decode, encoded))
+                span = slice(start, start + self._size)
+                texts, stored = [text.decode() for text in batch.texts[span]], batch.labels[span]
                 labels = [s if isinstance(s, float) else tuple(names_in(s)) for s in stored]
+                origins = batch.ids[span], batch.sources[span], batch.files[span], batch.rows[span]
                 snippets = (text[:SNIPPET_CHARACTERS] for text in texts)
                 queries = tokenize_queries(texts, self._stats.settings.analysis, embed)
                 indexed = fetch_all(self._searcher, np.unique(queries.hashes))

@@ -42,6 +42,10 @@ class _Answers(NamedTuple):
     voters: Voters
     by_k: dict[int, Csr]  # With no threshold, since confidence is fitted to one k.
 
+    def transformed(self, change: Callable[[Csr], Csr]) -> "_Answers":
+        by_k = {k: change(labels) for k, labels in self.by_k.items()}
+        return self._replace(labels=change(self.labels), by_k=by_k)
+
 
 def _answer(
     searcher: Searcher, batch: LabelledBatch, configs: list[QueryConfig], max_entries: int
@@ -80,6 +84,14 @@ class _Evaluator:
         self._mistakes = WorstMistakes(self._reader.labels)
         self._notes: list[str] = []
 
+    def _rounded(self, labels: Csr) -> Csr:
+        """Round ordinal estimates, which the baselines and the temporary indexes cannot do."""
+        if not self._searcher.stats.settings.ordinal:
+            return labels
+        return labels._replace(
+            values=np.array(self._searcher.nearest_values(labels.values.tolist()))
+        )
+
     def _score(
         self, trained: Searcher, batches: Iterable[LabelledBatch], baselines: bool, knn: bool = True
     ) -> None:
@@ -96,7 +108,9 @@ class _Evaluator:
 
         for batch, results in self._index.workers.map(classify, batches):
             for name, model in models.items():
-                self._baselines[name].add(batch, model(batch.queries))
+                self._baselines[name].add(batch, self._rounded(model(batch.queries)))
+            if trained is not self._searcher:
+                results = [answers.transformed(self._rounded) for answers in results]
             for answers in results[:1]:
                 self._scorer.add(batch, answers.labels, answers.confidences)
                 self._mistakes.add(batch, answers.labels, answers.confidences, answers.voters)

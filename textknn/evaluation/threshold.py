@@ -1,5 +1,6 @@
 """`tune_threshold`: the lowest `min_confidence` whose answers reach a given precision."""
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Unpack
@@ -29,7 +30,14 @@ from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.document import Document
 from textknn.search.sample import MIN_RANDOM_PICKS
 from textknn.search.searcher import Searcher
-from textknn.settings import QueryConfig, QueryOptions, check_options, check_share, whole_number
+from textknn.settings import (
+    QueryConfig,
+    QueryOptions,
+    check_options,
+    check_share,
+    resolve,
+    whole_number,
+)
 from textknn.vote.calibration import calibrated
 from textknn.vote.predict import predict
 
@@ -223,8 +231,10 @@ def tune_threshold(
     if not dry_run:
         # A given option can displace a stored one: a new vote drops the stored k.
         stored = stats.settings.query_options
-        kept = {name: value for name, value in stored.items() if getattr(config, name) == value}
-        index.configure(**kept | given | {"min_confidence": threshold})
+        in_use = resolve(options, stored, sys.maxsize)
+        kept = {name: value for name, value in stored.items() if getattr(in_use, name) == value}
+        changed: Any = kept | given | {"min_confidence": threshold}
+        index.configure(**changed)
         result.stored = True
     return result
 

@@ -53,9 +53,5 @@ def fit_baselines(searcher: Searcher, budget: Budget) -> dict[str, Baseline]:
         rows = np.where(positions < known, positions, known + np.arange(len(hashes)))
         return stack([_majority_labels(stored.targets, stats), random]).take(rows)
 
-    def rounded(model: Baseline) -> Baseline:
-        return lambda q: as_values(np.array(searcher.nearest_values(model(q).values.tolist())))
-
     linear = LinearModel(searcher, by_size[:LINEAR_LABELS], budget).predict
-    models = {"mean" if regression else "most frequent": constant, "rote": rote, "linear": linear}
-    return {name: rounded(m) if stats.settings.ordinal else m for name, m in models.items()}
+    return {"mean" if regression else "most frequent": constant, "rote": rote, "linear": linear}
