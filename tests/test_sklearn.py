@@ -227,7 +227,7 @@ def test_bad_input_is_named(texts, labels, cause):
 
 
 def test_a_bad_parameter_fails_in_fit():
-    with pytest.raises(UsageError, match="vote must be"):
+    with pytest.raises(UsageError, match="`vote=` must be"):
         TextKNNClassifier(vote="loudest").fit(FRUIT, [1, 1, 2, 2])
 
 
