@@ -2,17 +2,23 @@
 
 import numpy as np
 
-from textknn.kernels import arrays
+from textknn.kernels import arrays, simd
 from textknn.kernels.arrays import fill
 from textknn.kernels.jit import inlined, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_AHEAD = 16  # A large table misses the CPU's cache, so slots are prefetched this many values ahead.
+
+
+@inlined
+def _home(value: np.uint64, bits: int) -> np.uint64:
+    return (value * _GOLDEN) >> np.uint64(64 - bits)
 
 
 @inlined
 def slot_for(table: np.ndarray, bits: int, known: np.ndarray, value: np.uint64) -> np.uint64:
     """The value's slot. A slot holds a position in `known` plus one, or 0 if it is free."""
-    slot = (value * _GOLDEN) >> np.uint64(64 - bits)
+    slot = _home(value, bits)
     while table[slot] and known[np.uint32(table[slot] - 1)] != value:
         slot = (slot + np.uint64(1)) & np.uint64((1 << bits) - 1)
     return slot
@@ -62,7 +68,20 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return known[: _factorize(values, hash_table(len(values)), known, positions)], positions
 
 
+@kernel
+def _match(
+    distinct: np.ndarray, wanted: np.ndarray, table: np.ndarray, positions: np.ndarray
+) -> None:
+    bits = make_room(table, 0, wanted, len(wanted), len(table))
+    for at, value in enumerate(distinct):
+        simd.prefetch(table, _home(distinct[min(at + _AHEAD, len(distinct) - 1)], bits))
+        positions[table[slot_for(table, bits, wanted, value)]] = at
+
+
 def positions_in(distinct: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Each wanted value's position among the distinct ones, or `len(distinct)` if it is absent."""
-    positions = factorize(np.concatenate((distinct, wanted)))[1][len(distinct) :]
-    return np.minimum(positions, np.uint32(len(distinct)))
+    # The table holds the wanted values, which are often far fewer. Position 0 takes the misses.
+    wanted, inverse = factorize(wanted)
+    positions = np.full(len(wanted) + 1, len(distinct), np.uint32)
+    _match(distinct, wanted, hash_table(4 * len(wanted)), positions)
+    return positions[1:].take(inverse)
