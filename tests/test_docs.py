@@ -54,3 +54,14 @@ def test_the_python_examples(clone, capsys, name, printed):
     for example in blocks(ROOT / name, "python"):
         exec(example, {})
     assert printed in capsys.readouterr().out
+
+
+def test_the_architecture_page_names_every_module():
+    rows = re.findall(
+        r"^\| \[`(.*?)`\].*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE
+    )
+    named = {place + f"{name}.py" for place, names in rows for name in re.findall(r"\w+", names)}
+    named |= {place for place, _ in rows if place.endswith(".py")}
+    package = ROOT / "textknn"
+    modules = (path for path in package.rglob("*.py") if path.name != "__init__.py")
+    assert named == {path.relative_to(package).as_posix() for path in modules}
