@@ -14,6 +14,7 @@ import multiprocessing
 import os
 import re
 import secrets
+import shutil
 import socket
 import statistics
 import subprocess
@@ -83,16 +84,19 @@ def large_bodies(corpus: Corpus) -> dict[str, tuple[str, bytes]]:
     whole *= BODY_BYTES // len(whole) + 1
     text = whole[: BODY_BYTES * BODY_BYTES // len(orjson.dumps(whole[:BODY_BYTES]))]
     texts = [text[start : start + 2000] for start in range(0, len(text), 2000)]
+    documents = [{"text": text, "label": "added"} for text in texts]
     return {
         "many texts": ("/classify", orjson.dumps({"texts": texts})),
         "one text": ("/classify", orjson.dumps({"text": text})),
         "one text, explained": ("/classify", orjson.dumps({"text": text, "explain": True})),
         "one message": ("/filter?min_messages=0", f"Subject: long\n\n{text}".encode()),
+        "documents to add": ("/add", orjson.dumps({"documents": documents})),
     }
 
 
 def memory(corpus: Corpus, db: Path, options: argparse.Namespace) -> None:
     """Each row has a server of its own, so that its peak is that row's alone."""
+    db = Path(shutil.copy(db, db.with_name("copy.db")))
     measure.header("Sent at once", "Answered", "Peak MB", "Target MB")
     for shape, (path, body) in large_bodies(corpus).items():
         count = 32 if shape == "one text" or options.every_shape else 4

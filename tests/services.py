@@ -84,8 +84,7 @@ def served(index, session=None, **options):
     options = ({} if "socket" in options else {"port": 0}) | {"token": TOKEN} | options
     with Server(index, **options) as server:
         ready = threading.Event()
-        arguments = [ready.set] if session is None else [ready.set, session]
-        thread = threading.Thread(target=server.run, args=arguments)
+        thread = threading.Thread(target=server.run, args=(ready.set, session))
         thread.start()
         while not ready.wait(0.1):
             assert thread.is_alive()

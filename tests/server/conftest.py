@@ -1,7 +1,9 @@
 import socket
 
 import pytest
+from browsers import PHONE
 from helpers import CORPORA
+from playwright.sync_api import expect, sync_playwright
 from programs import program
 from services import client_for, examples, running, served, wait_for_socket
 
@@ -55,3 +57,27 @@ def behind_nginx(index, tmp_path_factory):
         with running([nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr"]) as process:
             wait_for_socket(folder / "ready", process)
             yield f"http://{address}"
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    path = program("chromium", "chromium-browser")
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+
+
+@pytest.fixture
+def page(chromium):
+    """A page of phone size, which must raise no error and load nothing from another address."""
+    with chromium.new_context(viewport=PHONE) as context:
+        page, requested, errors = context.new_page(), [], []
+        page.on("request", lambda request: requested.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.on(
+            "console", lambda note: "Content Security" in note.text and errors.append(note.text)
+        )
+        yield page
+        assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert not errors
+    assert len({url.split("/")[2] for url in requested}) == 1

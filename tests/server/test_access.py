@@ -10,6 +10,10 @@ DOCUMENTS = [
     ("POST", "classify", {"texts": ["prize"], "explain": True}),
     ("POST", "add", {"documents": []}),
     ("POST", "forget", {"ids": []}),
+    ("GET", "labelling/views", None),
+    ("GET", "labelling/progress", None),
+    ("POST", "labelling/next", {"kind": "suspect"}),
+    ("POST", "labelling/undo", {"kind": "text"}),
 ]
 PUBLIC = [("GET", path, None) for path in ("", "page.js", "health", "openapi.json")]
 

@@ -1,97 +1,188 @@
-import shutil
+"""The page's view for trying one text, in Chromium at phone width."""
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from services import serving
+from playwright.sync_api import expect
+from services import TOKEN, served
 
 from textknn import Index
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 SCRIPT = "<script>window.ran = 1</script>"
 IMAGE = '<img src="x" onerror="window.ran = 1">'
-
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="Chromium is not installed")
-expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with Index(tmp_path_factory.mktemp("page") / "page.db") as index:
-        index.add(["🎉🎉 Claim your PRIZE today", f"{SCRIPT} walrus"], ["spam", SCRIPT])
-        index.add([f"lunch at {hour}" for hour in range(8)], ["ham"] * 8)
-    with serving("serve", "--db", index.path, "--port", 0) as server:
-        server.db = index.path
-        yield server
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--disable-gpu"])
+HEADERS = "Received: from relay.example by mail.example with ESMTP\n" * 20
 
 
 @pytest.fixture
-def page(browser, server):
-    with browser.new_page() as page:
-        requested, errors = [], []
-        page.on("request", lambda request: requested.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        yield page
-    assert not errors
-    assert all(url.startswith(f"{server.url}/") for url in requested)
+def stored():
+    with Index() as index:
+        texts = ["🎉🎉 Claim your PRIZE today", f"{SCRIPT} walrus", f"{HEADERS}your invoice is due"]
+        index.add(texts, ["spam", SCRIPT, "billing"], ["a" * 300, "b", "c"])
+        index.add([f"your lunch at {hour}" for hour in range(8)], ["ham"] * 8)
+        yield index
 
 
-def classify(page, text):
-    page.get_by_label("Text").fill(text)
+@pytest.fixture
+def link(stored):
+    with served(stored) as server:
+        yield f"{server.url}/#token={TOKEN}"
+
+
+def classify(page, text, label=None):
+    page.get_by_role("textbox", name="Text").fill(text)
     page.get_by_role("button", name="Classify").click()
+    if label:
+        expect(page.locator("#label")).to_have_text(label)
+        expect(page.locator("#label")).to_be_visible()
 
 
 def correct(page, label):
-    page.get_by_label("Right label").fill(label)
+    page.get_by_role("combobox", name="Label").fill(label)
     page.get_by_role("button", name="Save").click()
 
 
-def test_label_confidence_and_marked_neighbours(page, server):
-    page.goto(server.link)
-    classify(page, "a prize to claim")
-    expect(page.locator("#label")).to_have_text("spam")
+def status(page):
+    return expect(page.locator("#try-status"))
+
+
+def labels_of(index, text):
+    return [document.label for document in index.documents() if document.text == text]
+
+
+def test_the_answer_is_explained(page, link):
+    page.goto(link)
+    classify(page, "your prize to claim", "spam")
     expect(page.locator("#confidence")).to_contain_text("% confidence")
-    expect(page.locator("#neighbors div")).to_have_text("🎉🎉 Claim your PRIZE today")
-    expect(page.locator("mark")).to_have_text(["Claim", "PRIZE"])
-
-    classify(page, "lunch")
-    expect(page.locator("#neighbors tr:visible")).to_have_count(5)
+    expect(page.locator("#vote")).to_contain_text("10 neighbours voted: 0.")
+    expect(page.locator("#try .choices span").nth(1)).to_contain_text("%")  # The runner-up.
+    marks = page.locator(".passage").first.locator("mark")
+    expect(marks).to_have_text(["Claim", "your", "PRIZE"])
+    shades = marks.evaluate_all("all => all.map(mark => +mark.style.getPropertyValue('--share'))")
+    assert shades[1] < shades[2] == 1
+    expect(page.locator("#neighbors li:visible")).to_have_count(5)
     page.get_by_role("button", name="Show all").click()
-    expect(page.locator("#neighbors tr:visible")).to_have_count(8)
+    expect(page.locator("#neighbors li:visible")).to_have_count(10)
 
-    classify(page, "zebra")
-    expect(page.locator("#label")).to_have_text("unsure")
-
-
-def test_markup_stays_text_and_the_link_allows_corrections(page, server):
-    page.goto(server.link)
-    classify(page, f"{SCRIPT} {IMAGE} walrus")
-    expect(page.locator("#label")).to_have_text(SCRIPT)
-    expect(page.locator("#neighbors td").first).to_have_text(SCRIPT)
-    expect(page.locator("#neighbors div").first).to_have_text(f"{SCRIPT} walrus")
-
-    page.get_by_label("Text").fill("edited since, but not classified")
-    correct(page, IMAGE)
-    expect(page.locator("#saved")).to_have_text(f"Saved as {IMAGE}.")
-    expect(page.locator("#label")).to_have_text(IMAGE)
-    assert page.locator("body script, body img").count() == 0
-    assert page.evaluate("window.ran") is None
+    classify(page, "zebra", "unsure")
+    classify(page, "invoice", "billing")
+    expect(page.locator(".passage mark")).to_have_text("invoice")  # It lies past 1,000 characters.
     assert "token" not in page.url
-    with Index(server.db) as index:
-        assert index.forget([f"{SCRIPT} {IMAGE} walrus"]) == 1
 
 
-def test_without_the_link_it_asks_for_the_token(page, server):
-    page.goto(server.url)
-    classify(page, "narwhal")
-    expect(page.get_by_role("alert")).to_contain_text("token")
-    page.get_by_label("Token").fill(server.link.partition("#token=")[2])
-    page.get_by_role("button", name="Use token").click()
-    correct(page, "whale")
-    expect(page.locator("#label")).to_have_text("whale")
+def test_markup_stays_text(page, link):
+    page.goto(link)
+    classify(page, f"{SCRIPT} {IMAGE} walrus", SCRIPT)
+    expect(page.locator(".passage").first).to_have_text(f"{SCRIPT} walrus")
+    correct(page, IMAGE)
+    page.get_by_role("button", name="Create").click()
+    status(page).to_have_text(f"Saved as {IMAGE}.")
+    assert page.locator("body script, main img, dialog img").count() == 0
+    assert page.evaluate("window.ran") is None
+
+
+def test_an_answer_never_outlives_its_text(page, link, stored):
+    page.goto(link)
+    classify(page, "prize", "spam")
+    page.get_by_role("textbox", name="Text").fill("another text")
+    expect(page.locator("#result")).to_be_hidden()
+
+    delayed = []
+    page.route("**/classify", lambda route: delayed.append(route), times=1)
+    with page.expect_request("**/classify"):
+        classify(page, "prize")
+    status(page).to_have_text("Classifying…")
+    classify(page, "lunch", "ham")
+    delayed[0].continue_()
+    page.keyboard.press("1")
+    status(page).to_have_text("Saved as ham.")
+    assert (labels_of(stored, "lunch"), labels_of(stored, "prize")) == (["ham"], [])
+
+
+def test_nothing_is_called_saved_that_was_not(page, link, stored):
+    page.goto(link)
+    classify(page, " \n ")
+    status(page).to_have_text("There is no text to classify.")
+    expect(page.locator("#result")).to_be_hidden()
+
+    classify(page, "prize", "spam")
+    correct(page, "spam")
+    status(page).to_have_text("Saved as spam.")
+    correct(page, "x" * 2000)
+    page.get_by_role("button", name="Create").click()
+    expect(page.get_by_role("alert")).to_contain_text("Nothing was changed")
+    status(page).to_be_empty()
+
+    page.route("**/*", lambda route: route.abort())
+    correct(page, "ham")
+    expect(page.get_by_role("alert")).to_contain_text("may not have been stored")
+    status(page).to_be_empty()
+    page.get_by_role("button", name="Classify").click()
+    expect(page.get_by_role("alert")).to_contain_text("does not answer")
+    expect(page.locator("#result")).to_be_hidden()
+    assert labels_of(stored, "prize") == ["spam"]
+
+
+def test_a_typo_is_asked_about_and_a_save_can_be_undone(page, link, stored):
+    page.goto(link)
+    before = list(stored.export())
+    for text in "a new text", "your lunch at 1":
+        classify(page, text)
+        correct(page, "bliling")
+        expect(page.get_by_role("dialog")).to_contain_text("Did you mean “billing”?")
+        page.keyboard.press("Escape")
+        assert list(stored.export()) == before
+        correct(page, "bliling")
+        page.keyboard.press("Enter")
+        status(page).to_have_text("Saved as billing.")
+        assert labels_of(stored, text) == ["billing"]
+        page.get_by_role("button", name="Undo").click()
+        status(page).to_have_text("Undone.")
+        assert list(stored.export()) == before
+
+
+def test_several_labels(page, link, stored):
+    page.goto(link)
+    classify(page, "prize lunch")
+    correct(page, "spam, HAM")
+    status(page).to_have_text("Saved as spam + ham.")
+    assert labels_of(stored, "prize lunch") == [("ham", "spam")]
+    correct(page, "billing")
+    status(page).to_contain_text("+ billing.")
+    assert labels_of(stored, "prize lunch") == [("billing", "ham", "spam")]
+    page.get_by_role("button", name="spam", pressed=True).click()
+    page.get_by_role("button", name="Save").click()
+    status(page).to_have_text("Saved as billing + ham.")
+
+
+def test_a_number_can_be_corrected(page):
+    with Index(regression=True) as index:
+        index.add(["good film", "bad film"], [5, 1])
+        with served(index) as server:
+            page.goto(f"{server.url}/#token={TOKEN}")
+            classify(page, "good")
+            correct(page, "4,5")
+            expect(page.locator("#label")).to_have_text("4.5")
+        assert labels_of(index, "good") == [4.5]
+
+
+def test_the_token_is_asked_for_and_the_link_unlocks_an_open_tab(page, link):
+    page.goto(link.partition("#")[0])
+    expect(page.get_by_role("alert")).to_contain_text("needs the server's token")
+    page.get_by_label("Token").fill("wröng ✗")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("That token is wrong")
+    classify(page, "prize")
+    page.goto(link)  # Only the fragment differs, so the page is not loaded again.
+    expect(page.locator("#label")).to_have_text("spam")
     expect(page.get_by_role("alert")).to_be_hidden()
+
+
+@pytest.mark.parametrize("prefix", ["textknn", "keeps-host"])
+def test_behind_nginx(page, behind_nginx, prefix):
+    page.goto(f"{behind_nginx}/{prefix}/")
+    page.get_by_label("Token").fill(TOKEN)
+    page.keyboard.press("Enter")
+    expect(page.locator("#holdings")).to_contain_text("under 2 labels")
+    classify(page, "claim your free prize", "spam")
+    page.keyboard.press("1")
+    status(page).to_have_text("Saved as spam.")
+    page.keyboard.press("Control+z")
+    status(page).to_have_text("Undone.")

@@ -12,6 +12,7 @@ from textknn import mail
 from textknn.cli.console import Console
 from textknn.cli.flags import with_flags
 from textknn.cli.options import IndexOptions, option_group, with_index, with_query_options
+from textknn.cli.reading import with_reading
 from textknn.errors import TextKNNError
 from textknn.server import defaults
 from textknn.util.display import printable
@@ -200,4 +201,46 @@ def serve(
         server.run(lambda: console.note(f"serving {index_options.db} at {addresses}"))
 
 
-COMMANDS = (filter_mail, serve)
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@click.option("--embeddings", is_flag=True, help="Start a new index with sentence embeddings.")
+@_with_listening
+@with_query_options
+@with_reading
+@with_index
+def label(
+    sources: tuple[str, ...],
+    embeddings: bool,
+    listening: dict[str, Any],
+    choices: dict[str, Any],
+    reading: dict[str, Any],
+    index_options: IndexOptions,
+) -> None:
+    """Label texts in the browser, the most useful ones first.
+
+    Each answer is stored in the index at once, and the index is created if there is none. Stop
+    with Ctrl+C; the same command resumes. The server also answers as `serve` does.
+
+    \b
+    Example:
+      textknn label tickets.csv
+    """
+    from textknn.labelling import Session
+    from textknn.server import Server
+
+    console = Console(as_json=False, quiet=False)
+    index = index_options.open(embeddings=embeddings or None)
+    if embeddings and not index.embedder:
+        raise click.UsageError("the index has no embeddings: run `textknn rebuild --embeddings`")
+    reader = index_options.read(sources, labelled=False, **reading)
+    with Server(index, **listening) as server:
+        with console.progress("reading") as advance:
+            session = Session(index, reader, progress=advance, **choices)
+        with session:
+            console.note(*reader.summary())
+            index.add([], [])
+            announcement = f"labelling into {index_options.db} at {server.link}"
+            server.run(lambda: console.note(announcement), session)
+
+
+COMMANDS = (filter_mail, serve, label)

@@ -15,9 +15,11 @@ import uvicorn
 
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex
+from textknn.labelling import Session
 from textknn.server import defaults, limits
 from textknn.server.access import Access, is_loopback
 from textknn.server.app import create_app
+from textknn.server.labelling import LabellingService
 from textknn.server.operations import Service
 from textknn.server.sockets import tcp_socket, unix_socket
 from textknn.settings import parse_size
@@ -89,23 +91,29 @@ class Server:
                 self.link = f"{self.url}/" if token else f"{self.url}/#token={self.new_token}"
             self._opened = opened.pop_all()
 
-    def run(self, on_ready: Callable[[], object] = lambda: None) -> None:
+    def run(
+        self, on_ready: Callable[[], object] = lambda: None, session: Session | None = None
+    ) -> None:
         """Serve until SIGINT, SIGTERM or `stop`, and then finish the requests under way.
 
         Args:
             on_ready: Called when the first request can be answered without delay.
+            session: The texts for the page to offer for labelling.
         """
         with contextlib.suppress(KeyboardInterrupt), contextlib.ExitStack() as running:
             if threading.current_thread() is threading.main_thread():
                 # uvicorn raises the signal again once it has stopped, which must not kill us.
                 previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
                 running.callback(signal.signal, signal.SIGTERM, previous)
+            has_pool = session is not None
+            session = session or running.enter_context(Session(self._index))
             # Writes may wait long for another process, so they must not use the readers' threads.
             writer = ThreadPoolExecutor(1, "textknn-writer")
             running.callback(writer.shutdown, cancel_futures=True)
             service = Service(self._index, writer)
             service.warm_up()
-            operations = service.operations()
+            labelling = LabellingService(self._index, session, has_pool, writer)
+            operations = service.operations() + labelling.operations()
             config = uvicorn.Config(
                 create_app(operations, self._access, self._bodies, service.monitor),
                 http=limits.TimedProtocol,

@@ -1,150 +1,61 @@
-// Texts and labels reach the page as text nodes only; the CSP refuses anything else.
+// Starts the page: takes the token, switches between the views, and passes keys on to them.
 
-const FIRST_NEIGHBORS = 5;
-const byId = (id) => document.getElementById(id);
+import { call, clearProblem, refreshIndex, setToken, showProblem } from "./api.js";
+import { byId, isTyping } from "./dom.js";
+import { queue } from "./queue.js";
+import { trial } from "./trial.js";
 
-let shownText = ""; // what the answer on the page is about, however the box was edited since
-let latestQuestion = 0;
-let afterUnlocking = null;
+let view = null;
+let viewName = "";
 
-function element(tag, children, properties = {}) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
-}
-
+/** The printed link has the token in its fragment, which is removed from the address at once. */
 function takeTokenFromLink() {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token) {
-    sessionStorage.setItem("token", token);
-    history.replaceState(null, "", location.pathname);
+  if (!token) return;
+  setToken(token);
+  history.replaceState(null, "", `${location.pathname}${viewName && "#"}${viewName}`);
+}
+
+function switchTo(name, available) {
+  [viewName, view] = [name, name === "try" ? trial : queue];
+  for (const other of [trial, queue]) other.section.hidden = other !== view;
+  byId("tabs").hidden = available.length < 2;
+  for (const link of byId("tabs").children) {
+    link.hidden = !available.includes(link.hash.slice(1));
+    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
   }
 }
 
-async function call(path, body) {
-  const token = sessionStorage.getItem("token");
-  const response = await fetch(path, {
-    method: body ? "POST" : "GET",
-    headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
-    body: JSON.stringify(body),
-  }).catch(() => {
-    throw new Error("The server does not answer: check that textknn serve is still running.");
-  });
-  const reply = await response.json();
-  if (!response.ok) throw Object.assign(new Error(reply.error), { status: response.status });
-  return reply;
-}
-
-/** Shows an action's failure. One that lacked the token is tried again once that is given. */
-async function attempt(action) {
-  byId("problem").hidden = byId("unlock").hidden = true;
+async function open() {
+  takeTokenFromLink();
+  clearProblem();
   try {
-    await action();
+    const [{ views }] = await Promise.all([call("labelling/views"), refreshIndex()]);
+    const wanted = location.hash.slice(1);
+    switchTo(views.includes(wanted) ? wanted : views[0], views);
+    await view.open(viewName);
   } catch (error) {
-    const isLocked = error.status === 401;
-    afterUnlocking = action;
-    byId("problem").textContent = isLocked
-      ? "This needs the server's token: enter it, or open the link that textknn serve printed."
-      : error.message;
-    byId("problem").hidden = false;
-    byId("unlock").hidden = !isLocked;
-    if (isLocked) byId("token").focus();
+    if (!view) trial.section.hidden = false;
+    showProblem(error);
   }
 }
 
-function counted(count, noun) {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-}
-
-function labelText(label) {
-  return typeof label === "number" ? String(Number(label.toPrecision(6))) : [label].flat().join(", ");
-}
-
-function markedSnippet({ snippet, marks, words }) {
-  if (!snippet) return words.flatMap(([word]) => [element("mark", [word]), " "]); // no text is kept
-  const characters = Array.from(snippet); // marks count code points, not UTF-16 units
-  const between = (start, end) => characters.slice(start, end).join("");
-  const pieces = marks.flatMap(([start, end], place) => [
-    between(marks[place - 1]?.[1] ?? 0, start),
-    element("mark", [between(start, end)]),
-  ]);
-  return [...pieces, between(marks.at(-1)?.[1] ?? 0)];
-}
-
-function neighborRow(neighbor, place) {
-  const origin = neighbor.file ? [neighbor.file, neighbor.row].filter(Boolean).join(":") : neighbor.id;
-  const notes = [origin, neighbor.identical && "same text", neighbor.copies > 1 && `${neighbor.copies} copies`];
-  const text = element("div", markedSnippet(neighbor), { dir: "auto" });
-  const cells = [
-    element("td", [labelText(neighbor.label)]),
-    element("td", [neighbor.vote.toFixed(2)], { className: "number" }),
-    element("td", [neighbor.similarity.toFixed(2)], { className: "number" }),
-    element("td", [text, element("small", [notes.filter(Boolean).join(" · ")])]),
-  ];
-  return element("tr", cells, { hidden: place >= FIRST_NEIGHBORS });
-}
-
-function showAnswer(answer) {
-  const { neighbors } = answer;
-  const label = answer.value ?? (answer.labels?.length ? answer.labels : answer.label);
-  // Rounded down, so that only a stored text shows as certain.
-  const confidence = answer.confidence ? `${Math.floor(answer.confidence * 1000) / 10}% confidence` : "";
-  byId("label").textContent = label === null ? "unsure" : labelText(label).replace(/^unsure$/, '"unsure"');
-  byId("confidence").textContent = neighbors.length ? confidence : "it shares no word with the index";
-  byId("neighbors").replaceChildren(...neighbors.map(neighborRow));
-  byId("evidence").hidden = !neighbors.length;
-  byId("more").hidden = neighbors.length <= FIRST_NEIGHBORS;
-  byId("more").textContent = `Show all ${neighbors.length} neighbours`;
-  byId("saved").textContent = byId("right-label").value = "";
-  byId("result").hidden = false;
-}
-
-async function showHoldings() {
-  const info = await call("info");
-  const labels = Object.keys(info.labels);
-  const kinds = info.regression ? "with numbers" : `under ${counted(labels.length, "label")}`;
-  byId("holdings").textContent = `${counted(info.documents, "document")} ${kinds}`;
-  byId("labels").replaceChildren(...labels.slice(0, 1000).map((label) => new Option(label, label)));
-}
-
-async function classify(text) {
-  const question = ++latestQuestion;
-  const answer = await call("classify", { text, explain: true });
-  if (question !== latestQuestion) return;
-  shownText = text;
-  showAnswer(answer);
-  await showHoldings();
-}
-
-async function correct(text, label) {
-  await call("add", { documents: [{ text, label }] });
-  await classify(text);
-  byId("saved").textContent = `Saved as ${label}.`;
-}
-
-function onSubmit(id, handle) {
-  byId(id).addEventListener("submit", (event) => {
-    event.preventDefault();
-    attempt(handle);
-  });
-}
-
-onSubmit("ask", () => classify(byId("text").value));
-onSubmit("correct", () => correct(shownText, byId("right-label").value));
+addEventListener("keydown", (event) => {
+  if (!view || event.defaultPrevented || event.target.closest("dialog")) return;
+  // A key that is held down must not answer texts that nobody has read.
+  if (event.repeat && !isTyping(event) && !/^(Tab|Arrow(Up|Down)|Page)/.test(event.key)) return event.preventDefault();
+  const hasModifier = event.ctrlKey || event.metaKey;
+  const isArrowFree = !isTyping(event) && !hasModifier && !event.altKey && !event.shiftKey;
+  if (isArrowFree && event.key === "ArrowRight") view.skip?.();
+  else if (isArrowFree && event.key === "ArrowLeft") view.undo();
+  else if (hasModifier && !event.shiftKey && event.key === "z" && !isTyping(event)) view.undo();
+  else view.onKey(event);
+});
 byId("unlock").addEventListener("submit", (event) => {
   event.preventDefault();
-  sessionStorage.setItem("token", byId("token").value);
+  setToken(byId("token").value);
   byId("token").value = "";
-  attempt(afterUnlocking);
+  open();
 });
-byId("text").addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) byId("ask").requestSubmit();
-});
-byId("more").addEventListener("click", () => {
-  for (const row of byId("neighbors").rows) row.hidden = false;
-  byId("more").hidden = true;
-});
-addEventListener("hashchange", takeTokenFromLink);
-
-takeTokenFromLink();
-attempt(showHoldings);
+addEventListener("hashchange", open);
+open();

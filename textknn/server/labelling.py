@@ -1,0 +1,144 @@
+"""The operations behind the page's labelling views. They are no part of the published API."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any, Literal
+
+from pydantic import Field
+from starlette.requests import Request
+
+from textknn.index.base import BaseIndex
+from textknn.labelling import Session
+from textknn.labelling.session import Group, Item, Suspect
+from textknn.server.access import Level
+from textknn.server.operations import Operation, log_write
+from textknn.server.schemas import Body
+
+_SHOWN_CHARACTERS = 20_000
+_EXAMPLE_CHARACTERS = 300
+_MAX_SUSPECTS = 100
+_MAX_GROUPS = 20
+
+
+class View(Body):
+    """Which kind of item the page is showing."""
+
+    kind: Literal["text", "suspect", "group"]
+
+
+class Skip(View):
+    """The item is named by its key, so that a stale tab cannot act on another one."""
+
+    key: str
+
+
+class Choice(Skip):
+    """The labels for an item. For a group, they apply to the `examples` with these keys."""
+
+    labels: list[str] = Field(min_length=1)
+    examples: list[str] = Field(default_factory=list)
+
+
+def _shortened(text: str, characters: int) -> str:
+    return text if len(text) <= characters else text[:characters] + "…"
+
+
+def _text_item(item: Item | Suspect) -> dict[str, Any]:
+    notes = [item.place or item.id]
+    if isinstance(item, Item) and item.picked == "random":
+        notes.append("drawn at random, to measure accuracy")
+    return {
+        "key": item.key,
+        "text": _shortened(item.text, _SHOWN_CHARACTERS),
+        "notes": list(filter(None, notes)),
+        "suggestions": item.suggestions,
+        "labels": item.labels if isinstance(item, Suspect) else [],
+    }
+
+
+def _group_item(group: Group) -> dict[str, Any]:
+    return {
+        "key": group.key,
+        "text": ", ".join(group.keywords),
+        "notes": [f"{group.size:,} similar texts", "only the ticked examples get the label"],
+        "examples": [(key, _shortened(text, _EXAMPLE_CHARACTERS)) for key, text in group.examples],
+    }
+
+
+class LabellingService:
+    """Presents a `Session` to the page. Each reply carries the next item, to save a round trip.
+
+    Args:
+        has_pool: Whether the session was given texts to label. Without, it offers only suspects.
+        writer: The service's one thread for changes, on which all of the session's work runs.
+    """
+
+    def __init__(
+        self, index: BaseIndex, session: Session, has_pool: bool, writer: Executor
+    ) -> None:
+        self._index, self._session, self._has_pool, self._writer = index, session, has_pool, writer
+
+    def operations(self) -> list[Operation]:
+        def operation(
+            name: str, work: Callable[[Request, Any], Any], body: Any = None
+        ) -> Operation:
+            async def run(request: Request, given: Any) -> Any:
+                return await asyncio.wrap_future(self._writer.submit(work, request, given))
+
+            return Operation(f"/labelling/{name}", Level.DOCUMENTS, run, body)
+
+        return [
+            Operation("/labelling/views", Level.DOCUMENTS, self._views),
+            operation("next", lambda request, view: self._state(view.kind), View),
+            operation("answer", self._answer, Choice),
+            operation("skip", self._skip, Skip),
+            operation("undo", self._undo, View),
+            operation("progress", self._progress),
+        ]
+
+    async def _views(self, request: Request, _: None) -> dict[str, list[str]]:
+        """The views that apply to this index, the one to open first."""
+        settings = await asyncio.to_thread(lambda: self._index.stats.settings)
+        suspects = ["suspect"] if settings.keep_text and not settings.regression else []
+        return {
+            "views": ["text", *suspects, "group", "try"] if self._has_pool else ["try", *suspects]
+        }
+
+    def _first(self, kind: str) -> tuple[dict[str, Any] | None, str]:
+        """The item to show, and a phrase that says how many there are."""
+        if kind == "group":
+            groups = self._session.groups(_MAX_GROUPS)
+            return _group_item(groups[0]) if groups else None, f"{len(groups)} listed"
+        if kind == "suspect":
+            suspects = self._session.suspects(_MAX_SUSPECTS)
+            return _text_item(suspects[0]) if suspects else None, f"{len(suspects)} listed"
+        item = self._session.next()
+        return item and _text_item(item), ""
+
+    def _state(self, kind: str) -> dict[str, Any]:
+        item, amount = self._first(kind)
+        return {"kind": kind, "item": item, "amount": amount, "can_undo": self._session.can_undo}
+
+    def _answer(self, request: Request, choice: Choice) -> dict[str, Any]:
+        len(self._index)  # A lost index is an error, and must not be replaced by an empty one.
+        if choice.kind == "group":
+            count = self._session.name_group(choice.key, choice.labels, choice.examples)
+        else:
+            self._session.answer(choice.key, choice.labels)
+            count = 1
+        log_write(request, labelled=count)
+        return self._state(choice.kind)
+
+    def _skip(self, request: Request, skip: Skip) -> dict[str, Any]:
+        self._session.skip(skip.key)
+        return self._state(skip.kind)
+
+    def _undo(self, request: Request, view: View) -> dict[str, Any]:
+        kind = self._session.undo()
+        log_write(request, undone=int(kind is not None))
+        return self._state(kind or view.kind)
+
+    def _progress(self, request: Request, _: None) -> dict[str, Any]:
+        progress = self._session.progress()
+        return progress._asdict() | {"curve": [point._asdict() for point in progress.curve]}

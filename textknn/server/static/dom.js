@@ -1,0 +1,32 @@
+// Small helpers for building the page. Texts and labels only ever become text nodes, and the
+// Content-Security-Policy refuses anything else.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, children = [], properties = {}) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+/** Sets `--share`, from 0 to 1, which the style sheet draws as a bar or a shade. */
+export function withShare(made, share) {
+  made.style.setProperty("--share", Math.min(Math.max(share, 0), 1));
+  return made;
+}
+
+export const count = (number) => number.toLocaleString("en");
+
+export const counted = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+/** Rounded down, so that only a certain answer shows as 100%. */
+export const percent = (share) => `${Math.floor(share * 100 + 1e-9)}%`;
+
+export function labelText(label) {
+  return typeof label === "number" ? String(Number(label.toPrecision(6))) : [label].flat().join(" + ");
+}
+
+/** Whether a key press belongs to a text field or a dialog, and so is not a shortcut. */
+export function isTyping({ target }) {
+  return target.closest("textarea, dialog, input:not([type=checkbox])") !== null;
+}
