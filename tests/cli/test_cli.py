@@ -178,7 +178,7 @@ def test_queries_use_the_columns_that_the_index_was_built_from(here):
     rows = "subject,body,queue\nrefund,hello there,billing\ncrash,hello there you,bugs\n"
     (here / "a.csv").write_text(rows)
     invoke("index", "a.csv", "--text-column", "subject", "--label-column", "queue")
-    (here / "b.csv").write_text("subject,body\ncrash,a refund is what I would like to have\n")
+    (here / "b.csv").write_text("subject,body\ncrash again,a refund is what I would like to have\n")
     assert invoke("classify", "b.csv").stdout.startswith("bugs")
     assert invoke("classify", "b.csv", "--least-sure", 1).stdout.startswith("bugs")
     assert invoke("neighbors", "b.csv").stdout.split("\t")[1] == "bugs"
@@ -193,7 +193,8 @@ def test_arguments_are_not_expanded_on_windows(spam, monkeypatch):
             main()
         finally:
             shown = output.getvalue()
-    assert shown.startswith(b"unsure")
+    assert shown == invoke("classify", "--text", "$ZZZZ").stdout_bytes
+    assert shown != invoke("classify", "--text", "prize").stdout_bytes
 
 
 def test_a_long_exact_run_on_a_large_index_mentions_fast(spam, monkeypatch):

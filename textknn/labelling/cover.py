@@ -24,7 +24,7 @@ from textknn.vote.predict import predict
 CANDIDATES = 2_000  # How many texts are compared at once. Their similarities take 16 MB.
 _NEARBY = 4  # A candidate's nearest labelled text is looked for among everyone's first neighbours.
 _ROWS_AT_A_TIME = 256
-_MARGIN_SCALE = 0.1
+_MARGIN_SCALE = 0.25  # A candidate counts for `exp(-margin / _MARGIN_SCALE)`.
 
 
 def shortlist_candidates(

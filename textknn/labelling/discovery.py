@@ -215,7 +215,7 @@ def _group_keywords(
         for text in some:
             for term, spelling in spellings(text, best, analysis):
                 seen[term][spelling] += 1
-        yield [commonest(ways) for ways in seen.values() if ways][:_KEYWORDS]
+        yield [*dict.fromkeys(commonest(ways) for ways in seen.values() if ways)][:_KEYWORDS]
 
 
 def _groups(

@@ -1,8 +1,8 @@
 """`keywords`: the words that mark each label, and the measure that `discover` shares."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +30,8 @@ _TEXTS_PER_LABEL = 300
 _SPELLINGS = 5  # How many texts are consulted on how a word is written.
 _FRAGMENTS_PER_WORD = 12  # The `chars` analyser makes about this many terms of a long word.
 _TEXTS_AT_A_TIME = 16
+_BEFORE_APOSTROPHE = re.compile(r"\w+['’]\Z")
+_AFTER_APOSTROPHE = re.compile(r"['’]\w+")
 
 
 def marking_scores(inside: Any, group_size: Any, overall: Any, total_size: int) -> np.ndarray:
@@ -49,14 +51,18 @@ def marking_scores(inside: Any, group_size: Any, overall: Any, total_size: int) 
 
 def terms_wanted(words: int, analysis: Analysis) -> int:
     """How many of the best terms it takes to find this many whole words among them."""
-    return words * (_FRAGMENTS_PER_WORD if analysis.analyzer == "chars" else 1)
+    return words * (_FRAGMENTS_PER_WORD if analysis.analyzer == "chars" else 2)
 
 
 def spellings(text: str, terms: np.ndarray, analysis: Analysis) -> Iterator[tuple[int, str]]:
     """How a text first writes each of these terms. Fragments of words are left out."""
     whole = analysis._replace(analyzer="words") if analysis.analyzer == "chars" else analysis
     for term, start, end in locate(text, whole, terms):
-        yield term, " ".join(text[start:end].split())
+        # The analyser splits "isn't" in two, and neither part is a word that anyone wrote.
+        before = _BEFORE_APOSTROPHE.search(text, max(start - 20, 0), start)
+        after = _AFTER_APOSTROPHE.match(text, end)
+        written = text[before.start() if before else start : after.end() if after else end]
+        yield term, " ".join(written.split())
 
 
 def commonest(seen: Counter[str]) -> str:
@@ -214,13 +220,14 @@ def keywords(
         best = stack_rows(found).best(stats, wanted)
         seen = _spell(searcher, best)
 
-    words: dict[int, list[Keyword]] = {number: [] for number in numbers}
+    words: dict[int, dict[str, Keyword]] = {number: {} for number in numbers}
     columns = best.labels, best.terms, best.inside, best.overall
-    for (label, term, inside, overall), _ in groupby(
-        zip(*map(np.ndarray.tolist, columns), strict=True)
-    ):
+    for label, term, inside, overall in zip(*(column.tolist() for column in columns), strict=True):
         if (label, term) in seen and len(words[label]) < top:
-            size = stats.labels[label].texts
+            word, size = commonest(seen[label, term]), stats.labels[label].texts
             shares = inside / size, (overall - inside) / (stats.texts - size)
-            words[label].append(Keyword(commonest(seen[label, term]), *shares))
-    return [LabelKeywords(stats.labels[n].name, stats.labels[n].texts, words[n]) for n in numbers]
+            words[label].setdefault(word, Keyword(word, *shares))
+    return [
+        LabelKeywords(stats.labels[n].name, stats.labels[n].texts, [*words[n].values()])
+        for n in numbers
+    ]
