@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from itertools import tee
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from textknn.model.document import Document
 from textknn.model.vectors import encode, hashes_of
 from textknn.search.searcher import Searcher
 from textknn.util.iterables import batched
-from textknn.vote.answers import Answer
 
 # A document with the table row that it was made of, if that row is to be written back.
 SourceRow = tuple[Document, dict[str, Any] | None]
@@ -108,9 +107,14 @@ def new_candidates(
                 yield Candidate(text_hash, *row)
 
 
+class _HasMargin(Protocol):
+    @property
+    def margin(self) -> float: ...
+
+
 def smallest_margins(
     candidates: Iterable[Candidate],
-    classify_many: Callable[[Iterator[str]], Iterable[Answer]],
+    classify_many: Callable[[Iterator[str]], Iterable[_HasMargin]],
     shortlist: Shortlist,
 ) -> None:
     """Fill the shortlist with the candidates whose two best labels are closest."""

@@ -6,20 +6,21 @@ nearest labelled text, and the next pick is the one that adds the most cover. A 
 less the larger its margin is.
 """
 
-import functools
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from textknn.index.base import BaseIndex
 from textknn.index.selection import Candidate, Shortlist, smallest_margins
-from textknn.kernels.csr import spans
-from textknn.labelling.pool import draw_order, stats_of
+from textknn.labelling.blinding import BlindIndex
+from textknn.labelling.pool import draw_order
 from textknn.labelling.vectors import TextVectors
+from textknn.search.batching import in_batches
+from textknn.search.queries import tokenize_queries
 from textknn.search.searcher import fetch_in_batches
 from textknn.settings import QueryOptions
-from textknn.vote.predict import predict
+from textknn.vote.predict import max_queries, predict
 
 CANDIDATES = 2_000  # How many texts are compared at once. Their similarities take 16 MB.
 _NEARBY = 4  # A candidate's nearest labelled text is looked for among everyone's first neighbours.
@@ -27,20 +28,39 @@ _ROWS_AT_A_TIME = 256
 _MARGIN_SCALE = 0.25  # A candidate counts for `exp(-margin / _MARGIN_SCALE)`.
 
 
+def _in_parts(array: np.ndarray) -> Iterator[np.ndarray]:
+    return (array[at : at + _ROWS_AT_A_TIME] for at in range(0, len(array), _ROWS_AT_A_TIME))
+
+
+class _Margin(NamedTuple):
+    margin: float
+
+
 def shortlist_candidates(
-    index: BaseIndex, pool: Iterable[Candidate], shortlist: Shortlist, options: QueryOptions
+    blind: BlindIndex, pool: Iterable[Candidate], shortlist: Shortlist, options: QueryOptions
 ) -> None:
     """Keep the pool's smallest margins, or a random sample while there are no margins yet.
 
     The margins are by words alone, so that a model runs on the shortlist and not on the pool.
     """
-    stats = stats_of(index)
-    if stats and len(stats.labels) > 1:
-        by_words = functools.partial(index.classify_many, **options | {"word_share": 1})
-        smallest_margins(pool, by_words, shortlist)
-    else:
+    stats, budget = blind.stats, blind.index.budget
+    if not stats or len(stats.labels) < 2:
         for candidate in pool:
             shortlist.offer(draw_order(candidate.text_hash), candidate)
+        return
+    config = stats.config(options | {"word_share": 1})
+
+    def classify(texts: list[str]) -> list[_Margin]:
+        with blind.snapshot() as searcher:
+            queries = tokenize_queries(texts, searcher.stats.settings.analysis)
+            (found,) = predict(searcher, queries, [config], budget.batch_entries)
+        return list(map(_Margin, found.tally.margins.tolist()))
+
+    def classify_many(texts: Iterable[str]) -> Iterator[_Margin]:
+        size = max_queries(stats, 2 * config.k, budget.batch_entries)
+        return in_batches(classify, texts, size, budget.batch_bytes, blind.index.workers)
+
+    smallest_margins(pool, classify_many, shortlist)
 
 
 class Cover:
@@ -51,9 +71,9 @@ class Cover:
         is_open: Which candidates may still be picked.
     """
 
-    def __init__(self, index: BaseIndex, texts: Iterable[str], options: QueryOptions) -> None:
-        self._index, self._options = index, options
-        self._vectors = TextVectors(index, texts)
+    def __init__(self, blind: BlindIndex, texts: Iterable[str], options: QueryOptions) -> None:
+        self._blind, self._options = blind, options
+        self._vectors = TextVectors(blind.index, texts)
         self.hashes = self._vectors.hashes
         self.is_open = np.ones(len(self.hashes), np.bool_)
         self._similarities = self._vectors.similarities()
@@ -63,26 +83,20 @@ class Cover:
 
     def refresh(self, rows: np.ndarray) -> None:
         """Classify some candidates again, with the index as it is now."""
-        if not stats_of(self._index):
-            self._covered[rows], self._weights[rows] = 0, 1
+        self._covered[rows], self._weights[rows] = 0, 1
+        if not self._blind.stats:
             return
-        budget, nearby = self._index.budget, []
-        with self._index.snapshot() as searcher:
+        max_entries, nearby = self._blind.index.budget.batch_entries, []
+        with self._blind.snapshot() as searcher:
             config = searcher.stats.config(self._options)
-            for start, end in spans(np.ones(len(rows), np.int64), _ROWS_AT_A_TIME):
-                queries = self._vectors.queries(rows[start:end])
-                (found,) = predict(searcher, queries, [config], budget.batch_entries)
-                self._weights[rows[start:end]] = np.exp(-found.tally.margins / _MARGIN_SCALE)
-                hits = found.voters.hits
-                first = hits.hashes[:, :_NEARBY]
-                nearby.append(first[np.arange(first.shape[1]) < hits.found[:, None]])
-            self._covered[rows] = 0
-            for labelled in fetch_in_batches(
-                searcher, np.unique(np.concatenate(nearby)), budget.batch_entries // 16
-            ):
-                for start, end in spans(np.ones(len(labelled.hashes), np.int64), _ROWS_AT_A_TIME):
-                    some = labelled.take(np.arange(start, end))
-                    similarities = self._vectors.similarities_to(some.bags, some.embeddings)
+            for some in _in_parts(rows):
+                (found,) = predict(searcher, self._vectors.queries(some), [config], max_entries)
+                self._weights[some] = np.exp(-found.tally.margins / _MARGIN_SCALE)
+                first = found.voters.hits.top(_NEARBY)
+                nearby.append(first.hashes[first.is_filled])
+            for hashes in _in_parts(np.unique(np.concatenate(nearby))):
+                for labelled in fetch_in_batches(searcher, hashes, max_entries // 16):
+                    similarities = self._vectors.similarities_to(labelled.bags, labelled.embeddings)
                     np.maximum(self._covered, similarities.max(axis=0), out=self._covered)
 
     def nearest(self, row: int, count: int) -> np.ndarray:
@@ -93,12 +107,11 @@ class Cover:
         self.is_open[row] = False
         np.maximum(self._covered, self._similarities[row], out=self._covered)
 
-    def _gains(self, rows: int | slice) -> np.ndarray:
-        return np.maximum(self._similarities[rows] - self._covered, 0) @ self._weights
+    def _gains(self, similarities: np.ndarray) -> np.ndarray:
+        return np.maximum(similarities - self._covered, 0) @ self._weights
 
     def _all_gains(self) -> np.ndarray:
-        starts = range(0, len(self.hashes), _ROWS_AT_A_TIME)
-        return np.concatenate([self._gains(slice(at, at + _ROWS_AT_A_TIME)) for at in starts])
+        return np.concatenate(list(map(self._gains, _in_parts(self._similarities))))
 
     def best(self) -> int | None:
         """The open candidate that would add the most cover."""
@@ -114,7 +127,7 @@ class Cover:
         taken: list[int] = []
         while bounds and len(taken) < count:
             _, row = heapq.heappop(bounds)
-            entry = -float(self._gains(row)), row
+            entry = -float(self._gains(self._similarities[row])), row
             if bounds and entry > bounds[0]:
                 heapq.heappush(bounds, entry)
             else:

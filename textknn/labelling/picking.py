@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Unpack
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex
 from textknn.index.selection import Candidate, Shortlist
+from textknn.labelling.blinding import BlindIndex
 from textknn.labelling.cover import CANDIDATES, Cover, shortlist_candidates
 from textknn.labelling.pool import (
     draw_order,
@@ -57,14 +58,14 @@ class Pick(NamedTuple):
 
 
 def _hard_picks(
-    index: BaseIndex, shortlist: Shortlist, count: int, options: QueryOptions
+    blind: BlindIndex, shortlist: Shortlist, count: int, options: QueryOptions
 ) -> list[Candidate]:
     """Choose by cover. A long shortlist is dealt into equal parts, which each give their share."""
     hashes = shortlist.ranked_keys() if count else []
     parts, chosen = math.ceil(len(hashes) / CANDIDATES), []
     for part in range(parts):
         some = hashes[part::parts]
-        cover = Cover(index, (shortlist[each].document.text for each in some), options)
+        cover = Cover(blind, (shortlist[each].document.text for each in some), options)
         chosen.append([some[row] for row in cover.take(math.ceil(count / parts))])
     best_first = (each for each in chain.from_iterable(zip_longest(*chosen)) if each is not None)
     return [shortlist[each] for each in islice(best_first, count)]
@@ -172,8 +173,9 @@ def pick(
                 else:
                     yield candidate
 
-        shortlist_candidates(index, unreserved(), shortlist, options)
-        hard = _hard_picks(index, shortlist, count - min(wanted, len(reserve)), options)
+        blind = BlindIndex(index)
+        shortlist_candidates(blind, unreserved(), shortlist, options)
+        hard = _hard_picks(blind, shortlist, count - min(wanted, len(reserve)), options)
         chosen = list(_mixed(hard, list(islice(reserve, count - len(hard)))))
 
     documents = [candidate.document._replace(picked=kind) for candidate, kind in chosen]

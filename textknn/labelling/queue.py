@@ -8,6 +8,7 @@ import numpy as np
 
 from textknn.index.base import BaseIndex
 from textknn.index.selection import Candidate, Shortlist
+from textknn.labelling.blinding import BlindIndex
 from textknn.labelling.cover import CANDIDATES, Cover, shortlist_candidates
 from textknn.labelling.pool import draw_order, is_reserved, random_due, stats_of
 from textknn.settings import QueryOptions
@@ -28,7 +29,7 @@ class PickQueue:
     """
 
     def __init__(self, index: BaseIndex, pool: Iterable[Candidate], options: QueryOptions) -> None:
-        self._index, self._options = index, options
+        self._blind, self._options = BlindIndex(index), options
         self.texts = Shortlist(POOL_TEXTS)
         for candidate in pool:
             self.texts.offer(draw_order(candidate.text_hash), candidate)
@@ -65,8 +66,8 @@ class PickQueue:
             return None
         with Shortlist(CANDIDATES) as shortlist:
             part = map(self.texts.__getitem__, hashes)
-            shortlist_candidates(self._index, part, shortlist, self._options)
-            return Cover(self._index, (each.document.text for each in shortlist), self._options)
+            shortlist_candidates(self._blind, part, shortlist, self._options)
+            return Cover(self._blind, (each.document.text for each in shortlist), self._options)
 
     def _best_candidate(self) -> int | None:
         """The best hard pick. It waits for new candidates only if the present ones are used up."""
@@ -88,7 +89,7 @@ class PickQueue:
     def choose(self) -> tuple[int, str] | None:
         """The hash of the text to label next, and how it was picked. None if the pool is done."""
         random = next((each for each in self._reserved if each not in self._done), None)
-        is_due = random is not None and random_due(stats_of(self._index), 1)
+        is_due = random is not None and random_due(stats_of(self._blind.index), 1)
         if not is_due and (hard := self._best_candidate()) is not None:
             return hard, "hard"
         return None if random is None else (random, "random")
@@ -112,7 +113,7 @@ class PickQueue:
 
     def refresh(self, text_hash: int) -> None:
         """Update some candidates, after the index has gained or lost this text."""
-        if self._cover:
+        if self._cover and not is_reserved(text_hash):
             rows = (self._rotation + np.arange(_REFRESHED)) % len(self._cover.hashes)
             self._rotation += _REFRESHED
             if (row := self._row(text_hash)) is not None:
