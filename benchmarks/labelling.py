@@ -17,10 +17,10 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
-import corpora
 import numpy as np
 from measure import command, header, row, seconds, write_rows
 
+import corpora
 from textknn import Index, evaluate
 from textknn.embeddings import embedder_for
 from textknn.labelling import Session, discover, pick
@@ -106,7 +106,8 @@ def intervals(folder: str, methods: Any = ("words", "embeddings")) -> None:
                         held[done] += low <= true <= high
                         errors[done] += 100 * (found["accuracy"] - true) / INTERVAL_RUNS
         for done in 300, 600:
-            row(method, done, f"{held[done]} of {INTERVAL_RUNS}", f"{errors[done]:+.1f}", "17 of 20")
+            cells = f"{held[done]} of {INTERVAL_RUNS}", f"{errors[done]:+.1f}"
+            row(method, done, *cells, "17 of 20")
 
 
 def groups_found(corpus: corpora.Corpus, method: str, seed: int) -> int:
@@ -156,7 +157,10 @@ def answers(folder: str, size: int = 100_000) -> None:
     header("Corpus", "Method", "Answer and next text, median s", "Slowest", "Target")
     for name, method in ("banking77", "words"), ("banking77", "embeddings"), ("20ng", "words"):
         pool = dict(large_pool(corpora.find(folder, [name])[0], size))
-        with Index(embeddings=method == "embeddings") as index, Session(index, list(pool)) as session:
+        with (
+            Index(embeddings=method == "embeddings") as index,
+            Session(index, list(pool)) as session,
+        ):
 
             def answer(pool: dict[str, Any] = pool, session: Session = session) -> None:
                 item = session.next()

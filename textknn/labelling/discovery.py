@@ -33,8 +33,9 @@ from textknn.vote.predict import predict
 SAMPLE = 20_000  # Of a larger pool, this many documents are examined.
 _GROUPED = 3_000  # The most distinct texts that are clustered. That takes about 110 MB.
 _BASELINE = 3_000  # The most stored texts that the pool is compared with.
-_POOR_FIT = 0.15  # A fit is poor if it is under that of all but this share of typical texts.
-_TIGHTNESS = 0.5
+_POOR_FIT = 0.05  # A fit is poor if only this share of the typical stored texts fit as badly.
+_WORST = 0.15  # With too few of those to compare with, this share of the pool is grouped.
+_TIGHTNESS = 0.6  # Where `_clusters` cuts the tree, from 0 (loose groups) to 1 (tight ones).
 _MIN_GROUP = 3
 _KEYWORDS = 6
 _EXAMPLES = 12
@@ -280,7 +281,7 @@ def discover(
             return Discovery(0, 0, 0, None, [], [])
         fits = _pool_fits(index, sample.texts(range(len(sample.copies))), options)
         usual = _usual_fits(index, options)
-        limit = np.quantile((usual or fits).totals, _POOR_FIT)
+        limit = np.quantile(usual.totals, _POOR_FIT) if usual else np.quantile(fits.totals, _WORST)
         poor = np.flatnonzero(fits.totals <= limit)
         return Discovery(
             documents,

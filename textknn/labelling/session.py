@@ -1,6 +1,6 @@
 """`Session`: the labelling loop one text at a time, as the page of `textknn label` runs it."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self, Unpack
 
 import numpy as np
@@ -108,8 +108,8 @@ def _names(label: Label) -> list[str]:
 class Session:
     """Hands out the texts of a pool one at a time, and stores each answer at once.
 
-    Every answer informs the next pick. Texts that the index holds are passed over, so a new
-    session resumes where the last one stopped. Call it from one thread at a time.
+    Each answer to a hard pick informs the next one. Texts that the index holds are passed over, so
+    a new session resumes where the last one stopped. Call it from one thread at a time.
 
     Args:
         index: It may have no file yet. The first answer then creates it.
@@ -186,6 +186,17 @@ class Session:
         key = _text_key(text_hash)
         return Item(key, document.text, document.id, document.place, picked, likeliest)
 
+    def _with_free_ids(self, documents: list[Document]) -> Iterator[Document]:
+        """Drop each id that another text has, since adding it would replace that document."""
+        seen, is_empty = set(), not stats_of(self._index)
+        for document in documents:
+            is_taken = document.id is not None and (
+                document.id in seen
+                or (not is_empty and self._index.forget(ids=[document.id], dry_run=True))
+            )
+            seen.add(document.id)
+            yield document._replace(id=None) if is_taken else document
+
     def _store(self, picks: dict[int, str], labels: Sequence[str]) -> Callable[[], None]:
         """Add texts of the pool to the index. Returns a function that takes them out again."""
         documents = [
@@ -194,8 +205,7 @@ class Session:
             )
             for text_hash, picked in picks.items()
         ]
-        # An id that the index has for another text must not replace that document.
-        self._index.add_documents(documents, replace=False)
+        self._index.add_documents(list(self._with_free_ids(documents)))
 
         def update(queue_change: Callable[[int], None], sign: int) -> None:
             for text_hash in picks:

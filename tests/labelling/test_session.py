@@ -1,0 +1,149 @@
+"""Labelling one text at a time."""
+
+import pytest
+from tickets import TOPICS, embed, tickets
+
+from textknn import Document, Index, InputError, UsageError, evaluate
+from textknn.labelling import Session, cover, pick
+
+
+def play(session, truth, count):
+    items = []
+    while len(items) < count and (item := session.next()):
+        session.answer(item.key, [truth[item.text]])
+        items.append(item)
+    return items
+
+
+def contents(index):
+    return sorted((d.text, d.label, d.id, d.picked) for d in index.documents())
+
+
+@pytest.mark.parametrize("model", [None, embed])
+def test_answers_are_stored_at_once_and_a_restart_resumes(tmp_path, model):
+    truth, path = tickets(0, 200), tmp_path / "new.db"
+    with Index(path, embeddings=model) as index, Session(index, list(truth)) as session:
+        assert session.next() == session.next() and not path.exists()
+        first = play(session, truth, 12)
+        with Index(path, embeddings=model) as other:
+            assert contents(other) == sorted((i.text, truth[i.text], None, i.picked) for i in first)
+    assert {truth[item.text] for item in first[:8]} == set(TOPICS)
+    assert first[0].suggestions == [] and first[-1].suggestions
+    with Index(path, embeddings=model) as index, Session(index, list(truth)) as session:
+        assert session.progress()[:4] == (12, 0, 188, 188)
+        items = first + play(session, truth, 8)
+    assert len({item.text for item in items}) == 20
+    with Index() as empty:
+        drawn = [p.document.text for p in pick(empty, list(truth), 4, random=4)]
+    assert [item.text for item in items[4::5]] == drawn
+
+
+def test_the_whole_pool_is_handed_out_once_across_renewals(monkeypatch):
+    for name, size in ("CANDIDATES", 8), ("_CLASSIFIED", 20), ("_RENEWAL", 5):
+        monkeypatch.setattr(f"textknn.labelling.queue.{name}", size)
+    truth = tickets(0, 50)
+    with Index() as index, Session(index, [*truth, *truth, ""]) as session:
+        assert sorted(item.text for item in play(session, truth, 100)) == sorted(truth)
+        assert session.next() is None and session.progress().remaining == 0
+        assert session.undo() == "text" and session.next() is not None
+
+
+def test_the_work_for_an_answer_does_not_depend_on_the_pool(monkeypatch):
+    truth, classified = tickets(0, 3000), []
+    with Index() as index, Session(index, list(truth)) as session:
+        predict = cover.predict
+
+        def counted(searcher, queries, *rest):
+            classified.append(len(queries.hashes))
+            return predict(searcher, queries, *rest)
+
+        monkeypatch.setattr(cover, "predict", counted)
+        play(session, truth, 10)
+    assert len(classified) == 8 and max(classified) <= 40
+
+
+def test_skip_and_undo():
+    pool = [Document(text, id="same id") for text in tickets(0, 40)]
+    with Index() as index, Session(index, pool) as session:
+        assert session.undo() is None
+        index.add(["older document"], ["kept"], ["same id"])
+        states = []
+        for step in range(7):
+            item = session.next()
+            states.append((item.key, contents(index), session.progress()[:4]))
+            session.skip(item.key) if step % 3 == 1 else session.answer(item.key, ["a", "b"])
+        assert len({key for key, *_ in states}) == 7 and len(index) == 6
+        while session.can_undo:
+            assert session.undo() == "text"
+            assert (session.next().key, contents(index), session.progress()[:4]) == states.pop()
+        assert not states and contents(index) == [("older document", "kept", "same id", None)]
+        index.forget(ids=["same id"])
+        session.answer(session.next().key, "a")
+        assert [document.id for document in index.documents()] == ["same id"]
+
+
+def test_a_stale_key_or_a_bad_label_changes_nothing():
+    with Index() as index, Session(index, list(tickets(0, 20))) as session:
+        first = session.next()
+        session.answer(first.key, "a")
+        second = session.next()
+        for key in first.key, "nonsense":
+            with pytest.raises(UsageError):
+                session.answer(key, ["b"])
+        with pytest.raises(InputError):
+            session.answer(second.key, [" "])
+        assert (session.next(), index.info().labels) == (second, {"a": 1})
+        index.add([second.text], ["from elsewhere"])
+        assert session.next().key != second.key
+
+
+def test_the_curve_starts_with_enough_random_picks_and_agrees_with_evaluate():
+    truth = tickets(0, 400)
+    with Index() as index:
+        picks = pick(index, list(truth), 145)
+        index.add_documents(p.document._replace(label=truth[p.document.text]) for p in picks)
+        with Session(index, list(truth), precision=0.8) as session:
+            assert (session.progress().curve, session.progress().random_labelled) == ([], 29)
+            for _ in range(15):
+                play(session, truth, 1)
+                curve = session.progress().curve
+            assert [point.labelled for point in curve] == [150, 160]
+            found = evaluate(index).record()
+            assert curve[-1].accuracy == found["accuracy"] and curve[-1].coverage > 0.9
+            assert [curve[-1].low, curve[-1].high] == list(found["accuracy_interval"])
+            session.undo()
+            assert [point.labelled for point in session.progress().curve] == [150]
+
+
+def test_suspects_are_corrected_and_restored():
+    truth = tickets(0, 100)
+    wrong = next(text for text in truth if truth[text] == "login")
+    with Index() as index, Session(index) as session:
+        assert (session.next(), session.suspects(), session.groups()) == (None, [], [])
+        index.add(list(truth), list((truth | {wrong: "crash"}).values()))
+        suspect = session.suspects()[0]
+        assert (suspect.text, suspect.labels) == (wrong, ["crash"])
+        session.answer(suspect.key, [suspect.suggestions[0][0]])
+        assert index.classify(wrong).label == "login" and suspect not in session.suspects()
+        assert session.undo() == "suspect"
+        assert index.classify(wrong).label == "crash" and session.suspects()[0] == suspect
+        session.skip(suspect.key)
+        assert suspect not in session.suspects()
+
+
+def test_naming_a_group_labels_the_chosen_examples():
+    known = tickets(0, 200, ["login", "crash"])
+    pool = tickets(1, 100, ["login", "crash"]) | tickets(2, 40, ["parking"])
+    with Index() as index:
+        index.add(list(known), list(known.values()))
+        before = contents(index)
+        with Session(index, list(pool)) as session:
+            group = session.groups()[0]
+            keys, texts = zip(*group.examples[:5], strict=True)
+            with pytest.raises(UsageError):
+                session.name_group(group.key, ["parking"], ["0" * 16])
+            assert session.name_group(group.key, ["parking"], keys) == 5
+            assert {d.text for d in index.documents() if d.label == "parking"} == set(texts)
+            assert {pool[text] for text in texts} == {"parking"} and group not in session.groups()
+            assert session.undo() == "group"
+            assert contents(index) == before and group in session.groups()
