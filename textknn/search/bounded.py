@@ -1,4 +1,4 @@
-"""Bounded search, for `fast=True`: the cost of a query stops growing with the index.
+"""Bounded search, the approximate search of `fast=True`: query-term pruning and exact rescoring.
 
 Each query keeps only its most telling terms, up to a fixed budget of postings. The best texts for
 those terms are then scored exactly, on all the query's terms, from the forward index. The terms are
@@ -87,15 +87,15 @@ def _rescore(searcher: Searcher, queries: QueryVectors, hits: Hits, max_entries:
             _score(vectors, by_query, bags, np.zeros(len(terms) + 1), hits.scores)
 
 
-def find_hits(
+def bounded_search(
     searcher: Searcher,
     queries: QueryVectors,
     config: QueryConfig,
     max_entries: int,
-    count_candidates: bool = False,
+    count_candidates: bool,
 ) -> Hits:
-    """Each query's top k: exact, unless `config.fast` is set and the query has many postings."""
-    if not config.fast or searcher.stats.entries <= EXACT_POSTINGS:
+    """Each query's top k, which is approximate if the query has many postings."""
+    if searcher.stats.entries <= EXACT_POSTINGS:
         return searcher.search(queries, config, count_candidates)
     frequencies, vectors = look_up_frequencies(searcher, queries.terms), queries.vectors
     is_bounded = vectors.row_sums(frequencies[vectors.columns]) > EXACT_POSTINGS

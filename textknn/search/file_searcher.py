@@ -23,7 +23,7 @@ _CHUNKS_PER_TERM = 4  # Roughly what a look-up reads, for the term's hash, offse
 
 
 class FileSearcher:
-    """Searches a snapshot's segments. The snapshot itself does the other look-ups of `Searcher`."""
+    """Has the two searches. The other `Searcher` methods are `Snapshot`'s."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self.snapshot, self.stats = snapshot, snapshot.stats
@@ -57,6 +57,7 @@ class FileSearcher:
             if metric.unit_sized and positions.max() < 0:
                 continue
             lists = sstable.values_at(chunks, segment.postings, positions)
+            # Every delete gives a segment a new tombstone array, so that identifies its scales.
             scales = chunks.derived((segment.tombstones, metric), Scales.of, reader, metric)
             u16, hashes = as_u16(lists.payload), reader.hashes()
             score_segment(queries, units, lists, u16, hashes, scales, mode, buffers, hits)

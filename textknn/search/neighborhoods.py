@@ -1,4 +1,4 @@
-"""Fetching what a vote needs to know about a batch's hits: their labels, and often their bags."""
+"""Finding a batch's hits, and fetching what a vote needs of them: labels, and often bags."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -12,8 +12,10 @@ from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import factorize, positions_in
 from textknn.kernels.rows import take_rows
 from textknn.model.vectors import VectorBatch, concat_batches
+from textknn.search.bounded import bounded_search
 from textknn.search.queries import WeightedQueries
-from textknn.search.searcher import Hits, Searcher
+from textknn.search.searcher import Hits, QueryVectors, Searcher
+from textknn.settings import QueryConfig
 
 _HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts share more terms.
 _LONE_ENTRIES = 2**17  # One query's hits may always have this many entries in memory.
@@ -43,6 +45,19 @@ class Neighborhood(NamedTuple):
         """
         positions = positions_in(self.texts.bags.terms, self.weighted.queries.terms)
         return positions[self.weighted.counts.columns]
+
+
+def find_hits(
+    searcher: Searcher,
+    queries: QueryVectors,
+    config: QueryConfig,
+    max_entries: int,
+    count_candidates: bool,
+) -> Hits:
+    """Each query's top k. The search is exact unless `config.fast` is set."""
+    if config.fast:
+        return bounded_search(searcher, queries, config, max_entries, count_candidates)
+    return searcher.search(queries, config, count_candidates)
 
 
 def fetch_filtered(

@@ -1,4 +1,4 @@
-"""Which stored texts an honest figure may rest on.
+"""An unbiased sample of the stored texts, for estimating accuracy and confidence.
 
 `pick` chooses most of its rows for being hard, so the index is wrong about them far more often than
 about a typical text. Accuracy, confidence and thresholds must therefore be estimated without them.

@@ -10,7 +10,7 @@ from textknn.model.results import Neighbors
 from textknn.model.stats import IndexStats
 from textknn.vote.confidence import Probabilities
 from textknn.vote.predict import Predictions
-from textknn.vote.tally import LABEL_THRESHOLD, Tally
+from textknn.vote.tally import Tally
 
 
 class _Batch(NamedTuple):
@@ -19,7 +19,7 @@ class _Batch(NamedTuple):
     tally: Tally
     probabilities: np.ndarray
     names: list[str | None]
-    multi_label: bool
+    applies: np.ndarray | None  # `Tally.applies`, in a multi-label index.
     regression: bool
     explanations: Sequence[Neighbors] | None
 
@@ -68,10 +68,9 @@ class Answer:
     @property
     def labels(self) -> list[str]:
         """Every label that applies, best first. Only a multi-label index gives more than one."""
-        if self.label is None or not self._batch.multi_label:
+        if self.label is None or self._batch.applies is None:
             return [] if self.label is None else [self.label]
-        support = self._by_label(self._batch.tally.support.values)
-        return [name for name in support if name == self.label or support[name] > LABEL_THRESHOLD]
+        return [name for name, applies in self._by_label(self._batch.applies).items() if applies]
 
     @property
     def value(self) -> float | None:
@@ -96,7 +95,7 @@ class Answer:
         record["margin"] = self.margin
         if self._batch.regression:
             record = dict.fromkeys(record) | {"value": self.value}
-        if self._batch.multi_label:
+        if self._batch.applies is not None:
             record["labels"] = self.labels
         if top:
             likeliest = list(self.probabilities.items())[:top]
@@ -127,8 +126,11 @@ def as_answers(
     explanations: Sequence[Neighbors] | None = None,
 ) -> list[Answer]:
     tally, confidences, names = predictions.tally, probabilities.of_winners, stats.names
-    kinds = stats.multi_label, stats.settings.regression
-    batch = _Batch(tally, probabilities.of_labels, names, *kinds, explanations)
+    applies, regression = (
+        tally.applies(True) if stats.multi_label else None,
+        stats.settings.regression,
+    )
+    batch = _Batch(tally, probabilities.of_labels, names, applies, regression, explanations)
     winners = np.where(confidences >= min_confidence, tally.winners, 0).tolist()
     labels = map(names.__getitem__, winners)
     return list(map(Answer, repeat(batch), range(len(winners)), labels, confidences.tolist()))

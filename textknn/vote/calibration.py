@@ -19,6 +19,7 @@ from textknn.search.searcher import Searcher, fetch_in_batches
 from textknn.settings import VOTES, Budget, QueryConfig
 from textknn.util.threads import ThreadPool
 from textknn.vote.confidence import MIN_PROBABILITY, Calibration, Probabilities, probabilities
+from textknn.vote.mixing import word_share
 from textknn.vote.predict import max_queries, predict
 from textknn.vote.tally import Tally
 
@@ -156,10 +157,15 @@ def _cache_slot(version: int, config: QueryConfig) -> list[Calibration]:
     return []
 
 
+def _as_fitted(config: QueryConfig, stats: IndexStats) -> QueryConfig:
+    """The same for any two configs that give the same votes."""
+    return config._replace(min_confidence=0.0, word_share=word_share(config, stats))
+
+
 def _calibration(searcher: Searcher, config: QueryConfig, max_entries: int) -> Calibration:
-    stats, config = searcher.stats, config._replace(min_confidence=0.0)
+    stats, config = searcher.stats, _as_fitted(config, searcher.stats)
     stored = _stored_configs(stats).get(config.vote)
-    if stored and config == stored._replace(min_confidence=0.0, fast=config.fast):
+    if stored and config == _as_fitted(stored, stats)._replace(fast=config.fast):
         fit = stats.settings.calibration.get(config.vote, [])
         return _with_ceiling(fit, stats.settings.calibrated_on)
     slot = _cache_slot(stats.version, config)

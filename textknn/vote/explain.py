@@ -18,7 +18,6 @@ from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.queries import WeightedQueries
 from textknn.search.searcher import Hits, Searcher
-from textknn.segments.snapshot import representative  # noqa: F401  MOVING
 from textknn.settings import QueryConfig
 from textknn.vote.predict import Predictions
 

@@ -1,7 +1,7 @@
 """Voting with embeddings as well as words: which queries need it, and who their neighbours are.
 
-The words vote first. If their answer is not clear, the query is embedded, its nearest texts by
-embedding join the neighbours, and the ridge vote runs again with a similarity that mixes both.
+The words vote first. If their answer is not clear, the query is embedded, its k neighbours are
+taken alternately from both rankings, and the ridge vote runs again with a mixed similarity.
 """
 
 import numpy as np
@@ -12,8 +12,8 @@ from textknn.search.searcher import Hits
 from textknn.settings import QueryConfig
 from textknn.vote.tally import LABEL_THRESHOLD, Tally
 
-# Words say little when the labels have few examples. So the default share rises from the first of
-# these to the second, as the mean number of texts in a label rises from the first to the second.
+# Words say little when the labels have few examples. So their default share rises from 0.2, at a
+# mean of 5 texts a label, to 0.4 at 100, on a logarithmic scale.
 _DEFAULT_SHARES, _TEXTS_PER_LABEL = (0.2, 0.4), (5, 100)
 
 

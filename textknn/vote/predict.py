@@ -14,9 +14,8 @@ from textknn.errors import UsageError
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.stats import IndexStats
-from textknn.search.bounded import find_hits
 from textknn.search.embeddings import Embeddings
-from textknn.search.neighborhoods import neighborhoods
+from textknn.search.neighborhoods import find_hits, neighborhoods
 from textknn.search.queries import TokenizedQueries, WeightedQueries, weight_queries
 from textknn.search.searcher import Hits, Searcher
 from textknn.search.weights import look_up_weights
@@ -24,7 +23,7 @@ from textknn.settings import QueryConfig
 from textknn.vote.mixing import interleave, is_settled, word_share
 from textknn.vote.oversized import omitted_products
 from textknn.vote.ridge import WORDS_ONLY, Mix
-from textknn.vote.tally import LABEL_THRESHOLD, Tally, Voters, count_votes, weight_neighbors
+from textknn.vote.tally import Tally, Voters, count_votes, weight_neighbors
 
 
 @dataclass
@@ -40,9 +39,7 @@ class Predictions:
     @functools.cached_property
     def labels(self) -> Csr:
         """Each query's labels, the winner first, or its estimate. An empty row is unsure."""
-        votes = self.tally.votes
-        applies = (self.tally.support.values > LABEL_THRESHOLD) & self.multi_label
-        applies[votes.offsets[:-1][votes.lengths > 0]] = True
+        votes, applies = self.tally.votes, self.tally.applies(self.multi_label)
         return Csr(
             offsets_of(applies)[votes.offsets], votes.columns[applies], votes.values[applies]
         )

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from textknn.model.results import Neighbors
-from textknn.search.bounded import find_hits
 from textknn.search.metric import Metric
+from textknn.search.neighborhoods import find_hits
 from textknn.search.queries import Embed, tokenize_queries, weight_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryOptions

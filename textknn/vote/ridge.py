@@ -1,8 +1,12 @@
 """The ridge vote: a query's vote weights `a` solve `(G + 0.3 I) a = g`.
 
 `G` is the Gram matrix of the neighbours, their weighted cosines with each other, and `g` holds
-their cosines with the query. To compute `G`, sixteen neighbours at a time are laid out as a dense
-panel, with a row for each of their terms. Each later neighbour is multiplied into it with SIMD.
+their cosines with the query. These are not the search's scores: the search weights only the query's
+terms, by `w`, whereas here both sides are weighted by `sqrt(w)`. With embeddings, the cosines are
+mixed with the embeddings' similarities, and 0.3 becomes 0.2.
+
+To compute `G`, sixteen neighbours at a time are laid out as a dense panel, with a row for each of
+their terms. Each later neighbour is multiplied into it with SIMD.
 """
 
 import math
@@ -23,6 +27,7 @@ from textknn.vote.cholesky import BLOCK, solve
 
 RIDGE = 0.3
 MIXED_RIDGE = 0.2
+_MAX_TABLE = 2**16
 SHARPNESS = 2.0  # The similarity of two embeddings is `exp(SHARPNESS * (cosine - 1))`.
 
 
@@ -220,8 +225,15 @@ def ridge_weights(
     width = (-(-k // DOUBLES) | 1) * DOUBLES
     panel_terms = min(len(terms), DOUBLES * int(bags.lengths.max(initial=0)))
     max_tf = max(int(counts.values.max(initial=0)) for counts in (bags, queries))
+    if max_tf < _MAX_TABLE:
+        tfs = np.arange(max_tf + 1, dtype=np.uint32)
+    else:  # The table then has only the frequencies that occur, and the bags refer to those.
+        tfs = np.union1d(bags.values, queries.values)
+        bags, queries = (
+            m._replace(values=tfs.searchsorted(m.values).astype("I")) for m in (bags, queries)
+        )
     buffers = _Buffers(
-        sublinear_tfs(np.arange(max_tf + 1, dtype=np.uint32)),
+        sublinear_tfs(tfs),
         np.append(term_weights, 0.0),
         np.empty(len(queries.columns)),
         np.zeros(len(terms) + 1, np.uint32),

@@ -48,6 +48,12 @@ class Tally(NamedTuple):
     scale: np.ndarray
     is_stored: np.ndarray
 
+    def applies(self, multi_label: bool) -> np.ndarray:
+        """For each entry of the votes, whether its label is part of the answer."""
+        is_chosen = (self.support.values > LABEL_THRESHOLD) & multi_label
+        is_chosen[self.votes.offsets[:-1][self.votes.lengths > 0]] = True
+        return is_chosen
+
 
 @kernel
 def _power_weights(voters: Voters, power: int) -> None:
