@@ -74,7 +74,7 @@ class ShardedIndex(BaseIndex):
         self._shards = shards if shards is None else whole_number("shards", shards)
         if (self._shards or 0) > MAX_SHARDS:
             raise UsageError(f"`shards=` must be at most {MAX_SHARDS}, not {shards}")
-        self.budget = less_dask(self.budget)
+        self.budget, self._worker_memory = less_dask(self.budget), self.memory
         self._folder = Folder(path)
         self.path = self._folder.path
         self._pool = Pool(client, self.budget.threads)
@@ -95,10 +95,11 @@ class ShardedIndex(BaseIndex):
     def __repr__(self) -> str:
         return f"ShardedIndex({str(self.path)!r})"
 
-    @property
-    def _worker_memory(self) -> int:
-        """A worker's budget, less what the embedding model takes there."""
-        return self.memory - self._model_memory
+    def _set_aside(self, embedder: "Embedder") -> None:
+        """Every process may load the model. Dask's share comes out of what that leaves."""
+        super()._set_aside(embedder)
+        self._worker_memory = self.memory - embedder.memory(self.budget.threads)
+        self.budget = less_dask(Budget(self._worker_memory, self.budget.threads))
 
     @contextlib.contextmanager
     def _reading(self, manifest: ShardManifest) -> Iterator[ShardedSearcher]:
