@@ -1,19 +1,22 @@
 """The operations behind the page's labelling views. They are no part of the published API."""
 
 import asyncio
+import contextlib
+import functools
 from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import Field
 from starlette.requests import Request
 
 from textknn.index.base import BaseIndex
-from textknn.labelling import Session
-from textknn.labelling.session import Group, Item, Suspect
 from textknn.server.access import Level
 from textknn.server.operations import Operation, log_write
 from textknn.server.schemas import Body
+
+if TYPE_CHECKING:
+    from textknn.labelling.session import Group, Item, Session, Suspect
 
 _SHOWN_CHARACTERS = 20_000
 _EXAMPLE_CHARACTERS = 300
@@ -44,20 +47,20 @@ def _shortened(text: str, characters: int) -> str:
     return text if len(text) <= characters else text[:characters] + "…"
 
 
-def _text_item(item: Item | Suspect) -> dict[str, Any]:
+def _text_item(item: "Item | Suspect") -> dict[str, Any]:
     notes = [item.place or item.id]
-    if isinstance(item, Item) and item.picked == "random":
+    if getattr(item, "picked", None) == "random":
         notes.append("drawn at random, to measure accuracy")
     return {
         "key": item.key,
         "text": _shortened(item.text, _SHOWN_CHARACTERS),
         "notes": list(filter(None, notes)),
         "suggestions": item.suggestions,
-        "labels": item.labels if isinstance(item, Suspect) else [],
+        "labels": getattr(item, "labels", []),
     }
 
 
-def _group_item(group: Group) -> dict[str, Any]:
+def _group_item(group: "Group") -> dict[str, Any]:
     return {
         "key": group.key,
         "text": ", ".join(group.keywords),
@@ -70,14 +73,20 @@ class LabellingService:
     """Presents a `Session` to the page. Each reply carries the next item, to save a round trip.
 
     Args:
-        has_pool: Whether the session was given texts to label. Without, it offers only suspects.
+        session: Without one, there is no pool to label, and only suspects are offered.
         writer: The service's one thread for changes, on which all of the session's work runs.
     """
 
-    def __init__(
-        self, index: BaseIndex, session: Session, has_pool: bool, writer: Executor
-    ) -> None:
-        self._index, self._session, self._has_pool, self._writer = index, session, has_pool, writer
+    def __init__(self, index: BaseIndex, session: "Session | None", writer: Executor) -> None:
+        self._index, self._given, self._writer = index, session, writer
+        self.resources = contextlib.ExitStack()  # To be closed once the writer has stopped.
+
+    @functools.cached_property
+    def _session(self) -> "Session":
+        """Made on first use, because it imports SciPy, which most servers never need."""
+        from textknn.labelling import Session
+
+        return self._given or self.resources.enter_context(Session(self._index))
 
     def operations(self) -> list[Operation]:
         def operation(
@@ -101,9 +110,7 @@ class LabellingService:
         """The views that apply to this index, the one to open first."""
         settings = await asyncio.to_thread(lambda: self._index.stats.settings)
         suspects = ["suspect"] if settings.keep_text and not settings.regression else []
-        return {
-            "views": ["text", *suspects, "group", "try"] if self._has_pool else ["try", *suspects]
-        }
+        return {"views": ["text", *suspects, "group", "try"] if self._given else ["try", *suspects]}
 
     def _first(self, kind: str) -> tuple[dict[str, Any] | None, str]:
         """The item to show, and a phrase that says how many there are."""

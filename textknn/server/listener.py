@@ -9,13 +9,12 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import uvicorn
 
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex
-from textknn.labelling import Session
 from textknn.server import defaults, limits
 from textknn.server.access import Access, is_loopback
 from textknn.server.app import create_app
@@ -23,6 +22,9 @@ from textknn.server.labelling import LabellingService
 from textknn.server.operations import Service
 from textknn.server.sockets import tcp_socket, unix_socket
 from textknn.settings import parse_size
+
+if TYPE_CHECKING:
+    from textknn.labelling import Session
 
 _TOKEN = re.compile(r"[!-~]+")
 _SECONDS_TO_FINISH = 10
@@ -92,7 +94,7 @@ class Server:
             self._opened = opened.pop_all()
 
     def run(
-        self, on_ready: Callable[[], object] = lambda: None, session: Session | None = None
+        self, on_ready: Callable[[], object] = lambda: None, session: "Session | None" = None
     ) -> None:
         """Serve until SIGINT, SIGTERM or `stop`, and then finish the requests under way.
 
@@ -105,14 +107,13 @@ class Server:
                 # uvicorn raises the signal again once it has stopped, which must not kill us.
                 previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
                 running.callback(signal.signal, signal.SIGTERM, previous)
-            has_pool = session is not None
-            session = session or running.enter_context(Session(self._index))
             # Writes may wait long for another process, so they must not use the readers' threads.
             writer = ThreadPoolExecutor(1, "textknn-writer")
+            labelling = LabellingService(self._index, session, writer)
+            running.enter_context(labelling.resources)
             running.callback(writer.shutdown, cancel_futures=True)
             service = Service(self._index, writer)
             service.warm_up()
-            labelling = LabellingService(self._index, session, has_pool, writer)
             operations = service.operations() + labelling.operations()
             config = uvicorn.Config(
                 create_app(operations, self._access, self._bodies, service.monitor),
