@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from textknn.analysis import ANALYZER_VERSION, Analysis, characters, tokenizer
 from textknn.analysis.tokenizer import locate, tokenize
+from textknn.errors import LimitError
 from textknn.settings import ANALYZERS
 
 
@@ -210,3 +211,10 @@ def test_long_words_differ_in_every_letter_wherever_they_stand():
 
 def test_the_character_that_expands_most():
     assert len(terms("ﷺ" * 1000)) == 3001
+
+
+def test_a_text_with_too_many_distinct_terms_is_refused(monkeypatch):
+    monkeypatch.setattr("textknn.limits.DOCUMENT_TERMS", 3)
+    assert len(tokenize([b"a b c a b c", b"d e f"], Analysis()).terms) == 6
+    with pytest.raises(LimitError, match=r"'w x y z'.* limit of 3 distinct terms"):
+        tokenize([b"a b c", b"w x y z"], Analysis())
