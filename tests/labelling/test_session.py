@@ -139,10 +139,10 @@ def test_naming_a_group_labels_the_chosen_examples():
         before = contents(index)
         with Session(index, list(pool)) as session:
             group = session.groups()[0]
-            keys, texts = zip(*group.examples[:5], strict=True)
+            keys, texts = zip(*group.examples[:3], strict=True)
             with pytest.raises(UsageError):
                 session.name_group(group.key, ["parking"], ["0" * 16])
-            assert session.name_group(group.key, ["parking"], keys) == 5
+            assert session.name_group(group.key, ["parking"], keys) == 3
             assert {d.text for d in index.documents() if d.label == "parking"} == set(texts)
             assert {pool[text] for text in texts} == {"parking"} and group not in session.groups()
             assert session.undo() == "group"

@@ -20,14 +20,12 @@ from textknn.errors import InputError, UsageError
 from textknn.evaluation.batches import BatchReader, LabelledBatch
 from textknn.index.base import BaseIndex
 from textknn.index.selection import Shortlist
-from textknn.kernels.hashtable import positions_in
 from textknn.labelling.pool import draw_order, name_of, read_pool
 from textknn.labelling.terms import commonest, marking_scores, spellings, terms_wanted
-from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors, analysis_of, beginnings
+from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors
 from textknn.model.document import Document
 from textknn.search.sample import MIN_RANDOM_PICKS
 from textknn.settings import QueryOptions, check_options, whole_number
-from textknn.util.iterables import batched
 from textknn.vote.predict import predict
 
 SAMPLE = 20_000  # Of a larger pool, this many documents are examined.
@@ -194,55 +192,43 @@ class _Sample:
 
 
 def _group_keywords(
-    index: BaseIndex, sample: _Sample, members: list[np.ndarray]
-) -> Iterator[list[str]]:
-    """For each group, the words that tell it from the rest of the sample."""
-    analysis, total = analysis_of(index), len(sample.copies)
-    texts = [[text[:COMPARED_CHARACTERS] for text in sample.texts(rows)] for rows in members]
-    bags = [beginnings(some, analysis) for some in texts]
-    terms = np.unique(np.concatenate([bag.terms for bag in bags]))
-    overall = np.zeros(len(terms) + 1, np.int64)
-    for batch in batched(sample.texts(range(total)), 2048, 2**20):
-        bag = beginnings(batch, analysis)
-        positions = positions_in(terms, bag.terms)[bag.counts.columns]
-        overall += np.bincount(positions, minlength=len(overall))
-    for some, bag in zip(texts, bags, strict=True):
-        inside = np.bincount(bag.counts.columns, minlength=len(bag.terms))
-        scores = marking_scores(inside, len(some), overall[positions_in(terms, bag.terms)], total)
-        # If the group is the whole sample, nothing tells it apart, and its commonest words serve.
-        order = np.lexsort((bag.terms, -inside, -scores))
-        best = bag.terms[order[: terms_wanted(_KEYWORDS, analysis)]]
-        seen: dict[int, Counter[str]] = {term: Counter() for term in best.tolist()}
-        for text in some:
-            for term, spelling in spellings(text, best, analysis):
-                seen[term][spelling] += 1
-        yield [*dict.fromkeys(commonest(ways) for ways in seen.values() if ways)][:_KEYWORDS]
+    vectors: TextVectors, rows: np.ndarray, texts: Iterable[str], total: int
+) -> list[str]:
+    """The words that tell some rows of `vectors` from the rest of the `total` sampled texts."""
+    terms, counts = vectors.bags
+    inside = np.bincount(counts.take(rows).columns, minlength=len(terms))
+    scores = marking_scores(inside, len(rows), vectors.frequencies, total)
+    # If the group is the whole sample, nothing tells it apart, and its commonest words serve.
+    best = terms[np.lexsort((terms, -inside, -scores))[: terms_wanted(_KEYWORDS, vectors.analysis)]]
+    seen: dict[int, Counter[str]] = {term: Counter() for term in best.tolist()}
+    for text in texts:
+        for term, spelling in spellings(text[:COMPARED_CHARACTERS], best, vectors.analysis):
+            seen[term][spelling] += 1
+    return [*dict.fromkeys(commonest(ways) for ways in seen.values() if ways)][:_KEYWORDS]
 
 
 def _groups(
     index: BaseIndex, sample: _Sample, poor: np.ndarray, labels: list[str | None], top: int
 ) -> list[Group]:
-    def size(rows: np.ndarray) -> int:
-        return sum(len(sample.copies[row]) for row in rows)
-
     if not len(poor):
         return []
+    copies = np.array(list(map(len, sample.copies)))
     # Of too many, keep the texts with the most copies, and otherwise a random part.
-    poor = poor[np.argsort([-len(sample.copies[row]) for row in poor], kind="stable")[:_GROUPED]]
-    similarities = TextVectors(index, sample.texts(poor)).similarities()
-    clusters = sorted((poor[rows] for rows in _clusters(similarities)), key=size, reverse=True)
-    members = [rows for rows in clusters[:top] if size(rows) >= _MIN_GROUP]
-    words = _group_keywords(index, sample, members) if members else []
-    return [
-        Group(
-            size(rows),
-            group_words,
-            [name_of(document) for row in rows for document in sample.documents(row)],
-            [sample.example(row) for row in rows[:_EXAMPLES]],
-            Counter(labels[row] for row in rows).most_common(1)[0][0],
-        )
-        for rows, group_words in zip(members, words, strict=True)
-    ]
+    poor = poor[np.argsort(-copies[poor], kind="stable")[:_GROUPED]]
+    # With the IDF of the poor fits alone, a large new topic's own words would count for little.
+    others = np.setdiff1d(np.arange(len(copies)), poor)
+    vectors = TextVectors(index, sample.texts(poor), sample.texts(others))
+    clusters = sorted(_clusters(vectors.similarities()), key=lambda rows: -copies[poor[rows]].sum())
+    groups = []
+    for rows in clusters[:top]:
+        members = poor[rows]
+        ids = [name_of(document) for member in members for document in sample.documents(member)]
+        if len(ids) >= _MIN_GROUP:
+            words = _group_keywords(vectors, rows, sample.texts(members), len(copies))
+            examples = list(map(sample.example, members[:_EXAMPLES]))
+            nearest, _ = Counter(labels[member] for member in members).most_common(1)[0]
+            groups.append(Group(len(ids), words, ids, examples, nearest))
+    return groups
 
 
 def discover(

@@ -23,12 +23,7 @@ _CHARACTERS_AT_A_TIME = 2**20
 _WORD_SHARE = 0.2  # How much the words count in a similarity, beside embeddings.
 
 
-def analysis_of(index: BaseIndex) -> Analysis:
-    stats = stats_of(index)
-    return stats.settings.analysis if stats else Analysis("words", ANALYZER_VERSION)
-
-
-def beginnings(texts: Iterable[str], analysis: Analysis) -> Bags:
+def _beginnings(texts: Iterable[str], analysis: Analysis) -> Bags:
     """The bags of words of the texts' compared parts."""
     return tokenize(encode([text[:COMPARED_CHARACTERS] for text in texts]), analysis)
 
@@ -42,15 +37,23 @@ class TextVectors:
     """The bags of words of some texts, and their embeddings if the index has a model.
 
     Two texts' similarity is their TF-IDF cosine, mixed with their embeddings' cosine. The IDF is
-    taken from these texts themselves, because a young index knows too few words.
+    not the index's, because a young index knows too few words.
+
+    Args:
+        others: More texts, which count only towards the IDF.
+
+    Attributes:
+        frequencies: For each term of `bags`, how many of all the texts hold it.
     """
 
-    def __init__(self, index: BaseIndex, texts: Iterable[str]) -> None:
-        analysis, embedder = analysis_of(index), index.embedder
+    def __init__(self, index: BaseIndex, texts: Iterable[str], others: Iterable[str] = ()) -> None:
+        stats, embedder = stats_of(index), index.embedder
+        analysis = stats.settings.analysis if stats else Analysis("words", ANALYZER_VERSION)
+        self.analysis = analysis
         hashes, bags, embeddings = [], [], []
         for batch in batched(texts, _ROWS_AT_A_TIME, _CHARACTERS_AT_A_TIME):
             hashes.append(hashes_of(encode(batch)))
-            bags.append(beginnings(batch, analysis))
+            bags.append(_beginnings(batch, analysis))
             embeddings.append(
                 embedder.embed(batch, index.workers) if embedder else no_embeddings(len(batch))
             )
@@ -58,7 +61,14 @@ class TextVectors:
         self.bags = join_bags(bags)
         # One more column stands for all the terms that only other texts hold.
         frequencies = np.bincount(self.bags.counts.columns, minlength=len(self.bags.terms) + 1)
-        self._idf = 1 + np.log((1 + len(self)) / (1 + frequencies))
+        total = len(self)
+        for batch in batched(others, _ROWS_AT_A_TIME, _CHARACTERS_AT_A_TIME):
+            terms, counts = _beginnings(batch, analysis)
+            positions = positions_in(self.bags.terms, terms)[counts.columns]
+            frequencies[:-1] += np.bincount(positions, minlength=len(frequencies))[:-1]
+            total += len(batch)
+        self.frequencies = frequencies[:-1]
+        self._idf = 1 + np.log((1 + total) / (1 + frequencies))
         self._by_term = self._tf_idf(self.bags).T.tocsr()
         self._directions = _unit_rows(self.embeddings)
 
