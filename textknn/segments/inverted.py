@@ -96,14 +96,14 @@ class InvertedIndex:
 
     def add(self, batches: Iterable[NumberedBatch]) -> None:
         """Add texts that the index does not hold yet."""
-        self._write((self._tally(batch, 1) for batch in batches), counted=True)
+        self._write((self._update_totals(batch, 1) for batch in batches), counted=True)
 
-    def delete_docs(self, reader: SegmentReader, doc_ids: np.ndarray) -> Iterator[NumberedBatch]:
+    def delete_texts(self, reader: SegmentReader, doc_ids: np.ndarray) -> Iterator[NumberedBatch]:
         """Delete some of a segment's texts, and yield them. The caller must take them all."""
         for batch in reader.read(doc_ids, self.batch_entries):
             (terms, counts), targets = batch.texts.bags, batch.texts.targets
             self._add_deltas(self._deltas_of(terms, transpose(counts, len(terms)), targets, -1))
-            yield self._tally(batch, -1)
+            yield self._update_totals(batch, -1)
         deleted, old, segments = reader.is_deleted(), reader.segment, self._manifest.segments
         deleted[doc_ids] = True
         self._chunks.delete(old.tombstones)
@@ -111,7 +111,9 @@ class InvertedIndex:
         new = old._replace(tombstones=stored, num_deleted=int(deleted.sum()))
         segments[segments.index(old)] = new
 
-    def _tally(self, batch: NumberedBatch, sign: int) -> NumberedBatch:
+    delete_docs = delete_texts  # MOVING
+
+    def _update_totals(self, batch: NumberedBatch, sign: int) -> NumberedBatch:
         """Add a batch to the index's totals, or with a sign of -1 subtract it. Returns it."""
         manifest, targets = self._manifest, batch.texts.targets
         manifest.settings.changes += targets.n_rows

@@ -117,8 +117,8 @@ class SegmentReader:
         records = self.records(doc_ids)
         hashes = self.chunks.take(self.segment.forward.hashes, np.uint64, doc_ids)
         bags = self.bags(records) if vectors else Bags.empty(len(doc_ids))
-        dense = self.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
-        return VectorBatch(hashes, records.targets, bags, dense)
+        embedded = self.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
+        return VectorBatch(hashes, records.targets, bags, embedded)
 
     def read(self, doc_ids: np.ndarray, max_entries: int) -> Iterator[NumberedBatch]:
         """These texts, in batches of at most `BATCH_DOCS` texts and about `max_entries` terms."""

@@ -134,8 +134,8 @@ class Snapshot:
             if max_entries is not None and entries > max_entries:
                 return None
             bags = reader.bags(records) if vectors else Bags.empty(len(doc_ids))
-            dense = reader.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
-            parts.append(VectorBatch(hashes[found], records.targets, bags, dense))
+            embedded = reader.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
+            parts.append(VectorBatch(hashes[found], records.targets, bags, embedded))
         return concat_batches(parts)
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +18,8 @@ def target_of(labels: Mapping[StoredLabel, int], dictionary: LabelDictionary) ->
     total = sum(labels.values())
     if isinstance(next(iter(labels), None), float):
         # Summing exactly makes the mean independent of the order of the documents.
-        exact = (
-            sum(Fraction(value) * n for value, n in labels.items()) if total > 1 else sum(labels)
-        )
-        return {0: float(exact) / total}
+        values: Any = labels if total == 1 else (Fraction(value) * n for value, n in labels.items())
+        return {0: float(sum(values)) / total}
     counts: dict[int, int] = {}
     for stored, count in labels.items():
         for number in map(dictionary.number, names_in(stored)):
