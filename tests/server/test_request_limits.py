@@ -38,7 +38,7 @@ def until_closed(line):
 
 @pytest.fixture(scope="module")
 def impatient(index):
-    with served(index, timeout=0.3) as server:
+    with served(index, timeout=0.5) as server:
         yield server
 
 
@@ -79,18 +79,22 @@ def test_failed_requests_leave_no_body_behind(client, server):
         gc.enable()
 
 
-def test_large_bodies_take_turns(client, monkeypatch):
+def test_large_bodies_take_turns_and_wait_while_their_queue_moves(index, monkeypatch):
     classify, one_at_a_time = operations.Service._classify, threading.Lock()
 
     def alone(service, query):
         assert one_at_a_time.acquire(blocking=False)
-        time.sleep(0.05)
+        time.sleep(0.5)  # The last of eight waits for longer than six timeouts.
         one_at_a_time.release()
         return classify(service, query)
 
     monkeypatch.setattr(operations.Service, "_classify", alone)
     body = b'{"texts": ["prize"]}'.ljust(MB)
-    with ThreadPoolExecutor(8) as pool:
+    with (
+        served(index, max_body=MB, timeout=0.5) as server,
+        client_for(server.url) as client,
+        ThreadPoolExecutor(8) as pool,
+    ):
         replies = pool.map(lambda _: client.post("/classify", content=body), range(8))
         assert [reply.status_code for reply in replies] == [200] * 8
 
@@ -129,6 +133,15 @@ def test_a_trickle_is_closed(impatient, start):
         for _ in range(600):
             line.sendall(b" ")
             time.sleep(0.05)
+
+
+def test_many_stalled_uploads_are_not_waited_for_one_by_one(impatient):
+    with contextlib.ExitStack() as stack:
+        start = HEAD % (15 * MB) + padded(100_000)
+        lines = [stack.enter_context(connection(impatient, start)) for _ in range(30)]
+        statuses = [line.recv(MB).split()[1] for line in lines]
+    assert set(statuses) == {b"408", b"503"}
+    assert statuses.count(b"408") < 15
 
 
 def test_endless_headers_are_closed(server):

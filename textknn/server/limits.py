@@ -59,7 +59,10 @@ class TimedProtocol(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         super().on_response_complete()
         if self.cycle.response_complete:  # Otherwise the next request has already arrived.
-            self._header_timer = self._abort_after(1)
+            # After an early refusal, many clients read the reply only once they have sent the body.
+            self._header_timer = self._abort_after(
+                _TRANSFER_TIMEOUTS if self.cycle.more_body else 1
+            )
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -87,6 +90,7 @@ class BodyReader:
         self._max_bytes, self._timeout = max_bytes, timeout
         self._free = max_bytes * 3 // 2
         self._waiting = 0
+        self._delivered = 0  # The size of the latest large body to arrive; 0 after a stall.
         self._released = asyncio.Event()
 
     @contextlib.asynccontextmanager
@@ -94,10 +98,13 @@ class BodyReader:
         self._waiting += 1
         try:
             patience = _TRANSFER_TIMEOUTS * self._timeout if self._waiting <= _MAX_WAITING else 0
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(patience) as deadline:
                 while size > self._free:
                     self._released.clear()
                     await self._released.wait()
+                    # Keep waiting while bodies like this one get served, but not behind stalls.
+                    if 2 * self._delivered >= size and not deadline.expired():
+                        deadline.reschedule(asyncio.get_running_loop().time() + patience)
         except TimeoutError:
             cause = "the server is busy with other large requests: try again soon"
             raise HTTPException(503, cause, {"Retry-After": "5"}) from None
@@ -120,6 +127,7 @@ class BodyReader:
                             return True
                     body += chunk
         except TimeoutError:
+            self._delivered = 0
             cause = "the body came too slowly: send it again"
             raise HTTPException(408, cause, {"Connection": "close"}) from None
         except ClientDisconnect:
@@ -135,6 +143,7 @@ class BodyReader:
                 return body
             await held.enter_async_context(self._reserved(size))
             if await self._receive(chunks, body, size):
+                self._delivered = size
                 return body
         raise HTTPException(
             413,

@@ -108,6 +108,7 @@ class Service:
         """Fail now if the index is missing, and load what the first request would wait for."""
         text = mail.text_of(self._index, b"Content-Type: text/html\n\n<p>the first request")
         self._index.classify(text, explain=True)
+        self._index.classify("qzxjv")  # Words cannot settle this, so an embedding model is loaded.
 
     def _check_reply_size(self, search: schemas.Search, rows_per_text: int) -> None:
         if len(search.all_texts) * min(rows_per_text, self._index.stats.texts) > _MAX_REPLY_ROWS:
@@ -119,9 +120,8 @@ class Service:
     def _classify(self, query: schemas.Query) -> list[dict[str, Any]]:
         stats, texts = self._index.stats, query.all_texts
         if query.explain:
-            self._check_reply_size(
-                query, query.k or stats.config({"vote": query.vote, "metric": query.metric}).k
-            )
+            config = stats.config({"k": query.k, "vote": query.vote, "metric": query.metric})
+            self._check_reply_size(query, config.k)
         self._check_reply_size(query, min(query.top or 0, len(stats.labels)))
         records = []
         for answer in self._index.classify_many(texts, **query.options()):
