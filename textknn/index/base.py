@@ -72,7 +72,7 @@ class BaseIndex(abc.ABC):
 
     @abc.abstractmethod
     def snapshot(self) -> AbstractContextManager[Searcher]:
-        """The index as it is now, unaffected by later changes. Hold it briefly."""
+        """The index as it is now. Hold it briefly, since later changes cannot be checkpointed."""
 
     @abc.abstractmethod
     def _bytes_on_disk(self) -> int: ...

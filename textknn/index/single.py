@@ -1,6 +1,7 @@
 """The public object: an index in one file."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -101,7 +102,7 @@ class Index(BaseIndex):
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file."""
         options = self._requested | {"memory": self.memory, "threads": self.budget.threads}
-        return _reopen, (self.path, options)
+        return functools.partial(Index, **options), (self.path,)
 
     def __repr__(self) -> str:
         return f"Index({str(self.path)!r})"
@@ -125,9 +126,8 @@ class Index(BaseIndex):
             if dry_run:
                 return
             writer.flush()
-            snapshot = writer.snapshot
-            if writer.changed and is_due(snapshot.stats):
-                calibrate(FileSearcher(snapshot), writer.settings, self.budget, self.workers)
+            if writer.changed and is_due(writer.snapshot.stats):
+                calibrate(FileSearcher(writer.snapshot), writer.settings, self.budget, self.workers)
             writer.commit()
 
     def _learn(
@@ -181,7 +181,3 @@ class Index(BaseIndex):
         self._file.close()  # The check must read the file, and not the cache.
         with self._file.reading() as snapshot:
             check(snapshot, self.budget)
-
-
-def _reopen(path: Path, options: dict[str, Any]) -> Index:
-    return Index(path, **options)

@@ -40,6 +40,7 @@ def _checked_id(given: Any) -> str | None:
 
 
 def _cleaned(names: list[Any]) -> list[str | None]:
+    """Paths as SQLite can store them. They nearly always can be as they are."""
     try:
         "".join(filter(None, set(names))).encode()
     except (TypeError, UnicodeEncodeError):
@@ -57,7 +58,7 @@ def _checked(cells: list[Any], regression: bool) -> Batch:
     else:
         checked = [to_stored(label, regression) for label in labels]
     if set(map(type, rows)) - {int, type(None)}:
-        rows = [None if row is None else whole_number("a document's row", row) for row in rows]
+        rows = [None if row is None else whole_number("row", row) for row in rows]
     if set(map(type, ids)) != {type(None)}:
         ids = [None if given is None else _checked_id(given) for given in ids]
     if picked.count(None) < len(picked) and any(kind not in (None, *PICKS) for kind in picked):
@@ -85,6 +86,7 @@ class DocumentBatcher:
         self.given = 0
 
     def _batch(self, cells: list[Any]) -> Batch:
+        """Check all documents at once, and after a failure one by one, to name the bad one."""
         count = len(cells) // _WIDTH
         if self._progress:
             self._progress(count)

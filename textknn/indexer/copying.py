@@ -28,12 +28,6 @@ def _overwrite(source: Path, target: Database) -> None:
         old.sqlite.backup(new.sqlite)
 
 
-@contextlib.contextmanager
-def _temporary_path() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
-        yield Path(folder, "index.db")
-
-
 def copy_to_new_file(source: Path, path: str | os.PathLike[str]) -> None:
     """Copy an index. An existing file is refused, and a copy that fails is removed."""
     target = Database(path)
@@ -54,14 +48,16 @@ def copy_to_new_file(source: Path, path: str | os.PathLike[str]) -> None:
 
 def to_bytes(source: Path) -> bytes:
     """A whole index as bytes. It goes by way of a file, as SQLite serialises at most 2 GB."""
-    with _temporary_path() as copy:
+    with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
+        copy = Path(folder, "index.db")
         copy_to_new_file(source, copy)
         return copy.read_bytes()
 
 
 def from_bytes(data: bytes, target: Path) -> None:
     """Replace all that an index file holds with what `to_bytes` gave."""
-    with _temporary_path() as copy:
+    with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
+        copy = Path(folder, "index.db")
         copy.write_bytes(data)
         _overwrite(copy, Database(target))
 

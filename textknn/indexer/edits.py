@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +17,7 @@ from textknn.storage.connection import IN_LIST, as_list
 from textknn.storage.documents import ROWS_PER_BATCH, Row
 from textknn.util.iterables import batched, require_iterable
 
-HASH_AS_ID = re.compile("[0-9a-f]{16}")
+_HASH_AS_ID = re.compile("[0-9a-f]{16}")
 
 Selection = Iterator[tuple[int, list[Row]]]  # Batches of rows, each with its snapshot's position.
 
@@ -31,16 +30,13 @@ def _with_hashes(snapshots: Sequence[Snapshot], hashes: np.ndarray) -> Selection
 
 def _with_ids(snapshots: Sequence[Snapshot], ids: Iterable[Any]) -> Selection:
     """An id that no document has may be a text hash, which names the copies that have no id."""
-    cleaned = map(spelled, ids)
-    while batch := set(islice(cleaned, ROWS_PER_BATCH)):
+    for batch in map(set, documents.in_batches(map(spelled, ids))):
         for position, snapshot in enumerate(snapshots):
             rows = documents.with_ids(snapshot.connection, list(batch))
             batch.difference_update(row.id for row in rows)
             yield position, rows
-        hashes = np.array(
-            [int(name, 16) for name in filter(HASH_AS_ID.fullmatch, batch)], np.uint64
-        )
-        for position, rows in _with_hashes(snapshots, hashes):
+        hashes = [int(name, 16) for name in batch if _HASH_AS_ID.fullmatch(name)]
+        for position, rows in _with_hashes(snapshots, np.array(hashes, np.uint64)):
             yield position, [row for row in rows if row.id is None]
 
 

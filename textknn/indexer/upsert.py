@@ -8,8 +8,7 @@ import os
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from textknn.indexer import identity
 from textknn.indexer.files import UNSEEN, FileMatcher, FilePair, FileRow, parts_of, terms_of
@@ -20,8 +19,6 @@ from textknn.storage import documents, origins
 from textknn.storage.connection import IN_LIST, as_list
 from textknn.storage.documents import ROWS_PER_BATCH, Row
 from textknn.storage.origins import NO_SOURCE, PIPE, Origin, Origins
-
-Item = TypeVar("Item")
 
 _TEMPORARY_TABLES = (
     "TABLE IF NOT EXISTS temp.pending (number INTEGER PRIMARY KEY, id, label, value, file, row, "
@@ -45,11 +42,6 @@ _FIND_IDENTICAL = f"""
 """
 _ROW_WIDTH = len(Row._fields)
 _MOST_LEFTOVERS = 256  # How many files are compared with a document that has lost its path.
-
-
-def _in_batches(items: Iterable[Item]) -> Iterator[list[Item]]:
-    left = iter(items)
-    return iter(lambda: list(islice(left, ROWS_PER_BATCH)), [])
 
 
 def _groups() -> dict[Any, "array[int]"]:
@@ -294,7 +286,7 @@ class Upserts:
 
         by_resemblance = map(self._pairs_by_resemblance, sorted(self._files.sources))
         for found in (*self._files.rounds(self._first_number), *by_resemblance):
-            for pairs in _in_batches(found):
+            for pairs in documents.in_batches(found):
                 self._resolve_files(pairs)
 
         next_texts = "SELECT text_id FROM pending WHERE text_id > ? ORDER BY text_id LIMIT ?"
@@ -302,7 +294,7 @@ class Upserts:
         while end := self._sql.value(
             f"SELECT max(text_id) FROM ({next_texts})", [last, ROWS_PER_BATCH]
         ):
-            for pairings in _in_batches(self._pairings(last, end)):
+            for pairings in documents.in_batches(self._pairings(last, end)):
                 self._resolve_texts(pairings)
             last = end
 

@@ -63,7 +63,7 @@ class Document(NamedTuple):
 
 
 def tidy(text: str) -> str:
-    """The form in which a text is kept, so that it is the same text however it was saved."""
+    """Normalise line ends and surrounding space, which depend on how a text was saved."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     return text.strip()

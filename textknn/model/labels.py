@@ -15,9 +15,10 @@ import orjson
 from textknn import limits
 from textknn.errors import InputError, LimitError
 
-_DECIMAL_COMMA = re.compile(r",(?=(?:\d\d?|\d{4,})\s*$)")  # before three digits, it is ambiguous
+# A comma before exactly three digits is left alone, since it may separate thousands.
+_DECIMAL_COMMA = re.compile(r",(?=(?:\d\d?|\d{4,})\s*$)")
 _SCALARS = str, bytes, numbers.Number, enum.Enum
-StoredLabel = str | float  # a label as its document's row holds it
+StoredLabel = str | float  # A label as its document's row stores it.
 
 
 def label_key(name: str) -> str:
@@ -26,12 +27,12 @@ def label_key(name: str) -> str:
 
 
 def clean(text: str) -> str:
-    """As SQLite can hold and compare it. Python spells a path's odd bytes as surrogates."""
+    """Escape what SQLite cannot store or compare: NUL, and the surrogates of undecodable paths."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
 def spelled(value: Any) -> str:
-    """A label or an id as text; empty if it is missing, in any of the ways that pandas has."""
+    """A label or an id as text. It is empty for None, NaN and pandas' other missing values."""
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if value is None or (value == value) is not True:
@@ -48,7 +49,7 @@ def _is_several(label: Any) -> bool:
 
 def _name(label: Any) -> str:
     is_scalar = isinstance(label, _SCALARS) or getattr(label, "ndim", None) == 0
-    if not is_scalar and (_is_several(label) or spelled(label)):  # None and the like are missing
+    if not is_scalar and (_is_several(label) or spelled(label)):  # A missing value is dropped.
         raise InputError(f"a label must be text or a number, not {label!r:.40}")
     name = spelled(label).strip()
     if len(name) > limits.LABEL_CHARACTERS:
@@ -69,11 +70,11 @@ def _number(label: Any) -> float:
             f"regression needs a number within ±{limits.VALUE:.0e}, not {label!r:.40}: "
             "write it like 1234.5, with no unit or thousands separator"
         )
-    return value + 0.0  # not -0.0, which SQLite would give back as 0.0
+    return value + 0.0  # This turns -0.0 into 0.0, as SQLite would.
 
 
 def to_stored(label: Any, regression: bool) -> StoredLabel:
-    """One name as it is; several, or one that starts with `[`, as a sorted JSON array."""
+    """Check a label. Several names, or one that starts with `[`, become a sorted JSON array."""
     if regression:
         return _number(label)
     given = sorted(map(_name, label if _is_several(label) else [label]))
@@ -93,12 +94,10 @@ def names_in(stored: StoredLabel) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def meaning(stored: StoredLabel) -> StoredLabel:
-    """The same for labels that differ only in how they are spelled."""
-    return (
-        stored
-        if isinstance(stored, float)
-        else _json_array(sorted(map(label_key, names_in(stored))))
-    )
+    """A key that is equal for labels which differ only in how they are spelled."""
+    if isinstance(stored, float):
+        return stored
+    return _json_array(sorted(map(label_key, names_in(stored))))
 
 
 def _json_array(names: list[str]) -> str:

@@ -6,12 +6,13 @@ A forgotten text is left as an empty one.
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, islice, pairwise
+from itertools import accumulate, pairwise
 
 import numpy as np
 
 from textknn.kernels.csr import spans
 from textknn.limits import DOCUMENT_BYTES
+from textknn.storage import documents
 from textknn.storage.connection import IN_LIST, Connection, as_list, checksum
 from textknn.util.threads import ThreadPool
 
@@ -101,8 +102,7 @@ def erase_texts(connection: Connection, text_ids: Iterable[int], workers: Thread
                 kept.append((first, texts))
         return [block[0] for block, _ in some], _compress(kept)
 
-    found = _by_block(connection, text_ids)
-    groups = iter(lambda: list(islice(found, _BLOCKS_PER_TASK)), [])
+    groups = documents.in_batches(_by_block(connection, text_ids), _BLOCKS_PER_TASK)
     for firsts, blocks in workers.map(without, groups, is_small=lambda some: len(some) == 1):
         connection.run(f"DELETE FROM texts WHERE number {IN_LIST}", [as_list(firsts)])
         connection.insert("texts", blocks)

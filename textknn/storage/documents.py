@@ -3,14 +3,17 @@
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from operator import ge, itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from textknn.model.labels import StoredLabel
 from textknn.storage.connection import IN_LIST, Connection, as_list
+
+Item = TypeVar("Item")
 
 ROWS_PER_BATCH = 4096
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
@@ -65,6 +68,11 @@ def _checksums(columns: RowColumns) -> list[int]:
         state = (state ^ hashes) * _MULTIPLIER
         state ^= state >> np.uint64(32)
     return (state >> np.uint64(17)).tolist()
+
+
+def in_batches(items: Iterable[Item], size: int | None = None) -> Iterator[list[Item]]:
+    left = iter(items)
+    return iter(lambda: list(islice(left, size or ROWS_PER_BATCH)), [])
 
 
 def as_columns(rows: Sequence[Sequence[Any]], width: int = len(Row._fields)) -> list[list[Any]]:
