@@ -115,12 +115,16 @@ any_copies = st.lists(st.tuples(labels, st.dictionaries(sources, labels, min_siz
 @given(st.lists(st.tuples(sources, labels), min_size=1, max_size=6), any_copies)
 def test_each_row_is_used_once_and_no_document_gets_two_labels(rows, copies):
     found = pairings(rows, copies)
-    assert sorted(p.incoming for p in found if p.incoming) == list(range(101, 101 + len(rows)))
-    uses = Counter(p.stored for p in found)
-    assert all(uses[p.stored] == 1 for p in found if p.stored and p.label)
+    assert sorted(p.incoming_number for p in found if p.incoming_number) == list(
+        range(101, 101 + len(rows))
+    )
+    uses = Counter(p.stored_number for p in found)
+    assert all(uses[p.stored_number] == 1 for p in found if p.stored_number and p.label)
 
 
 @given(any_copies)
 def test_sources_that_repeat_themselves_change_nothing(copies):
     rows = [pair for _, origins in copies for pair in origins.items() if pair[0] != NO_SOURCE]
-    assert all(p.incoming and p.stored and p.label is None for p in pairings(rows, copies))
+    assert all(
+        p.incoming_number and p.stored_number and p.label is None for p in pairings(rows, copies)
+    )

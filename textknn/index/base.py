@@ -123,10 +123,10 @@ class BaseIndex(abc.ABC):
     @property
     def embedder(self) -> "Embedder | None":
         """What embeds texts for this index, or will once it has any. None for words alone."""
-        settings, held = self._settings_and_size()
-        if not held and "embeddings" in self._requested:
+        settings, num_documents = self._settings_and_size()
+        if not num_documents and "embeddings" in self._requested:
             settings = dataclasses.replace(settings)
-            setup.adopt_settings(settings, self._requested, held, {})
+            setup.adopt_settings(settings, self._requested, 0, {})
         return self._embedder(settings)
 
     def _with_model(self, request: Request[Result], settings: IndexSettings) -> Request[Result]:
@@ -283,9 +283,9 @@ class BaseIndex(abc.ABC):
             yield {"text": document.text, "label": document.label, **given, **settings}
             settings = {}
 
-    def _adopt_settings(self, settings: IndexSettings, held: int, exported: dict[str, Any]) -> bool:
+    def _adopt_settings(self, settings: IndexSettings, size: int, exported: dict[str, Any]) -> bool:
         """Apply the requested settings, and prepare the model. Returns whether any is new."""
-        is_new = setup.adopt_settings(settings, self._requested, held, exported)
+        is_new = setup.adopt_settings(settings, self._requested, size, exported)
         self._embedder(settings)
         return is_new
 

@@ -42,7 +42,7 @@ def store_options(stats: IndexStats, options: QueryOptions) -> None:
     settings, ignored = stats.settings, {"min_confidence": None}
     before, settings.query_options = settings.query_options, check_options(options)
     resolve({}, settings.query_options, sys.maxsize)  # This refuses what cannot work at every size.
-    # Confidence is fitted anew, except to store a threshold: that was chosen for the present fit.
+    # Force a new calibration, unless only a threshold is set: it was chosen for the present one.
     has_threshold = "min_confidence" in settings.query_options
     if not has_threshold or before | ignored != settings.query_options | ignored:
         settings.changes += stats.texts
@@ -57,10 +57,12 @@ def embedder_for(requested: "EmbeddingModel | None", recorded: Any) -> "Embedder
     return embeddings.embedder_for(requested, recorded)
 
 
-def _adopt_model(settings: IndexSettings, requested: "EmbeddingModel | None", held: int) -> None:
+def _adopt_model(
+    settings: IndexSettings, requested: "EmbeddingModel | None", num_documents: int
+) -> None:
     """An empty index takes the requested model. Any other checks that it is its own."""
     recorded = settings.embedding_model
-    if held and requested is not None and (requested is False) == (recorded is not None):
+    if num_documents and requested is not None and (requested is False) == (recorded is not None):
         raise UsageError(
             f"the index was built {'with' if recorded else 'without'} embeddings: to change "
             f"that, rebuild it with `embeddings={requested is not False}`"
@@ -68,22 +70,22 @@ def _adopt_model(settings: IndexSettings, requested: "EmbeddingModel | None", he
     if requested is False:
         settings.embedding_model = None
     elif embedder := requested and embedder_for(
-        requested, recorded if held or requested is True else None
+        requested, recorded if num_documents or requested is True else None
     ):
         settings.embedding_model = embedder.record
 
 
 def adopt_settings(
-    settings: IndexSettings, requested: dict[str, Any], held: int, exported: dict[str, Any]
+    settings: IndexSettings, requested: dict[str, Any], num_documents: int, exported: dict[str, Any]
 ) -> bool:
-    """Apply the requested settings to an index of `held` documents. Returns whether any is new.
+    """Apply the requested settings to an index's own. Returns whether any is new.
 
     An empty index also takes those of an export, where none is requested.
     """
     requested, before = dict(requested), copy.copy(settings)
-    if not held:
+    if not num_documents:
         settings.analyzer_version = ANALYZER_VERSION
-    if not held and exported:
+    if not num_documents and exported:
         analyzer = check_choice("analyzer", exported.get("analyzer", settings.analyzer))
         kinds = {name: bool(exported.get(name)) for name in ("regression", "ordinal")}
         requested = kinds | {"analyzer": analyzer} | requested
@@ -92,7 +94,7 @@ def adopt_settings(
         settings.embedding_model = exported.get("embedding_model")
     model = requested.pop("embeddings", None)
     for name, value in requested.items():
-        if value != getattr(settings, name) and held and name != "ordinal":
+        if value != getattr(settings, name) and num_documents and name != "ordinal":
             remedy = "rebuild it" if name == "analyzer" else "start a new index"
             raise UsageError(
                 f"the index was built with {name}={getattr(settings, name)}: "
@@ -100,7 +102,7 @@ def adopt_settings(
             )
         setattr(settings, name, value)
     settings.ordinal &= settings.regression
-    _adopt_model(settings, model, held)
+    _adopt_model(settings, model, num_documents)
     return settings != before
 
 

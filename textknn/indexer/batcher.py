@@ -7,7 +7,7 @@ import numpy as np
 
 from textknn import limits
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
-from textknn.model.document import PICKS, Document, Stamp
+from textknn.model.document import PICKS, Document, Stamp, place_of
 from textknn.model.labels import StoredLabel, clean, spelled, to_stored
 from textknn.model.vectors import encode
 from textknn.segments.segment import BATCH_DOCS
@@ -137,7 +137,7 @@ def require_new_ids(
     """Refuse an id, given with its file and row, that the run has used already."""
     for name, file, row in given:
         if name is not None and name in used:
-            place = Document("", file=file, row=row).place
+            place = place_of(file, row)
             raise InputError(
                 f"{place + ': ' if place else ''}the id {name!r} is given twice: "
                 "each document needs its own"

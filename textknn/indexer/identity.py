@@ -1,7 +1,8 @@
 """The rules for which stored document an incoming row is, and for what becomes of it.
 
-A row is matched by its id, or else by the file that it was read from, or else by its text. One rule
-runs through all three: a source that repeats itself changes nothing, so corrections stand.
+A row is matched by its id, or else by the file that it was read from, or else by its text. If a
+source gives the same text and label as last time, the document is left alone, so that a later
+`relabel` is not undone.
 """
 
 from collections import Counter, defaultdict
@@ -31,7 +32,7 @@ class Match(NamedTuple):
     Attributes:
         old: The document as it is stored, or None if it is new.
         new: The document as it is to be stored.
-        origins: What its sources now say about it.
+        origins: The origins to store for it.
         is_seen: Whether a row of this run stands for it. If not, it is relabelled as a copy.
     """
 
@@ -55,7 +56,7 @@ def _agree(one: StoredLabel, other: StoredLabel) -> bool:
 
 def repeats_label(origin: Origin | None, label: StoredLabel) -> bool:
     """Whether a source gave this label before. Rows without a source never count as repeats."""
-    return origin is not None and origin.source != NO_SOURCE and _agree(origin.said, label)
+    return origin is not None and origin.source != NO_SOURCE and _agree(origin.label, label)
 
 
 def is_outdated(origin: Origin | None, label: StoredLabel, text_hash: int) -> bool:
@@ -83,7 +84,7 @@ def kept(incoming: Incoming, old: Row, origins: Origins) -> Match:
     return _match(incoming, old, old)
 
 
-def overruled(incoming: Incoming, old: Row) -> Match:
+def overwritten(incoming: Incoming, old: Row) -> Match:
     """The document takes the row's text and label."""
     new = incoming.row._replace(number=old.number, id=old.id)
     if new.file is None and new.text_id == old.text_id:
@@ -97,14 +98,14 @@ def match_id(incoming: Incoming, old: Row, origins: Origins) -> Match:
     same_label = _agree(old.stored, label) or repeats_label(origin, label)
     if old.text_id == incoming.row.text_id and same_label:
         return kept(incoming, old, origins)
-    return overruled(incoming, old)
+    return overwritten(incoming, old)
 
 
 def match_file(incoming: Incoming, old: Row, origins: Origins) -> Match:
     """What becomes of the document whose file comes back. Its correction outlives a new text."""
     if old.text_id == incoming.row.text_id:
         return match_id(incoming, old, origins)
-    match = overruled(incoming, old)
+    match = overwritten(incoming, old)
     if repeats_label(origins.get(incoming.origin.source), incoming.row.stored):
         return match._replace(new=match.new.labelled(old.stored))
     return match
@@ -130,27 +131,27 @@ class Copy(NamedTuple):
     """All that matching by text needs to know of a stored document.
 
     Attributes:
-        said: What each of its sources said last.
+        source_labels: The label that each of its sources gave last.
         seen_by: The sources that have already been found to give it in this run.
     """
 
     label: StoredLabel
-    said: tuple[SourceLabel, ...]
+    source_labels: tuple[SourceLabel, ...]
     seen_by: tuple[int, ...] = ()
 
 
 class Pairing(NamedTuple):
-    """One step of matching by text. The first two fields are row numbers.
+    """One step of matching by text.
 
     Attributes:
-        incoming: None for a copy that is only relabelled along with the others.
-        stored: None for a new document.
+        incoming_number: None for a copy that is only relabelled along with the others.
+        stored_number: None for a new document.
         label: The label that the document gets, or None if it keeps its own.
         sources: For a copy that is only relabelled, those of its sources that changed the label.
     """
 
-    incoming: int | None
-    stored: int | None
+    incoming_number: int | None
+    stored_number: int | None
     label: StoredLabel | None = None
     sources: Sequence[int] = ()
 
@@ -169,7 +170,7 @@ def _pair_off(
 def _match_repeats(
     rows: Mapping[SourceLabel, Numbers], copies: Mapping[Copy, Numbers]
 ) -> Iterator[Pairing]:
-    """Match the rows that say what their source said before, and remove both sides.
+    """Match the rows whose source gave the same label before, and remove both sides.
 
     Several sources may give one document, so each source pairs off a list of its own.
     """
@@ -177,23 +178,26 @@ def _match_repeats(
     unpaired: dict[Copy, list[Numbers]] = defaultdict(list)
     corrected: dict[SourceLabel, StoredLabel] = {}
     for copy, stored in copies.items():
-        for source, label in copy.said:
+        for source, label in copy.source_labels:
             if source != NO_SOURCE:
-                saying = SourceLabel(source, meaning(label))
-                known[saying].append(stored[: 0 if source in copy.seen_by else None])
-                unpaired[copy].append(known[saying][-1])
-                corrected.setdefault(saying, copy.label)
+                key = SourceLabel(source, meaning(label))
+                known[key].append(stored[: 0 if source in copy.seen_by else None])
+                unpaired[copy].append(known[key][-1])
+                corrected.setdefault(key, copy.label)
     for (source, label), numbers in rows.items():
         yield from _pair_off(numbers, known.get(SourceLabel(source, meaning(label)), ()))
+    # Keep only the documents that no source has matched. Lists are popped from the end, so those
+    # are a prefix.
     for copy, stored in copies.items():
         del stored[0 if copy.seen_by else min(map(len, unpaired[copy]), default=len(stored)) :]
 
-    # A further row is a new copy and shares any correction, unless its source has changed a label.
-    has_changed = {saying.source for saying, groups in known.items() if any(groups)}
+    # Extra rows are new duplicates, and take the stored copy's current label. But if one of the
+    # source's old rows is unmatched, the source has probably relabelled it.
+    has_changed = {key.source for key, groups in known.items() if any(groups)}
     for (source, label), numbers in rows.items():
-        saying = SourceLabel(source, meaning(label))
-        while numbers and saying in corrected and source not in has_changed:
-            yield Pairing(numbers.pop(), None, corrected[saying])
+        key = SourceLabel(source, meaning(label))
+        while numbers and key in corrected and source not in has_changed:
+            yield Pairing(numbers.pop(), None, corrected[key])
 
 
 def match_text(
@@ -205,7 +209,7 @@ def match_text(
     used up from their ends.
     """
     yield from _match_repeats(rows, copies)
-    fresh = {saying: numbers for saying, numbers in rows.items() if numbers}
+    fresh = {key: numbers for key, numbers in rows.items() if numbers}
     if not fresh:
         return
     votes: Counter[StoredLabel] = Counter()
@@ -216,9 +220,11 @@ def match_text(
         votes[label] += len(numbers)
         yield from _pair_off(numbers, by_label[meaning(label)])
 
-    # The remaining rows overrule the remaining documents, starting with those of their own sources.
-    disagreeing = {saying.source for saying, numbers in fresh.items() if numbers}
-    own_first = sorted(copies, key=lambda copy: disagreeing.isdisjoint(s for s, _ in copy.said))
+    # The remaining rows overwrite the remaining documents, starting with those of their own sources.
+    disagreeing = {key.source for key, numbers in fresh.items() if numbers}
+    own_first = sorted(
+        copies, key=lambda copy: disagreeing.isdisjoint(s for s, _ in copy.source_labels)
+    )
     left = [copies[copy] for copy in own_first if copies[copy]]
     for (_, label), numbers in fresh.items():
         yield from _pair_off(numbers, left, label)
@@ -227,8 +233,13 @@ def match_text(
 
     # Any other copy takes the commonest new label, unless the run also gave the label that it has.
     commonest = max(sorted(votes), key=votes.__getitem__)
-    given, speaking = {meaning(label) for _, label in rows}, {source for source, _ in fresh}
+    given, sources_with_new_rows = (
+        {meaning(label) for _, label in rows},
+        {source for source, _ in fresh},
+    )
     for copy, stored in copies.items():
         if meaning(copy.label) not in given:
-            sources = [source for source, _ in copy.said if source in speaking]
+            sources = [
+                source for source, _ in copy.source_labels if source in sources_with_new_rows
+            ]
             yield from (Pairing(None, number, commonest, sources) for number in stored)

@@ -91,20 +91,20 @@ class Ingest:
 
     def is_unchanged(self, source: str, stamp: Stamp) -> bool:
         """Whether a file need not be read again. If so, its document is counted as unchanged."""
-        held = origins.with_stamp(self._sql, source, stamp) if self._replace else ()
-        return any(self._upserts.leave_unchanged(n, self._source(clean(source))) for n in held)
+        existing = origins.with_stamp(self._sql, source, stamp) if self._replace else ()
+        return any(self._upserts.leave_unchanged(n, self._source(clean(source))) for n in existing)
 
     def _check_ids(self, batch: Batch) -> dict[str | None, documents.Row]:
         """Refuse an id that is given twice. Returns the earlier documents that the ids replace."""
         ids = [name for name in batch.ids if name is not None]
-        held = documents.with_ids(self._sql, ids)
-        used = {row.id for row in held if row.number >= self._first_number}
+        existing = documents.with_ids(self._sql, ids)
+        used = {row.id for row in existing if row.number >= self._first_number}
         used.update(self._upserts.noted_ids(ids))
         require_new_ids(zip(batch.ids, batch.files, batch.rows, strict=True), used)
         if not self._replace:  # Both are kept, and the id goes to the newer.
-            self._writer.update([(row, row._replace(id=None)) for row in held])
+            self._writer.update([(row, row._replace(id=None)) for row in existing])
             return {}
-        return {row.id: row for row in held}
+        return {row.id: row for row in existing}
 
     def _without_outdated(self, batch: Batch, by_id: dict[str | None, documents.Row]) -> Batch:
         """Leave out the rows that repeat a text which another source has replaced since."""
@@ -114,10 +114,10 @@ class Ingest:
             for position, old in enumerate(map(by_id.get, batch.ids))
             if old and old.text_id and old.text_hash != hashes[position]
         }
-        held = self._upserts.origins_for(list(differing.values()))
+        origins_of = self._upserts.reassign_and_get_origins(list(differing.values()))
         wanted = np.ones(len(hashes), np.bool_)
         for position, (document, source) in differing.items():
-            origin = held[document].get(source)
+            origin = origins_of[document].get(source)
             if origin and is_outdated(origin, batch.labels[position], hashes[position]):
                 if origin.text_hash != hashes[position]:  # Format 1 did not record it.
                     origins.write(self._sql, [origin._replace(text_hash=hashes[position])])
@@ -132,6 +132,7 @@ class Ingest:
         hashes = hashes_of(batch.texts)
         distinct, positions = factorize(hashes)
         text_ids = self._writer.snapshot.text_ids(distinct)
+        # The texts of earlier batches may have ids but no segment yet, so look among those too.
         unwritten = (first_id - self._first_text_id) - (manifest.texts - self._texts_before)
         self._unwritten = self._unwritten[len(self._unwritten) - unwritten :]
         recent = positions_in(self._unwritten, distinct).astype(np.int64)
@@ -140,6 +141,7 @@ class Ingest:
         text_ids[new] = first_id + np.arange(len(new))
         manifest.next_text_id += len(new)
         self._unwritten = np.concatenate((self._unwritten, distinct[new]))
+        # `factorize` numbers values by first appearance, so a new maximum marks a first occurrence.
         is_first = np.diff(np.maximum.accumulate(positions), prepend=-1) > 0
         return hashes, text_ids[positions], is_first & (text_ids[positions] >= first_id)
 

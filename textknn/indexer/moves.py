@@ -8,7 +8,7 @@ import numpy as np
 
 from textknn.analysis.tokenizer import tokenize
 from textknn.indexer.batcher import Batch
-from textknn.indexer.files import FileMatcher, FileRow, terms_of
+from textknn.indexer.file_matcher import FileMatcher, FileRow, terms_of
 from textknn.indexer.identity import is_outdated, resemblance
 from textknn.indexer.writer import Writer
 from textknn.model.vectors import hashes_of
@@ -42,11 +42,11 @@ def _source_numbers(connection: Connection, batch: Batch) -> list[int | None]:
 def counterparts_by_id(connection: Connection, batch: Batch) -> Iterator[Counterpart]:
     """The documents of one shard that have a row's id, but not its text."""
     by_id = {old.id: old for old in documents.with_ids(connection, batch.ids)}
-    held = origins.of_documents(connection, [old.number for old in by_id.values()])
+    origins_of = origins.of_documents(connection, [old.number for old in by_id.values()])
     rows = zip(batch.ids, _source_numbers(connection, batch), _signed_hashes(batch), strict=True)
     for position, (name, source, text_hash) in enumerate(rows):
         if (old := by_id.get(name)) and old.text_hash != text_hash:
-            origin = held[old.number].get(source or origins.NO_SOURCE)
+            origin = origins_of[old.number].get(source or origins.NO_SOURCE)
             outdated = is_outdated(origin, batch.labels[position], text_hash)
             yield Counterpart(position, old, not outdated)
 
@@ -98,15 +98,15 @@ def take_over(writer: Writer, former: Connection, numbers: Sequence[int]) -> Non
     """
     sql, olds = writer.connection, documents.with_numbers(former, numbers)
     first = (sql.value("SELECT max(number) FROM documents") or 0) + 1
-    held = origins.of_documents(former, numbers)
+    origins_of = origins.of_documents(former, numbers)
     sources = {
         source: origins.add_source(sql, origins.source_path(former, source))
-        for source in {source for given in held.values() for source in given}
+        for source in {source for given in origins_of.values() for source in given}
     }
     writer.insert([old._replace(number=n, text_id=0) for n, old in enumerate(olds, first)])
     copied = [
         origin._replace(document=number, source=sources[source])
         for number, old in enumerate(olds, first)
-        for source, origin in held[old.number].items()
+        for source, origin in origins_of[old.number].items()
     ]
     origins.write(sql, copied)

@@ -44,12 +44,16 @@ def rebuild(
         stored = docstore.read_texts(writer.connection, reader.text_ids(live).tolist())
         for batch in batched((text for _, text in stored), BATCH_DOCS, writer.budget.batch_bytes):
             doc_ids, live = live[: len(batch)], live[len(batch) :]
-            held = reader.fetch(doc_ids, vectors=False, embeddings=True)
-            embeddings = held.embeddings if settings.embedding_model else no_embeddings(len(batch))
+            before = reader.fetch(doc_ids, vectors=False, embeddings=True)
+            embeddings = (
+                before.embeddings if settings.embedding_model else no_embeddings(len(batch))
+            )
             if embedder:
                 embeddings = embedder.embed(batch, writer.workers)
             texts = list(map(str.encode, batch))
-            yield NewTexts(reader.text_ids(doc_ids), held.hashes, held.targets, texts, embeddings)
+            yield NewTexts(
+                reader.text_ids(doc_ids), before.hashes, before.targets, texts, embeddings
+            )
             if progress:
                 progress(len(batch))
         chunks.delete(*reader.segment.all_arrays)  # The new segments reuse these pages.

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from textknn.indexer import identity
-from textknn.indexer.files import UNSEEN, FileMatcher, FilePair, FileRow, parts_of, terms_of
+from textknn.indexer.file_matcher import UNSEEN, FileMatcher, FilePair, FileRow, parts_of, terms_of
 from textknn.indexer.identity import Copy, Incoming, Match, Pairing, SourceLabel
 from textknn.indexer.writer import Writer
 from textknn.model.labels import meaning
@@ -48,13 +48,13 @@ def _groups() -> dict[Any, "array[int]"]:
     return defaultdict(lambda: array("q"))
 
 
-def _may_be_unread(old: Row, held: Origins, source: int, unread: Collection[str]) -> bool:
+def _may_be_unread(old: Row, old_origins: Origins, source: int, unread: Collection[str]) -> bool:
     """Whether a document may come from one of the files or folders that could not be read."""
     if "" in unread:
         return True
-    if (path := held[source].path) is not None:
+    if (path := old_origins[source].path) is not None:
         parts, starts = tuple(path.split("/")), range(1)
-    elif len(held) > 1 or not old.file:
+    elif len(old_origins) > 1 or not old.file:
         return True  # Its file may be that of another source.
     else:  # Its file starts with the source, as that was typed.
         parts = parts_of(old.file)
@@ -110,19 +110,24 @@ class Upserts:
         path = origins.source_path(self._sql, source)
         return None if path in (None, PIPE) else os.path.lexists(str(path))
 
-    def origins_for(self, pairs: Sequence[tuple[int, int]]) -> dict[int, Origins]:
-        """The origins of the documents in (document, source) pairs, after following any moves.
+    def reassign_and_get_origins(self, pairs: Sequence[tuple[int, int]]) -> dict[int, Origins]:
+        """The origins of the documents in (document, source) pairs.
 
-        A source takes the place of one that has vanished, for the documents that both give.
+        If one of a document's sources no longer exists on disk, its origin is first reassigned to
+        the pair's source.
         """
-        held = origins.of_documents(self._sql, [document for document, _ in pairs])
+        origins_of = origins.of_documents(self._sql, [document for document, _ in pairs])
         for document, source in pairs:
-            if source not in held[document] and self._exists(source):
-                for former in [one for one in held[document] if self._exists(one) is False][:1]:
-                    held[document][source] = held[document].pop(former)._replace(source=source)
-                    origins.write(self._sql, [held[document][source]])
+            if source not in origins_of[document] and self._exists(source):
+                for former in [one for one in origins_of[document] if self._exists(one) is False][
+                    :1
+                ]:
+                    origins_of[document][source] = (
+                        origins_of[document].pop(former)._replace(source=source)
+                    )
+                    origins.write(self._sql, [origins_of[document][source]])
                     origins.delete(self._sql, [document], former)
-        return held
+        return origins_of
 
     def _waiting(self, condition: str, parameters: Sequence[Any]) -> dict[int, Incoming]:
         found = {}
@@ -131,7 +136,7 @@ class Upserts:
             found[row.number] = Incoming(row, Origin(row.number, source, row.stored, None, *stamp))
         return found
 
-    def _apply(self, matches: list[Match], held: dict[int, Origins]) -> None:
+    def _apply(self, matches: list[Match], origins_of: dict[int, Origins]) -> None:
         self.outcomes.update(match.outcome for match in matches)
         # A document that two sources give is matched by both.
         changes = {match.old: match.new for match in matches if match.old}
@@ -139,69 +144,76 @@ class Upserts:
         self._writer.insert([match.new for match in matches if not match.old])
         for old, new in changes.items():
             if old.text_hash != new.text_hash:  # Its other sources still give the old text.
-                behind = [o for o in held[old.number].values() if o.text_hash is None]
-                origins.write(self._sql, [o._replace(text_hash=old.text_hash) for o in behind])
-                held[old.number].clear()
-        said = [origin for match in matches for origin in match.origins]
-        origins.write(self._sql, [o for o in said if held[o.document].get(o.source) != o])
+                stale = [o for o in origins_of[old.number].values() if o.text_hash is None]
+                origins.write(self._sql, [o._replace(text_hash=old.text_hash) for o in stale])
+                origins_of[old.number].clear()
+        new_origins = [origin for match in matches for origin in match.origins]
+        origins.write(
+            self._sql, [o for o in new_origins if origins_of[o.document].get(o.source) != o]
+        )
         seen = [match.origins[0][:2] for match in matches if match.is_seen]
         self._sql.insert("seen", seen, on_conflict="IGNORE")
 
     def _resolve_ids(self, rows: list[Incoming]) -> None:
         """A new id goes to a document that the same source gave without one, if there is one."""
         by_id = {old.id: old for old in documents.with_ids(self._sql, [new.row.id for new in rows])}
-        held = self.origins_for(
+        origins_of = self.reassign_and_get_origins(
             [(by_id[new.row.id].number, new.origin.source) for new in rows if new.row.id in by_id]
         )
         matches, wanted = [], defaultdict(list)
         for new in reversed(rows):
             if old := by_id.get(new.row.id):
-                matches.append(identity.match_id(new, old, held[old.number]))
+                matches.append(identity.match_id(new, old, origins_of[old.number]))
             else:
                 wanted[new.origin.source, new.row.text_id, meaning(new.row.stored)].append(new)
         texts = {text_id for source, text_id, _ in wanted if source != NO_SOURCE}
         for olds in documents.of_texts(
             self._sql, texts, f"+id IS NULL AND +number < {self._first_number}"
         ):
-            for old, given in zip(olds, self._origins_of(olds), strict=True):
-                sayings = [
-                    (s, old.text_id, meaning(o.said)) for s, o in given.items() if s != NO_SOURCE
+            for old, given in zip(olds, self._read_origins(olds), strict=True):
+                keys = [
+                    (s, old.text_id, meaning(o.label)) for s, o in given.items() if s != NO_SOURCE
                 ]
-                if naming := next((wanted[key].pop() for key in sayings if wanted.get(key)), None):
-                    match, held[old.number] = identity.kept(naming, old, given), given
-                    matches.append(match._replace(new=match.new._replace(id=naming.row.id)))
+                if row_with_id := next(
+                    (wanted[key].pop() for key in keys if wanted.get(key)), None
+                ):
+                    match, origins_of[old.number] = identity.kept(row_with_id, old, given), given
+                    matches.append(match._replace(new=match.new._replace(id=row_with_id.row.id)))
             if not any(wanted.values()):
                 break
         self._apply(
-            matches + [identity.added(new) for left in wanted.values() for new in left], held
+            matches + [identity.added(new) for left in wanted.values() for new in left], origins_of
         )
 
-    def _origins_of(self, olds: list[Row]) -> list[Origins]:
-        held = origins.of_documents(self._sql, [old.number for old in olds])
-        return [held[old.number] for old in olds]
+    def _read_origins(self, olds: list[Row]) -> list[Origins]:
+        origins_of = origins.of_documents(self._sql, [old.number for old in olds])
+        return [origins_of[old.number] for old in olds]
 
     def _resolve_files(self, pairs: list[FilePair]) -> None:
         rows = self._waiting(f"number {IN_LIST}", [as_list([pair.new.number for pair in pairs])])
         matches, matched = [], []
-        for new, old, held, must_resemble in pairs:
+        for new, old, old_origins, must_resemble in pairs:
             # A document that has come from another shard has no text here, and was compared there.
             is_doubtful = must_resemble and old.text_id
             if not is_doubtful or identity.resemblance(
                 self._terms(old.text_hash), self._terms(new.text_hash)
             ):
-                matches.append(identity.match_file(rows[new.number], old, held))
+                matches.append(identity.match_file(rows[new.number], old, old_origins))
                 matched.append(new.number)
         self._apply(matches, {pair.old.number: pair.origins for pair in pairs})
         self._sql.run(f"DELETE FROM pending WHERE number {IN_LIST}", [as_list(matched)])
 
     def _pairs_by_resemblance(self, source: int) -> Iterator[FilePair]:
-        """In format 1, a correction from another source overwrote the document's file name."""
+        """Pair leftover files with unstamped documents, by the terms that they share.
+
+        Format 1 needs this, because a correction from another source overwrote the file name.
+        """
         terms = functools.lru_cache(_MOST_LEFTOVERS + 1)(self._terms)
         shared = (
             "path IS NULL AND EXISTS (SELECT 1 FROM origins AS other "
             "WHERE other.document = origins.document AND other.source != origins.source)"
         )
-        for old, held in self._files.unseen(source, self._first_number, shared):
+        for old, old_origins in self._files.unseen(source, self._first_number, shared):
             if not old.text_id:
                 continue
             rows = self._files.unpaired(source, _MOST_LEFTOVERS)
@@ -209,12 +221,12 @@ class Upserts:
                 scores = {
                     new: identity.resemblance(terms(old.text_hash), terms(new.text_hash))
                     for new in rows
-                    if identity.repeats_label(held[source], new.label)
+                    if identity.repeats_label(old_origins[source], new.label)
                 }
                 if any(scores.values()):
                     best = max(scores, key=scores.__getitem__)
                     self._files.take(best.number)
-                    yield FilePair(best, old, held, False)
+                    yield FilePair(best, old, old_origins, False)
 
     def _pairings(self, after: int, last: int) -> Iterator[Pairing]:
         """Match the waiting rows of a range of text ids with the stored copies of those texts."""
@@ -231,14 +243,18 @@ class Upserts:
             sources = {
                 text_id: {s for s, _ in rows[text_id]} for text_id in {o.text_id for o in olds}
             }
-            held = self.origins_for([(o.number, s) for o in olds for s in sources[o.text_id]])
+            origins_of = self.reassign_and_get_origins(
+                [(o.number, s) for o in olds for s in sources[o.text_id]]
+            )
             seen = defaultdict(list)
             query = f"SELECT * FROM seen WHERE document {IN_LIST}"
-            for document, source in self._sql.run(query, [as_list(list(held))]):
+            for document, source in self._sql.run(query, [as_list(list(origins_of))]):
                 seen[document].append(source)
             for old in olds:
-                said = tuple(SourceLabel(s, origin.said) for s, origin in held[old.number].items())
-                copy = Copy(old.stored, said, tuple(seen.get(old.number, ())))
+                labels = tuple(
+                    SourceLabel(s, origin.label) for s, origin in origins_of[old.number].items()
+                )
+                copy = Copy(old.stored, labels, tuple(seen.get(old.number, ())))
                 copies[old.text_id][copy].append(old.number)
         for text_id, groups in rows.items():
             for numbers in (*groups.values(), *copies[text_id].values()):
@@ -246,25 +262,27 @@ class Upserts:
             yield from identity.match_text(groups, copies[text_id])
 
     def _resolve_texts(self, pairings: list[Pairing]) -> None:
-        rows = self._waiting(f"number {IN_LIST}", [as_list([p.incoming for p in pairings])])
-        numbers = [pairing.stored for pairing in pairings if pairing.stored]
+        rows = self._waiting(f"number {IN_LIST}", [as_list([p.incoming_number for p in pairings])])
+        numbers = [pairing.stored_number for pairing in pairings if pairing.stored_number]
         olds = {old.number: old for old in documents.with_numbers(self._sql, numbers)}
-        held, matches = origins.of_documents(self._sql, numbers), []
+        origins_of, matches = origins.of_documents(self._sql, numbers), []
         for incoming, stored, label, sources in pairings:
             new, old = rows.get(incoming or 0), olds.get(stored or 0)
             if new and old:
                 keeps = label is None
                 matches.append(
-                    identity.kept(new, old, held[old.number])
+                    identity.kept(new, old, origins_of[old.number])
                     if keeps
-                    else identity.overruled(new, old)
+                    else identity.overwritten(new, old)
                 )
             elif new:
                 matches.append(identity.added(new, label))
             elif old and label is not None:
-                said = [held[old.number][source]._replace(said=label) for source in sources]
-                matches.append(Match(old, old.labelled(label), said, is_seen=False))
-        self._apply(matches, held)
+                changed = [
+                    origins_of[old.number][source]._replace(label=label) for source in sources
+                ]
+                matches.append(Match(old, old.labelled(label), changed, is_seen=False))
+        self._apply(matches, origins_of)
 
     def _resolve_identical(self) -> None:
         """Most rows of a source that is read again need no rule, so SQL alone settles them."""
@@ -308,14 +326,16 @@ class Upserts:
             for numbers in origins.documents_of(self._sql, source, self._first_number, UNSEEN):
                 olds = documents.with_numbers(self._sql, numbers)
                 left = [
-                    (old, held)
-                    for old, held in zip(olds, self._origins_of(olds), strict=True)
-                    if not (paths and _may_be_unread(old, held, source, paths))
+                    (old, old_origins)
+                    for old, old_origins in zip(olds, self._read_origins(olds), strict=True)
+                    if not (paths and _may_be_unread(old, old_origins, source, paths))
                 ]
                 self._sql.insert("gone", [(old.number,) for old, _ in left], on_conflict="IGNORE")
                 if sync:
                     origins.delete(self._sql, [old.number for old, _ in left], source)
-                    self._writer.delete(orphans := [old for old, held in left if len(held) == 1])
+                    self._writer.delete(
+                        orphans := [old for old, old_origins in left if len(old_origins) == 1]
+                    )
                     removed += len(orphans)
         return self._sql.value("SELECT count(*) FROM gone"), removed
 

@@ -105,9 +105,9 @@ class Writer:
                 gone = (text_id for text_id, target in targets.items() if not target)
                 docstore.erase_texts(self.connection, gone, self.workers)
             for reader, found, doc_ids in list(self.snapshot.locate(hashes)):
-                held = reader.targets(doc_ids)
+                stored_targets = reader.targets(doc_ids)
                 differs = [
-                    target_at(held, row) != targets[text_id]
+                    target_at(stored_targets, row) != targets[text_id]
                     for row, text_id in enumerate(text_ids[found].tolist())
                 ]
                 if not any(differs):

@@ -38,7 +38,8 @@ class Document(NamedTuple):
         id: The user's name for it. Without one, a document is known by its text.
         source: The absolute path of the folder or file that was asked for. The index
             remembers what each source said, so reading one again undoes no correction. A document
-            without a source, such as one from a pipe, always overrules the stored one.
+            without a source, from `Index.add` or from a pipe with `label=`, always overwrites the
+            stored one. Other pipes have the source `-`.
         file: The file it came from, as shown to the user.
         row: Its line, row or message number in a file of many documents, from 1.
         picked: How `pick` chose it for labelling: `random`, or `hard` if it was chosen for being
@@ -59,7 +60,11 @@ class Document(NamedTuple):
     @property
     def place(self) -> str | None:
         """Where it came from, as `file` or `file:row`."""
-        return self.file if self.row is None or self.file is None else f"{self.file}:{self.row}"
+        return place_of(self.file, self.row)
+
+
+def place_of(file: str | None, row: int | None) -> str | None:
+    return file if row is None or file is None else f"{file}:{row}"
 
 
 def tidy(text: str) -> str:

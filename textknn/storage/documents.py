@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
+from textknn.model.document import place_of
 from textknn.model.labels import StoredLabel
 from textknn.storage.connection import IN_LIST, Connection, as_list
 
@@ -166,8 +167,7 @@ def examples(connection: Connection, text_ids: Sequence[int]) -> dict[int, list[
     """
 
     def rank(row: Row) -> tuple[bool, str, str]:
-        place = row.file if row.row is None or row.file is None else f"{row.file}:{row.row}"
-        return row.id is None, row.id or "", place or ""
+        return row.id is None, row.id or "", place_of(row.file, row.row) or ""
 
     found: dict[int, dict[StoredLabel, tuple[Row, int]]] = {text_id: {} for text_id in text_ids}
     for rows in of_texts(connection, text_ids):

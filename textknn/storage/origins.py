@@ -1,4 +1,4 @@
-"""The `sources` and `origins` tables: which sources gave each document, and what each one said."""
+"""The `sources` and `origins` tables: which sources gave each document, and in what form."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,17 +14,17 @@ PIPE = "-"  # The source path that all pipes share.
 
 
 class Origin(NamedTuple):
-    """What one source last said about one document.
+    """How one source last gave one document.
 
     Attributes:
-        said: The label that it gave. The document's own differs after a correction.
+        label: The label that it gave. The document's own differs after a correction.
         text_hash: The text that it gave, if the document has had another since. Otherwise None.
         path, content, version: The `Stamp` that it gave, as `stamp_cells` stores it, or None.
     """
 
     document: int
     source: int
-    said: StoredLabel
+    label: StoredLabel
     text_hash: int | None = None
     path: str | None = None
     content: int | None = None

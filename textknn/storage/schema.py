@@ -14,6 +14,8 @@ PAGE_BYTES = 16_384
 UNKNOWN_TEXT = 0  # In `origins.text_hash`: the source gave some earlier text, which is not known.
 
 # A new file is made without sqlite-utils, whose import brings in pandas where that is installed.
+# In `documents`, `key` is the text hash, and `text` is the text id. That is 0 while a document from
+# another shard awaits its text. In `origins`, `said` is the label that the source gave.
 _TABLES = """
     CREATE TABLE manifest (checksum INTEGER, state TEXT);
     CREATE TABLE labels (

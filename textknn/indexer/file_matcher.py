@@ -94,9 +94,9 @@ class FileMatcher:
         return next(map(FileRow._make, self._sql.run(query, [source, *values])), None)
 
     def _find_prefix(self, source: int) -> tuple[str, ...] | None:
-        """How a source was typed when it was last read without stamps, as format 1 always was.
+        """The folder prefix of a source's unstamped file names, as it was on the command line.
 
-        That is what most of its documents' files have in front of a path that this run has given.
+        It is what most of those names have in front of a path that this run has given.
         """
 
         def prefixes() -> Iterator[tuple[str, ...]]:
@@ -145,9 +145,9 @@ class FileMatcher:
         for numbers in origins.documents_of(self._sql, source, before, f"{UNSEEN} AND {condition}"):
             if not self._sql.value("SELECT 1 FROM temp.files WHERE source = ?", [source]):
                 return
-            held = origins.of_documents(self._sql, numbers)
+            origins_of = origins.of_documents(self._sql, numbers)
             for old in reversed(documents.with_numbers(self._sql, numbers)):
-                yield old, held[old.number]
+                yield old, origins_of[old.number]
 
     def unpaired(self, source: int, limit: int) -> list[FileRow]:
         query = "SELECT * FROM temp.files WHERE source = ? LIMIT ?"
@@ -170,18 +170,20 @@ class FileMatcher:
         # Without a prefix, the documents that have no stamp are only the rows of tables.
         stamped = "path IS NOT NULL" if self._sql.format_version > 1 else "0"
         condition = stamped if self._prefixes[source] is None else "1"
-        for old, held in self.unseen(source, before, condition):
-            origin = held[source]
-            new = rule(old, origin, held)
+        for old, old_origins in self.unseen(source, before, condition):
+            origin = old_origins[source]
+            new = rule(old, origin, old_origins)
             if new is None or is_outdated(origin, new.label, new.text_hash):
                 continue
             if new.text_hash == old.text_hash and not repeats_label(origin, new.label):
-                continue  # Matching by text relabels its other copies too.
+                # The label is new, as when a file moves to another label folder. That is left to
+                # `identity.match_text`, which also relabels the text's other copies.
+                continue
             self.take(new.number)
             # In format 1, a file inside a folder or an archive is known by its path alone.
             by_path_alone = origin.path is None and new.path != "" and new.row is None
             is_sure = new.content == origin.content or new.text_hash == old.text_hash
-            yield FilePair(new, old, held, not (is_sure or by_path_alone))
+            yield FilePair(new, old, old_origins, not (is_sure or by_path_alone))
 
     def clear(self) -> None:
         for table in "files", "seen":
