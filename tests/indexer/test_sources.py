@@ -126,6 +126,13 @@ def test_the_columns_are_remembered(index, tmp_path):
     }
 
 
+def test_forget_reads_a_source_as_the_index_did(index, tmp_path):
+    (table := tmp_path / "a.csv").write_text("subject,text,label\nfirst,some body,a\n")
+    index.add_documents(textknn.read(table, text_columns=["subject", "text"]))
+    invoke("forget", table, "--db", index.path)
+    assert len(index) == 0
+
+
 def test_files_with_one_text_each_stay_themselves_when_read_better(index, folder):
     for number in range(4):
         attached = f"invoice{number}" if number % 2 else None

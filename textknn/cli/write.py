@@ -168,13 +168,14 @@ def forget(
     if bool(sources) + bool(ids) + bool(texts) + (label is not None) != 1:
         raise click.UsageError("name the documents by one of SOURCE, --id, --label and --text")
     which: dict[str, Any] = {"ids": ids or None, "texts": texts or None, "label": label}
-    reader = index_options.read(sources, labelled=False, **reading)
+    reader, opened = index_options.read(sources, labelled=False, **reading), index_options.open()
+    opened.prepare_reader(reader)
     if sources and reading["id_column"]:
         which["ids"] = (document.id for document in reader if document.id is not None)
     elif sources:
         which["texts"] = reader.possible_texts()
     with console.progress("forgetting"):
-        count = index_options.open().forget(**which, dry_run=dry_run)
+        count = opened.forget(**which, dry_run=dry_run)
     console.note(*reader.summary())
     _report(console, "forgotten", count, dry_run)
     if not count:
@@ -271,6 +272,8 @@ def rebuild(
     info = opened.info()
     model = f"embeddings by {info.embedding_model}" if info.embedding_model else "no embeddings"
     console.note(f"rebuilt {plural(info.texts, 'text')}, with {info.analyzer} and {model}")
+    if info.settings.get("min_confidence"):
+        console.note("the stored threshold is from before: choose it again with `tune --precision`")
     if console.as_json:
         console.records([dataclasses.asdict(info)])
 

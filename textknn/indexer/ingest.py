@@ -48,11 +48,13 @@ def write_texts(writer: Writer, batches: Iterable[NewTexts], to_docstore: bool) 
         return NumberedBatch(new.text_ids, texts), blocks
 
     def analyzed() -> Iterator[NumberedBatch]:
+        huge = 2 * writer.budget.batch_bytes + 2**22
         for batch, blocks in writer.workers.map(
             analyze,
             (new for new in batches if new.texts),
             ahead=2 * writer.workers.threads + 1,  # One thread is often building a segment.
-            is_small=lambda new: sum(map(len, new.texts)) < SMALL_ENTRIES,
+            # A huge text is not handed over either, since several at once would not fit in memory.
+            is_small=lambda new: not SMALL_ENTRIES <= sum(map(len, new.texts)) <= huge,
         ):
             writer.connection.insert("texts", blocks)
             yield batch
