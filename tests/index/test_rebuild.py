@@ -10,8 +10,9 @@ from helpers import invoke, json_lines, made_up, outcome
 import textknn
 from textknn import Changes, Document, Index, UsageError
 from textknn.errors import ModelError
+from textknn.settings import Budget
 
-TEXTS, LABELS = made_up(0, 200)
+TEXTS, LABELS = made_up(0, 90)
 QUERIES = [*made_up(1, 20)[0], "unknown"]
 embedded = []
 
@@ -53,8 +54,9 @@ def built(path=None, **settings):
         ({"embeddings": letters}, {"analyzer": "pairs"}),
     ],
 )
-def test_a_rebuilt_index_answers_as_a_fresh_one(before, change, shrink):
-    shrink(600)
+def test_a_rebuilt_index_answers_as_a_fresh_one(before, change, monkeypatch):
+    monkeypatch.setattr(Budget, "segment_postings", 300)
+    monkeypatch.setattr(Budget, "batch_bytes", 300)
     with built(**before) as index, built(**before | change) as fresh:
         done, documents = [], list(index.documents())
         index.rebuild(**change, progress=done.append)

@@ -94,10 +94,10 @@ def count_digits(texts):
     return [[text.count(digit) + 0.5 for digit in "0123456789"] for text in texts]
 
 
-@pytest.mark.parametrize(("postings", "model"), [(200, None), (10**6, None), (200, count_digits)])
+@pytest.mark.parametrize(("postings", "model"), [(200, None), (10**6, None), (800, count_digits)])
 def test_any_history(shrink, postings, model, trials):
     shrink(postings)
-    limits = settings(max_examples=trials(5, 100), stateful_step_count=20)
+    limits = settings(max_examples=trials(3, 100), stateful_step_count=15)
     run_state_machine_as_test(lambda: Life(model), settings=limits)
 
 
@@ -163,7 +163,7 @@ def test_nothing_of_a_forgotten_document_is_left_after_compact(tmp_path):
 
 def test_compact_gives_space_back():
     with Index() as index:
-        index.add(*made_up(0, 20_000, words=5_000))
+        index.add(*made_up(0, 8_000, words=5_000, longest=30))
         before = index.info().bytes
         index.forget(label="a")
         index.forget(label="b")

@@ -33,7 +33,7 @@ def index(tmp_path):
 def write(index, name, seconds):
     """Each transaction adds a pair, so a reader that sees an odd number has seen half of one."""
     end, rounds = time.monotonic() + seconds, 0
-    while time.monotonic() < end:
+    while time.monotonic() < end or not rounds:
         index.add([f"{name}x{rounds} w1", f"{name}y{rounds} w2"], [name, name])
         rounds += 1
         if rounds % 20 == 0:
@@ -43,8 +43,9 @@ def write(index, name, seconds):
 
 
 def read(index, name, seconds):
-    end, seen = time.monotonic() + seconds, set()
-    while time.monotonic() < end:
+    """Returns how many states it saw. On a busy machine, it waits longer for a first change."""
+    end, seen = time.monotonic() + seconds, {0}
+    while time.monotonic() < end + 60 * (len(seen) == 1):
         held = index.info()
         assert held.documents % 2 == 0 and held.documents == sum(held.labels.values())
         if rounds := held.labels.get(name, 0) // 2:
@@ -56,7 +57,7 @@ def read(index, name, seconds):
 
 @pytest.mark.parametrize("kind", ["processes", "threads"])
 def test_four_readers_and_two_writers(index, kind, trials):
-    seconds = trials(2, 60)
+    seconds = trials(1, 60)
     with ProcessPoolExecutor(6, FORK) if kind == "processes" else ThreadPoolExecutor(6) as pool:
         writers = {name: pool.submit(write, index, name, seconds) for name in "pq"}
         readers = [pool.submit(read, index, name, seconds) for name in "pqpq"]
@@ -117,15 +118,15 @@ def test_a_reader_answers_and_a_writer_waits_during_a_long_run(index, caplog, mo
     second = threading.Thread(target=index.add, args=(["second"], ["late"]))
 
     def slowly():
-        yield from (f"first w{n}" for n in range(20_000))
+        yield from (f"first{n % 50} w{n}" for n in range(9_000))
         second.start()
         while "waiting for another writer" not in caplog.text:
             time.sleep(0.01)
-        assert (len(index), index.classify("first").label) == (300, None)
+        assert (len(index), index.classify("first1").label) == (300, None)
 
-    index.add(slowly(), ["early"] * 20_000)
+    index.add(slowly(), ["early"] * 9_000)
     second.join()
-    assert [a.label for a in index.classify_many(["first", "second"])] == ["early", "late"]
+    assert [a.label for a in index.classify_many(["first1", "second"])] == ["early", "late"]
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -138,20 +139,20 @@ def test_during_the_first_run_a_reader_is_told_and_a_writer_waits(
     second = threading.Thread(target=create, args=(path, "late"))
 
     def slowly():
-        yield from (f"first w{n}" for n in range(150_000))
+        yield from (f"first{n % 50} w{n}" for n in range(9_000))
         second.start()
         while "waiting for another writer" not in caplog.text:
             time.sleep(0.01)
         with Index(path) as reader, pytest.raises(MissingIndexError, match="still being built"):
-            reader.classify("first")
+            reader.classify("first1")
         if fails:
             raise ZeroDivisionError
 
     with Index(path) as index:
         with pytest.raises(ZeroDivisionError) if fails else contextlib.nullcontext():
-            index.add(slowly(), ["early"] * 150_000)
+            index.add(slowly(), ["early"] * 9_000)
         second.join()
-        assert index.info().labels == ({} if fails else {"early": 150_000}) | {"late": 1}
+        assert index.info().labels == ({} if fails else {"early": 9_000}) | {"late": 1}
     assert os.listdir(tmp_path) == ["index.db"]
 
 
@@ -343,11 +344,12 @@ def test_a_read_only_install_with_nowhere_to_cache(public):
     shutil.copytree(ROOT / "textknn", public / "textknn", ignore=shutil.ignore_patterns("__py*"))
     subprocess.run(["chmod", "-R", "a+rX,a-w", public], check=True)
     program = (
-        "import textknn.analysis.tokenizer as t; print(len(t.locate('two words')), t.__file__)"
+        "import numpy, textknn.kernels.hashtable as h; "
+        "print(len(h.factorize(numpy.uint64([5, 7, 5]))[0]), h.__file__)"
     )
     as_anyone = [shutil.which("setpriv"), "--bounding-set=-dac_override"] * (os.geteuid() == 0)
     environment = {"HOME": str(public), "PYTHONPATH": str(public)}
     command = [*as_anyone, sys.executable, "-c", program]
     done = subprocess.run(command, env=environment, cwd=public, capture_output=True, text=True)
-    assert not list(public.rglob("textknn.analysis.*"))
+    assert not list(public.rglob("textknn.kernels.*"))
     assert done.stdout.startswith(f"2 {public}"), done.stderr

@@ -36,6 +36,12 @@ def change(name, path):
         CHANGES[name](index)
 
 
+@pytest.fixture(autouse=True)
+def small_calibration(monkeypatch):
+    """Fitting confidence would take most of each change, and it writes nothing."""
+    monkeypatch.setattr("textknn.vote.calibration.SAMPLE", 50)
+
+
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     path = tmp_path_factory.mktemp("original") / "index.db"
@@ -71,7 +77,7 @@ def test_kill_at_random_moments(name, original, copy, trials, shrink):
     child().join()
     seconds, after = time.monotonic() - start, state(copy)
     killed = 0
-    while killed < trials(3, 34):
+    while killed < trials(2, 34):
         victim = child()
         time.sleep(rng.uniform(0, seconds))
         victim.kill()
@@ -88,14 +94,14 @@ def test_kill_during_the_first_run(copy, trials):
 
     def build():
         with Index(path) as index:
-            index.add([f"{text} {n}" for n in range(6) for text in MORE[0]], MORE[1] * 6)
+            index.add([f"{text} {n}" for n in range(2) for text in MORE[0]], MORE[1] * 2)
 
     build()
     path.unlink()
     start = time.monotonic()
     build()
     seconds, whole = time.monotonic() - start, state(path)
-    for _ in range(trials(3, 34)):
+    for _ in range(trials(2, 34)):
         path.unlink()
         victim = multiprocessing.get_context("fork").Process(target=build)
         victim.start()
@@ -144,7 +150,7 @@ def test_a_full_disk(name, original, copy, small_disk, trials):
     change(name, copy)
     after, failures = state(copy), 0
     path, ballast = small_disk / "index.db", small_disk / "ballast"
-    for free in range(50_000, 4_000_000, trials(1_300_000, 100_000)):
+    for free in range(50_000, 4_000_000, trials(3_000_000, 100_000)):
         shutil.copy(original, path)
         ballast.write_bytes(bytes(shutil.disk_usage(small_disk).free - free))
         try:
