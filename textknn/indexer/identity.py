@@ -220,7 +220,7 @@ def match_text(
         votes[label] += len(numbers)
         yield from _pair_off(numbers, by_label[meaning(label)])
 
-    # The remaining rows overwrite the remaining documents, starting with those of their own sources.
+    # The remaining rows overwrite the remaining documents, starting with their own sources'.
     disagreeing = {key.source for key, numbers in fresh.items() if numbers}
     own_first = sorted(
         copies, key=lambda copy: disagreeing.isdisjoint(s for s, _ in copy.source_labels)

@@ -112,7 +112,7 @@ class Writer:
                 ]
                 if not any(differs):
                     continue
-                for batch in self.inverted.delete_docs(reader, doc_ids[differs]):
+                for batch in self.inverted.delete_texts(reader, doc_ids[differs]):
                     new = as_targets([targets[text_id] for text_id in batch.text_ids.tolist()])
                     if len(staying := np.flatnonzero(new.lengths)):
                         texts = batch.texts._replace(targets=new).take(staying)
