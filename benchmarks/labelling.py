@@ -2,15 +2,18 @@
 
     python benchmarks/labelling.py CORPORA [PART...]
 
-The parts are `accuracy`, `intervals`, `discovery`, `memory` and `answers`; by default, all. Only
-the last is a timing. The first three take some minutes each, and run the embedding model.
+The parts are `accuracy`, `intervals`, `discovery`, `memory`, `answers` and `lines`; by default,
+all. The last two are timings. The others take some minutes each, and run the embedding model.
 """
 
 import functools
+import math
 import random
 import statistics
+import subprocess
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import cycle, islice
@@ -18,14 +21,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import command, header, row, seconds, write_rows
+from measure import TEXTKNN, command, header, row, seconds, write_rows
 
 import corpora
 from textknn import Index, evaluate
 from textknn.embeddings import embedder_for
 from textknn.labelling import Session, discover, pick
 
-POOL, ROUND = 5_000, 100
+POOL, ROUND, TEST_TEXTS = 5_000, 100, 3_100
 RUNS, INTERVAL_RUNS, DRAWS = 3, 20, 10
 TARGETS = {("words", 300): 55, ("embeddings", 300): 77, ("embeddings", 600): 84}
 
@@ -50,8 +53,10 @@ def draw_pool(corpus: corpora.Corpus, seed: int) -> dict[str, Any]:
 
 
 def accuracy_on(index: Index, part: corpora.Part) -> float:
-    answers = index.classify_many(part[0])
-    return statistics.mean(a.label == label for a, label in zip(answers, part[1], strict=True))
+    """On at most `TEST_TEXTS` of the texts, evenly spread."""
+    texts, labels = (column[:: math.ceil(len(column) / TEST_TEXTS)] for column in part)
+    answers = index.classify_many(texts)
+    return statistics.mean(a.label == label for a, label in zip(answers, labels, strict=True))
 
 
 def by_picks(index: Index, pool: dict[str, Any], labels: int) -> Iterator[int]:
@@ -171,7 +176,23 @@ def answers(folder: str, size: int = 100_000) -> None:
         row(name, method, f"{statistics.median(times):.3f}", f"{max(times):.3f}", 0.15)
 
 
-PARTS = {part.__name__: part for part in (accuracy, intervals, discovery, memory, answers)}
+def lines(folder: str) -> None:
+    (corpus,) = corpora.find(folder, ["banking77"])
+    header("classify --lines on a slow pipe, first line s", "Median", "Slowest", "Target")
+    with Index() as index:
+        index.add(*corpus.train)
+        arguments = [*TEXTKNN, "classify", "--lines", "-q", "--db", index.path]
+        with subprocess.Popen(arguments, 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as run:
+            time.sleep(3)
+            times = []
+            for text in corpus.test[0][:30]:
+                run.stdin.write(" ".join(text.split()).encode() + b"\n")
+                times.append(seconds(run.stdout.readline))
+                time.sleep(0.1)
+    row(*(f"{figure:.3f}" for figure in (times[0], statistics.median(times), max(times))), 0.1)
+
+
+PARTS = {part.__name__: part for part in (accuracy, intervals, discovery, memory, answers, lines)}
 
 if __name__ == "__main__":
     for part in sys.argv[2:] or PARTS:

@@ -4,6 +4,7 @@ import csv
 import json
 import os
 import pty
+import re
 import select
 import subprocess
 import sys
@@ -85,7 +86,7 @@ def test_json_has_the_promised_keys(spam):
 def test_neighbors_marks_the_same_text_and_counts_candidates(spam):
     result = invoke("neighbors", next((CORPORA / "spam" / "ham").iterdir()), "-k", 1)
     assert "(same text)" in result.stdout
-    assert " of 150 texts that share a term" in result.stderr
+    assert " of 150 texts share a term" in result.stderr
 
 
 def test_explain_min_confidence_and_least_sure(spam, here):
@@ -182,6 +183,18 @@ def test_queries_use_the_columns_that_the_index_was_built_from(here):
     assert invoke("classify", "b.csv").stdout.startswith("bugs")
     assert invoke("classify", "b.csv", "--least-sure", 1).stdout.startswith("bugs")
     assert invoke("neighbors", "b.csv").stdout.split("\t")[1] == "bugs"
+
+
+def test_explain_and_info_show_the_embeddings(here, monkeypatch):
+    def model(texts):
+        return [[1.0, 0.0] if "cat" in text or "kitten" in text else [0.0, 1.0] for text in texts]
+
+    with Index("textknn.db", embeddings=model) as index:
+        index.add(["a cat", "some rain"], ["pets", "weather"])
+    monkeypatch.setattr("textknn.index.single.Index", lambda db, **_: Index(db, embeddings=model))
+    _, *lines = invoke("classify", "--text", "some kitten", "--explain").stdout.splitlines()
+    assert {line.split("\t")[-1] for line in lines} == {"(by embedding) a cat", "some rain"}
+    assert re.search("embedding model\t.*model", invoke("info").stdout)
 
 
 def test_arguments_are_not_expanded_on_windows(spam, monkeypatch):
@@ -369,7 +382,7 @@ def test_help_has_an_example(command):
 
 
 def test_help_imports_no_numerical_library():
-    program = "import sys, textknn.cli; print({'numpy', 'numba', 'sqlite3'} & set(sys.modules))"
+    program = "import sys, textknn.cli; print({'numpy', 'sqlite3', 'tqdm'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program]) == b"set()\n"
 
 

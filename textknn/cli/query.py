@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import sys
 import threading
@@ -74,14 +75,14 @@ def _is_lone(document: Document, sources: tuple[str, ...], texts: tuple[str, ...
 
 
 def _bursts(
-    queries: Iterable[Document], index: "BaseIndex", reading: dict[str, Any]
+    queries: Iterable[Document], reading: dict[str, Any], ask: Callable[[str], object]
 ) -> Iterator[Iterable[Document]]:
     """The queries, in runs that are each answered at once, so that a slow pipe is not held up."""
     if not isinstance(queries, Reader):
         return iter([queries])
     if (reading["lines"] or reading["format"]) and not all(map(os.path.isfile, queries.paths)):
-        # Load the kernels while the first line is awaited, or that line would be answered late.
-        index.classify("a the", word_share=1)
+        # Load the kernels and any model now, or the first line would have to wait for them.
+        ask("a trial query")
     return queries.bursts()
 
 
@@ -298,15 +299,14 @@ def classify(
             write_labelled(queries, output, annotate, layout.columns)
             console.note(f"wrote {output}")
         else:
-            bursts = map(answered, [queries] if least_sure else _bursts(queries, index, reading))
+            ask = functools.partial(index.classify, explain=explain, **options)
+            bursts = map(answered, [queries] if least_sure else _bursts(queries, reading, ask))
             _show(bursts, layout, explain, lambda d: _is_lone(d, sources, texts), console)
     _note_reading(queries, console)
 
 
 def _show_neighbors(name: str, near: "Neighbors", metric: str, console: Console) -> None:
-    console.note(
-        f"{name}: scored the {near.candidates:,} of {near.texts:,} texts that share a term"
-    )
+    console.note(f"{name}: {near.candidates:,} of {near.texts:,} texts share a term")
     header = "id", "label", "similarity" if metric == "cosine" else "distance", "text", "from"
     rows = ([n.id, label_text(n.label), _nearness(n), _snippet(n), _place_of(n)] for n in near)
     console.table((row if console.is_terminal else [*row, name] for row in rows), header)
@@ -344,7 +344,7 @@ def neighbors(
         console.progress("searching", beside_results=True) as advance,
         _hint_at_fast(index, choices, console),
     ):
-        for burst in _bursts(queries, index, reading):
+        for burst in _bursts(queries, reading, functools.partial(index.neighbors, **choices)):
             kept, sent = tee(counting(burst, advance))
             nearest = index.neighbors_many((document.text for document in sent), **choices)
             found = zip(map(_name, kept), nearest, strict=True)

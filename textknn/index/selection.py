@@ -95,15 +95,16 @@ def new_candidates(
     kept, sent = tee(rows)
     for texts in batched((row[0].text for row in sent), _BATCH_TEXTS, _BATCH_CHARACTERS):
         encoded = encode(texts)
-        hashes, held = hashes_of(encoded), set()
+        hashes = hashes_of(encoded)
+        stored: set[int] = set()
         if snapshot:
             with snapshot() as searcher:
                 found = searcher.fetch(np.unique(hashes), False)
-            held = set(found.hashes.tolist()) if found else held
+            stored.update(found.hashes.tolist() if found else ())
         if progress:
             progress(len(texts))
         for text, text_hash, row in zip(encoded, hashes.tolist(), kept, strict=False):
-            if text and text_hash not in held:
+            if text and text_hash not in stored:
                 yield Candidate(text_hash, *row)
 
 

@@ -95,7 +95,9 @@ class PickQueue:
         return None if random is None else (random, "random")
 
     def _row(self, text_hash: int) -> int | None:
-        rows = np.flatnonzero(self._cover.hashes == np.uint64(text_hash)) if self._cover else []
+        if self._cover is None:
+            return None
+        rows = np.flatnonzero(self._cover.hashes == np.uint64(text_hash))
         return int(rows[0]) if len(rows) else None
 
     def remove(self, text_hash: int) -> None:

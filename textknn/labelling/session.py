@@ -1,5 +1,6 @@
 """`Session`: the labelling loop one text at a time, as the page of `textknn label` runs it."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Self, Unpack
 
@@ -19,6 +20,7 @@ from textknn.settings import QueryOptions, check_options
 
 _SUGGESTIONS = 9  # One for each number key.
 _POINT_EVERY = 10  # The curve gains a point after this many changes.
+_LIST_EVERY = 50  # Suspects and groups are looked for again after this many.
 
 
 class Item(NamedTuple):
@@ -39,14 +41,14 @@ class Item(NamedTuple):
 
 
 class Suspect(NamedTuple):
-    """A stored document whose `labels` the rest of the index disputes."""
+    """A stored document whose `labels` the rest of the index disputes. It has no probabilities."""
 
     key: str
     text: str
     id: str
     place: str | None
     labels: list[str]
-    suggestions: list[tuple[str, float | None]]
+    suggestions: Sequence[tuple[str, None]]
 
 
 class Group(NamedTuple):
@@ -201,7 +203,10 @@ class Session:
         """Add texts of the pool to the index. Returns a function that takes them out again."""
         documents = [
             self._queue.texts[text_hash].document._replace(
-                label=tuple(labels), picked=picked, source=None, stamp=None
+                label=labels if isinstance(labels, str) else tuple(labels),
+                picked=picked,
+                source=None,
+                stamp=None,
             )
             for text_hash, picked in picks.items()
         ]
@@ -226,13 +231,15 @@ class Session:
         current = self._current
         if current is None or key != _text_key(current[0]):
             raise UsageError("that text is no longer the one to label: ask for the next one")
-        take_out = None if labels is None else self._store(dict([current]), labels)
+        put_back: Callable[[], None] = functools.partial(self._queue.restore, current[0])
         if labels is None:
             self._queue.remove(current[0])
+        else:
+            put_back = self._store(dict([current]), labels)
         self._current = None
 
         def revert() -> None:
-            take_out() if take_out else self._queue.restore(current[0])
+            put_back()
             self._current = current
 
         self._steps.append(_Step("text", key, revert))
@@ -243,7 +250,6 @@ class Session:
 
     def answer(self, key: str, labels: str | Sequence[str]) -> None:
         """Label the current text, or correct or confirm a suspect."""
-        labels = [labels] if isinstance(labels, str) else labels
         if key not in self._suspects or key in self._handled:
             self._finish_text(key, labels)
             return
@@ -295,16 +301,16 @@ class Session:
         random = stats.picked.get("random", 0) if stats else 0
         return Progress(*counts, self._curve, random, MIN_RANDOM_PICKS, self._precision)
 
-    def _open(self, name: str, listed: dict[str, "Suspect | Group"]) -> bool:
-        """Whether to make a list again: none of it is left, and the index has changed since."""
+    def _needs_listing(self, name: str, listed: Iterable[str]) -> bool:
+        """Whether to make a list again: after many changes, or after any if it is used up."""
         stats = stats_of(self._index)
         if not stats or stats.texts < 2 or self._is_regression:
             return False
-        return self._is_stale(name, 5 * _POINT_EVERY if listed.keys() - self._handled else 1)
+        return self._is_stale(name, _LIST_EVERY if set(listed) - self._handled else 1)
 
     def suspects(self, count: int = 20) -> list[Suspect]:
         """The documents that `audit` finds likeliest to be mislabelled, less those dealt with."""
-        if self._open("suspects", self._suspects):
+        if self._needs_listing("suspects", self._suspects):
             found = audit(self._index, count + len(self._handled), **self._options).suspects
             self._suspects = {key: s for key, s in self._suspects.items() if key in self._handled}
             for each in found:
@@ -320,7 +326,7 @@ class Session:
 
     def groups(self, count: int = 10) -> list[Group]:
         """The groups that `discover` finds in the rest of the pool, less those dealt with."""
-        if self._open("groups", self._groups):
+        if self._needs_listing("groups", self._groups):
             rest = (candidate.document for candidate in self._queue.remaining())
             found = discover(self._index, rest, count + len(self._handled), **self._options)
             self._groups = {key: g for key, g in self._groups.items() if key in self._handled}
@@ -346,6 +352,5 @@ class Session:
         if not hashes:
             self._handle("group", key)
             return 0
-        labels = [labels] if isinstance(labels, str) else labels
         self._handle("group", key, self._store(dict.fromkeys(hashes, "hard"), labels))
         return len(hashes)
