@@ -178,6 +178,24 @@ def test_only_the_users_own_option_starts_a_download(default, empty_cache):
     assert empty_cache == [(name, hub.DEFAULT_REVISION) for name in names]
 
 
+def test_a_named_model_works_offline_and_is_verified(default, folder, tmp_path, monkeypatch):
+    def offline(name, revision):
+        raise ModelError("cannot be downloaded")
+
+    snapshot = folder("cache/models--some--model/snapshots/" + "a" * 40)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(hub, "download", offline)
+    record = Embedder("some/model", None).record
+    assert record == default.record | {"name": "some/model", "revision": "a" * 40}
+    assert np.array_equal(Embedder(None, record).embed(TEXTS), default.embed(TEXTS))
+
+    (snapshot / "model_quantized.onnx").unlink()
+    (snapshot / "model_quantized.onnx").write_bytes(b"cut short")
+    monkeypatch.setattr(hub, "download", lambda name, revision: snapshot)
+    with pytest.raises(ModelError, match=r"not the expected ones: delete .*models--some--model'"):
+        Embedder("some/model", record).embed(TEXTS)
+
+
 @pytest.mark.parametrize(
     "change",
     [

@@ -58,14 +58,20 @@ def _from_hub(name: str, revision: str, fingerprint: str, may_download: bool) ->
     folder, found = hub.cached(name, revision), None
     with contextlib.suppress(ModelError):  # The download may have been cut short.
         found = ModelFolder.read(folder) if folder else None
-    if found and fingerprint in ("", found.fingerprint()):
+    if found and fingerprint == found.fingerprint():
         return found
     if not may_download:
         raise ModelError(
             f"the index needs the embedding model {name!r}, which is missing or damaged on this "
             "machine: give that name as `embeddings=` to download it, or give its folder"
         )
-    found = ModelFolder.read(hub.download(name, revision))
+    try:
+        found = ModelFolder.read(hub.download(name, revision))
+    except ModelError:
+        # A model that is new to the index is looked up on the hub first, because another program
+        # may have cached only some of its files. Without a network, the cached ones must do.
+        if not found or fingerprint:
+            raise
     if fingerprint not in ("", found.fingerprint()):
         raise ModelError(
             f"the files of the embedding model {name!r} are not the expected ones: delete "
@@ -90,7 +96,7 @@ class Embedder:
             )
         if isinstance(requested, str | os.PathLike) and _is_folder(requested):
             # Another process that gets this handle may have another working directory.
-            requested = Path(requested).expanduser().absolute()
+            requested = Path(os.path.expanduser(requested)).absolute()
         self.requested = requested
         self._recorded = None if recorded is None else ModelRecord.parse(recorded)
         self._loaded: tuple[FunctionModel | OnnxModel, ModelRecord] | None = None

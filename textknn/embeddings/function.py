@@ -45,7 +45,7 @@ class FunctionModel:
 
     def __init__(self, function: Callable[[list[str]], Any]) -> None:
         self._function, self._lock = function, threading.Lock()
-        self.name: str = getattr(function, "__qualname__", type(function).__qualname__)
+        self.name = str(getattr(function, "__qualname__", type(function).__qualname__))
         self.dimensions = 0
         alone = np.concatenate([self([probe]) for probe in _PROBES])
         self._probed = quantize(alone)

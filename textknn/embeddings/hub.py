@@ -61,14 +61,15 @@ def download(name: str, revision: str) -> Path:
 
     try:
         with _private_and_quiet():
-            info = model_info(name, revision=revision or None, timeout=30)
+            info = model_info(name, revision=revision or None, timeout=15)
             files = {each.rfilename for each in info.siblings or ()}
             if (graph := choose_graph(files)) is None or TOKENIZER not in files:
                 raise ModelError(
                     f"{name!r} has no ONNX version with a {TOKENIZER}: choose a model that has, "
                     "or export this one to a folder"
                 )
-            logging.getLogger("textknn").info("downloading the embedding model %s, once", name)
+            if not ((folder := cached(name, str(info.sha))) and (folder / graph).is_file()):
+                logging.getLogger("textknn").info("downloading the embedding model %s, once", name)
             weights = [file for file in files if file.startswith(graph) and file != graph]
             # The graph comes last, so a folder that has it is complete.
             for file in *files.intersection(CONFIGS), TOKENIZER, *weights, graph:

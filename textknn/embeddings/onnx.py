@@ -78,9 +78,10 @@ class ModelFolder(NamedTuple):
                 raise ValueError(f"it needs {TOKENIZER}, and model.onnx or onnx/model.onnx")
             weights = sorted(filter(Path.is_file, folder.glob(f"{graph}[._]data*")))
             files = folder / TOKENIZER, folder / graph, *weights
-            pooling, general, modules, sentence, tokenizer = (
+            configs: list[Any] = [
                 orjson.loads((folder / n).read_bytes()) if n in present else {} for n in CONFIGS
-            )
+            ]
+            pooling, general, modules, sentence, tokenizer = configs
             return cls(
                 folder,
                 files,
