@@ -5,6 +5,7 @@ value, `regression=True`. On the command line, the same message names the flag.
 """
 
 import re
+import shlex
 
 _ARGUMENT = re.compile(r"`([a-z_]+)=([^`]*)`")
 # The flags that are not simply the argument's name with hyphens.
@@ -26,7 +27,7 @@ def _flag(argument: re.Match[str]) -> str:
     if whole := _FLAGS.get(f"{name}={value}"):
         return whole
     flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
-    return flag if value in ("", "True") else flag + " " + value.strip("'\"")
+    return flag if value in ("", "True") else flag + " " + shlex.quote(value.strip("'\""))
 
 
 def with_flags(message: str) -> str:
