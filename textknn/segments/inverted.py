@@ -111,8 +111,6 @@ class InvertedIndex:
         new = old._replace(tombstones=stored, num_deleted=int(deleted.sum()))
         segments[segments.index(old)] = new
 
-    delete_docs = delete_texts  # MOVING
-
     def _update_totals(self, batch: NumberedBatch, sign: int) -> NumberedBatch:
         """Add a batch to the index's totals, or with a sign of -1 subtract it. Returns it."""
         manifest, targets = self._manifest, batch.texts.targets
