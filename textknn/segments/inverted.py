@@ -11,7 +11,7 @@ from textknn.segments.builder import build_segment
 from textknn.segments.manifest import Manifest
 from textknn.segments.merge_policy import choose_merge
 from textknn.segments.segment import MAX_SEGMENT_DOCS, NumberedBatch, Segment, SegmentReader
-from textknn.segments.term_counts import deltas_of, merge_range, read_ranges
+from textknn.segments.term_counts import TERM_COST, deltas_of, merge_range, read_ranges
 from textknn.settings import Budget
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkStore
@@ -20,14 +20,13 @@ from textknn.storage.sstable import MemTable, SSTable
 from textknn.util.threads import ThreadPool
 
 SMALL_ENTRIES = 50_000  # Less work than this is not worth handing to a thread.
-_TERM_COST = 4  # While a segment is built, a distinct term takes the memory of this many postings.
 _EMBEDDING_BYTES_PER_POSTING = 8
 _BATCHES_PER_SEGMENT = 16
 
 
 def _cost_of(entries: int, terms: int, embedding_bytes: int) -> int:
     """The memory that it takes to build a segment, in postings. A label counts as one."""
-    return entries + _TERM_COST * terms + embedding_bytes // _EMBEDDING_BYTES_PER_POSTING
+    return entries + TERM_COST * terms + embedding_bytes // _EMBEDDING_BYTES_PER_POSTING
 
 
 def _cost(batch: NumberedBatch) -> int:

@@ -21,6 +21,7 @@ from textknn.storage.sstable import ByteRanges, MemTable, SSTable
 # A lookup of more than a few terms goes through a large delta this many bytes at a time.
 _BYTES_PER_LOOKUP = 8 * 2**20
 _FEW_TERMS = 256
+TERM_COST = 4  # While writing, a distinct term takes the memory of this many postings or counts.
 
 TermCounts = tuple[np.ndarray, Csr]  # terms, and a row of counts for each
 
@@ -101,7 +102,7 @@ def read_ranges(
     chunks: ChunkStore, deltas: Sequence[SSTable], max_entries: int
 ) -> Iterator[list[TermCounts]]:
     """For one range of hashes after another, what each delta holds in that range."""
-    entries = sum(delta.payload.size // 2 + delta.length for delta in deltas)
+    entries = sum(delta.payload.size // 2 + TERM_COST * delta.length for delta in deltas)
     for low, high in sstable.hash_ranges(entries // max_entries + 1):
         parts = (sstable.read_range(chunks, delta, low, high) for delta in deltas)
         yield [(terms, _decoded(data)) for terms, data in parts]
