@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from helpers import invoke, json_lines, made_up, write_jsonl
 from scipy.stats import chi2_contingency
-from tickets import TOPICS, embed, tickets
+from tickets import TOPICS, embed, learn, tickets
 
 from textknn import Document, Index, InputError, UsageError
-from textknn.labelling import discover, keywords
+from textknn.labelling import discover, keywords, pick
 
 KNOWN = list(TOPICS)[:3]
 
@@ -119,6 +119,20 @@ def test_a_large_label_is_scored_on_all_its_texts(monkeypatch):
             own = [text.split() for text in truth if truth[text] == each.label]
             assert {k.word for k in each.keywords} == set(TOPICS[each.label].split())
             assert all(k.share == np.mean([k.word in t for t in own]) for k in each.keywords)
+
+
+def test_shards_give_what_one_file_gives(tmp_path):
+    from textknn.cluster import ShardedIndex
+
+    truth, pool = tickets(0, 200, KNOWN), list(tickets(1, 150))
+
+    def results(index):
+        learn(index, pick(index, list(truth), 60), truth)
+        picked = [each.document for each in pick(index, pool, 10)]
+        return picked, keywords(index), discover(index, pool)
+
+    with Index() as one, ShardedIndex(tmp_path / "many", shards=2, client=False) as many:
+        assert results(many) == results(one)
 
 
 def test_indexes_that_cannot_answer():

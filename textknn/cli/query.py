@@ -8,7 +8,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, tee
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
@@ -22,18 +22,18 @@ from textknn.cli.options import (
     with_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.model.document import Document, Label
-from textknn.readers import Reader
+from textknn.model.document import Document, Label, place_of
 from textknn.readers.report import display_path
 from textknn.settings import QueryOptions
 from textknn.util.display import UNSURE, label_text, printable
-from textknn.writers.rows import write_labelled
 
 if TYPE_CHECKING:
     from textknn.index.base import BaseIndex
     from textknn.model.results import Neighbor, Neighbors
+    from textknn.readers import Reader
     from textknn.vote.answers import Answer
 
+_Queries: TypeAlias = "list[Document] | Reader"  # From --text, or from sources.
 _Answered = Iterator[tuple[Document, "Answer"]]
 
 _EXPLAINED_NEIGHBORS = 8
@@ -52,7 +52,7 @@ def _queries(
     texts: tuple[str, ...],
     index_options: IndexOptions,
     reading: dict[str, Any],
-) -> Iterable[Document]:
+) -> _Queries:
     if texts and sources:
         raise click.UsageError("give either SOURCE or --text, not both")
     if texts:
@@ -75,10 +75,10 @@ def _is_lone(document: Document, sources: tuple[str, ...], texts: tuple[str, ...
 
 
 def _bursts(
-    queries: Iterable[Document], reading: dict[str, Any], ask: Callable[[str], object]
+    queries: _Queries, reading: dict[str, Any], ask: Callable[[str], object]
 ) -> Iterator[Iterable[Document]]:
     """The queries, in runs that are each answered at once, so that a slow pipe is not held up."""
-    if not isinstance(queries, Reader):
+    if isinstance(queries, list):
         return iter([queries])
     if (reading["lines"] or reading["format"]) and not all(map(os.path.isfile, queries.paths)):
         # Load the kernels and any model now, or the first line would have to wait for them.
@@ -102,8 +102,8 @@ def _hint_at_fast(index: "BaseIndex", options: Any, console: Console) -> Iterato
         timer.cancel()
 
 
-def _note_reading(queries: Iterable[Document], console: Console) -> None:
-    if isinstance(queries, Reader):
+def _note_reading(queries: _Queries, console: Console) -> None:
+    if not isinstance(queries, list):
         console.note(*queries.summary())
 
 
@@ -116,10 +116,6 @@ def _snippet(neighbor: "Neighbor") -> str:
     if neighbor.copies > 1:
         marks.append(f"({neighbor.copies} copies)")
     return " ".join([*marks, *neighbor.snippet.split()])[:_SNIPPET_CHARACTERS]
-
-
-def _place_of(neighbor: "Neighbor") -> str:
-    return Document("", file=neighbor.file, row=neighbor.row).place or ""
 
 
 def _shown_label(label: Label | None) -> str:
@@ -295,7 +291,9 @@ def classify(
         console.progress("classifying", beside_results=not (output or least_sure)) as advance,
         _hint_at_fast(index, options, console),
     ):
-        if output and isinstance(queries, Reader):
+        if output and not isinstance(queries, list):
+            from textknn.writers.rows import write_labelled
+
             write_labelled(queries, output, annotate, layout.columns)
             console.note(f"wrote {output}")
         else:
@@ -308,7 +306,10 @@ def classify(
 def _show_neighbors(name: str, near: "Neighbors", metric: str, console: Console) -> None:
     console.note(f"{name}: {near.candidates:,} of {near.texts:,} texts share a term")
     header = "id", "label", "similarity" if metric == "cosine" else "distance", "text", "from"
-    rows = ([n.id, label_text(n.label), _nearness(n), _snippet(n), _place_of(n)] for n in near)
+    rows = (
+        [n.id, label_text(n.label), _nearness(n), _snippet(n), place_of(n.file, n.row) or ""]
+        for n in near
+    )
     console.table((row if console.is_terminal else [*row, name] for row in rows), header)
 
 
