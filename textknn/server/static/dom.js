@@ -26,7 +26,5 @@ export function labelText(label) {
   return typeof label === "number" ? String(Number(label.toPrecision(6))) : [label].flat().join(" + ");
 }
 
-/** Whether a key press belongs to a text field or a dialog, and so is not a shortcut. */
-export function isTyping({ target }) {
-  return target.closest("textarea, dialog, input:not([type=checkbox])") !== null;
-}
+/** Whether a key press belongs to a text field, and so is not a shortcut. */
+export const isTyping = ({ target }) => target.closest("textarea, input:not([type=checkbox])") !== null;

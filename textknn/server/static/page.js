@@ -41,9 +41,10 @@ async function open() {
 }
 
 addEventListener("keydown", (event) => {
+  // A key that is held down must not answer texts, or questions, that nobody has read.
+  const onlyMoves = /^(Tab|ArrowUp|ArrowDown|PageUp|PageDown)$/.test(event.key);
+  if (event.repeat && !onlyMoves && !isTyping(event)) return event.preventDefault();
   if (!view || event.defaultPrevented || event.target.closest("dialog")) return;
-  // A key that is held down must not answer texts that nobody has read.
-  if (event.repeat && !isTyping(event) && !/^(Tab|Arrow(Up|Down)|Page)/.test(event.key)) return event.preventDefault();
   const hasModifier = event.ctrlKey || event.metaKey;
   const isArrowFree = !isTyping(event) && !hasModifier && !event.altKey && !event.shiftKey;
   if (isArrowFree && event.key === "ArrowRight") view.skip?.();
