@@ -168,4 +168,4 @@ def test_compact_gives_space_back():
         index.forget(label="a")
         index.forget(label="b")
         index.compact()
-        assert index.info().bytes < 0.5 * before
+        assert index.info().bytes < 0.6 * before

@@ -32,7 +32,7 @@ _with_embeddings = click.option(
 
 def _model_choice(embeddings: bool | None, index_options: IndexOptions) -> dict[str, Any]:
     """The argument for `open`. A model that is named with --embedding-model implies its use."""
-    if getattr(index_options, "embedding_model", None) is None:
+    if index_options.embedding_model is None:
         return {"embeddings": embeddings}
     if embeddings is False:
         raise click.UsageError("--no-embeddings and --embedding-model exclude each other")
@@ -74,14 +74,11 @@ def index(
     append: bool,
     dry_run: bool,
     no_text: bool,
-    regression: bool,
-    ordinal: bool,
-    analyzer: str | None,
     embeddings: bool | None,
-    shards: int | None,
     reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
+    **settings: Any,
 ) -> None:
     """Add labelled documents, creating the index if need be.
 
@@ -97,14 +94,9 @@ def index(
       textknn index huge.jsonl --db shards/ --shards 8
     """
     reader = index_options.read(sources, label=label, **reading)
-    opened = index_options.open(
-        shards=shards,
-        analyzer=analyzer,
-        keep_text=False if no_text else None,
-        regression=regression or None,
-        ordinal=ordinal or None,
-        **_model_choice(embeddings, index_options),
-    )
+    given = {name: value for name, value in settings.items() if value}  # The rest are the index's.
+    given |= _model_choice(embeddings, index_options)
+    opened = index_options.open(keep_text=False if no_text else None, **given)
     with console.progress("indexing") as advance:
         changes = opened.add_documents(
             reader, replace=not append, sync=sync, dry_run=dry_run, progress=advance

@@ -101,7 +101,7 @@ class Index(BaseIndex):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file."""
-        options = self._requested | {"memory": self.memory, "threads": self.budget.threads}
+        options: Any = self._requested | {"memory": self.memory, "threads": self.budget.threads}
         return functools.partial(Index, **options), (self.path,)
 
     def __repr__(self) -> str:

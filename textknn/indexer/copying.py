@@ -14,7 +14,7 @@ from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.segments.segment import NumberedBatch
 from textknn.storage.connection import Connection
-from textknn.storage.database import Database, create_private
+from textknn.storage.database import Database
 
 
 def _overwrite(source: Path, target: Database) -> None:
@@ -31,14 +31,8 @@ def _overwrite(source: Path, target: Database) -> None:
 def copy_to_new_file(source: Path, path: str | os.PathLike[str]) -> None:
     """Copy an index. An existing file is refused, and a copy that fails is removed."""
     target = Database(path)
-    try:
-        create_private(target.path)
-    except FileExistsError:
-        raise StorageError(
-            f"{target.name} exists already: remove it, or choose another name"
-        ) from None
-    except OSError as error:
-        raise StorageError(f"{target.name} cannot be created: {error.strerror}") from error
+    if not target.create():
+        raise StorageError(f"{target.name} exists already: remove it, or choose another name")
     try:
         _overwrite(source, target)
     except BaseException:

@@ -27,11 +27,6 @@ if sys.platform != "win32":
     os.register_at_fork(before=_before_fork)
 
 
-def create_private(path: Path) -> None:
-    """Create an empty file that only its owner can read. It must not exist yet."""
-    open(path, "xb", opener=locks.open_private).close()
-
-
 def _remove_side_files(path: Path) -> None:
     for suffix in ("-wal", "-shm", "-journal"):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
@@ -168,13 +163,20 @@ class Database:
         except OSError as error:
             raise StorageError(f"{self.name} cannot be created: {error.strerror}") from error
 
+    def create(self) -> bool:
+        """Create an empty file that only its owner can read. Returns False if it exists."""
+        with self._failures_named(), contextlib.suppress(FileExistsError):
+            open(self.path, "xb", opener=locks.open_private).close()
+            return True
+        return False
+
     @contextlib.contextmanager
     def _building(self) -> Iterator[Connection]:
         """The first transaction goes into a draft file, which becomes the index if it commits."""
         with self._failures_named():
             _remove_side_files(self._draft)
             self._draft.unlink(missing_ok=True)  # A killed run may have left one.
-            create_private(self._draft)
+            open(self._draft, "xb", opener=locks.open_private).close()
         try:
             with contextlib.closing(Connection(self._draft, self.name)) as connection:
                 connection.is_writing = True
@@ -202,8 +204,7 @@ class Database:
             raise self.missing()
         with contextlib.ExitStack() as held:
             if self._scratch:
-                with self._failures_named(), contextlib.suppress(FileExistsError):
-                    create_private(self.path)
+                self.create()
             else:
                 held.enter_context(self._writer_lock())
             if self._scratch or self._is_built():  # Another writer may have built it meanwhile.
