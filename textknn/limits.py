@@ -1,7 +1,7 @@
 """The stated limits. Input past one is refused with a `LimitError`; docs/limits.md lists them."""
 
 DOCUMENT_BYTES = 32 * 2**20
-DOCUMENT_TERMS = 2_000_000  # Distinct terms. 32 MB of prose has fewer, even as word pairs.
+DOCUMENT_TERMS = 1_000_000  # Distinct terms. Prose reaches it only as word pairs, at over 10 MB.
 LABEL_CHARACTERS = 1_000
 ID_CHARACTERS = 4_096
 LABELS = 100_000
