@@ -8,7 +8,7 @@ from itertools import compress, repeat
 from typing import Any, NamedTuple
 
 from textknn.errors import InputError, MissingExtraError
-from textknn.model.document import Document, Label, Stamp
+from textknn.model.document import Document, Label, Stamp, place_of
 from textknn.readers.report import ReadReport, display_path
 from textknn.readers.stamps import hash_of, version_of
 
@@ -17,6 +17,11 @@ NO_LABELS = "holds no labels"
 
 # Document's own constructor is a Python function, which would double the cost of a row.
 _new_document: Callable[[tuple], Document] = partial(tuple.__new__, Document)
+
+
+def never_waiting() -> bool:
+    """The `is_waiting` of any source but a slow pipe."""
+    return False
 
 
 class UnreadableError(InputError):
@@ -90,14 +95,12 @@ class Extracted(NamedTuple):
 
     Attributes:
         notes: Remarks for the summary.
-        left_out: An entry for each attachment that was not asked for.
-        failures: An entry for each attachment that could not be read.
+        left_out: For each attachment that was not read, the reason.
     """
 
     text: str
     notes: list[str]
     left_out: list[str]
-    failures: list[str]
 
 
 class Pending(NamedTuple):
@@ -156,11 +159,16 @@ class ReadContext(NamedTuple):
     is_alone: bool = True
     path: str = ""
     partitions: Mapping[str, str] = {}
-    is_waiting: Callable[[], bool] = bool
+    is_waiting: Callable[[], bool] = never_waiting
 
     @property
     def needs_labels(self) -> bool:
         return self.options.labelled and self.label is None
+
+    @property
+    def is_among_documents(self) -> bool:
+        """Whether this file lies in a folder and need not supply labels, so may be one document."""
+        return self.in_folder and not self.needs_labels
 
     def child(self, name: str, separator: str = os.sep) -> "ReadContext":
         """The context of something in this folder or archive."""
@@ -182,6 +190,7 @@ class ReadContext(NamedTuple):
             self.report.unread.setdefault(self.source, set()).add(self.path)
 
     def leave_unread(self, reason: str) -> None:
+        """Skips this file or folder. Unless it is hidden, `sync` keeps its documents."""
         self.skip(reason)
         if reason != "hidden":
             self.mark_unread()
@@ -228,7 +237,7 @@ class ReadContext(NamedTuple):
         return DocumentBatch(self.documents([text], [None], stamp=[stamp]))
 
     def place(self, row: int | None) -> str:
-        return self.file if row is None else f"{self.file}:{row}"
+        return str(place_of(self.file, row))
 
     def documents(
         self,

@@ -1,5 +1,6 @@
 """Hands a file to the reader of its format. No format's reader may import this module."""
 
+import functools
 import os
 import re
 from codecs import BOM_UTF8
@@ -15,7 +16,8 @@ _COMPRESSED_SUFFIX = re.compile(r"(?:\.(?:gz|bz2|xz))+\Z", re.IGNORECASE)
 _JSON = re.compile(rb'\s*(?:\[\s*)?\{\s*"[^"\n]*"\s*:')
 _FASTTEXT = re.compile(rb"(?<!\S)__label__\S")
 _SIDE_FILE_STARTS = (b"", b"\0\0", b"\x37\x7f", b"\xd9\xd5")  # of SQLite's WAL and journal
-_MAYBE_TABLE = Format("table", "table", "tables.delimited:read_unannounced_table")
+_MAYBE_TABLE = Format("table", "table", "tables.delimited:read_text_as_table")
+_function = functools.cache(resolve_name)  # from a name such as "gzip:open"
 
 
 def read_file(content: Content, context: ReadContext, known: Format | None = None) -> Batches:
@@ -23,7 +25,7 @@ def read_file(content: Content, context: ReadContext, known: Format | None = Non
     with context.giving_up_on_error():
         found = recognise(context.file, content.head)
         while found.kind == "compression":
-            content = content.decompressed(resolve_name(found.reader))
+            content = content.decompressed(_function(found.reader))
             found = recognise(_COMPRESSED_SUFFIX.sub("", context.file), content.head)
         if found.kind in ("text", "document") and context.needs_labels:
             context = context._replace(label=partition_label(context))
@@ -32,8 +34,11 @@ def read_file(content: Content, context: ReadContext, known: Format | None = Non
             raise UnsupportedError(context.file, *found.refusal)
         if found.kind in ("text", "document") and context.needs_labels:
             raise UnlabelledError(context.file)
-        read = resolve_name(f"{__package__}.{found.reader}")
-        yield from read(content, context, *([read_file] if found.kind == "archive" else []))
+        read = _function(f"{__package__}.{found.reader}")
+        if found.kind == "archive":
+            yield from read(content, context, read_file)
+        else:
+            yield from read(content, context)
 
 
 def is_open_database(path: str) -> bool:

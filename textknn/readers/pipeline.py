@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from textknn.readers.context import (
@@ -13,8 +13,9 @@ from textknn.readers.context import (
     Pending,
     ReadOptions,
     UnreadableError,
+    never_waiting,
 )
-from textknn.readers.documents.mail import TextExtractor
+from textknn.readers.documents.mail import UNREAD_ATTACHMENT, TextExtractor
 from textknn.settings import Budget
 
 # Reading runs this far ahead, so that one slow file does not leave the other threads idle.
@@ -23,7 +24,7 @@ _SHARE_OF_MEMORY_AHEAD = 1 / 64
 
 
 def with_texts(
-    batches: Batches, options: ReadOptions, is_waiting: Callable[[], bool] = bool
+    batches: Batches, options: ReadOptions, is_waiting: Callable[[], bool] = never_waiting
 ) -> Batches:
     """One batch for each of `batches`, with the document that was pending in it, if any."""
     with ExitStack() as cleanup:
@@ -56,12 +57,9 @@ class _Pipeline:
 
         threads = ThreadPoolExecutor(self._budget.threads, "textknn-extract")
         # These run last to first. Killing the workers releases the threads that wait on them.
-        for step in (
-            threads.shutdown,
-            self._extractor.close,
-            partial(threads.shutdown, False, cancel_futures=True),
-        ):
-            self._cleanup.callback(step)
+        self._cleanup.callback(threads.shutdown)
+        self._cleanup.callback(self._extractor.close)
+        self._cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
         return threads
 
     def add(self, batch: DocumentBatch) -> None:
@@ -95,11 +93,11 @@ class _Pipeline:
 
 def _finished(pending: Pending, extracted: Extracted) -> DocumentBatch:
     context, row, stamp = pending.context, pending.row, pending.stamp
-    if stamp and extracted.failures:
-        stamp = stamp._replace(version=0)  # The next run tries those attachments again.
+    if stamp and any(reason != UNREAD_ATTACHMENT for reason in extracted.left_out):
+        stamp = stamp._replace(version=0)  # An attachment failed, so the next run tries again.
     for remark in dict.fromkeys(extracted.notes):
         context.note(remark, row)
-    for what in extracted.left_out + extracted.failures:
+    for what in extracted.left_out:
         context.report.leave_out(what, context.place(row))
     if not extracted.text and row is None:
         context.mark_unread()

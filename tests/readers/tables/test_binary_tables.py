@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from textknn.errors import LimitError, MissingExtraError
+from textknn.errors import InputError, LimitError, MissingExtraError
 from textknn.readers import read
 
 
@@ -80,6 +80,8 @@ SHEETS_OF_FIGURES = {
     "numbers": [[2023, 2024], [1.5, 2], [3, 4]],
     "budget": [["Item", "Cost"], ["Rent", 900], ["Food for the cat", 300], ["Fuel", 80]],
     "invoice": [["Description", "Qty", "Price"], ["Brake pads for the van", 2, 40], ["Oil", 5, 9]],
+    "one of each": [["Description", "Qty", "Price"], ["Brake pads", 1, 40], ["New oil", 1, 9]],
+    "statement": [["Date", "Description", "Amount"], ["2024-01-02", "Card payment to shop", 12]],
 }
 
 
@@ -92,6 +94,27 @@ def test_a_spreadsheet_among_documents_is_one_unless_it_holds_texts(tmp_path, ki
     for labelled in True, False:
         found = [(d.text, d.row) for d in read(tmp_path, labelled=labelled)]
         assert found == [(whole, None), ("pay me now", 2), ("thanks", 3)]
+
+
+def test_a_csv_file_of_figures_is_one_document_among_others_only(tmp_path):
+    figures = "Mileage\n\ndate,km\n" + "2020-01-01,100\n" * 40_000
+    (tmp_path / "car").mkdir()
+    (tmp_path / "car/km.csv").write_text(figures)
+    reader = read(tmp_path)
+    assert [document[:2] for document in reader] == [(figures.strip(), "car")]
+    assert reader.summary() == []
+    with pytest.raises(InputError, match="no column of text"):
+        list(read(tmp_path / "car/km.csv", label="car"))
+
+
+def test_a_table_in_a_label_folder_does_not_change_how_the_next_run_reads_its_neighbours(tmp_path):
+    (tmp_path / "money").mkdir()
+    workbook(tmp_path / "money/a.xlsx", sheet=SHEETS_OF_FIGURES["invoice"])
+    workbook(tmp_path / "money/b.xlsx", sheet=[["Description"], ["pay me now"], ["many thanks"]])
+    reader = read(tmp_path)
+    first = list(reader)
+    reader.use_defaults(reader.options_used)
+    assert list(reader) == first and len(first) == 3
 
 
 def test_a_date_that_python_cannot_hold_does_not_matter(tmp_path):

@@ -38,9 +38,8 @@ def message_text(raw: bytes, attachments: bool = False, ocr: bool = False) -> st
         attachments: Whether the text of attached documents is added.
         ocr: Whether attached scans are read as well, with tesseract.
     """
-    return (
-        _shared_extractor(os.getpid(), bool(attachments), bool(ocr)).message(as_delivered(raw)).text
-    )
+    extractor = _shared_extractor(os.getpid(), bool(attachments), bool(ocr))
+    return extractor.message(as_delivered(raw)).text
 
 
 @functools.cache
@@ -77,13 +76,13 @@ class TextExtractor:
         reply = self._pool.extract(file, format_name, self._ocr and format_name in ("pdf", "image"))
         if "mail" in reply:
             return self.message(reply["mail"].encode(), depth)
-        return Extracted(tidy(reply["text"]), [reply["note"]] if "note" in reply else [], [], [])
+        return Extracted(tidy(reply["text"]), [reply["note"]] if "note" in reply else [], [])
 
     def message(self, raw: bytes, depth: int = 0) -> Extracted:
         """Reads a message that `as_delivered` has prepared."""
         from textknn.readers.documents.mime import message_parts
 
-        found = Extracted("", [], [], [])
+        found = Extracted("", [], [])
         texts: list[str] = []
         room, attached = limits.DOCUMENT_BYTES // 4, 0
         for part in message_parts(raw):
@@ -96,37 +95,37 @@ class TextExtractor:
                     texts.append(text[:room])
                     room -= len(texts[-1])
             except UnreadableError as error:
-                found.failures.append(f"attached document: {error.reason}")
+                found.left_out.append(f"attached document: {error.reason}")
         return found._replace(text=without_surrogates("\n".join(filter(None, map(tidy, texts)))))
 
     def _attachment(
         self, name: str, data: bytes, found: Extracted, depth: int, number: int
     ) -> Iterator[str]:
+        """The texts of a message's `number`th attachment. Its notes are added to `found`."""
         from textknn.readers.documents.charsets import decode_declared
         from textknn.readers.documents.mime import html_texts
 
-        row = recognise(name, data[:4096])
-        is_document = row.kind == "document" or row.name == "xlsx"
-        is_text = (name and row.name in ("html", "mail")) or _TEXT_FILE.search(name)
-        if not data or not (is_document or is_text) or (row.name == "image" and not self._ocr):
+        format = recognise(name, data[:4096])
+        is_document = format.kind == "document" or format.name == "xlsx"
+        is_text = (name and format.name in ("html", "mail")) or _TEXT_FILE.search(name)
+        if not data or not (is_document or is_text) or (format.name == "image" and not self._ocr):
             return
         if not self._attachments:
             found.left_out.append(UNREAD_ATTACHMENT)
         elif depth > limits.ARCHIVE_DEPTH or number > limits.ATTACHMENTS:
             raise UnreadableError(name, "one of too many")
-        elif is_document or row.name == "mail":
+        elif is_document or format.name == "mail":
             inner = (
-                self.document(data, row.name, depth)
+                self.document(data, format.name, depth)
                 if is_document
                 else self.message(as_delivered(data), depth)
             )
             found.notes.extend(inner.notes)
             found.left_out.extend(inner.left_out)
-            found.failures.extend(inner.failures)
             yield inner.text
         else:
             text = decode_declared(data, None)
-            yield from html_texts(text) if row.name == "html" else [text]
+            yield from html_texts(text) if format.name == "html" else [text]
 
     def close(self) -> None:
         """Stops the worker processes."""

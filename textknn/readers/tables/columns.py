@@ -22,6 +22,10 @@ _UNNAMED_COLUMN = re.compile(r"column \d+")
 _LIST_SEPARATOR = re.compile(" *([,;|#]) *")
 
 
+class NoTextColumnError(InputError):
+    """A table has no column that could hold texts."""
+
+
 class ColumnChoice(NamedTuple):
     """The names of the columns that a table's documents are made from.
 
@@ -64,7 +68,8 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
     if not texts:
         texts = guess_texts(free, has_label=bool(labels) or added.label_is_guess)
         if not texts:
-            raise _question("no column of text", "`text_columns=`", names, context)
+            question = _question("no column of text", "`text_columns=`", names, context)
+            raise NoTextColumnError(*question.args)
         text_profiles = [column for column in free if column.name in texts]
         free = [column for column in free if column.name not in texts]
         is_table = is_text_table(text_profiles, free)
@@ -213,6 +218,8 @@ def _remember(columns: ColumnChoice, context: ReadContext) -> None:
     for name, value in chosen.items():
         if getattr(options, name) or not options.labelled:
             used[name] = value
+        elif context.is_among_documents:
+            continue  # Its headings say nothing about the other spreadsheets of the folder.
         elif name not in options.remembered and not _UNNAMED_COLUMN.search(str(value)):
             # A guess never replaces what is remembered, and is dropped if the tables disagree.
             # Otherwise reading the same sources again could give them other texts.

@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, tee
 from typing import Any, NamedTuple
 
 from textknn import limits
@@ -14,7 +14,8 @@ from textknn.errors import LimitError
 from textknn.readers.content import Content
 from textknn.readers.context import Batches, ReadContext, UnlabelledError
 from textknn.readers.decoding import text_blocks
-from textknn.readers.tables.grid import open_grid
+from textknn.readers.tables.columns import NoTextColumnError
+from textknn.readers.tables.grid import open_grid, whole_spreadsheet
 from textknn.readers.tables.header import Cells, filled, named_header
 from textknn.readers.tables.profile import ColumnProfile, word_count
 from textknn.readers.tables.rows import NumberedRows
@@ -46,7 +47,7 @@ def read_tsv(content: Content, context: ReadContext) -> Batches:
     return read_csv(content, context, "\t")
 
 
-def read_unannounced_table(content: Content, context: ReadContext) -> Batches:
+def read_text_as_table(content: Content, context: ReadContext) -> Batches:
     """Reads a text file that must hold labels, if it is clearly a table and not prose."""
     return read_csv(content, context, maybe_prose=True)
 
@@ -85,8 +86,17 @@ def read_csv(
     rows = list(filter(filled, trials.get(dialect) or _trial(dialect, lines)))
     if maybe_prose and rows and not _is_table(rows, dialect, context):
         raise UnlabelledError(context.file)
-    parsed = _Parser(dialect, context, first_line).blocks(chain([start], blocks))
-    if table := open_grid(parsed, context, dialect.separator):
+    blocks, from_the_start = tee(chain([start], blocks))
+    parsed = _Parser(dialect, context, first_line).blocks(blocks)
+    try:
+        table = open_grid(parsed, context, dialect.separator)
+    except NoTextColumnError:
+        if not context.is_among_documents:
+            raise
+        yield whole_spreadsheet(from_the_start, context)
+        return
+    del from_the_start  # It would keep every block in memory.
+    if table:
         yield from table.batches(context)
 
 

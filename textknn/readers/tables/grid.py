@@ -1,14 +1,17 @@
 """Makes a table of a CSV file's or a worksheet's rows, which may be ragged or not be data."""
 
+import io
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, dropwhile, islice, repeat
 from operator import itemgetter
 
 from textknn import limits
 from textknn.errors import InputError, LimitError
-from textknn.readers.context import ReadContext
+from textknn.model.document import tidy
+from textknn.readers.content import check_document_size
+from textknn.readers.context import DocumentBatch, ReadContext
 from textknn.readers.tables.columns import choose_columns
 from textknn.readers.tables.header import Cells, filled, filled_width, find_start, typical_width
 from textknn.readers.tables.profile import SAMPLE_ROWS, is_number
@@ -30,20 +33,29 @@ def open_grid(
     if typical_width(rows[:SAMPLE_ROWS]) > limits.TABLE_COLUMNS:
         raise LimitError(f"{context.file} has over {limits.TABLE_COLUMNS:,} columns: keep fewer")
     start, has_header = find_start(rows[:SAMPLE_ROWS], context)
-    for row, number in zip(rows[:start], numbers, strict=False):
-        if filled(row):
-            context.skip("above the table", number)
+    titles = [number for row, number in zip(rows[:start], numbers, strict=False) if filled(row)]
     header = rows[start] if has_header else []
     rows, numbers = rows[start + has_header :], numbers[start + has_header :]
     sample = list(islice(filter(filled, rows), SAMPLE_ROWS))
     if len(sample) > 1 and _is_total(sample[-1]):
         sample.pop()
     grid = _Grid(header, sample, separator, context)
+    for number in titles:
+        context.skip("above the table", number)
     context.report.separator = separator or ","
     blocks = chain([(rows, numbers)], blocks)
     if context.options.labelled:
         blocks = _without_totals(blocks, context)
     return Table(grid.columns, (block_of(grid.names, *grid.even(*block)) for block in blocks))
+
+
+def whole_spreadsheet(pieces: Iterable[str], context: ReadContext) -> DocumentBatch:
+    """The one document that a spreadsheet without a table of texts makes."""
+    text = io.StringIO()
+    for piece in pieces:
+        text.write(piece)
+        check_document_size(text.tell(), context.file)
+    return context.whole_file(tidy(text.getvalue()), text.getvalue().encode())
 
 
 def column_names(header: Sequence[str], width: int) -> list[str]:

@@ -1,15 +1,22 @@
 """Guesses which columns hold the text and the labels: by their names, else by their cells."""
 
-from textknn.readers.tables.profile import BODIES, SAMPLE_ROWS, TITLES, ColumnProfile, folded
+from textknn.readers.tables.profile import (
+    BODIES,
+    SAMPLE_ROWS,
+    TITLES,
+    ColumnProfile,
+    LabelRank,
+    folded,
+)
 
 _ROWS_TO_JUDGE_REPEATS = 10
-_CAPTION_WORDS = 8
+_CAPTION_WORDS = 8  # Texts that are shorter on average may only describe the figures beside them.
 
 
 def guess_texts(columns: list[ColumnProfile], has_label: bool) -> list[str]:
     """The columns whose cells, joined, are the text. `has_label` says that none is the label."""
     usable = [c for c in columns if c.is_text and c.label_rank is None and not c.is_bookkeeping]
-    # Titles go by name alone, so that a row's text does not depend on the other rows.
+    # A title is recognised by its name alone, so a row's text does not depend on the other rows.
     bodies = [c for c in usable if c.words in (["description"], ["body"]) and not c.repeats]
     titles = [c for c in usable if c.words[-1] in TITLES or (bodies and c.words == ["summary"])]
     chosen = [c for c in columns if folded(c.name) == "text" and not c.is_nested]
@@ -40,10 +47,10 @@ def guess_texts(columns: list[ColumnProfile], has_label: bool) -> list[str]:
 def guess_labels(columns: list[ColumnProfile]) -> list[str]:
     """The columns that are equally likely to hold the labels."""
     ranks = {c.name: c.label_rank for c in columns if c.label_rank is not None}
-    best = min(ranks.values(), default=0)
+    best = min(ranks.values(), default=LabelRank(0, False))
     named = [name for name, rank in ranks.items() if rank == best]
-    # A name such as "Status Category" is too weak a sign to overrule the other columns.
-    if named and (best == 1 or best % 2 == 0):
+    # "Category" and "Gold label" settle it. "Status Category" cannot overrule the other columns.
+    if named and (best.group == 0 or not best.has_other_words):
         return named
     columns = [c for c in columns if c.cells and not (c.is_bookkeeping or c.is_nested)]
     possible = [c for c in columns if c.repeats or _could_be_labels(c)]
@@ -75,10 +82,12 @@ def _could_be_labels(column: ColumnProfile) -> bool:
 
 def is_text_table(texts: list[ColumnProfile], others: list[ColumnProfile]) -> bool:
     """Whether each row is a text, and not a line of a budget or an invoice."""
-    figures = [c for c in others if c.is_numeric and not (c.is_flag or c.is_bookkeeping)]
-    is_named = any(column.words[-1] in BODIES | TITLES for column in texts)
     if any(folded(column.name) == "text" for column in texts):
         return True
-    if len(figures) >= 1 + is_named and sum(c.mean_words for c in texts) < _CAPTION_WORDS:
+    figures = [c for c in others if c.is_numeric and not (c.is_flag or c.is_bookkeeping)]
+    names = {column.words[-1] for column in texts} & (BODIES | TITLES)
+    # A review may come with a rating. An invoice or a bank statement has a "description" too.
+    figures_allowed = 1 if names - {"description"} else 0
+    if len(figures) > figures_allowed and sum(c.mean_words for c in texts) < _CAPTION_WORDS:
         return False
-    return is_named or any(column.is_prose for column in texts)
+    return bool(names) or any(column.is_prose for column in texts)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from unicodedata import normalize
 
 from textknn.readers.context import ReadContext
@@ -72,6 +72,13 @@ def is_column_name(cell: str, context: ReadContext) -> bool:
     return len(words) <= 2 and cell[-1:].isalnum() and words[-1] in _FAMILIAR
 
 
+class LabelRank(NamedTuple):
+    """How surely a name is a label column's. Lower is surer; `group` is a position in `_LABELS`."""
+
+    group: int
+    has_other_words: bool
+
+
 class ColumnProfile:
     """What a sample of one column looks like."""
 
@@ -95,13 +102,12 @@ class ColumnProfile:
         self.is_prose = self.mean_words >= 3 and letters > 2 * digits
 
     @property
-    def label_rank(self) -> int | None:
-        """How likely the name is a label column's: 0 is best; odd if only one word matches."""
-        for rank, names in enumerate(_LABELS):
-            if self.words[-1] in names:
-                return 2 * rank + (len(self.words) > 1)
-            if self.words[0] in names and self.words[-1] in ("name", "text", "id", "index"):
-                return 2 * rank + 1
+    def label_rank(self) -> LabelRank | None:
+        """None unless the name is like "category", "main category" or "category name"."""
+        first, last = self.words[0], self.words[-1]
+        for group, names in enumerate(_LABELS):
+            if last in names or (first in names and last in ("name", "text", "id", "index")):
+                return LabelRank(group, len(self.words) > 1)
         return None
 
     @property

@@ -10,10 +10,10 @@ from typing import IO, Any
 from textknn import limits
 from textknn.errors import InputError, LimitError, MissingExtraError
 from textknn.model.document import tidy
-from textknn.readers.content import BLOCK_BYTES, Content, check_document_size, failures_named
+from textknn.readers.content import BLOCK_BYTES, Content, failures_named
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.report import ReadReport
-from textknn.readers.tables.grid import open_grid
+from textknn.readers.tables.grid import open_grid, whole_spreadsheet
 from textknn.readers.tables.header import Cells, filled, named_header
 from textknn.readers.tables.labels import as_typed
 from textknn.readers.tables.rows import NumberedRows
@@ -53,9 +53,10 @@ def _read_sheets(file: IO[bytes], content: Content, context: ReadContext) -> Bat
     # The table is the longest sheet with familiar headings. Sheets headed alike continue it.
     headers = {name: _header(sheet, context) for name, sheet in sheets.items()}
     main = max(sheets, key=lambda name: (min(len(headers[name]), 2), sheets[name].height))
-    if context.in_folder and not context.needs_labels and not _holds_texts(sheets[main], context):
-        file.seek(0)
-        yield context.whole_file(_whole_text(sheets, context), file.read())
+    if context.is_among_documents and not _holds_texts(sheets[main], context):
+        rows = (row for s in sheets.values() for block, _ in _blocks(s, context) for row in block)
+        lines = (" ".join(filter(None, map(tidy, row))) + "\n" for row in rows if row)
+        yield whole_spreadsheet(lines, context)
         return
     context.report.from_spreadsheet = True
     for name, sheet in sheets.items():
@@ -74,17 +75,6 @@ def _holds_texts(sheet: Any, context: ReadContext) -> bool:
     except InputError:
         return False
     return table is not None and table.columns.is_text_table
-
-
-def _whole_text(sheets: dict[str, Any], context: ReadContext) -> str:
-    lines, size = [], 0
-    for sheet in sheets.values():
-        for rows, _ in _blocks(sheet, context):
-            block = [" ".join(filter(None, map(tidy, row))) for row in rows if row]
-            size += sum(map(len, block))
-            check_document_size(size, context.file)
-            lines += block
-    return "\n".join(lines)
 
 
 def _cells_spanned(archive: zipfile.ZipFile, name: str) -> int:
