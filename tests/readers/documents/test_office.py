@@ -6,7 +6,9 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 from email.message import EmailMessage
+from types import SimpleNamespace
 
 import office_files as files
 import psutil
@@ -19,6 +21,7 @@ from textknn.errors import InputError, UsageError
 from textknn.readers import read
 from textknn.readers.documents import extraction
 from textknn.readers.documents.mail import message_text
+from textknn.settings import Budget
 
 TEXT = "Invoice 42 for the café *not bold* [no link] & more\nSecond line_with_marks # 1"
 
@@ -105,7 +108,7 @@ def test_order_is_kept_and_every_thread_has_a_worker(tmp_path):
 BAD = {
     "cut.docx": (files.docx(TEXT)[:300], "damaged"),
     "cut.pdf": (files.pdf(TEXT)[:200], "damaged"),
-    "empty.pdf": (b"", "damaged"),
+    "empty.pdf": (b"", "empty"),
     "locked.docx": (files.compound_file({"EncryptedPackage": b"x"}), "encrypted"),
     "locked.pdf": (files.encrypted_pdf(), "encrypted"),
     "scan.pdf": (files.scanned_pdf("words"), "a scan"),
@@ -152,6 +155,18 @@ def test_a_file_that_takes_its_worker_down_costs_only_itself(tmp_path, monkeypat
     assert fault in line.split(":")[0] and line.endswith("a.pdf")
     assert reader.unread == {str(tmp_path): {"a.pdf"}}
     assert workers() == others
+
+
+def test_a_nearly_full_process_leaves_enough_for_ordinary_files_only():
+    used = 1_000 * 2**20
+    pool = extraction.ExtractorPool(Budget(used + 2**20, 2))
+    pool._parent = SimpleNamespace(memory_info=lambda: SimpleNamespace(rss=used))
+    heavy = files.pdf_of_pages([files.printed(["word"]) + b" " * 2**26])
+    with closing(pool):
+        with pytest.raises(InputError, match="needs more memory"):
+            pool.extract(heavy, "pdf", ocr=False)
+        for kind in "pdf", "docx":
+            assert pool.extract(files.WRITERS[kind]("after"), kind, ocr=False) == {"text": "after"}
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])

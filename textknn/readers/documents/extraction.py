@@ -76,15 +76,15 @@ class _Worker:
 class ExtractorPool:
     """Worker processes that are started when needed. Any number of threads may use it.
 
-    The workers together may use the part of the budget that this process leaves. They always get a
-    quarter, and half in a program that is larger than the budget for reasons of its own.
+    The workers together may use the part of the budget that this process leaves, but always enough
+    for one ordinary file. If the caller's own data have already passed the budget, they get half.
     """
 
     def __init__(self, budget: Budget) -> None:
         self._budget = budget
         self._parent = psutil.Process()
         self._changed = threading.Condition()
-        self._entrance = threading.Lock()
+        self._one_waiter = threading.Lock()
         self._idle: list[_Worker] = []
         self._busy: list[_Worker] = []
         self._is_reserved = self._is_closed = False
@@ -96,7 +96,7 @@ class ExtractorPool:
         for alone in (False, True):
             try:
                 with self._worker(alone) as worker, self._watching(worker, seconds):
-                    worker.has_children |= ocr
+                    worker.has_children |= ocr  # tesseract
                     reply = worker.ask((file, format_name, ocr, seconds, limits.DOCUMENT_BYTES))
             except OSError as error:
                 reply = {"error": f"no process could be started to read it: {error.strerror}"}
@@ -107,21 +107,18 @@ class ExtractorPool:
         return reply
 
     def _allowance(self) -> int:
+        """The bytes that all the workers together may use now."""
         memory, used = self._budget.memory, self._parent.memory_info().rss
         if used > memory:
             return memory // 2
         # A tenth is held back for what a worker can take between two checks.
-        return max(memory * 9 // 10 - used, memory // 4)
+        return max(memory * 9 // 10 - used, _WORKER_BYTES)
 
     @contextmanager
     def _worker(self, alone: bool) -> Iterator[_Worker]:
-        # Callers queue at the entrance, so that one who waits to be alone is not overtaken.
-        with self._entrance, self._changed:
-            room = (
-                1
-                if alone
-                else min(self._budget.threads, max(self._allowance() // _WORKER_BYTES, 1))
-            )
+        # One caller waits at a time, so that one who needs to run alone is not overtaken.
+        with self._one_waiter, self._changed:
+            room = 1 if alone else min(self._budget.threads, self._allowance() // _WORKER_BYTES)
             self._changed.wait_for(lambda: len(self._busy) < room and not self._is_reserved)
             if self._is_closed:
                 raise UnreadableError("a document", "stopped")

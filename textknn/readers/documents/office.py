@@ -30,16 +30,15 @@ def _read(content: Content, context: ReadContext, format_name: str) -> Batches:
     file: str | bytes
     chunks: Iterable[bytes]
     size = content.size or 0
+    if not content.head:
+        raise UnreadableError(context.file, "empty")
     if size > limits.EXTRACTED_FILE_BYTES:
         raise UnreadableError(context.file, f"over {limits.EXTRACTED_FILE_BYTES // 2**20:,} MB")
     if content.path and size > _SENT_BYTES:
         file, chunks = content.path, content.chunks()
     else:
-        file = (
-            content.read(limits.DOCUMENT_BYTES + 1)
-            if content.size is None
-            else content.read(min(size, limits.DOCUMENT_BYTES) + 1)
-        )
+        # A read allocates all that it asks for, so it asks for no more than a known size.
+        file = content.read(min(size or limits.DOCUMENT_BYTES, limits.DOCUMENT_BYTES) + 1)
         chunks = [file]
         if len(file) > limits.DOCUMENT_BYTES:
             limit = limits.DOCUMENT_BYTES // 2**20
