@@ -115,6 +115,17 @@ def test_a_copy_is_made_once_and_undone_only_while_the_original_exists(index, ar
     assert tree(archive).keys() == {"tax/b", "corrected"}
 
 
+def test_the_summary_says_how_to_file_more(index):
+    for name, text in {"a": "tax car", "b": "zzz", "c.pdf": ""}.items():
+        write(f"inbox/{name}", text)
+    result = invoke("file", "inbox", "--to", "archive")
+    assert "left: empty" in result.stdout
+    assert "0 files moved; 2 left as unsure; 1 left for the reasons listed" in result.stderr
+    assert "--min-confidence: 0 files 1 more" in result.stderr
+    result = invoke("file", "inbox", "--to", "archive", "--min-confidence", 0)
+    assert "1 file moved" in result.stderr and "--min-confidence" not in result.stderr
+
+
 def test_the_threshold_is_the_given_one_else_the_stored_one_else_cautious(index):
     write("inbox/a", "tax car")
 

@@ -1,6 +1,5 @@
 """The command that moves files into their labels' folders."""
 
-from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +14,7 @@ from textknn.cli.options import (
     with_sources,
 )
 from textknn.readers.report import display_path
+from textknn.util.display import UNSURE
 
 if TYPE_CHECKING:
     from textknn.filing import Filed
@@ -26,6 +26,21 @@ def _row(result: "Filed") -> list[str]:
     if result.destination:
         guesses = f"{result.label} {result.confidence:.2f}"
     return [display_path(result.source), outcome, guesses]
+
+
+def _summarise(results: list["Filed"], action: str, console: Console) -> None:
+    left = [result for result in results if not result.destination]
+    unsure = [result for result in left if result.reason == UNSURE]
+    counts = {"as unsure": len(unsure), "for the reasons listed": len(left) - len(unsure)}
+    rest = "".join(f"; {count:,} left {why}" for why, count in counts.items() if count)
+    console.note(f"{plural(len(results) - len(left), 'file')} {action}{rest}")
+    if confidences := [result.confidence for result in unsure if result.label]:
+        likely = sum(confidence >= 0.5 for confidence in confidences)
+        halfway = f"0.5 files {likely:,} more, and " if 0 < likely < len(confidences) else ""
+        console.note(
+            f"to file by less certain guesses, lower --min-confidence: {halfway}"
+            f"0 files {len(confidences):,} more"
+        )
 
 
 @click.command()
@@ -98,11 +113,8 @@ def file(
     else:
         console.table(map(_row, results), ("file", "goes to", "best guesses"))
 
-    left = Counter(result.reason for result in results if not result.destination)
-    done = plural(len(results) - left.total(), "file")
     action = "taken back" if undo else "copied" if copy else "moved"
-    why = "".join(f"; {count:,} left: {reason}" for reason, count in left.most_common())
-    console.note(f"{done} {'would be ' * dry_run}{action}{why}")
+    _summarise(results, f"would be {action}" if dry_run else action, console)
     if failed := sum(result.failed for result in results):
         raise click.ClickException(f"{plural(failed, 'file')} could not be moved: see the list")
 

@@ -89,9 +89,6 @@ class Folder(NamedTuple):
             return self._replace(skip_reason="not in a label folder")
         return self
 
-    def why_skip_file(self, name: str) -> str | None:
-        return "hidden" if is_hidden(name) else self.skip_reason
-
     def hides_folder(self, name: str) -> bool:
         # A Maildir keeps its other mailboxes in folders such as .Junk.
         return is_hidden(name) and not self.maildir

@@ -212,3 +212,11 @@ def test_the_index_is_never_opened(tmp_path, monkeypatch):
     assert opened == [str(tmp_path / "a/1")]
     with pytest.raises(InputError, match="index itself"):
         read(tmp_path / "a/soft").exclude(tmp_path / "a/my.db")
+
+
+def test_a_label_folder_that_is_a_dangling_link_is_named_as_one(tmp_path):
+    write(tmp_path, {"a/1.txt": b"one"})
+    (tmp_path / "b").symlink_to("unmounted")
+    reader = read(tmp_path)
+    assert pairs(reader) == [("one", "a")]
+    assert reader.summary() == [f"skipped 1 (broken symlink): {tmp_path / 'b'}"]

@@ -113,7 +113,8 @@ class _Tree:
             if path and not is_folder and not any(map(is_hidden, path)):
                 self.files += 1
                 sample = top_files.setdefault(path[:-1], [])
-                sample += path[-1:] if len(sample) < 10 else ()
+                if len(sample) < 10:
+                    sample.append(path[-1])
         self._top = top = self._unwrapped(context)
         self._folders[top] = Folder.top(context, self._inside(top), top_files.get(top, []))
         if top:
@@ -160,7 +161,7 @@ def _read_members(
             continue
         member = context.child(printable("/".join(path)), "/")
         folder = tree.folder(path[:-1])
-        reason = folder.why_skip_file(path[-1])
+        reason = "hidden" if is_hidden(path[-1]) else folder.skip_reason
         if reason or opener is None:
             member.leave_unread(reason or "a link or special file in an archive")
             continue

@@ -15,7 +15,7 @@ from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import is_plain_ascii
 from textknn.readers.dispatch import is_open_database, read_file, read_open_database
 from textknn.readers.formats import recognise
-from textknn.readers.layout import Folder
+from textknn.readers.layout import Folder, is_hidden
 from textknn.readers.report import display_path
 
 THE_INDEX = "the index itself"
@@ -69,9 +69,12 @@ def read_folder(
 
 
 def walk(
-    top: str, context: ReadContext, excluded: Excluded, is_ours: Callable[[str], bool] = bool
+    top: str,
+    context: ReadContext,
+    excluded: Excluded,
+    is_ours: Callable[[str], bool] = lambda name: True,
 ) -> Iterator[tuple[Folder, list[os.DirEntry[str]]]]:
-    """Each folder, with all its entries that are not folders."""
+    """Each folder, with those of its entries that are not folders and that `is_ours` accepts."""
     top = absolute(top)
     # A stack, because folders can nest deeper than Python recurses.
     pending: list[tuple[str, Folder, tuple[str, ...]]] = [(top, Folder(context), ())]
@@ -90,8 +93,8 @@ def walk(
             folder = Folder.top(context, subfolders, [entry.name for entry in files])
         else:
             folder = folder.with_subfolders(subfolders)
-        logs = (entry for entry in files if entry.name.endswith(("-wal", "-journal")))
-        names = {log.name.rpartition("-")[0] for log in logs if not excluded.holds_entry(log)}
+        wals = (entry for entry in files if entry.name.endswith(("-wal", "-journal")))
+        names = {wal.name.rpartition("-")[0] for wal in wals if not excluded.holds_entry(wal)}
         databases = {name for name in names if is_open_database(os.path.join(path, name))}
         yield folder._replace(databases=databases), [file for file in files if is_ours(file.name)]
         for name in reversed(subfolders):
@@ -124,13 +127,15 @@ def _why_avoid(path: str, ancestors: tuple[str, ...], excluded: Excluded) -> str
 
 
 def _why_not_open(entry: os.DirEntry[str], folder: Folder, excluded: Excluded) -> str | None:
-    if not (os.path.isfile(entry) if entry.is_symlink() else entry.is_file()):
-        return "not a regular file" if os.path.exists(entry) else "broken symlink"
     if excluded.holds_entry(entry):
         return THE_INDEX
+    if is_hidden(entry.name):
+        return "hidden"
+    if not (os.path.isfile(entry) if entry.is_symlink() else entry.is_file()):
+        return "not a regular file" if os.path.exists(entry) else "broken symlink"
     database, _, suffix = entry.name.rpartition("-")
     is_side_file = database in folder.databases and suffix in ("wal", "shm", "journal")
-    return "part of a database" if is_side_file else None
+    return "part of a database" if is_side_file else folder.skip_reason
 
 
 def read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded) -> Batches:
@@ -143,9 +148,8 @@ def read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded
     text_stamp = context.stamp(0, "text")
     documents: list[Document] = []
     for entry in files:
-        if reason := folder.why_skip_file(entry.name) or _why_not_open(entry, folder, excluded):
-            is_index = excluded.holds_entry(entry)
-            context.child(entry.name).leave_unread(THE_INDEX if is_index else reason)
+        if reason := _why_not_open(entry, folder, excluded):
+            context.child(entry.name).leave_unread(reason)
             continue
         if entry.name in folder.databases or (entry.is_symlink() and is_open_database(entry.path)):
             yield DocumentBatch(documents)
