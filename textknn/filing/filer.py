@@ -3,52 +3,22 @@
 import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
 from textknn.errors import UsageError
-from textknn.filing.inbox import BEING_WRITTEN, InboxFile, classify_files
+from textknn.filing.inbox import BEING_WRITTEN, Filed, classify_files
 from textknn.filing.journal import Entry, Journal, Version, same_bytes
 from textknn.filing.names import LabelFolders, numbered_paths
 from textknn.index.base import BaseIndex
 from textknn.readers import Reader, read
-from textknn.readers.report import display_path
 from textknn.settings import QueryOptions
 from textknn.util.display import UNSURE
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 DEFAULT_MIN_CONFIDENCE = 0.8
-
-
-@dataclass
-class Filed:
-    """What became of one file.
-
-    Attributes:
-        destination: Where it is now, or would be after a dry run. None if it was left.
-        label: The best guess, also when that was too unsure to act on. None if there is none.
-        guesses: Up to three labels with their probabilities, best first.
-        reason: Why it was left, such as "unsure".
-        failed: Whether it should have been filed, but could not be.
-    """
-
-    source: str
-    destination: str | None
-    label: str | None
-    confidence: float
-    guesses: list[tuple[str, float]] = field(default_factory=list)
-    reason: str | None = None
-    failed: bool = False
-
-    def record(self) -> dict[str, Any]:
-        """As a dict that fits in JSON."""
-        return vars(self) | {
-            "source": display_path(self.source),
-            "destination": self.destination and display_path(self.destination),
-            "guesses": [{"label": label, "confidence": p} for label, p in self.guesses],
-        }
 
 
 def file_documents(
@@ -85,24 +55,21 @@ def file_documents(
     if target.exists() and not target.is_dir():
         raise UsageError(f"{target} is not a folder: give `to=` one")
     threshold = stats.config(options).min_confidence
-    if (
-        options.get("min_confidence") is None
-        and "min_confidence" not in stats.settings.query_options
-    ):
+    is_stored = "min_confidence" in stats.settings.query_options
+    if options.get("min_confidence") is None and not is_stored:
         threshold = DEFAULT_MIN_CONFIDENCE
     paths = [sources] if isinstance(sources, str | os.PathLike) else sources
     reader = read(*paths, **{**(reading or {}), "labelled": False})
     index.prepare_reader(reader)
     record = _journal(index, journal)
-    filer = _Filer(index, target, record, threshold, copy, dry_run)
+    filer = _Filer(index, target, record, copy, dry_run)
     filer.exclude_filed(reader, [label.name for label in stats.labels.values()])
     if journal is not None:
         reader.exclude(journal)
     with contextlib.nullcontext() if dry_run else record.locked():
         # All files are classified before any is moved, so that none is met again in its new place.
-        return filer.file_all(
-            classify_files(index, reader, options | {"min_confidence": 0}, progress)
-        )
+        files = classify_files(index, reader, options | {"min_confidence": 0}, progress)
+        return filer.file_all(files, threshold)
 
 
 def _journal(index: BaseIndex, folder: AnyPath | None) -> Journal:
@@ -114,25 +81,15 @@ class _Filer:
     """Decides where each classified file goes, and puts it there."""
 
     def __init__(
-        self,
-        index: BaseIndex,
-        target: Path,
-        journal: Journal,
-        threshold: float,
-        copy: bool,
-        dry_run: bool,
+        self, index: BaseIndex, target: Path, journal: Journal, copy: bool, dry_run: bool
     ) -> None:
         self._index_path = Path(index.path).resolve()
-        self._target, self._real_target = target, Path(os.path.realpath(target))
-        self._journal, self._threshold, self._copy, self._dry_run = (
-            journal,
-            threshold,
-            copy,
-            dry_run,
-        )
+        self._real_target = Path(os.path.realpath(target))
+        self._journal, self._copy, self._dry_run = journal, copy, dry_run
         self._folders = LabelFolders(target)
-        self._names: dict[Path, Iterator[Path]] = {}  # Each continues where the last file left it.
-        self._taken: set[Path] = set()
+        # The search for a free name goes on from where the last file of that name left it.
+        self._names: dict[Path, Iterator[Path]] = {}
+        self._taken: set[Path] = set()  # the names that a dry run has given out
 
     def exclude_filed(self, reader: Reader, labels: list[str]) -> None:
         """Keeps a reader out of the target, or out of the label folders if it reads the target."""
@@ -144,54 +101,41 @@ class _Filer:
             if os.path.isdir(folder) and folder.resolve() not in sources:
                 reader.exclude(folder)
 
-    def file_all(self, files: list[InboxFile]) -> list[Filed]:
-        earlier = (
-            e for run in self._journal.runs() if self._copy for e in self._journal.entries(run)
-        )
-        copied = {
-            (e.source, (e.size, e.modified))
-            for e in earlier
-            if e.copied and e.target == str(self._real_target)
-        }
-        results, seen = [], set()
-        for file in files:
-            real_path = _real(file.path)
-            if real_path in seen:  # One source lies inside another.
+    def file_all(self, files: list[tuple[Filed, Version | None]], threshold: float) -> list[Filed]:
+        copied = self._journal.copied_into(str(self._real_target)) if self._copy else set()
+        results: dict[str, Filed] = {}
+        for result, version in files:
+            source = _real(result.source)
+            # A file is met twice if one source lies inside another.
+            if results.setdefault(source, result) is not result or result.reason:
                 continue
-            seen.add(real_path)
-            label = file.guesses[0][0] if file.guesses else None
-            result = Filed(file.path, None, label, file.confidence, file.guesses, file.reason)
-            results.append(result)
-            if file.reason:
-                continue
-            if (real_path, file.version) in copied:
+            if (source, version) in copied:
                 result.reason = "already copied"
-            elif label is None or file.confidence < self._threshold:
+            elif result.label is None or result.confidence < threshold:
                 result.reason = UNSURE
             else:
                 with _failure_noted(result):
-                    self._file(file, self._folders.of(label), result)
-        return results
+                    self._file(result, version, self._folders.of(result.label))
+        return list(results.values())
 
-    def _file(self, file: InboxFile, folder: Path, result: Filed) -> None:
-        source, real_folder = _real(file.path), Path(os.path.realpath(folder))
+    def _file(self, result: Filed, version: Version | None, folder: Path) -> None:
+        source, real_folder = _real(result.source), Path(os.path.realpath(folder))
         inside = [real_folder, *real_folder.parents]
         if self._real_target not in inside or self._index_path in inside:
-            result.reason, result.failed = (
-                f"{folder} leads out of the target, or into the index",
-                True,
-            )
+            result.reason = f"{folder} leads out of the target, or into the index"
+            result.failed = True
             return
         if real_folder in Path(source).parents:
             result.reason = "already in its folder"
             return
-        if file.version is None or Version.of(source) != file.version:
+        if version is None or Version.of(source) != version:
             result.reason = BEING_WRITTEN if os.path.lexists(source) else "no longer there"
             return
         wanted = real_folder / os.path.basename(source)
         if self._copy and same_bytes(source, wanted):
             result.reason = "already copied"
             return
+        target = str(self._real_target)
         created = [str(path) for path in reversed(inside) if not os.path.lexists(path)]
         for path in self._names.setdefault(wanted, numbered_paths(wanted)):
             if path in self._taken or os.path.lexists(path):
@@ -200,9 +144,9 @@ class _Filer:
                 self._taken.add(path)
                 break
             real_folder.mkdir(parents=True, exist_ok=True)
-            about = str(self._real_target), result.label, file.confidence, self._copy
+            guess = result.label, result.confidence
+            entry = Entry(source, str(path), target, *guess, self._copy, *version, created)
             with contextlib.suppress(FileExistsError):  # Another program has just taken the name.
-                entry = Entry(source, str(path), *about, *file.version, created)
                 self._journal.transfer(source, str(path), entry)
                 break
         result.destination = str(folder / path.name)
@@ -269,10 +213,9 @@ def _undo(entry: Entry, journal: Journal, dry_run: bool) -> Filed:
         result.reason = "changed since it was filed"
     else:
         with _failure_noted(result):
-            free = (
-                path for path in numbered_paths(Path(entry.source)) if not os.path.lexists(path)
-            )
-            back = Path(entry.source) if entry.copied else next(free)
+            back = Path(entry.source)
+            if not entry.copied:
+                back = next(filterfalse(os.path.lexists, numbered_paths(back)))
             if entry.copied and not dry_run:
                 os.unlink(filed)
             elif not dry_run:

@@ -4,13 +4,15 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import islice, tee
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from textknn.filing.journal import Version
 from textknn.index.base import BaseIndex
 from textknn.readers import Reader
+from textknn.readers.report import display_path
 from textknn.settings import QueryOptions
 
 BEING_WRITTEN = "still being written"
@@ -20,19 +22,33 @@ _QUIET_SECONDS = 1.0  # A file must have been left alone for this long.
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp")
 
 
-class InboxFile(NamedTuple):
-    """A file, as it was when it was classified.
+@dataclass
+class Filed:
+    """What became of one file.
 
     Attributes:
-        guesses: The likeliest labels, best first, with their probabilities.
-        reason: Why it must stay whatever its label is, if it must.
+        destination: Where it is now, or would be after a dry run. None if it was left.
+        label: The best guess, also when that was too unsure to act on. None if there is none.
+        guesses: Up to three labels with their probabilities, best first.
+        reason: Why it was left, such as "unsure".
+        failed: Whether it should have been filed, but could not be.
     """
 
-    path: str
-    version: Version | None
-    guesses: list[tuple[str, float]]
+    source: str
+    destination: str | None
+    label: str | None
     confidence: float
-    reason: str | None
+    guesses: list[tuple[str, float]] = field(default_factory=list)
+    reason: str | None = None
+    failed: bool = False
+
+    def record(self) -> dict[str, Any]:
+        """As a dict that fits in JSON."""
+        return vars(self) | {
+            "source": display_path(self.source),
+            "destination": self.destination and display_path(self.destination),
+            "guesses": [{"label": label, "confidence": p} for label, p in self.guesses],
+        }
 
 
 def classify_files(
@@ -40,44 +56,37 @@ def classify_files(
     reader: Reader,
     options: QueryOptions,
     progress: Callable[[int], object] | None,
-) -> list[InboxFile]:
-    """Every visible file of the reader's sources. Their texts are not kept."""
+) -> list[tuple[Filed, Version | None]]:
+    """Each visible file's guesses, and its version when it was read. The texts are not kept.
+
+    A file has a `reason` if it must stay whatever its label is.
+    """
     started = time.time()
     kept, sent = tee((file, Version.of(file.path)) for file in reader.files())
     texts = (file.document.text if file.document else "" for file, _ in sent)
-    relative = tuple(os.path.join(os.getcwd(), p) for p in reader.paths if not os.path.isabs(p))
     files = []
     for (file, version), answer in zip(kept, index.classify_many(texts, **options), strict=True):
         guesses = list(islice(answer.probabilities.items(), _GUESSES)) if answer.label else []
-        files.append(
-            InboxFile(
-                _as_given(file.path, relative), version, guesses, answer.confidence, file.reason
-            )
-        )
+        label = guesses[0][0] if guesses else None
+        result = Filed(file.path, None, label, answer.confidence, guesses, file.reason)
+        files.append((result, version))
         if progress:
             progress(1)
 
+    # A file that was saved just now may be written to again. If it is, its version will differ.
     now = time.time()
-    times = [file.version.modified for file in files if file.version]
+    times = [version.modified for _, version in files if version]
     time.sleep(max([0, *(t + _QUIET_SECONDS - now for t in times if t <= now)]))
     sources = {Path(source).resolve() for source in reader.paths}
     being_written = set(_open_for_writing())
-
-    def reason(file: InboxFile) -> str | None:
-        real = Path(os.path.realpath(file.path))
-        if os.path.islink(file.path) or sources.isdisjoint([real, *real.parents]):
-            return file.reason or "a link to a file elsewhere"
-        is_new = file.version is not None and started < file.version.modified <= now
-        is_unfinished = str(real) in being_written or real.suffix.lower() in _UNFINISHED
-        return BEING_WRITTEN if is_new or is_unfinished else file.reason
-
-    return [file._replace(reason=reason(file)) for file in files]
-
-
-def _as_given(path: str, relative_sources: tuple[str, ...]) -> str:
-    """A path in a source that was given relative to the working folder is shown that way too."""
-    here = os.path.join(os.getcwd(), "")
-    return path.removeprefix(here) if path.startswith(relative_sources) else path
+    for result, version in files:
+        real = Path(os.path.realpath(result.source))
+        is_new = version is not None and started < version.modified <= now
+        if os.path.islink(result.source) or sources.isdisjoint([real, *real.parents]):
+            result.reason = result.reason or "a link to a file elsewhere"
+        elif is_new or str(real) in being_written or real.suffix.lower() in _UNFINISHED:
+            result.reason = BEING_WRITTEN
+    return files
 
 
 def _open_for_writing() -> Iterator[str]:

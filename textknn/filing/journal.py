@@ -125,6 +125,12 @@ class Journal:
                     entries.append(Entry(**json.loads(line)))
         return entries
 
+    def copied_into(self, target: str) -> set[tuple[str, Version]]:
+        """The originals that past runs copied into a folder, as they were then."""
+        entries = (entry for run in self.runs() for entry in self.entries(run))
+        copies = (entry for entry in entries if entry.copied and entry.target == target)
+        return {(copy.source, Version(copy.size, copy.modified)) for copy in copies}
+
     def transfer(self, source: str, destination: str, entry: Entry | None = None) -> None:
         """Moves a file, or copies it if its entry says so, and adds any entry to this run.
 

@@ -115,8 +115,21 @@ def read(
             )
     columns = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
     options = ReadOptions(
-        *(labelled, format, encoding, columns, label_column, id_column, lines, label_separator),
-        *(table, sql, attachments, ocr, label_depth, threads, memory),
+        labelled=labelled,
+        format=format,
+        encoding=encoding,
+        text_columns=columns,
+        label_column=label_column,
+        id_column=id_column,
+        lines=lines,
+        label_separator=label_separator,
+        table=table,
+        sql=sql,
+        attachments=attachments,
+        ocr=ocr,
+        label_depth=label_depth,
+        threads=threads,
+        memory=memory,
     )
     return Reader(_paths(sources), label, options, _paths(exclude))
 
@@ -133,7 +146,7 @@ class SourceFile(NamedTuple):
     """A file on disk, from `Reader.files`.
 
     Attributes:
-        path: Its absolute path.
+        path: Its path, which starts with its source as that was given.
         document: Its document, if it is exactly one and could be read.
         reason: Why there is no document.
     """
@@ -161,7 +174,7 @@ class Reader:
         self._pipes = Pipes()
         self._check(paths)
         # A source that is named twice is read once.
-        by_real_path = {path == STANDARD_INPUT or os.path.realpath(path): path for path in paths}
+        by_real_path = {p if p == STANDARD_INPUT else os.path.realpath(p): p for p in paths}
         self.paths = list(by_real_path.values())
         self._source_of = {path: self._source(path) for path in self.paths}
         self.sources = list(dict.fromkeys(self._source_of.values()))
@@ -177,7 +190,9 @@ class Reader:
 
     def _check(self, paths: list[str]) -> None:
         excluded = Excluded(self.excluded)
-        for path in filter(STANDARD_INPUT.__ne__, paths):
+        for path in paths:
+            if path == STANDARD_INPUT:
+                continue
             name = display_path(path)
             try:
                 os.stat(path)
@@ -234,14 +249,14 @@ class Reader:
                 raise UsageError(f"{context.file} is a pipe: give files or folders")
             if not os.path.isdir(path):
                 own = context._replace(report=ReadReport(), in_folder=True)
-                yield absolute(path), own, self._read_source(path, own)
+                yield path, own, self._read_source(path, own)
                 continue
-            excluded = Excluded(self.excluded)
+            excluded, working_folder = Excluded(self.excluded), absolute(path).removesuffix(path)
             for folder, entries in walk(path, context, excluded):
                 for entry in entries:
                     own = folder.context._replace(report=ReadReport())
                     found = read_files([entry], folder._replace(context=own), excluded)
-                    yield entry.path, own.child(entry.name), found
+                    yield entry.path.removeprefix(working_folder), own.child(entry.name), found
 
     def use_defaults(
         self,

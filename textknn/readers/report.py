@@ -74,7 +74,8 @@ class ReadReport:
 
     def add_error(self, message: str) -> None:
         """Keeps the message that explains why a file was skipped."""
-        self._errors += [message][: _NOTES_SHOWN - len(self._errors)]
+        if len(self._errors) < _NOTES_SHOWN:
+            self._errors.append(message)
 
     def merge(self, later: "ReadReport") -> None:
         """Adds the report on another split of the sources."""

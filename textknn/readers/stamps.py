@@ -1,4 +1,4 @@
-"""The hashes in a `Stamp`, by which an index knows that a file need not be read again."""
+"""The hashes in a `Stamp`. An index compares them to tell that a file is unchanged."""
 
 import functools
 import os

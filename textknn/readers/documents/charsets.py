@@ -43,7 +43,8 @@ def decode_declared(data: bytes, charset: str | None) -> str:
     texts = [without_surrogates(data.decode(name, "replace")) for name in names]
     if texts:
         text = min(texts, key=_faults)
-        if 4 * _faults(text) <= len(text) - len(text.encode("ascii", "ignore")):
+        non_ascii = len(text) - len(text.encode("ascii", "ignore"))
+        if 4 * _faults(text) <= non_ascii:
             return text
     encoding = "ascii" if is_plain_ascii(data) else detect(data)
     return data.decode(encoding or (names[-1] if names else "ascii"), "replace")

@@ -48,7 +48,7 @@ def main() -> None:
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     # The alarm ends a parser that hangs while holding the GIL, after the parent has been killed.
-    alarm = getattr(signal, "alarm", int)
+    alarm = getattr(signal, "alarm", lambda seconds: 0)  # Windows has none.
     while True:
         file, format_name, ocr, seconds, characters = requests.get()
         alarm(int(seconds) + 5)

@@ -43,7 +43,10 @@ class AddedColumns:
         self.names = set(filter(_ADDED.fullmatch, sample))
         if "confidence" in sample:
             self.names.update(filter(_BESIDE_CONFIDENCE.fullmatch, sample))
-        self.names.update([PICKED] * self.is_pick, ["label"] * self.label_is_guess)
+        if self.is_pick:
+            self.names.add(PICKED)
+        elif self.label_is_guess:
+            self.names.add("label")
 
     def options(self, remembered: Mapping[str, Any]) -> Mapping[str, Any]:
         """The arguments of `read` that the file states, and otherwise the remembered ones."""

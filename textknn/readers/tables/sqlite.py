@@ -125,8 +125,8 @@ def _blocks(names: list[str], rows: Iterator[tuple]) -> Iterator[RowBlock]:
         block.append(row)
         size += sum(map(length_hint, row))
         if len(block) == SAMPLE_ROWS or size > 16 * BLOCK_BYTES:
-            yield block_of(names, block, range(first, first := first + len(block)))
-            block, size = [], 0
+            yield block_of(names, block, range(first, first + len(block)))
+            block, first, size = [], first + len(block), 0
     yield block_of(names, block, range(first, first + len(block)))
 
 
