@@ -239,6 +239,14 @@ def test_a_file_that_exists_is_never_overwritten(here):
         assert (here / name).read_bytes() == before
 
 
+def test_picks_from_the_same_line_of_two_pipes_are_two_documents():
+    for name, line in ("a.csv", "where is my parcel"), ("b.csv", "reset my password"):
+        invoke("pick", "-", "--lines", "-o", name, input=line)
+        write_csv(name, [row | {"label": name} for row in read_csv(name)])
+        assert invoke("index", name).exit_code == 0
+    assert len(json_lines(invoke("export"))) == 2
+
+
 def test_a_pipe_of_lines_and_a_label_column_of_ones_own():
     lines = "\n".join(tickets(0, 30))
     invoke("pick", "-", "--lines", "-n", 5, "-o", "a.csv", "--label-column", "team", input=lines)
