@@ -5,8 +5,7 @@ import copy
 from collections.abc import Iterator
 
 from textknn.cluster.manifest import ShardManifest
-from textknn.cluster.searcher import ShardedSearcher
-from textknn.cluster.totals import Totals
+from textknn.cluster.searcher import ShardedSearcher, Totals
 from textknn.errors import DamagedIndexError, StorageError, damaged
 from textknn.search.file_searcher import FileSearcher
 from textknn.segments.manifest import stored_checksum
