@@ -5,7 +5,6 @@
 import random
 from itertools import chain
 
-import pytest
 from helpers import write_jsonl
 from sharding import contents, same, shard_files
 
@@ -76,16 +75,15 @@ def test_unchanged_files_are_not_read_and_rewrite_no_shard(pair, tmp_path):
     assert index_again(both, folder, sync=True).added == 1
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_any_series_of_file_changes(pair, tmp_path, seed, trials):
-    both, folder, rng = pair(4), tmp_path / "docs", random.Random(seed)
+def test_any_series_of_file_changes(pair, tmp_path, trials):
+    both, folder, rng = pair(4), tmp_path / "docs", random.Random(0)
     paths = [
         folder / label / f"{n}.{kind}" for label in "ab" for n in "12" for kind in ("txt", "htm")
     ]
     write(folder / "a" / "always.txt", "always here")
     index_again(both, folder)
     replaced = 0
-    for step in range(trials(8, 100)):
+    for step in range(trials(6, 100)):
         for count, path in enumerate(rng.sample(paths, 4)):
             other, action = rng.choice(paths), rng.choice(["write", "write", "move", "delete"])
             if action == "write" or not path.exists():

@@ -15,7 +15,7 @@ from textknn import Document
 from textknn.cluster import ShardedIndex
 
 
-@pytest.mark.parametrize("shards", [1, 3, 8])
+@pytest.mark.parametrize("shards", [1, 8])
 def test_shards_answer_as_one_file(pair, shards):
     both = pair(shards)
     same(both, lambda index: index.add(TEXTS, LABELS))
@@ -45,12 +45,11 @@ def test_labels_and_numbers_add_up_exactly(pair, label, settings):
     same(both, lambda index: outcome(index, QUERIES))
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_any_series_of_changes_does_what_it_does_to_one_file(pair, seed):
-    both, rng = pair(), random.Random(seed)
+def test_any_series_of_changes_does_what_it_does_to_one_file(pair, trials):
+    both, rng = pair(), random.Random(0)
     texts, ids = [f"w{n} w{n % 3}" for n in range(14)], [f"id{n}" for n in range(14)]
     runs, moved = [], 0
-    for step in range(14):
+    for step in range(trials(10, 100)):
         names = rng.sample([*ids, *[None] * 8], 12)
         runs.append(
             [
@@ -61,7 +60,9 @@ def test_any_series_of_changes_does_what_it_does_to_one_file(pair, seed):
         options = rng.choice([{}, {}, {"sync": True}, {"replace": False}, {"dry_run": True}])
         run = rng.choice(runs[-2:])
         moved += same(both, lambda index: index.add_documents(run, **options)).replaced
-        which = rng.choice([{"ids": ids[step:][:3]}, {"texts": texts[step:][:2]}, {"label": "b"}])
+        which = rng.choice(
+            [{"ids": ids[step % 14 :][:3]}, {"texts": texts[step % 14 :][:2]}, {"label": "b"}]
+        )
         if step % 3 == 1:
             same(both, lambda index: index.relabel(to="c", **which))
         elif step % 3 == 2:

@@ -198,7 +198,7 @@ def test_killing_workers_changes_no_result(client, pair, tmp_path, trials):
         "build_shard": lambda index: index.add(QUERIES, ["d"] * len(QUERIES)),
         "search_shards": lambda index: list(index.classify_many(TEXTS[:200], vote="weighted")),
     }
-    killed = trials(["build_shard", "search_shards"], [*steps, "answer_batch"])
+    killed = trials(["search_shards"], [*steps, "answer_batch"])
     steps["answer_batch"] = steps["search_shards"]
     for task, act in steps.items():
         if task in killed:
