@@ -115,6 +115,8 @@ def index(
             console.note("most labels have one document: check the column, or use --regression")
         elif changes.added == info.documents and (hint := opened.stats.embeddings_hint()):
             console.note(hint)
+        if hint := opened.stats.confidence_hint():
+            console.note(hint)
         if changes.new_labels and len(changes.new_labels) < len(info.labels):
             shown = ", ".join(map(repr, changes.new_labels[:_NEW_LABELS_SHOWN]))
             console.note(f"{plural(len(changes.new_labels), 'new label')}: {shown}")

@@ -13,6 +13,7 @@ from textknn.analysis import ANALYZER_VERSION, Analysis
 from textknn.settings import QueryConfig, QueryOptions, resolve
 
 VALUE_SCALE = 2**96  # Regression targets are scaled by this, and then summed as integers.
+MIN_RANDOM_PICKS = 30  # With fewer, an estimate's interval would be too wide to mean anything.
 _SHORT_TEXT_TERMS = 20
 _FEW_EXAMPLES = 20
 
@@ -107,6 +108,17 @@ class IndexStats:
         else:
             return None
         return f"{reason}, so `textknn rebuild --embeddings` may raise accuracy on English text"
+
+    def confidence_hint(self) -> str | None:
+        """One line that says so, if confidence is held down by too few random picks."""
+        fitted, random = self.settings.calibrated_on, self.picked.get("random", 0)
+        has_enough = max(fitted, random) >= MIN_RANDOM_PICKS
+        if has_enough or self.settings.regression or not self.picked.get("hard"):
+            return None
+        return (
+            f"confidence is rough, because it rests on {random} of the {MIN_RANDOM_PICKS} random "
+            "picks that it needs: label more with `textknn pick` or `textknn label`"
+        )
 
     @functools.cached_property
     def version(self) -> int:
