@@ -296,6 +296,7 @@ def test_intervals_count_copies_for_less():
         built("one label", texts * 9, labels * 9) as nine,
     ):
         results = [evaluate(index, baselines=True) for index in (once, nine)]
+        results.append(evaluate(once, [f"{text} new" for text in texts] * 9, labels * 9))
     assert results[1].documents == 900
     for result in results:
         for scores in vars(result), *result.baselines.values():
@@ -340,8 +341,15 @@ def test_hard_picks_are_not_scored(options, documents):
         index.add_documents(with_picks(40))
         result = evaluate(index, **options)
         assert (result.documents, result.accuracy) == (documents, 1)
-        assert "40 typical texts" in "".join(result.notes)
+        assert "rest on 40 texts" in "".join(result.notes)
         assert textknn.tune(index, k=5).default[1:3] == (40, 1)
+
+
+def test_folds_fit_confidence_without_the_hard_picks():
+    with Index() as index:
+        index.add_documents(with_picks(60))
+        (top,) = evaluate(index, folds=3).calibration
+    assert top.confidence == pytest.approx(41 / 42, abs=0.01)  # The most that 40 texts allow.
 
 
 def test_hard_picks_in_test_data_are_not_scored():

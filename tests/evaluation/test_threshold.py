@@ -133,11 +133,25 @@ def test_a_stored_k_above_the_size_of_the_index_stays(index):
     assert index.stats.settings.query_options["k"] == 1000
 
 
-def test_tuning_keeps_the_threshold_and_says_when_it_is_stale(index):
-    index.configure(k=3, vote="majority", min_confidence=0.7)
-    changed, unchanged = (tune(index, sample=100, weighting="idf") for _ in range(2))
-    assert index.info().settings["min_confidence"] == 0.7
-    assert ["0.7" in "".join(result.notes) for result in (changed, unchanged)] == [True, False]
+def test_tuning_does_not_void_a_stored_threshold(index):
+    stored = {"k": 3, "vote": "majority", "min_confidence": 0.7}
+    index.configure(**stored)
+    refused = tune(index, sample=100, weighting="idf")
+    assert (refused.stored, index.stats.settings.query_options) == (False, stored)
+    assert "`precision=P` `k=" in refused.notes[-1]
+    assert tune(index, sample=100, weighting="idf", min_confidence=0).stored
+    assert index.stats.config({})[2::3] == ("idf", 0)
+
+
+def test_conflicting_copies_in_test_data_count_by_their_shares(index):
+    texts, labels = corpus(2, 200)
+    rows = [*zip(texts * 3, labels * 2 + ["other"] * 200, strict=True)]
+    first, second = (
+        tune_threshold(index, 0.5, *zip(*order, strict=True), dry_run=True)
+        for order in (rows, rows[::-1])
+    )
+    accuracy = evaluate(index, texts, labels).accuracy
+    assert (first.precision, second.precision) == pytest.approx([accuracy * 2 / 3] * 2)
 
 
 @pytest.mark.parametrize("precision", [0, 1, 95, "0.9", None])

@@ -47,9 +47,10 @@ def test_each_candidate_scores_as_evaluate_does(regression, shrink):
         index.add(texts, labels)
         result = tune(index, dry_run=True)
         assert len({one.settings.vote for one in result.candidates}) == 3
-        for settings, _, score, _, gain, _ in result.candidates[::4]:
+        for settings, _, score, interval, gain, _ in result.candidates[::4]:
             scored = evaluate(index, **settings.record())
             assert score == pytest.approx(getattr(scored, result.measure))
+            assert interval == pytest.approx(scored.accuracy_interval)
             assert gain == pytest.approx((score - result.default.score) * (-1) ** regression)
 
 

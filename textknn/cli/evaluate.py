@@ -208,7 +208,7 @@ def _show_tuning(result: "Tuning", console: Console) -> None:
 
 
 def _show_threshold(result: "Threshold", console: Console) -> None:
-    from textknn.evaluation.statistics import interval_text
+    from textknn.evaluation.statistics import RISK, interval_text
 
     if console.as_json:
         return
@@ -236,7 +236,8 @@ def _show_threshold(result: "Threshold", console: Console) -> None:
         console.note(f"and {plural(more, 'more label')}, which --json lists")
     console.note(
         f"a threshold of {result.min_confidence:g} answers {result.coverage:.1%} of the texts, "
-        f"with a precision of at least {result.target:g} at 90% confidence ({result.scheme})"
+        f"with a precision of at least {result.target:g} at {1 - RISK:.0%} confidence "
+        f"({result.scheme})"
     )
 
 
@@ -254,6 +255,12 @@ def _show_threshold(result: "Threshold", console: Console) -> None:
     metavar="N",
     help="Validate on at most N texts.  [default: 20000]",
 )
+@click.option(
+    "--min-confidence",
+    type=click.FloatRange(0, 1),
+    metavar="P",
+    help="Store this threshold with the settings. 0 removes the stored one.",
+)
 @click.option("--dry-run", is_flag=True, help="Show the choice without storing it.")
 @with_query_options
 @with_reading
@@ -262,6 +269,7 @@ def _show_threshold(result: "Threshold", console: Console) -> None:
 def tune(
     sources: tuple[str, ...],
     precision: float | None,
+    min_confidence: float | None,
     sample: int | None,
     dry_run: bool,
     choices: dict[str, Any],
@@ -289,7 +297,8 @@ def tune(
     if sources and not precision:
         raise click.UsageError("test data is for choosing a threshold: give --precision too")
     index, reader = index_options.open(), index_options.read(sources, **reading)
-    choices |= {"dry_run": dry_run} | ({"sample": sample} if sample else {})
+    choices |= {"dry_run": dry_run, "min_confidence": min_confidence}
+    choices |= {"sample": sample} if sample else {}
     result: Threshold | Tuning
     if precision:
         with console.progress("tuning") as advance:

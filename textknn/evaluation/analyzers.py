@@ -82,7 +82,7 @@ def compare_analyzers(
     scores = []
     for analyzer, own in losses.items():
         test = PairedTest()
-        test.add(len(own), own, losses[stats.settings.analyzer])
+        test.add(np.ones(len(own)), own, losses[stats.settings.analyzer])
         scores.append(AnalyzerScore(analyzer, len(indexed), *test.outcome(measure_for(stats))))
     return sorted(scores, key=lambda score: -score.gain)
 

@@ -136,7 +136,7 @@ class BatchReader:
         )
 
     def typical(self, count: int | None = None) -> Iterator[LabelledBatch]:
-        """At most `count` typical stored texts, or all of them. None, if there are too few."""
+        """At most `count` typical stored texts, or all of them. Empty if there are too few."""
         sample = self.sample(count)
         if self.has_too_few:
             return iter(())
@@ -183,7 +183,7 @@ class BatchReader:
             )
         elif self._left_out:
             notes.append(
-                f"the figures rest on {self.typical_texts:,} typical texts: the other "
+                f"the figures rest on {self.typical_texts:,} texts: the other "
                 f"{self._left_out:,} were not drawn at random, so they are not scored"
             )
         if new := self.labels.names[len(self._stats.names) :]:

@@ -14,7 +14,7 @@ from textknn.settings import QueryConfig
 from textknn.vote.predict import predict
 
 SIGNIFICANT = 1.645  # In standard errors. This is a one-sided test at 5%.
-_ALLOWANCE = 1.0  # A candidate is kept while this many more would put it on course to win.
+_ALLOWANCE = 1.0  # In standard errors: how far a candidate may lag behind significance.
 
 
 def measure_for(stats: IndexStats) -> str:
@@ -24,8 +24,8 @@ def measure_for(stats: IndexStats) -> str:
 
 def text_losses(
     searcher: Searcher, configs: list[QueryConfig], max_entries: int, batch: LabelledBatch
-) -> tuple[int, dict[QueryConfig, np.ndarray]]:
-    """The batch's number of documents, and each text's loss under each config."""
+) -> tuple[np.ndarray, dict[QueryConfig, np.ndarray]]:
+    """Each text's number of copies, and their summed loss under each config."""
     stats, losses = searcher.stats, {}
     for weighting in {config.weighting for config in configs}:  # Each needs its own search.
         alike = [config for config in configs if config.weighting == weighting]
@@ -37,7 +37,7 @@ def text_losses(
             else:
                 loss = 1 - f1_by_row(batch.truth, predicted)
             losses[config] = np.bincount(batch.text_rows, loss)
-    return batch.truth.n_rows, losses
+    return np.bincount(batch.text_rows), losses
 
 
 @dataclass
@@ -46,14 +46,16 @@ class PairedTest:
 
     texts: int = 0
     documents: int = 0
+    squared_copies: int = 0
     loss: float = 0.0
     gain: float = 0.0
     squared_gain: float = 0.0
 
-    def add(self, documents: int, losses: np.ndarray, reference_losses: np.ndarray) -> None:
+    def add(self, copies: np.ndarray, losses: np.ndarray, reference_losses: np.ndarray) -> None:
         gains = reference_losses - losses
         self.texts += len(losses)
-        self.documents += documents
+        self.documents += int(copies.sum())
+        self.squared_copies += int(copies @ copies)
         self.loss += float(losses.sum())
         self.gain += float(gains.sum())
         self.squared_gain += float(gains @ gains)
@@ -74,5 +76,6 @@ class PairedTest:
         if measure == "rmse":
             own, reference = math.sqrt(own), math.sqrt(max(reference, 0))
         score = own if measure == "rmse" else 1 - own
-        interval = wilson_interval(score, self.texts) if measure == "accuracy" else None
+        effective = self.documents**2 / self.squared_copies  # Kish's effective sample size.
+        interval = wilson_interval(score, effective) if measure == "accuracy" else None
         return self.texts, score, interval, reference - own, self.z

@@ -19,8 +19,13 @@ from textknn.evaluation.batches import (
 from textknn.evaluation.label_rows import keep_entries
 from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.results import Evaluation
-from textknn.evaluation.scores import Scorer
-from textknn.evaluation.splits import StratifiedSplitter, temporary_index, texts_where
+from textknn.evaluation.scores import RepeatCounter, Scorer
+from textknn.evaluation.splits import (
+    StratifiedSplitter,
+    temporary_index,
+    texts_where,
+    training_picks,
+)
 from textknn.evaluation.tuning import ks_to_try
 from textknn.index.base import BaseIndex
 from textknn.kernels.csr import Csr
@@ -122,7 +127,10 @@ class _Evaluator:
                 self._exact_search.add(batch, answers.labels)
 
     def score_test_data(self, documents: Iterable[Document], baselines: bool) -> None:
-        self._score(self._searcher, self._reader.test_data(documents), baselines)
+        repeats = RepeatCounter()
+        self._score(self._searcher, map(repeats.add, self._reader.test_data(documents)), baselines)
+        for scorer in self._scorer, self._exact_search, *self._baselines.values():
+            scorer.squared_copies = scorer.documents * repeats.mean_copies()
         if indexed := self._reader.already_indexed:
             self._notes.append(
                 f"the index already holds the text of {indexed:,} of the "
@@ -138,7 +146,8 @@ class _Evaluator:
         splitter = StratifiedSplitter(searcher, sample)
         for is_test in [splitter.holdout(holdout)] if holdout else splitter.folds(folds or 0):
             training = texts_where(searcher, budget, is_test, False)
-            with temporary_index(self._index, searcher.stats, training, calibrated=knn) as trained:
+            picks = training_picks(searcher, is_test) if knn else None
+            with temporary_index(self._index, searcher.stats, training, picks) as trained:
                 if not trained.stats.texts:
                     raise UsageError("the hold-out leaves no text to learn from: make it smaller")
                 test = texts_where(searcher, budget, is_test, True)

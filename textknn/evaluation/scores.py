@@ -30,6 +30,7 @@ TITLES = {
 _BIN_EDGES = np.arange(10) / 10
 _THRESHOLDS = (*_BIN_EDGES.tolist(), 0.95, 0.99)
 _TAKEN_FOR = 3
+_MAX_COUNTED = 500_000
 
 
 class LabelScore(NamedTuple):
@@ -95,6 +96,24 @@ class _Counts:
         return self._keys, self._counts
 
 
+class RepeatCounter:
+    """Counts how often test data repeats its texts. To bound memory, it counts only the start."""
+
+    def __init__(self) -> None:
+        self._by_hash, self._documents = _Counts(), 0
+
+    def add(self, batch: LabelledBatch) -> LabelledBatch:
+        if self._documents < _MAX_COUNTED:
+            self._by_hash.add(batch.queries.hashes.view(np.int64))
+            self._documents += len(batch.queries.hashes)
+        return batch
+
+    def mean_copies(self) -> float:
+        """How many copies the average document's text has."""
+        copies = self._by_hash.totals()[1]
+        return _share(copies @ copies, self._documents)
+
+
 class _ConfidenceBins:
     """For each range of confidence: its answers, their summed confidence, and the right ones."""
 
@@ -117,7 +136,8 @@ class Scorer:
     def __init__(self, stats: IndexStats, threshold: float = 0.0) -> None:
         self.regression, self.multi_label = stats.settings.regression, stats.multi_label
         self._ordinal, self._mean = stats.settings.ordinal, stats.mean
-        self.documents = self.unsure = self._right = self._squared_copies = 0
+        self.documents = self.unsure = self._right = 0
+        self.squared_copies = 0.0  # The sum over the texts of their number of copies, squared.
         self._absolute_error = self._squared_error = 0.0
         self._by_label = np.zeros((3, 1), np.int64)  # The rows are true, predicted, and both.
         self._cells = _Counts()  # By true label << 32 | predicted label.
@@ -132,7 +152,7 @@ class Scorer:
         is_answered = predicted.lengths > 0
         self.documents += truth.n_rows
         self.unsure += int((~is_answered).sum())
-        self._squared_copies += int((np.bincount(batch.text_rows) ** 2).sum())
+        self.squared_copies += int((np.bincount(batch.text_rows) ** 2).sum())
         if self.regression:
             errors = errors_by_row(truth, predicted, self._mean)
             self._right += int((is_answered & (errors == 0)).sum())
@@ -158,7 +178,7 @@ class Scorer:
 
     def _interval(self, right: float, documents: float) -> Interval:
         """Copies of a text get the same answer, so they count for less: Kish's effective size."""
-        effective = documents * _share(self.documents, self._squared_copies)
+        effective = documents * _share(self.documents, self.squared_copies)
         return wilson_interval(_share(right, documents), effective)
 
     def _count_labels(self, *kinds: np.ndarray) -> None:

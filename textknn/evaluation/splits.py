@@ -12,11 +12,13 @@ from textknn.evaluation.batches import fetch_all
 from textknn.index.base import BaseIndex
 from textknn.indexer.copying import copy_texts
 from textknn.indexer.file import IndexFile
+from textknn.model.document import PICKS
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.file_searcher import FileSearcher
 from textknn.search.sample import Sample
 from textknn.search.searcher import Searcher
+from textknn.segments.snapshot import Snapshot
 from textknn.settings import Budget
 from textknn.vote.calibration import calibrate
 
@@ -78,11 +80,37 @@ def texts_where(
         yield texts.take(np.flatnonzero(split(texts.hashes) == is_test))
 
 
+def training_picks(searcher: Searcher, is_test: Split) -> dict[str, np.ndarray]:
+    """The hashes of each kind of pick in a split's training set."""
+    picks = {
+        kind: searcher.picked_hashes(kind) for kind in PICKS if searcher.stats.picked.get(kind)
+    }
+    return {kind: hashes[~is_test(hashes)] for kind, hashes in picks.items()}
+
+
+class _TemporarySearcher(FileSearcher):
+    """A temporary index has no documents to mark its picks, so it is told them."""
+
+    def __init__(self, snapshot: Snapshot, picks: dict[str, np.ndarray]) -> None:
+        super().__init__(snapshot)
+        self.stats.picked = {kind: len(hashes) for kind, hashes in picks.items()}
+        self._picks = picks
+
+    def picked_hashes(self, kind: str) -> np.ndarray:
+        return self._picks.get(kind, np.empty(0, np.uint64))
+
+
 @contextlib.contextmanager
 def temporary_index(
-    index: BaseIndex, stats: IndexStats, texts: Iterable[VectorBatch], calibrated: bool = False
+    index: BaseIndex,
+    stats: IndexStats,
+    texts: Iterable[VectorBatch],
+    picks: dict[str, np.ndarray] | None = None,
 ) -> Iterator[Searcher]:
-    """An index of some of another's texts, with the settings and label numbers of `stats`."""
+    """An index of some of another's texts, with the settings and label numbers of `stats`.
+
+    Given its `picks`, it fits confidence as a real index of those texts would.
+    """
     # Two indexes are open at once, so this one gets half of the spare memory, less its labels'.
     spare = index.budget.spare
     taken = spare // 2 + min(len(stats.labels) * _BYTES_PER_LABEL, spare // 4)
@@ -92,7 +120,7 @@ def temporary_index(
         with contextlib.closing(file):
             copy_texts(file, stats, texts)
             with file.reading() as snapshot:
-                searcher = FileSearcher(snapshot)
-                if calibrated and not stats.settings.regression:
+                searcher = _TemporarySearcher(snapshot, picks or {})
+                if picks is not None and not stats.settings.regression:
                     calibrate(searcher, searcher.stats.settings, budget, index.workers)
                 yield searcher

@@ -8,7 +8,7 @@ Interval = tuple[float, float]
 
 _Z = 1.959964  # For a two-sided interval at 95%.
 RISK = 0.1  # The largest chance that a chosen threshold falls short of its precision.
-# The tests use half of it. The rest allows for what they leave out: confidence was fitted on some
+# The binomial tests use half of it. The rest allows for two things: confidence was fitted on some
 # of the same texts, and it is refitted as the index grows.
 _TESTED_RISK = RISK / 2
 _THRESHOLDS = np.arange(1000, -1, -1) / 1000

@@ -98,10 +98,21 @@ class _Answers(NamedTuple):
     """One row for each distinct text. The last two are shares of the text's copies."""
 
     hashes: np.ndarray
+    copies: np.ndarray
     confidences: np.ndarray
     winners: np.ndarray  # The number of the top label, or 0 if there is no answer.
     winner_is_right: np.ndarray
     is_exact: np.ndarray  # Whether the answer has exactly the right labels.
+
+    def distinct(self, limit: int) -> "_Answers":
+        """The rows of the lowest hashes, with those of the same text merged."""
+        _, first, rows = np.unique(self.hashes, return_index=True, return_inverse=True)
+        copies = np.bincount(rows, self.copies)
+        right, exact = (np.bincount(rows, share * self.copies) / copies for share in self[-2:])
+        merged = take_rows(self, first)._replace(
+            copies=copies, winner_is_right=right, is_exact=exact
+        )
+        return take_rows(merged, slice(0, limit))
 
     def at_least(self, threshold: float) -> "_Answers":
         return take_rows(self, np.flatnonzero((self.winners > 0) & (self.confidences >= threshold)))
@@ -128,6 +139,7 @@ def _classify(
         winners = first_labels(predicted)
         answers = _Answers(
             batch.queries.hashes,
+            copies,
             calibrated(searcher, found.tally, config, max_entries).of_winners,
             found.tally.winners,
             np.bincount(rows, winners.row_sums(is_among(winners, batch.truth))) / copies,
@@ -136,10 +148,9 @@ def _classify(
         # A test document that the index has learned says nothing about new ones.
         return take_rows(answers, ~batch.is_indexed)
 
-    kept = _Answers(np.empty(0, np.uint64), *np.empty((4, 0), np.int64))
+    kept = _Answers(np.empty(0, np.uint64), *np.empty((5, 0), np.int64))
     for answers in index.workers.map(classify, batches):
-        kept = stack_rows([kept, answers])
-        kept = take_rows(kept, np.unique(kept.hashes, return_index=True)[1][:limit])
+        kept = stack_rows([kept, answers]).distinct(limit)
         if progress:
             progress(len(answers.hashes))
     return kept
@@ -239,7 +250,9 @@ def tune_threshold(
     return result
 
 
-def estimate(index: BaseIndex, precision: float = 0.95) -> Estimate:
+def estimate(
+    index: BaseIndex, precision: float = 0.95, **options: Unpack[QueryOptions]
+) -> Estimate:
     """The index's accuracy, and the threshold and coverage at a precision, cheaply.
 
     It classifies at most 1,000 typical texts by leave-one-out, and stores nothing.
@@ -247,7 +260,7 @@ def estimate(index: BaseIndex, precision: float = 0.95) -> Estimate:
     with index.snapshot() as searcher:
         if searcher.stats.settings.regression:
             return Estimate(0)
-        config = searcher.stats.config({})
+        config = searcher.stats.config(options)
         reader = BatchReader(searcher, index, config.k)
         batches = reader.typical(_ESTIMATE_SAMPLE)
         if reader.typical_texts < MIN_RANDOM_PICKS:

@@ -143,11 +143,11 @@ def _compare(
         some = hashes[start : (start := max(2 * start, _FIRST_ROUND))]
         configs = references + challengers
         work = functools.partial(text_losses, searcher, configs, index.budget.batch_entries)
-        for documents, losses in index.workers.map(work, reader.with_hashes(some)):
+        for copies, losses in index.workers.map(work, reader.with_hashes(some)):
             for config, own in losses.items():
-                tests[config].add(documents, own, losses[references[0]])
+                tests[config].add(copies, own, losses[references[0]])
             if progress:
-                progress(documents)
+                progress(int(copies.sum()))
         challengers = [config for config in challengers if tests[config].may_win(len(hashes))]
         if len(configs := references[1:] + challengers) == 1 and tests[configs[0]].z >= _STOP_EARLY:
             break
@@ -173,6 +173,17 @@ def _analyzer_note(better: AnalyzerScore, result: Tuning) -> str:
     return note
 
 
+def _threshold_note(threshold: float, config: QueryConfig, stats: IndexStats) -> str:
+    chosen = config._replace(min_confidence=0.0).record()
+    if stats.settings.embedding_model and config.voting.compares_neighbors:
+        chosen["word_share"] = word_share(config, stats)
+    arguments = " ".join(f"`{name}={value!r}`" for name, value in chosen.items())
+    return (
+        f"the stored threshold of {threshold:g} holds only for the present settings: to change "
+        f"both, tune with `precision=P` {arguments}; to drop it, tune with `min_confidence=0`"
+    )
+
+
 def tune(
     index: BaseIndex,
     *,
@@ -185,6 +196,9 @@ def tune(
 
     The defaults stay unless a paired test shows a significant gain for another candidate. The other
     analysers are tried too, but not applied: that would rewrite the index and slow its queries.
+
+    A stored threshold was chosen for the present settings, so while there is one, other settings
+    are stored only if `min_confidence` is given too.
 
     Args:
         index: Its stored values of those four options are replaced. Its other options stay.
@@ -221,11 +235,9 @@ def tune(
     if result.improved:
         fixed |= {name: value for name, value in winner.settings.record().items() if name in _TUNED}
     result.stored = not dry_run
+    if before.min_confidence and "min_confidence" not in given and winner.settings != before:
+        result.stored = False
+        result.notes.append(_threshold_note(before.min_confidence, winner.settings, stats))
     if result.stored and fixed != stats.settings.query_options:
         index.configure(**fixed)
-        if before.min_confidence and "min_confidence" not in given and winner.settings != before:
-            result.notes.append(
-                f"the stored threshold of {before.min_confidence:g} stays, but it was chosen for "
-                "the old settings: choose it again by tuning with `precision=`"
-            )
     return result
