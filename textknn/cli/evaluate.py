@@ -197,7 +197,11 @@ def _show_tuning(result: "Tuning", console: Console) -> None:
             ),
         )
     share = "all" if result.sample == result.texts else f"a sample of {result.sample:,} of the"
-    verdict = "beats the defaults" if result.improved else "is the default, and stays"
+    verdict = (
+        "beats the defaults"
+        if result.improved
+        else "is chosen: nothing else did significantly better"
+    )
     flags = "-k {} --vote {} --weighting {}".format(*result.settings)
     if result.settings.word_share is not None:
         flags += f" --word-share {result.settings.word_share:g}"
