@@ -28,7 +28,7 @@ def test_unknown_topics_become_the_first_groups(options):
         found = discover(index, list(truth))
     sizes = [group.size for group in found.groups]
     assert sizes == sorted(sizes, reverse=True) == [len(group.ids) for group in found.groups]
-    assert found.poor_fits / found.examined > found.usual_poor_share + 0.1
+    assert found.poor_share > found.usual_poor_share + 0.1
     named = []
     for group in found.groups[:2]:
         topic, count = Counter(topics[int(n) - 1] for n in group.ids).most_common(1)[0]
@@ -41,7 +41,9 @@ def test_unknown_topics_become_the_first_groups(options):
 def test_a_flood_of_one_text_is_a_group():
     flood = [Document("Site DOWN", id=f"f{n}") for n in range(40)]
     with index_of(tickets(0, 100, KNOWN)) as index:
-        first = discover(index, [*tickets(1, 50, KNOWN), *flood]).groups[0]
+        found = discover(index, [*tickets(1, 50, KNOWN), *flood, *tickets(0, 100, KNOWN)])
+    first = found.groups[0]
+    assert found.documents == 90 and found.poor_share < 0.2
     assert sorted(first.ids) == sorted(document.id for document in flood)
     assert (sorted(first.keywords), len(first.examples)) == (["DOWN", "Site"], 1)
 

@@ -17,7 +17,7 @@ from textknn import Document, Index, UsageError
 from textknn.index.selection import Candidate, Shortlist
 from textknn.labelling import pick
 from textknn.labelling.blinding import BlindIndex
-from textknn.labelling.cover import Cover
+from textknn.labelling.cover import FacilityLocation
 from textknn.labelling.vectors import TextVectors
 from textknn.search.queries import tokenize_queries
 from textknn.vote.predict import predict
@@ -57,8 +57,8 @@ def test_a_shortlist_is_the_start_of_the_sorted_distinct_offers(keys, size):
 def test_lazy_cover_equals_plain_greedy_facility_location():
     texts = sorted(set(made_up(3, 150, words=200, longest=20)[0]))
     with Index() as index:
-        similarities = TextVectors(index, texts).similarities().astype(float)
-        taken = Cover(BlindIndex(index), texts, {}).take(15)
+        similarities = TextVectors(index, texts, {}).similarities().astype(float)
+        taken = FacilityLocation(BlindIndex(index), texts, {}).take(15)
     covered = np.zeros(len(texts))
     for row in taken:
         totals = np.maximum(similarities, covered).sum(axis=1)
@@ -72,7 +72,7 @@ def test_similarity_is_the_tf_idf_cosine():
     texts = made_up(4, 300)[0]
     rows = TfidfVectorizer(sublinear_tf=True).fit_transform(texts)
     with Index() as index:
-        found = TextVectors(index, texts).similarities()
+        found = TextVectors(index, texts, {}).similarities()
     np.testing.assert_allclose(found, (rows @ rows.T).toarray(), atol=1e-5)
 
 
@@ -125,6 +125,23 @@ def test_the_random_picks_of_many_rounds_are_one_sample_whatever_else_was_labell
             learn(index, picks, truth)
         assert by_rounds == at_once
         assert index.stats.picked == {"random": 20, "hard": 80}
+
+
+def test_random_rows_that_were_left_empty_do_not_fill_the_next_round():
+    truth = tickets(0, 500)
+    with Index() as index:
+        first = pick(index, list(truth), 20, random=20)
+        learn(index, first[1::2], truth)
+        assert not {*texts_of(first)} & {*texts_of(pick(index, list(truth), 20, random=20))}
+        assert len(pick(index, list(truth), 1000)) == 490
+
+
+def test_words_alone_need_no_model():
+    truth = tickets(0, 100)
+    with Index("a.db", embeddings=embed) as index:
+        learn(index, pick(index, list(truth), 30), truth)
+    with Index("a.db") as index:
+        assert len(pick(index, list(truth), 5, word_share=1)) == 5
 
 
 def test_random_picks_are_uniform_and_spread_through_the_list():

@@ -3,7 +3,7 @@
 import pytest
 from tickets import TOPICS, embed, tickets
 
-from textknn import Document, Index, InputError, UsageError, evaluate
+from textknn import Document, Index, InputError, UsageError, audit, evaluate
 from textknn.labelling import Session, cover, pick
 
 
@@ -131,6 +131,18 @@ def test_suspects_are_corrected_and_restored():
         assert suspect not in session.suspects()
 
 
+def test_random_picks_and_copies_that_disagree_are_not_offered_as_suspects():
+    truth = tickets(0, 100)
+    copied, drawn, plain = [text for text in truth if truth[text] == "login"][:3]
+    with Index() as index, Session(index) as session:
+        index.add(list(truth), list((truth | {drawn: "crash", plain: "crash"}).values()))
+        index.add([copied] * 3, ["login", "login", "crash"], replace=False)
+        index.forget([drawn])
+        index.add_documents([Document(drawn, "crash", picked="random")])
+        assert {copied, drawn, plain} <= {each.snippet for each in audit(index).suspects}
+        assert {each.text for each in session.suspects()} & {copied, drawn, plain} == {plain}
+
+
 def test_naming_a_group_labels_the_chosen_examples():
     known = tickets(0, 200, ["login", "crash"])
     pool = tickets(1, 100, ["login", "crash"]) | tickets(2, 40, ["parking"])
@@ -139,10 +151,16 @@ def test_naming_a_group_labels_the_chosen_examples():
         before = contents(index)
         with Session(index, list(pool)) as session:
             group = session.groups()[0]
-            keys, texts = zip(*group.examples[:3], strict=True)
+            reserved = {
+                p.document.text
+                for p in pick(index, list(pool), 140)
+                if p.document.picked == "random"
+            }
+            assert not reserved & {text for g in session.groups() for _, text in g.examples}
+            keys, texts = zip(*group.examples[:2], strict=True)
             with pytest.raises(UsageError):
                 session.name_group(group.key, ["parking"], ["0" * 16])
-            assert session.name_group(group.key, ["parking"], keys) == 3
+            assert session.name_group(group.key, ["parking"], keys) == 2
             assert {d.text for d in index.documents() if d.label == "parking"} == set(texts)
             assert {pool[text] for text in texts} == {"parking"} and group not in session.groups()
             assert session.undo() == "group"

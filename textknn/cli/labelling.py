@@ -132,17 +132,19 @@ def _show_discovery(found: "Discovery", console: Console) -> None:
 
 def _discovery_notes(found: "Discovery") -> list[str]:
     if not found.documents:
-        return ["the sources hold no text"]
+        return ["every text is blank or already in the index"]
     sampled = f"a sample of {found.examined:,} of " if found.examined < found.documents else ""
-    share = found.poor_fits / found.examined
-    notes = [f"examined {sampled}{plural(found.documents, 'document')}"]
+    share = found.poor_share
+    notes = [f"examined {sampled}{plural(found.documents, 'new document')}"]
     if found.usual_poor_share is None:
         notes.append(
             f"grouped the {share:.0%} that fit worst; the index has too few typical texts to tell "
             "what fit is usual, or whether labels have grown"
         )
     else:
-        notes.append(f"{share:.0%} fit no label well, where {found.usual_poor_share:.0%} is usual")
+        notes.append(
+            f"{share:.0%} of the texts fit no label well; {found.usual_poor_share:.0%} is usual"
+        )
         notes += ["no label has grown or shrunk beyond noise"] * (not found.shifts)
     return notes + ["they form no group"] * (not found.groups)
 

@@ -63,7 +63,7 @@ def shortlist_candidates(
     smallest_margins(pool, classify_many, shortlist)
 
 
-class Cover:
+class FacilityLocation:
     """Candidates for labelling, with how uncertain and how well covered each one is.
 
     Attributes:
@@ -73,7 +73,7 @@ class Cover:
 
     def __init__(self, blind: BlindIndex, texts: Iterable[str], options: QueryOptions) -> None:
         self._blind, self._options = blind, options
-        self._vectors = TextVectors(blind.index, texts)
+        self._vectors = TextVectors(blind.index, texts, options)
         self.hashes = self._vectors.hashes
         self.is_open = np.ones(len(self.hashes), np.bool_)
         self._similarities = self._vectors.similarities()

@@ -63,7 +63,7 @@ class Group(NamedTuple):
 
 
 class Shift(NamedTuple):
-    """A label whose share of the answers differs from its usual one by more than noise."""
+    """A label whose share of the distinct texts differs from its usual one by more than noise."""
 
     label: str
     usual_share: float
@@ -75,9 +75,9 @@ class Discovery:
     """What `discover` found.
 
     Attributes:
-        documents: The pool's documents that have a text.
+        documents: The pool's documents whose text is neither blank nor in the index.
         examined: How many of them were examined: all, or a uniform sample of a large pool.
-        poor_fits: How many of the examined ones fit no label well.
+        poor_share: The share of their distinct texts that fit no label well.
         usual_poor_share: The share of poor fits among the index's typical texts. It is None if
             there are too few of those to compare with, and then no shifts are reported.
         groups: The largest first.
@@ -86,7 +86,7 @@ class Discovery:
 
     documents: int
     examined: int
-    poor_fits: int
+    poor_share: float
     usual_poor_share: float | None
     groups: list[Group]
     shifts: list[Shift]
@@ -208,7 +208,12 @@ def _group_keywords(
 
 
 def _groups(
-    index: BaseIndex, sample: _Sample, poor: np.ndarray, labels: list[str | None], top: int
+    index: BaseIndex,
+    sample: _Sample,
+    poor: np.ndarray,
+    labels: list[str | None],
+    top: int,
+    options: QueryOptions,
 ) -> list[Group]:
     if not len(poor):
         return []
@@ -217,7 +222,7 @@ def _groups(
     poor = poor[np.argsort(-copies[poor], kind="stable")[:_GROUPED]]
     # With the IDF of the poor fits alone, a large new topic's own words would count for little.
     others = np.setdiff1d(np.arange(len(copies)), poor)
-    vectors = TextVectors(index, sample.texts(poor), sample.texts(others))
+    vectors = TextVectors(index, sample.texts(poor), options, sample.texts(others))
     clusters = sorted(_clusters(vectors.similarities()), key=lambda rows: -copies[poor[rows]].sum())
     groups = []
     for rows in clusters[:top]:
@@ -251,7 +256,7 @@ def discover(
     """
     top = whole_number("top", top)
     check_options(options)
-    candidates = read_pool(index, pool, progress, only_new=False)
+    candidates = read_pool(index, pool, progress)
     if index.stats.settings.regression:
         raise UsageError("a regression index has no labels for a text to fit")
     if not index.stats.texts:
@@ -272,8 +277,8 @@ def discover(
         return Discovery(
             documents,
             len(shortlist),
-            sum(len(sample.copies[row]) for row in poor),
+            len(poor) / len(sample.copies),
             float(np.mean(usual.totals <= limit)) if usual else None,
-            _groups(index, sample, poor, fits.labels, top),
+            _groups(index, sample, poor, fits.labels, top, options),
             _shifts(usual.labels, fits.labels) if usual else [],
         )

@@ -10,13 +10,13 @@ from textknn.errors import UsageError
 from textknn.index.base import BaseIndex
 from textknn.index.selection import Candidate, Shortlist
 from textknn.labelling.blinding import BlindIndex
-from textknn.labelling.cover import CANDIDATES, Cover, shortlist_candidates
+from textknn.labelling.cover import CANDIDATES, FacilityLocation, shortlist_candidates
 from textknn.labelling.pool import (
-    draw_order,
     is_reserved,
     name_of,
     random_due,
     read_pool,
+    reserve_order,
     stats_of,
 )
 from textknn.model.document import Document, Label
@@ -65,7 +65,7 @@ def _hard_picks(
     parts, chosen = math.ceil(len(hashes) / CANDIDATES), []
     for part in range(parts):
         some = hashes[part::parts]
-        cover = Cover(blind, (shortlist[each].document.text for each in some), options)
+        cover = FacilityLocation(blind, (shortlist[each].document.text for each in some), options)
         chosen.append([some[row] for row in cover.take(math.ceil(count / parts))])
     best_first = (each for each in chain.from_iterable(zip_longest(*chosen)) if each is not None)
     return [shortlist[each] for each in islice(best_first, count)]
@@ -163,13 +163,14 @@ def pick(
         output_format(output)
         check_output(output, reader=pool, overwrite=False)
     wanted = random_due(stats_of(index), count) if random is None else random
+    turn_of = reserve_order(index)
 
     with Shortlist(count) as reserve, Shortlist(max(CANDIDATES, 2 * count)) as shortlist:
 
         def unreserved() -> Iterator[Candidate]:
             for candidate in candidates:
                 if is_reserved(candidate.text_hash):
-                    reserve.offer(draw_order(candidate.text_hash), candidate)
+                    reserve.offer(turn_of(candidate.text_hash), candidate)
                 else:
                     yield candidate
 

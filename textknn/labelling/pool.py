@@ -52,6 +52,18 @@ def random_due(stats: IndexStats | None, count: int) -> int:
     return min(max(wanted - picked.get("random", 0), 0), math.ceil(count / 2))
 
 
+def reserve_order(index: BaseIndex) -> Callable[[int], float]:
+    """Gives each reserved text its turn, starting after the last random pick that was labelled.
+
+    A row that was left empty therefore comes last, instead of first in every later round.
+    """
+    start = 0.0
+    if stats_of(index):
+        with index.snapshot() as searcher:
+            start = max(map(draw_order, searcher.picked_hashes("random").tolist()), default=0.0)
+    return lambda text_hash: (draw_order(text_hash) - start) % 1
+
+
 def _as_document(given: Document | str, number: int) -> Document:
     if isinstance(given, str):
         return Document(given, row=number)
@@ -66,13 +78,11 @@ def read_pool(
     progress: Callable[[int], object] | None,
     *,
     records: bool = False,
-    only_new: bool = True,
 ) -> Iterator[Candidate]:
-    """The pool's documents that have a text.
+    """The pool's documents whose text is neither blank nor in the index.
 
     Args:
         records: Keep each document's table row, so that it can be written back.
-        only_new: Leave out the texts that the index holds.
     """
     require_index(index)
     index.prepare_reader(require_iterable("pool", pool))
@@ -81,7 +91,7 @@ def read_pool(
         rows = pool.with_records()
     else:
         rows = ((_as_document(given, number), None) for number, given in enumerate(pool, 1))
-    snapshot = index.snapshot if only_new and stats_of(index) else None
+    snapshot = index.snapshot if stats_of(index) else None
     return new_candidates(rows, snapshot, progress)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from textknn.index.base import BaseIndex
 from textknn.index.selection import Candidate, Shortlist
 from textknn.labelling.blinding import BlindIndex
-from textknn.labelling.cover import CANDIDATES, Cover, shortlist_candidates
-from textknn.labelling.pool import draw_order, is_reserved, random_due, stats_of
+from textknn.labelling.cover import CANDIDATES, FacilityLocation, shortlist_candidates
+from textknn.labelling.pool import draw_order, is_reserved, random_due, reserve_order, stats_of
 from textknn.settings import QueryOptions
 
 POOL_TEXTS = 100_000  # Of a larger pool, a uniform sample of this size is kept.
@@ -34,12 +34,12 @@ class PickQueue:
         for candidate in pool:
             self.texts.offer(draw_order(candidate.text_hash), candidate)
         hashes = self.texts.ranked_keys()
-        self._reserved = [each for each in hashes if is_reserved(each)]
+        self._reserved = sorted(filter(is_reserved, hashes), key=reserve_order(index))
         others = [each for each in hashes if not is_reserved(each)]
         self._others, self._other_count = cycle(others), len(others)
         self._done: set[int] = set()
         self._background = ThreadPoolExecutor(1, "textknn-candidates")
-        self._renewal: Future[Cover | None] | None = None
+        self._renewal: Future[FacilityLocation | None] | None = None
         self._since_renewal = self._rotation = 0
         self._cover = self._new_cover(self._next_part())
 
@@ -61,13 +61,15 @@ class PickQueue:
         one_turn = islice(self._others, self._other_count)
         return list(islice((each for each in one_turn if each not in self._done), _CLASSIFIED))
 
-    def _new_cover(self, hashes: list[int]) -> Cover | None:
+    def _new_cover(self, hashes: list[int]) -> FacilityLocation | None:
         if not hashes:
             return None
         with Shortlist(CANDIDATES) as shortlist:
             part = map(self.texts.__getitem__, hashes)
             shortlist_candidates(self._blind, part, shortlist, self._options)
-            return Cover(self._blind, (each.document.text for each in shortlist), self._options)
+            return FacilityLocation(
+                self._blind, (each.document.text for each in shortlist), self._options
+            )
 
     def _best_candidate(self) -> int | None:
         """The best hard pick. It waits for new candidates only if the present ones are used up."""

@@ -11,7 +11,7 @@ from textknn.evaluation.auditing import audit
 from textknn.evaluation.threshold import estimate
 from textknn.index.base import BaseIndex
 from textknn.labelling.discovery import discover
-from textknn.labelling.pool import read_pool, stats_of
+from textknn.labelling.pool import is_reserved, read_pool, stats_of
 from textknn.labelling.queue import PickQueue
 from textknn.model.document import Document, Label
 from textknn.model.vectors import encode, hashes_of
@@ -254,6 +254,9 @@ class Session:
             self._finish_text(key, labels)
             return
         suspect = self._suspects[key]
+        if {*([labels] if isinstance(labels, str) else labels)} == set(suspect.labels):
+            self._handle("suspect", key)
+            return
         self._index.relabel(ids=[suspect.id], to=labels)
         self._changes += 1
         self._handle(
@@ -308,20 +311,31 @@ class Session:
             return False
         return self._is_stale(name, _LIST_EVERY if set(listed) - self._handled else 1)
 
+    def _find_suspects(self, count: int) -> Iterator[Suspect]:
+        found = audit(self._index, count, **self._options).suspects
+        with self._index.snapshot() as searcher:
+            # Reviewing only those random picks that the index gets wrong would raise its estimates.
+            random = set(searcher.picked_hashes("random").tolist())
+            for each in (each for each in found if each.text_hash not in random):
+                hashes = np.array([each.text_hash], np.uint64)
+                copies = searcher.describe(hashes, None).get(each.text_hash, [])
+                # A hash names all the copies that lack an id. If their labels differ, a correction
+                # would overwrite them all, and undo could not bring them back.
+                labels = {copy.label for copy in copies if copy.id is None}
+                if copies and not (each.id == _text_key(each.text_hash) and len(labels) > 1):
+                    suggestions = [(name, None) for name in _names(each.suggested)]
+                    named = f"suspect-{each.id}", copies[0].text, each.id, each.place
+                    yield Suspect(*named, _names(each.label), suggestions)
+
     def suspects(self, count: int = 20) -> list[Suspect]:
-        """The documents that `audit` finds likeliest to be mislabelled, less those dealt with."""
+        """The documents that `audit` finds likeliest to be mislabelled, less those dealt with.
+
+        Random picks are not offered, nor are copies without ids whose labels differ.
+        """
         if self._needs_listing("suspects", self._suspects):
-            found = audit(self._index, count + len(self._handled), **self._options).suspects
             self._suspects = {key: s for key, s in self._suspects.items() if key in self._handled}
-            for each in found:
-                key = f"suspect-{each.id}"
-                with self._index.snapshot() as searcher:
-                    copies = searcher.describe(np.array([each.text_hash], np.uint64), None)
-                text = copies[each.text_hash][0].text if copies else each.snippet
-                suggestions = [(name, None) for name in _names(each.suggested)]
-                self._suspects.setdefault(
-                    key, Suspect(key, text, each.id, each.place, _names(each.label), suggestions)
-                )
+            for suspect in self._find_suspects(2 * count + len(self._handled)):
+                self._suspects.setdefault(suspect.key, suspect)
         return [s for key, s in self._suspects.items() if key not in self._handled][:count]
 
     def groups(self, count: int = 10) -> list[Group]:
@@ -332,9 +346,12 @@ class Session:
             self._groups = {key: g for key, g in self._groups.items() if key in self._handled}
             for each in found.groups:
                 texts = [document.text for document in each.examples]
-                keys = list(map(_text_key, hashes_of(encode(texts)).tolist()))
-                key, examples = f"group-{keys[0]}", list(zip(keys, texts, strict=True))
-                self._groups.setdefault(key, Group(key, each.size, each.keywords, examples))
+                hashes = hashes_of(encode(texts)).tolist()
+                # A named example is a hard pick, so it must not come from the random reserve.
+                pairs = zip(hashes, texts, strict=True)
+                if examples := [(_text_key(h), text) for h, text in pairs if not is_reserved(h)]:
+                    key = f"group-{examples[0][0]}"
+                    self._groups.setdefault(key, Group(key, each.size, each.keywords, examples))
         return [g for key, g in self._groups.items() if key not in self._handled][:count]
 
     def name_group(self, key: str, labels: str | Sequence[str], examples: Iterable[str]) -> int:

@@ -14,7 +14,9 @@ from textknn.kernels.tf import sublinear_tfs
 from textknn.labelling.pool import stats_of
 from textknn.model.vectors import encode, hashes_of, no_embeddings
 from textknn.search.queries import TokenizedQueries, as_queries
+from textknn.settings import QueryOptions
 from textknn.util.iterables import batched
+from textknn.vote.mixing import word_share
 
 # Texts are compared by their beginnings, so that the memory does not depend on their length.
 COMPARED_CHARACTERS = 2_000
@@ -34,7 +36,7 @@ def _unit_rows(embeddings: np.ndarray) -> np.ndarray:
 
 
 class TextVectors:
-    """The bags of words of some texts, and their embeddings if the index has a model.
+    """The bags of words of some texts, and their embeddings if the vote uses a model.
 
     Two texts' similarity is their TF-IDF cosine, mixed with their embeddings' cosine. The IDF is
     not the index's, because a young index knows too few words.
@@ -46,8 +48,16 @@ class TextVectors:
         frequencies: For each term of `bags`, how many of all the texts hold it.
     """
 
-    def __init__(self, index: BaseIndex, texts: Iterable[str], others: Iterable[str] = ()) -> None:
-        stats, embedder = stats_of(index), index.embedder
+    def __init__(
+        self,
+        index: BaseIndex,
+        texts: Iterable[str],
+        options: QueryOptions,
+        others: Iterable[str] = (),
+    ) -> None:
+        stats = stats_of(index)
+        by_words = stats and word_share(stats.config(options), stats) == 1
+        embedder = None if by_words else index.embedder
         analysis = stats.settings.analysis if stats else Analysis("words", ANALYZER_VERSION)
         self.analysis = analysis
         hashes, bags, embeddings = [], [], []
