@@ -241,6 +241,8 @@ def test_the_file_has_the_users_rows_and_is_read_back_under_the_remembered_colum
     with Index("textknn.db") as index:
         assert index.info().labels["checked"] == len(index) - len(TOPICS) == 10
         assert index.stats.picked == {"hard": 8, "random": 2}
+    for command in ["info"], ["classify", "--text", "refund"]:
+        assert "random picks" in invoke(*command).stderr
     left = json_lines(invoke("pick", "pool.csv", "--json"))
     assert len(left) == 50
     assert all(row["id"].startswith("pool.csv:") and row["predicted_label"] for row in left)

@@ -25,6 +25,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def one_line(text: str, width: int) -> str:
+    """The start of a text, with each run of white space as one space."""
+    return " ".join(text.split(maxsplit=width)[:width])[:width]
+
+
 def counting(items: Iterable[Any], advance: Callable[[int], None]) -> Iterator[Any]:
     """Yield the items, and advance a progress bar for each."""
     for item in items:

@@ -39,7 +39,10 @@ def info(index_options: IndexOptions, console: Console) -> None:
     Example:
       textknn info --db mail.db
     """
-    contents = index_options.open().info()
+    index = index_options.open()
+    contents = index.info()
+    if hint := index.stats.confidence_hint():
+        console.note(hint)
     if console.as_json:
         console.records([dataclasses.asdict(contents)])
         return

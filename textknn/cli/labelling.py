@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from textknn.cli.console import Console, plural
+from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import IndexOptions, with_console, with_index, with_query_options
 from textknn.cli.reading import with_reading
 from textknn.util.display import label_text
@@ -24,10 +24,6 @@ def _top_option(default: int, meaning: str) -> Any:
     return click.option(
         "--top", type=kind, default=default, show_default=True, metavar="N", help=meaning
     )
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text[: 10 * _SHOWN_CHARACTERS].split())[:_SHOWN_CHARACTERS]
 
 
 @click.command()
@@ -103,7 +99,12 @@ def pick(
         console.records(records)
     elif not output:
         rows = (
-            (r["id"], r["picked"], label_text(r["predicted_label"]), _one_line(r["text"]))
+            (
+                r["id"],
+                r["picked"],
+                label_text(r["predicted_label"]),
+                one_line(r["text"], _SHOWN_CHARACTERS),
+            )
             for r in records
         )
         console.table(rows, ("id", "picked", "predicted", "text"))
@@ -125,7 +126,10 @@ def _show_discovery(found: "Discovery", console: Console) -> None:
         console.table(
             [[f"{number}. {plural(group.size, 'document')}: {', '.join(group.keywords)}"]]
         )
-        examples = [["", "example", _one_line(d.text)] for d in group.examples[:_SHOWN_EXAMPLES]]
+        examples = [
+            ["", "example", one_line(d.text, _SHOWN_CHARACTERS)]
+            for d in group.examples[:_SHOWN_EXAMPLES]
+        ]
         nearest = [["", "taken for", group.nearest_label]] if group.nearest_label else []
         console.table([*examples, *nearest, ["", "ids", ids]])
 

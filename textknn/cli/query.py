@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
-from textknn.cli.console import Console, counting
+from textknn.cli.console import Console, counting, one_line
 from textknn.cli.options import (
     IndexOptions,
     with_console,
@@ -115,7 +115,7 @@ def _snippet(neighbor: "Neighbor") -> str:
     marks = ["(same text)"] * neighbor.identical + ["(by embedding)"] * neighbor.by_embedding
     if neighbor.copies > 1:
         marks.append(f"({neighbor.copies} copies)")
-    return " ".join([*marks, *neighbor.snippet.split()])[:_SNIPPET_CHARACTERS]
+    return one_line(" ".join([*marks, neighbor.snippet]), _SNIPPET_CHARACTERS)
 
 
 def _shown_label(label: Label | None) -> str:
@@ -267,6 +267,8 @@ def classify(
     stats = index.stats
     if not stats.documents:
         console.note(f"{index_options.db} is empty, so every answer is unsure")
+    elif hint := stats.confidence_hint():
+        console.note(hint)
     options: Any = choices | {"min_confidence": min_confidence}
     threshold = stats.config(options).min_confidence
     kinds = stats.settings.regression, stats.multi_label
