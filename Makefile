@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/pip install --quiet --disable-pip-version-check --no-compile
+# pip compiles nothing, which is quicker, so Python must be free to cache the modules that it uses.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test kernels lint docs bench
 

@@ -1,5 +1,6 @@
 """The folder of shards: its files, its locks, and damage to it."""
 
+import errno
 import json
 import os
 import shutil
@@ -13,6 +14,7 @@ from sharding import QUERIES, TEXTS, shard_files
 import textknn
 from textknn import DamagedIndexError, InputError, StorageError, UsageError
 from textknn.cluster import ShardedIndex
+from textknn.cluster.folder import Folder
 
 
 def test_a_failed_run_changes_nothing(filled):
@@ -121,6 +123,28 @@ def test_where_locks_do_not_hold_an_overtaken_run_fails(pair, monkeypatch):
     with pytest.raises(StorageError, match="overtook"):
         index.add(["w3"], ["slow"])
     assert index.info().labels == {"first": 1, "quick": 1}
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_first_run_that_stops_while_it_commits_can_be_repeated(pair, monkeypatch, is_killed):
+    _, index = pair()
+
+    def fail(_):
+        raise OSError(errno.EIO, "the disk failed")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Folder, "_fsync", fail)  # The shards are in place by then.
+        if is_killed:
+            patch.setattr(Folder, "_delete_run", lambda *_: None)
+        with pytest.raises(StorageError, match="the disk failed"):
+            index.add(["w1"], ["a"])
+    assert len(shard_files(index)) == 3 * is_killed
+    index.add(["w2"], ["b"])
+    assert (index.info().labels, len(shard_files(index))) == ({"b": 1}, 3)
+    (index.path / "manifest.json").unlink()
+    with pytest.raises(DamagedIndexError, match="no manifest"):
+        index.add(["w3"], ["c"])
+    assert len(shard_files(index)) == 3
 
 
 def test_a_folder_of_other_things_is_left_alone(tmp_path):

@@ -165,5 +165,6 @@ def test_few_texts_need_no_dask_and_more_name_the_extra(filled, monkeypatch):
     with ShardedIndex(filled[1].path) as index:
         same([filled[0], index], lambda index: outcome(index, QUERIES[:9]))
         assert same([filled[0], index], lambda index: index.relabel(texts=TEXTS[:1], to="d"))
+        same([filled[0], index], lambda index: index.configure(k=5))  # This refits confidence.
         with pytest.raises(textknn.MissingExtraError, match=r"\[dask\]"):
             list(index.classify_many(QUERIES))

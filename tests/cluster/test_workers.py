@@ -182,7 +182,11 @@ class Killer(distributed.WorkerPlugin):
         self.task, self.marker, self.victim = task, marker, victim
 
     def transition(self, key, start, finish, **_):
-        if (start, finish) == ("executing", "memory") and key.startswith(self.task):
+        if (
+            start in ("executing", "long-running")
+            and finish == "memory"
+            and key.startswith(self.task)
+        ):
             try:
                 self.marker.touch(exist_ok=False)
             except FileExistsError:

@@ -113,11 +113,11 @@ class Folder:
                     if self.path.exists():
                         raise
                     continue  # Another first run has failed, and has removed the folder.
-                stack.callback(self._remove_if_unused, is_new)
+                stack.callback(self._remove_if_never_committed, is_new)
                 yield
                 return
 
-    def _remove_if_unused(self, whole_folder: bool) -> None:
+    def _remove_if_never_committed(self, whole_folder: bool) -> None:
         with contextlib.suppress(OSError):
             if not (self.path / MANIFEST).exists():
                 (self.path / _LOCK).unlink()
@@ -129,6 +129,11 @@ class Folder:
         renamed = self.path / f"run-{random_name()}"
         with contextlib.suppress(FileNotFoundError):
             run.rename(renamed)
+        # A first run that stopped while it committed has left shards that no manifest lists.
+        with contextlib.suppress(OSError, StorageError):
+            left = ShardManifest.from_json((renamed / MANIFEST).read_bytes(), self.path, self.name)
+            for name in (left.pin, *(s.file for s in left.shards)) if left.generation == 1 else ():
+                (self.path / name).unlink(missing_ok=True)
         shutil.rmtree(renamed, ignore_errors=True)
 
     def _require_empty(self) -> None:

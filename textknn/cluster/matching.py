@@ -38,7 +38,7 @@ def check_ids(plan: WritePlan, shard: int, spills: list[str]) -> None:
 
 
 def find_new_files(plan: WritePlan, shard: int, spills: list[str]) -> str:
-    """Spill the files among a shard's rows that are none of that shard's documents."""
+    """Spill the files that match no document of their own shard."""
     budget = worker.writing_budget(plan.memory)
 
     def own() -> Iterator[Batch]:

@@ -37,9 +37,9 @@ def search_on_workers(pool: Pool, manifest: ShardManifest, memory: int, search: 
 
 
 def answer_batch(
-    manifest: ShardManifest, memory: int, request: Request[Result], texts: list[str], alone: bool
+    manifest: ShardManifest, memory: int, request: Request[Result], texts: list[str], locally: bool
 ) -> bytes:
-    """The pickled results. If `alone`, this worker searches every shard itself."""
+    """The pickled results. If `locally`, this worker searches every shard itself."""
 
     def fan_out(search: Search) -> Hits:
         from distributed import worker_client
@@ -48,7 +48,7 @@ def answer_batch(
             return search_on_workers(Pool(client), manifest, memory, search)
 
     with worker.shard_cache(memory).reading(manifest) as searcher:
-        if not alone:
+        if not locally:
             searcher.run_search = fan_out
         results = request.answer(searcher, texts, worker.reading_budget(memory).batch_entries)
     # Dask would pickle a list item by item, each answer with its own copy of the batch's arrays.

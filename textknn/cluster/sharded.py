@@ -18,7 +18,7 @@ from textknn.cluster.searcher import Search, ShardedSearcher
 from textknn.cluster.shard_cache import ShardCache
 from textknn.cluster.spill import Topic, write_spill
 from textknn.cluster.tasks import Written
-from textknn.cluster.worker import less_dask
+from textknn.cluster.worker import without_dask
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex, RebuildPlan
 from textknn.index.setup import peek_settings, remember_reading, store_options
@@ -74,7 +74,7 @@ class ShardedIndex(BaseIndex):
         self._shards = shards if shards is None else whole_number("shards", shards)
         if (self._shards or 0) > MAX_SHARDS:
             raise UsageError(f"`shards=` must be at most {MAX_SHARDS}, not {shards}")
-        self.budget, self._worker_memory = less_dask(self.budget), self.memory
+        self.budget, self._worker_memory = without_dask(self.budget), self.memory
         self._folder = Folder(path)
         self.path = self._folder.path
         self._pool = Pool(client, self.budget.threads)
@@ -99,7 +99,7 @@ class ShardedIndex(BaseIndex):
         """Every process may load the model. Dask's share comes out of what that leaves."""
         super()._set_aside(embedder)
         self._worker_memory = self.memory - embedder.memory(self.budget.threads)
-        self.budget = less_dask(Budget(self._worker_memory, self.budget.threads))
+        self.budget = without_dask(Budget(self._worker_memory, self.budget.threads))
 
     @contextlib.contextmanager
     def _reading(self, manifest: ShardManifest) -> Iterator[ShardedSearcher]:
@@ -147,12 +147,12 @@ class ShardedIndex(BaseIndex):
 
         def answer(batch: list[str]) -> list[Result]:
             with self._folder.reading() as manifest:
-                alone = min(len(threads), len(manifest.shards)) == 1
+                locally = min(len(threads), len(manifest.shards)) == 1
                 asked = self._with_model(request, manifest.settings)
-                task = partial(query.answer_batch, manifest, memory, asked, batch, alone)
+                task = partial(query.answer_batch, manifest, memory, asked, batch, locally)
                 return pickle.loads(self._pool.result(self._pool.submit(task, [next_slot()])))
 
-        size = less_dask(Budget(memory, max(threads.values()))).batch_bytes
+        size = without_dask(Budget(memory, max(threads.values()))).batch_bytes
         # This process holds each batch in flight as text, as a message, and as its answers.
         in_flight = min(_BATCHES_PER_THREAD * len(slots), self.budget.spare // (4 * size))
         with contextlib.closing(ThreadPool(in_flight)) as senders:
@@ -179,7 +179,9 @@ class ShardedIndex(BaseIndex):
         manifest = plan.manifest.with_shards([shards[number] for number in range(plan.num_shards)])
         settings = manifest.settings
         settings.changes += sum(new.texts_changed for new in written.values())
-        with self._reading(manifest) as searcher:
+        # Fitting confidence uses a cluster that is running, but is not worth starting one for.
+        reading = self._reading if self._pool.is_worth_using(False) else self._shard_cache.reading
+        with reading(manifest) as searcher:
             if is_due(searcher.stats):
                 calibrate(searcher, settings, self.budget, self.workers)
         self._folder.commit(manifest, plan.run)

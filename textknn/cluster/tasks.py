@@ -101,8 +101,8 @@ def build_shard(plan: WritePlan, shard: int, given: ShardInput) -> Written:
     def blocks(topic: Topic) -> Iterator[Any]:
         return read_spills(plan.run, given.spills, topic, shard)
 
-    has_news = not plan.manifest.shards or any(blocks(Topic.ROWS)) or any(blocks(Topic.MOVES))
-    if not has_news and shard not in given.with_sources:
+    has_changes = not plan.manifest.shards or any(blocks(Topic.ROWS)) or any(blocks(Topic.MOVES))
+    if not has_changes and shard not in given.with_sources:
         with open_snapshot(plan.manifest, shard, 0) as snapshot:
             return Written(None, 0, snapshot.label_dictionary, Changes())
 
@@ -124,7 +124,7 @@ def build_shard(plan: WritePlan, shard: int, given: ShardInput) -> Written:
                 ingest.is_unchanged(source, Stamp(*stamp))
         ingest.add(read_batches(plan.run, given.spills, Topic.ROWS, shard, size), plan.embedder)
         changes = ingest.finish(given.sources, given.sync, given.unread)
-        return changes, has_news or (given.sync and changes.gone > 0)
+        return changes, has_changes or (given.sync and changes.gone > 0)
 
     return _rewrite(plan, shard, add)
 

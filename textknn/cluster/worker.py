@@ -21,14 +21,14 @@ def _dask_worker() -> Any:
     return None
 
 
-def less_dask(budget: Budget) -> Budget:
+def without_dask(budget: Budget) -> Budget:
     """What is left of a process's budget once Dask is loaded."""
     return Budget(budget.memory - min(_DASK_BYTES, budget.spare // 2), budget.threads)
 
 
 def reading_budget(memory: int) -> Budget:
     worker = _dask_worker()
-    return less_dask(Budget(memory, worker.state.nthreads if worker else 1))
+    return without_dask(Budget(memory, worker.state.nthreads if worker else 1))
 
 
 def shard_cache(memory: int) -> ShardCache:
