@@ -296,7 +296,7 @@ class Session:
         labelled = stats.documents if stats else 0
         self._curve = [point for point in self._curve if point.labelled <= labelled]
         if stats and self._is_stale("curve", _POINT_EVERY if self._curve else 1):
-            found = estimate(self._index, self._precision)
+            found = estimate(self._index, self._precision, **self._options)
             if found.accuracy is not None and found.accuracy_interval is not None:
                 point = Point(labelled, found.accuracy, *found.accuracy_interval, found.coverage)
                 self._curve = [*(p for p in self._curve if p.labelled < labelled), point]
