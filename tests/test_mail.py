@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import subprocess
+import tracemalloc
 
 import pytest
 from helpers import COMMAND, invoke, process
@@ -107,8 +108,20 @@ def test_any_failure_passes_the_message_on(tmp_path, monkeypatch, options, cause
         assert result.stderr.count("\n") == 1
 
 
-def test_checking_for_an_unknown_label_is_a_failure(grown):
-    result = invoke("filter", "--db", grown, "--check", "spma", input=SPAM)
+@pytest.mark.parametrize("start", [b"", b"X-TextKNN: spam\n"])
+def test_many_folded_lines_take_little_memory(start):
+    message = start + b" \n" * 500_000 + b"\nbody"
+    tracemalloc.start()
+    try:
+        mail.stamp(message, VERDICT)
+        assert tracemalloc.get_traced_memory()[1] < 4 * len(message)
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("options", [[], ["--min-messages", 10**6], ["--min-confidence", 1]])
+def test_checking_for_an_unknown_label_is_a_failure(grown, options):
+    result = invoke("filter", "--db", grown, "--check", "spma", *options, input=SPAM)
     assert result.exit_code == 3
     assert "no label 'spma'" in result.stderr
 

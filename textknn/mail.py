@@ -21,9 +21,10 @@ MIN_CONFIDENCE = 0.99
 MIN_MESSAGES = 500
 
 # The new header goes after an mbox's `From ` line, and after indented lines, which would join it.
-_PREAMBLE = re.compile(rb"(?:From (?! *:).*\n)?(?:[ \t].*\n)*")
+# The repeats are possessive (`*+`), or `re` would keep a backtracking frame for every line.
+_PREAMBLE = re.compile(rb"(?:From (?! *:).*\n)?(?:[ \t].*\n)*+")
 _HEADERS_END = re.compile(rb"\A\r?\n|(?<=\n)\n|(?<=\r\n)\r\n|\Z")
-_OWN_HEADER = re.compile(rb"^%b[ \t]*:.*(?:\n[ \t].*)*\n?" % HEADER.encode(), re.I | re.M)
+_OWN_HEADER = re.compile(rb"^%b[ \t]*:.*(?:\n[ \t].*)*+\n?" % HEADER.encode(), re.I | re.M)
 _PLAIN_LABEL = re.compile(r"[\w.+/&'-][\w.+/&' -]{0,199}", re.ASCII)
 _ENCODED_WORD_CHARACTERS = 60
 
@@ -108,11 +109,11 @@ def judge(
 
 def has_label(index: "BaseIndex", verdict: Verdict, label: str) -> bool | None:
     """Whether the verdict is this label, however it is spelled. None when it is unsure."""
-    if verdict.label is None:
-        return None
+    if verdict.label is None and _why_too_young(index, 0):
+        return None  # The label may not have been taught yet.
     if label_key(label) not in map(label_key, index.info().labels):
         raise UsageError(f"the index has no label {label!r}: `textknn info` lists those it has")
-    return label_key(verdict.label) == label_key(label)
+    return None if verdict.label is None else label_key(verdict.label) == label_key(label)
 
 
 def stamp(message: bytes, verdict: Verdict) -> bytes:
