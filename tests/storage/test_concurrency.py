@@ -18,6 +18,7 @@ import pytest
 from helpers import ROOT, made_up
 
 from textknn import Index, MissingIndexError, StorageError, UsageError
+from textknn.storage import locks
 
 FORK = multiprocessing.get_context("fork")
 NOBODY = 65534
@@ -234,6 +235,20 @@ def test_an_index_that_is_deleted_during_a_change_is_no_success(index):
 
     with pytest.raises(StorageError, match="removed"):
         index.add(texts(), ["a"])
+
+
+@pytest.mark.parametrize("change", [lambda i: i.add(["a"], ["b"]), lambda i: i.forget(["a"])])
+def test_an_index_that_is_deleted_while_a_writer_waits_is_not_remade(index, change, monkeypatch):
+    lock = locks.exclusive
+
+    def delete_then_lock(*arguments):
+        index.path.unlink()
+        return lock(*arguments)
+
+    monkeypatch.setattr(locks, "exclusive", delete_then_lock)
+    with pytest.raises(MissingIndexError):
+        change(index)
+    assert not index.path.exists()
 
 
 def test_an_open_index_works_in_a_forked_child_and_outlives_it():

@@ -12,7 +12,7 @@ from helpers import made_up, outcome
 
 from textknn import DamagedIndexError, Index, StorageError, TextKNNError
 from textknn.segments.manifest import read_manifest
-from textknn.storage.connection import checksum
+from textknn.storage.connection import Connection, checksum
 from textknn.storage.schema import FORMAT_VERSION, PAGE_BYTES
 
 QUERIES = made_up(9, 12, words=800)[0]
@@ -151,3 +151,14 @@ def test_a_foreign_file_is_refused_and_left_alone(copy, kind):
             with pytest.raises(StorageError, match=message):
                 use()
     assert copy.read_bytes() == before
+
+
+@pytest.mark.parametrize("code", ["PERM", "PROTOCOL", "NOLFS", "FULL", "BUSY", "CORRUPT"])
+def test_a_failure_of_the_system_is_not_called_damage(tmp_path, code):
+    error = sqlite3.OperationalError()
+    error.sqlite_errorcode = getattr(sqlite3, f"SQLITE_{code}")
+    (tmp_path / "a.db").touch()
+    connection = Connection(tmp_path / "a.db", "a.db")
+    with closing(connection), pytest.raises(TextKNNError) as raised, connection.translated():
+        raise error
+    assert isinstance(raised.value, DamagedIndexError) == (code == "CORRUPT")

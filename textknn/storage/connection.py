@@ -29,6 +29,9 @@ _CAUSES = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened: check the permissions of the file and its folder",
     sqlite3.SQLITE_READONLY: "is read-only: check the permissions of the file and its folder",
     sqlite3.SQLITE_BUSY: "is held by another program: close that and try again",
+    sqlite3.SQLITE_PERM: "cannot be used: check its permissions",
+    sqlite3.SQLITE_PROTOCOL: "could not be locked: try again",
+    sqlite3.SQLITE_NOLFS: "is too large for its file system: move it to another",
 }
 
 _opening = threading.RLock()

@@ -32,12 +32,15 @@ def _remove_side_files(path: Path) -> None:
         Path(f"{path}{suffix}").unlink(missing_ok=True)
 
 
-def _sync(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def fsync_path(path: Path) -> None:
+    """Flush a file to disk, or a folder's entries on the systems that can do that."""
+    is_folder = path.is_dir()
+    with contextlib.suppress(OSError) if is_folder else contextlib.nullcontext():
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 class Database:
@@ -187,20 +190,20 @@ class Database:
                 connection.run("PRAGMA main.journal_mode=WAL")
             self.close()
             with self._failures_named():
-                _sync(self._draft, os.O_RDWR)
+                fsync_path(self._draft)
                 with contextlib.suppress(FileNotFoundError):  # An empty file keeps its mode.
                     shutil.copymode(self.path, self._draft)
                 _remove_side_files(self.path)  # SQLite would apply a deleted index's WAL.
                 self._draft.replace(self.path)
-            with contextlib.suppress(OSError):  # Not every system can sync a folder.
-                _sync(self.path.parent, os.O_RDONLY)
+            fsync_path(self.path.parent)
         finally:
             self._draft.unlink(missing_ok=True)
 
     @contextlib.contextmanager
     def writing(self, create: bool) -> Iterator[Connection]:
         """A connection in a transaction, which has no effect unless the caller commits it."""
-        if not self._is_built() and not create:
+        was_built = self._is_built()
+        if not was_built and not create:
             raise self.missing()
         with contextlib.ExitStack() as held:
             if self._scratch:
@@ -211,6 +214,8 @@ class Database:
                 connection = held.enter_context(self._borrowed(writing=True))
                 transaction = scratch_transaction if self._scratch else wal_transaction
                 held.enter_context(transaction(connection))
+            elif was_built:  # It was removed while this writer waited for the lock.
+                raise self.missing()
             else:
                 connection = held.enter_context(self._building())
             yield connection

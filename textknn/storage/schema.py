@@ -56,8 +56,8 @@ def _to_version_2(db: "Database") -> None:
     for statement in _TABLES.split(";"):
         if "INDEX" in statement:  # sqlite-utils has no call for a partial index.
             db.execute(statement.replace("INDEX", "INDEX IF NOT EXISTS"))
-    # Format 1 does not say which text each source gave for an id. But a document's file is that of
-    # the last source to change it, so the sources that were first read before that one are behind.
+    # Format 1 did not record each source's text. A document's `file` names the last source that
+    # changed it, so the text of every source numbered before that one is marked unknown.
     db.register_function(is_file_of, deterministic=True)
     db.execute(
         """UPDATE origins SET text_hash = ? WHERE source > 0 AND EXISTS (
