@@ -10,7 +10,7 @@ from helpers import invoke
 from playwright.sync_api import expect
 from services import TOKEN, client_for, served, serving
 
-from textknn import Document, Index
+from textknn import Document, Index, StorageError
 from textknn.labelling import Session
 
 TOPICS = {
@@ -130,7 +130,7 @@ def test_a_key_never_labels_a_text_that_was_not_seen(page):
             page.keyboard.down("1")
         page.keyboard.press("ArrowRight")  # The next text has not come yet.
         delayed[0].continue_()
-        expect(page.locator("#queue-status")).to_have_text("Saved as cards.")
+        expect(page.locator("#queue-status")).to_contain_text("Saved as cards. Your next choice")
         page.keyboard.down("1")  # The key is still held, so this is a repeat.
         page.keyboard.up("1")
 
@@ -147,27 +147,53 @@ def test_a_key_never_labels_a_text_that_was_not_seen(page):
         )
         assert stored(index).keys() == {first, *tickets("cards", 3)}
 
+        third = page.locator("#item-text").inner_text()
+        other_tab.keyboard.press("1")
+        expect(other_tab.locator("#queue-status")).to_have_text("Saved as cards.")
+        page.keyboard.press("ArrowLeft")
+        expect(page.get_by_role("alert")).to_contain_text("fallen behind")
+        assert third in stored(index)
+
+
+def test_a_failure_after_a_save_does_not_deny_the_save(page, monkeypatch):
+    def fail(session):
+        raise StorageError("the disk is gone")
+
+    with labelling(tickets("cards", 3, 50), tickets("cards", 3)) as (index, link):
+        page.goto(link)
+        expect(page.locator("#item-text")).to_contain_text("ref")
+        monkeypatch.setattr(Session, "next", fail)
+        page.keyboard.press("1")
+        expect(page.locator("#queue-status")).to_have_text("Saved as cards.")
+        expect(page.get_by_role("alert")).to_contain_text("could not be loaded: the disk is gone")
+        assert len(index) == 4
+
 
 def test_suspects_are_corrected_and_groups_named(page):
     known, wrong = tickets("cards", 20) + tickets("fees", 20), tickets("cards", 1, 99)[0]
-    pool = tickets("travel", 30) + tickets("cards", 40, 20) + tickets("fees", 40, 20)
+    pool = [text + " ." * 55 for text in tickets("travel", 30)]
+    pool += tickets("cards", 40, 20) + tickets("fees", 40, 20)
     with labelling(pool, known) as (index, link):
         index.add([wrong], ["fees"])
         page.goto(link)
         page.get_by_role("link", name="Check").press("Enter")
         expect(page.locator("#item-text")).to_have_text(wrong)
         expect(page.get_by_role("button", name="fees")).to_contain_text("stored")
+        expect(page.locator("#task")).to_have_text("Is “fees” right?")
         page.keyboard.press("1")
         expect(page.locator("#item-text")).to_have_text("No label looks wrong.")
         assert stored(index)[wrong] == "cards"
 
         page.get_by_role("link", name="Discover").press("Enter")
         expect(page.locator("#examples")).to_contain_text("abroad")
+        expect(page.locator("#task")).to_be_in_viewport()
         examples = page.locator("#examples li").all_inner_texts()
+        index.add(examples[-1:], ["cards"])  # It is labelled elsewhere, so the page leaves it.
         for key in "Tab", "Space", *"travel", "Enter", "Enter":
             page.keyboard.press(key)
-        expect(page.locator("#queue-status")).to_contain_text("texts as travel.")
-        assert {t for t, label in stored(index).items() if label == "travel"} == set(examples[1:])
+        expect(page.locator("#queue-status")).to_contain_text(f"Saved {len(examples) - 2} text")
+        assert {t for t, label in stored(index).items() if label == "travel"} == {*examples[1:-1]}
+        index.forget(examples[-1:])
 
         page.keyboard.press("ArrowLeft")
         expect(page.locator("#queue-status")).to_have_text("Undone.")
@@ -180,10 +206,12 @@ def test_suspects_are_corrected_and_groups_named(page):
 def test_the_command_starts_without_an_index_and_resumes(tmp_path):
     texts = tickets("fees", 2)
     with (tmp_path / "pool.csv").open("w") as file:
-        csv.writer(file).writerows([("id", "text"), *enumerate(texts)])
+        csv.writer(file).writerows(
+            [("id", "ask", "text"), *((*row, "no") for row in enumerate(texts))]
+        )
     arguments = "label", tmp_path / "pool.csv", "--db", tmp_path / "new.db", "--port", 0
-    for _ in texts:
-        with serving(*arguments, stop=signal.SIGINT) as server:
+    for column in ["--text-column", "ask"], []:  # The index remembers it.
+        with serving(*arguments, *column, stop=signal.SIGINT) as server:
             signed = {"Authorization": f"Bearer {server.link.partition('#token=')[2]}"}
             with client_for(server.url, headers=signed) as client:
                 item = client.post("/labelling/next", json={"kind": "text"}).json()["item"]
@@ -196,6 +224,15 @@ def test_the_command_starts_without_an_index_and_resumes(tmp_path):
             ("0", texts[0]),
             ("1", texts[1]),
         ]
+
+
+def test_a_pool_leaves_the_columns_of_an_index_as_they_were(tmp_path):
+    (tmp_path / "known.csv").write_text("ask,label\nmy card,cards\n")
+    (tmp_path / "pool.csv").write_text("text\nthis fee\n")
+    where = "--db", tmp_path / "old.db"
+    invoke("index", tmp_path / "known.csv", "--text-column", "ask", *where)
+    with serving("label", tmp_path / "pool.csv", *where, "--port", 0), Index(where[1]) as index:
+        assert index.stats.settings.reading["text_columns"] == ["ask"]
 
 
 def test_a_missing_source_leaves_no_index(tmp_path):

@@ -138,6 +138,21 @@ def test_a_typo_is_asked_about_and_a_save_can_be_undone(page, link, stored):
         assert list(stored.export()) == before
 
 
+def test_a_save_that_cannot_be_undone_is_asked_about(page, link, stored):
+    stored.add(["prize lunch"] * 2, ["ham", "spam"], replace=False)
+    page.goto(link)
+    classify(page, "prize lunch")
+    with page.expect_event("dialog") as asked:
+        page.once("dialog", lambda dialog: dialog.dismiss())
+        correct(page, "billing")
+    assert "all 2 stored copies" in asked.value.message
+    assert labels_of(stored, "prize lunch") == ["ham", "spam"]
+    page.once("dialog", lambda dialog: dialog.accept())
+    correct(page, "billing")
+    status(page).to_have_text("Saved as billing.")
+    assert labels_of(stored, "prize lunch") == ["billing"] * 2
+
+
 def test_several_labels(page, link, stored):
     page.goto(link)
     classify(page, "prize lunch")

@@ -143,6 +143,14 @@ def test_a_lost_index_is_a_failure_and_its_path_is_private(tmp_path, caplog):
     assert not index.path.exists()
 
 
+def test_an_unexpected_failure_logs_no_text(client, index, caplog, monkeypatch):
+    text = "a private matter"
+    monkeypatch.setattr(index, "forget", lambda texts, **_: {}[texts[0]])
+    assert client.post("/forget", json={"texts": [text]}, headers=SIGNED).status_code == 500
+    assert "/forget failed with KeyError" in caplog.text
+    assert text not in caplog.text
+
+
 def metrics(client, **options):
     families = text_string_to_metric_families(client.get("/metrics", **options).text)
     return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}

@@ -239,6 +239,9 @@ def label(
         with session:
             console.note(*reader.summary())
             index.add([], [])
+            # A guess about the pool must not change how an index's own sources are read.
+            if reading["text_columns"] or not len(index):
+                index.remember_columns(reader)
             announcement = f"labelling into {index_options.db} at {server.link}"
             server.run(lambda: console.note(announcement), session)
 

@@ -144,6 +144,10 @@ class BaseIndex(abc.ABC):
             reading = self._settings_and_size()[0].reading
             documents.use_defaults(reading, threads=self.budget.threads, memory=self.memory)
 
+    def remember_columns(self, reader: Reader) -> None:
+        """Prefer, from now on, the columns that a reader has read."""
+        self.add_documents(setup.ReadingOptions(reader))
+
     def _ask(self, request: Request[Result], texts: list[str]) -> list[Result]:
         with self.snapshot() as searcher:
             request = self._with_model(request, searcher.stats.settings)

@@ -29,10 +29,20 @@ def peek_settings(documents: Iterable[Document]) -> tuple[Iterator[Document], di
     return chain(first, stream), documents.index_settings
 
 
+class ReadingOptions:
+    """A source of no documents, which only brings a reader's options to be remembered."""
+
+    def __init__(self, reader: Reader) -> None:
+        self.options_used = reader.options_used
+
+    def __iter__(self) -> Iterator[Document]:
+        return iter(())
+
+
 def remember_reading(settings: IndexSettings, documents: Iterable[Document]) -> bool:
     """Store the options that a reader used, after its pass. Returns whether any is new."""
     before = settings.reading
-    if isinstance(documents, Reader):
+    if isinstance(documents, Reader | ReadingOptions):
         settings.reading = before | documents.options_used
     return settings.reading != before
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from pathlib import PurePath
@@ -67,7 +68,9 @@ def _error_reply(request: Request, error: Exception) -> Response:
         log.error("%s failed: %s", request.scope["path"], error)
         vague = "the index cannot be used: the server's log says why"  # The cause names its path.
         return _error(503, str(error) if request.state.has_token else vague)
-    log.error("%s failed unexpectedly", request.scope["path"], exc_info=error)
+    # The error's own message is left out, because it may quote a text, an id or a label.
+    frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    log.error("%s failed with %s\n%s", request.scope["path"], type(error).__name__, frames)
     return _error(500, "an unexpected failure: the server's log shows where")
 
 
@@ -80,10 +83,10 @@ class _Endpoint:
         access: Access,
         bodies: BodyReader,
         monitor: Monitor,
-        large_reply: asyncio.Lock,
+        large_reply_lock: asyncio.Lock,
     ) -> None:
         self._operation, self._access, self._bodies = operation, access, bodies
-        self._monitor, self._large_reply = monitor, large_reply
+        self._monitor, self._large_reply_lock = monitor, large_reply_lock
 
     async def _body(self, request: Request, held: contextlib.AsyncExitStack) -> Any:
         if self._operation.body is None:
@@ -97,7 +100,7 @@ class _Endpoint:
         if body.shows_documents:
             self._access.check(request, Level.DOCUMENTS)
         if body.reply_rows > _LARGE_REPLY_ROWS:
-            await held.enter_async_context(self._large_reply)
+            await held.enter_async_context(self._large_reply_lock)
         return body
 
     async def _response(self, request: Request, held: contextlib.AsyncExitStack) -> Response:
@@ -128,9 +131,11 @@ class _Endpoint:
 def create_app(
     operations: Sequence[Operation], access: Access, bodies: BodyReader, monitor: Monitor
 ) -> Starlette:
-    large_reply = asyncio.Lock()  # Replies are built in memory, so large ones take turns.
+    large_reply_lock = asyncio.Lock()  # Replies are built in memory, so large ones take turns.
     routes = [
-        Route(op.path, _Endpoint(op, access, bodies, monitor, large_reply), methods=[op.method])
+        Route(
+            op.path, _Endpoint(op, access, bodies, monitor, large_reply_lock), methods=[op.method]
+        )
         for op in operations
     ]
     description = orjson.dumps(openapi.describe(operations))

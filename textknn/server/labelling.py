@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import secrets
 from collections.abc import Callable
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal
@@ -10,16 +11,17 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 from starlette.requests import Request
 
+from textknn.errors import TextKNNError, UsageError
 from textknn.index.base import BaseIndex
 from textknn.server.access import Level
-from textknn.server.operations import Operation, log_write
+from textknn.server.operations import Operation, log_write, require_index
 from textknn.server.schemas import Body
 
 if TYPE_CHECKING:
     from textknn.labelling.session import Group, Item, Session, Suspect
 
 _SHOWN_CHARACTERS = 20_000
-_EXAMPLE_CHARACTERS = 300
+_EXAMPLE_CHARACTERS = 160
 _MAX_SUSPECTS = 100
 _MAX_GROUPS = 20
 
@@ -34,6 +36,12 @@ class Skip(View):
     """The item is named by its key, so that a stale tab cannot act on another one."""
 
     key: str
+
+
+class Undo(View):
+    """`step` is the one that the tab last saw, so that a stale tab cannot undo a later one."""
+
+    step: str
 
 
 class Choice(Skip):
@@ -78,7 +86,8 @@ class LabellingService:
     """
 
     def __init__(self, index: BaseIndex, session: "Session | None", writer: Executor) -> None:
-        self._index, self._given, self._writer = index, session, writer
+        self._index, self._pool_session, self._writer = index, session, writer
+        self._step = ""  # A random name for the latest step, or undo.
         self.resources = contextlib.ExitStack()  # To be closed once the writer has stopped.
 
     @functools.cached_property
@@ -86,7 +95,7 @@ class LabellingService:
         """Made on first use, because it imports SciPy, which most servers never need."""
         from textknn.labelling import Session
 
-        return self._given or self.resources.enter_context(Session(self._index))
+        return self._pool_session or self.resources.enter_context(Session(self._index))
 
     def operations(self) -> list[Operation]:
         def operation(
@@ -102,7 +111,7 @@ class LabellingService:
             operation("next", lambda request, view: self._state(view.kind), View),
             operation("answer", self._answer, Choice),
             operation("skip", self._skip, Skip),
-            operation("undo", self._undo, View),
+            operation("undo", self._undo, Undo),
             operation("progress", self._progress),
         ]
 
@@ -110,7 +119,9 @@ class LabellingService:
         """The views that apply to this index, the one to open first."""
         settings = await asyncio.to_thread(lambda: self._index.stats.settings)
         suspects = ["suspect"] if settings.keep_text and not settings.regression else []
-        return {"views": ["text", *suspects, "group", "try"] if self._given else ["try", *suspects]}
+        if self._pool_session:
+            return {"views": ["text", *suspects, "group", "try"]}
+        return {"views": ["try", *suspects]}
 
     def _first(self, kind: str) -> tuple[dict[str, Any] | None, str]:
         """The item to show, and a phrase that says how many there are."""
@@ -123,28 +134,41 @@ class LabellingService:
         item = self._session.next()
         return item and _text_item(item), ""
 
+    def _reply(self, kind: str, **fields: Any) -> dict[str, Any]:
+        return {"kind": kind, "step": self._step, "can_undo": self._session.can_undo, **fields}
+
     def _state(self, kind: str) -> dict[str, Any]:
         item, amount = self._first(kind)
-        return {"kind": kind, "item": item, "amount": amount, "can_undo": self._session.can_undo}
+        return self._reply(kind, item=item, amount=amount)
+
+    def _state_after_step(self, kind: str) -> dict[str, Any]:
+        """The step is done, so failing to find the next item must not make the request fail."""
+        self._step = secrets.token_hex(8)
+        try:
+            return self._state(kind)
+        except TextKNNError as error:
+            return self._reply(kind, item=None, problem=str(error))
 
     def _answer(self, request: Request, choice: Choice) -> dict[str, Any]:
-        len(self._index)  # A lost index is an error, and must not be replaced by an empty one.
+        require_index(self._index)
         if choice.kind == "group":
             count = self._session.name_group(choice.key, choice.labels, choice.examples)
         else:
             self._session.answer(choice.key, choice.labels)
             count = 1
         log_write(request, labelled=count)
-        return self._state(choice.kind)
+        return self._state_after_step(choice.kind) | {"saved": count}
 
     def _skip(self, request: Request, skip: Skip) -> dict[str, Any]:
         self._session.skip(skip.key)
-        return self._state(skip.kind)
+        return self._state_after_step(skip.kind)
 
-    def _undo(self, request: Request, view: View) -> dict[str, Any]:
+    def _undo(self, request: Request, undo: Undo) -> dict[str, Any]:
+        if undo.step != self._step:
+            raise UsageError("this tab had fallen behind: look again before you undo")
         kind = self._session.undo()
         log_write(request, undone=int(kind is not None))
-        return self._state(kind or view.kind)
+        return self._state_after_step(kind or undo.kind)
 
     def _progress(self, request: Request, _: None) -> dict[str, Any]:
         progress = self._session.progress()

@@ -90,21 +90,21 @@ class BodyReader:
         self._max_bytes, self._timeout = max_bytes, timeout
         self._free = max_bytes * 3 // 2
         self._waiting = 0
-        self._delivered = 0  # The size of the latest large body to arrive; 0 after a stall.
+        self._last_body_size = 0  # Of the latest large body to arrive; 0 after a stall.
         self._released = asyncio.Event()
 
     @contextlib.asynccontextmanager
     async def _reserved(self, size: int) -> AsyncIterator[None]:
         self._waiting += 1
         try:
-            patience = _TRANSFER_TIMEOUTS * self._timeout if self._waiting <= _MAX_WAITING else 0
-            async with asyncio.timeout(patience) as deadline:
+            max_wait = _TRANSFER_TIMEOUTS * self._timeout if self._waiting <= _MAX_WAITING else 0
+            async with asyncio.timeout(max_wait) as deadline:
                 while size > self._free:
                     self._released.clear()
                     await self._released.wait()
                     # Keep waiting while bodies like this one get served, but not behind stalls.
-                    if 2 * self._delivered >= size and not deadline.expired():
-                        deadline.reschedule(asyncio.get_running_loop().time() + patience)
+                    if 2 * self._last_body_size >= size and not deadline.expired():
+                        deadline.reschedule(asyncio.get_running_loop().time() + max_wait)
         except TimeoutError:
             cause = "the server is busy with other large requests: try again soon"
             raise HTTPException(503, cause, {"Retry-After": "5"}) from None
@@ -127,7 +127,7 @@ class BodyReader:
                             return True
                     body += chunk
         except TimeoutError:
-            self._delivered = 0
+            self._last_body_size = 0
             cause = "the body came too slowly: send it again"
             raise HTTPException(408, cause, {"Connection": "close"}) from None
         except ClientDisconnect:
@@ -143,7 +143,7 @@ class BodyReader:
                 return body
             await held.enter_async_context(self._reserved(size))
             if await self._receive(chunks, body, size):
-                self._delivered = size
+                self._last_body_size = size
                 return body
         raise HTTPException(
             413,

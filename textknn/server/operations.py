@@ -28,6 +28,11 @@ def _one_or_many(search: schemas.Search, records: list[dict[str, Any]]) -> dict[
     return {"results": records} if search.text is None else records[0]
 
 
+def require_index(index: BaseIndex) -> None:
+    """Raise if the index is lost. A change would otherwise replace it with an empty one."""
+    len(index)
+
+
 def log_write(request: Request, **counts: int) -> None:
     """The line has only numbers, because texts, ids and labels are private."""
     done = ", ".join(f"{count} {name}" for name, count in counts.items() if count) or "no change"
@@ -163,7 +168,7 @@ class Service:
         documents = (Document(**dict(document)) for document in addition.documents)
 
         def add() -> Changes:
-            len(self._index)  # A lost index is an error, and must not be replaced by an empty one.
+            require_index(self._index)
             return self._index.add_documents(documents, replace=addition.replace)
 
         changes = await asyncio.wrap_future(self._writer.submit(add))
@@ -182,7 +187,7 @@ class Service:
         return info
 
     async def health(self, request: Request, _: None) -> schemas.Health:
-        await asyncio.to_thread(len, self._index)
+        await asyncio.to_thread(require_index, self._index)
         return {"status": "ok"}
 
     async def metrics(self, request: Request, _: None) -> bytes:

@@ -45,9 +45,9 @@ export function showProblem(error, outcome = "") {
   byId("problem").scrollIntoView({ block: "nearest" });
 }
 
-/** Without an answer from the service itself, a change may still have been stored. */
+/** Unless the request itself was refused, a change may still have been stored. */
 export function showFailedChange(error) {
-  const isCertain = error.status < 500 || error.status === 503;
+  const isCertain = error.status < 500;
   showProblem(error, isCertain ? "Nothing was changed:" : "The change may not have been stored:");
 }
 

@@ -47,5 +47,5 @@ export function showProgress({ labelled, pool, remaining, curve, precision, rand
       `${percent(precision)} precision.` +
       (last.coverage ? "" : " It stays at 0% until there is enough evidence for that.")
     : `The estimates start after ${counted(Math.max(random_needed - random_labelled, 1), "more random text")}. ` +
-      "Some texts are drawn at random, because the rest are chosen for being hard.";
+      "About one text in five is drawn at random. The rest are chosen for being hard.";
 }

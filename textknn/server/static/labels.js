@@ -3,7 +3,7 @@
 import { index } from "./api.js";
 import { byId } from "./dom.js";
 
-/** Names with the same key are one label, as in the index. */
+/** Names with the same key are one label. The index's `label_key` also folds ß and final sigma. */
 export const keyOf = (name) => name.trim().toLowerCase().normalize("NFC");
 
 /** For searching, accents do not count, and `card_arrival` is two words. */

@@ -74,7 +74,8 @@ export class Picker {
     this.#shown++;
     this.several.checked ||= stored.length > 1 || Boolean(index.multi_label && !this.#wasSwitched);
     this.several.parentElement.hidden = Boolean(index.regression);
-    this.input.placeholder = index.regression ? "The right number" : "Find or add a label";
+    const prompt = this.#choices.length ? "Find or add a label" : "Type your first label";
+    this.input.placeholder = index.regression ? "The right number" : prompt;
     this.#drawChoices();
   }
 

@@ -29,18 +29,21 @@ const [section, card, status] = ["queue", "item", "queue-status"].map(byId);
 const picker = new Picker(byId("queue-picker"), card, answer);
 let kind = "text";
 let item = null;
+let step = ""; // Names the last step that this tab has seen, which is the only one it may undo.
 let latest = 0; // Numbers the requests, so that only the last one's reply is shown.
 let progressRequests = 0;
 
 const isBusy = () => section.ariaBusy === "true";
 
 function showItem(state) {
-  ({ kind, item } = state);
-  byId("task").textContent = KINDS[kind].task;
+  ({ kind, item, step } = state);
+  const isSuspect = kind === "suspect" && item;
+  byId("task").textContent = isSuspect ? `Is “${labelText(item.labels)}” right?` : KINDS[kind].task;
   byId("amount").textContent = item ? state.amount : "";
   byId("undo").disabled = !state.can_undo;
   byId("skip").disabled = picker.container.hidden = !item;
-  byId("item-text").textContent = item?.text ?? (state.isWaiting ? KINDS[kind].waiting : KINDS[kind].done);
+  const absence = state.problem ? "Reload the page to go on." : KINDS[kind][state.isWaiting ? "waiting" : "done"];
+  byId("item-text").textContent = item?.text ?? absence;
   byId("item-notes").textContent = item?.notes.join(" · ") ?? "";
   const example = ([key, text]) => {
     const box = element("input", [], { type: "checkbox", checked: true, value: key });
@@ -53,6 +56,8 @@ function showItem(state) {
   // Someone who has begun to type the next label keeps the search field.
   if (!picker.input.value) card.focus({ preventScroll: true });
   card.scrollIntoView({ block: "nearest" });
+  // A group may be taller than the window, and must not push the question and Skip out of it.
+  byId("task").parentElement.scrollIntoView({ block: "nearest" });
 }
 
 /** Updates the counts and the curve, without delaying the next item. Requests do not pile up. */
@@ -79,19 +84,25 @@ async function advance(path, body) {
     index.names.push(...(body.labels ?? []).filter((label) => findLabel(label) === undefined));
     if (state.kind !== kind) location.hash = state.kind; // An undo went back to another view.
     showItem(state);
+    if (state.problem) showProblem(new Error(state.problem), "The next item could not be loaded:");
     refreshProgress();
+    return state;
   } finally {
     if (request === latest) section.ariaBusy = "false";
   }
 }
 
-async function act(path, body, outcome) {
-  if (isBusy()) return;
+/** Takes one step. `describe` turns the reply into the words that confirm it. */
+async function act(path, body, describe) {
+  if (isBusy()) {
+    status.textContent = "Your next choice came too early, and was not used.";
+    return;
+  }
   clearProblem();
   status.textContent = "";
   try {
-    await advance(path, { kind, ...body });
-    status.textContent = outcome;
+    const state = await advance(path, { kind, ...body });
+    if (state) status.textContent = `${describe(state)} ${status.textContent}`.trim();
   } catch (error) {
     showFailedChange(error);
     // Another tab may have answered this item, so show the current one.
@@ -103,18 +114,18 @@ function answer(labels) {
   if (!item) return;
   const examples = [...byId("examples").querySelectorAll(":checked")].map((box) => box.value);
   if (kind === "group" && !examples.length) return showProblem(new Error("Tick at least one example."));
-  const subject = kind === "group" ? ` ${counted(examples.length, "text")}` : "";
-  act("answer", { key: item.key, labels, examples }, `Saved${subject} as ${labelText(labels)}.`);
+  const subject = ({ kind, saved }) => (kind === "group" ? ` ${counted(saved, "text")}` : "");
+  act("answer", { key: item.key, labels, examples }, (state) => `Saved${subject(state)} as ${labelText(labels)}.`);
 }
 
 function skip() {
   picker.clearSearch();
-  if (item) act("skip", { key: item.key }, "Skipped.");
+  if (item) act("skip", { key: item.key }, () => "Skipped.");
 }
 
 function undo() {
   picker.clearSearch();
-  if (!byId("undo").disabled) act("undo", {}, "Undone.");
+  if (!byId("undo").disabled) act("undo", { step }, () => "Undone.");
 }
 
 byId("skip").addEventListener("click", skip);

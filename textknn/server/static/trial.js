@@ -165,6 +165,10 @@ function reversal({ text, answer }, { added, relabelled }) {
 async function save(label) {
   const before = shown;
   if (!before || isChanging) return;
+  const same = storedCopy(before.answer);
+  if (same && !reversal(before, { relabelled: 1 })) {
+    if (!confirm(`This relabels all ${same.copies} stored copies of the text, and cannot be undone.`)) return;
+  }
   const changes = await change("add", { documents: [{ text: before.text, label }] });
   if (!changes) return;
   const subject = box.value === before.text ? "" : " the earlier text";
