@@ -174,8 +174,24 @@ def test_only_the_users_own_option_starts_a_download(default, empty_cache):
     assert not empty_cache
     for requested, record in (True, None), (True, default.record), (strangers["name"], strangers):
         Embedder(requested, record).embed(TEXTS)
-    names = hub.DEFAULT_MODEL, hub.DEFAULT_MODEL, strangers["name"]
-    assert empty_cache == [(name, hub.DEFAULT_REVISION) for name in names]
+    pinned = hub.DEFAULT_MODEL, hub.DEFAULT_REVISION
+    assert empty_cache == [pinned, pinned, (strangers["name"], "")]
+
+
+def test_a_record_cannot_choose_the_revision_that_is_downloaded(default, empty_cache):
+    forged = default.record | {"revision": "b" * 40, "fingerprint": "0" * 64}
+    for name in hub.DEFAULT_MODEL, "some/model":
+        with pytest.raises(ModelError, match="is not the embedding model"):
+            Embedder(name, forged | {"name": name}).embed(TEXTS)
+    assert empty_cache == [(hub.DEFAULT_MODEL, hub.DEFAULT_REVISION), ("some/model", "")]
+
+
+def test_a_mistyped_folder_is_not_looked_up_on_the_hub(default, empty_cache, tmp_path, monkeypatch):
+    (tmp_path / "models").mkdir()
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ModelError, match="is not a folder"):
+        Embedder("models/minlim", None).embed(TEXTS)
+    assert not empty_cache
 
 
 def test_a_named_model_works_offline_and_is_verified(default, folder, tmp_path, monkeypatch):
@@ -199,7 +215,7 @@ def test_a_named_model_works_offline_and_is_verified(default, folder, tmp_path, 
 @pytest.mark.parametrize(
     "change",
     [
-        {"revision": "../../.."},
+        {"name": "some/model", "revision": "../../.."},
         {"name": "../../x"},
         {"kind": "folder", "name": "/no/such\x1b[2J\nfolder\0"},
         {"kind": "folder", "name": "Xenova/all-MiniLM-L6-v2"},

@@ -41,15 +41,16 @@ class ModelRecord(NamedTuple):
 
 
 def _is_folder(given: str | os.PathLike[str]) -> bool:
-    """Whatever cannot be a name on the hub is meant as a folder, even if there is none."""
-    return not isinstance(given, str) or os.path.isdir(given) or not hub.NAME.fullmatch(given)
+    """Whether a folder is meant, even if there is none. `models/typo` is one if `models` exists."""
+    if not isinstance(given, str) or not hub.NAME.fullmatch(given):
+        return True
+    return given != hub.DEFAULT_MODEL and os.path.isdir(os.path.dirname(given))
 
 
 def _another_model(given: str, recorded: ModelRecord) -> ModelError:
     return ModelError(
-        f"{given} is not the embedding model that the index was built with, the {recorded.kind} "
-        f"{'model ' * (recorded.kind == 'hub')}{recorded.name!r} as it was then: use that one, or "
-        "rebuild the index with this one"
+        f"{given} is not the embedding model that the index was built with ({recorded.name!r}), "
+        "or it has changed: use the original, or rebuild the index with this one"
     )
 
 
@@ -66,13 +67,14 @@ def _from_hub(name: str, revision: str, fingerprint: str, may_download: bool) ->
             "machine: give that name as `embeddings=` to download it, or give its folder"
         )
     try:
-        found = ModelFolder.read(hub.download(name, revision))
+        # A recorded revision is never fetched, since it could be anyone's pull request.
+        found = ModelFolder.read(hub.download(name, revision if name == hub.DEFAULT_MODEL else ""))
     except ModelError:
         # A model that is new to the index is looked up on the hub first, because another program
         # may have cached only some of its files. Without a network, the cached ones must do.
         if not found or fingerprint:
             raise
-    if fingerprint not in ("", found.fingerprint()):
+    if found.folder.name == revision and fingerprint != found.fingerprint():
         raise ModelError(
             f"the files of the embedding model {name!r} are not the expected ones: delete "
             f"{str(found.folder.parent.parent)!r}, and run this again to download them"
@@ -184,10 +186,10 @@ class Embedder:
                     "folder, or its name on Hugging Face (owner/model), as `embeddings=`"
                 )
             return "folder", os.path.normpath(name), ModelFolder.read(Path(name))
-        if recorded and recorded.name == name:
-            expected = recorded.revision, recorded.fingerprint
-        elif name == hub.DEFAULT_MODEL:
+        if name == hub.DEFAULT_MODEL:
             expected = hub.DEFAULT_REVISION, hub.DEFAULT_FINGERPRINT
+        elif recorded and recorded.name == name:
+            expected = recorded.revision, recorded.fingerprint
         else:
             expected = "", ""
         return "hub", name, _from_hub(name, *expected, may_download)
