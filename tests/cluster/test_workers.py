@@ -231,8 +231,10 @@ def test_killing_the_client_leaves_the_earlier_state(client, filled, tmp_path):
 def test_a_local_cluster_admits_only_its_own_client_and_ends(tmp_path, monkeypatch):
     import psutil
 
+    others = psutil.Process().children()  # The other tests' cluster may be restarting a worker.
+
     def listening():
-        family = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        family = [psutil.Process(), *set(psutil.Process().children()).difference(others)]
         found = (c for process in family for c in process.net_connections())
         return {c.laddr for c in found if c.status == psutil.CONN_LISTEN}
 
