@@ -133,7 +133,7 @@ def test_a_first_run_that_stops_while_it_commits_can_be_repeated(pair, monkeypat
         raise OSError(errno.EIO, "the disk failed")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Folder, "_fsync", fail)  # The shards are in place by then.
+        patch.setattr("textknn.cluster.folder.fsync_path", fail)  # The shards are in place by then.
         if is_killed:
             patch.setattr(Folder, "_delete_run", lambda *_: None)
         with pytest.raises(StorageError, match="the disk failed"):

@@ -25,6 +25,7 @@ from pathlib import Path
 from textknn.cluster.manifest import INDEX_FILE, ShardManifest
 from textknn.errors import MissingIndexError, StorageError, UsageError, damaged
 from textknn.storage import locks
+from textknn.storage.database import fsync_path
 
 MANIFEST = "manifest.json"
 _LOCK = "textknn.lock"
@@ -159,6 +160,8 @@ class Folder:
                         self._delete_run(self.path / name)
                 if not (manifest := self._read_manifest()):
                     self._require_empty()
+            if not manifest and not create:  # It was deleted while this writer waited.
+                raise self._missing()
             try:
                 yield manifest or ShardManifest(self.path, self.name), run
             except (StorageError, OSError) as error:
@@ -173,14 +176,6 @@ class Folder:
                     ) from error
                 raise
 
-    def _fsync(self) -> None:
-        if sys.platform != "win32":
-            descriptor = os.open(self.path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
-
     def commit(self, manifest: ShardManifest, run: Path) -> None:
         """Make this the current version. Its new shards are still in the run folder."""
         shards = [dataclasses.replace(s, file=Path(s.file).name) for s in manifest.shards]
@@ -193,11 +188,11 @@ class Folder:
                 if prepared != shard:
                     os.rename(self.path / prepared.file, self.path / shard.file)
             os.rename(run / pin, self.path / pin)
-            self._fsync()
+            fsync_path(self.path)
             os.replace(run / MANIFEST, self.path / MANIFEST)
         # The change has been committed, so a failure to tidy up is not an error.
         with contextlib.suppress(OSError, StorageError):
-            self._fsync()
+            fsync_path(self.path)
             self._delete_unpinned()
 
     def _delete_unpinned(self) -> bool:

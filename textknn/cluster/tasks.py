@@ -26,6 +26,7 @@ from textknn.model.results import Changes
 from textknn.segments.check import check
 from textknn.segments.manifest import stored_checksum
 from textknn.storage import documents
+from textknn.storage.database import fsync_path
 from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.threads import ThreadPool
 
@@ -74,8 +75,7 @@ def _move_to_run(plan: WritePlan, shard: int, file: IndexFile) -> Shard:
     # Until the chmod below, the run folder's own permissions keep the file private.
     shutil.move(file.database.path, path, shutil.copyfile)
     os.chmod(path, 0o600)
-    with open(path, "r+b") as moved:
-        os.fsync(moved.fileno())
+    fsync_path(path)
     return Shard(str(Path(plan.run.name, path.name)), path.stat().st_size, checksum)
 
 
