@@ -1,6 +1,6 @@
 """Memory and time as an index outgrows the budget.
 
-    python benchmarks/scale.py CORPUS WORK_FOLDER [--documents 5000000] [--memory 512MB]
+    python benchmarks/scale.py CORPUS WORK_FOLDER [--documents 5000000] [--memory 512MB] [--changes]
 
 Documents are made from the corpus's: the first half of one, the second half of another with the
 same label, and five words that no other document has, so the vocabulary never stops growing.
@@ -64,6 +64,7 @@ def main() -> None:
     parser.add_argument("work", type=Path)
     parser.add_argument("--documents", type=int, default=5_000_000)
     parser.add_argument("--memory", default="512MB")
+    parser.add_argument("--changes", action="store_true", help="also forget a tenth, and compact")
     given = parser.parse_args()
     corpus, work, count = corpora.load(given.corpus), given.work, given.documents
     work.mkdir(exist_ok=True)
@@ -79,20 +80,22 @@ def main() -> None:
         note += f"file {db.stat().st_size / MB:,.0f} MB"
         row(name, f"{cost.seconds:.2f}", f"{cost.megabytes:.0f}", note)
 
-    dbs = {size: work / f"{size}.db" for size in (count // 10, count)}
+    dbs = {size: work / f"{size}.db" for size in (count // 25, count // 5, count)}
     for size, db in dbs.items():
         source = generate(corpus, work / f"{size}.jsonl", size)
         db.unlink(missing_ok=True)
         note = f"source {source.stat().st_size / MB:,.0f} MB; "
         step(f"index {size:,}", db, "index", source, note=note, each=size)
-    small, large = dbs.values()
-    step(f"classify {_QUERIES:,}", large, "classify", queries, each=_QUERIES)
-    step("classify one, whole process", large, "classify", work / "doc.txt")
-    taken, read = apart(cold_query, large, small, corpus.test[0][1])
-    row("one query, nothing cached", f"{taken:.2f}", "", f"{read:,.0f} MB read")
-    tenth = generate(corpus, work / f"{count}-tenth.jsonl", count, step=10)
-    step("forget every tenth", large, "forget", tenth, each=count // 10)
-    step("compact", large, "compact")
+        for search in "--exact", "--fast":
+            step(f"classify {_QUERIES:,} {search}", db, "classify", queries, search, each=_QUERIES)
+            step(f"classify one {search}", db, "classify", work / "doc.txt", search)
+    if given.changes:
+        small, _, large = dbs.values()
+        taken, read = apart(cold_query, large, small, corpus.test[0][1])
+        row("one query, nothing cached", f"{taken:.2f}", "", f"{read:,.0f} MB read")
+        tenth = generate(corpus, work / f"{count}-tenth.jsonl", count, step=10)
+        step("forget every tenth", large, "forget", tenth, each=count // 10)
+        step("compact", large, "compact")
 
 
 if __name__ == "__main__":
