@@ -13,7 +13,7 @@ DOCUMENTS = [
     ("GET", "labelling/views", None),
     ("GET", "labelling/progress", None),
     ("POST", "labelling/next", {"kind": "suspect"}),
-    ("POST", "labelling/undo", {"kind": "text"}),
+    ("POST", "labelling/undo", {"kind": "text", "step": ""}),
 ]
 PUBLIC = [("GET", path, None) for path in ("", "page.js", "health", "openapi.json")]
 

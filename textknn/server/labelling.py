@@ -168,7 +168,7 @@ class LabellingService:
             raise UsageError("this tab had fallen behind: look again before you undo")
         kind = self._session.undo()
         log_write(request, undone=int(kind is not None))
-        return self._state_after_step(kind or undo.kind)
+        return self._state_after_step(kind) if kind else self._state(undo.kind)
 
     def _progress(self, request: Request, _: None) -> dict[str, Any]:
         progress = self._session.progress()
