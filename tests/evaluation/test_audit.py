@@ -14,7 +14,7 @@ from textknn.evaluation.corrections import write_corrections
 from textknn.evaluation.duplicates import HOLD_OUT_COSINE
 from textknn.evaluation.groups import DuplicateGroups
 from textknn.kernels.csr import Csr, offsets_of
-from textknn.model.document import tidy
+from textknn.model.document import normalize_text
 from textknn.writers.cells import cell
 
 PLAIN = ['apple, "pear" plum', "apple\n\npear\nplum fig", "ápple pear plum 梨", "'apple pear"]
@@ -112,7 +112,7 @@ def test_an_edited_file_corrects_just_its_documents(name, id_prefix, id_column, 
         assert held(index) == before
         accept_suggestions(path)
         index.add_documents(textknn.read(path, id_column=id_column))
-        mended = set(map(tidy, [*PLAIN, *AWKWARD, texts[0]]))
+        mended = set(map(normalize_text, [*PLAIN, *AWKWARD, texts[0]]))
         assert held(index) == [(t, n, "fruit" if t in mended else own) for t, n, own in before]
 
 

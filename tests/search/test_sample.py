@@ -5,16 +5,16 @@ from textknn.search.sample import representative_sample
 
 
 @pytest.mark.parametrize(
-    ("sizes", "kinds", "is_too_small"),
+    ("sizes", "kinds"),
     [
-        ({None: 50, "random": 5}, {None, "random"}, False),
-        ({None: 200, "random": 5, "hard": 20}, {None, "random"}, False),
-        ({None: 50, "random": 5, "hard": 20}, {"random"}, True),
-        ({"random": 30, "hard": 90}, {"random"}, False),
-        ({"hard": 9}, set(), True),
+        ({None: 50, "random": 5}, {None, "random"}),
+        ({None: 200, "random": 5, "hard": 20}, {None, "random"}),
+        ({None: 50, "random": 5, "hard": 20}, {"random"}),
+        ({"random": 30, "hard": 90}, {"random"}),
+        ({"hard": 9}, set()),
     ],
 )
-def test_texts_picked_for_being_hard_are_never_in_the_sample(sizes, kinds, is_too_small):
+def test_texts_picked_for_being_hard_are_never_in_the_sample(sizes, kinds):
     documents = [
         textknn.Document(f"{kind} text {n}", "ab"[n % 2], picked=kind)
         for kind, size in sizes.items()
@@ -27,4 +27,4 @@ def test_texts_picked_for_being_hard_are_never_in_the_sample(sizes, kinds, is_to
             sampled = [copies[0] for copies in searcher.describe(sample.hashes, None).values()]
             assert searcher.stats.settings.calibrated_on == len(sampled)
     assert {d.text for d in sampled} == {d.text for d in documents if d.picked in kinds}
-    assert (sample.population, sample.is_too_small) == (len(sampled), is_too_small)
+    assert sample.population == len(sampled)

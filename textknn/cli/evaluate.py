@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import textknn
-from textknn.cli.console import Console, plural
+from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import (
     IndexOptions,
     single,
+    top_option,
     with_console,
     with_index,
     with_query_options,
@@ -106,7 +107,7 @@ def evaluate(
     report: str | None,
     label: str | None,
     min_confidence: float | None,
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
@@ -145,7 +146,7 @@ def evaluate(
             by_k=bool(report),
             min_confidence=min_confidence,
             progress=advance,
-            **choices,
+            **query_options,
         )
         if page:
             page.write(result.html().encode())
@@ -276,7 +277,7 @@ def tune(
     min_confidence: float | None,
     sample: int | None,
     dry_run: bool,
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
@@ -301,27 +302,23 @@ def tune(
     if sources and not precision:
         raise click.UsageError("test data is for choosing a threshold: give --precision too")
     index, reader = index_options.open(), index_options.read(sources, **reading)
-    choices |= {"dry_run": dry_run, "min_confidence": min_confidence}
-    choices |= {"sample": sample} if sample else {}
+    query_options |= {"dry_run": dry_run, "min_confidence": min_confidence}
+    query_options |= {"sample": sample} if sample else {}
     result: Threshold | Tuning
     if precision:
         with console.progress("tuning") as advance:
             test = reader if sources else None
-            result = tune_threshold(index, precision, test, progress=advance, **choices)
+            result = tune_threshold(index, precision, test, progress=advance, **query_options)
         console.note(*reader.summary())
         _show_threshold(result, console)
     else:
         with console.progress("tuning") as advance:
-            result = textknn.tune(index, progress=advance, **choices)
+            result = textknn.tune(index, progress=advance, **query_options)
         _show_tuning(result, console)
     if console.as_json:
         console.records([result.record()])
     unstored = "this was a dry run: nothing has changed" if dry_run else "nothing was stored"
     console.note(f"stored in {index_options.db}" if result.stored else unstored, *result.notes)
-
-
-def _one_line(snippet: str) -> str:
-    return " ".join(snippet.split())[:_SNIPPET_CHARACTERS]
 
 
 def _show_suspects(found: "Audit", console: Console) -> None:
@@ -334,7 +331,7 @@ def _show_suspects(found: "Audit", console: Console) -> None:
             label_text(own),
             label_text(other),
             f"{score:.3f}",
-            _one_line(snippet),
+            one_line(snippet, _SNIPPET_CHARACTERS),
             place or "",
         )
         for name, own, other, score, snippet, place, _ in found.suspects
@@ -348,21 +345,20 @@ def _show_groups(found: "Audit", console: Console) -> None:
         console.records({"group": number, **one.record()} for number, one in members)
         return
     rows = (
-        (str(number), one.id, label_text(one.label), _one_line(one.snippet), one.place or "")
+        (
+            str(number),
+            one.id,
+            label_text(one.label),
+            one_line(one.snippet, _SNIPPET_CHARACTERS),
+            one.place or "",
+        )
         for number, one in members
     )
     console.table(rows, ("group", "id", "label", "text", "from"))
 
 
 @click.command()
-@click.option(
-    "--top",
-    type=click.IntRange(1),
-    default=20,
-    show_default=True,
-    metavar="N",
-    help="The most documents, and the most groups, to list.",
-)
+@top_option(20, "The most documents, and the most groups, to list.")
 @click.option("--duplicates", is_flag=True, help="List the groups of near-duplicates instead.")
 @click.option(
     "-o",
@@ -377,7 +373,7 @@ def audit(
     top: int,
     duplicates: bool,
     output: str | None,
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
 ) -> None:
@@ -395,7 +391,7 @@ def audit(
     if output:
         check_writable(index, output)
     with console.progress("auditing", len(index)) as advance:
-        found = textknn.audit(index, top, progress=advance, **choices)
+        found = textknn.audit(index, top, progress=advance, **query_options)
     if output:  # This comes first, because a pipe that closes early ends the command.
         write_corrections(index, found, output)
     (_show_groups if duplicates else _show_suspects)(found, console)

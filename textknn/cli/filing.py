@@ -73,7 +73,7 @@ def file(
     journal: str | None,
     ocr: bool | None,
     encoding: str | None,
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
 ) -> None:
@@ -93,7 +93,7 @@ def file(
     if undo:
         results = undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
     elif sources and to:
-        choices["min_confidence"] = min_confidence
+        query_options["min_confidence"] = min_confidence
         with console.progress("classifying") as advance:
             results = file_documents(
                 index_options.open(),
@@ -104,7 +104,7 @@ def file(
                 journal=journal,
                 reading={"ocr": ocr, "encoding": encoding},
                 progress=advance,
-                **choices,
+                **query_options,
             )
     else:
         raise click.UsageError("give the files to move and a folder, as in: inbox --to archive")

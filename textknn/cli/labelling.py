@@ -5,7 +5,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from textknn.cli.console import Console, one_line, plural
-from textknn.cli.options import IndexOptions, with_console, with_index, with_query_options
+from textknn.cli.options import (
+    IndexOptions,
+    top_option,
+    with_console,
+    with_index,
+    with_query_options,
+)
 from textknn.cli.reading import with_reading
 from textknn.util.display import label_text
 
@@ -17,13 +23,6 @@ _SHOWN_EXAMPLES = 3
 _SHOWN_IDS = 5
 
 _with_pool = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-
-
-def _top_option(default: int, meaning: str) -> Any:
-    kind = click.IntRange(1)
-    return click.option(
-        "--top", type=kind, default=default, show_default=True, metavar="N", help=meaning
-    )
 
 
 @click.command()
@@ -60,7 +59,7 @@ def pick(
     random: int | None,
     output: str | None,
     embeddings: bool,
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
@@ -92,7 +91,7 @@ def pick(
             random=random,
             output=output,
             progress=advance,
-            **label_format | choices,
+            **label_format | query_options,
         )
     records = [each.record() for each in picks]
     if console.as_json:
@@ -155,7 +154,7 @@ def _discovery_notes(found: "Discovery") -> list[str]:
 
 @click.command()
 @_with_pool
-@_top_option(10, "The most groups to show.")
+@top_option(10, "The most groups to show.")
 @with_query_options
 @with_reading
 @with_index
@@ -163,7 +162,7 @@ def _discovery_notes(found: "Discovery") -> list[str]:
 def discover(
     sources: tuple[str, ...],
     top: int,
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
@@ -181,7 +180,9 @@ def discover(
 
     pool = index_options.read(sources, labelled=False, **reading)
     with console.progress("discovering") as advance:
-        found = labelling.discover(index_options.open(), pool, top, progress=advance, **choices)
+        found = labelling.discover(
+            index_options.open(), pool, top, progress=advance, **query_options
+        )
     if console.as_json:
         console.records(found.records())
     else:
@@ -195,7 +196,7 @@ def discover(
 
 @click.command()
 @click.argument("labels", metavar="[LABEL]...", nargs=-1)
-@_top_option(10, "The most words for each label.")
+@top_option(10, "The most words for each label.")
 @with_index
 @with_console
 def keywords(

@@ -89,6 +89,13 @@ def single(*names: str, **details: Any) -> Command:
     return click.option(*names, multiple=True, callback=the_one, **details)
 
 
+def top_option(default: int, meaning: str) -> Command:
+    kind = click.IntRange(1)
+    return click.option(
+        "--top", type=kind, default=default, show_default=True, metavar="N", help=meaning
+    )
+
+
 def _choice(name: str, values: Sequence[str], meaning: str) -> Command:
     return click.option(name, type=click.Choice(values), help=meaning)
 
@@ -147,9 +154,9 @@ _SEARCH = {
         help="On a large index, read a fixed number of postings for each text.  [default: exact]",
     ),
 }
-with_search = option_group("choices", dict, **_SEARCH)
+with_search = option_group("query_options", dict, **_SEARCH)
 with_query_options = option_group(
-    "choices",
+    "query_options",
     dict,
     vote=_choice("--vote", [*settings.VOTES], "How neighbours vote."),
     word_share=click.option(

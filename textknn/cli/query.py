@@ -241,7 +241,7 @@ def classify(
     explain: bool,
     least_sure: int | None,
     output: str | None,
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
@@ -269,7 +269,7 @@ def classify(
         console.note(f"{index_options.db} is empty, so every answer is unsure")
     elif hint := stats.confidence_hint():
         console.note(hint)
-    options: Any = choices | {"min_confidence": min_confidence}
+    options: Any = query_options | {"min_confidence": min_confidence}
     threshold = stats.config(options).min_confidence
     kinds = stats.settings.regression, stats.multi_label
     layout = _Layout(*kinds, top, bool(threshold), bool(least_sure))
@@ -325,7 +325,7 @@ def _show_neighbors(name: str, near: "Neighbors", metric: str, console: Console)
 def neighbors(
     sources: tuple[str, ...],
     texts: tuple[str, ...],
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
@@ -342,14 +342,14 @@ def neighbors(
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
     index.prepare_reader(queries)
-    metric = index.stats.config(QueryOptions(metric=choices["metric"])).metric
+    metric = index.stats.config(QueryOptions(metric=query_options["metric"])).metric
     with (
         console.progress("searching", beside_results=True) as advance,
-        _hint_at_fast(index, choices, console),
+        _hint_at_fast(index, query_options, console),
     ):
-        for burst in _bursts(queries, reading, functools.partial(index.neighbors, **choices)):
+        for burst in _bursts(queries, reading, functools.partial(index.neighbors, **query_options)):
             kept, sent = tee(counting(burst, advance))
-            nearest = index.neighbors_many((document.text for document in sent), **choices)
+            nearest = index.neighbors_many((document.text for document in sent), **query_options)
             found = zip(map(_name, kept), nearest, strict=True)
             if console.as_json:
                 console.records({"id": name, **near.record()} for name, near in found)

@@ -107,7 +107,7 @@ class _FilterCommand(click.Command):
 @with_query_options
 @with_index
 def filter_mail(
-    check: str | None, choices: dict[str, Any], index_options: IndexOptions, **caution: Any
+    check: str | None, query_options: dict[str, Any], index_options: IndexOptions, **caution: Any
 ) -> None:
     """Copy a mail message from standard input to standard output, adding an X-TextKNN header.
 
@@ -120,7 +120,7 @@ def filter_mail(
     """
     context = click.get_current_context()
     message, index = context.obj.receive(), index_options.open()
-    verdict = mail.judge(index, message, **choices, **caution)
+    verdict = mail.judge(index, message, **query_options, **caution)
     if check is not None:
         context.exit(_CHECK_STATUS[mail.has_label(index, verdict, check)])
     context.obj.send(mail.stamp(message, verdict))
@@ -212,7 +212,7 @@ def label(
     sources: tuple[str, ...],
     embeddings: bool,
     listening: dict[str, Any],
-    choices: dict[str, Any],
+    query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
 ) -> None:
@@ -235,7 +235,7 @@ def label(
     reader = index_options.read(sources, labelled=False, **reading)
     with Server(index, **listening) as server:
         with console.progress("reading") as advance:
-            session = Session(index, reader, progress=advance, **choices)
+            session = Session(index, reader, progress=advance, **query_options)
         with session:
             console.note(*reader.summary())
             index.add([], [])

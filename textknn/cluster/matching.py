@@ -14,7 +14,7 @@ from textknn.cluster.routing import Blocks, WritePlan, move_blocks, read_batches
 from textknn.cluster.shard_cache import open_snapshot
 from textknn.cluster.spill import Topic, read_spills, write_spill
 from textknn.indexer.batcher import Batch, require_new_ids
-from textknn.indexer.moves import counterparts_by_file
+from textknn.indexer.shard_transfers import counterparts_by_file
 from textknn.model.vectors import hashes_of
 from textknn.storage.connection import IN_LIST, Connection, as_list
 

@@ -14,7 +14,7 @@ from textknn.cluster.manifest import ShardManifest, group_by_shard, shard_of
 from textknn.cluster.shard_cache import open_shards
 from textknn.cluster.spill import Topic, read_spills, write_spill
 from textknn.indexer.batcher import Batch, DocumentBatcher
-from textknn.indexer.moves import counterparts_by_id
+from textknn.indexer.shard_transfers import counterparts_by_id
 from textknn.model.document import Document, Stamp
 from textknn.model.vectors import encode, hashes_of
 from textknn.readers.report import ReadReport

@@ -83,11 +83,11 @@ class ShardedSearcher:
         for shard, positions in group_by_shard(shard_of(hashes, len(self.shards))).items():
             yield shard, hashes[positions]
 
-    def counts(self, terms: np.ndarray) -> Csr:
+    def term_counts(self, terms: np.ndarray) -> Csr:
         rows = np.arange(len(terms))
         parts: list[Csr] = []
         for number, shard in enumerate(self.shards):
-            parts.append(self._renumber(number, shard.counts(terms)))
+            parts.append(self._renumber(number, shard.term_counts(terms)))
             if len(parts) > (1 if shard is self.shards[-1] else _SUMMED_AT_ONCE):
                 parts = [add_up(parts, [rows] * len(parts), len(terms))]
         return parts[0]
@@ -104,13 +104,13 @@ class ShardedSearcher:
     def fetch(
         self,
         hashes: np.ndarray,
-        vectors: bool,
+        with_bags: bool,
         max_entries: int | None = None,
         embeddings: bool = False,
     ) -> VectorBatch | None:
         parts = []
         for shard, own_hashes in self._by_shard(hashes):
-            batch = self.shards[shard].fetch(own_hashes, vectors, max_entries, embeddings)
+            batch = self.shards[shard].fetch(own_hashes, with_bags, max_entries, embeddings)
             if batch is None:
                 return None
             if max_entries is not None:

@@ -16,10 +16,10 @@ from textknn.cluster.shard_cache import open_shard, open_snapshot
 from textknn.cluster.spill import Topic, read_spills
 from textknn.errors import damaged
 from textknn.indexer.edits import Edit
-from textknn.indexer.file import IndexFile
+from textknn.indexer.index_file import IndexFile
 from textknn.indexer.ingest import Ingest
-from textknn.indexer.moves import take_over
 from textknn.indexer.rebuild import rebuild
+from textknn.indexer.shard_transfers import take_over
 from textknn.indexer.writer import Writer
 from textknn.model.document import Stamp
 from textknn.model.results import Changes

@@ -13,7 +13,7 @@ from textknn.embeddings import hub
 from textknn.embeddings.function import FunctionModel, quantize
 from textknn.embeddings.onnx import ModelFolder, OnnxModel
 from textknn.errors import ModelError, UsageError
-from textknn.model.document import tidy
+from textknn.model.document import normalize_text
 from textknn.util.threads import ThreadPool
 from textknn.util.unicode import without_surrogates
 
@@ -130,7 +130,7 @@ class Embedder:
         def embed_batch(start: int) -> np.ndarray:
             batch = texts[start : start + model.batch_size]
             decoded = (t.decode() if isinstance(t, bytes) else without_surrogates(t) for t in batch)
-            return quantize(model(list(map(tidy, decoded))))
+            return quantize(model(list(map(normalize_text, decoded))))
 
         starts = range(0, len(texts), model.batch_size)
         if workers and len(starts) > 1 and isinstance(model, OnnxModel):

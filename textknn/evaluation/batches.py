@@ -14,10 +14,10 @@ from textknn.indexer.batcher import DocumentBatcher
 from textknn.kernels.csr import Csr, offsets_of, spans
 from textknn.model.document import Document, Label, zip_documents
 from textknn.model.labels import names_in
-from textknn.model.stats import IndexStats
+from textknn.model.stats import MIN_RANDOM_PICKS, IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.queries import TokenizedQueries, as_queries, leave_one_out, tokenize_queries
-from textknn.search.sample import MIN_RANDOM_PICKS, Sample, representative_sample
+from textknn.search.sample import Sample, representative_sample
 from textknn.search.searcher import Searcher, fetch_in_batches
 from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.iterables import require_iterable
@@ -206,10 +206,10 @@ def as_documents(
 
 
 def fetch_all(
-    searcher: Searcher, hashes: np.ndarray, vectors: bool = False, embeddings: bool = False
+    searcher: Searcher, hashes: np.ndarray, with_bags: bool = False, embeddings: bool = False
 ) -> VectorBatch:
     """`Searcher.fetch` with no limit on the size, so that it never returns None."""
-    texts = searcher.fetch(hashes, vectors, embeddings=embeddings)
+    texts = searcher.fetch(hashes, with_bags, embeddings=embeddings)
     assert texts is not None
     return texts
 

@@ -49,6 +49,6 @@ def held_out_together(
     sizes = near.lengths * (batch.queries.bags.counts.lengths + 1) * labels.astype(np.int64)
     for start, end in spans(sizes, budget.held_out_entries):
         some = near.slice_rows(start, end)
-        members = fetch_all(searcher, factorize(some.columns)[0], vectors=True, embeddings=True)
+        members = fetch_all(searcher, factorize(some.columns)[0], with_bags=True, embeddings=True)
         rows = some._replace(columns=positions_in(members.hashes, some.columns))
         yield held_out(members, rows, searcher.stats.settings.regression)

@@ -11,7 +11,7 @@ import numpy as np
 from textknn.evaluation.batches import fetch_all
 from textknn.index.base import BaseIndex
 from textknn.indexer.copying import copy_texts
-from textknn.indexer.file import IndexFile
+from textknn.indexer.index_file import IndexFile
 from textknn.model.document import PICKS
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch

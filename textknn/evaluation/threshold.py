@@ -28,7 +28,7 @@ from textknn.evaluation.statistics import (
 from textknn.index.base import BaseIndex
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.document import Document
-from textknn.search.sample import MIN_RANDOM_PICKS
+from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.search.searcher import Searcher
 from textknn.settings import (
     QueryConfig,

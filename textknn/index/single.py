@@ -16,7 +16,7 @@ from textknn.index.base import BaseIndex, RebuildPlan
 from textknn.index.setup import peek_settings, remember_reading, store_options
 from textknn.indexer.batcher import DocumentBatcher
 from textknn.indexer.edits import Edit
-from textknn.indexer.file import IndexFile
+from textknn.indexer.index_file import IndexFile
 from textknn.indexer.ingest import Ingest
 from textknn.indexer.rebuild import rebuild
 from textknn.indexer.writer import Writer

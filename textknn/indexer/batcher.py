@@ -8,7 +8,7 @@ import numpy as np
 from textknn import limits
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
 from textknn.model.document import PICKS, Document, Stamp, place_of
-from textknn.model.labels import StoredLabel, clean, spelled, to_stored
+from textknn.model.labels import StoredLabel, as_text, sqlite_safe, to_stored
 from textknn.model.vectors import encode
 from textknn.segments.segment import BATCH_DOCS
 from textknn.settings import whole_number
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
 
 
 def _checked_id(given: Any) -> str | None:
-    name = spelled(given)
+    name = as_text(given)
     if len(name) > limits.ID_CHARACTERS:
         raise LimitError(f"its id is over the limit of {limits.ID_CHARACTERS:,} characters")
     return name or None
@@ -44,7 +44,7 @@ def _cleaned(names: list[Any]) -> list[str | None]:
     try:
         "".join(filter(None, set(names))).encode()
     except (TypeError, UnicodeEncodeError):
-        return [name and clean(str(name)) for name in names]
+        return [name and sqlite_safe(str(name)) for name in names]
     return names
 
 

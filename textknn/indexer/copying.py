@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from textknn.errors import StorageError
-from textknn.indexer.file import IndexFile
+from textknn.indexer.index_file import IndexFile
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.segments.segment import NumberedBatch

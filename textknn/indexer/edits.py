@@ -9,7 +9,7 @@ import numpy as np
 
 from textknn.errors import UsageError
 from textknn.indexer.writer import Writer
-from textknn.model.labels import label_key, names_in, spelled, to_stored
+from textknn.model.labels import as_text, label_key, names_in, to_stored
 from textknn.model.vectors import encode, hashes_of
 from textknn.segments.snapshot import Snapshot
 from textknn.storage import documents
@@ -30,7 +30,7 @@ def _with_hashes(snapshots: Sequence[Snapshot], hashes: np.ndarray) -> Selection
 
 def _with_ids(snapshots: Sequence[Snapshot], ids: Iterable[Any]) -> Selection:
     """An id that no document has may be a text hash, which names the copies that have no id."""
-    for batch in map(set, documents.in_batches(map(spelled, ids))):
+    for batch in map(set, documents.in_batches(map(as_text, ids))):
         for position, snapshot in enumerate(snapshots):
             rows = documents.with_ids(snapshot.connection, list(batch))
             batch.difference_update(row.id for row in rows)

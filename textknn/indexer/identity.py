@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.model.labels import StoredLabel, meaning
+from textknn.model.labels import StoredLabel, canonical_label
 from textknn.storage.documents import Row
 from textknn.storage.origins import NO_SOURCE, Origin, Origins
 from textknn.storage.schema import UNKNOWN_TEXT
@@ -51,7 +51,7 @@ class Match(NamedTuple):
 
 
 def _agree(one: StoredLabel, other: StoredLabel) -> bool:
-    return one == other or meaning(one) == meaning(other)
+    return one == other or canonical_label(one) == canonical_label(other)
 
 
 def repeats_label(origin: Origin | None, label: StoredLabel) -> bool:
@@ -180,12 +180,12 @@ def _match_repeats(
     for copy, stored in copies.items():
         for source, label in copy.source_labels:
             if source != NO_SOURCE:
-                key = SourceLabel(source, meaning(label))
+                key = SourceLabel(source, canonical_label(label))
                 known[key].append(stored[: 0 if source in copy.seen_by else None])
                 unpaired[copy].append(known[key][-1])
                 corrected.setdefault(key, copy.label)
     for (source, label), numbers in rows.items():
-        yield from _pair_off(numbers, known.get(SourceLabel(source, meaning(label)), ()))
+        yield from _pair_off(numbers, known.get(SourceLabel(source, canonical_label(label)), ()))
     # Keep only the documents that no source has matched. Lists are popped from the end, so those
     # are a prefix.
     for copy, stored in copies.items():
@@ -195,7 +195,7 @@ def _match_repeats(
     # source's old rows is unmatched, the source has probably relabelled it.
     has_changed = {key.source for key, groups in known.items() if any(groups)}
     for (source, label), numbers in rows.items():
-        key = SourceLabel(source, meaning(label))
+        key = SourceLabel(source, canonical_label(label))
         while numbers and key in corrected and source not in has_changed:
             yield Pairing(numbers.pop(), None, corrected[key])
 
@@ -215,10 +215,10 @@ def match_text(
     votes: Counter[StoredLabel] = Counter()
     by_label = defaultdict(list)
     for copy, stored in copies.items():
-        by_label[meaning(copy.label)].append(stored)
+        by_label[canonical_label(copy.label)].append(stored)
     for (_, label), numbers in fresh.items():
         votes[label] += len(numbers)
-        yield from _pair_off(numbers, by_label[meaning(label)])
+        yield from _pair_off(numbers, by_label[canonical_label(label)])
 
     # The remaining rows overwrite the remaining documents, starting with their own sources'.
     disagreeing = {key.source for key, numbers in fresh.items() if numbers}
@@ -234,11 +234,11 @@ def match_text(
     # Any other copy takes the commonest new label, unless the run also gave the label that it has.
     commonest = max(sorted(votes), key=votes.__getitem__)
     given, sources_with_new_rows = (
-        {meaning(label) for _, label in rows},
+        {canonical_label(label) for _, label in rows},
         {source for source, _ in fresh},
     )
     for copy, stored in copies.items():
-        if meaning(copy.label) not in given:
+        if canonical_label(copy.label) not in given:
             sources = [
                 source for source, _ in copy.source_labels if source in sources_with_new_rows
             ]

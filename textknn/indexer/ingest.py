@@ -15,7 +15,7 @@ from textknn.indexer.writer import Writer
 from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import factorize, positions_in
 from textknn.model.document import Stamp
-from textknn.model.labels import StoredLabel, clean
+from textknn.model.labels import StoredLabel, sqlite_safe
 from textknn.model.results import Changes
 from textknn.model.vectors import VectorBatch, hashes_of, no_embeddings
 from textknn.segments.inverted import SMALL_ENTRIES
@@ -94,7 +94,9 @@ class Ingest:
     def is_unchanged(self, source: str, stamp: Stamp) -> bool:
         """Whether a file need not be read again. If so, its document is counted as unchanged."""
         existing = origins.with_stamp(self._sql, source, stamp) if self._replace else ()
-        return any(self._upserts.leave_unchanged(n, self._source(clean(source))) for n in existing)
+        return any(
+            self._upserts.leave_unchanged(n, self._source(sqlite_safe(source))) for n in existing
+        )
 
     def _check_ids(self, batch: Batch) -> dict[str | None, documents.Row]:
         """Refuse an id that is given twice. Returns the earlier documents that the ids replace."""
@@ -239,9 +241,12 @@ class Ingest:
         self._upserts.resolve()
         # A document that was moved in from another shard has no text until a row gives it one.
         self._writer.delete(documents.select(self._sql, "text = 0"))
-        missed = {clean(path): set(map(clean, paths)) for path, paths in (unread or {}).items()}
+        missed = {
+            sqlite_safe(path): set(map(sqlite_safe, paths))
+            for path, paths in (unread or {}).items()
+        }
         # Nothing is gone from a pipe, since the next pipe has nothing to do with it.
-        paths = {*map(clean, sources), *self._sources} - {None, PIPE} if self._replace else ()
+        paths = {*map(sqlite_safe, sources), *self._sources} - {None, PIPE} if self._replace else ()
         numbers = {origins.source_number(self._sql, path): path for path in paths}
         read = {number: missed.get(str(path), ()) for number, path in numbers.items() if number}
         gone, removed = self._upserts.gone(read, sync)

@@ -14,7 +14,7 @@ from textknn.indexer import identity
 from textknn.indexer.file_matcher import UNSEEN, FileMatcher, FilePair, FileRow, parts_of, terms_of
 from textknn.indexer.identity import Copy, Incoming, Match, Pairing, SourceLabel
 from textknn.indexer.writer import Writer
-from textknn.model.labels import meaning
+from textknn.model.labels import canonical_label
 from textknn.storage import documents, origins
 from textknn.storage.connection import IN_LIST, as_list
 from textknn.storage.documents import ROWS_PER_BATCH, Row
@@ -165,14 +165,18 @@ class Upserts:
             if old := by_id.get(new.row.id):
                 matches.append(identity.match_id(new, old, origins_of[old.number]))
             else:
-                wanted[new.origin.source, new.row.text_id, meaning(new.row.stored)].append(new)
+                wanted[new.origin.source, new.row.text_id, canonical_label(new.row.stored)].append(
+                    new
+                )
         texts = {text_id for source, text_id, _ in wanted if source != NO_SOURCE}
         for olds in documents.of_texts(
             self._sql, texts, f"+id IS NULL AND +number < {self._first_number}"
         ):
             for old, given in zip(olds, self._read_origins(olds), strict=True):
                 keys = [
-                    (s, old.text_id, meaning(o.label)) for s, o in given.items() if s != NO_SOURCE
+                    (s, old.text_id, canonical_label(o.label))
+                    for s, o in given.items()
+                    if s != NO_SOURCE
                 ]
                 if row_with_id := next(
                     (wanted[key].pop() for key in keys if wanted.get(key)), None

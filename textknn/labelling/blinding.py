@@ -71,8 +71,8 @@ class _BlindSearcher:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._searcher, name)
 
-    def counts(self, terms: np.ndarray) -> Csr:
-        stored, hidden = self._searcher.counts(terms), self._hidden
+    def term_counts(self, terms: np.ndarray) -> Csr:
+        stored, hidden = self._searcher.term_counts(terms), self._hidden
         if not len(hidden.terms):
             return stored
         own = hidden.counts[positions_in(hidden.terms, terms)]

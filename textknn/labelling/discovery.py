@@ -24,7 +24,7 @@ from textknn.labelling.pool import draw_order, name_of, read_pool
 from textknn.labelling.terms import commonest, marking_scores, spellings, terms_wanted
 from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors
 from textknn.model.document import Document
-from textknn.search.sample import MIN_RANDOM_PICKS
+from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.vote.predict import predict
 

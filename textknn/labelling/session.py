@@ -14,8 +14,8 @@ from textknn.labelling.discovery import discover
 from textknn.labelling.pool import is_reserved, read_pool, stats_of
 from textknn.labelling.queue import PickQueue
 from textknn.model.document import Document, Label
+from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.model.vectors import encode, hashes_of
-from textknn.search.sample import MIN_RANDOM_PICKS
 from textknn.settings import QueryOptions, check_options
 
 _SUGGESTIONS = 9  # One for each number key.

@@ -17,7 +17,7 @@ from textknn.kernels.csr import spans
 from textknn.kernels.hashtable import factorize, positions_in
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.labelling.pool import draw_order
-from textknn.model.labels import label_key, spelled
+from textknn.model.labels import as_text, label_key
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import TEXT_COUNT, VectorBatch
 from textknn.search.searcher import Searcher
@@ -128,7 +128,7 @@ def _sightings(
     rows, labels = rows[is_drawn], labels[is_drawn]
     for start, end in spans(batch.bags.counts.lengths[rows], max_entries):
         terms, counts = batch.bags.take(rows[start:end])
-        held = searcher.counts(terms)
+        held = searcher.term_counts(terms)
         keys = held.entry_rows.astype(np.uint64) << np.uint64(32) | held.columns
         own_keys = counts.columns.astype(np.uint64) << np.uint64(32)
         texts = start + counts.entry_rows
@@ -162,7 +162,7 @@ def _label_numbers(stats: IndexStats, labels: Iterable[Any] | None) -> Sequence[
     if labels is None:
         return sorted(stats.labels, key=lambda n: (-stats.labels[n].texts, stats.labels[n].name))
     numbers = {label_key(label.name): number for number, label in stats.labels.items()}
-    names = list(map(spelled, require_iterable("labels", labels)))
+    names = list(map(as_text, require_iterable("labels", labels)))
     for name in names:
         if label_key(name) not in numbers:
             raise InputError(f"the index has no label {name!r}: `textknn info` lists its labels")

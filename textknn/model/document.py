@@ -67,7 +67,7 @@ def place_of(file: str | None, row: int | None) -> str | None:
     return file if row is None or file is None else f"{file}:{row}"
 
 
-def tidy(text: str) -> str:
+def normalize_text(text: str) -> str:
     """Normalise line ends and surrounding space, which depend on how a text was saved."""
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")

@@ -26,12 +26,12 @@ def label_key(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-def clean(text: str) -> str:
+def sqlite_safe(text: str) -> str:
     """Escape what SQLite cannot store or compare: NUL, and the surrogates of undecodable paths."""
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
-def spelled(value: Any) -> str:
+def as_text(value: Any) -> str:
     """A label or an id as text. It is empty for None, NaN and pandas' other missing values."""
     if getattr(value, "ndim", None) == 0:
         value = value.item()
@@ -39,7 +39,7 @@ def spelled(value: Any) -> str:
         return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return clean(os.fsdecode(value) if isinstance(value, bytes) else str(value))
+    return sqlite_safe(os.fsdecode(value) if isinstance(value, bytes) else str(value))
 
 
 def _is_several(label: Any) -> bool:
@@ -49,9 +49,9 @@ def _is_several(label: Any) -> bool:
 
 def _name(label: Any) -> str:
     is_scalar = isinstance(label, _SCALARS) or getattr(label, "ndim", None) == 0
-    if not is_scalar and (_is_several(label) or spelled(label)):  # A missing value is dropped.
+    if not is_scalar and (_is_several(label) or as_text(label)):  # A missing value is dropped.
         raise InputError(f"a label must be text or a number, not {label!r:.40}")
-    name = spelled(label).strip()
+    name = as_text(label).strip()
     if len(name) > limits.LABEL_CHARACTERS:
         raise LimitError(
             f"the label {name[:30]!r}... is over the limit of {limits.LABEL_CHARACTERS:,} "
@@ -93,7 +93,7 @@ def names_in(stored: StoredLabel) -> list[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def meaning(stored: StoredLabel) -> StoredLabel:
+def canonical_label(stored: StoredLabel) -> StoredLabel:
     """A key that is equal for labels which differ only in how they are spelled."""
     if isinstance(stored, float):
         return stored

@@ -11,7 +11,7 @@ from textknn.analysis.bags import Bags, join_bags
 from textknn.errors import LimitError, UsageError
 from textknn.kernels import arrays
 from textknn.kernels.csr import Csr, spans, stack, sum_rows, transpose
-from textknn.model.document import tidy
+from textknn.model.document import normalize_text
 from textknn.util.unicode import without_surrogates
 
 # A term's counts are a sparse row. Column 0 counts the texts that have the term, and any other
@@ -63,9 +63,9 @@ def encode(texts: Sequence[str]) -> list[bytes]:
         odd = next(text for text in texts if not isinstance(text, str))
         raise UsageError(f"a text must be a str, not {type(odd).__name__}: {odd!r:.40}")
     try:
-        encoded = list(map(str.encode, map(tidy, texts)))
+        encoded = list(map(str.encode, map(normalize_text, texts)))
     except UnicodeEncodeError:
-        encoded = [without_surrogates(tidy(text)).encode() for text in texts]
+        encoded = [without_surrogates(normalize_text(text)).encode() for text in texts]
     if encoded and max(map(len, encoded)) > limits.DOCUMENT_BYTES:
         start = max(encoded, key=len)[:30].decode(errors="ignore")
         limit = limits.DOCUMENT_BYTES >> 20

@@ -10,7 +10,6 @@ import numpy as np
 
 from textknn.search.searcher import Searcher
 
-MIN_RANDOM_PICKS = 30  # With fewer, an estimate's interval would be too wide to mean anything.
 # While hard picks are under this share of an index, the rest of it counts as typical. Above it, the
 # unpicked texts are more likely a hand-made seed, and only the random picks count.
 _FEW_HARD = 0.1
@@ -28,10 +27,6 @@ class Sample(NamedTuple):
     hashes: np.ndarray
     population: int
     is_restricted: bool
-
-    @property
-    def is_too_small(self) -> bool:
-        return self.is_restricted and self.population < MIN_RANDOM_PICKS
 
 
 def representative_sample(searcher: Searcher, count: int) -> Sample:

@@ -53,7 +53,7 @@ class Searcher(Protocol):
 
     stats: IndexStats
 
-    def counts(self, terms: np.ndarray) -> Csr:
+    def term_counts(self, terms: np.ndarray) -> Csr:
         """For each term, how many texts hold it (column 0), and how many of each label do."""
 
     def search(
@@ -67,13 +67,13 @@ class Searcher(Protocol):
     def fetch(
         self,
         hashes: np.ndarray,
-        vectors: bool,
+        with_bags: bool,
         max_entries: int | None = None,
         embeddings: bool = False,
     ) -> VectorBatch | None:
         """The stored texts among some distinct hashes, in any order.
 
-        They come with their bags if `vectors` is true, and their embeddings if `embeddings` is.
+        They come with their bags if `with_bags` is true, and their embeddings if `embeddings` is.
         The result is None if those would take more than `max_entries` entries.
         """
 

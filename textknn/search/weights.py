@@ -21,7 +21,7 @@ _MIN_CONCENTRATION = 1e-6
 _FIXED_POINT = 2.0**56
 
 
-class Counts(NamedTuple):
+class TermCounts(NamedTuple):
     """Term counts: term `t` has row `rows[t]` of `stored`, less row `t` of `withheld`."""
 
     stored: Csr
@@ -29,7 +29,7 @@ class Counts(NamedTuple):
     withheld: Csr
 
     @classmethod
-    def whole(cls, stored: Csr) -> "Counts":
+    def whole(cls, stored: Csr) -> "TermCounts":
         rows = np.arange(stored.n_rows, dtype=np.uint32)
         return cls(stored, rows, Csr.empty(stored.n_rows, np.int64))
 
@@ -48,12 +48,12 @@ def _text_count(counts: Csr, row: int) -> int:
 
 
 @kernel
-def _text_counts(counts: Counts, df: np.ndarray) -> None:
+def _text_counts(counts: TermCounts, df: np.ndarray) -> None:
     for term, row in enumerate(counts.rows):
         df[term] = max(_text_count(counts.stored, row) - _text_count(counts.withheld, term), 0)
 
 
-def _frequencies(counts: Counts) -> np.ndarray:
+def _frequencies(counts: TermCounts) -> np.ndarray:
     """Each term's document frequency (df): the number of texts that hold it."""
     df = np.empty(len(counts.rows), np.int64)
     _text_counts(counts, df)
@@ -72,7 +72,7 @@ def _label_divergence(
 
 @kernel
 def _divergences(
-    counts: Counts,
+    counts: TermCounts,
     df: np.ndarray,
     order: np.ndarray,
     prior: np.ndarray,
@@ -130,14 +130,14 @@ def _digits(counts: Csr) -> np.ndarray:
     return digits[1:]
 
 
-def _value_concentrations(counts: Counts, df: np.ndarray, stats: IndexStats) -> np.ndarray:
+def _value_concentrations(counts: TermCounts, df: np.ndarray, stats: IndexStats) -> np.ndarray:
     digits = _digits(counts.stored)[:, counts.rows] - _digits(counts.withheld)
     sums = sum(row * value for row, value in zip(digits, DIGIT_VALUES, strict=True))
     return ((sums - df * stats.mean) / (stats.deviation * (df + 1))) ** 2
 
 
 def term_weights(
-    counts: Counts, stats: IndexStats, weighting: str
+    counts: TermCounts, stats: IndexStats, weighting: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each term's weight, and whether any text holds it."""
     df = _frequencies(counts)
@@ -174,15 +174,15 @@ def held_out_weights(
     weights, known = np.empty(len(columns)), np.empty(len(columns), np.bool_)
     for start in range(0, len(bags.terms), step):
         entries = np.flatnonzero((start <= columns) & (columns < start + step))
-        stored = searcher.counts(bags.terms[start : start + step])
+        stored = searcher.term_counts(bags.terms[start : start + step])
         own = withheld if len(entries) == len(columns) else withheld.take(entries)
-        counts = Counts(stored, columns[entries] - start, own)
+        counts = TermCounts(stored, columns[entries] - start, own)
         weights[entries], known[entries] = term_weights(counts, searcher.stats, weighting)
     return weights, known
 
 
 def _look_up(
-    searcher: Searcher, terms: np.ndarray, kind: int, compute: Callable[[Counts], np.ndarray]
+    searcher: Searcher, terms: np.ndarray, kind: int, compute: Callable[[TermCounts], np.ndarray]
 ) -> np.ndarray:
     """A nonzero number for each term, from the cache or else from the term's counts."""
 
@@ -191,7 +191,7 @@ def _look_up(
         step = _terms_at_a_time(searcher.stats)
         for start in range(0, len(missing), step):
             some = by_hash[start : start + step]
-            found[some] = compute(Counts.whole(searcher.counts(missing[some])))
+            found[some] = compute(TermCounts.whole(searcher.term_counts(missing[some])))
         return found
 
     return cached_by_term(terms, searcher.stats.version + kind, from_counts)
@@ -202,7 +202,7 @@ def look_up_weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`term_weights` from the index's own counts."""
 
-    def negative_if_unknown(counts: Counts) -> np.ndarray:
+    def negative_if_unknown(counts: TermCounts) -> np.ndarray:
         weights, known = term_weights(counts, searcher.stats, weighting)
         return np.where(known, weights, -weights)
 

@@ -111,12 +111,12 @@ class SegmentReader:
         return rows.reshape(-1, width).take(doc_ids, axis=0)
 
     def fetch(
-        self, doc_ids: np.ndarray, vectors: bool = True, embeddings: bool = False
+        self, doc_ids: np.ndarray, with_bags: bool = True, embeddings: bool = False
     ) -> VectorBatch:
-        """These texts, in the given order, with their bags if `vectors`, and their `embeddings`."""
+        """These texts in the given order, with their bags and their embeddings if asked."""
         records = self.records(doc_ids)
         hashes = self.chunks.take(self.segment.forward.hashes, np.uint64, doc_ids)
-        bags = self.bags(records) if vectors else Bags.empty(len(doc_ids))
+        bags = self.bags(records) if with_bags else Bags.empty(len(doc_ids))
         embedded = self.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
         return VectorBatch(hashes, records.targets, bags, embedded)
 

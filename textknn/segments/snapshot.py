@@ -84,7 +84,7 @@ class Snapshot:
     def segments(self) -> list[SegmentReader]:
         return [SegmentReader(self.chunks, segment) for segment in self.manifest.segments]
 
-    def counts(self, terms: np.ndarray) -> Csr:
+    def term_counts(self, terms: np.ndarray) -> Csr:
         """A row of term counts for each term."""
         found = term_counts.look_up(self.chunks, self.manifest.count_deltas, terms)
         if not self.stats.settings.regression:
@@ -119,7 +119,7 @@ class Snapshot:
     def fetch(
         self,
         hashes: np.ndarray,
-        vectors: bool,
+        with_bags: bool,
         max_entries: int | None = None,
         embeddings: bool = False,
     ) -> VectorBatch | None:
@@ -129,11 +129,11 @@ class Snapshot:
         for reader, found, doc_ids in self.locate(hashes):
             records = reader.records(doc_ids)
             self._check_labels(records.targets)
-            entries += len(records.targets.columns) + int(records.lengths.sum()) * vectors
+            entries += len(records.targets.columns) + int(records.lengths.sum()) * with_bags
             entries += len(doc_ids) * reader.segment.dimensions // ENTRY_BYTES * embeddings
             if max_entries is not None and entries > max_entries:
                 return None
-            bags = reader.bags(records) if vectors else Bags.empty(len(doc_ids))
+            bags = reader.bags(records) if with_bags else Bags.empty(len(doc_ids))
             embedded = reader.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
             parts.append(VectorBatch(hashes[found], records.targets, bags, embedded))
         return concat_batches(parts)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from textknn.model.document import Stamp
-from textknn.model.labels import StoredLabel, clean
+from textknn.model.labels import StoredLabel, sqlite_safe
 from textknn.storage.connection import IN_LIST, Connection, as_list
 from textknn.storage.documents import ROWS_PER_BATCH
 
@@ -38,14 +38,14 @@ def stamp_cells(stamp: Stamp | None) -> tuple[str, int, int] | tuple[None, None,
     """A stamp as SQLite can store it, with signed integers."""
     if stamp is None:
         return None, None, None
-    return clean(stamp.path), stamp.content - 2**63, stamp.version - 2**63
+    return sqlite_safe(stamp.path), stamp.content - 2**63, stamp.version - 2**63
 
 
 def source_number(connection: Connection, path: str | None) -> int | None:
     """The number of the source with this path, or None if the index does not know it."""
     if path is None:
         return NO_SOURCE
-    return connection.value("SELECT number FROM sources WHERE path = ?", [clean(path)])
+    return connection.value("SELECT number FROM sources WHERE path = ?", [sqlite_safe(path)])
 
 
 def source_path(connection: Connection, number: int) -> str | None:
@@ -56,7 +56,7 @@ def add_source(connection: Connection, path: str | None) -> int:
     """The number of the source with this path, which is added if it is new."""
     number = source_number(connection, path)
     if number is None:
-        connection.run("INSERT INTO sources (path) VALUES (?)", [clean(str(path))])
+        connection.run("INSERT INTO sources (path) VALUES (?)", [sqlite_safe(str(path))])
         return connection.value("SELECT last_insert_rowid()")
     return number
 
@@ -110,7 +110,9 @@ def with_stamp(connection: Connection, source: str, stamp: Stamp) -> list[int]:
         "SELECT document FROM origins WHERE source = (SELECT number FROM sources WHERE path = ?) "
         "AND path = ? AND content = ? AND version = ? AND text_hash IS NULL"
     )
-    return [number for (number,) in connection.run(query, [clean(source), *stamp_cells(stamp)])]
+    return [
+        number for (number,) in connection.run(query, [sqlite_safe(source), *stamp_cells(stamp)])
+    ]
 
 
 def write(connection: Connection, origins: Sequence[Origin]) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from textknn.model.document import tidy
+from textknn.model.document import normalize_text
 from textknn.writers.jsonl import json_line
 
 LONGEST_CELL = 32_767  # Excel's limit, in UTF-16 code units.
@@ -38,7 +38,12 @@ def fits(text: str) -> bool:
 
 def survives(text: str) -> bool:
     """Whether a CSV cell is read back unchanged after a spreadsheet has opened and saved it."""
-    if not fits(text) or cell(text) != text or tidy(text) != text or _CONTROL.search(text):
+    if (
+        not fits(text)
+        or cell(text) != text
+        or normalize_text(text) != text
+        or _CONTROL.search(text)
+    ):
         return False
     return bool(_PLAIN_INTEGER.fullmatch(text)) or not _CONVERTED.fullmatch(text[:100])
 

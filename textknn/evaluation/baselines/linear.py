@@ -30,7 +30,7 @@ def commonest_terms(searcher: Searcher, count: int, budget: Budget) -> np.ndarra
     terms, frequencies = np.empty(0, np.uint64), np.empty(0)
     for texts in searcher.scan(budget.held_out_entries):
         new = texts.bags.terms[positions_in(terms, texts.bags.terms) == len(terms)]
-        counts = searcher.counts(new)
+        counts = searcher.term_counts(new)
         terms = np.append(terms, new)
         frequencies = np.append(
             frequencies, counts.row_sums(counts.values * (counts.columns == TEXT_COUNT))

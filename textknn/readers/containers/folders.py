@@ -9,7 +9,7 @@ from operator import attrgetter
 from xxhash import xxh3_64_intdigest
 
 from textknn.errors import InputError
-from textknn.model.document import Document, Stamp, tidy
+from textknn.model.document import Document, Stamp, normalize_text
 from textknn.readers.content import HEAD_BYTES, Content
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import is_plain_ascii
@@ -186,4 +186,4 @@ def _short_text(file: str, head: bytes) -> str:
     is_text = (
         len(head) < HEAD_BYTES and is_plain_ascii(head) and recognise(file, head).name == "text"
     )
-    return tidy(head.decode("ascii")) if is_text else ""
+    return normalize_text(head.decode("ascii")) if is_text else ""

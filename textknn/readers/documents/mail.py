@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from textknn import limits
-from textknn.model.document import tidy
+from textknn.model.document import normalize_text
 from textknn.readers.content import unix_line_ends
 from textknn.readers.context import Extracted, UnreadableError
 from textknn.readers.formats import recognise
@@ -76,7 +76,9 @@ class TextExtractor:
         reply = self._pool.extract(file, format_name, self._ocr and format_name in ("pdf", "image"))
         if "mail" in reply:
             return self.message(reply["mail"].encode(), depth)
-        return Extracted(tidy(reply["text"]), [reply["note"]] if "note" in reply else [], [])
+        return Extracted(
+            normalize_text(reply["text"]), [reply["note"]] if "note" in reply else [], []
+        )
 
     def message(self, raw: bytes, depth: int = 0) -> Extracted:
         """Reads a message that `as_delivered` has prepared."""
@@ -96,7 +98,9 @@ class TextExtractor:
                     room -= len(texts[-1])
             except UnreadableError as error:
                 found.left_out.append(f"attached document: {error.reason}")
-        return found._replace(text=without_surrogates("\n".join(filter(None, map(tidy, texts)))))
+        return found._replace(
+            text=without_surrogates("\n".join(filter(None, map(normalize_text, texts))))
+        )
 
     def _attachment(
         self, name: str, data: bytes, found: Extracted, depth: int, number: int

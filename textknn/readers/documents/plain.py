@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from textknn.model.document import Label, tidy
+from textknn.model.document import Label, normalize_text
 from textknn.readers.content import Content, check_document_size
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode, text_blocks, text_chunks
@@ -27,7 +27,7 @@ def read_text(content: Content, context: ReadContext) -> Batches:
 
     # Decoding as the bytes come finds out that a film is binary before it is too long.
     text = "".join(text_chunks(chunks(), context, context.options.encoding, sample_bytes=None))
-    yield context.whole_file(tidy(text), bytes(data))
+    yield context.whole_file(normalize_text(text), bytes(data))
 
 
 def read_html(content: Content, context: ReadContext) -> Batches:

@@ -9,7 +9,7 @@ from operator import itemgetter
 
 from textknn import limits
 from textknn.errors import InputError, LimitError
-from textknn.model.document import tidy
+from textknn.model.document import normalize_text
 from textknn.readers.content import check_document_size
 from textknn.readers.context import DocumentBatch, ReadContext
 from textknn.readers.tables.columns import choose_columns
@@ -55,7 +55,7 @@ def whole_spreadsheet(pieces: Iterable[str], context: ReadContext) -> DocumentBa
     for piece in pieces:
         text.write(piece)
         check_document_size(text.tell(), context.file)
-    return context.whole_file(tidy(text.getvalue()), text.getvalue().encode())
+    return context.whole_file(normalize_text(text.getvalue()), text.getvalue().encode())
 
 
 def column_names(header: Sequence[str], width: int) -> list[str]:

@@ -8,7 +8,7 @@ from itertools import chain, compress
 from typing import Any, NamedTuple, TypeVar
 
 from textknn.errors import InputError
-from textknn.model.document import PICKS, Label, tidy
+from textknn.model.document import PICKS, Label, normalize_text
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode
 from textknn.readers.tables.added_columns import PICKED
@@ -70,7 +70,7 @@ def _documents(block: RowBlock, columns: ColumnChoice, context: ReadContext) -> 
     if columns.answered:
         block = _accepted(block, context)
     cells = _CellReader(block, context)
-    parts = [cells.strings(name, tidy) for name in columns.texts]
+    parts = [cells.strings(name, normalize_text) for name in columns.texts]
     texts = parts[0]
     if len(parts) > 1:
         texts = ["\n".join(filter(None, row)) for row in zip(*parts, strict=True)]

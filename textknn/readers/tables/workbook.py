@@ -9,7 +9,7 @@ from typing import IO, Any
 
 from textknn import limits
 from textknn.errors import InputError, LimitError, MissingExtraError
-from textknn.model.document import tidy
+from textknn.model.document import normalize_text
 from textknn.readers.content import BLOCK_BYTES, Content, failures_named
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.report import ReadReport
@@ -55,7 +55,7 @@ def _read_sheets(file: IO[bytes], content: Content, context: ReadContext) -> Bat
     main = max(sheets, key=lambda name: (min(len(headers[name]), 2), sheets[name].height))
     if context.is_among_documents and not _holds_texts(sheets[main], context):
         rows = (row for s in sheets.values() for block, _ in _blocks(s, context) for row in block)
-        lines = (" ".join(filter(None, map(tidy, row))) + "\n" for row in rows if row)
+        lines = (" ".join(filter(None, map(normalize_text, row))) + "\n" for row in rows if row)
         yield whole_spreadsheet(lines, context)
         return
     context.report.from_spreadsheet = True
