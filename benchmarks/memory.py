@@ -92,6 +92,9 @@ def copies(work: Work) -> Steps:
     yield f"index {number:,} copies of a text", work.run("index", source)
     yield "index them again", work.run("index", source)
     yield "explain a query near them", work.run("classify", "--text", "thank", "--explain")
+    work.run("index", work.write("others.jsonl", ordinary_rows(200)))
+    yield "evaluate them", work.run("evaluate")
+    yield "audit them", work.run("audit")
 
 
 def long(work: Work) -> Steps:

@@ -169,3 +169,14 @@ def test_groups_are_connected_components(seed):
     assert {tuple(members) for _, members in found} == expected
     assert [size for size, _ in found] == sorted(map(len, expected), reverse=True)
     assert [(size, len(members)) for size, members in cut] == [(found[0][0], 3)]
+
+
+def test_a_text_with_very_many_copies_is_listed_once_for_each_label(monkeypatch):
+    monkeypatch.setattr("textknn.evaluation.auditing._LISTED_COPIES", 5)
+    with textknn.Index() as index:
+        index.add(["many"] * 9 + ["few"] * 3, [*"aaaaaabbb", *"aaa"], replace=False)
+        found = textknn.audit(index)
+    assert [sorted(one.label for one in group) for group in found.groups] == [
+        ["a", "b"],
+        ["a"] * 3,
+    ]

@@ -333,3 +333,8 @@ def test_the_docstring_example():
     import doctest
 
     assert doctest.testmod(textknn.index.single)[:] == (0, 1)
+
+
+def test_an_error_counts_documents_as_the_caller_gave_them():
+    with textknn.Index() as index, pytest.raises(textknn.InputError, match=r"^document 3:"):
+        index.add(["fine", "", "no label", "", ""], ["a", "a", None, "a", "a"])

@@ -118,8 +118,11 @@ class ShardedSearcher:
             parts.append(batch._replace(targets=self._renumber(shard, batch.targets)))
         return concat_batches(parts)
 
-    def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
-        found = (self.shards[n].describe(own, characters) for n, own in self._by_shard(hashes))
+    def describe(
+        self, hashes: np.ndarray, characters: int | None, by_label: bool = False
+    ) -> dict[int, list[Document]]:
+        by_shard = self._by_shard(hashes)
+        found = (self.shards[n].describe(own, characters, by_label) for n, own in by_shard)
         return {text_hash: copies for part in found for text_hash, copies in part.items()}
 
     def representatives(

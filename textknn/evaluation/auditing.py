@@ -20,6 +20,7 @@ from textknn.settings import QueryConfig, QueryOptions, whole_number
 from textknn.vote.explain import SNIPPET_CHARACTERS
 from textknn.vote.predict import predict
 
+_LISTED_COPIES = 10_000
 _BYTES_PER_LISTED_TEXT = 4096
 
 
@@ -127,7 +128,11 @@ class _Auditor:
 
 
 def _documents_of(searcher: Searcher, hashes: list[int]) -> dict[int, list[Document]]:
-    found = searcher.describe(np.unique(np.array(hashes, np.uint64)), SNIPPET_CHARACTERS)
+    """Each text's documents. Of a text with very many, one stands for all that have its label."""
+    distinct = np.unique(np.array(hashes, np.uint64))
+    found = searcher.describe(distinct, SNIPPET_CHARACTERS, by_label=True)
+    few = [text_hash for text_hash, copies in found.items() if len(copies) <= _LISTED_COPIES]
+    found |= searcher.describe(np.array(few, np.uint64), SNIPPET_CHARACTERS)
     return {
         text_hash: sorted(copies, key=lambda copy: (copy.id or "", copy.place or ""))
         for text_hash, copies in found.items()
@@ -150,7 +155,7 @@ def _describe_groups(searcher: Searcher, groups: list[list[int]]) -> Iterator[li
         yield [
             Duplicate(shown_id(copy.id, text_hash), copy.label, copy.text, copy.place, text_hash)
             for text_hash in hashes
-            for copy in copies[text_hash]
+            for copy in {id(copy): copy for copy in copies[text_hash]}.values()
         ]
 
 

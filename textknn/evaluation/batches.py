@@ -101,7 +101,7 @@ class BatchReader:
         rows = np.arange(len(texts.hashes))
         if self._stats.documents == self._stats.texts:
             return texts.targets, rows
-        described = self._searcher.describe(texts.hashes, 0)
+        described = self._searcher.describe(texts.hashes, 0, by_label=True)
         copies = list(map(described.__getitem__, texts.hashes.tolist()))
         truth = self.labels.encode([copy.label for copy in chain.from_iterable(copies)])
         return truth, np.repeat(rows, list(map(len, copies)))

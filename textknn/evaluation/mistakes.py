@@ -98,7 +98,8 @@ class WorstMistakes:
         if document:
             name = shown_id(document.id or document.place, text_hash)
         else:
-            copies = searcher.describe(np.array([text_hash], np.uint64), SNIPPET_CHARACTERS)
+            own_hash = np.array([text_hash], np.uint64)
+            copies = searcher.describe(own_hash, SNIPPET_CHARACTERS, by_label=True)
             own = (copy for copy in copies[text_hash] if copy.label == label)
             document = min(own, key=lambda copy: (copy.id is None, copy.id or ""))
             name = shown_id(document.id, text_hash)

@@ -1,5 +1,6 @@
 """Documents as callers give them, checked and cut into batches."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -84,6 +85,7 @@ class DocumentBatcher:
         self._documents, self._regression, self._batch_bytes = documents, regression, batch_bytes
         self.blank = 0
         self.given = 0
+        self._blanks_at: list[int] = []  # How many of the batch's documents precede each blank.
 
     def _batch(self, cells: list[Any]) -> Batch:
         """Check all documents at once, and after a failure one by one, to name the bad one."""
@@ -102,9 +104,11 @@ class DocumentBatcher:
             raise
         finally:
             self.given += count
+            self._blanks_at.clear()
 
     def _place(self, document: Document, in_batch: int) -> str:
-        return document.place or f"document {self.given + self.blank + in_batch + 1}"
+        blanks = self.blank - len(self._blanks_at) + bisect_right(self._blanks_at, in_batch)
+        return document.place or f"document {self.given + blanks + in_batch + 1}"
 
     def __iter__(self) -> Iterator[Batch]:
         cells: list[Any] = []  # Thousands of live tuples would slow the garbage collector.
@@ -118,6 +122,7 @@ class DocumentBatcher:
                 raise InputError(f"{place}: a text must be a str, not {text!r:.40}")
             if not text or text.isspace():
                 self.blank += 1
+                self._blanks_at.append(len(cells) // _WIDTH)
                 continue
             cells += document
             room -= len(text)

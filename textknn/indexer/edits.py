@@ -50,7 +50,7 @@ def _with_label(snapshot: Snapshot, label: Any) -> Iterator[list[Row]]:
     if spellings := [name for number in numbers for name in labels.entries[number].spellings]:
         condition = f"label {IN_LIST} OR label LIKE '[%'"
         for rows in documents.batches(snapshot.connection, condition, [as_list(spellings)]):
-            yield [row for row in rows if wanted & set(map(label_key, names_in(row.stored)))]
+            yield [row for row in rows if wanted & set(map(label_key, names_in(row.stored_label)))]
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,9 @@ class Edit:
         if self.label is None or regression:
             return [row.labelled(new) for row in rows]
         dropped = set(map(label_key, names_in(to_stored(self.label, False))))
-        others = ([n for n in names_in(r.stored) if label_key(n) not in dropped] for r in rows)
+        others = (
+            [n for n in names_in(r.stored_label) if label_key(n) not in dropped] for r in rows
+        )
         labels = (to_stored(names + names_in(new), False) for names in others)
         return list(map(Row.labelled, rows, labels))
 

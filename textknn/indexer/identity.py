@@ -47,7 +47,7 @@ class Match(NamedTuple):
             return "added"
         if self.old.text_id != self.new.text_id:
             return "replaced"
-        return "unchanged" if self.old.stored == self.new.stored else "relabelled"
+        return "unchanged" if self.old.stored_label == self.new.stored_label else "relabelled"
 
 
 def _agree(one: StoredLabel, other: StoredLabel) -> bool:
@@ -94,8 +94,8 @@ def overwritten(incoming: Incoming, old: Row) -> Match:
 
 def match_id(incoming: Incoming, old: Row, origins: Origins) -> Match:
     """What becomes of the document whose id comes back."""
-    label, origin = incoming.row.stored, origins.get(incoming.origin.source)
-    same_label = _agree(old.stored, label) or repeats_label(origin, label)
+    label, origin = incoming.row.stored_label, origins.get(incoming.origin.source)
+    same_label = _agree(old.stored_label, label) or repeats_label(origin, label)
     if old.text_id == incoming.row.text_id and same_label:
         return kept(incoming, old, origins)
     return overwritten(incoming, old)
@@ -106,8 +106,8 @@ def match_file(incoming: Incoming, old: Row, origins: Origins) -> Match:
     if old.text_id == incoming.row.text_id:
         return match_id(incoming, old, origins)
     match = overwritten(incoming, old)
-    if repeats_label(origins.get(incoming.origin.source), incoming.row.stored):
-        return match._replace(new=match.new.labelled(old.stored))
+    if repeats_label(origins.get(incoming.origin.source), incoming.row.stored_label):
+        return match._replace(new=match.new.labelled(old.stored_label))
     return match
 
 
@@ -162,9 +162,9 @@ Numbers = MutableSequence[int]
 def _pair_off(
     numbers: Numbers, groups: Sequence[Numbers], label: StoredLabel | None = None
 ) -> Iterator[Pairing]:
-    for stored in groups:
-        while numbers and stored:
-            yield Pairing(numbers.pop(), stored.pop(), label)
+    for stored_numbers in groups:
+        while numbers and stored_numbers:
+            yield Pairing(numbers.pop(), stored_numbers.pop(), label)
 
 
 def _match_repeats(
@@ -177,19 +177,20 @@ def _match_repeats(
     known: dict[SourceLabel, list[Numbers]] = defaultdict(list)
     unpaired: dict[Copy, list[Numbers]] = defaultdict(list)
     corrected: dict[SourceLabel, StoredLabel] = {}
-    for copy, stored in copies.items():
+    for copy, stored_numbers in copies.items():
         for source, label in copy.source_labels:
             if source != NO_SOURCE:
                 key = SourceLabel(source, canonical_label(label))
-                known[key].append(stored[: 0 if source in copy.seen_by else None])
+                known[key].append(stored_numbers[: 0 if source in copy.seen_by else None])
                 unpaired[copy].append(known[key][-1])
                 corrected.setdefault(key, copy.label)
     for (source, label), numbers in rows.items():
         yield from _pair_off(numbers, known.get(SourceLabel(source, canonical_label(label)), ()))
     # Keep only the documents that no source has matched. Lists are popped from the end, so those
     # are a prefix.
-    for copy, stored in copies.items():
-        del stored[0 if copy.seen_by else min(map(len, unpaired[copy]), default=len(stored)) :]
+    for copy, stored_numbers in copies.items():
+        unmatched = min(map(len, unpaired[copy]), default=len(stored_numbers))
+        del stored_numbers[0 if copy.seen_by else unmatched :]
 
     # Extra rows are new duplicates, and take the stored copy's current label. But if one of the
     # source's old rows is unmatched, the source has probably relabelled it.
@@ -214,8 +215,8 @@ def match_text(
         return
     votes: Counter[StoredLabel] = Counter()
     by_label = defaultdict(list)
-    for copy, stored in copies.items():
-        by_label[canonical_label(copy.label)].append(stored)
+    for copy, stored_numbers in copies.items():
+        by_label[canonical_label(copy.label)].append(stored_numbers)
     for (_, label), numbers in fresh.items():
         votes[label] += len(numbers)
         yield from _pair_off(numbers, by_label[canonical_label(label)])
@@ -237,9 +238,9 @@ def match_text(
         {canonical_label(label) for _, label in rows},
         {source for source, _ in fresh},
     )
-    for copy, stored in copies.items():
+    for copy, stored_numbers in copies.items():
         if canonical_label(copy.label) not in given:
             sources = [
                 source for source, _ in copy.source_labels if source in sources_with_new_rows
             ]
-            yield from (Pairing(None, number, commonest, sources) for number in stored)
+            yield from (Pairing(None, number, commonest, sources) for number in stored_numbers)

@@ -248,8 +248,10 @@ class Ingest:
         # Nothing is gone from a pipe, since the next pipe has nothing to do with it.
         paths = {*map(sqlite_safe, sources), *self._sources} - {None, PIPE} if self._replace else ()
         numbers = {origins.source_number(self._sql, path): path for path in paths}
-        read = {number: missed.get(str(path), ()) for number, path in numbers.items() if number}
-        gone, removed = self._upserts.gone(read, sync)
+        unread_by_source = {
+            number: missed.get(str(path), ()) for number, path in numbers.items() if number
+        }
+        gone, removed = self._upserts.gone(unread_by_source, sync)
         origins.drop_unused_sources(self._sql, self._sources.values())
         self._upserts.clear()
         labels = self._writer.label_dictionary

@@ -86,7 +86,7 @@ class Upserts:
         if any(stamps):
             rows = zip(map(Row, *columns), sources, *cells[:2], strict=True)
             self._files.add(
-                FileRow(row.number, source, path, row.row, content, row.stored, row.text_hash)
+                FileRow(row.number, source, path, row.row, content, row.stored_label, row.text_hash)
                 for row, source, path, content in rows
                 if path is not None and row.id is None
             )
@@ -133,7 +133,9 @@ class Upserts:
         found = {}
         for cells in self._sql.run(f"SELECT * FROM pending WHERE {condition}", parameters):
             row, (source, *stamp) = Row._make(cells[:_ROW_WIDTH]), cells[_ROW_WIDTH:]
-            found[row.number] = Incoming(row, Origin(row.number, source, row.stored, None, *stamp))
+            found[row.number] = Incoming(
+                row, Origin(row.number, source, row.stored_label, None, *stamp)
+            )
         return found
 
     def _apply(self, matches: list[Match], origins_of: dict[int, Origins]) -> None:
@@ -165,9 +167,9 @@ class Upserts:
             if old := by_id.get(new.row.id):
                 matches.append(identity.match_id(new, old, origins_of[old.number]))
             else:
-                wanted[new.origin.source, new.row.text_id, canonical_label(new.row.stored)].append(
-                    new
-                )
+                wanted[
+                    new.origin.source, new.row.text_id, canonical_label(new.row.stored_label)
+                ].append(new)
         texts = {text_id for source, text_id, _ in wanted if source != NO_SOURCE}
         for olds in documents.of_texts(
             self._sql, texts, f"+id IS NULL AND +number < {self._first_number}"
@@ -258,7 +260,7 @@ class Upserts:
                 labels = tuple(
                     SourceLabel(s, origin.label) for s, origin in origins_of[old.number].items()
                 )
-                copy = Copy(old.stored, labels, tuple(seen.get(old.number, ())))
+                copy = Copy(old.stored_label, labels, tuple(seen.get(old.number, ())))
                 copies[old.text_id][copy].append(old.number)
         for text_id, groups in rows.items():
             for numbers in (*groups.values(), *copies[text_id].values()):
@@ -270,8 +272,8 @@ class Upserts:
         numbers = [pairing.stored_number for pairing in pairings if pairing.stored_number]
         olds = {old.number: old for old in documents.with_numbers(self._sql, numbers)}
         origins_of, matches = origins.of_documents(self._sql, numbers), []
-        for incoming, stored, label, sources in pairings:
-            new, old = rows.get(incoming or 0), olds.get(stored or 0)
+        for incoming, stored_number, label, sources in pairings:
+            new, old = rows.get(incoming or 0), olds.get(stored_number or 0)
             if new and old:
                 keeps = label is None
                 matches.append(

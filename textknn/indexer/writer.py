@@ -69,12 +69,12 @@ class Writer:
 
     def insert(self, rows: Sequence[Row]) -> None:
         documents.insert(self.connection, documents.as_columns(rows))
-        self.count_documents((row.stored for row in rows), 1)
+        self.count_documents((row.stored_label for row in rows), 1)
         self.touch((row.text_id, row.text_hash) for row in rows)
 
     def _remove(self, rows: Sequence[Row]) -> None:
         documents.delete(self.connection, rows)
-        self.count_documents((row.stored for row in rows), -1)
+        self.count_documents((row.stored_label for row in rows), -1)
         self.touch((row.text_id, row.text_hash) for row in rows)
 
     def update(self, changes: Sequence[tuple[Row, Row]]) -> None:

@@ -169,7 +169,7 @@ class Session:
         if not stats_of(self._index):
             return False
         with self._index.snapshot() as searcher:
-            return bool(searcher.describe(np.array([text_hash], np.uint64), 0))
+            return bool(searcher.representatives(np.array([text_hash], np.uint64), 0))
 
     def next(self) -> Item | None:
         """The text to label, which stays the same until it is answered or skipped."""

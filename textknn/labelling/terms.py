@@ -148,9 +148,9 @@ def _spell(searcher: Searcher, best: _Sightings) -> dict[tuple[int, int], Counte
     rows_of = np.split(np.argsort(texts), np.cumsum(np.bincount(texts)))
     for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
         some = hashes[start : start + _TEXTS_AT_A_TIME]
-        copies = searcher.describe(some, None)
+        stored = searcher.representatives(some, None)
         for text_hash, rows in zip(some.tolist(), rows_of[start : start + len(some)], strict=True):
-            text, terms = copies[text_hash][0].text, best.terms[rows]
+            text, terms = stored[text_hash][0].text, best.terms[rows]
             written = dict(spellings(text, terms, searcher.stats.settings.analysis))
             for label, term in zip(best.labels[rows].tolist(), terms.tolist(), strict=True):
                 if term in written:

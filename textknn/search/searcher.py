@@ -77,8 +77,14 @@ class Searcher(Protocol):
         The result is None if those would take more than `max_entries` entries.
         """
 
-    def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
-        """The documents of each stored text, with at most that many characters of the text."""
+    def describe(
+        self, hashes: np.ndarray, characters: int | None, by_label: bool = False
+    ) -> dict[int, list[Document]]:
+        """The documents of each stored text, with at most that many characters of the text.
+
+        With `by_label`, one document is repeated for all the copies that have its label, so that
+        a million copies take little memory.
+        """
 
     def representatives(
         self, hashes: np.ndarray, characters: int | None

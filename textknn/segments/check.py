@@ -49,7 +49,7 @@ def _check_documents(snapshot: Snapshot) -> None:
     for rows in documents.batches(snapshot.connection):
         text_ids = snapshot.text_ids(np.array([row.text_hash for row in rows]).view(np.uint64))
         _require(snapshot, text_ids.tolist() == [row.text_id for row in rows], "a text is missing")
-        labels.update(name for row in rows for name in names_in(row.stored))
+        labels.update(name for row in rows for name in names_in(row.stored_label))
         total += len(rows)
     for entry in snapshot.label_dictionary.entries.values():
         labels.subtract(entry.spellings)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -152,7 +152,7 @@ class Snapshot:
         return documents.picked_hashes(self.connection, kind)
 
     def _document(self, row: documents.Row, text: str) -> Document:
-        label = self.label_dictionary.shown(row.stored)
+        label = self.label_dictionary.shown(row.stored_label)
         return Document(text, label, row.id, None, row.file, row.row, row.picked)
 
     def _texts(self, text_ids: Sequence[int], wanted: bool = True) -> Iterator[tuple[int, str]]:
@@ -174,10 +174,15 @@ class Snapshot:
                 raise self.connection.damaged("a text has another's document")
             yield hash_of[text_id], [self._document(r, text[:characters]) for r in rows], [*counts]
 
-    def describe(self, hashes: np.ndarray, characters: int | None) -> dict[int, list[Document]]:
-        """The documents of each hash that is held, with their first `characters` characters."""
-        described = self._described(hashes, characters, _all_copies)
-        return {text_hash: copies for text_hash, copies, _ in described}
+    def describe(
+        self, hashes: np.ndarray, characters: int | None, by_label: bool = False
+    ) -> dict[int, list[Document]]:
+        """The documents of each stored hash; see `Searcher.describe`."""
+        read = documents.examples if by_label else _all_copies
+        return {
+            text_hash: list(chain.from_iterable(map(repeat, some, counts)))
+            for text_hash, some, counts in self._described(hashes, characters, read)
+        }
 
     def representatives(
         self, hashes: np.ndarray, characters: int | None

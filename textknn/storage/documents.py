@@ -40,7 +40,7 @@ class Row(NamedTuple):
     picked: str | None = None
 
     @property
-    def stored(self) -> StoredLabel:
+    def stored_label(self) -> StoredLabel:
         return self.label or self.value or 0.0
 
     def labelled(self, stored: StoredLabel) -> "Row":
@@ -156,7 +156,7 @@ def label_counts(connection: Connection, text_ids: Sequence[int]) -> dict[int, C
     counts: dict[int, Counter[Any]] = {text_id: Counter() for text_id in text_ids}
     for rows in of_texts(connection, text_ids):
         for row in rows:
-            counts[row.text_id][row.stored] += 1
+            counts[row.text_id][row.stored_label] += 1
     return counts
 
 
@@ -172,8 +172,11 @@ def examples(connection: Connection, text_ids: Sequence[int]) -> dict[int, list[
     found: dict[int, dict[StoredLabel, tuple[Row, int]]] = {text_id: {} for text_id in text_ids}
     for rows in of_texts(connection, text_ids):
         for row in rows:
-            best, count = found[row.text_id].get(row.stored, (row, 0))
-            found[row.text_id][row.stored] = min(best, row, key=rank) if count else row, count + 1
+            best, count = found[row.text_id].get(row.stored_label, (row, 0))
+            found[row.text_id][row.stored_label] = (
+                min(best, row, key=rank) if count else row,
+                count + 1,
+            )
     check_counts(connection, {t: sum(n for _, n in found[t].values()) for t in found})
     return {text_id: list(by_label.values()) for text_id, by_label in found.items()}
 

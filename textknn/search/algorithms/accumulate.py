@@ -82,7 +82,11 @@ def _add(scorer: Scorer, doc_id: int, weight: float, value: float) -> None:
 
 @inlined
 def _add_list(scorer: Scorer, lists: QueryLists, term: int) -> None:
-    """Add a list into the accumulators. Of a dense list, this adds only the pairs."""
+    """Add a posting list into the accumulators.
+
+    In a dense list, that is only the docs whose tf is too large for a byte.
+    `rescore` adds the bytes.
+    """
     u16, accumulators, values = scorer.u16, scorer.buffers.accumulators, scorer.buffers.sublinear_tf
     found, weight = list_at(lists, term), lists.weights[term]
     while postings.has_large_tf(u16, found):
