@@ -7,7 +7,7 @@ Loads and stores here check no bounds.
 import functools
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -17,6 +17,12 @@ from textknn.kernels.llvm import Vector, fold, lane_numbers, lanewise, pointer, 
 FLOATS = 64
 DOUBLES = 16
 SHORTS = 32
+# AVX-512 has four times the register space of AVX2 or NEON. Without it, a loop that keeps many sums
+# in registers must keep fewer or narrower ones, or they spill to memory.
+HAS_AVX512 = binding.get_host_cpu_features().get("avx512f", False)
+NARROW_DOUBLES = DOUBLES if HAS_AVX512 else DOUBLES // 2
+# It also has mask registers. Without those, comparisons combine cheaply only in one register.
+COMPARED_DOUBLES = DOUBLES if HAS_AVX512 else DOUBLES // 4
 
 _FLOATS = Vector(types.float32, FLOATS)
 _DOUBLES = Vector(types.float64, DOUBLES)
@@ -113,12 +119,17 @@ def sums_as_floats(_: Any, sums: Any) -> Any:
     return _FLOATS(_SUMS), generate
 
 
-@intrinsic
-def load_shorts(_: Any, array: Any, at: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(pointer(context, builder, signature, args, SHORTS), align=1)
+def _loader(lanes: int) -> Any:
+    def load_lanes(_: Any, array: Any, at: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return builder.load(pointer(context, builder, signature, args, lanes), align=1)
 
-    return _SHORTS(array, types.intp), generate
+        return Vector(array.dtype, lanes)(array, types.intp), generate
+
+    return intrinsic(load_lanes)
+
+
+load_shorts, load_narrow, load_compared = map(_loader, (SHORTS, NARROW_DOUBLES, COMPARED_DOUBLES))
 
 
 @intrinsic
@@ -233,8 +244,7 @@ def count_beaten(_: Any, scores: Any, hashes: Any, score: Any, key: Any, counts:
         is_lower = builder.fcmp_ordered("<", args[0], their_score)
         is_tied = builder.fcmp_ordered("==", args[0], their_score)
         is_later = builder.and_(is_tied, builder.icmp_unsigned(">", args[1], their_key))
-        one_more = builder.fadd(args[4], args[4].type([1.0] * DOUBLES))
-        return builder.select(builder.or_(is_lower, is_later), one_more, args[4])
+        return builder.sub(args[4], builder.sext(builder.or_(is_lower, is_later), args[4].type))
 
     return counts(scores, hashes, score, key, counts), generate
 

@@ -13,7 +13,7 @@ import numpy as np
 from textknn.kernels import simd
 from textknn.kernels.arrays import fill
 from textknn.kernels.jit import inlined
-from textknn.kernels.simd import DOUBLES, multiply_subtract
+from textknn.kernels.simd import DOUBLES, NARROW_DOUBLES, load_narrow, multiply_subtract
 
 BLOCK = 4
 
@@ -21,13 +21,13 @@ BLOCK = 4
 @inlined
 def _subtract_factored_rows(system: np.ndarray, width: int, top: int, size: int) -> None:
     """Update the block that starts at row `top` with every row that has been factored."""
-    for first in range(0, top + BLOCK, DOUBLES):
+    for first in range(0, top + BLOCK, NARROW_DOUBLES):
         at = top * width + first
-        a, b = simd.load(system, at), simd.load(system, at + width)
-        c, d = simd.load(system, at + 2 * width), simd.load(system, at + 3 * width)
+        a, b = load_narrow(system, at), load_narrow(system, at + width)
+        c, d = load_narrow(system, at + 2 * width), load_narrow(system, at + 3 * width)
         for later in range(size - 1, top + BLOCK - 1, -1):
             lanes, factors = (
-                simd.load(system, later * width + first),
+                load_narrow(system, later * width + first),
                 np.uint64(later * width + top),
             )
             a = multiply_subtract(lanes, system[factors], a)
@@ -75,16 +75,16 @@ def _factor_block(system: np.ndarray, width: int, top: int, size: int, partial: 
     rhs_a -= d_in_a * rhs_d + c_in_a * rhs_c + b_in_a * rhs_b
     roots = math.sqrt(inverse_a), math.sqrt(inverse_b), math.sqrt(inverse_c), math.sqrt(inverse_d)
     rhs = rhs_a * roots[0], rhs_b * roots[1], rhs_c * roots[2], rhs_d * roots[3]
-    for first in range(0, top + BLOCK, DOUBLES):
+    for first in range(0, top + BLOCK, NARROW_DOUBLES):
         at = top * width + first
-        d = simd.load(system, at + 3 * width)
-        c = multiply_subtract(d, d_in_c, simd.load(system, at + 2 * width))
+        d = load_narrow(system, at + 3 * width)
+        c = multiply_subtract(d, d_in_c, load_narrow(system, at + 2 * width))
         b = multiply_subtract(
-            c, c_in_b, multiply_subtract(d, d_in_b, simd.load(system, at + width))
+            c, c_in_b, multiply_subtract(d, d_in_b, load_narrow(system, at + width))
         )
-        a = multiply_subtract(c, c_in_a, multiply_subtract(d, d_in_a, simd.load(system, at)))
+        a = multiply_subtract(c, c_in_a, multiply_subtract(d, d_in_a, load_narrow(system, at)))
         a = multiply_subtract(b, b_in_a, a)
-        rest = simd.load(system, size * width + first)
+        rest = load_narrow(system, size * width + first)
         for row, lanes in enumerate((a, b, c, d)):
             finished = simd.multiply(lanes, roots[row])
             simd.store(system, at + row * width, finished)

@@ -25,14 +25,14 @@ from textknn.search.algorithms.rescore import (
 )
 from textknn.segments.postings import DENSE_PADDING, DENSE_STEPS
 
-_TILE = 4 * FLOATS  # The docs whose sums fit in the CPU's registers.
+_TILE = (4 if simd.HAS_AVX512 else 2) * FLOATS  # The docs whose sums fit in the CPU's registers.
 assert DENSE_PADDING % _TILE == 0
 _BLOCK = 2048  # The docs whose bounds fit in the CPU's first-level cache.
 _FIRST_BLOCK_PER_HIT = 3 * DENSE_PADDING  # A large first block gives a good first threshold.
 _PEAKS_PER_HIT = 4
 _LOOSENESS = 0.005  # A bound usually lies less than this share above its score.
 _SKIPPED_SHARE = 0.12  # Dense lists that can add at most this share of the threshold are skipped.
-_PREFETCH_BYTES = 2 * _TILE  # The CPU's own prefetcher cannot follow so many lists at once.
+_PREFETCH_BYTES = 512  # The CPU's own prefetcher cannot follow so many lists at once.
 _GROUP = 32  # The number of dense lists that are added into one 16-bit sum.
 _ROUNDING = 7  # Adding this to a 16-bit weight makes up for the bits that its product drops.
 
@@ -84,16 +84,18 @@ def _bound_products(scorer: Scorer, start: int, values: np.ndarray, kept: int) -
             one = two = three = four = simd.no_sums()
             for term in terms:
                 at, share = dense_offset(scorer, term) + start + tile, bounds.weights16[term]
-                for line in range(4):
+                for line in range(_TILE // FLOATS):
                     simd.prefetch(payload, at + _PREFETCH_BYTES + line * FLOATS)
                 one = simd.add_bytes(payload, at, share, one)
                 two = simd.add_bytes(payload, at + FLOATS, share, two)
-                three = simd.add_bytes(payload, at + 2 * FLOATS, share, three)
-                four = simd.add_bytes(payload, at + 3 * FLOATS, share, four)
+                if _TILE > 2 * FLOATS:
+                    three = simd.add_bytes(payload, at + 2 * FLOATS, share, three)
+                    four = simd.add_bytes(payload, at + 3 * FLOATS, share, four)
             _add_sums(values, tile, one, weight, not group)
             _add_sums(values, tile + FLOATS, two, weight, not group)
-            _add_sums(values, tile + 2 * FLOATS, three, weight, not group)
-            _add_sums(values, tile + 3 * FLOATS, four, weight, not group)
+            if _TILE > 2 * FLOATS:
+                _add_sums(values, tile + 2 * FLOATS, three, weight, not group)
+                _add_sums(values, tile + 3 * FLOATS, four, weight, not group)
 
 
 @inlined

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
-from numba import int64
 
 from textknn.kernels import simd
+from textknn.kernels.arrays import fill
 from textknn.kernels.jit import inlined, kernel
-from textknn.kernels.simd import DOUBLES
+from textknn.kernels.simd import COMPARED_DOUBLES, DOUBLES
 from textknn.search.searcher import Hits
 
 _SCORE_GRID = 2.0**36
@@ -32,15 +32,19 @@ class CandidateBuffer(NamedTuple):
     @classmethod
     def sized(cls, candidates: int, k: int) -> "CandidateBuffer":
         room = candidates + DOUBLES
-        return cls(np.zeros(room), np.zeros(room, np.uint64), np.zeros(room), np.full(k + 1, -1))
+        return cls(
+            np.zeros(room), np.zeros(room, np.uint64), np.zeros(room, np.int64), np.full(k + 1, -1)
+        )
 
 
 @inlined
 def _rank(buffer: CandidateBuffer, count: int, scores: np.ndarray, hashes: np.ndarray) -> None:
     """For each candidate, count the other candidates and the hits that come before it."""
-    for first in range(0, count, DOUBLES):
-        own_scores, own_hashes = simd.load(buffer.scores, first), simd.load(buffer.hashes, first)
-        ahead = simd.doubles(0.0)
+    for first in range(0, count, COMPARED_DOUBLES):
+        own_scores = simd.load_compared(buffer.scores, first)
+        own_hashes = simd.load_compared(buffer.hashes, first)
+        fill(buffer.ranks, first, first + COMPARED_DOUBLES, 0)
+        ahead = simd.load_compared(buffer.ranks, first)
         for other in range(count):
             ahead = simd.count_beaten(
                 own_scores, own_hashes, buffer.scores[other], buffer.hashes[other], ahead
@@ -61,7 +65,7 @@ def merge_candidates(hits: Hits, query: int, buffer: CandidateBuffer, count: int
     hits.found[query] = size = min(found + count, len(scores))
     best_rank, shift = size, 0
     for candidate in range(count):
-        rank = min(int64(buffer.ranks[candidate]), size)
+        rank = min(buffer.ranks[candidate], size)
         best_rank = min(best_rank, rank)
         shift += (rank < size) & (buffer.incoming[np.uint64(rank)] < 0)
         buffer.incoming[np.uint64(rank)] = candidate
