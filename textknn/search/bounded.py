@@ -22,7 +22,7 @@ POSTING_BUDGET = 50_000
 MIN_CANDIDATES = 192
 _CANDIDATES_PER_HIT = 3
 # A query with fewer postings than this is searched exactly, which is then at least as quick.
-EXACT_POSTINGS = 4_000_000
+EXACT_POSTINGS = 8_000_000
 _FIXED_POINT = 2.0**36  # Sums of integers do not depend on the order of a text's terms.
 
 
