@@ -82,7 +82,8 @@ class _Evaluator:
         self._options = options | {"min_confidence": options.get("min_confidence") or 0.0}
         self._config = config = stats.config(self._options)
         ks = ks_to_try(config.voting, stats.texts, DEFAULT_SAMPLE) if by_k else []
-        self._reader = BatchReader(searcher, index, max([config.k, *ks]))
+        # A batch holds the voters for every k at once.
+        self._reader = BatchReader(searcher, index, sum({config.k, *ks}))
         self._scorer, self._exact_search = Scorer(stats, self._threshold), Scorer(stats)
         self._by_k = {k: Scorer(stats) for k in sorted({*ks, config.k}) if ks}
         self._baselines: dict[str, Scorer] = defaultdict(lambda: Scorer(stats))
@@ -155,13 +156,14 @@ class _Evaluator:
             del trained  # Its labels would otherwise stay in memory beside the next fold's.
 
     def score_leave_one_out(self, sample: int | None, baselines: bool) -> None:
-        self._score(self._searcher, self._reader.typical(sample), baselines=False)
+        # The folds come first, so that their indexes are not open beside a full cache.
         if baselines:
             folds = min(_BASELINE_FOLDS, self._searcher.stats.texts)
             self.score_splits(folds, None, baselines=True, knn=False)
             self._notes.append(
                 f"the baselines are scored on {folds} folds, so they learn from less"
             )
+        self._score(self._searcher, self._reader.typical(sample), baselines=False)
 
     def result(self, scheme: str) -> Evaluation:
         scorer, reader, stats = self._scorer, self._reader, self._searcher.stats

@@ -15,7 +15,7 @@ from textknn.model.stats import LabelSize
 from textknn.storage.connection import IN_LIST, Connection, as_list, checksum
 
 
-@dataclass
+@dataclass(slots=True)
 class LabelEntry:
     """One label: how many documents use each spelling, and how many distinct texts have it."""
 
