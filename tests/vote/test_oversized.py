@@ -24,3 +24,13 @@ def test_votes_and_explanations_do_not_depend_on_fitting_in_memory(monkeypatch):
             for near, usual in zip(one.neighbors, other.neighbors, strict=True):
                 assert (near.id, near.words) == (usual.id, usual.words)
                 assert near.vote == pytest.approx(usual.vote, abs=1e-6)
+
+
+@pytest.mark.parametrize(("distinct", "fits"), [(False, True), (True, False)])
+def test_distinct_terms_count_for_more_in_a_fetch_than_repeated_ones(distinct, fits):
+    texts = [f"t{n} " + " ".join(f"w{n * distinct}x{at}" for at in range(100)) for n in range(10)]
+    with Index() as index:
+        index.add(texts, ["a", "b"] * 5)
+        with index.snapshot() as searcher:
+            fetched = searcher.fetch(searcher.lowest_hashes(10), True, 1_100)
+    assert (fetched is not None) == fits

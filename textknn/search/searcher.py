@@ -74,7 +74,8 @@ class Searcher(Protocol):
         """The stored texts among some distinct hashes, in any order.
 
         They come with their bags if `with_bags` is true, and their embeddings if `embeddings` is.
-        The result is None if those would take more than `max_entries` entries.
+        The result is None if those would take more than `max_entries` entries, or would have more
+        than half that many distinct terms.
         """
 
     def describe(

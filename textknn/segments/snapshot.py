@@ -22,6 +22,7 @@ from textknn.storage.chunks import ChunkStore
 from textknn.storage.connection import Connection
 from textknn.storage.label_dictionary import LabelDictionary
 
+_MAX_DISTINCT_SHARE = 0.5
 _ReadRows = Callable[[Connection, list[int]], Mapping[int, Iterable[tuple[documents.Row, int]]]]
 
 
@@ -124,7 +125,7 @@ class Snapshot:
         embeddings: bool = False,
     ) -> VectorBatch | None:
         """The texts with these hashes, in any order; None if they exceed `max_entries`."""
-        parts, entries = [], 0
+        parts, entries, terms = [], 0, 0
         hashes = np.sort(hashes)  # so that the records are read in the order they are stored
         for reader, found, doc_ids in self.locate(hashes):
             records = reader.records(doc_ids)
@@ -134,6 +135,10 @@ class Snapshot:
             if max_entries is not None and entries > max_entries:
                 return None
             bags = reader.bags(records) if with_bags else Bags.empty(len(doc_ids))
+            # A vote takes far more memory for a distinct term than for an entry that repeats one.
+            terms += len(bags.terms)
+            if max_entries is not None and terms > max_entries * _MAX_DISTINCT_SHARE:
+                return None
             embedded = reader.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
             parts.append(VectorBatch(hashes[found], records.targets, bags, embedded))
         return concat_batches(parts)
