@@ -93,7 +93,7 @@ def _hint_at_fast(index: "BaseIndex", options: Any, console: Console) -> Iterato
     if stats.entries < _LARGE_INDEX or options["fast"] is not None or stats.config(options).fast:
         yield
         return
-    hint = "this index is large: --fast can be quicker, and `evaluate --fast` shows its cost"
+    hint = "this index is large: --fast can search it more quickly, for a little accuracy"
     timer = threading.Timer(_LONG_RUN, console.note, [hint])
     timer.start()
     try:
