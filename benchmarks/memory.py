@@ -66,7 +66,7 @@ def distinct(work: Work) -> Steps:
     return _distinct(work, 64, 100_000)
 
 
-def half(work: Work) -> Steps:
+def distinct_batch(work: Work) -> Steps:
     """These texts have few enough entries to vote in one batch, but too many distinct terms."""
     return _distinct(work, 64, 50_000)
 
@@ -146,7 +146,7 @@ def model(work: Work) -> Steps:
 
 CASES: dict[str, Callable[[Work], Steps]] = {
     case.__name__: case
-    for case in (distinct, half, limit, multi, labels, copies, long, embeddings, model)
+    for case in (distinct, distinct_batch, limit, multi, labels, copies, long, embeddings, model)
 }
 
 

@@ -22,6 +22,8 @@ from textknn.storage.chunks import ChunkStore
 from textknn.storage.connection import Connection
 from textknn.storage.label_dictionary import LabelDictionary
 
+# A vote takes far more memory for a distinct term than for an entry that repeats one. So the
+# distinct terms of a fetch may number only this share of its `max_entries`.
 _MAX_DISTINCT_SHARE = 0.5
 _ReadRows = Callable[[Connection, list[int]], Mapping[int, Iterable[tuple[documents.Row, int]]]]
 
@@ -135,7 +137,6 @@ class Snapshot:
             if max_entries is not None and entries > max_entries:
                 return None
             bags = reader.bags(records) if with_bags else Bags.empty(len(doc_ids))
-            # A vote takes far more memory for a distinct term than for an entry that repeats one.
             terms += len(bags.terms)
             if max_entries is not None and terms > max_entries * _MAX_DISTINCT_SHARE:
                 return None
