@@ -231,7 +231,7 @@ class Budget:
 
     @property
     def read_cache(self) -> int:
-        return self.spare * 2 // 5
+        return self.spare * 2 // 7
 
     @property
     def write_cache(self) -> int:

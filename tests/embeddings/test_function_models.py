@@ -12,6 +12,7 @@ from textknn import Index
 from textknn.embeddings import Embedder
 from textknn.errors import DamagedIndexError, ModelError, UsageError
 from textknn.model.vectors import encode, hashes_of
+from textknn.search.fetching import fetch_all
 
 
 def scattered(texts, seed=0, dimensions=48):
@@ -137,11 +138,11 @@ def test_embeddings_survive_changes_without_the_model_and_go_when_forgotten(tmp_
         assert stored_rows(index) == expected_rows(texts[50:])
         with index.snapshot() as searcher:
             wanted = hashes_of(encode(texts[45:60]))
-            found = searcher.fetch(wanted, False, embeddings=True)
+            found = fetch_all(searcher, wanted, False, embeddings=True)
             assert [expected[h] for h in found.hashes.tolist()] == list(
                 map(bytes, found.embeddings)
             )
-            assert searcher.fetch(wanted, True).embeddings.shape == (10, 0)
+            assert fetch_all(searcher, wanted, True).embeddings.shape == (10, 0)
     data = b"".join(file.read_bytes() for file in tmp_path.iterdir())
     assert not any(row in data for row in expected_rows(texts[:50]).values())
     assert sum(row in data for row in expected.values()) > 180  # A few straddle two chunks.

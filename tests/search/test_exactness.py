@@ -17,6 +17,7 @@ from textknn import Index
 from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import positions_in
 from textknn.model.vectors import encode, hashes_of
+from textknn.search.fetching import fetch_all
 from textknn.search.queries import held_out, tokenize_queries, weight_queries
 from textknn.settings import NORMS, VOTES, WEIGHTINGS
 from textknn.vote.answers import as_answers
@@ -185,7 +186,7 @@ def test_held_out_texts_leave_the_search_and_the_term_counts(vote):
         with index.snapshot() as searcher:
             hashes = hashes_of(encode(distinct[:7]))
             stored, config = (
-                searcher.fetch(hashes, True),
+                fetch_all(searcher, hashes, True),
                 searcher.stats.config({"vote": vote, "k": 9}),
             )
             rows = positions_in(stored.hashes, hashes)

@@ -10,20 +10,20 @@ from textknn.errors import DamagedIndexError
 from textknn.kernels.csr import offsets_of
 from textknn.storage import sstable
 from textknn.storage.cache import Cache
-from textknn.storage.chunks import CHUNK_BYTES, ChunkedArrayWriter, ChunkStore, ChunkStream
+from textknn.storage.chunks import CHUNK_BYTES, ChunkedArray, ChunkedArrayWriter, ChunkStore
 from textknn.storage.connection import Connection
 from textknn.storage.sstable import MemTable
 
 PER_CHUNK = CHUNK_BYTES // 8
 
 
-@pytest.fixture(params=[0, 2**24], ids=["uncached", "cached"])
+@pytest.fixture(params=[(0, False), (2**24, False), (0, True)], ids=["none", "cache", "stream"])
 def chunks(request, tmp_path):
     (tmp_path / "chunks.db").touch()
     with contextlib.closing(Connection(tmp_path / "chunks.db", "chunks.db")) as connection:
         connection.run("CREATE TABLE chunks (number INTEGER PRIMARY KEY, checksum, data)")
         connection.run("BEGIN")
-        yield ChunkStore(connection, Cache(request.param))
+        yield ChunkStore(connection, Cache(request.param[0]), streams=request.param[1])
 
 
 @pytest.mark.parametrize("length", [0, 1, PER_CHUNK, PER_CHUNK + 1, 70 * PER_CHUNK + 5])
@@ -43,10 +43,10 @@ def test_an_array_written_in_parts_reads_back(chunks, length):
 
 
 def test_a_stream_reuses_its_memory_and_leaves_the_cache_alone(chunks):
-    stream, loaded = ChunkStream(chunks), []
+    stream, loaded = chunks.for_pass([ChunkedArray(0, 2**40, 0)], 2**30), []
     for number in 1, 2:
         stored = chunks.write(number, np.full(9 * PER_CHUNK, number))
-        loaded.append(stream.next_store().load(stored, np.int64))
+        loaded.append(stream.gather(stored, np.int64, np.array([5]), np.array([3 * PER_CHUNK]))[0])
         assert (loaded[-1] == number).all() and chunks.cache.get(stored) is None
     assert np.shares_memory(*loaded)
 

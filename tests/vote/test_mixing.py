@@ -10,8 +10,8 @@ from helpers import build, made_up, outcome
 from oracle import Oracle
 
 import textknn
+from textknn.search.fetching import fetch_in_batches
 from textknn.search.queries import leave_one_out
-from textknn.search.searcher import fetch_in_batches
 from textknn.vote.predict import predict
 
 SHAPE = {"words": 200, "longest": 5}

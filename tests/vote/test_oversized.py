@@ -4,6 +4,7 @@ import pytest
 from helpers import made_up
 
 from textknn import Index
+from textknn.search.fetching import fetch_within
 from textknn.settings import Budget
 from textknn.vote import oversized
 
@@ -16,7 +17,7 @@ def test_votes_and_explanations_do_not_depend_on_fitting_in_memory(monkeypatch):
         expected = list(index.classify_many(queries, explain=True))
         passes, fetch = [], oversized.fetch_filtered
         monkeypatch.setattr(oversized, "fetch_filtered", lambda *a: passes.append(a) or fetch(*a))
-        monkeypatch.setattr("textknn.search.neighborhoods._LONE_ENTRIES", 1)
+        monkeypatch.setattr("textknn.search.neighborhoods._MIN_QUERY_COST", 1)
         monkeypatch.setattr(Budget, "batch_entries", 1000)
         found = list(index.classify_many(queries, explain=True))
         assert len(passes) > 2 * len(queries)
@@ -32,5 +33,5 @@ def test_distinct_terms_count_for_more_in_a_fetch_than_repeated_ones(distinct, f
     with Index() as index:
         index.add(texts, ["a", "b"] * 5)
         with index.snapshot() as searcher:
-            fetched = searcher.fetch(searcher.lowest_hashes(10), True, 1_100)
+            fetched = fetch_within(searcher, searcher.lowest_hashes(10), False, 1_600)
     assert (fetched is not None) == fits

@@ -5,15 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.kernels.csr import Csr, stack
-from textknn.kernels.hashtable import factorize
+from textknn.kernels import arrays
+from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.hashtable import factorize, hash_table, number_values
 from textknn.kernels.jit import kernel
+
+_FIRST_CAPACITY = 2**16  # Larger arrays are slow to start using, so a small job goes without them.
 
 
 class Bags(NamedTuple):
     """The bags of words of a batch of texts."""
 
-    terms: np.ndarray  # the batch's distinct terms, as uint64 hashes
+    terms: np.ndarray  # the distinct terms that occur in the batch, as uint64 hashes
     counts: Csr  # a row for each text; its columns are positions in `terms`
 
     @classmethod
@@ -28,18 +31,53 @@ class Bags(NamedTuple):
 
 
 @kernel
-def _renumber(columns: np.ndarray, positions: np.ndarray) -> None:
-    for at in range(len(columns)):
-        columns[at] = positions[columns[at]]
+def _append(part: Csr, positions: np.ndarray, columns: np.ndarray, values: np.ndarray) -> None:
+    for at, column in enumerate(part.columns):
+        columns[at], values[at] = positions[column], part.values[at]
+
+
+class BagJoiner:
+    """Joins bags as they arrive, so that the parts need not be in memory all at once.
+
+    Attributes:
+        entries, terms: How many entries and distinct terms it has taken in. The caller must keep
+            the entries within `max_entries`.
+    """
+
+    def __init__(self, max_entries: int) -> None:
+        self._max_entries, self._lengths = max_entries, [np.empty(0, np.int64)]
+        self.entries = self.terms = 0
+        self._terms = np.empty(0, np.uint64)
+        self._columns, self._values = np.empty((2, 0), np.uint32)
+        self._allocate(min(max_entries, _FIRST_CAPACITY))
+
+    def _allocate(self, capacity: int) -> None:
+        self._table, self._bits = hash_table(capacity), 0
+        self._terms = arrays.grown(self._terms[: self.terms], capacity)
+        self._columns = arrays.grown(self._columns[: self.entries], capacity)
+        self._values = arrays.grown(self._values[: self.entries], capacity)
+
+    def add(self, part: Bags) -> None:
+        start, positions = self.entries, np.empty(len(part.terms), np.uint32)
+        if start + len(part.counts.columns) > len(self._columns):
+            self._allocate(self._max_entries)
+        self._bits, self.terms = number_values(
+            part.terms, self._table, self._bits, self._terms, self.terms, positions
+        )
+        _append(part.counts, positions, self._columns[start:], self._values[start:])
+        self._lengths.append(part.counts.lengths)
+        self.entries += len(part.counts.columns)
+
+    def joined(self) -> Bags:
+        offsets = offsets_of(np.concatenate(self._lengths))
+        counts = Csr(offsets, self._columns[: self.entries], self._values[: self.entries])
+        return Bags(self._terms[: self.terms], counts)
 
 
 def join_bags(parts: Sequence[Bags]) -> Bags:
     if len(parts) == 1:
         return parts[0]
-    terms, positions = factorize(np.concatenate([part.terms for part in parts]))
-    counts = stack([part.counts for part in parts])
-    columns = counts.columns
+    joiner = BagJoiner(sum(len(part.counts.columns) for part in parts))
     for part in parts:
-        _renumber(columns[: len(part.counts.columns)], positions)
-        columns, positions = columns[len(part.counts.columns) :], positions[len(part.terms) :]
-    return Bags(terms, counts)
+        joiner.add(part)
+    return joiner.joined()

@@ -11,7 +11,7 @@ from textknn.cluster.manifest import group_by_shard, shard_of
 from textknn.kernels.csr import Csr, add_up
 from textknn.model.document import Document
 from textknn.model.stats import IndexSettings, IndexStats
-from textknn.model.vectors import VectorBatch, concat_batches
+from textknn.model.vectors import VectorBatch
 from textknn.search.algorithms.topk import merged
 from textknn.search.file_searcher import FileSearcher
 from textknn.search.searcher import Hits, QueryVectors
@@ -105,18 +105,12 @@ class ShardedSearcher:
         self,
         hashes: np.ndarray,
         with_bags: bool,
-        max_entries: int | None = None,
         embeddings: bool = False,
-    ) -> VectorBatch | None:
-        parts = []
+        max_entries: int | None = None,
+    ) -> Iterator[VectorBatch]:
         for shard, own_hashes in self._by_shard(hashes):
-            batch = self.shards[shard].fetch(own_hashes, with_bags, max_entries, embeddings)
-            if batch is None:
-                return None
-            if max_entries is not None:
-                max_entries -= len(batch.bags.counts.columns)
-            parts.append(batch._replace(targets=self._renumber(shard, batch.targets)))
-        return concat_batches(parts)
+            for part in self.shards[shard].fetch(own_hashes, with_bags, embeddings, max_entries):
+                yield part._replace(targets=self._renumber(shard, part.targets))
 
     def describe(
         self, hashes: np.ndarray, characters: int | None, by_label: bool = False

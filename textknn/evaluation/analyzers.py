@@ -9,13 +9,14 @@ import numpy as np
 
 from textknn.analysis import ANALYZER_VERSION
 from textknn.analysis.tokenizer import tokenize
-from textknn.evaluation.batches import BatchReader, fetch_all
+from textknn.evaluation.batches import BatchReader
 from textknn.evaluation.comparison import PairedTest, measure_for, text_losses
 from textknn.evaluation.splits import temporary_index
 from textknn.evaluation.statistics import Interval
 from textknn.index.base import BaseIndex
 from textknn.model.stats import IndexSettings, IndexStats
 from textknn.model.vectors import VectorBatch, encode
+from textknn.search.fetching import fetch_all
 from textknn.search.searcher import Searcher
 from textknn.settings import ANALYZERS, QueryConfig
 

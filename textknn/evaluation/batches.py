@@ -16,9 +16,10 @@ from textknn.model.document import Document, Label, zip_documents
 from textknn.model.labels import names_in
 from textknn.model.stats import MIN_RANDOM_PICKS, IndexStats
 from textknn.model.vectors import VectorBatch
+from textknn.search.fetching import fetch_all, fetch_in_batches
 from textknn.search.queries import TokenizedQueries, as_queries, leave_one_out, tokenize_queries
 from textknn.search.sample import Sample, representative_sample
-from textknn.search.searcher import Searcher, fetch_in_batches
+from textknn.search.searcher import Searcher
 from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.iterables import require_iterable
 from textknn.vote.explain import SNIPPET_CHARACTERS
@@ -203,15 +204,6 @@ def as_documents(
         return None
     index.prepare_reader(require_iterable("test", test))
     return test if labels is None else zip_documents(test, labels, None)
-
-
-def fetch_all(
-    searcher: Searcher, hashes: np.ndarray, with_bags: bool = False, embeddings: bool = False
-) -> VectorBatch:
-    """`Searcher.fetch` with no limit on the size, so that it never returns None."""
-    texts = searcher.fetch(hashes, with_bags, embeddings=embeddings)
-    assert texts is not None
-    return texts
 
 
 def require_index(index: object) -> None:

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from textknn.evaluation.batches import LabelledBatch, fetch_all
+from textknn.evaluation.batches import LabelledBatch
 from textknn.kernels.csr import Csr, offsets_of, spans
 from textknn.kernels.hashtable import factorize, positions_in
+from textknn.search.fetching import fetch_all
 from textknn.search.queries import TokenizedQueries, as_queries, held_out, weight_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import Budget, QueryConfig

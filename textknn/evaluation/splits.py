@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from textknn.evaluation.batches import fetch_all
 from textknn.index.base import BaseIndex
 from textknn.indexer.copying import copy_texts
 from textknn.indexer.index_file import IndexFile
 from textknn.model.document import PICKS
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
+from textknn.search.fetching import fetch_all
 from textknn.search.file_searcher import FileSearcher
 from textknn.search.sample import Sample
 from textknn.search.searcher import Searcher

@@ -14,6 +14,7 @@ import numpy as np
 
 from textknn.model.document import Document
 from textknn.model.vectors import encode, hashes_of
+from textknn.search.fetching import fetch_all
 from textknn.search.searcher import Searcher
 from textknn.util.iterables import batched
 
@@ -99,8 +100,7 @@ def new_candidates(
         stored: set[int] = set()
         if snapshot:
             with snapshot() as searcher:
-                found = searcher.fetch(np.unique(hashes), False)
-            stored.update(found.hashes.tolist() if found else ())
+                stored.update(fetch_all(searcher, np.unique(hashes)).hashes.tolist())
         if progress:
             progress(len(texts))
         for text, text_hash, row in zip(encoded, hashes.tolist(), kept, strict=False):

@@ -44,7 +44,7 @@ def rebuild(
         stored = docstore.read_texts(writer.connection, reader.text_ids(live).tolist())
         for batch in batched((text for _, text in stored), BATCH_DOCS, writer.budget.batch_bytes):
             doc_ids, live = live[: len(batch)], live[len(batch) :]
-            before = reader.fetch(doc_ids, with_bags=False, embeddings=True)
+            _, before = next(reader.fetch(doc_ids, with_bags=False, embeddings=True))
             embeddings = (
                 before.embeddings if settings.embedding_model else no_embeddings(len(batch))
             )

@@ -27,17 +27,29 @@ def use_large_pages(memory: mmap.mmap) -> None:
         memory.madvise(mmap.MADV_HUGEPAGE)
 
 
+def large_pages(size: int) -> mmap.mmap:
+    """At least that much address space, in whole huge pages."""
+    memory = address_space(size + -size % 2**21)
+    use_large_pages(memory)
+    return memory
+
+
 def empty(length: int, dtype: DTypeLike) -> np.ndarray:
     size = int(length) * np.dtype(dtype).itemsize
     if size < _LARGE:
         return np.empty(length, dtype)
-    memory = address_space(size + -size % 2**21)
-    use_large_pages(memory)
-    return np.frombuffer(memory, dtype, length)
+    return np.frombuffer(large_pages(size), dtype, length)
 
 
 def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate(parts, out=empty(sum(map(len, parts)), parts[0].dtype))
+
+
+def grown(array: np.ndarray, length: int) -> np.ndarray:
+    """A longer array that starts with this one's items."""
+    result = empty(length, array.dtype)
+    result[: len(array)] = array
+    return result
 
 
 def first(array: np.ndarray, length: int) -> np.ndarray:

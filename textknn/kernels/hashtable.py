@@ -7,6 +7,7 @@ from textknn.kernels.arrays import fill
 from textknn.kernels.jit import inlined, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_SPARE_SLOTS = 2**18
 _AHEAD = 16  # A large table misses the CPU's cache, so slots are prefetched this many values ahead.
 
 
@@ -30,12 +31,15 @@ def make_room(table: np.ndarray, bits: int, known: np.ndarray, count: int, comin
 
     Returns the new `bits`, the logarithm of its size. Starting small keeps it in the CPU's cache.
     """
-    if 4 * (count + coming) <= 1 << bits or 1 << bits == len(table):
+    # A sparse table is quicker, but a large one must be fuller to save memory.
+    slots = min(4 * (count + coming), 2 * (count + coming) + _SPARE_SLOTS)
+    if slots <= 1 << bits or 1 << bits == len(table):
         return bits
-    while 4 * (count + coming) > 1 << bits and 1 << bits < len(table):
+    while slots > 1 << bits and 1 << bits < len(table):
         bits += 1
     fill(table, 0, 1 << bits, 0)
     for position in range(count):
+        simd.prefetch(table, _home(known[min(position + _AHEAD, count - 1)], bits))
         table[slot_for(table, bits, known, known[position])] = position + 1
     return bits
 
@@ -46,26 +50,37 @@ def hash_table(most: int) -> np.ndarray:
 
 
 @kernel
-def _factorize(
-    values: np.ndarray, table: np.ndarray, known: np.ndarray, positions: np.ndarray
-) -> int:
-    count = bits = 0
+def number_values(
+    values: np.ndarray,
+    table: np.ndarray,
+    bits: int,
+    known: np.ndarray,
+    count: int,
+    positions: np.ndarray,
+) -> tuple[int, int]:
+    """Find each value's position among the `count` known ones, and append those that are new.
+
+    Returns the new `bits` and `count`. Pass 0 for `bits` with a table that is not in use yet.
+    """
     for at, value in enumerate(values):
         if at % 1024 == 0:
             bits = make_room(table, bits, known, count, 1024 + len(values) // 16)
+        simd.prefetch(table, _home(values[min(at + _AHEAD, len(values) - 1)], bits))
+        simd.prefetch(known, table[_home(values[min(at + _AHEAD // 2, len(values) - 1)], bits)])
         slot = slot_for(table, bits, known, value)
         if not table[slot]:
             known[count] = value
             count += 1
             table[slot] = count
         positions[at] = table[slot] - 1
-    return count
+    return bits, count
 
 
 def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct uint64 values in order of first appearance, and each value's position there."""
     known, positions = arrays.empty(len(values), np.uint64), arrays.empty(len(values), np.uint32)
-    return known[: _factorize(values, hash_table(len(values)), known, positions)], positions
+    _, count = number_values(values, hash_table(len(values)), 0, known, 0, positions)
+    return known[:count], positions
 
 
 @kernel

@@ -56,6 +56,17 @@ def load(_: Any, array: Any, at: Any) -> Any:
 
 
 @intrinsic
+def load_widened(_: Any, array: Any, at: Any) -> Any:
+    """Load 16 doubles from a float32 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value = builder.load(pointer(context, builder, signature, args, DOUBLES), align=1)
+        return builder.fpext(value, context.get_value_type(_DOUBLES))
+
+    return _DOUBLES(array, types.intp), generate
+
+
+@intrinsic
 def load_high(_: Any, array: Any, at: Any) -> Any:
     """Floats from the high 32 bits of int64s."""
 

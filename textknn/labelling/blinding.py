@@ -19,7 +19,8 @@ from textknn.kernels.hashtable import positions_in
 from textknn.labelling.pool import stats_of
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import concat_batches, count_terms
-from textknn.search.searcher import Hits, QueryVectors, Searcher, fetch_in_batches
+from textknn.search.fetching import fetch_in_batches
+from textknn.search.searcher import Hits, QueryVectors, Searcher
 from textknn.settings import QueryConfig
 
 _MAX_HIDDEN = 2_000  # An index with more random picks is so dense that one text leaves no gap.

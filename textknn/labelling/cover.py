@@ -17,8 +17,8 @@ from textknn.labelling.blinding import BlindIndex
 from textknn.labelling.pool import draw_order
 from textknn.labelling.vectors import TextVectors
 from textknn.search.batching import in_batches
+from textknn.search.fetching import fetch_in_batches
 from textknn.search.queries import tokenize_queries
-from textknn.search.searcher import fetch_in_batches
 from textknn.settings import QueryOptions
 from textknn.vote.predict import max_queries, predict
 

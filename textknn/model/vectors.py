@@ -21,6 +21,14 @@ TEXT_COUNT = 0
 DIGIT_VALUES = 2.0 ** (24 * np.arange(7) - 96)
 
 
+def memory_cost(entries: int, terms: int, embedding_bytes: int = 0) -> int:
+    """The memory that some texts take while they are worked on, counted in entries of 8 bytes.
+
+    A distinct term has a hash, a slot in a hash table and a weight, so it counts as four entries.
+    """
+    return entries + 4 * terms + embedding_bytes // 8
+
+
 class VectorBatch(NamedTuple):
     """A batch of distinct texts, without the text itself.
 
@@ -37,6 +45,12 @@ class VectorBatch(NamedTuple):
     @classmethod
     def empty(cls) -> "VectorBatch":
         return cls(np.empty(0, np.uint64), Csr.empty(0, np.float64), Bags.empty(), no_embeddings(0))
+
+    @property
+    def cost(self) -> int:
+        """Their `memory_cost`, in which a label counts as an entry."""
+        entries = len(self.bags.counts.columns) + len(self.targets.columns)
+        return memory_cost(entries, len(self.bags.terms), self.embeddings.size)
 
     def take(self, rows: np.ndarray) -> "VectorBatch":
         targets, bags = self.targets.take(rows), self.bags.take(rows)

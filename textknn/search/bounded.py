@@ -14,7 +14,7 @@ from textknn.kernels.hashtable import factorize, positions_in
 from textknn.kernels.jit import kernel
 from textknn.kernels.tf import sublinear_tf
 from textknn.search.algorithms.topk import merge_into
-from textknn.search.searcher import Hits, QueryVectors, Searcher, fetch_in_batches
+from textknn.search.searcher import Hits, QueryVectors, Searcher
 from textknn.search.weights import look_up_frequencies
 from textknn.settings import QueryConfig
 
@@ -66,25 +66,16 @@ def _score(queries: Csr, slots: Csr, bags: Csr, weights: np.ndarray, scores: np.
 
 
 def _rescore(searcher: Searcher, queries: QueryVectors, hits: Hits, max_entries: int) -> None:
-    """Replace the hits' scores by exact ones.
-
-    The texts are fetched in order of hash, which is the order of every segment's forward index. So
-    the whole batch reads each part of the file once.
-    """
+    """Replace the hits' scores by exact ones, in one pass over the forward index."""
     hashes, columns = np.unique(hits.hashes[hits.is_filled], return_inverse=True)
     slots = np.nonzero(hits.is_filled)[1]
     by_text = transpose(Csr(offsets_of(hits.found), columns.astype(np.uint32), slots), len(hashes))
-    stats = searcher.stats
-    step = max(max_entries * stats.texts // (2 * stats.entries), 1)
-    for start in range(0, len(hashes), step):
-        some = hashes[start : start + step]
-        texts = searcher.fetch(some, True, max_entries)
-        for batch in [texts] if texts else fetch_in_batches(searcher, some, max_entries):
-            terms, bags = batch.bags
-            by_query = transpose(by_text.take(hashes.searchsorted(batch.hashes)), len(hits.found))
-            columns = positions_in(terms, queries.terms)[queries.vectors.columns]
-            vectors = queries.vectors._replace(columns=columns)
-            _score(vectors, by_query, bags, np.zeros(len(terms) + 1), hits.scores)
+    for part in searcher.fetch(hashes, True, max_entries=max_entries // 4):
+        terms, bags = part.bags
+        by_query = transpose(by_text.take(hashes.searchsorted(part.hashes)), len(hits.found))
+        columns = positions_in(terms, queries.terms).take(queries.vectors.columns)
+        vectors = queries.vectors._replace(columns=columns)
+        _score(vectors, by_query, bags, np.zeros(len(terms) + 1), hits.scores)
 
 
 def bounded_search(

@@ -1,7 +1,5 @@
 """The `Searcher` for one index file."""
 
-from collections.abc import Iterator
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -17,9 +15,6 @@ from textknn.segments.segment import SegmentReader
 from textknn.segments.snapshot import Snapshot
 from textknn.settings import QueryConfig
 from textknn.storage import sstable
-from textknn.storage.chunks import CHUNK_BYTES, ChunkStream
-
-_CHUNKS_PER_TERM = 4  # Roughly what a look-up reads, for the term's hash, offset and posting list.
 
 
 class FileSearcher:
@@ -30,15 +25,6 @@ class FileSearcher:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.snapshot, name)
-
-    def _segments_for(self, num_terms: int) -> Iterator[SegmentReader]:
-        """The segments to search. If they would overflow the cache, most of them bypass it."""
-        chunks, segments = self.snapshot.chunks, self.snapshot.manifest.segments
-        needs = [min(s.postings.size, num_terms * _CHUNKS_PER_TERM * CHUNK_BYTES) for s in segments]
-        room = chunks.cache.limit // (4 if sum(needs) > chunks.cache.limit else 1)
-        stream = ChunkStream(chunks)
-        for segment, needed in zip(segments, accumulate(needs), strict=True):
-            yield SegmentReader(chunks if needed <= room else stream.next_store(), segment)
 
     def search(
         self, queries: QueryVectors, config: QueryConfig, count_candidates: bool = False
@@ -51,8 +37,10 @@ class FileSearcher:
         width = padded(max(segment.num_docs for segment in segments))
         buffers = Buffers.sized(width, int(queries.vectors.lengths.max()), config.k)
         queries, units = heaviest_first(queries, metric.manhattan)
-        for reader in self._segments_for(len(queries.terms)):
-            chunks, segment = reader.chunks, reader.segment
+        tables = [array for segment in segments for array in segment.postings]
+        chunks = self.snapshot.chunks.for_pass(tables, len(queries.terms))
+        for segment in segments:
+            reader = SegmentReader(chunks, segment)
             positions = sstable.find(chunks, segment.postings, queries.terms)
             if metric.unit_sized and positions.max() < 0:
                 continue

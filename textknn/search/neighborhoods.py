@@ -11,14 +11,20 @@ from textknn.errors import DamagedIndexError
 from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import factorize, positions_in
 from textknn.kernels.rows import take_rows
-from textknn.model.vectors import VectorBatch, concat_batches
+from textknn.model.vectors import VectorBatch, concat_batches, memory_cost
 from textknn.search.bounded import bounded_search
+from textknn.search.fetching import fetch_all, fetch_within
 from textknn.search.queries import WeightedQueries
 from textknn.search.searcher import Hits, QueryVectors, Searcher
 from textknn.settings import QueryConfig
 
 _HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts share more terms.
-_LONE_ENTRIES = 2**17  # One query's hits may always have this many entries in memory.
+# The hits' bags are the largest thing in memory during a vote, so they may cost this many times a
+# thread's usual limit.
+_BATCH_SHARE = 2.75
+# One query's hits have a lower limit, as a vote takes 16 entries more for each of their terms.
+_QUERY_SHARE = 0.5
+_MIN_QUERY_COST = 2**18
 
 
 class Neighborhood(NamedTuple):
@@ -69,8 +75,7 @@ def fetch_filtered(
     """These texts in order, with only the wanted terms, and the number of entries left out."""
     parts, omitted = [], 0
     for text_hash in hashes[:, None]:
-        text = searcher.fetch(text_hash, True, None, embeddings)
-        if text is not None and len(text.hashes):
+        for text in searcher.fetch(text_hash, True, embeddings):
             terms = text.bags.terms[text.bags.counts.columns]
             kept = np.flatnonzero(is_wanted(terms))
             columns = np.arange(len(kept), dtype=np.uint32)
@@ -87,12 +92,16 @@ def _fetch(
     max_entries: int | None,
     embeddings: bool,
 ) -> Neighborhood | None:
-    """The result is None if there are several queries, and their hits exceed `max_entries`."""
-    count = len(weighted.hashes)
+    """The result is None if there are several queries, and their hits do not fit in memory."""
+    count, omitted = len(weighted.hashes), 0
     own_hashes = weighted.hashes[: 0 if weighted.is_held_out else count]
     hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
-    limit = max_entries and (max_entries if count > 1 else max(max_entries // 4, _LONE_ENTRIES))
-    texts, omitted = searcher.fetch(hashes, max_entries is not None, limit, embeddings), 0
+    query_limit = max(int((max_entries or 0) * _QUERY_SHARE), _MIN_QUERY_COST)
+    if max_entries is None:
+        texts: VectorBatch | None = fetch_all(searcher, hashes, False, embeddings)
+    else:
+        limit = int(max_entries * _BATCH_SHARE) if count > 1 else query_limit
+        texts = fetch_within(searcher, hashes, embeddings, limit)
     if texts is None:
         if count > 1:
             return None
@@ -104,6 +113,10 @@ def _fetch(
     rows = rows[: hits.hashes.size].reshape(hits.hashes.shape)
     if ((rows == absent) & hits.is_filled).any():
         raise DamagedIndexError("the index is damaged (a hit has no text): run `textknn check`")
+    if count > 1 and memory_cost(0, len(texts.bags.terms)) > query_limit:
+        most_terms = np.append(texts.bags.counts.lengths, 0)[rows].sum(axis=1).max()
+        if memory_cost(0, most_terms) > query_limit:
+            return None
     return Neighborhood(weighted, hits, texts, rows, own_rows, omitted)
 
 
@@ -118,20 +131,14 @@ def neighborhoods(
 
     With None for `max_entries`, only their labels are fetched, for all the queries at once.
     """
-    stats, parts = searcher.stats, 1
-    if max_entries is not None:
-        if stats.settings.analyzer != "words":  # Far more of their entries are distinct terms.
-            max_entries //= 2
-        if stats.entries > max_entries:
-            expected = hits.hashes.size * _HIT_LENGTH * stats.entries / max(stats.texts, 1)
-            parts = min(len(hits.found), int(expected / max_entries) + 1)
-    ends = [len(hits.found) * part // parts for part in range(parts, 0, -1)]
-    start = 0
-    while ends:
-        span = slice(start, ends[-1])
+    stats, count, parts, start = searcher.stats, len(hits.found), 1, 0
+    if max_entries is not None and stats.entries > (limit := max_entries * _BATCH_SHARE):
+        parts += int(hits.hashes.size * _HIT_LENGTH * stats.entries / stats.texts / limit)
+    while start < count:
+        span = slice(start, min(start + -(-count // parts), count))
         near = _fetch(searcher, weighted.take(span), take_rows(hits, span), max_entries, embeddings)
         if near:
             yield near
-            start = ends.pop()
+            start, near = span.stop, None  # This frees the texts before the next are fetched.
         else:
-            ends.append((start + ends[-1]) // 2)
+            parts *= 2

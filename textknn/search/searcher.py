@@ -68,14 +68,13 @@ class Searcher(Protocol):
         self,
         hashes: np.ndarray,
         with_bags: bool,
-        max_entries: int | None = None,
         embeddings: bool = False,
-    ) -> VectorBatch | None:
-        """The stored texts among some distinct hashes, in any order.
+        max_entries: int | None = None,
+    ) -> Iterator[VectorBatch]:
+        """The stored texts among some distinct hashes, in parts and in any order.
 
         They come with their bags if `with_bags` is true, and their embeddings if `embeddings` is.
-        The result is None if those would take more than `max_entries` entries, or would have more
-        than half that many distinct terms.
+        A part has at most `max_entries` entries, unless it is a single text.
         """
 
     def describe(
@@ -109,15 +108,3 @@ class Searcher(Protocol):
 
     def nearest_values(self, values: Sequence[float]) -> list[float]:
         """For each value, the nearest regression target that a document has."""
-
-
-def fetch_in_batches(
-    searcher: Searcher, hashes: np.ndarray, max_entries: int
-) -> Iterator[VectorBatch]:
-    """The texts with these hashes, with bags and embeddings. Each batch is sorted by hash."""
-    texts = searcher.fetch(hashes, True, max_entries if len(hashes) > 1 else None, True)
-    if texts is None:
-        for half in np.array_split(hashes, 2):
-            yield from fetch_in_batches(searcher, half, max_entries)
-    else:
-        yield texts.take(np.argsort(texts.hashes))

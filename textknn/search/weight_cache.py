@@ -9,10 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from textknn.kernels import simd
 from textknn.kernels.jit import kernel
 
 _BUCKET_BITS = 17
 _WORDS = 8  # A bucket has four entries, and fills one cache line.
+_AHEAD = 16  # Buckets are prefetched this many terms ahead.
 _SHIFT = np.uint64(64 - _BUCKET_BITS)
 _table = np.zeros((1 << _BUCKET_BITS, _WORDS), np.uint64)
 
@@ -20,6 +22,8 @@ _table = np.zeros((1 << _BUCKET_BITS, _WORDS), np.uint64)
 @kernel
 def _get(table: np.ndarray, terms: np.ndarray, version: np.uint64, bits: np.ndarray) -> None:
     for at, term in enumerate(terms):
+        coming = terms[min(at + _AHEAD, len(terms) - 1)]
+        simd.prefetch(table, (coming >> _SHIFT) * np.uint64(_WORDS))
         bucket, found = table[term >> _SHIFT], np.uint64(0)
         for word in range(0, _WORDS, 2):
             value = bucket[word]
@@ -37,13 +41,18 @@ def _put(table: np.ndarray, terms: np.ndarray, version: np.uint64, bits: np.ndar
 
 
 def cached_by_term(
-    terms: np.ndarray, version: int, compute: Callable[[np.ndarray], np.ndarray]
+    terms: np.ndarray, version: int, compute: Callable[[np.ndarray], np.ndarray], step: int
 ) -> np.ndarray:
-    """`compute(terms)`, called only for those not cached. It must give nonzero float64 values."""
+    """`compute(terms)`, called only for those not cached. It must give nonzero float64 values.
+
+    It gets `step` terms at a time, in ascending order, which is how the index stores them.
+    """
     values, seed = np.empty(len(terms)), np.uint64(version)
     _get(_table, terms, seed, values.view(np.uint64))
-    missing = np.flatnonzero(values == 0)
-    if len(missing):
-        values[missing] = computed = compute(terms[missing])
-        _put(_table, terms[missing], seed, computed.view(np.uint64))
+    missing = np.flatnonzero(values == 0).astype(np.uint32)
+    missing = missing[np.argsort(terms[missing])]
+    for start in range(0, len(missing), step):
+        some = missing[start : start + step]
+        values[some] = computed = compute(terms[some])
+        _put(_table, terms[some], seed, computed.view(np.uint64))
     return values

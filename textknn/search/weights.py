@@ -187,14 +187,10 @@ def _look_up(
     """A nonzero number for each term, from the cache or else from the term's counts."""
 
     def from_counts(missing: np.ndarray) -> np.ndarray:
-        found, by_hash = np.empty(len(missing)), np.argsort(missing)
-        step = _terms_at_a_time(searcher.stats)
-        for start in range(0, len(missing), step):
-            some = by_hash[start : start + step]
-            found[some] = compute(TermCounts.whole(searcher.term_counts(missing[some])))
-        return found
+        return compute(TermCounts.whole(searcher.term_counts(missing)))
 
-    return cached_by_term(terms, searcher.stats.version + kind, from_counts)
+    stats = searcher.stats
+    return cached_by_term(terms, stats.version + kind, from_counts, _terms_at_a_time(stats))
 
 
 def look_up_weights(
@@ -207,7 +203,8 @@ def look_up_weights(
         return np.where(known, weights, -weights)
 
     found = _look_up(searcher, terms, WEIGHTINGS.index(weighting), negative_if_unknown)
-    return np.abs(found), found > 0
+    known = found > 0
+    return np.abs(found, out=found), known
 
 
 def look_up_frequencies(searcher: Searcher, terms: np.ndarray) -> np.ndarray:

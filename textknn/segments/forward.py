@@ -28,6 +28,11 @@ class Records(NamedTuple):
     lengths: np.ndarray  # each record's number of terms
     terms: ByteRanges
 
+    def slice_rows(self, start: int, end: int) -> "Records":
+        payload, starts, ends = self.terms
+        terms = ByteRanges(payload, starts[start:end], ends[start:end])
+        return Records(self.targets.slice_rows(start, end), self.lengths[start:end], terms)
+
 
 @kernel
 def _encode(targets: Csr, counts: Csr, table: MemTable) -> None:

@@ -7,11 +7,12 @@ import numpy as np
 
 from textknn.kernels.csr import Csr, transpose
 from textknn.model.stats import VALUE_SCALE
+from textknn.model.vectors import memory_cost
 from textknn.segments.builder import build_segment
 from textknn.segments.manifest import Manifest
 from textknn.segments.merge_policy import choose_merge
 from textknn.segments.segment import MAX_SEGMENT_DOCS, NumberedBatch, Segment, SegmentReader
-from textknn.segments.term_counts import TERM_COST, deltas_of, merge_range, read_ranges
+from textknn.segments.term_counts import deltas_of, merge_range, read_ranges
 from textknn.settings import Budget
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkStore
@@ -20,18 +21,7 @@ from textknn.storage.sstable import MemTable, SSTable
 from textknn.util.threads import ThreadPool
 
 SMALL_ENTRIES = 50_000  # Less work than this is not worth handing to a thread.
-_EMBEDDING_BYTES_PER_POSTING = 8
 _BATCHES_PER_SEGMENT = 16
-
-
-def _cost_of(entries: int, terms: int, embedding_bytes: int) -> int:
-    """The memory that it takes to build a segment, in postings. A label counts as one."""
-    return entries + TERM_COST * terms + embedding_bytes // _EMBEDDING_BYTES_PER_POSTING
-
-
-def _cost(batch: NumberedBatch) -> int:
-    _, targets, (terms, counts), embeddings = batch.texts
-    return _cost_of(len(counts.columns) + len(targets.columns), len(terms), embeddings.size)
 
 
 class InvertedIndex:
@@ -66,12 +56,12 @@ class InvertedIndex:
         group: list[NumberedBatch] = []
         docs = cost = 0
         for batch in batches:
-            docs, cost = docs + len(batch.text_ids), cost + _cost(batch)
+            docs, cost = docs + len(batch.text_ids), cost + batch.texts.cost
             if cost > SMALL_ENTRIES * 8:
                 self.make_room()
             if group and (docs > MAX_SEGMENT_DOCS or cost > self._budget.segment_postings):
                 yield group
-                group, docs, cost = [], len(batch.text_ids), _cost(batch)
+                group, docs, cost = [], len(batch.text_ids), batch.texts.cost
             group.append(batch)
         if group:
             yield group
@@ -87,7 +77,7 @@ class InvertedIndex:
             functools.partial(build_segment, count=self._deltas_of if counted else None),
             self._grouped(batches),
             ahead=1,
-            is_small=lambda group: sum(map(_cost, group)) < SMALL_ENTRIES,
+            is_small=lambda group: sum(batch.texts.cost for batch in group) < SMALL_ENTRIES,
         ):
             self._manifest.segments.append(built.write(self._chunks, self._numbers))
             self._add_deltas(built.count_deltas)
@@ -159,7 +149,7 @@ class InvertedIndex:
         """The share of a full segment that this one's remaining texts would take."""
         # Labels are not counted in `entries`, but each takes about three bytes of its record.
         entries = max(segment.entries, segment.forward.payload.size // 3)
-        cost = _cost_of(entries, segment.postings.length, segment.embeddings.size)
+        cost = memory_cost(entries, segment.postings.length, segment.embeddings.size)
         share = max(segment.num_docs / MAX_SEGMENT_DOCS, cost / self._budget.segment_postings)
         return share * (1 - segment.num_deleted / segment.num_docs)
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from textknn.analysis.bags import Bags
 from textknn.kernels.csr import Csr, spans
 from textknn.limits import LABELS
-from textknn.model.vectors import VectorBatch, no_embeddings
+from textknn.model.vectors import VectorBatch, memory_cost, no_embeddings
 from textknn.segments.forward import Records, decode_records, decode_terms
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkedArray, ChunkStore
@@ -16,7 +17,6 @@ from textknn.storage.sstable import SSTable
 
 MAX_SEGMENT_DOCS = 2**16  # Doc ids are 16 bits wide.
 BATCH_DOCS = MAX_SEGMENT_DOCS // 8
-ENTRY_BYTES = 8  # An entry of a bag takes this much, so embeddings can be counted as entries.
 
 
 class Segment(NamedTuple):
@@ -104,31 +104,39 @@ class SegmentReader:
         return rows.reshape(end - start, width)
 
     def embeddings_of(self, doc_ids: np.ndarray) -> np.ndarray:
-        if not (width := self.segment.dimensions):
-            return no_embeddings(len(doc_ids))
+        if not (width := self.segment.dimensions) or not len(doc_ids):
+            return np.empty((len(doc_ids), width), np.int8)
         starts = doc_ids.astype(np.int64) * width
-        rows = self.chunks.load(self.segment.embeddings, np.int8, (starts, starts + width))
-        return rows.reshape(-1, width).take(doc_ids, axis=0)
+        items, starts = self.chunks.gather(self.segment.embeddings, np.int8, starts, starts + width)
+        return sliding_window_view(items, width)[starts]
 
     def fetch(
-        self, doc_ids: np.ndarray, with_bags: bool = True, embeddings: bool = False
-    ) -> VectorBatch:
-        """These texts in the given order, with their bags and their embeddings if asked."""
-        records = self.records(doc_ids)
+        self,
+        doc_ids: np.ndarray,
+        with_bags: bool = True,
+        embeddings: bool = False,
+        max_entries: int | None = None,
+    ) -> Iterator[tuple[np.ndarray, VectorBatch]]:
+        """These texts in order, with their doc ids, and their bags and embeddings if asked.
+
+        With `max_entries`, they come in parts of about that size and at most `BATCH_DOCS` texts.
+        """
+        records, parts = self.records(doc_ids), [(0, len(doc_ids))]
         hashes = self.chunks.take(self.segment.forward.hashes, np.uint64, doc_ids)
-        bags = self.bags(records) if with_bags else Bags.empty(len(doc_ids))
-        embedded = self.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
-        return VectorBatch(hashes, records.targets, bags, embedded)
+        if max_entries:
+            embedding = memory_cost(0, 0, self.segment.dimensions * embeddings)
+            least = max(max_entries // BATCH_DOCS + 1, embedding)
+            parts = [*spans(records.lengths + records.targets.lengths + least, max_entries)]
+        for start, end in parts:
+            some, ids = records.slice_rows(start, end), doc_ids[start:end]
+            bags = self.bags(some) if with_bags else Bags.empty(len(ids))
+            embedded = self.embeddings_of(ids) if embeddings else no_embeddings(len(ids))
+            yield ids, VectorBatch(hashes[start:end], some.targets, bags, embedded)
 
     def read(self, doc_ids: np.ndarray, max_entries: int) -> Iterator[NumberedBatch]:
-        """These texts, in batches of at most `BATCH_DOCS` texts and about `max_entries` terms."""
-        least = max(max_entries // BATCH_DOCS + 1, self.segment.dimensions // ENTRY_BYTES)
-        records = self.records(doc_ids)
-        sizes = records.lengths + records.targets.lengths + least
-        del records
-        for start, end in spans(sizes, max_entries):
-            batch = doc_ids[start:end]
-            yield NumberedBatch(self.text_ids(batch), self.fetch(batch, embeddings=True))
+        """All that is stored of these texts, in parts."""
+        for ids, texts in self.fetch(doc_ids, True, True, max_entries):
+            yield NumberedBatch(self.text_ids(ids), texts)
 
     def scan(self, max_entries: int) -> Iterator[NumberedBatch]:
         return self.read(np.flatnonzero(~self.is_deleted()), max_entries)

@@ -7,24 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from textknn.analysis.bags import Bags
 from textknn.kernels.csr import Csr
 from textknn.model.document import Document
 from textknn.model.stats import IndexStats
-from textknn.model.vectors import VectorBatch, concat_batches, no_embeddings
+from textknn.model.vectors import VectorBatch
 from textknn.segments import term_counts
 from textknn.segments.manifest import Manifest, read_manifest
 from textknn.segments.postings import decode_posting_list
-from textknn.segments.segment import ENTRY_BYTES, SegmentReader
+from textknn.segments.segment import SegmentReader
 from textknn.storage import docstore, documents, sstable
 from textknn.storage.cache import Cache
 from textknn.storage.chunks import ChunkStore
 from textknn.storage.connection import Connection
 from textknn.storage.label_dictionary import LabelDictionary
 
-# A vote takes far more memory for a distinct term than for an entry that repeats one. So the
-# distinct terms of a fetch may number only this share of its `max_entries`.
-_MAX_DISTINCT_SHARE = 0.5
 _ReadRows = Callable[[Connection, list[int]], Mapping[int, Iterable[tuple[documents.Row, int]]]]
 
 
@@ -98,11 +94,14 @@ class Snapshot:
         if by_label.columns.max(initial=0) >= len(self.stats.names):
             raise self.connection.damaged("it refers to a label that it lacks")
 
-    def locate(self, hashes: np.ndarray) -> Iterator[tuple[SegmentReader, np.ndarray, np.ndarray]]:
+    def locate(
+        self, hashes: np.ndarray, chunks: ChunkStore | None = None
+    ) -> Iterator[tuple[SegmentReader, np.ndarray, np.ndarray]]:
         """Each segment that holds some of the hashes, with their positions and their doc ids."""
         left, is_left = np.arange(len(hashes)), np.ones(len(hashes), np.bool_)
         ascending, missing = bool((hashes[1:] > hashes[:-1]).all()), len(hashes)
-        for reader in self.segments:
+        for segment in self.manifest.segments:
+            reader = SegmentReader(chunks or self.chunks, segment)
             if 8 * missing < 7 * len(hashes):  # Enough were found to be worth leaving out.
                 left, hashes, is_left = left[is_left], hashes[is_left], is_left[is_left]
             found, doc_ids = reader.find(hashes, ascending)
@@ -123,26 +122,18 @@ class Snapshot:
         self,
         hashes: np.ndarray,
         with_bags: bool,
-        max_entries: int | None = None,
         embeddings: bool = False,
-    ) -> VectorBatch | None:
-        """The texts with these hashes, in any order; None if they exceed `max_entries`."""
-        parts, entries, terms = [], 0, 0
+        max_entries: int | None = None,
+    ) -> Iterator[VectorBatch]:
+        """The texts with these hashes, a segment at a time; see `Searcher.fetch`."""
+        segments = self.manifest.segments
+        stored = [array for s in segments for array in (*s.forward, s.ranked_terms)]
+        chunks = self.chunks.for_pass(stored, len(hashes))
         hashes = np.sort(hashes)  # so that the records are read in the order they are stored
-        for reader, found, doc_ids in self.locate(hashes):
-            records = reader.records(doc_ids)
-            self._check_labels(records.targets)
-            entries += len(records.targets.columns) + int(records.lengths.sum()) * with_bags
-            entries += len(doc_ids) * reader.segment.dimensions // ENTRY_BYTES * embeddings
-            if max_entries is not None and entries > max_entries:
-                return None
-            bags = reader.bags(records) if with_bags else Bags.empty(len(doc_ids))
-            terms += len(bags.terms)
-            if max_entries is not None and terms > max_entries * _MAX_DISTINCT_SHARE:
-                return None
-            embedded = reader.embeddings_of(doc_ids) if embeddings else no_embeddings(len(doc_ids))
-            parts.append(VectorBatch(hashes[found], records.targets, bags, embedded))
-        return concat_batches(parts)
+        for reader, _, doc_ids in self.locate(hashes, chunks):
+            for _, part in reader.fetch(doc_ids, with_bags, embeddings, max_entries):
+                self._check_labels(part.targets)
+                yield part
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
         return (batch.texts for reader in self.segments for batch in reader.scan(max_entries))

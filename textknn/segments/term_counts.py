@@ -13,7 +13,7 @@ from textknn.kernels.hashtable import factorize
 from textknn.kernels.jit import kernel
 from textknn.kernels.varint import get_varint, put_varint
 from textknn.limits import LABELS
-from textknn.model.vectors import count_postings
+from textknn.model.vectors import count_postings, memory_cost
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkStore
 from textknn.storage.sstable import ByteRanges, MemTable, SSTable
@@ -21,7 +21,6 @@ from textknn.storage.sstable import ByteRanges, MemTable, SSTable
 # A lookup of more than a few terms goes through a large delta this many bytes at a time.
 _BYTES_PER_LOOKUP = 8 * 2**20
 _FEW_TERMS = 256
-TERM_COST = 4  # While writing, a distinct term takes the memory of this many postings or counts.
 
 TermCounts = tuple[np.ndarray, Csr]  # terms, and a row of counts for each
 
@@ -85,10 +84,12 @@ def _decoded(data: ByteRanges) -> Csr:
 def look_up(chunks: ChunkStore, deltas: Sequence[SSTable], terms: np.ndarray) -> Csr:
     """A row of counts for each term. The row is empty if no text has the term."""
     parts, rows = [], []
+    chunks = chunks.for_pass([array for delta in deltas for array in delta], len(terms))
     for delta in deltas:
         steps = 1 if len(terms) <= _FEW_TERMS else delta.size // _BYTES_PER_LOOKUP + 1
-        for low, high in sstable.hash_ranges(steps):
-            asked = np.flatnonzero((low <= terms) & (terms <= high)) if steps > 1 else None
+        step_of = (terms >> 32) * steps >> 32 if steps > 1 else None
+        for step in [0] if step_of is None else np.unique(step_of):
+            asked = None if step_of is None else np.flatnonzero(step_of == step)
             positions = sstable.find(chunks, delta, terms if asked is None else terms[asked])
             if len(deltas) == steps == 1:
                 return _decoded(sstable.values_at(chunks, delta, positions))
@@ -102,7 +103,7 @@ def read_ranges(
     chunks: ChunkStore, deltas: Sequence[SSTable], max_entries: int
 ) -> Iterator[list[TermCounts]]:
     """For one range of hashes after another, what each delta holds in that range."""
-    entries = sum(delta.payload.size // 2 + TERM_COST * delta.length for delta in deltas)
+    entries = sum(memory_cost(delta.payload.size // 2, delta.length) for delta in deltas)
     for low, high in sstable.hash_ranges(entries // max_entries + 1):
         parts = (sstable.read_range(chunks, delta, low, high) for delta in deltas)
         yield [(terms, _decoded(data)) for terms, data in parts]

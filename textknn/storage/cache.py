@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 _ENTRY_BYTES = 1024  # Python's overhead for an entry, however small its value is.
@@ -27,6 +27,10 @@ class Cache:
             return self._entries[key][0]
         except KeyError:
             return None
+
+    def room_for(self, keys: Iterable[Hashable]) -> int:
+        """How many bytes the entries with these keys can have without evicting any other."""
+        return self.limit - self._size + sum(self._entries.get(key, (None, 0))[1] for key in keys)
 
     def put(self, key: Hashable, value: Any, size: int) -> None:
         with self._lock():

@@ -3,26 +3,28 @@
 A stored array never changes, so every snapshot and every thread can share one cache.
 """
 
+import functools
 import itertools
 import mmap
 import os
-import sys
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from textknn.kernels import arrays
+from textknn.kernels.csr import offsets_of
 from textknn.kernels.jit import kernel
 from textknn.storage.cache import Cache
-from textknn.storage.connection import IN_LIST, Connection, as_list, checksum
+from textknn.storage.connection import Connection, checksum
 from textknn.storage.schema import PAGE_BYTES
 
 CHUNK_BYTES = PAGE_BYTES - 64  # With its row's header, a chunk fills one SQLite page.
 _CHUNK_BITS = 24  # A chunk's row number is its array's number followed by this many bits.
-_CHUNKS_PER_QUERY = 64
-
-_Memory = mmap.mmap | bytearray
+_CHUNKS_PER_QUERY = 32
+_SMALL_PASSES = 4  # A pass is small if the cache has room for this many like it.
+_NO_CHUNKS = (b"",) * _CHUNKS_PER_QUERY  # numba would compile a kernel for each length of a tuple.
+_EVERYTHING = np.array([0]), np.array([2**48])  # The start and end of a range past any array.
 
 
 class ChunkedArray(NamedTuple):
@@ -41,16 +43,13 @@ class ChunkedArray(NamedTuple):
         return -(-self.size // CHUNK_BYTES)
 
 
-def _allocate(size: int) -> _Memory:
-    return arrays.address_space(size) if size > 4 * CHUNK_BYTES else bytearray(size)
-
-
 class _Buffer:
     """Address space for a whole array. Only the chunks that are loaded take memory."""
 
-    def __init__(self, array: ChunkedArray, memory: _Memory) -> None:
-        self.memory = memory
-        self.data = np.frombuffer(memory, np.uint8, array.size)
+    def __init__(self, array: ChunkedArray) -> None:
+        is_large = array.size > 4 * CHUNK_BYTES
+        self.memory = arrays.address_space(array.size) if is_large else bytearray(array.size)
+        self.data = np.frombuffer(self.memory, np.uint8, array.size)
         self.loaded = np.zeros(array.chunks, np.bool_)
         self.complete = False
         self.loads = itertools.count()
@@ -80,71 +79,136 @@ def _missing_chunks(
     return found
 
 
+@kernel
+def _fill_slots(chunks: tuple[bytes, ...], memory: np.ndarray, slots: np.ndarray) -> None:
+    for number in range(min(len(chunks), len(slots))):
+        chunk, slot = chunks[number], memory[slots[number] * CHUNK_BYTES :]
+        for at in range(np.uint64(len(chunk))):
+            slot[at] = chunk[at]
+
+
+@functools.cache
+def _select_chunks(table: str, count: int) -> str:
+    """A query that gives several chunks as one row.
+
+    sqlite3 releases the GIL for each row. Between two threads, that costs more than the reading.
+    """
+    columns = ", ".join(f"c{n}.checksum, c{n}.data" for n in range(count))
+    joins = " ".join(f"LEFT JOIN {table} AS c{n} ON c{n}.number = ?" for n in range(count))
+    return f"SELECT {columns} FROM (SELECT 1) {joins}"
+
+
 class ChunkStore:
-    """Reads and writes the arrays in one SQL table of chunks, through one connection."""
+    """Reads and writes the arrays in one SQL table of chunks, through one connection.
+
+    A streaming store, which `for_pass` makes, caches nothing. It reuses one buffer for each dtype,
+    so what `gather` returns is valid only until it is next called with that dtype.
+    """
 
     def __init__(
-        self,
-        connection: Connection,
-        cache: Cache,
-        table: str = "chunks",
-        allocate: Callable[[int], _Memory] = _allocate,
+        self, connection: Connection, cache: Cache, table: str = "chunks", streams: bool = False
     ) -> None:
-        self.connection, self.cache, self.table, self._allocate = connection, cache, table, allocate
+        self.connection, self.cache, self.table, self._streams = connection, cache, table, streams
+        self._reused: dict[type, np.ndarray] = {}
 
-    def _copy(self, array: ChunkedArray, chunks: Sequence[int], memory: Any, base: int = 0) -> None:
-        """Verify chunks and copy them into memory that holds the array from byte `base` on."""
-        query = f"SELECT checksum, data FROM {self.table} WHERE number {IN_LIST} ORDER BY number"
-        first, size, seed = array.first_row, array.size, array.seed
-        rows = self.connection.run(query, [as_list([first + chunk for chunk in chunks])])
-        if len(rows) != len(chunks):
-            raise self.connection.damaged(f"array {array.number} lacks a chunk")
-        for chunk, (stored, data) in zip(chunks, rows, strict=True):
-            start = chunk * CHUNK_BYTES
-            end = start + CHUNK_BYTES if start + CHUNK_BYTES < size else size
-            whole = type(data) is bytes and len(data) == end - start
-            if not whole or checksum(data, seed + chunk) != stored:
+    def for_pass(self, stored: Sequence[ChunkedArray], lookups: int) -> "ChunkStore":
+        """The store with which to look up about that many places in each of some arrays.
+
+        The page faults of the cache's fresh memory cost several times as much as the reading, and
+        pay only if it is used again. So a large pass streams, unless it is a repeat and it fits.
+        """
+        needed = sum(min(array.size, lookups * CHUNK_BYTES) for array in stored)
+        if needed * _SMALL_PASSES <= self.cache.limit:
+            return self
+        seen = "pass", stored[0]
+        if self.cache.get(seen) and needed <= self.cache.room_for(stored):
+            return self
+        self.cache.put(seen, True, 0)
+        return ChunkStore(self.connection, Cache(0), self.table, streams=True)
+
+    def _copy(
+        self, array: ChunkedArray, chunks: np.ndarray, memory: np.ndarray, slots: np.ndarray
+    ) -> None:
+        """Verify chunks, and copy each into its slot of the memory. A slot is a chunk long."""
+        for at in range(0, len(chunks), _CHUNKS_PER_QUERY):
+            some = chunks[at : at + _CHUNKS_PER_QUERY].tolist()
+            query, first = _select_chunks(self.table, len(some)), array.first_row
+            row = self.connection.run(query, [first + chunk for chunk in some])[0]
+            stored, found = row[::2], row[1::2]
+            size = min(array.size - some[-1] * CHUNK_BYTES, CHUNK_BYTES)
+            lengths = [CHUNK_BYTES] * (len(some) - 1) + [size]
+            if set(map(type, found)) != {bytes} or [*map(len, found)] != lengths:
+                raise self.connection.damaged(f"array {array.number} lacks a chunk")
+            if tuple(map(checksum, found, [array.seed + chunk for chunk in some])) != stored:
                 raise self.connection.damaged(f"array {array.number} fails its checksum")
-            memory[start - base : end - base] = data
+            _fill_slots((found + _NO_CHUNKS)[:_CHUNKS_PER_QUERY], memory, slots[at:])
 
-    def load(
-        self, array: ChunkedArray, dtype: type, ranges: tuple[np.ndarray, np.ndarray] | None = None
+    def _cached(
+        self, array: ChunkedArray, dtype: type, starts: np.ndarray, ends: np.ndarray
     ) -> np.ndarray:
-        """The array, through the cache. With `ranges` of (starts, ends), only those are valid."""
-        buffer = self.cache.get(array) or _Buffer(array, self._allocate(array.size))
+        buffer = self.cache.get(array) or _Buffer(array)
         items: np.ndarray = buffer.data.view(dtype)
         if buffer.complete:
             return items
-        missing = ~buffer.loaded if ranges is None else np.zeros(array.chunks, np.bool_)
-        if ranges and not _missing_chunks(*ranges, items.itemsize, buffer.loaded, missing):
+        missing = np.zeros(array.chunks, np.bool_)
+        if not _missing_chunks(starts, ends, items.itemsize, buffer.loaded, missing):
             return items
         self.cache.put(array, buffer, buffer.reserve(missing))
         # Two threads often want the same chunks at once, so they start from opposite ends.
         wanted, direction = missing.nonzero()[0], (-1) ** next(buffer.loads)
         for at in range(0, len(wanted), _CHUNKS_PER_QUERY)[::direction]:
             chunks = wanted[at : at + _CHUNKS_PER_QUERY]
-            if len(chunks := chunks[~buffer.loaded[chunks]]):
-                self._copy(array, chunks.tolist(), buffer.memory)
-                buffer.loaded[chunks] = True
+            chunks = chunks[~buffer.loaded[chunks]]
+            self._copy(array, chunks, buffer.data, chunks)
+            buffer.loaded[chunks] = True
         buffer.complete = bool(buffer.loaded.all())
         return items
 
+    def _streamed(
+        self, array: ChunkedArray, dtype: type, starts: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Only the chunks that are needed, one after another."""
+        item_bytes, (none, needed) = np.dtype(dtype).itemsize, np.zeros((2, array.chunks), np.bool_)
+        _missing_chunks(starts, ends, item_bytes, none, needed)
+        chunks = needed.nonzero()[0]
+        size = len(chunks) * CHUNK_BYTES - (-array.size % CHUNK_BYTES if needed[-1:].any() else 0)
+        if len(self._reused.get(dtype, ())) <= size:
+            self._reused[dtype] = np.frombuffer(arrays.large_pages(2 * size + 1), np.uint8)
+        self._copy(array, chunks, self._reused[dtype], np.arange(len(chunks)))
+        per_chunk = CHUNK_BYTES // item_bytes
+        left_out = offsets_of(~needed) * per_chunk
+        items = self._reused[dtype][:size].view(dtype)
+        return items, starts - left_out.take(starts // per_chunk, mode="clip")
+
+    def gather(
+        self, array: ChunkedArray, dtype: type, starts: np.ndarray, ends: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Items that include these ranges of the array, and where each range starts among them."""
+        if self._streams:
+            return self._streamed(array, dtype, starts, ends)
+        return self._cached(array, dtype, starts, ends), starts
+
+    def load(self, array: ChunkedArray, dtype: type) -> np.ndarray:
+        """The whole array."""
+        if self._streams:
+            return self.read(array, dtype)
+        return self._cached(array, dtype, *_EVERYTHING)
+
     def take(self, array: ChunkedArray, dtype: type, positions: np.ndarray) -> np.ndarray:
-        """`array[positions]`, through the cache."""
-        return self.load(array, dtype, (positions, positions + 1)).take(positions)
+        """`array[positions]`."""
+        items, moved = self.gather(array, dtype, positions, positions + 1)
+        return items.take(moved)
 
     def read(
         self, array: ChunkedArray, dtype: type, start: int = 0, end: int | None = None
     ) -> np.ndarray:
-        """`array[start:end]`, bypassing the cache."""
+        """`array[start:end]` in new memory, bypassing the cache."""
         item_bytes = np.dtype(dtype).itemsize
         start, end = start * item_bytes, array.size if end is None else end * item_bytes
-        chunks = range(start // CHUNK_BYTES, -(-end // CHUNK_BYTES))
-        base = chunks.start * CHUNK_BYTES
-        data = np.empty(max(min(chunks.stop * CHUNK_BYTES, array.size) - base, 0), np.uint8)
-        for at in range(0, len(chunks), _CHUNKS_PER_QUERY):
-            self._copy(array, chunks[at : at + _CHUNKS_PER_QUERY], data.data, base)
-        return data[start - base : end - base].view(dtype)
+        chunks = np.arange(start // CHUNK_BYTES, -(-min(end, array.size) // CHUNK_BYTES))
+        base, data = start - start % CHUNK_BYTES, np.empty(len(chunks) * CHUNK_BYTES, np.uint8)
+        self._copy(array, chunks, data, np.arange(len(chunks)))
+        return data[start - base : min(end, array.size) - base].view(dtype)
 
     def derived(self, key: Hashable, compute: Callable[..., Any], *args: Any) -> Any:
         """The tuple of arrays that `compute(*args)` returns, cached beside the stored arrays."""
@@ -161,31 +225,6 @@ class ChunkStore:
         for array in stored:
             rows = array.first_row, array.first_row + array.chunks
             self.connection.run(f"DELETE FROM {self.table} WHERE number >= ? AND number < ?", rows)
-
-
-class ChunkStream:
-    """Makes stores for a pass over more data than the cache holds, such as one for each segment.
-
-    They leave the cache alone and reuse one set of buffers, because the page faults of fresh
-    memory cost more than the reading does.
-    """
-
-    def __init__(self, chunks: ChunkStore) -> None:
-        self._chunks = chunks
-        self._memories: dict[int, mmap.mmap] = {}
-
-    def next_store(self) -> ChunkStore:
-        """A new store. It overwrites the arrays that the previous one loaded."""
-        slots = itertools.count()
-
-        def reuse(size: int) -> mmap.mmap:
-            slot = next(slots)
-            if len(self._memories.get(slot, ())) <= size:
-                self._memories[slot] = arrays.address_space(2 * size + 1)
-                arrays.use_large_pages(self._memories[slot])
-            return self._memories[slot]
-
-        return ChunkStore(self._chunks.connection, Cache(sys.maxsize), self._chunks.table, reuse)
 
 
 class ChunkedArrayWriter:

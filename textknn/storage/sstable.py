@@ -77,19 +77,22 @@ def _chunk_starts(fences: np.ndarray, wanted: np.ndarray, positions: np.ndarray)
 
 
 @kernel
-def _find_in_chunks(hashes: np.ndarray, wanted: np.ndarray, positions: np.ndarray) -> None:
+def _find_in_chunks(
+    hashes: np.ndarray, length: int, wanted: np.ndarray, firsts: np.ndarray, positions: np.ndarray
+) -> None:
+    """Each wanted hash's chunk starts at `firsts` in the table, and at `positions` in `hashes`."""
     # Each round refines the guesses for all hashes, so that their cache misses overlap.
     for _ in range(3):
         for at, value in enumerate(wanted):
             start = positions[at] // _PER_CHUNK * _PER_CHUNK
             gap = int64(value >> _HALF) - int64(hashes[np.uint64(positions[at])] >> _HALF)
-            guess = positions[at] + (gap * len(hashes) + 2**31 >> 32)
+            guess = positions[at] + (gap * length + 2**31 >> 32)
             positions[at] = max(start, min(guess, start + _PER_CHUNK - 1, len(hashes) - 1))
     for at, value in enumerate(wanted):
         start = positions[at] // _PER_CHUNK * _PER_CHUNK
         end = min(start + _PER_CHUNK, len(hashes))
         position = _last_not_above(hashes, start, end, positions[at], value)
-        positions[at] = position if hashes[position] == value else -1
+        positions[at] = firsts[at] + position - start if hashes[position] == value else -1
 
 
 @kernel
@@ -106,11 +109,11 @@ def find(chunks: ChunkStore, table: SSTable, wanted: np.ndarray) -> np.ndarray:
     """Each hash's position in the table, or -1 if it is absent."""
     if not table.length:
         return np.full(len(wanted), -1)
-    positions = np.zeros(len(wanted), np.int64)
+    firsts = np.zeros(len(wanted), np.int64)
     if table.length > _PER_CHUNK:
-        _chunk_starts(chunks.load(table.fences, np.uint64), wanted, positions)
-    hashes = chunks.load(table.hashes, np.uint64, (positions, positions + 1))
-    _find_in_chunks(hashes, wanted, positions)
+        _chunk_starts(chunks.load(table.fences, np.uint64), wanted, firsts)
+    hashes, positions = chunks.gather(table.hashes, np.uint64, firsts, firsts + 1)
+    _find_in_chunks(hashes, table.length, wanted, firsts.copy(), positions)
     return positions
 
 
@@ -134,8 +137,8 @@ def intersect(
     if ascending and len(wanted) > _PER_CHUNK:
         start, end = _chunks_between(chunks, table, wanted[0], wanted[-1])
         if end - start < len(wanted):
-            ranges = np.array([start]), np.array([end])
-            own = chunks.load(table.hashes, np.uint64, ranges)[start:end]
+            hashes, (at,) = chunks.gather(table.hashes, np.uint64, *np.array([[start], [end]]))
+            own = hashes[at : at + end - start]
             nearest = wanted[:-1].searchsorted(own)
             found = (wanted.take(nearest) == own).nonzero()[0]
             return nearest[found], found + start
@@ -146,12 +149,12 @@ def intersect(
 
 def values_at(chunks: ChunkStore, table: SSTable, positions: np.ndarray) -> ByteRanges:
     """The values at these positions. Position -1 gives an empty value."""
-    offsets = chunks.load(table.offsets, np.int64, (positions, positions + 2))
+    offsets, positions = chunks.gather(table.offsets, np.int64, positions, positions + 2)
     bounds = np.empty((2, len(positions)), np.int64)
     if not _read_bounds(offsets, positions, table.payload.size, bounds):
         raise chunks.connection.damaged(f"array {table.offsets.number} has a bad offset")
-    starts, ends = bounds[0], bounds[1]
-    return ByteRanges(chunks.load(table.payload, np.uint8, (starts, ends)), starts, ends)
+    payload, starts = chunks.gather(table.payload, np.uint8, bounds[0], bounds[1])
+    return ByteRanges(payload, starts, bounds[1] - bounds[0] + starts)
 
 
 def hash_ranges(count: int) -> Iterator[tuple[np.uint64, np.uint64]]:

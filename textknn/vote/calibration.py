@@ -13,9 +13,10 @@ import numpy as np
 from textknn.kernels.csr import Csr
 from textknn.kernels.rows import stack_rows
 from textknn.model.stats import IndexSettings, IndexStats
+from textknn.search.fetching import fetch_in_batches
 from textknn.search.queries import leave_one_out
 from textknn.search.sample import representative_sample
-from textknn.search.searcher import Searcher, fetch_in_batches
+from textknn.search.searcher import Searcher
 from textknn.settings import VOTES, Budget, QueryConfig
 from textknn.util.threads import ThreadPool
 from textknn.vote.confidence import MIN_PROBABILITY, Calibration, Probabilities, probabilities

@@ -26,7 +26,8 @@ def omitted_products(
         terms, counts = fetch_filtered(searcher, near.texts.hashes, is_wanted)[0].bags
         weights = look_up_weights(searcher, terms, weighting)[0]
         weights[np.isin(terms, near.texts.bags.terms)] = 0
-        values = sublinear_tfs(counts.values) * np.sqrt(weights)[counts.columns]
+        factors = sublinear_tfs(counts.values), np.sqrt(weights)[counts.columns]
+        values = np.multiply(*factors, dtype=np.float32).astype(np.float64)  # Rounded as in `gram`.
         bags = csr_array((values, counts.columns, counts.offsets), (size, len(terms)))
         products += (bags @ bags.T).toarray()
     return products

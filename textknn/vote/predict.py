@@ -86,6 +86,7 @@ def _vote(
             near = fetched.top(config.k)
             voters = weight_neighbors(near, config, term_weights, omitted, mix)
             outcomes.append(_Outcome(count_votes(near, voters, stats, config), voters))
+        del fetched, near, terms, term_weights  # Free them before the next are fetched.
     return list(map(stack_rows, parts))
 
 

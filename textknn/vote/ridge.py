@@ -4,9 +4,6 @@
 their cosines with the query. These are not the search's scores: the search weights only the query's
 terms, by `w`, whereas here both sides are weighted by `sqrt(w)`. With embeddings, the cosines are
 mixed with the embeddings' similarities, and 0.3 becomes 0.2.
-
-To compute `G`, sixteen neighbours at a time are laid out as a dense panel, with a row for each of
-their terms. Each later neighbour is multiplied into it with SIMD.
 """
 
 import math
@@ -24,6 +21,7 @@ from textknn.search.algorithms.topk import round_score
 from textknn.search.embeddings import Embeddings, four_cosines
 from textknn.search.neighborhoods import Neighborhood
 from textknn.vote.cholesky import BLOCK, solve
+from textknn.vote.gram import Panel, gram
 
 RIDGE = 0.3
 MIXED_RIDGE = 0.2
@@ -44,11 +42,7 @@ WORDS_ONLY = Mix(1.0, _NO_EMBEDDINGS, _NO_EMBEDDINGS)
 
 
 class _Buffers(NamedTuple):
-    sublinear_tf: np.ndarray  # A look-up table, which keeps the logarithm out of the inner loops.
-    term_weights: np.ndarray  # It has one extra item, for query terms that no neighbour holds.
-    saved_weights: np.ndarray  # The term weights that the query's own have replaced.
-    panel_rows: np.ndarray  # Each term's row of the panel. Row 0 is all zeros.
-    panel: np.ndarray
+    saved_scales: np.ndarray  # The terms' scales that the query's own have replaced.
     system: np.ndarray  # `G`, with `g` as one more row.
     norms: np.ndarray
     solver_rows: np.ndarray
@@ -73,60 +67,8 @@ def _longest_first(bags: Csr, rows: np.ndarray, buffers: _Buffers) -> None:
 
 
 @inlined
-def _fill_panel(bags: Csr, rows: np.ndarray, buffers: _Buffers) -> int:
-    """Put each of these neighbours in one lane of the panel. Returns the number of rows used."""
-    used = 0
-    for lane, row in enumerate(rows):
-        for entry in range(np.uint64(bags.offsets[row]), np.uint64(bags.offsets[row + 1])):
-            term = bags.columns[entry]
-            is_new = buffers.panel_rows[term] == 0
-            used += is_new
-            panel_row = used if is_new else np.int64(buffers.panel_rows[term])
-            buffers.panel_rows[term] = panel_row
-            value = buffers.sublinear_tf[bags.values[entry]] * buffers.term_weights[term]
-            buffers.panel[np.uint64(panel_row * DOUBLES + lane)] = value
-    return used
-
-
-@inlined
-def _add_entry(bags: Csr, entry: int, buffers: _Buffers, total: float) -> float:
-    at = np.uint64(entry)
-    lanes = simd.load(buffers.panel, buffers.panel_rows[bags.columns[at]] * DOUBLES)
-    return simd.multiply_add(lanes, buffers.sublinear_tf[bags.values[at]], total)
-
-
-@inlined
-def _multiply(bags: Csr, row: int, buffers: _Buffers, at: int) -> None:
-    """Store one bag's dot products with the panel. Two running sums hide the adder's latency."""
-    even = odd = simd.doubles(0.0)
-    start, end = bags.offsets[row], bags.offsets[row + 1]
-    for entry in range(start, end - 1, 2):
-        even = _add_entry(bags, entry, buffers, even)
-        odd = _add_entry(bags, entry + 1, buffers, odd)
-    if (end - start) & 1:
-        even = _add_entry(bags, end - 1, buffers, even)
-    simd.store(buffers.system, at, simd.add(even, odd))
-
-
-@inlined
 def _in_blocks(size: int) -> int:
     return (size + BLOCK - 1) // BLOCK * BLOCK
-
-
-@inlined
-def _gram(bags: Csr, size: int, queries: Csr, query: int, width: int, buffers: _Buffers) -> None:
-    """Fill the system's lower triangle, and its last row, with weighted dot products."""
-    rows = buffers.rows[:size]
-    for first in range(0, size, DOUBLES):
-        in_panel = rows[first : first + DOUBLES]
-        used = _fill_panel(bags, in_panel, buffers)
-        for position in range(first, size):
-            _multiply(bags, np.int64(rows[position]), buffers, position * width + first)
-        _multiply(queries, query, buffers, _in_blocks(size) * width + first)
-        fill(buffers.panel, DOUBLES, (used + 1) * DOUBLES, 0.0)
-        for row in in_panel:
-            for term in bags.columns[bags.offsets[row] : bags.offsets[row + 1]]:
-                buffers.panel_rows[term] = 0
 
 
 @inlined
@@ -154,6 +96,7 @@ def _ridge(
     query_weights: np.ndarray,
     omitted: np.ndarray,
     mix: Mix,
+    panel: Panel,
     buffers: _Buffers,
     weights: np.ndarray,
     similarities: np.ndarray,
@@ -165,17 +108,18 @@ def _ridge(
         query_size = 0.0
         # A held-out query's terms have weights of their own, since its counts are taken out.
         for entry in range(start, end):
-            buffers.saved_weights[entry - start] = buffers.term_weights[queries.columns[entry]]
-            buffers.term_weights[queries.columns[entry]] = query_weights[entry]
-            query_size += buffers.sublinear_tf[queries.values[entry]] ** 2 * query_weights[entry]
+            term = panel.terms[queries.columns[entry]]
+            buffers.saved_scales[entry - start] = term.scale
+            term.scale = math.sqrt(query_weights[entry])
+            query_size += panel.sublinear_tf[queries.values[entry]] ** 2 * query_weights[entry]
         _longest_first(bags, rows[query, :size], buffers)
-        _gram(bags, size, queries, query, width, buffers)
+        gram(bags, buffers.rows[:size], queries, query, panel, system, width, _in_blocks(size))
         # `omitted` is empty unless the neighbours were too large to fetch whole.
         for position, row in enumerate(buffers.rows[: size if len(omitted) else 0]):
             for other, other_row in enumerate(buffers.rows[: position + 1]):
                 system[position * width + other] += omitted[row, other_row]
         for entry in range(start, end):
-            buffers.term_weights[queries.columns[entry]] = buffers.saved_weights[entry - start]
+            panel.terms[queries.columns[entry]].scale = buffers.saved_scales[entry - start]
 
         # The system holds dot products, not cosines. With the norms as a diagonal matrix N, it is
         # N G N, and solving (N G N + 0.3 N N) x = N g gives a = N x. That saves scaling it.
@@ -219,11 +163,10 @@ def ridge_weights(
 
     With embeddings, it also overwrites `similarities` with the mixed ones.
     """
-    (terms, bags), k = near.texts.bags, near.rows.shape[1]
+    bags, k = near.texts.bags.counts, near.rows.shape[1]
     queries = near.weighted.counts._replace(columns=near.query_terms())
     # An odd number of vectors to a row, because rows a power of two apart would share cache sets.
     width = (-(-k // DOUBLES) | 1) * DOUBLES
-    panel_terms = min(len(terms), DOUBLES * int(bags.lengths.max(initial=0)))
     max_tf = max(int(counts.values.max(initial=0)) for counts in (bags, queries))
     if max_tf < _MAX_TABLE:
         tfs = np.arange(max_tf + 1, dtype=np.uint32)
@@ -233,11 +176,7 @@ def ridge_weights(
             m._replace(values=tfs.searchsorted(m.values).astype("I")) for m in (bags, queries)
         )
     buffers = _Buffers(
-        sublinear_tfs(tfs),
-        np.append(term_weights, 0.0),
-        np.empty(len(queries.columns)),
-        np.zeros(len(terms) + 1, np.uint32),
-        aligned_zeros((panel_terms + 1) * DOUBLES, np.float64),
+        np.empty(queries.lengths.max(initial=0)),
         aligned_zeros((k + BLOCK) * width, np.float64),
         np.empty(width),
         np.empty((2, width)),
@@ -252,6 +191,7 @@ def ridge_weights(
         near.weighted.weights.values,
         omitted,
         mix,
+        Panel.sized(bags, sublinear_tfs(tfs), term_weights),
         buffers,
         weights,
         similarities,

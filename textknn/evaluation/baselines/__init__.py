@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from textknn.evaluation.batches import fetch_all
 from textknn.evaluation.label_rows import as_labels, as_values, keep_entries
 from textknn.kernels.csr import Csr, stack
 from textknn.kernels.hashtable import positions_in
 from textknn.model.stats import IndexStats
+from textknn.search.fetching import fetch_all
 from textknn.search.queries import TokenizedQueries
 from textknn.search.searcher import Searcher
 from textknn.settings import Budget
