@@ -5,7 +5,6 @@ import unicodedata
 from collections import Counter
 from pathlib import Path
 
-import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -149,15 +148,14 @@ _AWKWARD = st.lists(st.sampled_from([*"ab c+#!.\n東京。한🇩ﬁ™а", "\u0
 @settings(max_examples=400)
 def test_cutting_a_text_into_sections_changes_nothing(text, analyzer, section_bytes):
     whole = locate(text, Analysis(analyzer))
-    wanted = [occurrence.term for occurrence in whole[::2]]
-    firsts = {each.term: each for each in reversed(whole) if each.term in wanted}
+    firsts = {each.term: each for each in reversed(whole)}
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tokenizer, "_SECTION_BYTES", section_bytes)
         bags = tokenize([text.encode()] * 2, Analysis(analyzer))
-        found = locate(text, Analysis(analyzer), only=np.array(wanted, np.uint64))
-    assert {each.term: each for each in found} == firsts
+        found = tokenizer.first_occurrences([text.encode()] * 2, Analysis(analyzer))
     for row in range(2):
         columns, counts = bags.counts.row(row)
+        assert {*zip(bags.terms[columns], *found.row(row), strict=True)} == {*firsts.values()}
         counted = dict(zip(bags.terms[columns].tolist(), counts.tolist(), strict=True))
         assert counted == Counter(occurrence.term for occurrence in whole)
 

@@ -53,14 +53,14 @@ _SECTION_BYTES = 2**16  # To bound memory, a text is cut between words after abo
 
 
 class _Scratch(NamedTuple):
-    """The working memory for one section of a text. The last three are only for `locate`."""
+    """The working memory for one section of a text. The last three only locate terms."""
 
     units: np.ndarray
     terms: np.ndarray
     previous: np.ndarray  # the last word of the section before, for a pair, and 1 if there is one
     origins: np.ndarray  # the character that each unit came from; the last is for that word
     bounds: np.ndarray  # for each of `terms`: its first character << 32 | the one after its last
-    first_bounds: np.ndarray  # the same for the first occurrence of each distinct term
+    first_bounds: np.ndarray  # the same for the first occurrence of each entry of the bags
 
 
 class Occurrence(NamedTuple):
@@ -291,8 +291,6 @@ def _tokenize(
             for at, term in enumerate(terms):
                 slot = slot_for(table, bits, bags.terms, term)
                 if not table[slot]:
-                    if len(scratch.bounds):
-                        scratch.first_bounds[distinct] = scratch.bounds[at]
                     bags.terms[distinct], latest[distinct] = term, -1
                     distinct += 1
                     table[slot] = distinct
@@ -300,6 +298,8 @@ def _tokenize(
                 # This avoids a branch, which would be mispredicted for every other word.
                 is_new = latest[position] < first
                 entry = np.uint64(size if is_new else latest[position])
+                if len(scratch.bounds):
+                    scratch.first_bounds[size] = scratch.bounds[at]
                 counts.values[np.uint64(size)] = 0
                 counts.values[entry] += 1
                 counts.columns[entry] = position
@@ -362,20 +362,24 @@ def tokenize(texts: Sequence[bytes], analysis: Analysis) -> Bags:
     return _analyze(texts, analysis, False, _SECTION_BYTES)[0]
 
 
-def locate(text: str, analysis: Analysis, only: np.ndarray | None = None) -> list[Occurrence]:
-    """Every term of a text, in order, with the characters that it came from.
-
-    Given `only`, an array of terms, it returns just the first occurrence of each of those. That
-    takes no more memory than `tokenize`, however long the text is.
-    """
-    data = without_surrogates(text).encode()
-    bags, scratch = _analyze([data], analysis, True, 2**40 if only is None else _SECTION_BYTES)
-    if only is None:
-        size = int(bags.counts.values.sum())
-        terms, bounds = scratch.terms[:size], scratch.bounds[:size]
-    else:
-        kept = np.flatnonzero(np.isin(bags.terms, only))
-        terms, bounds = bags.terms[kept], scratch.first_bounds[kept]
+def _unpacked(bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     starts = bounds >> 32
-    ends = np.maximum(bounds & 2**32 - 1, starts + 1)  # One character may give several terms.
-    return list(map(Occurrence, terms.tolist(), starts.tolist(), ends.tolist()))
+    return starts, np.maximum(bounds & 2**32 - 1, starts + 1)  # One character may give many terms.
+
+
+def first_occurrences(texts: Sequence[bytes], analysis: Analysis) -> Csr:
+    """For each entry of `tokenize`'s bags, where its term first occurs in its text.
+
+    The columns are the first characters, and the values are the characters after the last.
+    """
+    bags, scratch = _analyze(texts, analysis, True, _SECTION_BYTES)
+    offsets = bags.counts.offsets
+    return Csr(offsets, *_unpacked(scratch.first_bounds[: offsets[-1]]))
+
+
+def locate(text: str, analysis: Analysis) -> list[Occurrence]:
+    """Every term of a text, in order, with the characters that it came from."""
+    bags, scratch = _analyze([without_surrogates(text).encode()], analysis, True, 2**40)
+    size = int(bags.counts.values.sum())
+    starts, ends = _unpacked(scratch.bounds[:size])
+    return list(map(Occurrence, scratch.terms[:size].tolist(), starts.tolist(), ends.tolist()))

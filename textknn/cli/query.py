@@ -171,13 +171,14 @@ class _Layout:
 
 
 def _explanation(answer: "Answer") -> Iterator[list[str]]:
-    neighbors = sorted(answer.neighbors or [], key=lambda neighbor: -abs(neighbor.vote or 0))
-    for neighbor in neighbors[:_EXPLAINED_NEIGHBORS]:
+    if answer.neighbors is None:
+        return
+    for neighbor in sorted(answer.neighbors, key=lambda neighbor: -abs(neighbor.vote or 0)):
         words = " ".join(word for word, _ in (neighbor.words or [])[:_EXPLAINED_WORDS])
         vote, label = f"{neighbor.vote:+.3f}", label_text(neighbor.label)
         yield ["", vote, label, _nearness(neighbor), neighbor.id, words, _snippet(neighbor)]
-    if rest := neighbors[_EXPLAINED_NEIGHBORS:]:
-        yield ["", f"{sum(n.vote or 0 for n in rest):+.3f}", f"{len(rest)} others", "", "", "", ""]
+    if rest := answer.neighbors.other_votes:
+        yield ["", f"{sum(rest):+.3f}", f"{len(rest)} others", "", "", "", ""]
 
 
 def _show(
@@ -271,14 +272,15 @@ def classify(
         console.note(hint)
     options: Any = query_options | {"min_confidence": min_confidence}
     threshold = stats.config(options).min_confidence
+    options["explain"] = explain and (console.as_json or _EXPLAINED_NEIGHBORS)
     kinds = stats.settings.regression, stats.multi_label
     layout = _Layout(*kinds, top, bool(threshold), bool(least_sure))
 
     def answered(documents: Iterable[Document]) -> _Answered:
         documents = counting(documents, advance)
         if not least_sure:
-            return index.classify_documents(documents, explain=explain, **options)
-        chosen = index.least_sure(documents, least_sure, explain=explain, **options)
+            return index.classify_documents(documents, **options)
+        chosen = index.least_sure(documents, least_sure, **options)
         if len(chosen) < least_sure:
             console.note(f"only {len(chosen)} of the texts are new to the index")
         return iter(chosen)
@@ -299,7 +301,7 @@ def classify(
             write_labelled(queries, output, annotate, layout.columns)
             console.note(f"wrote {output}")
         else:
-            ask = functools.partial(index.classify, explain=explain, **options)
+            ask = functools.partial(index.classify, **options)
             bursts = map(answered, [queries] if least_sure else _bursts(queries, reading, ask))
             _show(bursts, layout, explain, lambda d: _is_lone(d, sources, texts), console)
     _note_reading(queries, console)

@@ -160,26 +160,27 @@ class BaseIndex(abc.ABC):
         return in_batches(work, texts, max_texts, self.budget.batch_bytes, self.workers)
 
     def classify(
-        self, text: str, *, explain: bool = False, **options: Unpack[QueryOptions]
+        self, text: str, *, explain: bool | int = False, **options: Unpack[QueryOptions]
     ) -> Answer:
         """Label one text. The options are those of `classify_many`."""
         return self._ask(ClassifyRequest(options=options, explain=explain), [text])[0]
 
     def classify_many(
-        self, texts: Iterable[str], *, explain: bool = False, **options: Unpack[QueryOptions]
+        self, texts: Iterable[str], *, explain: bool | int = False, **options: Unpack[QueryOptions]
     ) -> Iterator[Answer]:
         """Label texts lazily and in order, reading a few batches ahead.
 
         Args:
             texts: Any iterable of strings.
-            explain: Give each answer its `neighbors`, with their votes and shared words.
+            explain: Give each answer its `neighbors`, with their votes and shared words. A number
+                lists only that many, those with the largest votes, which is quicker.
             **options: `min_confidence`, `k`, `vote` and the rest of `QueryOptions`.
         """
         stats, request = self.stats, ClassifyRequest(options=options, explain=explain)
         self._embedder(stats.settings)  # The model's memory decides the size of a batch.
         k = stats.config(options).k
         most = max_queries(stats, k, self.budget.batch_entries)
-        most = min(most, _DESCRIBED_HITS // k) if explain else most
+        most = min(most, _DESCRIBED_HITS // max(request.explained(k), 1))
         return self._ask_many(self._with_model(request, stats.settings), texts, most)
 
     def classify_documents(

@@ -74,11 +74,13 @@ class Neighbors(list[Neighbor]):
     Attributes:
         candidates: The number of distinct texts that share a term with the query.
         texts: The number of distinct texts in the index.
+        other_votes: In an explanation of limited length, the votes of the neighbours left out.
     """
 
     def __init__(self, candidates: int = 0, texts: int = 0) -> None:
         super().__init__()
         self.candidates, self.texts = candidates, texts
+        self.other_votes: list[float] = []
 
     def record(self) -> dict[str, Any]:
         """The list as a dict for JSON."""

@@ -1,5 +1,6 @@
 """Reading one version of an index, across all of its segments."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
@@ -21,6 +22,7 @@ from textknn.storage.chunks import ChunkStore
 from textknn.storage.connection import Connection
 from textknn.storage.label_dictionary import LabelDictionary
 
+_SPELLED_LABELS = 4096
 _ReadRows = Callable[[Connection, list[int]], Mapping[int, Iterable[tuple[documents.Row, int]]]]
 
 
@@ -148,9 +150,15 @@ class Snapshot:
     def picked_hashes(self, kind: str) -> np.ndarray:
         return documents.picked_hashes(self.connection, kind)
 
-    def _document(self, row: documents.Row, text: str) -> Document:
-        label = self.label_dictionary.shown(row.stored_label)
-        return Document(text, label, row.id, None, row.file, row.row, row.picked)
+    def _document_maker(self) -> Callable[[documents.Row, str], Document]:
+        """A function from a row and its text to a document. It spells each label only once."""
+        shown = functools.lru_cache(_SPELLED_LABELS)(self.label_dictionary.shown)
+
+        def document(row: documents.Row, text: str) -> Document:
+            label = shown(row.stored_label)
+            return Document(text, label, row.id, None, row.file, row.row, row.picked)
+
+        return document
 
     def _texts(self, text_ids: Sequence[int], wanted: bool = True) -> Iterator[tuple[int, str]]:
         if wanted and self.stats.settings.keep_text:
@@ -164,12 +172,12 @@ class Snapshot:
         pairs = zip(self.text_ids(hashes).tolist(), hashes.tolist(), strict=True)
         held = {pair for pair in pairs if pair[0]}
         hash_of = dict(held)
-        found = read(self.connection, list(hash_of))
+        found, document = read(self.connection, list(hash_of)), self._document_maker()
         for text_id, text in self._texts(list(hash_of), characters != 0):
             rows, counts = zip(*found[text_id], strict=True)
             if rows[0].text_hash % 2**64 != hash_of[text_id] or len(held) != len(hash_of):
                 raise self.connection.damaged("a text has another's document")
-            yield hash_of[text_id], [self._document(r, text[:characters]) for r in rows], [*counts]
+            yield hash_of[text_id], [document(r, text[:characters]) for r in rows], [*counts]
 
     def describe(
         self, hashes: np.ndarray, characters: int | None, by_label: bool = False
@@ -189,13 +197,13 @@ class Snapshot:
         return {h: (representative(some, counts), sum(counts)) for h, some, counts in described}
 
     def documents(self) -> Iterator[Document]:
-        given = 0
+        given, document = 0, self._document_maker()
         for rows in documents.batches(self.connection):
             # Copies of a text come out together, so that one block is unpacked at a time.
             waiting = sorted(rows, key=lambda row: (row.text_id, row.number), reverse=True)
             for text_id, text in self._texts([row.text_id for row in rows]):
                 while waiting and waiting[-1].text_id == text_id:
-                    yield self._document(waiting.pop(), text)
+                    yield document(waiting.pop(), text)
             given += len(rows)
         if given != self.stats.documents:
             raise self.connection.damaged("some of its documents are missing")

@@ -4,24 +4,31 @@ import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, repeat
-from operator import attrgetter
 
 import numpy as np
 
-from textknn.analysis import Analysis
-from textknn.analysis.tokenizer import locate
+from textknn.analysis.tokenizer import first_occurrences
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.kernels.hashtable import factorize
 from textknn.kernels.jit import kernel
+from textknn.model.document import normalize_text
 from textknn.model.results import Neighbor, Neighbors, shown_id
+from textknn.model.vectors import encode
 from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.queries import WeightedQueries
 from textknn.search.searcher import Hits, Searcher
 from textknn.settings import QueryConfig
 from textknn.vote.predict import Predictions
+from textknn.vote.tally import Voters
 
 SNIPPET_CHARACTERS = 240
+# A shared word is packed into one integer, so that a plain sort ranks each neighbour's words. From
+# the high bits down, it has the hit's number, the millionths of the overlap that other words give,
+# and the word's position among the query's entries.
+_FIELD_BITS = 20
+_FIELD = 2**_FIELD_BITS - 1
+_MILLION = 10**6
 
 
 def describe_hits(
@@ -66,76 +73,83 @@ def _shared_terms(
     bags: Csr,
     manhattan: bool,
     entry_of: np.ndarray,
-    shared: Csr,
+    parts: np.ndarray,
+    offsets: np.ndarray,
+    packed: np.ndarray,
 ) -> None:
-    """A row for each hit, with the query entries that it shares and what each adds to the overlap.
+    """For each hit, pack the words that it shares with its query. `offsets` divides them by hit.
 
-    `entry_of` is an array of zeros, with an item for each of the bags' terms and one more.
+    `entry_of` is an array of zeros, with an item for each of the bags' terms and one more. `parts`
+    is working memory.
     """
     hit = size = 0
     for query, count in enumerate(found):
         start, end = queries.offsets[query], queries.offsets[query + 1]
         for entry in range(start, end):
             entry_of[queries.columns[entry]] = entry - start + 1
-        for rank in range(count):
-            row = near_rows[query, rank]
+        for row in near_rows[query, :count]:
+            first, overlap = size, 0.0
             for entry in range(bags.offsets[row], bags.offsets[row + 1]):
                 own = entry_of[bags.columns[entry]] - 1
                 if own >= 0:
                     weight, value = queries.values[start + own], bags.values[entry]
-                    shared.columns[size] = own
-                    shared.values[size] = min(weight, value) if manhattan else weight * value
-                    size += 1
+                    parts[size - first] = part = min(weight, value) if manhattan else weight * value
+                    packed[size], overlap, size = own, overlap + part, size + 1
+            for at in range(first, size):
+                others = _MILLION - round(parts[at - first] / overlap * _MILLION)
+                packed[at] |= (hit << _FIELD_BITS | others) << _FIELD_BITS
             hit += 1
-            shared.offsets[hit] = size
+            offsets[hit] = size
         for entry in range(start, end):
             entry_of[queries.columns[entry]] = 0
 
 
-def _overlaps(near: Neighborhood, metric: Metric) -> Csr:
+def _ranked_terms(near: Neighborhood, metric: Metric) -> Csr:
+    """A row for each hit: the query entries that it shares, with their shares, largest first."""
     terms, counts = near.texts.bags
     bags = metric.vectors(counts, np.ones(len(counts.columns)))
     queries = near.weighted.queries.vectors._replace(columns=near.query_terms())
     lengths = np.append(bags.lengths, 0)[near.rows] * near.hits.is_filled
-    most = int(np.minimum(lengths, queries.lengths[:, None]).sum())
-    shared = Csr.with_capacity(int(near.hits.found.sum()), most, np.float64)
-    entry_of = np.zeros(len(terms) + 1, np.int64)
-    _shared_terms(near.rows, near.hits.found, queries, bags, metric.manhattan, entry_of, shared)
-    return shared.trimmed()
+    most = np.minimum(lengths, queries.lengths[:, None])
+    offsets, packed = np.zeros(near.hits.found.sum() + 1, np.int64), np.empty(most.sum(), np.int64)
+    memory = np.zeros(len(terms) + 1, np.int64), np.empty(most.max()), offsets, packed
+    _shared_terms(near.rows, near.hits.found, queries, bags, metric.manhattan, *memory)
+    packed = np.sort(packed[: offsets[-1]])
+    millionths = (_MILLION - (packed >> _FIELD_BITS & _FIELD)).astype(np.uint32)
+    return Csr(offsets, (packed & _FIELD).astype(np.uint32), millionths)
 
 
 @dataclass
 class _SharedWords:
     """The words that one query shares with each of its neighbours.
 
-    Making these lists is most of the work of an explanation, and a caller often shows only a few
-    neighbours. So they are made when first asked for.
+    Making these lists is much of the work of an explanation, so they are made when first asked for.
     """
 
     text: str
-    analysis: Analysis
-    terms: np.ndarray  # The query's terms, which the columns of `overlaps` refer to.
-    overlaps: Csr
+    bounds: tuple[np.ndarray, np.ndarray]  # Where each of the query's entries is in the text.
+    ranked: Csr  # The query's rows of `_ranked_terms`.
 
     @functools.cached_property
-    def _ranked(self) -> tuple[list[int], list[str], list[float]]:
-        (offsets, positions, parts), rows = self.overlaps, self.overlaps.entry_rows
-        used, columns = np.unique(positions, return_inverse=True)
-        found = locate(self.text, self.analysis, only=self.terms[used])
-        spelled = {term: self.text[start:end] for term, start, end in found}
-        words = np.array([spelled[term] for term in self.terms[used].tolist()], object)
-        millionths = np.rint(parts / np.bincount(rows, parts)[rows] * 10**6).astype(np.int64)
-        order = np.argsort((rows * 2**20 - millionths) * len(used) + columns)
-        return (
-            offsets.tolist(),
-            words[columns[order]].tolist(),
-            (millionths[order] / 10**6).tolist(),
-        )
+    def _lists(self) -> tuple[list[int], list[str], list[float]]:
+        (offsets, entries, millionths), (starts, ends) = self.ranked, self.bounds
+        words, used = np.empty(len(starts), object), np.flatnonzero(np.bincount(entries))
+        spans = map(slice, starts[used].tolist(), ends[used].tolist())
+        words[used] = [*map(self.text.__getitem__, spans)]
+        return offsets.tolist(), words[entries].tolist(), (millionths / _MILLION).tolist()
 
     def of(self, rank: int) -> list[tuple[str, float]]:
-        offsets, words, shares = self._ranked
+        offsets, words, shares = self._lists
         span = slice(offsets[rank], offsets[rank + 1])
         return list(zip(words[span], shares[span], strict=True))
+
+
+def _listed_ranks(voters: Voters, votes: np.ndarray, most: int) -> np.ndarray:
+    """The ranks of each query's `most` largest votes, nearest first, and then those of the rest."""
+    is_filled = voters.hits.is_filled
+    nearness = np.where(is_filled, -voters.similarities, np.inf)  # Embeddings reorder the hits.
+    by_vote = np.lexsort((nearness, -np.abs(votes), ~is_filled))
+    return np.lexsort((nearness, np.argsort(by_vote) >= most))
 
 
 def explain(
@@ -143,23 +157,32 @@ def explain(
     texts: Sequence[str],
     predictions: Predictions,
     config: QueryConfig,
+    most: int,
     max_entries: int,
 ) -> list[Neighbors]:
-    """Each query's neighbours, with their votes and the words that they share with it."""
+    """Each query's `most` neighbours with the largest votes, and the words that they share."""
     weighted, voters, word_hits = predictions.weighted, predictions.voters, predictions.word_hits
-    lists = describe_hits(searcher, weighted, voters.hits, voters.similarities, config)
-    (terms, vectors, _), analysis, row = weighted.queries, searcher.stats.settings.analysis, 0
-    for near in neighborhoods(searcher, weighted, voters.hits, max_entries):
-        overlaps = _overlaps(near, Metric.of(config))
+    is_identical = voters.hits.hashes == weighted.hashes[:, None]
+    votes = np.where(voters.is_stored[:, None], is_identical, voters.weights.round(9))
+    ranks = _listed_ranks(voters, votes, most)
+    scores, hashes, similarities, votes = (
+        np.take_along_axis(by_rank, ranks, axis=1)
+        for by_rank in (*voters.hits[:2], voters.similarities, votes)
+    )
+    hits = voters.hits._replace(scores=scores, hashes=hashes).top(most)
+    lists = describe_hits(searcher, weighted, hits, similarities[:, :most], config)
+    texts = [normalize_text(text) if isinstance(text, str) else "" for text in texts]
+    bounds, row = first_occurrences(encode(texts), searcher.stats.settings.analysis), 0
+    for near in neighborhoods(searcher, weighted, hits, max_entries):
+        ranked = _ranked_terms(near, Metric.of(config))
         for start, end in pairwise(offsets_of(near.hits.found).tolist()):
-            own_terms = terms[vectors.row(row)[0]]
-            shared = _SharedWords(texts[row], analysis, own_terms, overlaps.slice_rows(start, end))
+            shared = _SharedWords(texts[row], bounds.row(row), ranked.slice_rows(start, end))
             by_words = set(word_hits.hashes[row, : word_hits.found[row]].tolist())
-            votes = voters.weights[row].round(9).tolist()
+            own_votes = votes[row, : voters.hits.found[row]].tolist()
             for rank, neighbor in enumerate(lists[row]):
-                neighbor.vote = float(neighbor.identical) if voters.is_stored[row] else votes[rank]
+                neighbor.vote = own_votes[rank]
                 neighbor.by_embedding = neighbor.text_hash not in by_words
                 neighbor.make_words = functools.partial(shared.of, rank)
-            lists[row].sort(key=attrgetter("similarity"), reverse=True)  # Mixing reorders them.
+            lists[row].other_votes = own_votes[most:]
             row += 1
     return lists

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+import numpy as np
+
 from textknn.model.results import Neighbors
 from textknn.search.metric import Metric
 from textknn.search.neighborhoods import find_hits
 from textknn.search.queries import Embed, tokenize_queries, weight_queries
 from textknn.search.searcher import Searcher
-from textknn.settings import QueryOptions
+from textknn.settings import QueryOptions, whole_number
 from textknn.vote.answers import Answer, as_answers
 from textknn.vote.calibration import calibrated
 from textknn.vote.explain import describe_hits, explain
@@ -29,18 +31,25 @@ class ClassifyRequest:
     """Asks for each text's `Answer`. An index with embeddings needs `embed`."""
 
     options: QueryOptions
-    explain: bool = False
+    explain: bool | int = False
     embed: Embed | None = None
+
+    def explained(self, k: int) -> int:
+        """How many of an answer's k neighbours are listed with it."""
+        if isinstance(self.explain, bool | np.bool_) or not self.explain:
+            return k * bool(self.explain)
+        return min(whole_number("explain", self.explain), k)
 
     def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Answer]:
         stats = searcher.stats
         config = stats.config(self.options)
         queries = tokenize_queries(texts, stats.settings.analysis, self.embed)
-        (predictions,) = predict(searcher, queries, [config], max_entries, self.explain)
+        listed = self.explained(config.k)
+        (predictions,) = predict(searcher, queries, [config], max_entries, listed > 0)
         probabilities = calibrated(searcher, predictions.tally, config, max_entries)
         explanations = None
-        if self.explain:
-            explanations = explain(searcher, texts, predictions, config, max_entries)
+        if listed:
+            explanations = explain(searcher, texts, predictions, config, listed, max_entries)
         return as_answers(stats, predictions, probabilities, config.min_confidence, explanations)
 
 
