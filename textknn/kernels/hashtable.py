@@ -26,6 +26,12 @@ def slot_for(table: np.ndarray, bits: int, known: np.ndarray, value: np.uint64) 
 
 
 @inlined
+def _prefetch_slot(table: np.ndarray, bits: int, values: np.ndarray, at: int) -> None:
+    """Prefetch the slot of a value that comes a little after `values[at]`."""
+    simd.prefetch(table, _home(values[np.uint64(min(at + _AHEAD, len(values) - 1))], bits))
+
+
+@inlined
 def make_room(table: np.ndarray, bits: int, known: np.ndarray, count: int, coming: int) -> int:
     """Grow the part of the table that is in use, so that `coming` more values fit.
 
@@ -39,7 +45,7 @@ def make_room(table: np.ndarray, bits: int, known: np.ndarray, count: int, comin
         bits += 1
     fill(table, 0, 1 << bits, 0)
     for position in range(count):
-        simd.prefetch(table, _home(known[min(position + _AHEAD, count - 1)], bits))
+        _prefetch_slot(table, bits, known[:count], position)
         table[slot_for(table, bits, known, known[position])] = position + 1
     return bits
 
@@ -65,7 +71,7 @@ def number_values(
     for at, value in enumerate(values):
         if at % 1024 == 0:
             bits = make_room(table, bits, known, count, 1024 + len(values) // 16)
-        simd.prefetch(table, _home(values[min(at + _AHEAD, len(values) - 1)], bits))
+        _prefetch_slot(table, bits, values, at)
         simd.prefetch(known, table[_home(values[min(at + _AHEAD // 2, len(values) - 1)], bits)])
         slot = slot_for(table, bits, known, value)
         if not table[slot]:
@@ -89,7 +95,7 @@ def _match(
 ) -> None:
     bits = make_room(table, 0, wanted, len(wanted), len(table))
     for at, value in enumerate(distinct):
-        simd.prefetch(table, _home(distinct[min(at + _AHEAD, len(distinct) - 1)], bits))
+        _prefetch_slot(table, bits, distinct, at)
         positions[table[slot_for(table, bits, wanted, value)]] = at
 
 

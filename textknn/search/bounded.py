@@ -18,7 +18,7 @@ from textknn.search.searcher import Hits, QueryVectors, Searcher
 from textknn.search.weights import look_up_frequencies
 from textknn.settings import QueryConfig
 
-POSTING_BUDGET = 200_000
+POSTING_BUDGET = 500_000
 MIN_CANDIDATES = 192
 _CANDIDATES_PER_HIT = 3
 # A query with fewer postings than this is searched exactly, which is then at least as quick.

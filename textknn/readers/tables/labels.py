@@ -62,6 +62,8 @@ def _literal(text: str) -> Any:
 
 def labels_of(cell: Any, separator: str | None = None) -> Label:
     """A cell's label, or a tuple if it can hold several. Empty if it has none."""
+    if type(cell) is str and not separator and cell[:1].isalnum():  # The usual cell is a bare name.
+        return cell.strip()
     value = parsed(cell)
     if isinstance(value, dict | list):
         return names_in(value)
