@@ -152,7 +152,7 @@ def test_cutting_a_text_into_sections_changes_nothing(text, analyzer, section_by
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(tokenizer, "_SECTION_BYTES", section_bytes)
         bags = tokenize([text.encode()] * 2, Analysis(analyzer))
-        found = tokenizer.first_occurrences([text.encode()] * 2, Analysis(analyzer))
+        _, found = tokenizer.first_occurrences([text.encode()] * 2, Analysis(analyzer))
     for row in range(2):
         columns, counts = bags.counts.row(row)
         assert {*zip(bags.terms[columns], *found.row(row), strict=True)} == {*firsts.values()}

@@ -367,14 +367,14 @@ def _unpacked(bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return starts, np.maximum(bounds & 2**32 - 1, starts + 1)  # One character may give many terms.
 
 
-def first_occurrences(texts: Sequence[bytes], analysis: Analysis) -> Csr:
-    """For each entry of `tokenize`'s bags, where its term first occurs in its text.
+def first_occurrences(texts: Sequence[bytes], analysis: Analysis) -> tuple[Bags, Csr]:
+    """The texts' bags, and for each of their entries, where the term first occurs in its text.
 
-    The columns are the first characters, and the values are the characters after the last.
+    There, the columns are the first characters, and the values are the characters after the last.
     """
     bags, scratch = _analyze(texts, analysis, True, _SECTION_BYTES)
     offsets = bags.counts.offsets
-    return Csr(offsets, *_unpacked(scratch.first_bounds[: offsets[-1]]))
+    return bags, Csr(offsets, *_unpacked(scratch.first_bounds[: offsets[-1]]))
 
 
 def locate(text: str, analysis: Analysis) -> list[Occurrence]:

@@ -272,15 +272,15 @@ def classify(
         console.note(hint)
     options: Any = query_options | {"min_confidence": min_confidence}
     threshold = stats.config(options).min_confidence
-    options["explain"] = explain and (console.as_json or _EXPLAINED_NEIGHBORS)
+    listed = explain and (console.as_json or _EXPLAINED_NEIGHBORS)
     kinds = stats.settings.regression, stats.multi_label
     layout = _Layout(*kinds, top, bool(threshold), bool(least_sure))
 
     def answered(documents: Iterable[Document]) -> _Answered:
         documents = counting(documents, advance)
         if not least_sure:
-            return index.classify_documents(documents, **options)
-        chosen = index.least_sure(documents, least_sure, **options)
+            return index.classify_documents(documents, explain=listed, **options)
+        chosen = index.least_sure(documents, least_sure, explain=listed, **options)
         if len(chosen) < least_sure:
             console.note(f"only {len(chosen)} of the texts are new to the index")
         return iter(chosen)
@@ -301,7 +301,7 @@ def classify(
             write_labelled(queries, output, annotate, layout.columns)
             console.note(f"wrote {output}")
         else:
-            ask = functools.partial(index.classify, **options)
+            ask = functools.partial(index.classify, explain=listed, **options)
             bursts = map(answered, [queries] if least_sure else _bursts(queries, reading, ask))
             _show(bursts, layout, explain, lambda d: _is_lone(d, sources, texts), console)
     _note_reading(queries, console)

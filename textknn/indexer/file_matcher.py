@@ -66,8 +66,8 @@ def parts_of(file: str) -> tuple[str, ...]:
 
 def terms_of(snapshot: Snapshot, text_hash: int) -> np.ndarray:
     """The terms of a stored text, given its signed hash."""
-    for text in snapshot.fetch(np.array([text_hash]).view(np.uint64), with_bags=True):
-        return text.bags.terms
+    for reader, _, doc_ids in snapshot.locate(np.array([text_hash]).view(np.uint64)):
+        return reader.bags(reader.records(doc_ids)).terms
     raise snapshot.connection.damaged("a text is missing")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import rel_entr
 
 from textknn.analysis import Analysis
-from textknn.analysis.tokenizer import locate
+from textknn.analysis.tokenizer import first_occurrences
 from textknn.errors import InputError, UsageError
 from textknn.evaluation.batches import require_index
 from textknn.index.base import BaseIndex
@@ -23,6 +23,7 @@ from textknn.model.vectors import TEXT_COUNT, VectorBatch
 from textknn.search.searcher import Searcher
 from textknn.settings import whole_number
 from textknn.util.iterables import require_iterable
+from textknn.util.unicode import without_surrogates
 
 # Terms are taken from about this many texts of each label, and then scored on all of its texts.
 # A term that is in 2% of them is missed once in 400 times.
@@ -57,7 +58,11 @@ def terms_wanted(words: int, analysis: Analysis) -> int:
 def spellings(text: str, terms: np.ndarray, analysis: Analysis) -> Iterator[tuple[int, str]]:
     """How a text first writes each of these terms. Fragments of words are left out."""
     whole = analysis._replace(analyzer="words") if analysis.analyzer == "chars" else analysis
-    for term, start, end in locate(text, whole, terms):
+    bags, (_, starts, ends) = first_occurrences([without_surrogates(text).encode()], whole)
+    wanted = np.isin(bags.terms, terms)  # A lone text's entries are in the order of its terms.
+    for term, start, end in zip(
+        *(a[wanted].tolist() for a in (bags.terms, starts, ends)), strict=True
+    ):
         # The analyser splits "isn't" in two, and neither part is a word that anyone wrote.
         before = _BEFORE_APOSTROPHE.search(text, max(start - 20, 0), start)
         after = _AFTER_APOSTROPHE.match(text, end)

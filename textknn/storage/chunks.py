@@ -177,7 +177,7 @@ class ChunkStore:
         self._copy(array, chunks, self._reused[dtype], np.arange(len(chunks)))
         per_chunk = CHUNK_BYTES // item_bytes
         left_out = offsets_of(~needed) * per_chunk
-        items = self._reused[dtype][:size].view(dtype)
+        items: np.ndarray = self._reused[dtype][:size].view(dtype)
         return items, starts - left_out.take(starts // per_chunk, mode="clip")
 
     def gather(

@@ -172,7 +172,7 @@ def explain(
     hits = voters.hits._replace(scores=scores, hashes=hashes).top(most)
     lists = describe_hits(searcher, weighted, hits, similarities[:, :most], config)
     texts = [normalize_text(text) if isinstance(text, str) else "" for text in texts]
-    bounds, row = first_occurrences(encode(texts), searcher.stats.settings.analysis), 0
+    (_, bounds), row = first_occurrences(encode(texts), searcher.stats.settings.analysis), 0
     for near in neighborhoods(searcher, weighted, hits, max_entries):
         ranked = _ranked_terms(near, Metric.of(config))
         for start, end in pairwise(offsets_of(near.hits.found).tolist()):
