@@ -10,7 +10,7 @@ from textknn.kernels.csr import Csr, offsets_of
 from textknn.kernels.hashtable import factorize, hash_table, number_values
 from textknn.kernels.jit import kernel
 
-_FIRST_CAPACITY = 2**16  # Larger arrays are slow to start using, so a small job goes without them.
+_FEW_ENTRIES = 2**15  # Large arrays are slow to start using, so a small job goes without them.
 
 
 class Bags(NamedTuple):
@@ -49,7 +49,7 @@ class BagJoiner:
         self.entries = self.terms = 0
         self._terms = np.empty(0, np.uint64)
         self._columns, self._values = np.empty((2, 0), np.uint32)
-        self._allocate(min(max_entries, _FIRST_CAPACITY))
+        self._allocate(0)
 
     def _allocate(self, capacity: int) -> None:
         self._table, self._bits = hash_table(capacity), 0
@@ -59,14 +59,14 @@ class BagJoiner:
 
     def add(self, part: Bags) -> None:
         start, positions = self.entries, np.empty(len(part.terms), np.uint32)
-        if start + len(part.counts.columns) > len(self._columns):
-            self._allocate(self._max_entries)
+        if (end := start + len(part.counts.columns)) > len(self._columns):
+            self._allocate(4 * end if end < _FEW_ENTRIES else self._max_entries)
         self._bits, self.terms = number_values(
             part.terms, self._table, self._bits, self._terms, self.terms, positions
         )
         _append(part.counts, positions, self._columns[start:], self._values[start:])
         self._lengths.append(part.counts.lengths)
-        self.entries += len(part.counts.columns)
+        self.entries = end
 
     def joined(self) -> Bags:
         offsets = offsets_of(np.concatenate(self._lengths))

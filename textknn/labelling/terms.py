@@ -60,9 +60,8 @@ def spellings(text: str, terms: np.ndarray, analysis: Analysis) -> Iterator[tupl
     whole = analysis._replace(analyzer="words") if analysis.analyzer == "chars" else analysis
     bags, (_, starts, ends) = first_occurrences([without_surrogates(text).encode()], whole)
     wanted = np.isin(bags.terms, terms)  # A lone text's entries are in the order of its terms.
-    for term, start, end in zip(
-        *(a[wanted].tolist() for a in (bags.terms, starts, ends)), strict=True
-    ):
+    found = (column[wanted].tolist() for column in (bags.terms, starts, ends))
+    for term, start, end in zip(*found, strict=True):
         # The analyser splits "isn't" in two, and neither part is a word that anyone wrote.
         before = _BEFORE_APOSTROPHE.search(text, max(start - 20, 0), start)
         after = _AFTER_APOSTROPHE.match(text, end)
