@@ -60,7 +60,7 @@ def run(name: str, data: Path) -> Result:
 def compare(corpus: corpora.Corpus, names: list[str], limit: float) -> dict[str, Result]:
     print(f"\n### {corpus.name}")
     header("System", "Index, s", "Classify, docs/s", "Peak MB", "Disk MB", "Accuracy, %")
-    results = {}
+    results, unfinished = {}, False
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             data = Path(folder)
@@ -70,12 +70,15 @@ def compare(corpus: corpora.Corpus, names: list[str], limit: float) -> dict[str,
             result = apart(run, name, data, limit=limit)
         if result is None:
             row(name, f"over {limit:.0f}", "", "", "", "")
+            unfinished |= SYSTEMS[name].is_knn
             continue
         results[name] = result
         some = f" (first {result.tested:,})" * (result.tested < len(corpus.test[0]))
         figures = f"{result.rate:,.0f}", f"{result.megabytes:,.0f}", f"{result.disk / MB:,.0f}"
         row(name, f"{result.index_seconds:.2f}", *figures, f"{100 * result.accuracy:.1f}{some}")
-    return results
+    if unfinished:  # It may be slow only at indexing, and still be the fastest at classifying.
+        print("\nA k-NN system did not finish, so this corpus gets no ratio: raise --limit.")
+    return {} if unfinished else results
 
 
 def ratios(results: dict[str, dict[str, Result]]) -> dict[str, tuple[str, float, float]]:
