@@ -51,6 +51,28 @@ def test_a_stream_reuses_its_memory_and_leaves_the_cache_alone(chunks):
     assert np.shares_memory(*loaded)
 
 
+def test_ranges_are_gathered_in_any_order_and_across_chunks(chunks):
+    rng, items = np.random.default_rng(0), np.arange(80 * PER_CHUNK + 7)
+    stored = chunks.write(1, items)
+    for count in 0, 1, 9, 200:
+        starts = rng.integers(len(items) + 1, size=count)
+        ends = np.minimum(starts + rng.choice([0, 1, 3 * PER_CHUNK], count), len(items))
+        found, moved = chunks.gather(stored, np.int64, starts, ends)
+        for start, end, at in zip(starts, ends, moved, strict=True):
+            assert np.array_equal(found[at : at + end - start], items[start:end])
+
+
+@pytest.mark.parametrize(
+    ("chunks_of_room", "cached"), [(99, [True, True]), (20, [False, True]), (5, [False, False])]
+)
+def test_a_large_pass_is_cached_only_when_it_repeats_and_fits(chunks, chunks_of_room, cached):
+    store = ChunkStore(chunks.connection, Cache(chunks_of_room * CHUNK_BYTES))
+    stored = store.write(1, np.arange(10 * PER_CHUNK))
+    for is_cached in cached:
+        store.for_pass([stored], lookups=10).load(stored, np.int64)
+        assert (store.cache.get(stored) is not None) == is_cached
+
+
 @pytest.mark.parametrize(
     "damage",
     [

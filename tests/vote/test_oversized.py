@@ -6,7 +6,7 @@ from helpers import made_up
 from textknn import Index
 from textknn.search.fetching import fetch_within
 from textknn.settings import Budget
-from textknn.vote import oversized
+from textknn.vote import oversized, predict
 
 
 def test_votes_and_explanations_do_not_depend_on_fitting_in_memory(monkeypatch):
@@ -35,3 +35,17 @@ def test_distinct_terms_count_for_more_in_a_fetch_than_repeated_ones(distinct, f
         with index.snapshot() as searcher:
             fetched = fetch_within(searcher, searcher.lowest_hashes(10), False, 1_600)
     assert (fetched is not None) == fits
+
+
+def test_one_oversized_query_does_not_make_the_rest_go_one_by_one(monkeypatch):
+    huge = [f"huge{n} huge " + " ".join(f"x{n}y{at}" for at in range(300)) for n in range(8)]
+    with Index(threads=1) as index:
+        index.add([*huge, "a b", "a c"], ["p", "q"] * 5)
+        sizes, count = [], predict.count_votes
+        monkeypatch.setattr(
+            predict, "count_votes", lambda *a: sizes.append(len(a[0].rows)) or count(*a)
+        )
+        monkeypatch.setattr("textknn.search.neighborhoods._MIN_QUERY_COST", 1)
+        monkeypatch.setattr(Budget, "batch_entries", 3000)
+        list(index.classify_many(["huge", *["a"] * 31]))
+    assert sizes == [1, 1, 2, 4, 8, 16]

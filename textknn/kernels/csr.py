@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.kernels import arrays, simd
-from textknn.kernels.jit import kernel
+from textknn.kernels.jit import inlined, kernel
 
 _ROWS_AHEAD = 4
 _LINE = 16  # The number of 32-bit entries in a cache line.
@@ -76,6 +76,12 @@ class Csr(NamedTuple):
         return np.bincount(self.entry_rows, values, self.n_rows)
 
 
+@inlined
+def row_entries(matrix: Csr, row: int) -> range:
+    """The positions of a row's entries, for a kernel. They are unsigned, which indexes faster."""
+    return range(np.uint64(matrix.offsets[row]), np.uint64(matrix.offsets[row + 1]))
+
+
 def offsets_of(lengths: np.ndarray) -> np.ndarray:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.add.accumulate(lengths, out=offsets[1:], dtype=np.int64)
@@ -113,7 +119,7 @@ def _transpose(matrix: Csr, order: np.ndarray, cursors: np.ndarray, result: Csr)
         for line in range(0, 4 * _LINE, _LINE):
             simd.prefetch(matrix.columns, coming + line)
             simd.prefetch(matrix.values, coming + line)
-        for entry in range(np.uint64(matrix.offsets[row]), np.uint64(matrix.offsets[row + 1])):
+        for entry in row_entries(matrix, row):
             at = cursors[matrix.columns[entry]]
             cursors[matrix.columns[entry]] = at + 1
             simd.prefetch(result.columns, at + _LINE)
@@ -139,7 +145,7 @@ def _sum_rows(matrix: Csr, groups: Csr, counted: bool, totals: np.ndarray, resul
         result.columns[np.uint64(size)], result.values[np.uint64(size)] = 0, len(rows)
         first = size = size + (counted and len(rows) > 0)
         for row in rows:
-            for entry in range(np.uint64(matrix.offsets[row]), np.uint64(matrix.offsets[row + 1])):
+            for entry in row_entries(matrix, row):
                 column = matrix.columns[entry]
                 result.columns[np.uint64(size)] = column
                 size += seen[column] <= group

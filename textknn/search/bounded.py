@@ -9,7 +9,7 @@ divided into segments or shards.
 import numpy as np
 from numba import int64
 
-from textknn.kernels.csr import Csr, offsets_of, transpose
+from textknn.kernels.csr import Csr, offsets_of, row_entries, transpose
 from textknn.kernels.hashtable import factorize, positions_in
 from textknn.kernels.jit import kernel
 from textknn.kernels.tf import sublinear_tf
@@ -51,12 +51,12 @@ def _score(queries: Csr, slots: Csr, bags: Csr, weights: np.ndarray, scores: np.
     for query in range(len(scores)):
         if slots.offsets[query] == slots.offsets[query + 1]:
             continue
-        own = range(np.uint64(queries.offsets[query]), np.uint64(queries.offsets[query + 1]))
+        own = row_entries(queries, query)
         for entry in own:
             weights[queries.columns[entry]] = queries.values[entry] * _FIXED_POINT
-        for slot in range(slots.offsets[query], slots.offsets[query + 1]):
+        for slot in row_entries(slots, query):
             row, dot, squares = slots.columns[slot], 0, 0
-            for entry in range(np.uint64(bags.offsets[row]), np.uint64(bags.offsets[row + 1])):
+            for entry in row_entries(bags, row):
                 value = sublinear_tf(bags.values[entry])
                 dot += int64(weights[bags.columns[entry]] * value)
                 squares += int64(value * value * _FIXED_POINT)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.kernels.csr import Csr
+from textknn.kernels.csr import Csr, row_entries
 from textknn.kernels.jit import kernel
 from textknn.kernels.tf import sublinear_tf
 from textknn.settings import NORMS, QueryConfig
@@ -21,7 +21,7 @@ from textknn.settings import NORMS, QueryConfig
 @kernel
 def _scale(counts: Csr, weights: np.ndarray, norm: int, values: np.ndarray) -> None:
     for row in range(len(counts.offsets) - 1):
-        entries = range(np.uint64(counts.offsets[row]), np.uint64(counts.offsets[row + 1]))
+        entries = row_entries(counts, row)
         squares = total = peak = 0.0
         for entry in entries:
             values[entry] = value = sublinear_tf(counts.values[entry]) * weights[entry]

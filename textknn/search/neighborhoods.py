@@ -1,6 +1,7 @@
 """Finding a batch's hits, and fetching what a vote needs of them: labels, and often bags."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -19,10 +20,10 @@ from textknn.search.searcher import Hits, QueryVectors, Searcher
 from textknn.settings import QueryConfig
 
 _HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts share more terms.
-# The hits' bags are the largest thing in memory during a vote, so they may cost this many times a
-# thread's usual limit.
+# The hits' bags are the largest thing in memory during a vote. Their `memory_cost` may be this many
+# times a thread's usual limit.
 _BATCH_SHARE = 2.75
-# One query's hits have a lower limit, as a vote takes 16 entries more for each of their terms.
+# One query's hits have a lower limit, because each of their terms may take a row of the Gram panel.
 _QUERY_SHARE = 0.5
 _MIN_QUERY_COST = 2**18
 
@@ -85,7 +86,7 @@ def fetch_filtered(
     return concat_batches(parts), omitted
 
 
-def _fetch(
+def _fetch_hits(
     searcher: Searcher,
     weighted: WeightedQueries,
     hits: Hits,
@@ -97,23 +98,25 @@ def _fetch(
     own_hashes = weighted.hashes[: 0 if weighted.is_held_out else count]
     hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
     query_limit = max(int((max_entries or 0) * _QUERY_SHARE), _MIN_QUERY_COST)
+    texts: VectorBatch | None
     if max_entries is None:
-        texts: VectorBatch | None = fetch_all(searcher, hashes, False, embeddings)
-    else:
-        limit = int(max_entries * _BATCH_SHARE) if count > 1 else query_limit
-        texts = fetch_within(searcher, hashes, embeddings, limit)
-    if texts is None:
-        if count > 1:
-            return None
+        texts = fetch_all(searcher, hashes, embeddings=embeddings)
+    elif count > 1:
+        texts = fetch_within(searcher, hashes, embeddings, int(max_entries * _BATCH_SHARE))
+    elif not (texts := fetch_within(searcher, hashes, embeddings, query_limit)):
         own_terms = weighted.queries.terms[weighted.counts.columns]
         is_own = functools.partial(np.isin, test_elements=own_terms)
         texts, omitted = fetch_filtered(searcher, hashes, is_own, embeddings)
+    if texts is None:
+        return None
+
     rows, absent = positions_in(texts.hashes, hashes).take(positions), len(texts.hashes)
     own_rows = rows[hits.hashes.size :] if len(own_hashes) else np.full(count, absent, np.uint32)
     rows = rows[: hits.hashes.size].reshape(hits.hashes.shape)
     if ((rows == absent) & hits.is_filled).any():
         raise DamagedIndexError("the index is damaged (a hit has no text): run `textknn check`")
     if count > 1 and memory_cost(0, len(texts.bags.terms)) > query_limit:
+        # The batch fits, but one of its queries may have too many terms among its hits.
         most_terms = np.append(texts.bags.counts.lengths, 0)[rows].sum(axis=1).max()
         if memory_cost(0, most_terms) > query_limit:
             return None
@@ -127,18 +130,24 @@ def neighborhoods(
     max_entries: int | None,
     embeddings: bool = False,
 ) -> Iterator[Neighborhood]:
-    """The hits' texts, for as many queries at a time as fit `max_entries`.
+    """The hits' texts, for as many queries at a time as fit in memory.
 
     With None for `max_entries`, only their labels are fetched, for all the queries at once.
     """
-    stats, count, parts, start = searcher.stats, len(hits.found), 1, 0
-    if max_entries is not None and stats.entries > (limit := max_entries * _BATCH_SHARE):
-        parts += int(hits.hashes.size * _HIT_LENGTH * stats.entries / stats.texts / limit)
+    stats, count = searcher.stats, len(hits.found)
+    limit = math.inf if max_entries is None else max_entries * _BATCH_SHARE
+    start, step = 0, count
+    if stats.entries > limit:
+        expected = hits.hashes.size * _HIT_LENGTH * stats.entries / max(stats.texts, 1)
+        step = math.ceil(count / (expected // limit + 1))
     while start < count:
-        span = slice(start, min(start + -(-count // parts), count))
-        near = _fetch(searcher, weighted.take(span), take_rows(hits, span), max_entries, embeddings)
-        if near:
+        span = slice(start, min(start + step, count))
+        some = weighted.take(span), take_rows(hits, span)
+        if near := _fetch_hits(searcher, *some, max_entries, embeddings):
             yield near
-            start, near = span.stop, None  # This frees the texts before the next are fetched.
+            start = span.stop
+            if 2 * near.texts.cost < limit and not near.omitted:
+                step *= 2
+            del near  # This frees the texts before the next are fetched.
         else:
-            parts *= 2
+            step = math.ceil((span.stop - start) / 2)

@@ -8,7 +8,7 @@ import numpy as np
 from numba import int64
 
 from textknn.analysis.bags import Bags
-from textknn.kernels.csr import Csr
+from textknn.kernels.csr import Csr, row_entries
 from textknn.kernels.jit import inlined, kernel
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import DIGIT_VALUES, TEXT_COUNT
@@ -35,13 +35,8 @@ class TermCounts(NamedTuple):
 
 
 @inlined
-def _entries(counts: Csr, row: int) -> range:
-    return range(np.uint64(counts.offsets[row]), np.uint64(counts.offsets[row + 1]))
-
-
-@inlined
 def _text_count(counts: Csr, row: int) -> int:
-    for entry in _entries(counts, row):
+    for entry in row_entries(counts, row):
         if counts.columns[entry] == TEXT_COUNT:
             return counts.values[entry]
     return 0
@@ -92,18 +87,18 @@ def _divergences(
         row = int64(counts.rows[term])
         if row != last_row:
             row_total = 0
-            for entry in _entries(stored, row):
+            for entry in row_entries(stored, row):
                 amounts[stored.columns[entry]] = stored.values[entry]
                 row_total += stored.values[entry]
         total = row_total - df[term]
-        for entry in _entries(withheld, term):
+        for entry in row_entries(withheld, term):
             total -= withheld.values[entry]
         smoothing = 1 / (df[term] + 1)
         per_text = (1 - smoothing) / max(total, 1)
         if row != last_row or df[term] != last_df or total != last_total:
             last_row, last_df, last_total = row, df[term], total
             shared_divergence = shared_seen = 0
-            for entry in _entries(stored, row):
+            for entry in row_entries(stored, row):
                 label = stored.columns[entry]
                 if label != TEXT_COUNT:
                     part, mass = _label_divergence(
@@ -112,7 +107,7 @@ def _divergences(
                     shared_divergence += part
                     shared_seen += mass
         divergence, seen = shared_divergence, shared_seen
-        for entry in _entries(withheld, term):
+        for entry in row_entries(withheld, term):
             label = withheld.columns[entry]
             if label != TEXT_COUNT:
                 left = amounts[label] - withheld.values[entry]

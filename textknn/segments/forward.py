@@ -11,7 +11,7 @@ import numpy as np
 from numba import int64
 
 from textknn.kernels import simd
-from textknn.kernels.csr import Csr
+from textknn.kernels.csr import Csr, row_entries
 from textknn.kernels.jit import inlined, kernel
 from textknn.kernels.varint import get_varint, put_varint
 from textknn.storage.sstable import ByteRanges, MemTable
@@ -40,11 +40,11 @@ def _encode(targets: Csr, counts: Csr, table: MemTable) -> None:
     for doc in range(len(table.hashes)):
         at = put_varint(data, at, targets.offsets[doc + 1] - targets.offsets[doc])
         at = put_varint(data, at, counts.offsets[doc + 1] - counts.offsets[doc])
-        for entry in range(targets.offsets[doc], targets.offsets[doc + 1]):
+        for entry in row_entries(targets, doc):
             at = put_varint(data, at, int64(targets.columns[entry]))
             at = put_varint(data, at, targets.values[entry] ^ _ONE)
         previous = 0
-        for entry in range(np.uint64(counts.offsets[doc]), np.uint64(counts.offsets[doc + 1])):
+        for entry in row_entries(counts, doc):
             rank, count = int64(counts.columns[entry]), int64(counts.values[entry])
             at = put_varint(data, at, (rank - previous) * 2 + (count > 1))
             after_count = put_varint(data, at, count)
@@ -80,7 +80,7 @@ def _decode_sizes(data: ByteRanges, sizes: np.ndarray) -> None:
 def _decode_targets(data: ByteRanges, targets: Csr) -> None:
     for row in range(len(data.starts)):
         at, end = data.starts[row], data.ends[row]
-        for entry in range(targets.offsets[row], targets.offsets[row + 1]):
+        for entry in row_entries(targets, row):
             targets.columns[entry], at = get_varint(data.payload, at, end)
             bits, at = get_varint(data.payload, at, end)
             targets.values[entry] = bits ^ _ONE
@@ -102,7 +102,7 @@ def _decode_terms(data: ByteRanges, positions: np.ndarray, ranks: np.ndarray, co
     for row in range(len(data.starts)):
         _prefetch(data, row)
         at, end, rank = data.starts[row], data.ends[row], 0
-        for entry in range(np.uint64(counts.offsets[row]), np.uint64(counts.offsets[row + 1])):
+        for entry in row_entries(counts, row):
             gap, at = get_varint(data.payload, at, end)
             count, after_count = get_varint(data.payload, at, end)
             counts.values[entry], at = (count & _COUNT_MASK, after_count) if gap & 1 else (1, at)

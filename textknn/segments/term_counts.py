@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from textknn.kernels.csr import Csr, add_up
+from textknn.kernels.csr import Csr, add_up, row_entries
 from textknn.kernels.hashtable import factorize
 from textknn.kernels.jit import kernel
 from textknn.kernels.varint import get_varint, put_varint
@@ -29,7 +29,7 @@ TermCounts = tuple[np.ndarray, Csr]  # terms, and a row of counts for each
 def _encode(counts: Csr, order: np.ndarray, table: MemTable) -> None:
     at = 0
     for position, term in enumerate(order):
-        for entry in range(counts.offsets[term], counts.offsets[term + 1]):
+        for entry in row_entries(counts, term):
             amount = counts.values[entry]
             at = put_varint(table.payload, at, np.int64(counts.columns[entry]))
             at = put_varint(table.payload, at, amount << 1 ^ amount >> 63)
@@ -81,21 +81,25 @@ def _decoded(data: ByteRanges) -> Csr:
     return counts.slice_rows(0, counts.n_rows)
 
 
+def _in_ranges(terms: np.ndarray, delta: SSTable) -> Iterator[np.ndarray]:
+    """The terms' positions, in groups that each lie in a bounded part of the delta."""
+    ranges = 1 if len(terms) <= _FEW_TERMS else delta.size // _BYTES_PER_LOOKUP + 1
+    range_of = ((terms >> 32) * ranges >> 32).view(np.int64)
+    return (np.flatnonzero(range_of == used) for used in np.flatnonzero(np.bincount(range_of)))
+
+
 def look_up(chunks: ChunkStore, deltas: Sequence[SSTable], terms: np.ndarray) -> Csr:
     """A row of counts for each term. The row is empty if no text has the term."""
     parts, rows = [], []
     chunks = chunks.for_pass([array for delta in deltas for array in delta], len(terms))
     for delta in deltas:
-        steps = 1 if len(terms) <= _FEW_TERMS else delta.size // _BYTES_PER_LOOKUP + 1
-        step_of = (terms >> 32) * steps >> 32 if steps > 1 else None
-        for step in [0] if step_of is None else np.unique(step_of):
-            asked = None if step_of is None else np.flatnonzero(step_of == step)
-            positions = sstable.find(chunks, delta, terms if asked is None else terms[asked])
-            if len(deltas) == steps == 1:
+        for asked in _in_ranges(terms, delta):
+            positions = sstable.find(chunks, delta, terms[asked])
+            if len(deltas) == 1 and len(asked) == len(terms):  # There is nothing to add up.
                 return _decoded(sstable.values_at(chunks, delta, positions))
             if len(found := np.flatnonzero(positions >= 0)):
                 parts.append(_decoded(sstable.values_at(chunks, delta, positions[found])))
-                rows.append(found if asked is None else asked[found])
+                rows.append(asked[found])
     return add_up(parts, rows, len(terms))
 
 

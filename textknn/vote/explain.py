@@ -8,7 +8,7 @@ from itertools import pairwise, repeat
 import numpy as np
 
 from textknn.analysis.tokenizer import first_occurrences
-from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.csr import Csr, offsets_of, row_entries
 from textknn.kernels.hashtable import factorize
 from textknn.kernels.jit import kernel
 from textknn.model.document import normalize_text
@@ -89,7 +89,7 @@ def _shared_terms(
             entry_of[queries.columns[entry]] = entry - start + 1
         for row in near_rows[query, :count]:
             first, overlap = size, 0.0
-            for entry in range(bags.offsets[row], bags.offsets[row + 1]):
+            for entry in row_entries(bags, row):
                 own = entry_of[bags.columns[entry]] - 1
                 if own >= 0:
                     weight, value = queries.values[start + own], bags.values[entry]

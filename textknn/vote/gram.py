@@ -14,7 +14,7 @@ from numba import float64, int64
 
 from textknn.kernels import simd
 from textknn.kernels.arrays import aligned_zeros, fill
-from textknn.kernels.csr import Csr
+from textknn.kernels.csr import Csr, row_entries
 from textknn.kernels.jit import inlined
 from textknn.kernels.simd import DOUBLES
 
@@ -45,11 +45,6 @@ class Panel(NamedTuple):
 
 
 @inlined
-def _entries(bags: Csr, row: int) -> range:
-    return range(np.uint64(bags.offsets[row]), np.uint64(bags.offsets[row + 1]))
-
-
-@inlined
 def _look_up(bags: Csr, entry: int, panel: Panel, base: int) -> tuple[int, float]:
     """An entry's row of the panel, and its value."""
     term = panel.terms[bags.columns[entry]]
@@ -65,7 +60,7 @@ def _insert(
     Takes and returns the number of the panel's rows that are in use.
     """
     total, square, base = simd.doubles(0.0), 0.0, panel.base[0]
-    for entry in _entries(bags, row):
+    for entry in row_entries(bags, row):
         old_row, value = _look_up(bags, entry, panel, base)
         total = simd.multiply_add(simd.load_widened(panel.lanes, old_row * DOUBLES), value, total)
         used += old_row == 0
@@ -82,7 +77,7 @@ def _insert(
 def _multiply(bags: Csr, row: int, panel: Panel, products: np.ndarray, at: int) -> None:
     """Store a bag's products with every lane."""
     total, base = simd.doubles(0.0), panel.base[0]
-    for entry in _entries(bags, row):
+    for entry in row_entries(bags, row):
         panel_row, value = _look_up(bags, entry, panel, base)
         total = simd.multiply_add(simd.load_widened(panel.lanes, panel_row * DOUBLES), value, total)
     simd.store(products, at, total)

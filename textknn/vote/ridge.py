@@ -127,10 +127,8 @@ def _ridge(
         norms, query_norm = buffers.norms, math.sqrt(query_size) or 1.0
         for position in range(size):
             square = system[position * width + position] or 1.0
-            norms[position], system[position * width + position] = (
-                math.sqrt(square),
-                square * (1 + ridge),
-            )
+            norms[position] = math.sqrt(square)
+            system[position * width + position] = square * (1 + ridge)
         if mix.word_share < 1:
             for position, row in enumerate(buffers.rows[:size]):
                 products = system[position * width : position * width + position]
@@ -183,16 +181,6 @@ def ridge_weights(
         aligned_zeros(width, np.float64),
         *np.empty((2, width), np.uint32),
     )
-    _ridge(
-        bags,
-        near.rows,
-        found,
-        queries,
-        near.weighted.weights.values,
-        omitted,
-        mix,
-        Panel.sized(bags, sublinear_tfs(tfs), term_weights),
-        buffers,
-        weights,
-        similarities,
-    )
+    panel = Panel.sized(bags, sublinear_tfs(tfs), term_weights)
+    inputs = bags, near.rows, found, queries, near.weighted.weights.values, omitted, mix
+    _ridge(*inputs, panel, buffers, weights, similarities)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.csr import Csr, offsets_of, row_entries
 from textknn.kernels.jit import inlined, kernel
 from textknn.model.stats import IndexStats
 from textknn.search.metric import Metric
@@ -76,15 +76,8 @@ def weight_neighbors(
         hits, similarities, np.zeros(near.rows.shape), np.ones(len(is_stored)), is_stored
     )
     if vote.compares_neighbors:
-        ridge_weights(
-            near,
-            np.where(is_stored, 0, hits.found),
-            term_weights,
-            omitted,
-            mix,
-            voters.weights,
-            similarities,
-        )
+        found = np.where(is_stored, 0, hits.found)
+        ridge_weights(near, found, term_weights, omitted, mix, voters.weights, similarities)
     else:
         _power_weights(voters, vote.power)
     return voters
@@ -131,9 +124,7 @@ def _count(
         for rank in range(1 if is_stored else voters.hits.found[query]):
             row = own_rows[query] if is_stored else rows[query, rank]
             weight = 1.0 if is_stored else voters.weights[query, rank]
-            for entry in range(
-                np.uint64(targets.offsets[row]), np.uint64(targets.offsets[row + 1])
-            ):
+            for entry in row_entries(targets, row):
                 label, share = targets.columns[entry], targets.values[entry]
                 labels[np.uint64(size)] = label
                 size += not sums.is_listed[label]

@@ -1,0 +1,36 @@
+import pytest
+from helpers import made_up
+
+from textknn import Index, UsageError
+
+
+@pytest.fixture(scope="module")
+def index():
+    with Index() as index:
+        index.add(*made_up(1, 200))
+        yield index
+
+
+@pytest.mark.parametrize("most", [1, 5, 1000])
+@pytest.mark.parametrize("vote", ["ridge", "majority"])
+def test_a_short_explanation_has_the_largest_votes_of_the_whole_one(index, most, vote):
+    queries = [*made_up(2, 12)[0], made_up(1, 200)[0][0], "", None, " w1\r\nW2 ", "unknown"]
+    wholes = index.classify_many(queries, explain=True, vote=vote)
+    shorts = index.classify_many(queries, explain=most, vote=vote)
+    for whole, short in zip(wholes, shorts, strict=True):
+        by_vote = sorted(whole.neighbors, key=lambda neighbor: -abs(neighbor.vote))
+        expected = [neighbor for neighbor in whole.neighbors if neighbor in by_vote[:most]]
+        assert [n.record() for n in short.neighbors] == [n.record() for n in expected]
+        assert sorted(short.neighbors.other_votes) == sorted(n.vote for n in by_vote[most:])
+        assert short == whole
+
+
+def test_words_are_spelled_as_each_query_spells_them(index):
+    answers = index.classify_many([" \r\nW1 w1", "é w1 W1"], explain=1)
+    assert [answer.neighbors[0].words for answer in answers] == [[("W1", 1.0)], [("w1", 1.0)]]
+
+
+@pytest.mark.parametrize("most", [-1, 1.5, "all"])
+def test_the_length_of_an_explanation_is_checked(index, most):
+    with pytest.raises(UsageError, match="explain="):
+        index.classify("w1", explain=most)
