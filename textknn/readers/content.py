@@ -1,9 +1,10 @@
 """The bytes of one file, wherever they come from: a disk, a pipe, an archive or a decompressor."""
 
 import io
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
-from typing import IO, Any, AnyStr
+from typing import IO, Any, AnyStr, TypeVar
 
 from textknn import limits
 from textknn.errors import InputError, LimitError, TextKNNError
@@ -11,6 +12,8 @@ from textknn.errors import InputError, LimitError, TextKNNError
 HEAD_BYTES = 64 * 2**10
 # Small enough for a block and the rows made of it to stay in the processor's cache.
 BLOCK_BYTES = 256 * 2**10
+
+Block = TypeVar("Block", bound=Sized)
 
 
 @contextmanager
@@ -66,7 +69,8 @@ class Content:
                 f"{file} is packed more than {limits.ARCHIVE_DEPTH} layers deep: unpack it first"
             )
         self._stream = stream
-        self.size, self.path = size, path
+        self.size = size
+        self.path = path
         self._is_slow = is_slow
         self._rewindable = rewindable or size is not None
         self._outermost: Content | None = container and (container._outermost or container)
@@ -75,6 +79,12 @@ class Content:
         start = head or self._take(HEAD_BYTES)
         self.head = start[:HEAD_BYTES]
         self._unread = io.BytesIO(start)
+
+    @classmethod
+    def of_file(cls, stream: IO[bytes], file: str, head: bytes = b"") -> "Content":
+        """The content of a file on disk, which was opened by its absolute path."""
+        size = os.fstat(stream.fileno()).st_size
+        return cls(stream, file, head=head, size=size, path=stream.name)
 
     def _take(self, size: int) -> bytes:
         with failures_named(self.file):
@@ -120,14 +130,18 @@ class Content:
     def chunks(self) -> Iterator[bytes]:
         return iter(self.read, b"")
 
+    def document_chunks(self) -> Iterator[bytes]:
+        """The chunks of a file that is one document, and so must be within that limit."""
+        size = 0
+        for chunk in self.chunks():
+            yield chunk
+            size += len(chunk)
+            check_document_size(size, self.file)
+
     def whole(self) -> bytes:
         """All of a file that is one document."""
         check_document_size(self.size or 0, self.file)
-        data = bytearray()
-        for chunk in self.chunks():
-            data += chunk
-            check_document_size(len(data), self.file)
-        return bytes(data)
+        return b"".join(self.document_chunks())
 
     @contextmanager
     def random_access(self) -> Iterator[Any]:
@@ -147,6 +161,14 @@ class Content:
 
     def decompressed(self, open_stream: Callable[[Any], IO[bytes]]) -> "Content":
         return Content(open_stream(self), self.file, container=self, rewindable=self._rewindable)
+
+
+def numbered(blocks: Iterable[Block], first: int = 1) -> Iterator[tuple[Block, range]]:
+    """Each block of lines or rows with their numbers, which run on from block to block."""
+    for block in blocks:
+        numbers = range(first, first + len(block))
+        first = numbers.stop
+        yield block, numbers
 
 
 def unix_line_ends(data: bytes) -> bytes:

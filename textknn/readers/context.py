@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import compress, repeat
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from textknn.errors import InputError, MissingExtraError
@@ -214,15 +214,15 @@ class ReadContext(NamedTuple):
         except (InputError, MissingExtraError) as error:
             self.give_up(error)
 
-    def stamp(self, content_hash: int, kind: str, row: int | None = None) -> Stamp | None:
-        """The stamp of this file, or of a message in it. Only an index has a use for one."""
+    def stamp(self, chunks: Iterable[bytes], kind: str, row: int | None = None) -> Stamp | None:
+        """The stamp of this file, or of a message in it. None unless it is read for an index."""
         options = self.options
         if not options.labelled or self.source in (None, STANDARD_INPUT):
             return None
         attachments = kind in ("mail", "office") and bool(options.value_of("attachments"))
         ocr = (attachments or kind == "pdf") and bool(options.value_of("ocr"))
         version = version_of(kind, self.label, options.encoding, attachments, ocr, row)
-        return Stamp(self.path, content_hash, version)
+        return Stamp(self.path, hash_of(chunks), version)
 
     def is_unchanged(self, stamp: Stamp | None) -> bool:
         """Whether the index already has what reading this would give. If so, it is counted."""
@@ -231,10 +231,9 @@ class ReadContext(NamedTuple):
         self.report.unchanged += answer
         return answer
 
-    def whole_file(self, text: str, data: bytes) -> "DocumentBatch":
-        """The batch for a file that is one document, and is read every time."""
-        stamp = self.stamp(hash_of([data]), "text")
-        return DocumentBatch(self.documents([text], [None], stamp=[stamp]))
+    def one_document(self, text: str, stamp: Stamp | None, row: int | None = None) -> DocumentBatch:
+        """The batch for a whole file, or for one message in it."""
+        return DocumentBatch(self.documents([text], [row], stamp=stamp))
 
     def place(self, row: int | None) -> str:
         return str(place_of(self.file, row))
@@ -245,27 +244,27 @@ class ReadContext(NamedTuple):
         rows: Sequence[int | None],
         labels: Sequence[Label | None] | None = None,
         ids: Sequence[str | None] | None = None,
-        **others: Iterable[Any],
+        picked: Sequence[str | None] | None = None,
+        stamp: Stamp | None = None,
     ) -> list[Document]:
-        """Makes documents from columns. If labels are wanted, skips rows with no text or label.
-
-        `others` are further columns, each named after a field of `Document`.
-        """
-        columns: dict[str, Iterable[Any]] = {
-            "text": texts,
-            "label": labels or repeat(self.label),
-            "id": ids or repeat(None),
-            "source": repeat(self.source),
-            "file": repeat(self.file),
-            "row": rows,
-            **others,
-        }
-        fields = [columns.get(name, repeat(None)) for name in Document._fields]
-        documents = list(map(_new_document, zip(*fields, strict=False)))
+        """Makes documents from columns. If labels are wanted, skips rows with no text or label."""
+        fields = zip(
+            texts,
+            labels or repeat(self.label),
+            ids or repeat(None),
+            repeat(self.source),
+            repeat(self.file),
+            rows,
+            picked or repeat(None),
+            repeat(stamp),
+        )
+        documents = list(map(_new_document, fields))
         if not self.options.labelled or (all(texts) and all(labels or ())):
             return documents
-        usable = [bool(document.text and document.label) for document in documents]
-        for document, is_usable in zip(documents, usable, strict=True):
-            if not is_usable:
-                self.report.skip("no label" if document.text else "no text", str(document.place))
-        return list(compress(documents, usable))
+        usable = []
+        for document in documents:
+            if document.text and document.label:
+                usable.append(document)
+            else:
+                self.skip("no label" if document.text else "no text", document.row)
+        return usable

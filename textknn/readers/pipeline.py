@@ -101,4 +101,4 @@ def _finished(pending: Pending, extracted: Extracted) -> DocumentBatch:
         context.report.leave_out(what, context.place(row))
     if not extracted.text and row is None:
         context.mark_unread()
-    return DocumentBatch(context.documents([extracted.text], [row], stamp=[stamp]))
+    return context.one_document(extracted.text, stamp, row)

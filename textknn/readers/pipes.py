@@ -5,13 +5,13 @@ import re
 import select
 import sys
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
 from textknn.errors import InputError
 from textknn.readers.content import BLOCK_BYTES, HEAD_BYTES, Content, failures_named
 from textknn.readers.context import STANDARD_INPUT, Batches, DocumentBatch, ReadContext, ReadOptions
+from textknn.readers.dispatch import read_file
 from textknn.readers.formats import recognise
 
 _BYTES_KEPT = 8 * 2**20
@@ -41,9 +41,7 @@ class Pipes:
         """Whether what has been read so far should be answered before reading on."""
         return self._is_opening or bool(self._slow and self._slow.is_waiting())
 
-    def read(
-        self, path: str, context: ReadContext, read_file: Callable[[Content, ReadContext], Batches]
-    ) -> Batches:
+    def read(self, path: str, context: ReadContext) -> Batches:
         if self._in_bursts:
             # The sources before this one are answered first, since its first line may take long.
             self._is_opening = True
@@ -51,17 +49,22 @@ class Pipes:
             self._is_opening = False
         with ExitStack() as opened:
             with failures_named(context.file):
-                content = self._again(context.file) or self._open(path, context, opened)
+                content = self._open(path, context, opened)
             yield from read_file(content, context._replace(is_waiting=self.is_waiting))
         self._slow = None
 
     def _open(self, path: str, context: ReadContext, opened: ExitStack) -> Content:
-        if path == STANDARD_INPUT and sys.stdin is None:
-            raise InputError("standard input is closed: give a file to read")
-        stream: Any = sys.stdin and sys.stdin.buffer
+        if context.file in self._kept:
+            return self._kept_content(context.file)
+        stream: Any
         if path != STANDARD_INPUT:
             stream = opened.enter_context(open(path, "rb"))  # noqa: SIM115
-        self._kept[context.file], start = None, b""
+        elif sys.stdin is None:
+            raise InputError("standard input is closed: give a file to read")
+        else:
+            stream = sys.stdin.buffer
+        self._kept[context.file] = None  # Unless it proves to be short, it cannot be read again.
+        start = b""
         if self._in_bursts:
             pipe: Any = _SlowPipe(stream)
             start = pipe.read(HEAD_BYTES)
@@ -75,11 +78,9 @@ class Pipes:
         if len(start) >= _BYTES_KEPT:
             return Content(stream, context.file, head=start)
         self._kept[context.file] = start
-        return Content(io.BytesIO(start), context.file, size=len(start))
+        return self._kept_content(context.file)
 
-    def _again(self, file: str) -> Content | None:
-        if file not in self._kept:
-            return None
+    def _kept_content(self, file: str) -> Content:
         if (data := self._kept[file]) is None:
             raise InputError(f"{file} is too long to be read twice: save it to a file first")
         return Content(io.BytesIO(data), file, size=len(data))

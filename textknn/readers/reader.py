@@ -373,21 +373,19 @@ class Reader:
 
     def _read_source(self, path: str, context: ReadContext) -> Batches:
         if self._source_of[path] == STANDARD_INPUT:
-            yield from self._pipes.read(path, context, read_file)
+            yield from self._pipes.read(path, context)
         elif os.path.isdir(path):
             yield from require_labels(read_folder(path, context, Excluded(self.excluded)), context)
         elif is_open_database(path):
             yield from read_open_database(path, context)
         else:
             try:
-                stream = open(path, "rb")  # noqa: SIM115
+                stream = open(os.path.realpath(path), "rb")  # noqa: SIM115
             except OSError as error:
                 context.give_up(UnreadableError(context.file, str(error.strerror)))
                 return
             with stream:
-                size = os.fstat(stream.fileno()).st_size
-                content = Content(stream, context.file, size=size, path=os.path.realpath(path))
-                yield from read_file(content, context)
+                yield from read_file(Content.of_file(stream, context.file), context)
 
 
 def _sole_document(batches: Batches, context: ReadContext) -> DocumentBatch:

@@ -49,29 +49,24 @@ def _opened(path: str, file: str) -> Iterator[IO[bytes]]:
         yield stream
 
 
-def _content(stream: IO[bytes], file: str) -> Content:
-    return Content(stream, file, size=os.fstat(stream.fileno()).st_size, path=stream.name)
-
-
 @dataclass(frozen=True)
 class Split:
-    """A piece of work for one process; here, a whole file. Its path is absolute."""
+    """What one process reads: a whole file, unless a subclass narrows it. Its path is absolute."""
 
     path: str
     context: ReadContext
 
     def _batches(self, context: ReadContext) -> Batches:
         with _opened(self.path, context.file) as stream:
-            yield from read_file(_content(stream, context.file), context)
+            yield from read_file(Content.of_file(stream, context.file), context)
 
     def documents(
         self, report: ReadReport, is_unchanged: Callable[[str, Stamp], bool] | None = None
     ) -> Iterator[Document]:
         """Reads the split. `is_unchanged` is as for `Reader.skip_if`."""
         options = self.context.options._replace(is_unchanged=is_unchanged)
-        for batch in with_texts(
-            self._batches(self.context._replace(report=report, options=options)), options
-        ):
+        context = self.context._replace(report=report, options=options)
+        for batch in with_texts(self._batches(context), options):
             yield from batch.documents
 
 
@@ -148,7 +143,7 @@ def _split_file(path: str, context: ReadContext, ways: int, map_calls: MapCalls)
             return [Split(path, sent)]
         spans = list(pairwise(_boundaries(stream, size, ways)))
         stream.seek(0)
-        table = json_rows.open_table(_content(stream, context.file), context)
+        table = json_rows.open_table(Content.of_file(stream, context.file), context)
     assert table is not None
     counts = map_calls(partial(count_lines, path, context.file, *span) for span in spans[:-1])
     return [

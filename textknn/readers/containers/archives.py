@@ -57,9 +57,8 @@ def read_zip(content: Content, context: ReadContext, read_file: ReadFile) -> Bat
         content.check_expansion(sum(info.file_size for info in archive.infolist()))
         members = [_zip_member(archive, info) for info in archive.infolist()]
         members.sort(key=lambda member: member.path)
-        yield from require_labels(
-            _read_members(lambda: members, content, context, read_file), context
-        )
+        batches = _read_members(lambda: members, content, context, read_file)
+        yield from require_labels(batches, context)
 
 
 def _zip_member(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> _Member:

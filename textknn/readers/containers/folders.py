@@ -145,7 +145,7 @@ def read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded
     may_bypass = not (
         options.format or options.encoding or options.lines or folder.format or context.needs_labels
     )
-    text_stamp = context.stamp(0, "text")
+    text_stamp = context.stamp([], "text")  # The short texts share its version.
     documents: list[Document] = []
     for entry in files:
         if reason := _why_not_open(entry, folder, excluded):
@@ -173,8 +173,7 @@ def read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded
                     yield DocumentBatch(documents)
                     documents = []
                 if not text:
-                    size = os.fstat(stream.fileno()).st_size
-                    content = Content(stream, file, head=head, size=size, path=entry.path)
+                    content = Content.of_file(stream, file, head)
                     yield from read_file(content, context.child(entry.name), folder.format)
         except OSError as error:
             context.child(entry.name).leave_unread(f"cannot be opened: {error.strerror}")

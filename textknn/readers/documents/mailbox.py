@@ -8,7 +8,6 @@ from textknn.readers.content import Content, byte_blocks, check_document_size
 from textknn.readers.context import Batches, DocumentBatch, Pending, ReadContext
 from textknn.readers.documents.mail import as_delivered
 from textknn.readers.formats import EMLX_COUNT, ENVELOPE
-from textknn.readers.stamps import hash_of
 
 _NEXT_MESSAGE = re.compile(rb"\n" + ENVELOPE)
 
@@ -24,7 +23,7 @@ def read_mbox(content: Content, context: ReadContext) -> Batches:
 
 def _batches(raw: bytes, row: int | None, context: ReadContext) -> Batches:
     raw = as_delivered(raw)
-    stamp = context.stamp(hash_of([raw]), "mail", row)
+    stamp = context.stamp([raw], "mail", row)
     if not context.is_unchanged(stamp):
         needs_workers = bool(context.options.value_of("attachments"))
         work = methodcaller("message", raw)

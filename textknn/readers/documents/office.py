@@ -6,7 +6,6 @@ from operator import methodcaller
 from textknn import limits
 from textknn.readers.content import Content
 from textknn.readers.context import Batches, DocumentBatch, Pending, ReadContext, UnreadableError
-from textknn.readers.stamps import hash_of
 
 # A worker opens a larger file itself, so that it never has to fit in this process.
 _SENT_BYTES = 2**20
@@ -35,7 +34,8 @@ def _read(content: Content, context: ReadContext, format_name: str) -> Batches:
     if size > limits.EXTRACTED_FILE_BYTES:
         raise UnreadableError(context.file, f"over {limits.EXTRACTED_FILE_BYTES // 2**20:,} MB")
     if content.path and size > _SENT_BYTES:
-        file, chunks = content.path, content.chunks()
+        file = content.path
+        chunks = content.chunks()
     else:
         # A read allocates all that it asks for, so it asks for no more than a known size.
         file = content.read(min(size or limits.DOCUMENT_BYTES, limits.DOCUMENT_BYTES) + 1)
@@ -43,7 +43,7 @@ def _read(content: Content, context: ReadContext, format_name: str) -> Batches:
         if len(file) > limits.DOCUMENT_BYTES:
             limit = limits.DOCUMENT_BYTES // 2**20
             raise UnreadableError(context.file, f"over {limit} MB; save it as a file of its own")
-    stamp = context.stamp(hash_of(chunks), format_name)
+    stamp = context.stamp(chunks, format_name)
     if not context.is_unchanged(stamp):
         work = methodcaller("document", file, format_name)
         yield DocumentBatch([], pending=Pending(context, work, None, stamp, len(file), True))

@@ -1,13 +1,13 @@
 """Files that are one document, files of one document a line, and fastText's format."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import tee
 
 from textknn.model.document import Label, normalize_text
-from textknn.readers.content import Content, check_document_size
+from textknn.readers.content import Content, numbered
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode, text_blocks, text_chunks
-from textknn.readers.stamps import hash_of
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")
 
@@ -17,27 +17,19 @@ def read_text(content: Content, context: ReadContext) -> Batches:
         for lines, numbers in _numbered_lines(content, context):
             yield DocumentBatch(context.documents(list(map(str.strip, lines)), numbers))
         return
-    data = bytearray()
-
-    def chunks() -> Iterator[bytes]:
-        for chunk in content.chunks():
-            data.extend(chunk)
-            yield chunk
-            check_document_size(len(data), context.file)
-
-    # Decoding as the bytes come finds out that a film is binary before it is too long.
-    text = "".join(text_chunks(chunks(), context, context.options.encoding, sample_bytes=None))
-    yield context.whole_file(normalize_text(text), bytes(data))
+    chunks, raw = tee(content.document_chunks())
+    # The bytes are decoded as they come, so a large binary file is called binary, not too long.
+    text = "".join(text_chunks(chunks, context, context.options.encoding, sample_bytes=None))
+    yield context.one_document(normalize_text(text), context.stamp(raw, "text"))
 
 
 def read_html(content: Content, context: ReadContext) -> Batches:
     data = content.whole()
-    stamp = context.stamp(hash_of([data]), "html")
+    stamp = context.stamp([data], "html")
     if not context.is_unchanged(stamp):
         from textknn.readers.documents.html import parse_html
 
-        text = parse_html(decode(data, context)).text
-        yield DocumentBatch(context.documents([text], [None], stamp=[stamp]))
+        yield context.one_document(parse_html(decode(data, context)).text, stamp)
 
 
 def read_fasttext(content: Content, context: ReadContext) -> Batches:
@@ -58,9 +50,5 @@ def read_fasttext(content: Content, context: ReadContext) -> Batches:
 
 def _numbered_lines(
     content: Content, context: ReadContext
-) -> Iterator[tuple[list[str], list[int]]]:
-    first = 1
-    for block in text_blocks(content, context):
-        lines = block[:-1].split("\n")
-        yield lines, list(range(first, first + len(lines)))
-        first += len(lines)
+) -> Iterator[tuple[list[str], Sequence[int]]]:
+    return numbered(block[:-1].split("\n") for block in text_blocks(content, context))

@@ -10,11 +10,11 @@ from textknn.readers.content import Content
 from textknn.readers.context import Batches, ReadContext, UnsupportedError
 from textknn.readers.decoding import text_blocks
 from textknn.readers.tables.grid import block_of, column_names
+from textknn.readers.tables.labels import QUOTED
 from textknn.readers.tables.rows import NumberedRows, Table, take_sample
 
-_QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_ATTRIBUTE = re.compile(rf"@attribute\s+({_QUOTED}|[^\s{{]+)", re.IGNORECASE)
-_CELL = re.compile(rf",\s*+({_QUOTED}(?=\s*+(?:,|$))|[^,]*+)")
+_ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)", re.IGNORECASE)
+_CELL = re.compile(rf",\s*+({QUOTED}(?=\s*+(?:,|$))|[^,]*+)")
 _ESCAPE = re.compile(r"\\(.)")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t"}
 
@@ -31,7 +31,8 @@ def read_arff(content: Content, context: ReadContext) -> Batches:
 
 def _blocks(content: Content, context: ReadContext, header: list[str]) -> Iterator[NumberedRows]:
     """The rows. The attributes' names, which come before them, are added to `header`."""
-    number, in_data = 0, False
+    number = 0
+    in_data = False
     for block in text_blocks(content, context):
         rows = {}
         for line in map(str.strip, block.split("\n")[:-1]):

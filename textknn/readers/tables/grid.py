@@ -55,7 +55,8 @@ def whole_spreadsheet(pieces: Iterable[str], context: ReadContext) -> DocumentBa
     for piece in pieces:
         text.write(piece)
         check_document_size(text.tell(), context.file)
-    return context.whole_file(normalize_text(text.getvalue()), text.getvalue().encode())
+    whole = text.getvalue()
+    return context.one_document(normalize_text(whole), context.stamp([whole.encode()], "text"))
 
 
 def column_names(header: Sequence[str], width: int) -> list[str]:

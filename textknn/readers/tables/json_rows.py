@@ -12,7 +12,7 @@ from typing import Any
 import orjson
 
 from textknn.errors import InputError
-from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_document_size
+from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_document_size, numbered
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.decoding import text_chunks
 from textknn.readers.tables.columns import ColumnChoice
@@ -48,12 +48,14 @@ def open_table(content: Content, context: ReadContext) -> Table | None:
     """Reads far enough to choose the columns. None if there are no rows."""
     encoding = context.options.encoding or json.detect_encoding(content.head)
     head = content.head.decode(encoding, "ignore").removeprefix("\ufeff").replace("\r", "\n")
+    text = text_chunks(content.chunks(), context, encoding)
+    values: Iterator[NumberedRows[Any]]
     if (head.lstrip().startswith("[") and not _ARRAY_A_LINE.match(head)) or _INDENTED.match(head):
-        values = _ValueStream(text_chunks(content.chunks(), context, encoding), context).blocks()
+        values = numbered(_ValueStream(text, context).blocks())
     elif encoding in ("utf-8", "utf-8-sig"):
         values = _lines(content.chunks(), context)
     else:
-        values = _lines(map(str.encode, text_chunks(content.chunks(), context, encoding)), context)
+        values = _lines(map(str.encode, text), context)
 
     sample, numbers = take_sample(values, context)
     records, numbers = _unwrapped(_as_records(sample), numbers, context)
@@ -173,15 +175,17 @@ class _ValueStream:
         self._lines_dropped = 0
         self._refills = 0
 
-    def blocks(self) -> Iterator[NumberedRows[Any]]:
+    def blocks(self) -> Iterator[list[Any]]:
+        """The values, in a block for each time that more of the file was read."""
         block: list[Any] = []
-        first = refills = 1
+        refills = 1
         for value in self._values():
             block.append(value)
             if self._refills != refills:
-                yield block, range(first, first + len(block))
-                block, first, refills = [], first + len(block), self._refills
-        yield block, range(first, first + len(block))
+                yield block
+                block = []
+                refills = self._refills
+        yield block
 
     def _values(self) -> Iterator[Any]:
         while start := self._peek():

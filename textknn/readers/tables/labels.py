@@ -1,6 +1,9 @@
 """The one rule that turns a cell into labels, whether it holds a name, a list or scores."""
 
+import ast
+import json
 import re
+import warnings
 from typing import Any
 
 from textknn.model.document import Label
@@ -10,11 +13,11 @@ NESTED = "holds nested data: flatten it, or choose another column"
 UNNAMED = "holds a row of 0s and 1s or of scores: give the names of the labels that apply"
 
 _NAME_KEYS = ("label", "name")
-_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
-_ITEM = re.compile(_QUOTED + r"|-?\d[\d.]*+(?:e[-+]?\d++)?|[Tt]rue|[Ff]alse")
+QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_ITEM = re.compile(QUOTED + r"|-?\d[\d.]*+(?:e[-+]?\d++)?|[Tt]rue|[Ff]alse")
 # A list, set or tuple as JSON, Python or NumPy prints it. NumPy leaves out the commas.
-_LIST = re.compile(rf"[\[{{]\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+[\]}}]|\((?:{_QUOTED}[,\s]*+)++\)")
-_OBJECTS = re.compile(rf"\[?\s*\{{\s*{_QUOTED}\s*:")
+_LIST = re.compile(rf"[\[{{]\s*+(?:(?:{_ITEM.pattern})[,\s]*+)*+[\]}}]|\((?:{QUOTED}[,\s]*+)++\)")
+_OBJECTS = re.compile(rf"\[?\s*\{{\s*{QUOTED}\s*:")
 
 
 class CellError(ValueError):
@@ -46,10 +49,6 @@ def parsed(cell: Any) -> Any:
 
 
 def _literal(text: str) -> Any:
-    import ast
-    import json
-    import warnings
-
     try:
         try:
             return json.loads(text)
@@ -66,19 +65,19 @@ def labels_of(cell: Any, separator: str | None = None) -> Label:
         return cell.strip()
     value = parsed(cell)
     if isinstance(value, dict | list):
-        return names_in(value)
+        return labels_in(value)
     label = as_typed(value).strip()
-    return names_in(label.split(separator), split=True) if separator else label
+    return labels_in(label.split(separator), split=True) if separator else label
 
 
-def names_in(value: Any, split: bool = False) -> tuple[str, ...]:
+def labels_in(value: Any, split: bool = False) -> tuple[str, ...]:
     """The labels in a list of names, a mapping of names to scores, or objects with a name each."""
     if isinstance(value, dict):
         inner = list(value.values())
         if len(inner) == 1 and isinstance(inner[0], list):  # As in {"choices": ["a", "b"]}.
-            return names_in(inner[0])
+            return labels_in(inner[0])
         is_named = any(isinstance(value.get(key), str) for key in _NAME_KEYS)
-        return names_in([value]) if is_named else _winners(value)
+        return labels_in([value]) if is_named else _winners(value)
     if value and all(isinstance(item, tuple) and len(item) == 2 for item in value):
         return _winners(dict(value))  # Parquet gives a map as a list of pairs.
     if value and all(isinstance(item, dict) for item in value):

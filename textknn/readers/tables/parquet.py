@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from textknn.errors import MissingExtraError
-from textknn.readers.content import BLOCK_BYTES, Content, failures_named
+from textknn.readers.content import BLOCK_BYTES, Content, failures_named, numbered
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.tables.profile import SAMPLE_ROWS
 from textknn.readers.tables.rows import RowBlock, Table
@@ -28,10 +28,8 @@ def read_parquet(content: Content, context: ReadContext) -> Batches:
         return [dict(zip(names, row, strict=True)) for row in rows]
 
     def blocks() -> Iterator[RowBlock]:
-        first = 1
         with failures_named(context.file):
-            for batch in table.iter_batches(block_rows, use_threads=False):
-                numbers = range(first, first := first + batch.num_rows)
+            for batch, numbers in numbered(table.iter_batches(block_rows, use_threads=False)):
                 yield RowBlock(numbers, partial(column, batch), partial(records, batch))
 
     with content.random_access() as file:
@@ -39,7 +37,8 @@ def read_parquet(content: Content, context: ReadContext) -> Batches:
             # With a buffer, a row group of any size is read page by page.
             table = ParquetFile(file, buffer_size=BLOCK_BYTES, pre_buffer=False)
             groups = [table.metadata.row_group(n) for n in range(table.num_row_groups)]
-            size, rows = sum(g.total_byte_size for g in groups), sum(g.num_rows for g in groups)
+            size = sum(group.total_byte_size for group in groups)
+            rows = sum(group.num_rows for group in groups)
             names = table.schema_arrow.names
         content.check_expansion(size)
         block_rows = max(1, min(SAMPLE_ROWS, _BATCH_BYTES * rows // max(size, 1)))

@@ -13,7 +13,7 @@ from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode
 from textknn.readers.tables.added_columns import PICKED
 from textknn.readers.tables.columns import ANSWER, ColumnChoice, choose_columns
-from textknn.readers.tables.labels import CellError, as_typed, is_set, labels_of, names_in
+from textknn.readers.tables.labels import CellError, as_typed, is_set, labels_in, labels_of
 from textknn.readers.tables.profile import SAMPLE_ROWS
 from textknn.util.unicode import without_surrogates
 
@@ -82,10 +82,10 @@ def _documents(block: RowBlock, columns: ColumnChoice, context: ReadContext) -> 
             cells.refuse_rounded(columns.id)
         names = cells.strings(columns.id, str if columns.is_export else str.strip)
         ids = [name or None for name in cells.exact(columns.exact_id, names)]
-    others = {}
+    picked = None
     if columns.picked and context.options.labelled:
-        others["picked"] = [k if k in PICKS else None for k in cells.strings(PICKED, str.strip)]
-    documents = context.documents(texts, block.numbers, labels, ids, **others)
+        picked = [k if k in PICKS else None for k in cells.strings(PICKED, str.strip)]
+    documents = context.documents(texts, block.numbers, labels, ids, picked)
     return DocumentBatch(documents, block.records)
 
 
@@ -179,7 +179,7 @@ class _CellReader(NamedTuple):
 
 
 def _exported_label(value: Any) -> Label:
-    return names_in(value) if isinstance(value, list) else as_typed(value).strip()
+    return labels_in(value) if isinstance(value, list) else as_typed(value).strip()
 
 
 def _unquoted(cell: str) -> str:

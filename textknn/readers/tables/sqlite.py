@@ -12,11 +12,11 @@ from typing import Any
 
 from textknn import limits
 from textknn.errors import InputError, LimitError
-from textknn.readers.content import BLOCK_BYTES, Content
+from textknn.readers.content import BLOCK_BYTES, Content, numbered
 from textknn.readers.context import Batches, ReadContext, UnsupportedError
 from textknn.readers.tables.grid import block_of, column_names
 from textknn.readers.tables.profile import SAMPLE_ROWS
-from textknn.readers.tables.rows import RowBlock, Table
+from textknn.readers.tables.rows import Table
 
 _BUSY_SECONDS = 30
 _STEPS_BETWEEN_SIGNALS = 1_000_000
@@ -48,7 +48,8 @@ def read_database(path: str, context: ReadContext) -> Batches:
             header = [column[0] for column in cursor.description]
             names = column_names(header, len(header))
             if (first := cursor.fetchone()) is not None:
-                blocks = _blocks(names, chain([first], cursor))
+                rows = chain([first], cursor)
+                blocks = (block_of(names, *block) for block in numbered(_blocks(rows)))
                 yield from Table.of(names, blocks, context).batches(context)
     except (sqlite3.Error, UnicodeError) as error:
         raise _translated(error, context) from error
@@ -118,16 +119,17 @@ def _select_all(database: Any, context: ReadContext) -> str:
     return f"SELECT * FROM {quote_identifier(found[0])}"
 
 
-def _blocks(names: list[str], rows: Iterator[tuple]) -> Iterator[RowBlock]:
+def _blocks(rows: Iterator[tuple]) -> Iterator[list[tuple]]:
     block: list[tuple] = []
-    first, size = 1, 0
+    size = 0
     for row in rows:
         block.append(row)
         size += sum(map(length_hint, row))
         if len(block) == SAMPLE_ROWS or size > 16 * BLOCK_BYTES:
-            yield block_of(names, block, range(first, first + len(block)))
-            block, first, size = [], first + len(block), 0
-    yield block_of(names, block, range(first, first + len(block)))
+            yield block
+            block = []
+            size = 0
+    yield block
 
 
 def _translated(error: Exception, context: ReadContext) -> BaseException:

@@ -10,7 +10,7 @@ from typing import IO, Any
 from textknn import limits
 from textknn.errors import InputError, LimitError, MissingExtraError
 from textknn.model.document import normalize_text
-from textknn.readers.content import BLOCK_BYTES, Content, failures_named
+from textknn.readers.content import BLOCK_BYTES, Content, failures_named, numbered
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.report import ReadReport
 from textknn.readers.tables.grid import open_grid, whole_spreadsheet
@@ -54,8 +54,9 @@ def _read_sheets(file: IO[bytes], content: Content, context: ReadContext) -> Bat
     headers = {name: _header(sheet, context) for name, sheet in sheets.items()}
     main = max(sheets, key=lambda name: (min(len(headers[name]), 2), sheets[name].height))
     if context.is_among_documents and not _holds_texts(sheets[main], context):
-        rows = (row for s in sheets.values() for block, _ in _blocks(s, context) for row in block)
-        lines = (" ".join(filter(None, map(normalize_text, row))) + "\n" for row in rows if row)
+        blocks = (block for sheet in sheets.values() for block, _ in _blocks(sheet, context))
+        rows = (row for block in blocks for row in block if row)
+        lines = (" ".join(filter(None, map(normalize_text, row))) + "\n" for row in rows)
         yield whole_spreadsheet(lines, context)
         return
     context.report.from_spreadsheet = True
@@ -124,11 +125,7 @@ def _header(sheet: Any, context: ReadContext) -> set[str]:
 
 def _blocks(sheet: Any, context: ReadContext) -> Iterator[NumberedRows[Cells]]:
     rows = sheet.iter_rows()
-    first = 1
-    while True:
-        with failures_named(context.file):
-            block = [list(map(as_typed, row)) for row in islice(rows, _BLOCK_ROWS)]
-        if not block:
-            return
-        yield [row if filled(row) else [] for row in block], range(first, first + len(block))
-        first += len(block)
+    with failures_named(context.file):
+        for block, numbers in numbered(iter(lambda: list(islice(rows, _BLOCK_ROWS)), [])):
+            typed = (list(map(as_typed, row)) for row in block)
+            yield [row if filled(row) else [] for row in typed], numbers
