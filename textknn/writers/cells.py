@@ -16,18 +16,22 @@ _PLAIN_INTEGER = re.compile("0|[1-9][0-9]{0,10}")  # Excel shows longer ones as 
 _CONVERTED = re.compile(r"(?=.*\d)\S+(?: +\S+){0,4}|true|false|#\S+|'.*", re.IGNORECASE | re.DOTALL)
 
 
-def as_text(value: object) -> str:
+def _as_json(value: object) -> str:
+    return json_line(value).decode().removesuffix("\n")
+
+
+def cell_text(value: object) -> str:
     """A value as a person would type it into a cell. A missing value is empty."""
     if value is None or value != value:
         return ""
     if isinstance(value, tuple):
         return ", ".join(map(str, value))
-    return json_line(value).decode()[:-1] if isinstance(value, list | dict | bool) else str(value)
+    return _as_json(value) if isinstance(value, list | dict | bool) else str(value)
 
 
 def cell(value: object) -> str:
     """A value for a CSV file. What a spreadsheet would run as a formula gets an apostrophe."""
-    text = as_text(value)
+    text = cell_text(value)
     return f"'{text}" if _FORMULA.match(text) and not _NUMBER.fullmatch(text.strip(" ")) else text
 
 
@@ -54,10 +58,8 @@ def exact_cells(name: str, text: str) -> dict[str, str]:
     The columns are `exact_NAME` and, for a long text, `exact_NAME_2` and so on. The table readers
     prefer them to the cells that people see.
     """
-    starts = enumerate(range(0, len(text), _EXACT_CHARACTERS), 1)
-    return {
-        f"exact_{name}" + (f"_{number}" if number > 1 else ""): (
-            json_line(text[start : start + _EXACT_CHARACTERS]).decode()[:-1]
-        )
-        for number, start in starts
-    }
+    cells = {}
+    for number, start in enumerate(range(0, len(text), _EXACT_CHARACTERS), 1):
+        suffix = f"_{number}" if number > 1 else ""
+        cells[f"exact_{name}{suffix}"] = _as_json(text[start : start + _EXACT_CHARACTERS])
+    return cells

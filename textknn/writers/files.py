@@ -1,10 +1,13 @@
 """The one way to create an output file, and the check that it will overwrite nothing in use."""
 
 import contextlib
+import ctypes
 import errno
 import os
+import shutil
 import stat
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
@@ -54,9 +57,6 @@ def open_output(path: str | os.PathLike[str], *, overwrite: bool = True) -> Iter
     replaced keeps its permissions. The draft has no name while the block runs, because the block
     may be reading the same folder, and so that a kill leaves nothing behind.
     """
-    import shutil
-    import tempfile
-
     target = os.path.realpath(path)
     if os.path.exists(target) and not os.path.isfile(target):
         raise UsageError(f"{path} is not a regular file: give another name")
@@ -102,9 +102,8 @@ def rename_new(source: str, target: str) -> None:
 
 def _rename_no_replace(source: str, target: str) -> bool:
     """Tries Linux's rename that refuses to replace. Unlike a link and an unlink, it is one step."""
-    import ctypes
-
-    current_folder, no_replace = -100, 1
+    current_folder = -100  # AT_FDCWD
+    no_replace = 1  # RENAME_NOREPLACE
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     paths = current_folder, os.fsencode(source), current_folder, os.fsencode(target)
     return rename is not None and rename(*paths, no_replace) == 0

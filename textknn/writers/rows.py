@@ -1,6 +1,8 @@
 """Writes the user's own rows back with new columns: answers, or guesses and a label to fill in."""
 
 import os
+import pickle
+import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
@@ -9,7 +11,7 @@ from typing import IO, Any, TypeAlias
 from textknn.model.document import Document
 from textknn.readers import Reader
 from textknn.readers.tables.added_columns import PICK_OPTIONS, PICKED, PLAIN_OPTIONS
-from textknn.writers.cells import LONGEST_CELL, as_text, exact_cells, fits, survives
+from textknn.writers.cells import LONGEST_CELL, cell_text, exact_cells, fits, survives
 from textknn.writers.files import check_output, open_output
 from textknn.writers.tables import Row, output_format, write_table
 
@@ -31,9 +33,6 @@ def write_labelled(
     Returns:
         The names that the new columns got, which differ where the user's columns had them.
     """
-    import pickle
-    import tempfile
-
     format = output_format(path)
     check_output(path, reader=reader)
     folder = os.path.dirname(os.path.realpath(path))
@@ -107,17 +106,17 @@ def write_picks(
         row = own | {label_column: None} | guesses | {PICKED: document.picked}
         if stated != PLAIN_OPTIONS:
             row[PICK_OPTIONS] = stated
-        parts = [as_text(own.get(name)) for name in text_columns]
+        parts = [cell_text(own.get(name)) for name in text_columns]
         is_safe = format == "jsonl" or all(map(survives, parts))
         if not is_safe or "\n".join(filter(None, parts)) != document.text:
             row |= exact_cells("text", document.text)
         if format != "jsonl":
             if used.get("id_column") and document.id and not survives(document.id):
                 row |= exact_cells("id", document.id)
-            row |= {name: _shortened(v) for name, v in own.items() if not fits(as_text(v))}
+            row |= {name: _shortened(v) for name, v in own.items() if not fits(cell_text(v))}
         rows.append(row)
     header = dict.fromkeys([*(names.values() or ["text"]), label_column, *chain(*rows)])
-    has_accents = not all(as_text(value).isascii() for row in rows for value in row.values())
+    has_accents = not all(cell_text(value).isascii() for row in rows for value in row.values())
     with open_output(path, overwrite=False) as file:
         _write(file, format, list(header), (header | row for row in rows), reader, has_accents)
 
@@ -131,7 +130,7 @@ def _kept_names(records: list[Row], ours: set[str]) -> dict[str, str]:
     taken = {name.casefold() for name in ours}
     theirs = [name for name in dict.fromkeys(chain(*records)) if name != PICK_OPTIONS]
     clashing = [name for name in theirs if name.strip().casefold() in taken]
-    filled = [name for name in clashing if any(as_text(record.get(name)) for record in records)]
+    filled = [name for name in clashing if any(cell_text(record.get(name)) for record in records)]
     renamed = dict(zip(filled, free_names(filled, [*theirs, *ours], "previous"), strict=True))
     return {
         name: renamed.get(name, name) for name in theirs if name in filled or name not in clashing
@@ -139,7 +138,7 @@ def _kept_names(records: list[Row], ours: set[str]) -> dict[str, str]:
 
 
 def _shortened(value: Any) -> str:
-    return as_text(value)[: LONGEST_CELL // 2 - 1] + "…"
+    return cell_text(value)[: LONGEST_CELL // 2 - 1] + "…"
 
 
 def free_names(wanted: Sequence[str], theirs: Iterable[str], prefix: str) -> list[str]:

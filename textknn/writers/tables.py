@@ -2,15 +2,18 @@
 
 import codecs
 import contextlib
+import csv
 import datetime
 import os
+import tempfile
 from collections.abc import Iterable, Sequence
+from importlib.util import find_spec
 from itertools import chain
 from typing import IO, Any
 
 from textknn import limits
 from textknn.errors import LimitError, MissingExtraError, UsageError
-from textknn.writers.cells import LONGEST_CELL, as_text, cell, fits
+from textknn.writers.cells import LONGEST_CELL, cell, cell_text, fits
 from textknn.writers.jsonl import json_line
 
 Row = dict[str, Any]
@@ -23,8 +26,6 @@ _DATE_FORMATS = {datetime.date: "yyyy-mm-dd", datetime.datetime: "yyyy-mm-dd hh:
 
 def output_format(path: str | os.PathLike[str]) -> str:
     """The format that a file's extension asks for: "csv", "tsv", "jsonl" or "xlsx"."""
-    from importlib.util import find_spec
-
     format = _FORMATS.get(os.path.splitext(path)[1].lower())
     if format is None:
         raise UsageError(
@@ -53,8 +54,6 @@ def write_table(
         byte_order_mark: For CSV and TSV. Excel needs one to read UTF-8, but many programs take it
             for part of the first name.
     """
-    import csv
-
     cells = chain([columns], (list(map(row.get, columns)) for row in rows))
     if format == "jsonl":
         file.writelines(map(json_line, rows))
@@ -67,8 +66,6 @@ def write_table(
 
 
 def _write_workbook(file: IO[bytes], columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    import tempfile
-
     import xlsxwriter
 
     with tempfile.TemporaryDirectory(prefix="textknn-") as scratch:
@@ -90,7 +87,7 @@ def _write_workbook(file: IO[bytes], columns: Sequence[str], rows: Iterable[Sequ
                         f"{limits.TABLE_COLUMNS:,} columns: write a .csv or .jsonl file"
                     )
                 for column, value in enumerate(values):
-                    text = as_text(value)
+                    text = cell_text(value)
                     typed = value if isinstance(value, bool | float) else _typed(text)
                     if not fits(text):
                         raise LimitError(
