@@ -121,7 +121,8 @@ def classify_frame(
             f"`frame=` must be a pandas or polars DataFrame or Series, not {type(frame).__name__}: "
             "collect a lazy frame first, or use textknn.cluster.classify_column for Dask"
         )
-    table, stats = as_frame(frame), index.stats
+    table = as_frame(frame)
+    stats = index.stats
     if isinstance(text_columns, str | int):
         text_columns = [text_columns]
     chosen = list(text_columns) or (table.columns if len(table.columns) == 1 else ())

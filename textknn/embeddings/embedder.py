@@ -35,7 +35,8 @@ class ModelRecord(NamedTuple):
     @classmethod
     def parse(cls, stored: Any) -> "ModelRecord":
         types = isinstance(stored, dict) and {name: type(value) for name, value in stored.items()}
-        if types != cls.__annotations__ or min(cls(**stored)[-3:]) < 0:
+        sizes = "dimensions", "memory", "thread_memory"
+        if types != cls.__annotations__ or any(stored[name] < 0 for name in sizes):
             raise ModelError("the index's record of its embedding model is damaged: rebuild it")
         return cls(**stored)
 
@@ -56,7 +57,8 @@ def _another_model(given: str, recorded: ModelRecord) -> ModelError:
 
 def _from_hub(name: str, revision: str, fingerprint: str, may_download: bool) -> ModelFolder:
     """A model's files, from the cache if they are the expected ones there."""
-    folder, found = hub.cached(name, revision), None
+    folder = hub.cached(name, revision)
+    found = None
     with contextlib.suppress(ModelError):  # The download may have been cut short.
         found = ModelFolder.read(folder) if folder else None
     if found and fingerprint == found.fingerprint():
@@ -148,7 +150,8 @@ class Embedder:
             return self._loaded
 
     def _load_function(self, function: Callable[..., Any]) -> tuple[FunctionModel, ModelRecord]:
-        model, recorded = FunctionModel(function), self._recorded
+        model = FunctionModel(function)
+        recorded = self._recorded
         if recorded and not (recorded.kind == "function" and model.matches(recorded.fingerprint)):
             raise _another_model(f"the function {model.name}", recorded)
         own = ModelRecord("function", model.name, "", model.fingerprint, model.dimensions, 0, 0)
@@ -158,7 +161,8 @@ class Embedder:
         kind, name, files = self._find_files()
         if self._recorded and self._recorded.fingerprint != files.fingerprint():
             raise _another_model(repr(name), self._recorded)
-        model, revision = files.load(), files.folder.name if kind == "hub" else ""
+        model = files.load()
+        revision = files.folder.name if kind == "hub" else ""
         sizes = model.dimensions, model.memory, model.thread_memory
         return model, ModelRecord(kind, name, revision, files.fingerprint(), *sizes)
 
@@ -171,12 +175,13 @@ class Embedder:
                 "model: pass that function to textknn.Index, or rebuild the index without it"
             )
         if isinstance(given, str | os.PathLike):
-            name, is_folder, may_download = os.fspath(given), isinstance(given, Path), True
-        elif recorded:
-            name, is_folder = recorded.name, recorded.kind == "folder"
-            may_download = given is True and name == hub.DEFAULT_MODEL
+            name = os.fspath(given)
+            is_folder = isinstance(given, Path)
+            may_download = True
         else:
-            name, may_download, is_folder = hub.DEFAULT_MODEL, True, False
+            name = recorded.name if recorded else hub.DEFAULT_MODEL
+            is_folder = recorded is not None and recorded.kind == "folder"
+            may_download = recorded is None or (given is True and name == hub.DEFAULT_MODEL)
         if is_folder:
             # Merely looking at a Windows network path would contact the machine that it names.
             is_remote = not may_download and name.replace("\\", "/").startswith("//")

@@ -44,7 +44,8 @@ class FunctionModel:
     """
 
     def __init__(self, function: Callable[[list[str]], Any]) -> None:
-        self._function, self._lock = function, threading.Lock()
+        self._function = function
+        self._lock = threading.Lock()
         self.name = str(getattr(function, "__qualname__", type(function).__qualname__))
         self.dimensions = 0
         alone = np.concatenate([self([probe]) for probe in _PROBES])

@@ -38,8 +38,8 @@ _POOLINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "weightedmean": lambda tokens: np.average(tokens, 0, np.arange(1, len(tokens) + 1)),
 }
 _POOLED_OUTPUT = "sentence_embedding"
-# A long text is cut to this many characters a token before it is tokenised: the first if that
-# gives enough tokens, as it nearly always does, and otherwise the second.
+# Only the start of a long text is tokenised, since the model reads no further. The first number of
+# characters for each token nearly always gives enough tokens. If not, the second is tried.
 _CHARACTERS_PER_TOKEN = (8, 128)
 
 _loading = threading.Lock()
@@ -62,7 +62,7 @@ class ModelFolder(NamedTuple):
 
     folder: Path
     files: tuple[Path, ...]  # the tokenizer, the graph, and any weights stored beside the graph
-    stamps: tuple[tuple[int, int], ...]  # each file's size and time, to notice a change
+    versions: tuple[tuple[int, int], ...]  # each file's size and time, to notice a change
     pooling: tuple[str, ...]
     prompt: str
     max_tokens: int | None  # as sentence-transformers would cut a text, if the folder says
@@ -95,9 +95,18 @@ class ModelFolder(NamedTuple):
         except (OSError, ValueError, TypeError, LookupError, AttributeError) as error:
             raise _broken(folder, error) from error
 
+    @functools.lru_cache(8)  # noqa: B019 (It keeps only a few small tuples alive.)
     def fingerprint(self) -> str:
         """A hash of all that decides the vectors. It is checked before the model is loaded."""
-        return _fingerprint(self)
+        settings = [self.pooling, self.prompt, self.max_tokens, self.longest]
+        digest = hashlib.sha256(orjson.dumps(settings))
+        try:
+            for path in self.files:
+                with path.open("rb") as file:
+                    digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise _broken(self.folder, error) from error
+        return digest.hexdigest()
 
     def load(self) -> "OnnxModel":
         with _loading:  # so that threads which start together share one copy
@@ -114,19 +123,6 @@ def _pooling_modes(config: dict[str, Any]) -> tuple[str, ...]:
     if unknown := set(modes) - _POOLINGS.keys():
         raise ValueError(f"its pooling, {min(unknown)!r}, is unknown")
     return tuple(modes)
-
-
-@functools.lru_cache(8)
-def _fingerprint(model: ModelFolder) -> str:
-    settings = [model.pooling, model.prompt, model.max_tokens, model.longest]
-    digest = hashlib.sha256(orjson.dumps(settings))
-    try:
-        for path in model.files:
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-    except OSError as error:
-        raise _broken(model.folder, error) from error
-    return digest.hexdigest()
 
 
 class OnnxModel:
@@ -166,7 +162,7 @@ class OnnxModel:
             raise _broken(model.folder, "its ONNX file lacks the dense layer after the pooling")
         self.dimensions = self(["hello"]).shape[1]
         # Measured: the runtime itself, the weights as read and as packed, and the vocabulary.
-        weights = sum(size for size, _ in model.stamps[1:])
+        weights = sum(size for size, _ in model.versions[1:])
         token_bytes = 1500 if type(tokenizer.model).__name__ == "Unigram" else 400
         self.memory = 20 * 2**20 + 2 * weights + token_bytes * self._tokenizer.get_vocab_size()
         self.thread_memory = self.max_tokens * (96 * self.dimensions + 160 * self.max_tokens)

@@ -49,7 +49,8 @@ def file_documents(
         **options: See `QueryOptions`. Without a `min_confidence` here or in the index, it is
             `DEFAULT_MIN_CONFIDENCE`, since a misfiled document is hard to find again.
     """
-    stats, target = index.stats, Path(to)
+    stats = index.stats
+    target = Path(to)
     if stats.settings.regression:
         raise UsageError("a regression index gives numbers, not folders: file with one of labels")
     if target.exists() and not target.is_dir():
@@ -85,7 +86,9 @@ class _Filer:
     ) -> None:
         self._index_path = Path(index.path).resolve()
         self._real_target = Path(os.path.realpath(target))
-        self._journal, self._copy, self._dry_run = journal, copy, dry_run
+        self._journal = journal
+        self._copy = copy
+        self._dry_run = dry_run
         self._folders = LabelFolders(target)
         # The search for a free name goes on from where the last file of that name left it.
         self._names: dict[Path, Iterator[Path]] = {}
@@ -106,8 +109,10 @@ class _Filer:
         results: dict[str, Filed] = {}
         for result, version in files:
             source = _real(result.source)
-            # A file is met twice if one source lies inside another.
-            if results.setdefault(source, result) is not result or result.reason:
+            if source in results:  # A file is met twice if one source lies inside another.
+                continue
+            results[source] = result
+            if result.reason:
                 continue
             if (source, version) in copied:
                 result.reason = "already copied"
@@ -119,7 +124,8 @@ class _Filer:
         return list(results.values())
 
     def _file(self, result: Filed, version: Version | None, folder: Path) -> None:
-        source, real_folder = _real(result.source), Path(os.path.realpath(folder))
+        source = _real(result.source)
+        real_folder = Path(os.path.realpath(folder))
         inside = [real_folder, *real_folder.parents]
         if self._real_target not in inside or self._index_path in inside:
             result.reason = f"{folder} leads out of the target, or into the index"
@@ -216,11 +222,11 @@ def _undo(entry: Entry, journal: Journal, dry_run: bool) -> Filed:
             back = Path(entry.source)
             if not entry.copied:
                 back = next(filterfalse(os.path.lexists, numbered_paths(back)))
-            if entry.copied and not dry_run:
-                os.unlink(filed)
+                if not dry_run:
+                    back.parent.mkdir(parents=True, exist_ok=True)
+                    journal.transfer(filed, str(back))
             elif not dry_run:
-                back.parent.mkdir(parents=True, exist_ok=True)
-                journal.transfer(filed, str(back))
+                os.unlink(filed)
             result.destination = str(back)
     for folder in () if dry_run else reversed(entry.created):
         with contextlib.suppress(OSError):  # It is removed only if it is empty.

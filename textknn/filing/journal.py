@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from textknn.errors import StorageError
 from textknn.storage import locks
+from textknn.storage.database import fsync_path
 from textknn.writers.files import copy_permissions, rename_new
 
 _MTIME_TOLERANCE = 2  # FAT rounds a file's time to two seconds.
@@ -203,12 +204,7 @@ def _copy(source: str, draft: str, destination: str) -> None:
 
 def _remove_original(source: str, destination: str) -> None:
     """Removes the original once the copy's name is on disk. If it cannot, removes the copy."""
-    with contextlib.suppress(OSError):  # Windows cannot sync a folder.
-        folder = os.open(os.path.dirname(destination), os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+    fsync_path(Path(destination).parent)
     try:
         Path(source).unlink(missing_ok=True)
     except OSError:

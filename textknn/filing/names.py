@@ -21,9 +21,9 @@ _DEVICE = re.compile(
 
 
 def _cut(name: str, size: int) -> str:
-    return (
-        name if len(os.fsencode(name)) <= size else os.fsencode(name)[:size].decode(errors="ignore")
-    )
+    """The start of a name that fits in `size` bytes."""
+    encoded = os.fsencode(name)
+    return name if len(encoded) <= size else encoded[:size].decode(errors="ignore")
 
 
 def folder_name(part: str) -> str:
@@ -47,7 +47,8 @@ class LabelFolders:
         """A label such as `Personal/Car` gives nested folders. Nothing is created."""
         folder = self._target
         for part in [part.strip() for part in label.split("/") if part.strip()] or ["_"]:
-            listing, name = self._listing(folder), folder_name(part)
+            listing = self._listing(folder)
+            name = folder_name(part)
             folder /= listing.get(label_key(part)) or listing.setdefault(label_key(name), name)
         return folder
 
