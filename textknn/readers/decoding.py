@@ -1,4 +1,4 @@
-"""Bytes to text. chardet names the encoding; nothing here guesses."""
+"""Decodes bytes to text, in the encoding that the caller gives or that chardet detects."""
 
 import codecs
 import io
@@ -17,7 +17,7 @@ _SHORT_BYTES = 4 * 2**10
 
 
 def is_plain_ascii(data: bytes) -> bool:
-    """Whether there is nothing to detect. UTF-16 and ISO 2022 hide in bytes below 128."""
+    """Whether `data` is ASCII, and not UTF-16 or ISO 2022, whose bytes may also be below 128."""
     return data.isascii() and 0 not in data and (27 not in data or b"\x1b$" not in data)
 
 
@@ -39,9 +39,8 @@ def decode(data: bytes, context: ReadContext) -> str:
 
 def text_blocks(content: Content, context: ReadContext) -> Iterator[str]:
     """Blocks of whole lines, with Unix line ends."""
-    return whole_lines(
-        text_chunks(content.chunks(), context, context.options.encoding), "\n", context.file
-    )
+    chunks = text_chunks(content.chunks(), context, context.options.encoding)
+    return whole_lines(chunks, "\n", context.file)
 
 
 def text_chunks(

@@ -42,7 +42,10 @@ def read_file(content: Content, context: ReadContext, known: Format | None = Non
 
 
 def is_open_database(path: str) -> bool:
-    """Such a file is left to SQLite: closing it here would drop this process's locks on it."""
+    """Whether a file has a SQLite WAL or journal beside it, and so may be in use.
+
+    Only SQLite may open such a file, since closing it here would drop this process's locks on it.
+    """
     for suffix in ("-wal", "-journal"):
         side_file = os.path.realpath(path) + suffix
         if os.path.isfile(side_file):

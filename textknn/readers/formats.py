@@ -29,11 +29,9 @@ class Format(NamedTuple):
     refusal: tuple[str, ...] = ()
 
 
-def _unsupported(name: str, signature: bytes, *refusal: str) -> Format:
-    return Format(name, "unsupported", "", "", signature, refusal=refusal)
-
-
 _OFFICE = "documents.office:read_office"
+_WORKBOOK = "tables.workbook:read_workbook"
+_TAR = rb"(?=.{0,256}\0).{257}ustar[\0 ]"
 _PNG_JPEG_OR_TIFF = rb"\x89PNG\r\n|\xff\xd8\xff|II\*\0|MM\0\*"
 _ARFF = rb"(?:\xef\xbb\xbf)?\s*+(?:%[^\r\n]*+\s*+)*+@(?i:relation)\s"
 _TABLE = (
@@ -44,23 +42,14 @@ _TABLE = (
     Format("jsonl", "table", "tables.json_rows:read_json"),
     Format("json", "table", "tables.json_rows:read_json", "json jsonl ndjson"),
     Format("fasttext", "table", "documents.plain:read_fasttext"),
-    Format(
-        "xlsx",
-        "table",
-        "tables.workbook:read_workbook",
-        "xlsx xlsm xlsb xls ods",
-        b"",
-        "xl/workbook.xml",
-    ),
+    Format("xlsx", "table", _WORKBOOK, "xlsx xlsm xlsb xls ods", zip_member="xl/workbook.xml"),
     Format("parquet", "table", "tables.parquet:read_parquet", "parquet", rb"PAR1\x15"),
     Format("sqlite", "table", "tables.sqlite:read_sqlite", "", rb"SQLite format 3\0"),
     Format("arff", "table", "tables.arff:read_arff", "arff", _ARFF),
     Format("mail", "text", "documents.mailbox:read_message", "eml emlx"),
     Format("mbox", "text", "documents.mailbox:read_mbox", "mbox"),
     Format("zip", "archive", "containers.archives:read_zip", "", rb"PK\x03\x04|PK\x05\x06"),
-    Format(
-        "tar", "archive", "containers.archives:read_tar", "", rb"(?=.{0,256}\0).{257}ustar[\0 ]"
-    ),
+    Format("tar", "archive", "containers.archives:read_tar", "", _TAR),
     Format("gzip", "compression", "gzip:open", "", rb"\x1f\x8b\x08"),
     Format("bzip2", "compression", "bz2:open", "", rb"BZh[1-9](?:1AY&SY|\x17rE8P)"),
     Format("xz", "compression", "lzma:open", "", rb"\xfd7zXZ\0"),
@@ -74,12 +63,12 @@ _TABLE = (
     Format("odt", "document", _OFFICE, "odt odp", zip_member="META-INF/manifest.xml"),
     Format("epub", "document", _OFFICE, "epub", zip_member="META-INF/container.xml"),
     Format("image", "document", "documents.office:read_image", "", _PNG_JPEG_OR_TIFF),
-    _unsupported("postscript", rb"%!PS", "a PostScript file"),
-    _unsupported(
+    Format("postscript", "unsupported", signature=rb"%!PS", refusal=("a PostScript file",)),
+    Format(
         "packed",
-        rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
-        "a 7z, RAR or Zstandard archive",
-        "unpack it first",
+        "unsupported",
+        signature=rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd",
+        refusal=("a 7z, RAR or Zstandard archive", "unpack it first"),
     ),
 )
 BY_NAME = {row.name: row for row in _TABLE}

@@ -63,7 +63,8 @@ class _Pipeline:
         return threads
 
     def add(self, batch: DocumentBatch) -> None:
-        pending, future = batch.pending, None
+        pending = batch.pending
+        future = None
         if pending and pending.needs_workers:
             future = self._threads.submit(pending.work, self._extractor)
         size = pending.size if pending else sum(len(document.text) for document in batch.documents)

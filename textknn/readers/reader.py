@@ -238,7 +238,8 @@ class Reader:
         for batch in with_texts(batches(), self._options):
             path, report = under_way.popleft()
             self.report.merge(report)
-            document, reason = next(iter(batch.documents), None), report.why_skipped()
+            document = next(iter(batch.documents), None)
+            reason = report.why_skipped()
             if reason not in ("hidden", THE_INDEX):
                 yield SourceFile(path, document, None if document else reason or "no text")
 
@@ -251,7 +252,8 @@ class Reader:
                 own = context._replace(report=ReadReport(), in_folder=True)
                 yield path, own, self._read_source(path, own)
                 continue
-            excluded, working_folder = Excluded(self.excluded), absolute(path).removesuffix(path)
+            excluded = Excluded(self.excluded)
+            working_folder = absolute(path).removesuffix(path)
             for folder, entries in walk(path, context, excluded):
                 for entry in entries:
                     own = folder.context._replace(report=ReadReport())
@@ -284,10 +286,11 @@ class Reader:
     @property
     def options_used(self) -> dict[str, Any]:
         """The options that an index should remember from the last pass. They fit in JSON."""
-        given = {
-            name: getattr(self._options, name) for name in ("attachments", "ocr", "label_depth")
-        }
-        return self.report.options_used | {n: v for n, v in given.items() if v is not None}
+        used = dict(self.report.options_used)
+        for name in "attachments", "ocr", "label_depth":
+            if (given := getattr(self._options, name)) is not None:
+                used[name] = given
+        return used
 
     @property
     def unread(self) -> dict[str, set[str]]:
@@ -354,16 +357,15 @@ class Reader:
     def start_pass(self) -> list[tuple[str, ReadContext]]:
         """Starts a new summary, and returns each source's path and context."""
         self.report = ReadReport()
-        common = ReadContext(self._options, self.report, None, "", self._label)
-        common = common._replace(is_alone=len(self.paths) == 1)
+        is_alone = len(self.paths) == 1
+        common = ReadContext(self._options, self.report, None, "", self._label, is_alone=is_alone)
         contexts = []
         for path, source in self._source_of.items():
             # A label given to a pipe is a correction. With no source, it applies every time.
             is_correction = source == STANDARD_INPUT and self._label is not None
             file = "stdin" if path == STANDARD_INPUT else display_path(path)
-            contexts.append(
-                (path, common._replace(source=None if is_correction else source, file=file))
-            )
+            context = common._replace(source=None if is_correction else source, file=file)
+            contexts.append((path, context))
         return contexts
 
     def _batches(self, in_bursts: bool = False) -> Batches:

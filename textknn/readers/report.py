@@ -1,6 +1,7 @@
 """What one pass over the sources decided and left out."""
 
 import os
+from collections import defaultdict
 from itertools import chain
 from typing import Any
 
@@ -51,26 +52,26 @@ class ReadReport:
         self.separator = ","
         self.unread: dict[str, set[str]] = {}
         self.unchanged = 0
-        self._notes: dict[str, _Places] = {}
-        self._skips: dict[str, _Places] = {}
-        self._left_out: dict[str, _Places] = {}
+        self._notes: dict[str, _Places] = defaultdict(_Places)
+        self._skips: dict[str, _Places] = defaultdict(_Places)
+        self._left_out: dict[str, _Places] = defaultdict(_Places)
         self._errors: list[str] = []
         self._other_notes = _Places()
 
     def _places_of(self, remark: str) -> _Places:
         if remark in self._notes or len(self._notes) < _NOTES_SHOWN:
-            return self._notes.setdefault(remark, _Places())
+            return self._notes[remark]
         return self._other_notes
 
     def note(self, remark: str, place: str) -> None:
         self._places_of(remark).add([place])
 
     def skip(self, reason: str, place: str) -> None:
-        self._skips.setdefault(reason, _Places()).add([place])
+        self._skips[reason].add([place])
 
     def leave_out(self, part: str, place: str) -> None:
         """Counts a part of a document that was not read, such as an attachment."""
-        self._left_out.setdefault(part, _Places()).add([place])
+        self._left_out[part].add([place])
 
     def add_error(self, message: str) -> None:
         """Keeps the message that explains why a file was skipped."""
@@ -91,7 +92,7 @@ class ReadReport:
             self._places_of(remark).add(places.first, places.count)
         for ours, theirs in (self._skips, later._skips), (self._left_out, later._left_out):
             for reason, places in theirs.items():
-                ours.setdefault(reason, _Places()).add(places.first, places.count)
+                ours[reason].add(places.first, places.count)
         for message in later._errors:
             self.add_error(message)
 

@@ -33,7 +33,7 @@ def version_of(kind: str, *choices: object) -> int:
 
 @functools.cache
 def _code_version(kind: str) -> object:
-    """Hashes the readers' source, which a version number would miss between two releases."""
+    """The readers' source, which changes between releases too, and their libraries' versions."""
     if kind == "text":
         return None  # Plain text is read every time.
     from importlib import metadata, resources

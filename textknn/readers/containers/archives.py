@@ -24,7 +24,9 @@ from textknn.util.display import printable
 
 ReadFile = Callable[[Content, ReadContext, Format | None], Batches]
 
-_UTF8_NAME, _ENCRYPTED = 0x800, 0x1
+# The flag bits of a zip member.
+_UTF8_NAME = 0x800
+_ENCRYPTED = 0x1
 
 
 class _Member(NamedTuple):
@@ -48,9 +50,8 @@ def read_zip(content: Content, context: ReadContext, read_file: ReadFile) -> Bat
         if office := next((row for row in BY_NAME.values() if row.zip_member in names), None):
             size = file.seek(0, os.SEEK_END)
             file.seek(0)
-            yield from read_file(
-                Content(file, context.file, size=size, path=content.path), context, office
-            )
+            package = Content(file, context.file, size=size, path=content.path)
+            yield from read_file(package, context, office)
             return
         if any(info.flag_bits & _ENCRYPTED for info in archive.infolist()):
             raise UnreadableError(context.file, "an archive that needs a password")
@@ -137,9 +138,8 @@ class _Tree:
         if path not in self._folders:
             folder = self._folders[self._top]
             if path[: len(self._top)] != self._top:
-                return (
-                    folder._replace(skip_reason="hidden") if any(map(is_hidden, path)) else folder
-                )
+                is_inside_hidden = any(map(is_hidden, path))
+                return folder._replace(skip_reason="hidden") if is_inside_hidden else folder
             for depth in range(len(self._top), len(path)):
                 if folder.hides_folder(path[depth]):
                     return folder._replace(skip_reason="hidden")

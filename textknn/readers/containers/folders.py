@@ -30,7 +30,7 @@ def absolute(path: str) -> str:
 
 
 def same_file(one: str, other: str) -> bool:
-    """Compares without opening: closing a descriptor of a live SQLite file drops its locks."""
+    """Whether two paths name one file. Opening a live SQLite file here would drop its locks."""
     try:
         return os.path.samefile(one, other)
     except OSError:
@@ -44,7 +44,8 @@ class Excluded:
         indexes = set(map(os.path.realpath, paths))
         side_files = {index + suffix for index in indexes for suffix in _SIDE_FILES}
         self._paths = indexes | set(filterfalse(os.path.isdir, side_files))
-        # Names find the files that appear later; inodes find hard links.
+        # Only entries with one of these names or inodes need comparing. A name also matches a side
+        # file that appears later, and an inode also matches a hard link.
         self._names = {os.path.basename(path) for path in self._paths}
         self._inodes = {os.stat(path).st_ino for path in self._paths if os.path.exists(path)}
 
@@ -76,7 +77,7 @@ def walk(
 ) -> Iterator[tuple[Folder, list[os.DirEntry[str]]]]:
     """Each folder, with those of its entries that are not folders and that `is_ours` accepts."""
     top = absolute(top)
-    # A stack, because folders can nest deeper than Python recurses.
+    # Folders can nest deeper than Python recurses, so this uses a stack.
     pending: list[tuple[str, Folder, tuple[str, ...]]] = [(top, Folder(context), ())]
     while pending:
         path, folder, ancestors = pending.pop()
@@ -99,9 +100,8 @@ def walk(
         yield folder._replace(databases=databases), [file for file in files if is_ours(file.name)]
         for name in reversed(subfolders):
             inner = os.path.join(path, name)
-            reason = (
-                "hidden" if folder.hides_folder(name) else _why_avoid(inner, ancestors, excluded)
-            )
+            hidden = folder.hides_folder(name)
+            reason = "hidden" if hidden else _why_avoid(inner, ancestors, excluded)
             if not reason:
                 pending.append((inner, folder.enter(name), ancestors))
             elif is_ours(name):
@@ -139,8 +139,10 @@ def _why_not_open(entry: os.DirEntry[str], folder: Folder, excluded: Excluded) -
 
 
 def read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded) -> Batches:
+    """Reads some of the files that lie directly in a folder."""
     context, options = folder.context, folder.context.options
-    file_prefix, path_prefix = os.path.join(context.file, ""), context.path and context.path + "/"
+    file_prefix = os.path.join(context.file, "")
+    path_prefix = context.path and context.path + "/"
     # Short ASCII texts bypass the readers, which would cost several times the read itself.
     may_bypass = not (
         options.format or options.encoding or options.lines or folder.format or context.needs_labels
@@ -182,7 +184,7 @@ def read_files(files: list[os.DirEntry[str]], folder: Folder, excluded: Excluded
 
 
 def _short_text(file: str, head: bytes) -> str:
-    is_text = (
-        len(head) < HEAD_BYTES and is_plain_ascii(head) and recognise(file, head).name == "text"
-    )
-    return normalize_text(head.decode("ascii")) if is_text else ""
+    """The text of a file that is plain ASCII and lies wholly in `head`. Empty for any other."""
+    if len(head) < HEAD_BYTES and is_plain_ascii(head) and recognise(file, head).name == "text":
+        return normalize_text(head.decode("ascii"))
+    return ""

@@ -25,7 +25,7 @@ _BLOCKS = frozenset(
     """.split()  # noqa: SIM905
 )
 _LINK_ATTRIBUTES = {"a": "href", "img": "src"}
-# Parsing takes time by the square of the nesting, so a page of very many tags is parsed in pieces.
+# Parsing is quadratic in the depth of nesting, so a page of very many tags is parsed in pieces.
 # A piece never ends inside a comment, a script or a style sheet.
 _PIECE = re.compile(
     r"[^<]*+(?:(?:<!--.*?(?:-->|\Z)|<(?:script|style)\b.*?(?:</s(?:cript|tyle)|\Z)|<)[^<]*+)"
@@ -56,13 +56,14 @@ def parse_html(markup: str, in_mail: bool = False) -> Page:
     page_style = css.Style(css.BLACK, css.WHITE) if knows_colors else css.Style(None, None)
     texts: list[str] = []
     links: list[str] = []
-    pieces, still_open = _PIECE.findall(markup), ""
+    pieces = _PIECE.findall(markup)
+    still_open = ""
     for number, piece in enumerate(pieces, 1):
-        tree = LexborHTMLParser(still_open + piece + f"<{_END_OF_PIECE}>" * (number < len(pieces)))
-        _collect(
-            tree, matcher.declarations(tree, piece.count("<")), page_style, in_mail, texts, links
-        )
-        if number < len(pieces):
+        is_last = number == len(pieces)
+        tree = LexborHTMLParser(still_open + piece + ("" if is_last else f"<{_END_OF_PIECE}>"))
+        matches = matcher.declarations(tree, piece.count("<"))
+        _collect(tree, matches, page_style, in_mail, texts, links)
+        if not is_last:
             still_open = _start_tags_around(tree.css_first(_END_OF_PIECE))
     return Page(" ".join("".join(texts).split()), links)
 
@@ -122,7 +123,8 @@ def _collect(
     texts: list[str],
     links: list[str],
 ) -> None:
-    # A stack, because elements can nest deeper than Python recurses. None ends a block.
+    """Adds the visible texts and links of a tree to `texts` and `links`."""
+    # Elements can nest deeper than Python recurses, so this uses a stack. None ends a block.
     pending: list[tuple[LexborNode | None, css.Style, bool]] = [(tree.root, page_style, True)]
     while pending:
         node, style, is_legible = pending.pop()

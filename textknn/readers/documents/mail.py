@@ -60,7 +60,9 @@ class TextExtractor:
     """Gets the text of messages and documents. Any number of threads may use it."""
 
     def __init__(self, attachments: bool, ocr: bool, budget: Budget | None = None) -> None:
-        self._attachments, self._ocr, self._budget = attachments, ocr, budget
+        self._attachments = attachments
+        self._ocr = ocr
+        self._budget = budget
         self._pool: ExtractorPool | None = None
         self._starting = threading.Lock()
         self._is_closed = False
@@ -76,9 +78,8 @@ class TextExtractor:
         reply = self._pool.extract(file, format_name, self._ocr and format_name in ("pdf", "image"))
         if "mail" in reply:
             return self.message(reply["mail"].encode(), depth)
-        return Extracted(
-            normalize_text(reply["text"]), [reply["note"]] if "note" in reply else [], []
-        )
+        notes = [reply["note"]] if "note" in reply else []
+        return Extracted(normalize_text(reply["text"]), notes, [])
 
     def message(self, raw: bytes, depth: int = 0) -> Extracted:
         """Reads a message that `as_delivered` has prepared."""
@@ -86,7 +87,8 @@ class TextExtractor:
 
         found = Extracted("", [], [])
         texts: list[str] = []
-        room, attached = limits.DOCUMENT_BYTES // 4, 0
+        room = limits.DOCUMENT_BYTES // 4  # For the characters of all attachments together.
+        attached = 0
         for part in message_parts(raw):
             if isinstance(part, str):
                 texts.append(part)
@@ -98,9 +100,8 @@ class TextExtractor:
                     room -= len(texts[-1])
             except UnreadableError as error:
                 found.left_out.append(f"attached document: {error.reason}")
-        return found._replace(
-            text=without_surrogates("\n".join(filter(None, map(normalize_text, texts))))
-        )
+        text = "\n".join(filter(None, map(normalize_text, texts)))
+        return found._replace(text=without_surrogates(text))
 
     def _attachment(
         self, name: str, data: bytes, found: Extracted, depth: int, number: int
@@ -119,11 +120,10 @@ class TextExtractor:
         elif depth > limits.ARCHIVE_DEPTH or number > limits.ATTACHMENTS:
             raise UnreadableError(name, "one of too many")
         elif is_document or format.name == "mail":
-            inner = (
-                self.document(data, format.name, depth)
-                if is_document
-                else self.message(as_delivered(data), depth)
-            )
+            if is_document:
+                inner = self.document(data, format.name, depth)
+            else:
+                inner = self.message(as_delivered(data), depth)
             found.notes.extend(inner.notes)
             found.left_out.extend(inner.left_out)
             yield inner.text

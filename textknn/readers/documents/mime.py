@@ -54,9 +54,9 @@ class _RawHeaders(Compat32):
         # The standard allows comments and spaces in these two, and the `email` package does not.
         if name.lower() == "content-transfer-encoding":
             return _COMMENT.sub(r"\1", value).strip(' \t\n";')
-        return (
-            _COMMENT.sub(r"\1", value) if "(" in value and name.lower() == "content-type" else value
-        )
+        if "(" in value and name.lower() == "content-type":
+            return _COMMENT.sub(r"\1", value)
+        return value
 
 
 _PARSER = BytesParser(policy=_RawHeaders())
@@ -124,7 +124,8 @@ def _file_name(part: Message) -> str:
 
 
 def _contents(part: Message) -> Iterator[str | Attachment]:
-    name, data = _file_name(part), _payload(part)
+    name = _file_name(part)
+    data = _payload(part)
     yield name
     # A multipart whose boundary never comes is all text. A PDF or RTF file may be declared as text.
     is_text = part.get_content_maintype() in ("text", "multipart")

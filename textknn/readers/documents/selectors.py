@@ -45,9 +45,8 @@ class RuleMatcher:
 
     def _select(self, tree: LexborHTMLParser, tags: int, compound: str) -> dict[int, LexborNode]:
         # A selector such as `:nth-child(2)` counts the siblings of every element.
-        self._steps_left -= tags // 10 + (
-            tags**2 // 200 if "-" in compound.partition(":")[2] else 0
-        )
+        may_count_siblings = "-" in compound.partition(":")[2]
+        self._steps_left -= tags // 10 + (tags**2 // 200 if may_count_siblings else 0)
         try:
             nodes = tree.css(compound) if self._steps_left > 0 else []
         except SelectolaxError:

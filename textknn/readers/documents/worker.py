@@ -20,11 +20,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
-SCAN = "a scan, which `ocr=True` would read"
 ENCRYPTED = "encrypted"
 DAMAGED = "damaged"
-TOO_LARGE = "too large when unpacked"
-NO_TESSERACT = "a scan, and the tesseract program is not installed"
 
 _OCR_DOTS_PER_POINT = 300 / 72
 _OCR_MAX_PIXELS = 9_000_000  # an A4 page at 300 dots an inch
@@ -104,7 +101,8 @@ def _pdf(file: str | bytes, ocr: bool) -> Reply:
     except pdfium.PdfiumError as error:
         locked = (pdfium.raw.FPDF_ERR_PASSWORD, pdfium.raw.FPDF_ERR_SECURITY)
         raise _RefusedError(ENCRYPTED if error.err_code in locked else DAMAGED) from None
-    texts, has_scans = [], False
+    texts = []
+    has_scans = False
     with closing(document):
         for page in document:
             with closing(page):
@@ -116,7 +114,7 @@ def _pdf(file: str | bytes, ocr: bool) -> Reply:
     reply = {"text": "\n\n".join(filter(None, texts))}
     if has_scans and not ocr:
         if not reply["text"]:
-            raise _RefusedError(SCAN)
+            raise _RefusedError("a scan, which `ocr=True` would read")
         reply["note"] = "some pages are scans, which `ocr=True` would read"
     return reply
 
@@ -153,7 +151,7 @@ def _tesseract(image: bytes) -> str:
             check=False,
         )
     except FileNotFoundError:
-        raise _RefusedError(NO_TESSERACT) from None
+        raise _RefusedError("a scan, and the tesseract program is not installed") from None
     if b"Failed loading language" in done.stderr:
         raise _RefusedError(f"a scan, and tesseract lacks the language data for {languages}")
     done.check_returncode()
@@ -177,7 +175,7 @@ def _office(data: bytes) -> Reply:
     except anydoc.EncryptedError:
         raise _RefusedError(ENCRYPTED) from None
     except anydoc.ResourceLimitError:
-        raise _RefusedError(TOO_LARGE) from None
+        raise _RefusedError("too large when unpacked") from None
     except anydoc.UnsupportedError:
         raise _RefusedError("damaged, or not a kind of document that textknn reads") from None
     blocks = document.blocks + [block for note in document.notes for block in note.blocks]
@@ -224,11 +222,8 @@ def _outlook_as_mime(data: bytes) -> str:
     outlook = Message.load(data)
     message = MIMEMultipart()
     received = outlook.message_headers.get("Received")
-    for name, value in (
-        ("Subject", outlook.subject),
-        ("From", outlook.sender),
-        ("Received", received),
-    ):
+    headers = {"Subject": outlook.subject, "From": outlook.sender, "Received": received}
+    for name, value in headers.items():
         if value := " ".join(str(value or "").split()):
             message[name] = value if value.isascii() else Header(value, "utf-8").encode()
     html = None

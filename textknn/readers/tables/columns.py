@@ -56,7 +56,8 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
     options = context.options
     height = max(map(len, sample.values()), default=0)
     sample = {**sample, **{key: [value] * height for key, value in context.partitions.items()}}
-    names, added = list(sample), AddedColumns(sample)
+    names = list(sample)
+    added = AddedColumns(sample)
     saved = added.options(options.remembered)
     answered = holds_only(sample.get(ANSWER), _ANSWERS) and not added.is_pick
     texts, labels = _named_columns(saved, added, names, context)
@@ -135,6 +136,7 @@ def _find_labels(wanted: str | None, names: list[str]) -> list[str]:
 
 
 def _asked(wanted: Sequence[str], names: list[str], context: ReadContext) -> list[str]:
+    """Like `_find`, for columns that the caller named, so a missing one is an error."""
     for name in wanted:
         if not _find([name], names):
             raise _missing(name, names, context)
@@ -142,11 +144,12 @@ def _asked(wanted: Sequence[str], names: list[str], context: ReadContext) -> lis
 
 
 def _id_column(saved: str | None, names: list[str], context: ReadContext) -> str | None:
-    given = context.options.id_column
-    if given is None:
-        found = _find([saved] if saved else [], names)
-    else:
-        found = _asked([given] if given else [], names, context)
+    options = context.options
+    if options.id_column:
+        return _asked([options.id_column], names, context)[0]
+    if options.id_column is not None:  # An empty name turns ids off.
+        return None
+    found = _find([saved], names) if saved else []
     return found[0] if found else None
 
 

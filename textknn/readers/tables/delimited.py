@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, tee
 from typing import Any, NamedTuple
@@ -33,7 +33,7 @@ class _Dialect(NamedTuple):
     quoted: bool = True
     spaced: bool = False
 
-    def reader(self, lines: Iterator[str], strict: bool = True) -> Any:
+    def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
         return csv.reader(
             lines,
             delimiter=self.separator,
@@ -71,7 +71,9 @@ def read_csv(
     start = next(blocks, "")
     first_line = 1
     if declared := _SEP_LINE.match(start):
-        separators, start, first_line = declared.group(1), start[declared.end() :], 2
+        separators = declared[1]
+        start = start[declared.end() :]
+        first_line = 2
     while context.is_waiting() and start.strip().count("\n") < 1 and (more := next(blocks, "")):
         start += more  # A header alone does not show the dialect.
     if start.count("\n") < _TRIAL_ROWS and not context.is_waiting():
@@ -118,7 +120,7 @@ def _dialect(separator: str, start: str, lines: list[str]) -> _Dialect:
         lines = list(filter(str.strip, lines))
         if len({line.count("\t") for line in lines}) == 1 and "\t" in start:
             try:
-                quoted = len(list(dialect.reader(iter(lines)))) == len(lines)
+                quoted = len(list(dialect.reader(lines))) == len(lines)
             except csv.Error:
                 quoted = False
             return dialect._replace(quoted=quoted)
@@ -132,7 +134,7 @@ def _commonest_length_count(rows: list[Cells]) -> int:
 def _trial(dialect: _Dialect, lines: list[str]) -> list[Cells]:
     rows = []
     with suppress(csv.Error):
-        for row in dialect.reader(iter(lines), strict=False):
+        for row in dialect.reader(lines, strict=False):
             rows.append(row[: limits.TABLE_COLUMNS])
             if len(rows) == _TRIAL_ROWS:
                 break
@@ -162,7 +164,9 @@ class _Parser:
     """Parses blocks of lines into rows, each numbered by the line that it starts on."""
 
     def __init__(self, dialect: _Dialect, context: ReadContext, first_line: int) -> None:
-        self._dialect, self._context, self._first_line = dialect, context, first_line
+        self._dialect = dialect
+        self._context = context
+        self._first_line = first_line
 
     def blocks(self, blocks: Iterator[str]) -> Iterator[NumberedRows[Cells]]:
         lines: list[str] = []
