@@ -10,7 +10,7 @@ from itertools import chain
 
 from textknn.cluster import worker
 from textknn.cluster.manifest import shard_of
-from textknn.cluster.routing import Blocks, WritePlan, move_blocks, read_batches, take, to_block
+from textknn.cluster.routing import Blocks, WritePlan, move_blocks, read_batches, to_block
 from textknn.cluster.shard_cache import open_snapshot
 from textknn.cluster.spill import Topic, read_spills, write_spill
 from textknn.indexer.batcher import Batch, require_new_ids
@@ -48,7 +48,7 @@ def find_new_files(plan: WritePlan, shard: int, spills: list[str]) -> str:
         with open_snapshot(plan.manifest, shard, budget.read_cache) as snapshot:
             for batch, paired in counterparts_by_file(snapshot, own):
                 new = [at for at, stamp in enumerate(batch.stamps) if stamp and at not in paired]
-                yield Topic.NEW_FILES, 0, to_block(take(batch, new))
+                yield Topic.NEW_FILES, 0, to_block(batch.take(new))
 
     return write_spill(plan.run, blocks())
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,10 +63,6 @@ class Routed:
     report: ReadReport = dataclasses.field(default_factory=ReadReport)
 
 
-def take(batch: Batch, positions: Sequence[int]) -> Batch:
-    return Batch._make([column[at] for at in positions] for column in batch)
-
-
 def to_block(batch: Batch) -> tuple[list[Any], ...]:
     """A batch as built-in types, which are all that a spill file can hold."""
     return tuple(batch._replace(stamps=[s and tuple(s) for s in batch.stamps]))  # type: ignore[misc]
@@ -108,7 +104,8 @@ class Router:
         self._plan, self._shards = plan, shards
         self._unchanged: dict[int, list[tuple[Any, ...]]] = defaultdict(list)
         # A mailbox may hold a message twice, and each stored copy stands for one of them.
-        self._file, self._skipped = ("", ""), set[tuple[int, int]]()
+        self._file = "", ""  # The source and path of the file that is being read.
+        self._skipped: set[tuple[int, int]] = set()  # Its copies so far, by shard and number.
 
     def is_unchanged(self, source: str, stamp: Stamp) -> bool:
         """Whether a file need not be read again. If so, the shard that holds it will be told."""
@@ -129,7 +126,8 @@ class Router:
     def _follow_ids(self, batch: Batch, shards: np.ndarray) -> Blocks:
         """Find the rows whose id names a document in another shard, and bring the two together.
 
-        The document moves if it takes the row's text. Otherwise the row moves, in `shards`.
+        Usually the document takes the row's text, so it moves to the row's shard. An outdated row
+        is instead redirected, in `shards`, to the document's shard, which counts it as unchanged.
         """
         elsewhere: list[int] = []
         for shard, positions in group_by_shard(shards).items():
@@ -137,13 +135,14 @@ class Router:
             for row in documents.with_ids(self._shards[shard], list(named)):
                 del named[row.id]
             elsewhere += named.values()
-        rows, moves = take(batch, elsewhere), []
+        rows = batch.take(elsewhere)
+        moves = []
         for shard, connection in enumerate(self._shards if elsewhere else ()):
-            for position, old, takes_new_text in counterparts_by_id(connection, rows):
-                if takes_new_text or not self._plan.replace:
-                    moves.append((shard, int(shards[elsewhere[position]]), old.number))
-                else:
+            for position, old, is_outdated in counterparts_by_id(connection, rows):
+                if is_outdated and self._plan.replace:
                     shards[elsewhere[position]] = shard
+                else:
+                    moves.append((shard, int(shards[elsewhere[position]]), old.number))
         return move_blocks(moves)
 
     def _id_blocks(self, batch: Batch) -> Blocks:
@@ -161,9 +160,10 @@ class Router:
             if self._plan.num_shards > 1 and any(batch.ids):
                 routed.has_ids = True
                 yield from self._id_blocks(batch)
-                yield from self._follow_ids(batch, shards) if self._shards else ()
+                if self._shards:
+                    yield from self._follow_ids(batch, shards)
             for shard, positions in group_by_shard(shards).items():
-                yield Topic.ROWS, shard, to_block(take(batch, positions.tolist()))
+                yield Topic.ROWS, shard, to_block(batch.take(positions.tolist()))
             yield from self._unchanged_blocks()
         yield from self._unchanged_blocks()
 
@@ -173,7 +173,8 @@ class Router:
         budget: Budget,
         progress: Callable[[int], object] | None = None,
     ) -> Routed:
-        regression, routed = self._plan.manifest.settings.regression, Routed()
+        regression = self._plan.manifest.settings.regression
+        routed = Routed()
         batcher = DocumentBatcher(stream, regression, budget.batch_bytes, progress)
         routed.spill = write_spill(self._plan.run, self._blocks(batcher, routed))
         routed.documents, routed.blank = batcher.given, batcher.blank

@@ -1,7 +1,7 @@
 """Documents as callers give them, checked and cut into batches."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from textknn import limits
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
 from textknn.model.document import PICKS, Document, Stamp, place_of
 from textknn.model.labels import StoredLabel, as_text, sqlite_safe, to_stored
-from textknn.model.vectors import encode
+from textknn.model.vectors import encode, hashes_of
 from textknn.segments.segment import BATCH_DOCS
 from textknn.settings import whole_number
 
@@ -31,6 +31,13 @@ class Batch(NamedTuple):
     rows: list[int | None]
     picked: list[str | None]
     stamps: list[Stamp | None]
+
+    def take(self, positions: Sequence[int]) -> "Batch":
+        return Batch._make([column[at] for at in positions] for column in self)
+
+    def signed_hashes(self) -> list[int]:
+        """The hashes of the texts, as SQLite stores them."""
+        return hashes_of(self.texts).view(np.int64).tolist()
 
 
 def _checked_id(given: Any) -> str | None:
@@ -111,7 +118,9 @@ class DocumentBatcher:
         return document.place or f"document {self.given + blanks + in_batch + 1}"
 
     def __iter__(self) -> Iterator[Batch]:
-        cells: list[Any] = []  # Thousands of live tuples would slow the garbage collector.
+        # The documents' fields go into one flat list, because keeping thousands of tuples alive
+        # would slow the garbage collector.
+        cells: list[Any] = []
         room, most = self._batch_bytes, BATCH_DOCS * _WIDTH
         for document in self._documents:
             if not isinstance(document, Document):

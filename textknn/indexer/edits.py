@@ -41,10 +41,11 @@ def _with_ids(snapshots: Sequence[Snapshot], ids: Iterable[Any]) -> Selection:
 
 
 def _with_label(snapshot: Snapshot, label: Any) -> Iterator[list[Row]]:
-    stored, labels = to_stored(label, snapshot.stats.settings.regression), snapshot.label_dictionary
+    stored = to_stored(label, snapshot.stats.settings.regression)
     if isinstance(stored, float):
         yield from documents.batches(snapshot.connection, "value = ?", [stored])
         return
+    labels = snapshot.label_dictionary
     wanted = set(map(label_key, names_in(stored)))
     numbers = [labels.numbers[key] for key in wanted & labels.numbers.keys()]
     if spellings := [name for number in numbers for name in labels.entries[number].spellings]:
@@ -89,11 +90,11 @@ class Edit:
         if self.label is None or regression:
             return [row.labelled(new) for row in rows]
         dropped = set(map(label_key, names_in(to_stored(self.label, False))))
-        others = (
-            [n for n in names_in(r.stored_label) if label_key(n) not in dropped] for r in rows
-        )
-        labels = (to_stored(names + names_in(new), False) for names in others)
-        return list(map(Row.labelled, rows, labels))
+        relabelled = []
+        for row in rows:
+            others = [name for name in names_in(row.stored_label) if label_key(name) not in dropped]
+            relabelled.append(row.labelled(to_stored(others + names_in(new), False)))
+        return relabelled
 
     def apply(self, writer: Writer, selected: Iterable[list[Row]] | None = None) -> int:
         """Change the selected rows, by default all that it names. Returns how many they were."""

@@ -86,7 +86,8 @@ class FileMatcher:
             connection.run(f"CREATE {definition}")
 
     def add(self, rows: Iterable[FileRow]) -> None:
-        self._sql.insert("temp.files", rows := list(rows))
+        rows = list(rows)
+        self._sql.insert("temp.files", rows)
         self.sources.update(row.source for row in rows)
 
     def _first(self, source: int, condition: str, *values: object) -> FileRow | None:
@@ -134,26 +135,26 @@ class FileMatcher:
         new = self._at_its_path(old, origin)
         if not new or self._first(origin.source, "text_hash = ?", old.text_hash):
             return None  # If its text is still there under another path, that is its match.
-        if origin.path is not None:
-            # A mailbox's numbers are reused, and another source may still give the old text.
-            is_alone = others.keys() <= {origin.source, NO_SOURCE}
-            return new if is_alone and new.row is None else None
-        return new
+        if origin.path is None:
+            return new
+        # A mailbox's numbers are reused, and another source may still give the old text.
+        is_alone = others.keys() <= {origin.source, NO_SOURCE}
+        return new if is_alone and new.row is None else None
 
     def unseen(self, source: int, before: int, condition: str) -> Iterator[tuple[Row, Origins]]:
         """A source's documents that have not been paired, newest first, while rows are left."""
         for numbers in origins.documents_of(self._sql, source, before, f"{UNSEEN} AND {condition}"):
             if not self._sql.value("SELECT 1 FROM temp.files WHERE source = ?", [source]):
                 return
-            origins_of = origins.of_documents(self._sql, numbers)
-            for old in reversed(documents.with_numbers(self._sql, numbers)):
-                yield old, origins_of[old.number]
+            olds = documents.with_numbers(self._sql, numbers)
+            yield from reversed(origins.with_origins(self._sql, olds))
 
     def unpaired(self, source: int, limit: int) -> list[FileRow]:
         query = "SELECT * FROM temp.files WHERE source = ? LIMIT ?"
         return list(map(FileRow._make, self._sql.run(query, [source, limit])))
 
     def take(self, number: int) -> None:
+        """Remove a row that has been paired, so that it is not paired again."""
         self._sql.run("DELETE FROM temp.files WHERE number = ?", [number])
 
     def rounds(self, before: int) -> Iterator[Iterator[FilePair]]:

@@ -66,7 +66,8 @@ def is_outdated(origin: Origin | None, label: StoredLabel, text_hash: int) -> bo
 
 
 def _match(incoming: Incoming, old: Row | None, new: Row) -> Match:
-    if new.picked != (picked := incoming.row.picked or (old and old.picked)):
+    picked = incoming.row.picked or (old and old.picked)
+    if new.picked != picked:
         new = new._replace(picked=picked)
     return Match(old, new, [Origin(new.number, *incoming.origin[1:])])
 
@@ -234,13 +235,9 @@ def match_text(
 
     # Any other copy takes the commonest new label, unless the run also gave the label that it has.
     commonest = max(sorted(votes), key=votes.__getitem__)
-    given, sources_with_new_rows = (
-        {canonical_label(label) for _, label in rows},
-        {source for source, _ in fresh},
-    )
+    given = {canonical_label(label) for _, label in rows}
+    with_new_rows = {source for source, _ in fresh}
     for copy, stored_numbers in copies.items():
         if canonical_label(copy.label) not in given:
-            sources = [
-                source for source, _ in copy.source_labels if source in sources_with_new_rows
-            ]
+            sources = [source for source, _ in copy.source_labels if source in with_new_rows]
             yield from (Pairing(None, number, commonest, sources) for number in stored_numbers)

@@ -1,6 +1,5 @@
 """One run of `index`. New texts stream into segments, and returning rows wait for the run's end."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import compress, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -53,7 +52,8 @@ def write_texts(writer: Writer, batches: Iterable[NewTexts], to_docstore: bool) 
             analyze,
             (new for new in batches if new.texts),
             ahead=2 * writer.workers.threads + 1,  # One thread is often building a segment.
-            # A huge text is not handed over either, since several at once would not fit in memory.
+            # The calling thread takes a small batch, which is not worth handing over, and also a
+            # huge text, since several of those at once would not fit in memory.
             is_small=lambda new: not SMALL_ENTRIES <= sum(map(len, new.texts)) <= huge,
         ):
             writer.connection.insert("texts", blocks)
@@ -75,12 +75,11 @@ class Ingest:
     def __init__(self, writer: Writer, replace: bool) -> None:
         self._writer, self._sql, self._replace = writer, writer.connection, replace
         self._first_text_id = writer.manifest.next_text_id
-        self._first_number = (self._sql.value("SELECT max(number) FROM documents") or 0) + 1
+        self._first_number = writer.next_document_number()
         self._next_number = self._first_number
         self._last_old_source = self._sql.value("SELECT max(number) FROM sources") or 0
         self._sources: dict[str | None, int] = {None: NO_SOURCE}
         self._upserts = Upserts(writer, self._first_number)
-        self._added = 0
         self._texts_before = writer.manifest.texts
         self._labels_before = set(writer.label_dictionary.entries)
         # The hashes of the newest text ids, which are not in a written segment yet.
@@ -112,7 +111,7 @@ class Ingest:
 
     def _without_outdated(self, batch: Batch, by_id: dict[str | None, documents.Row]) -> Batch:
         """Leave out the rows that repeat a text which another source has replaced since."""
-        hashes = hashes_of(batch.texts).view(np.int64).tolist()
+        hashes = batch.signed_hashes()
         differing = {
             position: (old.number, self._source(batch.sources[position]))
             for position, old in enumerate(map(by_id.get, batch.ids))
@@ -163,12 +162,11 @@ class Ingest:
         """Store new documents, with their origins."""
         documents.insert(self._sql, columns)
         self._writer.count_documents(batch.labels, 1)
-        self._added += len(numbers := columns[0])
+        numbers = columns[0]
+        self._upserts.outcomes["added"] += len(numbers)
         if any(batch.stamps):
-            sources, stamps = (
-                map(self._source, batch.sources),
-                map(origins.stamp_cells, batch.stamps),
-            )
+            sources = map(self._source, batch.sources)
+            stamps = map(origins.stamp_cells, batch.stamps)
             rows = zip(numbers, sources, batch.labels, stamps, strict=True)
             origins.write(self._sql, [Origin(n, s, label, None, *st) for n, s, label, st in rows])
             return
@@ -187,7 +185,8 @@ class Ingest:
         if by_id:
             batch = self._without_outdated(batch, by_id)
         hashes, text_ids, is_new = self._number_texts(batch)
-        waits, signed = self._must_wait(batch, text_ids, by_id), hashes.view(np.int64)
+        waits = self._must_wait(batch, text_ids, by_id)
+        signed = hashes.view(np.int64)
         numbers = list(range(self._next_number, self._next_number + len(hashes)))
         self._next_number += len(hashes)
         labels: list[list[Any]] = [batch.labels, [None] * len(hashes)]  # As `label` and `value`.
@@ -200,15 +199,15 @@ class Ingest:
             direct = Batch._make(_where(~waits, column) for column in batch)
             self._insert([_where(~waits, column) for column in columns], direct)
             repeats = ~waits & ~is_new
-            self._writer.touch(
-                zip(text_ids[repeats].tolist(), signed[repeats].tolist(), strict=True)
-            )
+            touched = zip(text_ids[repeats].tolist(), signed[repeats].tolist(), strict=True)
+            self._writer.touch(touched)
         if waits.any():
             sources = list(map(self._source, _where(waits, batch.sources)))
             waiting = [_where(waits, column) for column in columns]
             self._upserts.add(waiting, sources, _where(waits, batch.stamps))
 
-        texts, targets = _where(is_new, batch.texts), self._targets(_where(is_new, batch.labels))
+        texts = _where(is_new, batch.texts)
+        targets = self._targets(_where(is_new, batch.labels))
         embeddings = no_embeddings(len(texts))
         if embedder and texts:
             embeddings = embedder.embed(texts, self._writer.workers)
@@ -220,16 +219,13 @@ class Ingest:
         distinct = as_targets([target_of({label: 1}, dictionary) for label in positions])
         return distinct.take(np.fromiter(map(positions.__getitem__, labels), np.int64, len(labels)))
 
-    def add(self, batches: Iterable[Batch], embedder: "Embedder | None" = None) -> None:
+    def add(self, batches: Iterable[Batch], embedder: "Embedder | None") -> None:
         """Take in all the rows of the run. An index with embeddings needs its `embedder`."""
         new = (self._register(batch, embedder) for batch in batches)
         write_texts(self._writer, new, to_docstore=self._writer.settings.keep_text)
 
     def finish(
-        self,
-        sources: Iterable[str] = (),
-        sync: bool = False,
-        unread: Mapping[str, Collection[str]] | None = None,
+        self, sources: Iterable[str], sync: bool, unread: Mapping[str, Collection[str]]
     ) -> Changes:
         """Match the waiting rows, and find the documents that have left their sources.
 
@@ -241,10 +237,7 @@ class Ingest:
         self._upserts.resolve()
         # A document that was moved in from another shard has no text until a row gives it one.
         self._writer.delete(documents.select(self._sql, "text = 0"))
-        missed = {
-            sqlite_safe(path): set(map(sqlite_safe, paths))
-            for path, paths in (unread or {}).items()
-        }
+        missed = {sqlite_safe(path): set(map(sqlite_safe, paths)) for path, paths in unread.items()}
         # Nothing is gone from a pipe, since the next pipe has nothing to do with it.
         paths = {*map(sqlite_safe, sources), *self._sources} - {None, PIPE} if self._replace else ()
         numbers = {origins.source_number(self._sql, path): path for path in paths}
@@ -257,7 +250,7 @@ class Ingest:
         labels = self._writer.label_dictionary
         new = (labels.entries[number] for number in labels.entries.keys() - self._labels_before)
         return Changes(
-            **self._upserts.outcomes + Counter(added=self._added),
+            **self._upserts.outcomes,
             gone=gone,
             removed=removed,
             spellings=labels.variants(),

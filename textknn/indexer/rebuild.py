@@ -28,7 +28,8 @@ def rebuild(
     With an `embedder`, the texts are embedded anew. Without one, they keep their embeddings if
     `settings` still has a model.
     """
-    manifest, chunks, old = writer.manifest, writer.snapshot.chunks, writer.snapshot.segments
+    manifest, chunks = writer.manifest, writer.snapshot.chunks
+    old = writer.snapshot.segments
     chunks.delete(*(array for delta in manifest.count_deltas for array in delta))
     manifest.segments.clear()
     manifest.count_deltas.clear()
@@ -45,15 +46,14 @@ def rebuild(
         for batch in batched((text for _, text in stored), BATCH_DOCS, writer.budget.batch_bytes):
             doc_ids, live = live[: len(batch)], live[len(batch) :]
             _, before = next(reader.fetch(doc_ids, with_bags=False, embeddings=True))
-            embeddings = (
-                before.embeddings if settings.embedding_model else no_embeddings(len(batch))
-            )
             if embedder:
                 embeddings = embedder.embed(batch, writer.workers)
-            texts = list(map(str.encode, batch))
-            yield NewTexts(
-                reader.text_ids(doc_ids), before.hashes, before.targets, texts, embeddings
-            )
+            elif settings.embedding_model:
+                embeddings = before.embeddings
+            else:
+                embeddings = no_embeddings(len(batch))
+            text_ids, texts = reader.text_ids(doc_ids), list(map(str.encode, batch))
+            yield NewTexts(text_ids, before.hashes, before.targets, texts, embeddings)
             if progress:
                 progress(len(batch))
         chunks.delete(*reader.segment.all_arrays)  # The new segments reuse these pages.

@@ -2,36 +2,16 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple
-
-import numpy as np
 
 from textknn.analysis.tokenizer import tokenize
 from textknn.indexer.batcher import Batch
 from textknn.indexer.file_matcher import FileMatcher, FileRow, terms_of
 from textknn.indexer.identity import is_outdated, resemblance
 from textknn.indexer.writer import Writer
-from textknn.model.vectors import hashes_of
 from textknn.segments.snapshot import Snapshot
 from textknn.storage import documents, origins
 from textknn.storage.connection import Connection
 from textknn.storage.documents import Row
-
-
-class Counterpart(NamedTuple):
-    """A stored document that the row at `position` of a batch stands for, with another text.
-
-    If `takes_new_text` is set, the document must move to the row's shard. Otherwise the row is
-    outdated, and must be given to the document's shard, which counts it as unchanged.
-    """
-
-    position: int
-    old: Row
-    takes_new_text: bool
-
-
-def _signed_hashes(batch: Batch) -> list[int]:
-    return hashes_of(batch.texts).view(np.int64).tolist()
 
 
 def _source_numbers(connection: Connection, batch: Batch) -> list[int | None]:
@@ -39,16 +19,19 @@ def _source_numbers(connection: Connection, batch: Batch) -> list[int | None]:
     return [numbers[path] for path in batch.sources]
 
 
-def counterparts_by_id(connection: Connection, batch: Batch) -> Iterator[Counterpart]:
-    """The documents of one shard that have a row's id, but not its text."""
-    by_id = {old.id: old for old in documents.with_ids(connection, batch.ids)}
-    origins_of = origins.of_documents(connection, [old.number for old in by_id.values()])
-    rows = zip(batch.ids, _source_numbers(connection, batch), _signed_hashes(batch), strict=True)
+def counterparts_by_id(connection: Connection, batch: Batch) -> Iterator[tuple[int, Row, bool]]:
+    """The documents of one shard that have a row's id, but not its text.
+
+    Each comes with the row's position in the batch, and whether the row is outdated.
+    """
+    olds = origins.with_origins(connection, documents.with_ids(connection, batch.ids))
+    by_id = {old.id: (old, old_origins) for old, old_origins in olds}
+    rows = zip(batch.ids, _source_numbers(connection, batch), batch.signed_hashes(), strict=True)
     for position, (name, source, text_hash) in enumerate(rows):
-        if (old := by_id.get(name)) and old.text_hash != text_hash:
-            origin = origins_of[old.number].get(source or origins.NO_SOURCE)
-            outdated = is_outdated(origin, batch.labels[position], text_hash)
-            yield Counterpart(position, old, not outdated)
+        old, old_origins = by_id.get(name, (None, {}))
+        if old and old.text_hash != text_hash:
+            origin = old_origins.get(source or origins.NO_SOURCE)
+            yield position, old, is_outdated(origin, batch.labels[position], text_hash)
 
 
 def counterparts_by_file(
@@ -58,10 +41,12 @@ def counterparts_by_file(
 
     `batches` gives the stamped rows of the run, in the same order each time that it is called.
     """
-    sql, matcher, first = snapshot.connection, FileMatcher(snapshot.connection), 0
+    sql = snapshot.connection
+    matcher = FileMatcher(sql)
+    first = 0  # The number of the batch's first row among all the rows of the run.
     for batch in batches():
         stamps = map(origins.stamp_cells, batch.stamps)
-        rows = zip(_source_numbers(sql, batch), stamps, _signed_hashes(batch), strict=True)
+        rows = zip(_source_numbers(sql, batch), stamps, batch.signed_hashes(), strict=True)
         matcher.add(
             FileRow(first + at, source, path, batch.rows[at], content, batch.labels[at], text_hash)
             for at, (source, (path, content, _), text_hash) in enumerate(rows)
@@ -72,12 +57,11 @@ def counterparts_by_file(
     for pair in chain.from_iterable(matcher.rounds(before=2**62)):
         sql.insert("seen", [(pair.old.number, pair.new.source)])
         sql.insert("paired", [(pair.new.number, pair.old.number, pair.must_resemble)])
-    first, query = (
-        0,
-        "SELECT number - ?1, document, must_resemble FROM paired WHERE number BETWEEN ?1 AND ?2",
-    )
+    query = "SELECT number - ?1, document, must_resemble FROM paired WHERE number BETWEEN ?1 AND ?2"
+    first = 0
     for batch in batches():
-        pairs, found = sql.run(query, [first, first + len(batch.texts) - 1]), {}
+        pairs = sql.run(query, [first, first + len(batch.texts) - 1])
+        found = {}
         olds = {old.number: old for old in documents.with_numbers(sql, [p[1] for p in pairs])}
         for position, document, must_resemble in pairs:
             if must_resemble:
@@ -96,17 +80,16 @@ def take_over(writer: Writer, former: Connection, numbers: Sequence[int]) -> Non
 
     An `Ingest` must follow, whose rows give them their new texts as they would in one file.
     """
-    sql, olds = writer.connection, documents.with_numbers(former, numbers)
-    first = (sql.value("SELECT max(number) FROM documents") or 0) + 1
-    origins_of = origins.of_documents(former, numbers)
+    sql, first = writer.connection, writer.next_document_number()
+    olds = origins.with_origins(former, documents.with_numbers(former, numbers))
     sources = {
         source: origins.add_source(sql, origins.source_path(former, source))
-        for source in {source for given in origins_of.values() for source in given}
+        for source in {source for _, old_origins in olds for source in old_origins}
     }
-    writer.insert([old._replace(number=n, text_id=0) for n, old in enumerate(olds, first)])
+    writer.insert([old._replace(number=n, text_id=0) for n, (old, _) in enumerate(olds, first)])
     copied = [
         origin._replace(document=number, source=sources[source])
-        for number, old in enumerate(olds, first)
-        for source, origin in origins_of[old.number].items()
+        for number, (_, old_origins) in enumerate(olds, first)
+        for source, origin in old_origins.items()
     ]
     origins.write(sql, copied)

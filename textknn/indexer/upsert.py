@@ -118,24 +118,22 @@ class Upserts:
         """
         origins_of = origins.of_documents(self._sql, [document for document, _ in pairs])
         for document, source in pairs:
-            if source not in origins_of[document] and self._exists(source):
-                for former in [one for one in origins_of[document] if self._exists(one) is False][
-                    :1
-                ]:
-                    origins_of[document][source] = (
-                        origins_of[document].pop(former)._replace(source=source)
-                    )
-                    origins.write(self._sql, [origins_of[document][source]])
-                    origins.delete(self._sql, [document], former)
+            own = origins_of[document]
+            if source in own or not self._exists(source):
+                continue
+            if missing := [former for former in own if self._exists(former) is False]:
+                own[source] = own.pop(missing[0])._replace(source=source)
+                origins.write(self._sql, [own[source]])
+                origins.delete(self._sql, [document], missing[0])
         return origins_of
 
     def _waiting(self, condition: str, parameters: Sequence[Any]) -> dict[int, Incoming]:
         found = {}
         for cells in self._sql.run(f"SELECT * FROM pending WHERE {condition}", parameters):
-            row, (source, *stamp) = Row._make(cells[:_ROW_WIDTH]), cells[_ROW_WIDTH:]
-            found[row.number] = Incoming(
-                row, Origin(row.number, source, row.stored_label, None, *stamp)
-            )
+            row = Row._make(cells[:_ROW_WIDTH])
+            source, *stamp = cells[_ROW_WIDTH:]
+            origin = Origin(row.number, source, row.stored_label, None, *stamp)
+            found[row.number] = Incoming(row, origin)
         return found
 
     def _apply(self, matches: list[Match], origins_of: dict[int, Origins]) -> None:
@@ -149,15 +147,13 @@ class Upserts:
                 stale = [o for o in origins_of[old.number].values() if o.text_hash is None]
                 origins.write(self._sql, [o._replace(text_hash=old.text_hash) for o in stale])
                 origins_of[old.number].clear()
-        new_origins = [origin for match in matches for origin in match.origins]
-        origins.write(
-            self._sql, [o for o in new_origins if origins_of[o.document].get(o.source) != o]
-        )
+        given = (origin for match in matches for origin in match.origins)
+        origins.write(self._sql, [o for o in given if origins_of[o.document].get(o.source) != o])
         seen = [match.origins[0][:2] for match in matches if match.is_seen]
         self._sql.insert("seen", seen, on_conflict="IGNORE")
 
     def _resolve_ids(self, rows: list[Incoming]) -> None:
-        """A new id goes to a document that the same source gave without one, if there is one."""
+        """Match rows by id. A new id goes to a copy that the same source gave without one."""
         by_id = {old.id: old for old in documents.with_ids(self._sql, [new.row.id for new in rows])}
         origins_of = self.reassign_and_get_origins(
             [(by_id[new.row.id].number, new.origin.source) for new in rows if new.row.id in by_id]
@@ -167,45 +163,36 @@ class Upserts:
             if old := by_id.get(new.row.id):
                 matches.append(identity.match_id(new, old, origins_of[old.number]))
             else:
-                wanted[
-                    new.origin.source, new.row.text_id, canonical_label(new.row.stored_label)
-                ].append(new)
+                label = canonical_label(new.row.stored_label)
+                wanted[new.origin.source, new.row.text_id, label].append(new)
         texts = {text_id for source, text_id, _ in wanted if source != NO_SOURCE}
-        for olds in documents.of_texts(
-            self._sql, texts, f"+id IS NULL AND +number < {self._first_number}"
-        ):
-            for old, given in zip(olds, self._read_origins(olds), strict=True):
-                keys = [
-                    (s, old.text_id, canonical_label(o.label))
-                    for s, o in given.items()
-                    if s != NO_SOURCE
-                ]
-                if row_with_id := next(
-                    (wanted[key].pop() for key in keys if wanted.get(key)), None
-                ):
-                    match, origins_of[old.number] = identity.kept(row_with_id, old, given), given
-                    matches.append(match._replace(new=match.new._replace(id=row_with_id.row.id)))
+        without_id = f"+id IS NULL AND +number < {self._first_number}"
+        for olds in documents.of_texts(self._sql, texts, without_id):
+            for old, old_origins in origins.with_origins(self._sql, olds):
+                for source, origin in old_origins.items():
+                    waiting = wanted.get((source, old.text_id, canonical_label(origin.label)))
+                    if waiting and source != NO_SOURCE:
+                        new = waiting.pop()
+                        match = identity.kept(new, old, old_origins)
+                        matches.append(match._replace(new=match.new._replace(id=new.row.id)))
+                        origins_of[old.number] = old_origins
+                        break
             if not any(wanted.values()):
                 break
-        self._apply(
-            matches + [identity.added(new) for left in wanted.values() for new in left], origins_of
-        )
-
-    def _read_origins(self, olds: list[Row]) -> list[Origins]:
-        origins_of = origins.of_documents(self._sql, [old.number for old in olds])
-        return [origins_of[old.number] for old in olds]
+        matches += (identity.added(new) for left in wanted.values() for new in left)
+        self._apply(matches, origins_of)
 
     def _resolve_files(self, pairs: list[FilePair]) -> None:
         rows = self._waiting(f"number {IN_LIST}", [as_list([pair.new.number for pair in pairs])])
         matches, matched = [], []
         for new, old, old_origins, must_resemble in pairs:
             # A document that has come from another shard has no text here, and was compared there.
-            is_doubtful = must_resemble and old.text_id
-            if not is_doubtful or identity.resemblance(
-                self._terms(old.text_hash), self._terms(new.text_hash)
-            ):
-                matches.append(identity.match_file(rows[new.number], old, old_origins))
-                matched.append(new.number)
+            if must_resemble and old.text_id:
+                old_terms, new_terms = self._terms(old.text_hash), self._terms(new.text_hash)
+                if not identity.resemblance(old_terms, new_terms):
+                    continue
+            matches.append(identity.match_file(rows[new.number], old, old_origins))
+            matched.append(new.number)
         self._apply(matches, {pair.old.number: pair.origins for pair in pairs})
         self._sql.run(f"DELETE FROM pending WHERE number {IN_LIST}", [as_list(matched)])
 
@@ -246,47 +233,38 @@ class Upserts:
         copies: dict[int, Any] = defaultdict(_groups)
         earlier = f"+number < {self._first_number} AND (id IS NULL OR id NOT IN given_ids)"
         for olds in documents.of_texts(self._sql, rows, earlier):
-            sources = {
-                text_id: {s for s, _ in rows[text_id]} for text_id in {o.text_id for o in olds}
-            }
-            origins_of = self.reassign_and_get_origins(
-                [(o.number, s) for o in olds for s in sources[o.text_id]]
-            )
+            sources = {t: {key.source for key in rows[t]} for t in {old.text_id for old in olds}}
+            pairs = [(old.number, source) for old in olds for source in sources[old.text_id]]
+            origins_of = self.reassign_and_get_origins(pairs)
             seen = defaultdict(list)
             query = f"SELECT * FROM seen WHERE document {IN_LIST}"
             for document, source in self._sql.run(query, [as_list(list(origins_of))]):
                 seen[document].append(source)
             for old in olds:
-                labels = tuple(
-                    SourceLabel(s, origin.label) for s, origin in origins_of[old.number].items()
-                )
+                labels = tuple(SourceLabel(s, o.label) for s, o in origins_of[old.number].items())
                 copy = Copy(old.stored_label, labels, tuple(seen.get(old.number, ())))
                 copies[old.text_id][copy].append(old.number)
         for text_id, groups in rows.items():
             for numbers in (*groups.values(), *copies[text_id].values()):
-                numbers.reverse()  # They are used up from the end, and the first must meet first.
+                numbers.reverse()  # They are popped from the end, and the oldest must pair first.
             yield from identity.match_text(groups, copies[text_id])
 
     def _resolve_texts(self, pairings: list[Pairing]) -> None:
         rows = self._waiting(f"number {IN_LIST}", [as_list([p.incoming_number for p in pairings])])
         numbers = [pairing.stored_number for pairing in pairings if pairing.stored_number]
         olds = {old.number: old for old in documents.with_numbers(self._sql, numbers)}
-        origins_of, matches = origins.of_documents(self._sql, numbers), []
+        origins_of = origins.of_documents(self._sql, numbers)
+        matches = []
         for incoming, stored_number, label, sources in pairings:
             new, old = rows.get(incoming or 0), olds.get(stored_number or 0)
-            if new and old:
-                keeps = label is None
-                matches.append(
-                    identity.kept(new, old, origins_of[old.number])
-                    if keeps
-                    else identity.overwritten(new, old)
-                )
+            if new and old and label is None:
+                matches.append(identity.kept(new, old, origins_of[old.number]))
+            elif new and old:
+                matches.append(identity.overwritten(new, old))
             elif new:
                 matches.append(identity.added(new, label))
             elif old and label is not None:
-                changed = [
-                    origins_of[old.number][source]._replace(label=label) for source in sources
-                ]
+                changed = [origins_of[old.number][s]._replace(label=label) for s in sources]
                 matches.append(Match(old, old.labelled(label), changed, is_seen=False))
         self._apply(matches, origins_of)
 
@@ -314,10 +292,9 @@ class Upserts:
                 self._resolve_files(pairs)
 
         next_texts = "SELECT text_id FROM pending WHERE text_id > ? ORDER BY text_id LIMIT ?"
+        batch_end = f"SELECT max(text_id) FROM ({next_texts})"
         last = 0
-        while end := self._sql.value(
-            f"SELECT max(text_id) FROM ({next_texts})", [last, ROWS_PER_BATCH]
-        ):
+        while end := self._sql.value(batch_end, [last, ROWS_PER_BATCH]):
             for pairings in documents.in_batches(self._pairings(last, end)):
                 self._resolve_texts(pairings)
             last = end
@@ -333,15 +310,14 @@ class Upserts:
                 olds = documents.with_numbers(self._sql, numbers)
                 left = [
                     (old, old_origins)
-                    for old, old_origins in zip(olds, self._read_origins(olds), strict=True)
+                    for old, old_origins in origins.with_origins(self._sql, olds)
                     if not (paths and _may_be_unread(old, old_origins, source, paths))
                 ]
                 self._sql.insert("gone", [(old.number,) for old, _ in left], on_conflict="IGNORE")
                 if sync:
                     origins.delete(self._sql, [old.number for old, _ in left], source)
-                    self._writer.delete(
-                        orphans := [old for old, old_origins in left if len(old_origins) == 1]
-                    )
+                    orphans = [old for old, old_origins in left if len(old_origins) == 1]
+                    self._writer.delete(orphans)
                     removed += len(orphans)
         return self._sql.value("SELECT count(*) FROM gone"), removed
 

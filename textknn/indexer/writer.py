@@ -53,6 +53,9 @@ class Writer:
             self.snapshot.chunks, self.manifest, self.label_dictionary, budget, self.workers
         )
 
+    def next_document_number(self) -> int:
+        return (self.connection.value("SELECT max(number) FROM documents") or 0) + 1
+
     def count_documents(self, labels: Iterable[StoredLabel], sign: int) -> None:
         """Add documents with these labels to the totals, or with a sign of -1 subtract them."""
         for stored, count in Counter(labels).items():

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from textknn.model.document import Stamp
 from textknn.model.labels import StoredLabel, sqlite_safe
 from textknn.storage.connection import IN_LIST, Connection, as_list
-from textknn.storage.documents import ROWS_PER_BATCH
+from textknn.storage.documents import ROWS_PER_BATCH, Row
 
 NO_SOURCE = 0  # The source number of documents that have no source.
 PIPE = "-"  # The source path that all pipes share.
@@ -72,11 +73,16 @@ def drop_unused_sources(connection: Connection, numbers: Iterable[int]) -> None:
 def of_documents(connection: Connection, numbers: Sequence[int]) -> dict[int, Origins]:
     """The origins of each of these documents. Format 1 has only the first three fields."""
     found: dict[int, Origins] = defaultdict(dict)
-    for row in connection.run(
-        f"SELECT * FROM origins WHERE document {IN_LIST}", [as_list(numbers)]
-    ):
-        found[row[0]][row[1]] = Origin(*row)
+    query = f"SELECT * FROM origins WHERE document {IN_LIST}"
+    for origin in starmap(Origin, connection.run(query, [as_list(numbers)])):
+        found[origin.document][origin.source] = origin
     return found
+
+
+def with_origins(connection: Connection, rows: Sequence[Row]) -> list[tuple[Row, Origins]]:
+    """Each document, together with its origins."""
+    found = of_documents(connection, [row.number for row in rows])
+    return [(row, found[row.number]) for row in rows]
 
 
 def documents_of(
@@ -110,9 +116,8 @@ def with_stamp(connection: Connection, source: str, stamp: Stamp) -> list[int]:
         "SELECT document FROM origins WHERE source = (SELECT number FROM sources WHERE path = ?) "
         "AND path = ? AND content = ? AND version = ? AND text_hash IS NULL"
     )
-    return [
-        number for (number,) in connection.run(query, [sqlite_safe(source), *stamp_cells(stamp)])
-    ]
+    rows = connection.run(query, [sqlite_safe(source), *stamp_cells(stamp)])
+    return [number for (number,) in rows]
 
 
 def write(connection: Connection, origins: Sequence[Origin]) -> None:
