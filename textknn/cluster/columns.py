@@ -21,9 +21,8 @@ def _open_here(path: Path, memory: int, embedder: "Embedder | None") -> BaseInde
     opener: Any = partial(ShardedIndex, client=False) if path.is_dir() else Index
     share = max(worker.writing_budget(memory).memory, MEMORY_FLOOR)
     if embedder:
-        return opener(
-            path, memory=share + embedder.memory(1), threads=1, embeddings=embedder.requested
-        )
+        opener = partial(opener, embeddings=embedder.requested)
+        share += embedder.memory(1)
     return opener(path, memory=share, threads=1)
 
 

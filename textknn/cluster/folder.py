@@ -13,12 +13,11 @@ of a locked pin are not deleted.
 import contextlib
 import dataclasses
 import errno
-import logging
+import functools
 import os
 import re
 import shutil
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,8 +29,7 @@ from textknn.storage.database import fsync_path
 MANIFEST = "manifest.json"
 _LOCK = "textknn.lock"
 _RUN = re.compile(r"run-[0-9a-f]{16}")
-
-_log = logging.getLogger("textknn")
+_POLL_SECONDS = 0.05
 
 
 def is_sharded(path: str | os.PathLike[str]) -> bool:
@@ -133,8 +131,9 @@ class Folder:
         # A first run that stopped while it committed has left shards that no manifest lists.
         with contextlib.suppress(OSError, StorageError):
             left = ShardManifest.from_json((renamed / MANIFEST).read_bytes(), self.path, self.name)
-            for name in (left.pin, *(s.file for s in left.shards)) if left.generation == 1 else ():
-                (self.path / name).unlink(missing_ok=True)
+            if left.generation == 1:
+                for name in left.files:
+                    (self.path / name).unlink(missing_ok=True)
         shutil.rmtree(renamed, ignore_errors=True)
 
     def _require_empty(self) -> None:
@@ -199,10 +198,10 @@ class Folder:
         """Delete the files of earlier versions. Returns False if a reader still needs some."""
         manifest = self._read_manifest()
         assert manifest is not None
-        current = {manifest.pin, *(shard.file for shard in manifest.shards)}
         # The files of a later generation belong to a writer that may yet commit.
         found = filter(None, map(INDEX_FILE.fullmatch, os.listdir(self.path)))
-        old = {match[0] for match in found if int(match[1]) <= manifest.generation} - current
+        old = {match[0] for match in found if int(match[1]) <= manifest.generation}
+        old.difference_update(manifest.files)
         pinned: set[str] = set()
         for name in sorted(old, key=lambda name: not name.endswith(".pin")):
             with contextlib.suppress(FileNotFoundError), contextlib.ExitStack() as stack:
@@ -218,15 +217,6 @@ class Folder:
 
     def delete_old_versions(self, wait_seconds: float) -> None:
         """Delete the files of earlier versions, waiting for their readers to finish."""
-        deadline = time.monotonic() + wait_seconds
+        delete = functools.partial(locks.poll, self._delete_unpinned, pause=_POLL_SECONDS)
         with self._translate_errors():
-            if self._delete_unpinned():
-                return
-            _log.info("waiting for the readers of %s to finish", self.name)
-            while not self._delete_unpinned():
-                if time.monotonic() >= deadline:
-                    raise StorageError(
-                        f"{self.name} is still being read, so forgotten text may remain in it: "
-                        "let the reader finish, then compact again"
-                    )
-                time.sleep(0.05)
+            locks.wait_for_readers(self.name, delete, wait_seconds)

@@ -57,7 +57,8 @@ def write_all(
             for shard, connection in enumerate(shards)
             if any(origins.source_number(connection, source) for source in sources)
         ]
-    spills, everywhere = [done.spill for done in routed], range(plan.num_shards)
+    spills = [done.spill for done in routed]
+    everywhere = range(plan.num_shards)
     if any(done.has_ids for done in routed):
         pool.for_shards(everywhere, matching.check_ids, plan, spills)
     if with_sources and plan.replace and any(done.has_files for done in routed):
@@ -72,7 +73,9 @@ def write_all(
 def total_changes(
     written: Collection[Written], routed: list[Routed], old_labels: Iterable[str]
 ) -> Changes:
-    labels, known = LabelDictionary.merged(w.labels for w in written), {*map(label_key, old_labels)}
+    """The changes of all shards together."""
+    labels = LabelDictionary.merged(w.labels for w in written)
+    known = set(map(label_key, old_labels))
     counts: Any = {name: sum(getattr(w.outcome, name) for w in written) for name in _COUNTS}
     changes = Changes(**counts)
     changes.skipped = sum(done.blank for done in routed)

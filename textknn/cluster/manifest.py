@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from textknn.errors import StorageError, damaged
+from textknn.errors import damaged
 from textknn.model.stats import IndexSettings
 from textknn.storage.connection import checksum
+from textknn.storage.schema import refuse_later_format
 
 FORMAT_VERSION = 2
 MAX_SHARDS = 512  # A process that votes has every shard file open.
@@ -46,6 +47,10 @@ class ShardManifest:
     settings: IndexSettings = dataclasses.field(default_factory=IndexSettings)
     shards: tuple[Shard, ...] = ()
 
+    @property
+    def files(self) -> list[str]:
+        return [self.pin, *(shard.file for shard in self.shards)]
+
     def to_json(self) -> bytes:
         fields = {name: getattr(self, name) for name in _STORED_FIELDS}
         head = {"textknn_shards": FORMAT_VERSION, "checksum": checksum(orjson.dumps(fields))}
@@ -55,11 +60,8 @@ class ShardManifest:
     def from_json(cls, data: bytes, path: Path, name: str) -> "ShardManifest":
         try:
             fields = orjson.loads(data)
-            if (version := fields.pop("textknn_shards")) > FORMAT_VERSION:
-                raise StorageError(
-                    f"{name} has format version {version}, and this textknn reads up to "
-                    f"{FORMAT_VERSION}: upgrade textknn"
-                )
+            version = fields.pop("textknn_shards")
+            refuse_later_format(name, version, FORMAT_VERSION)
             if fields.pop("checksum") != checksum(orjson.dumps(fields)):
                 raise damaged(name, "its manifest fails its checksum")
             shards = tuple(Shard(**shard) for shard in fields["shards"])

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,7 @@ if TYPE_CHECKING:
 Blocks = Iterator[tuple[Topic, int, Any]]
 
 
-@dataclasses.dataclass(frozen=True)
-class WritePlan:
+class WritePlan(NamedTuple):
     """What all the tasks of one change know.
 
     Attributes:

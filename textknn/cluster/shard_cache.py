@@ -21,7 +21,8 @@ _PAGE_CACHE_KB = 16_384  # SQLite's page cache, for all shards together.
 def open_shard(manifest: ShardManifest, number: int) -> Iterator[Connection]:
     """A read-only connection, after checking that the file is the one that the manifest lists."""
     shard = manifest.shards[number]
-    path, name = manifest.path / shard.file, f"shard {number} of {manifest.name}"
+    path = manifest.path / shard.file
+    name = f"shard {number} of {manifest.name}"
     try:
         size = path.stat().st_size
     except FileNotFoundError:

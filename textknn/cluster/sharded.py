@@ -74,7 +74,8 @@ class ShardedIndex(BaseIndex):
         self._shards = shards if shards is None else whole_number("shards", shards)
         if (self._shards or 0) > MAX_SHARDS:
             raise UsageError(f"`shards=` must be at most {MAX_SHARDS}, not {shards}")
-        self.budget, self._worker_memory = without_dask(self.budget), self.memory
+        self._worker_memory = self.memory
+        self.budget = without_dask(self.budget)
         self._folder = Folder(path)
         self.path = self._folder.path
         self._pool = Pool(client, self.budget.threads)
@@ -98,8 +99,8 @@ class ShardedIndex(BaseIndex):
     def _set_aside(self, embedder: "Embedder") -> None:
         """Every process may load the model. Dask's share comes out of what that leaves."""
         super()._set_aside(embedder)
-        self._worker_memory = self.memory - embedder.memory(self.budget.threads)
-        self.budget = without_dask(Budget(self._worker_memory, self.budget.threads))
+        self._worker_memory = self.budget.memory
+        self.budget = without_dask(self.budget)
 
     @contextlib.contextmanager
     def _reading(self, manifest: ShardManifest) -> Iterator[ShardedSearcher]:
@@ -139,7 +140,8 @@ class ShardedIndex(BaseIndex):
     def _ask_workers(
         self, request: Request[Result], texts: Iterable[str], max_texts: int
     ) -> Iterator[Result]:
-        threads, memory = self._pool.threads() or {"": 1}, self._worker_memory
+        threads = self._pool.threads() or {"": 1}
+        memory = self._worker_memory
         # Dask does not count a batch that waits for its searches as work, so it might give all
         # batches to one worker. They are dealt out here instead.
         slots = [address for address, count in threads.items() for _ in range(count)]
@@ -205,8 +207,11 @@ class ShardedIndex(BaseIndex):
             self._adopt_settings(settings, stats.documents if stats else 0, exported)
             if stats and not stats.documents:  # Its settings may be new, so no shard is reused.
                 manifest = manifest.with_shards([])
-            plan = self._with_embedder(plan, manifest, self._embedder(settings))
-            plan = dataclasses.replace(plan, replace=replace)
+            embedder = self._embedder(settings)
+            memory = self._worker_memory  # The model has taken its share by now.
+            plan = plan._replace(
+                manifest=manifest, memory=memory, replace=replace, embedder=embedder
+            )
             routed = ingest.route_all(self._pool, plan, documents, stream, self.budget, progress)
             remember_reading(settings, documents)
             written = ingest.write_all(self._pool, plan, documents, routed, sync)
@@ -214,18 +219,13 @@ class ShardedIndex(BaseIndex):
         old_labels = filter(None, stats.names if stats else ())
         return ingest.total_changes(written.values(), routed, old_labels)
 
-    def _with_embedder(
-        self, plan: WritePlan, manifest: ShardManifest, embedder: "Embedder | None"
-    ) -> WritePlan:
-        """The plan once the settings, and so the model and the memory that it leaves, are known."""
-        memory = self._worker_memory
-        return dataclasses.replace(plan, manifest=manifest, embedder=embedder, memory=memory)
-
     def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
         with self._change() as change:
             settings, embedder = plan(change.manifest.settings)
             manifest = dataclasses.replace(change.manifest, settings=settings)
-            change, written = self._with_embedder(change, manifest, embedder), {}
+            memory = self._worker_memory  # The model has taken its share by now.
+            change = change._replace(manifest=manifest, memory=memory, embedder=embedder)
+            written = {}
             work = (partial(tasks.rebuild_shard, change, n) for n in range(change.num_shards))
             for shard, done in enumerate(self._pool.map(work)):
                 written[shard] = done
@@ -246,6 +246,7 @@ class ShardedIndex(BaseIndex):
         with self._change(dry_run=dry_run) as plan:
             with self._reading(plan.manifest) as searcher:
                 spill = write_spill(plan.run, selected(searcher))
+            # The spill names the documents, so the tasks need not carry the texts or ids.
             action = dataclasses.replace(edit, texts=None, ids=None)
             written = self._pool.for_shards(touched, tasks.edit_shard, plan, action, spill)
             if written:

@@ -33,7 +33,7 @@ class Topic(enum.IntEnum):
 
 
 def write_spill(run: Path, blocks: Iterable[tuple[Topic, int, Any]]) -> str:
-    """Write blocks to a file, and return its name. That is random: Dask may run a task twice."""
+    """Write blocks to a file, and return its name, which is random: a task may run twice."""
     name, table = f"{random_name()}.spill", array.array("q")
     with open(run / name, "xb", opener=open_private) as file:
         for topic, shard, block in blocks:
@@ -52,9 +52,8 @@ def read_spills(run: Path, names: Iterable[str], topic: Topic, shard: int) -> It
             file.seek(-8, os.SEEK_END)
             file.seek(int.from_bytes(file.read(8), "little"))
             table = np.frombuffer(file.read(), "<i8")[:-1].reshape(-1, 5)
-            for start, size, expected in table[
-                (table[:, :2] == (topic, shard)).all(1), 2:
-            ].tolist():
+            is_wanted = (table[:, 0] == topic) & (table[:, 1] == shard)
+            for start, size, expected in table[is_wanted, 2:].tolist():
                 file.seek(start)
                 data = file.read(size)
                 if checksum(data) != expected:

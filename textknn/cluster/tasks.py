@@ -58,7 +58,8 @@ class ShardInput(NamedTuple):
 @contextlib.contextmanager
 def _local_copy(plan: WritePlan, shard: int) -> Iterator[IndexFile]:
     with worker.scratch_folder() as folder:
-        path, budget = folder / "shard.db", worker.writing_budget(plan.memory)
+        path = folder / "shard.db"
+        budget = worker.writing_budget(plan.memory)
         if plan.manifest.shards:
             with open_shard(plan.manifest, shard) as checked:
                 shutil.copyfile(checked.path, path)
@@ -107,7 +108,8 @@ def build_shard(plan: WritePlan, shard: int, given: ShardInput) -> Written:
             return Written(None, 0, snapshot.label_dictionary, Changes())
 
     def add(writer: Writer) -> tuple[Changes, bool]:
-        # Arrivals are numbered first, so that they cannot reuse a number that is yet to leave.
+        # Arriving documents are numbered before the leaving ones are deleted. Otherwise one could
+        # take the number of a document that a later block says is to leave.
         for old_shard, numbers in blocks(Topic.MOVES) if plan.replace else ():
             if old_shard != shard:
                 with open_shard(plan.manifest, old_shard) as connection:
@@ -118,10 +120,11 @@ def build_shard(plan: WritePlan, shard: int, given: ShardInput) -> Written:
                 writer.delete(rows)
             else:  # The document stays, and only its id goes to the new row.
                 writer.update([(row, row._replace(id=None)) for row in rows])
-        ingest, size = Ingest(writer, plan.replace), writer.budget.batch_bytes
+        ingest = Ingest(writer, plan.replace)
         for block in blocks(Topic.UNCHANGED):
             for source, *stamp in block:
                 ingest.is_unchanged(source, Stamp(*stamp))
+        size = writer.budget.batch_bytes
         ingest.add(read_batches(plan.run, given.spills, Topic.ROWS, shard, size), plan.embedder)
         changes = ingest.finish(given.sources, given.sync, given.unread)
         return changes, has_changes or (given.sync and changes.gone > 0)

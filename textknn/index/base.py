@@ -40,6 +40,11 @@ _DESCRIBED_HITS = 16_384  # The most neighbours in a batch, where each becomes a
 _DEFAULT_NEIGHBORS = 10
 
 
+def _given(**values: Any) -> dict[str, Any]:
+    """The values that are not None, by name."""
+    return {name: value for name, value in values.items() if value is not None}
+
+
 class BaseIndex(abc.ABC):
     """Classifies with an index and changes it. A subclass says where it is stored."""
 
@@ -58,16 +63,15 @@ class BaseIndex(abc.ABC):
         self.budget = Budget.of(memory, threads)
         self.memory = self.budget.memory  # Unlike `budget`, this stays as it was given.
         self.workers = ThreadPool(self.budget.threads)
-        requested = {
-            "analyzer": analyzer and check_choice("analyzer", analyzer),
-            "keep_text": keep_text,
-            "regression": ordinal or regression,
-            "ordinal": ordinal,
-            "embeddings": embeddings,
-        }
-        self._requested: dict[str, Any] = {n: v for n, v in requested.items() if v is not None}
-        self._model: tuple[Any, Embedder | None] = None, None  # The last record, and its handle.
-        self._full_budget: Budget | None = None  # The budget before a model took its share.
+        self._requested = _given(
+            analyzer=analyzer and check_choice("analyzer", analyzer),
+            keep_text=keep_text,
+            regression=ordinal or regression,
+            ordinal=ordinal,
+            embeddings=embeddings,
+        )
+        # The record of the embedding model that was last used, and that model's embedder.
+        self._model: tuple[Any, Embedder | None] = None, None
         setup.embedder_for(embeddings, None)  # This refuses an argument of the wrong type.
 
     @abc.abstractmethod
@@ -106,15 +110,15 @@ class BaseIndex(abc.ABC):
         if self.memory - size < MEMORY_FLOOR:
             least = (MEMORY_FLOOR + size) // 2**20 + 1
             raise UsageError(f"with its embedding model, the index needs `memory={least}MB`")
-        full = self._full_budget = self._full_budget or self.budget
-        self.budget = dataclasses.replace(full, memory=full.memory - size)
+        self.budget = Budget(self.memory - size, self.budget.threads)
 
     def _embedder(self, settings: IndexSettings) -> "Embedder | None":
-        """The handle of the model that these settings record. It loads the model on first use."""
+        """The embedder for the model that these settings record. It loads it on first use."""
         record, embedder = self._model
         if record != settings.embedding_model:
-            record, requested = settings.embedding_model, self._requested.get("embeddings")
-            embedder = setup.embedder_for(requested or None, record) if record else None
+            record = settings.embedding_model
+            requested = self._requested.get("embeddings") or None
+            embedder = setup.embedder_for(requested, record) if record else None
             if embedder:
                 self._set_aside(embedder)
             self._model = record, embedder
@@ -176,7 +180,8 @@ class BaseIndex(abc.ABC):
                 lists only that many, those with the largest votes, which is quicker.
             **options: `min_confidence`, `k`, `vote` and the rest of `QueryOptions`.
         """
-        stats, request = self.stats, ClassifyRequest(options=options, explain=explain)
+        stats = self.stats
+        request = ClassifyRequest(options=options, explain=explain)
         self._embedder(stats.settings)  # The model's memory decides the size of a batch.
         k = stats.config(options).k
         most = max_queries(stats, k, self.budget.batch_entries)
@@ -210,7 +215,7 @@ class BaseIndex(abc.ABC):
             return list(self.classify_documents((each.document for each in closest), **options))
 
     @staticmethod
-    def _without_vote(k: int | None, options: Any) -> QueryOptions:
+    def _neighbor_options(k: int | None, options: Any) -> QueryOptions:
         return options | {"k": _DEFAULT_NEIGHBORS if k is None else k, "vote": "majority"}
 
     def neighbors(self, text: str, k: int | None = None, **options: Any) -> Neighbors:
@@ -218,13 +223,13 @@ class BaseIndex(abc.ABC):
 
         `weighting`, `metric` and `norm` are as in `QueryOptions`.
         """
-        return self._ask(NeighborsRequest(self._without_vote(k, options)), [text])[0]
+        return self._ask(NeighborsRequest(self._neighbor_options(k, options)), [text])[0]
 
     def neighbors_many(
         self, texts: Iterable[str], k: int | None = None, **options: Any
     ) -> Iterator[Neighbors]:
         """`neighbors` of each text, lazily and in order."""
-        chosen = self._without_vote(k, options)
+        chosen = self._neighbor_options(k, options)
         max_texts = _DESCRIBED_HITS // self.stats.config(chosen).k
         return self._ask_many(NeighborsRequest(chosen), texts, max_texts)
 
@@ -283,8 +288,7 @@ class BaseIndex(abc.ABC):
         """A row for each document, for JSON Lines. The first also has the index's settings."""
         settings = {"textknn": self.stats.settings.exported()}
         for document in self.documents():
-            optional = {"id": document.id, "picked": document.picked}
-            given = {name: value for name, value in optional.items() if value is not None}
+            given = _given(id=document.id, picked=document.picked)
             yield {"text": document.text, "label": document.label, **given, **settings}
             settings = {}
 
@@ -403,10 +407,7 @@ class BaseIndex(abc.ABC):
             embeddings: The model to change to, as for `Index`, or False to drop the embeddings.
             progress: Called with the size of each batch of texts that is done.
         """
-        given = {"analyzer": analyzer, "embeddings": embeddings}
-        requested: dict[str, Any] = self._requested | {
-            n: v for n, v in given.items() if v is not None
-        }
+        requested = self._requested | _given(analyzer=analyzer, embeddings=embeddings)
 
         def plan(old: IndexSettings) -> "tuple[IndexSettings, Embedder | None]":
             new, embedder = setup.settings_for_rebuild(old, requested)

@@ -49,17 +49,19 @@ def remember_reading(settings: IndexSettings, documents: Iterable[Document]) -> 
 
 def store_options(stats: IndexStats, options: QueryOptions) -> None:
     """Replace the stored query options."""
-    settings, ignored = stats.settings, {"min_confidence": None}
-    before, settings.query_options = settings.query_options, check_options(options)
+    settings = stats.settings
+    before = settings.query_options
+    settings.query_options = check_options(options)
     resolve({}, settings.query_options, sys.maxsize)  # This refuses what cannot work at every size.
     # Force a new calibration, unless only a threshold is set: it was chosen for the present one.
+    ignored = {"min_confidence": None}
     has_threshold = "min_confidence" in settings.query_options
     if not has_threshold or before | ignored != settings.query_options | ignored:
         settings.changes += stats.texts
 
 
 def embedder_for(requested: "EmbeddingModel | None", recorded: Any) -> "Embedder | None":
-    """The model's handle, or None for words alone. Then nothing is imported."""
+    """The model's embedder. For words alone it is None, and `embeddings` is not imported."""
     if requested in (None, False) and recorded is None:
         return None
     from textknn import embeddings
@@ -79,10 +81,10 @@ def _adopt_model(
         )
     if requested is False:
         settings.embedding_model = None
-    elif embedder := requested and embedder_for(
-        requested, recorded if num_documents or requested is True else None
-    ):
-        settings.embedding_model = embedder.record
+    elif requested:
+        must_match = recorded if num_documents or requested is True else None
+        if embedder := embedder_for(requested, must_match):
+            settings.embedding_model = embedder.record
 
 
 def adopt_settings(
@@ -125,9 +127,10 @@ def settings_for_rebuild(
             "the index was built with `keep_text=False`, so it has no texts to analyse: "
             "index the sources into a new file"
         )
-    new, model, embedder = copy.deepcopy(old), requested.get("embeddings"), None
+    new = copy.deepcopy(old)
     new.analyzer = check_choice("analyzer", requested.get("analyzer", old.analyzer))
     new.analyzer_version = ANALYZER_VERSION
+    model, embedder = requested.get("embeddings"), None
     if model is False:
         new.embedding_model = None
         new.query_options.pop("word_share", None)

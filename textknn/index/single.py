@@ -140,11 +140,12 @@ class Index(BaseIndex):
     ) -> Changes:
         reader = documents if isinstance(documents, Reader) else None
         with self._change(create=True, dry_run=dry_run) as writer, contextlib.ExitStack() as stack:
-            ingest, settings = Ingest(writer, replace), writer.settings
+            ingest = Ingest(writer, replace)
             if reader:
                 reader.skip_if(ingest.is_unchanged)
                 stack.callback(reader.skip_if, None)
             stream, exported = peek_settings(documents)
+            settings = writer.settings
             writer.changed |= self._adopt_settings(settings, writer.manifest.documents, exported)
             writer.limit(self.budget)
             batcher = DocumentBatcher(

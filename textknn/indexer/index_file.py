@@ -1,11 +1,10 @@
 """An index file, as snapshots to read and transactions to write."""
 
 import contextlib
-import logging
+import functools
 import os
 from collections.abc import Iterator
 
-from textknn.errors import StorageError
 from textknn.indexer.writer import Writer
 from textknn.segments.manifest import Manifest, stored_checksum, write_manifest
 from textknn.segments.snapshot import Snapshot, State
@@ -14,10 +13,10 @@ from textknn.storage import schema
 from textknn.storage.cache import Cache
 from textknn.storage.connection import Connection
 from textknn.storage.database import Database
+from textknn.storage.locks import wait_for_readers
 from textknn.storage.transactions import checkpoint
 from textknn.util.threads import ThreadPool
 
-_log = logging.getLogger("textknn")
 _QUIET_WAIT_SECONDS = 2.0
 
 
@@ -78,13 +77,8 @@ class IndexFile:
             connection = writer.connection
             checkpoint(connection, 0)
             connection.run("VACUUM")
-            if not checkpoint(connection, min(wait_seconds, _QUIET_WAIT_SECONDS)):
-                _log.info("waiting for the readers of %s to finish", connection.name)
-                if not checkpoint(connection, max(wait_seconds - _QUIET_WAIT_SECONDS, 0)):
-                    raise StorageError(
-                        f"{connection.name} is still being read, so forgotten text may remain in "
-                        "it: let the reader finish, then compact again"
-                    )
+            empty_wal = functools.partial(checkpoint, connection)
+            wait_for_readers(connection.name, empty_wal, wait_seconds, _QUIET_WAIT_SECONDS)
 
     def close(self) -> None:
         self.database.close()

@@ -1,11 +1,12 @@
-"""File locks, by which writers take turns and the readers of shards protect their files."""
+"""Taking turns on an index: the file locks of writers and readers, and waiting for them."""
 
 import contextlib
 import errno
 import logging
 import os
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
 
@@ -37,6 +38,35 @@ def try_lock(file: IO[bytes], *, shared: bool = False, wait: bool = False) -> bo
             if cause.errno not in _NO_LOCKS:
                 raise cause from None
         return True
+
+
+def poll(attempt: Callable[[], bool], seconds: float, pause: float) -> bool:
+    """Repeat an attempt until it succeeds. Returns False if it still fails after `seconds`."""
+    deadline = time.monotonic() + seconds
+    while not attempt():
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(pause)
+    return True
+
+
+def wait_for_readers(
+    name: str, try_for: Callable[[float], bool], seconds: float, quiet_seconds: float = 0
+) -> None:
+    """Wait until the readers of an old version of the index let `compact` remove it.
+
+    Args:
+        try_for: Tries to remove it for this many seconds, and returns whether it could.
+        quiet_seconds: How long to wait before telling the user.
+    """
+    if try_for(min(seconds, quiet_seconds)):
+        return
+    _log.info("waiting for the readers of %s to finish", name)
+    if not try_for(max(seconds - quiet_seconds, 0)):
+        raise StorageError(
+            f"{name} is still being read, so forgotten text may remain in it: "
+            "let the reader finish, then compact again"
+        )
 
 
 def is_in_place(file: IO[bytes]) -> bool:

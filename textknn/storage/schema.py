@@ -74,6 +74,14 @@ _MIGRATIONS = (_to_version_2,)
 FORMAT_VERSION = 1 + len(_MIGRATIONS)
 
 
+def refuse_later_format(name: str, version: int, newest: int) -> None:
+    if version > newest:
+        raise StorageError(
+            f"{name} has format version {version}, and this textknn reads up to {newest}: "
+            "upgrade textknn"
+        )
+
+
 def format_version(connection: Connection) -> int:
     """The file's format version, or 0 if it is empty. The connection remembers it."""
     application, version, pages = connection.run(
@@ -85,11 +93,7 @@ def format_version(connection: Connection) -> int:
         raise StorageError(
             f"{connection.name} is not a textknn index: name another file with `path=`"
         )
-    if version > FORMAT_VERSION:
-        raise StorageError(
-            f"{connection.name} has format version {version}, and this textknn reads up to "
-            f"{FORMAT_VERSION}: upgrade textknn"
-        )
+    refuse_later_format(connection.name, version, FORMAT_VERSION)
     if version < 1:
         raise connection.damaged("it has no format version")
     connection.format_version = version

@@ -7,12 +7,12 @@ yet is written without any journal, since a WAL would have every page written tw
 import contextlib
 import os
 import threading
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from textknn.errors import StorageError
 from textknn.storage.connection import BUSY_SECONDS, Connection
+from textknn.storage.locks import poll
 from textknn.storage.schema import PAGE_BYTES
 
 _FLUSH_SECONDS = 0.3
@@ -44,14 +44,10 @@ def checkpoint(connection: Connection, wait_seconds: float) -> bool:
 
     This polls, because SQLite's own waiting can be starved by a steady stream of new readers.
     """
-    deadline = time.monotonic() + wait_seconds
+    statement = "PRAGMA main.wal_checkpoint(TRUNCATE)"  # Its value is 1 if it was blocked.
     connection.run("PRAGMA busy_timeout=0")
     try:
-        while connection.value("PRAGMA main.wal_checkpoint(TRUNCATE)"):
-            if time.monotonic() >= deadline:
-                return False
-            time.sleep(_POLL_SECONDS)
-        return True
+        return poll(lambda: not connection.value(statement), wait_seconds, _POLL_SECONDS)
     finally:
         connection.run(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
 
