@@ -14,7 +14,7 @@ from textknn.evaluation.comparison import PairedTest, measure_for, text_losses
 from textknn.evaluation.splits import temporary_index
 from textknn.evaluation.statistics import Interval
 from textknn.index.base import BaseIndex
-from textknn.model.stats import IndexSettings, IndexStats
+from textknn.model.stats import IndexSettings
 from textknn.model.vectors import VectorBatch, encode
 from textknn.search.fetching import fetch_all
 from textknn.search.searcher import Searcher
@@ -26,7 +26,8 @@ _MIN_TEXTS = 200
 _MAX_QUERIES = 2_000
 _MAX_CHARACTERS = 10_000  # Of each text.
 _TEXTS_AT_A_TIME = 4096
-_SIGNIFICANT = 1.96  # In standard errors. This is a one-sided test at 5%, shared between two.
+# In standard errors. The two other analysers each get a one-sided test at 2.5%, or 5% in all.
+_SIGNIFICANT = 1.96
 
 
 class AnalyzerScore(NamedTuple):
@@ -57,11 +58,6 @@ def _reanalysed(
         yield stored._replace(bags=tokenize(texts, settings.analysis))
 
 
-def _stats_with(stats: IndexStats, analyzer: str) -> IndexStats:
-    settings = replace(stats.settings, analyzer=analyzer, analyzer_version=ANALYZER_VERSION)
-    return replace(stats, settings=settings)
-
-
 def compare_analyzers(
     index: BaseIndex, searcher: Searcher, config: QueryConfig, typical: np.ndarray
 ) -> list[AnalyzerScore]:
@@ -71,11 +67,12 @@ def compare_analyzers(
     if count < min(stats.texts, 2 * len(stats.labels)):
         return []  # In such a sample, most texts would have no other text of their label.
     queries = typical[: min(count, _MAX_QUERIES)]
-    indexed, losses = np.union1d(searcher.lowest_hashes(count), queries), {}
+    indexed = np.union1d(searcher.lowest_hashes(count), queries)
+    losses = {}
     for analyzer in ANALYZERS:
-        changed = _stats_with(stats, analyzer)
-        texts = _reanalysed(searcher, indexed, changed.settings)
-        with temporary_index(index, changed, texts) as trained:
+        settings = replace(stats.settings, analyzer=analyzer, analyzer_version=ANALYZER_VERSION)
+        texts = _reanalysed(searcher, indexed, settings)
+        with temporary_index(index, replace(stats, settings=settings), texts) as trained:
             work = functools.partial(text_losses, trained, [config], index.budget.batch_entries)
             batches = BatchReader(trained, index, config.k).with_hashes(queries)
             parts = [found[config] for _, found in index.workers.map(work, batches)]

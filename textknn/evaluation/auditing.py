@@ -102,28 +102,29 @@ class _Auditor:
         The suspects do not have their ids, snippets and places yet.
         """
         searcher, truth, labels = self._searcher, batch.truth, self.batches.labels
-        near, suggestions, votes = near_duplicates(searcher, batch.queries), [], []
+        regression = labels.regression
+        near = near_duplicates(searcher, batch.queries)
+        suggestions, votes = [], []
         for queries in held_out_together(searcher, batch, near, self._budget):
             (found,) = predict(searcher, queries, [self._config], self._budget.batch_entries)
             tally = found.tally
-            scaled = tally.votes._replace(
-                values=tally.votes.values * tally.scale[tally.votes.entry_rows]
-            )
+            scaled = tally.votes.values * tally.scale[tally.votes.entry_rows]
             suggestions.append(found.labels)
-            votes.append(tally.support if labels.regression else scaled)
+            votes.append(tally.support if regression else tally.votes._replace(values=scaled))
         suggested, voted = (stack(parts).take(batch.text_rows) for parts in (suggestions, votes))
-        if labels.regression:
-            scores, differs = errors_by_row(truth, voted), errors_by_row(truth, suggested) > 0
+        if regression:
+            scores = errors_by_row(truth, voted)
+            differs = errors_by_row(truth, suggested) > 0
         else:
-            scores, differs = _margins_against(truth, voted), f1_by_row(truth, suggested) < 1
+            scores = _margins_against(truth, voted)
+            differs = f1_by_row(truth, suggested) < 1
         disputed = np.flatnonzero(differs & (suggested.lengths > 0))
         hashes = batch.queries.hashes[batch.text_rows]
         worst = disputed[np.lexsort((hashes[disputed], -scores[disputed]))[: self._top]].tolist()
-        suspects = [
-            Suspect("", own, other, float(scores[row]), "", None, int(hashes[row]))
-            for row in worst
-            for own, other in [(labels.decode(truth, row), labels.decode(suggested, row))]
-        ]
+        suspects = []
+        for row in worst:
+            own, other = labels.decode(truth, row), labels.decode(suggested, row)
+            suspects.append(Suspect("", own, other, float(scores[row]), "", None, int(hashes[row])))
         return batch, len(disputed), suspects, keep_entries(near, near.values >= DUPLICATE_COSINE)
 
 
@@ -152,6 +153,7 @@ def _describe_suspects(searcher: Searcher, suspects: list[Suspect]) -> Iterator[
 def _describe_groups(searcher: Searcher, groups: list[list[int]]) -> Iterator[list[Duplicate]]:
     copies = _documents_of(searcher, [text_hash for hashes in groups for text_hash in hashes])
     for hashes in groups:
+        # One object may stand for many copies (see `_documents_of`), and is listed only once.
         yield [
             Duplicate(shown_id(copy.id, text_hash), copy.label, copy.text, copy.place, text_hash)
             for text_hash in hashes
@@ -178,7 +180,7 @@ def audit(
         **options: See `QueryOptions`.
     """
     require_index(index)
-    top, budget = whole_number("top", top), index.budget
+    top = whole_number("top", top)
     with index.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         require_texts(searcher.stats, 2, "an audit")
         auditor = _Auditor(searcher, index, searcher.stats.config(options), top)
@@ -191,7 +193,7 @@ def audit(
             groups.add(batch.queries.hashes, np.bincount(batch.text_rows), duplicates)
             if progress:
                 progress(batch.truth.n_rows)
-        largest = groups.largest(top, budget.spare // _BYTES_PER_LISTED_TEXT)
+        largest = groups.largest(top, index.budget.spare // _BYTES_PER_LISTED_TEXT)
         return Audit(
             searcher.stats.documents,
             disputed,

@@ -90,8 +90,8 @@ class BatchReader:
     """
 
     def __init__(self, searcher: Searcher, index: BaseIndex, k: int) -> None:
-        self._searcher, self._stats, self._budget = searcher, searcher.stats, index.budget
-        self._index = index
+        self._searcher, self._stats = searcher, searcher.stats
+        self._index, self._budget = index, index.budget
         self.typical_texts = self.already_indexed = self._left_out = 0
         self.labels = LabelEncoder(self._stats)
         # Each batch reads a count for every label, so batches grow with the number of labels.
@@ -115,7 +115,8 @@ class BatchReader:
         for part in parts or self._searcher.scan(self._budget.batch_entries // 8):
             # Holding a text out takes a count for each pair of one of its terms and labels.
             entries = part.bags.counts.lengths * part.targets.lengths
-            for start, end in spans(np.maximum(entries, -(-limit // self._size)), limit):
+            least = -(-limit // self._size)  # This keeps a batch to `_size` texts.
+            for start, end in spans(np.maximum(entries, least), limit):
                 texts = part.take(np.arange(start, end))
                 if leave_out:
                     queries = leave_one_out(texts, self.labels.regression)
@@ -132,9 +133,8 @@ class BatchReader:
 
     def with_hashes(self, hashes: np.ndarray) -> Iterator[LabelledBatch]:
         """These stored texts, each hidden from its own query."""
-        return self.stored(
-            fetch_in_batches(self._searcher, hashes, self._budget.batch_entries // 4)
-        )
+        parts = fetch_in_batches(self._searcher, hashes, self._budget.batch_entries // 4)
+        return self.stored(parts)
 
     def typical(self, count: int | None = None) -> Iterator[LabelledBatch]:
         """At most `count` typical stored texts, or all of them. Empty if there are too few."""
@@ -155,7 +155,8 @@ class BatchReader:
         for batch in DocumentBatcher(typical, self.labels.regression, self._budget.batch_bytes):
             for start in range(0, len(batch.texts), self._size):
                 span = slice(start, start + self._size)
-                texts, stored = [text.decode() for text in batch.texts[span]], batch.labels[span]
+                texts = [text.decode() for text in batch.texts[span]]
+                stored = batch.labels[span]
                 labels = [s if isinstance(s, float) else tuple(names_in(s)) for s in stored]
                 origins = batch.ids[span], batch.sources[span], batch.files[span], batch.rows[span]
                 snippets = (text[:SNIPPET_CHARACTERS] for text in texts)

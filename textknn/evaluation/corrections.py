@@ -16,6 +16,7 @@ from textknn.writers.files import check_output, open_output
 from textknn.writers.tables import output_format, write_table
 
 _COLUMNS = ("id", "label", "suggested", "score", "group", "text", "from")
+_NO_SUGGESTION = {"suggested": None, "score": None}
 _SHOWN_CHARACTERS = 1_000  # Of a text that is too long for a cell.
 _TEXTS_AT_A_TIME = 64
 
@@ -23,7 +24,8 @@ _TEXTS_AT_A_TIME = 64
 def check_writable(index: BaseIndex, path: str | os.PathLike[str]) -> None:
     """Refuse a file that exists, or that `index` could not read back."""
     check_output(path, index=index.path, overwrite=False)
-    has_cells, stats = output_format(path) != "jsonl", index.stats
+    has_cells = output_format(path) != "jsonl"
+    stats = index.stats
     if not stats.settings.keep_text:
         raise StorageError(
             "this index was built with `keep_text=False`, so there are no texts to write: "
@@ -50,9 +52,7 @@ def _rows(searcher: Searcher, found: Audit) -> Iterator[dict[str, Any]]:
         copies = searcher.describe(np.array(some, np.uint64), None)
         for text_hash in some:
             for copy in copies.get(text_hash, ()):
-                suggestion = suggestions[text_hash].get(
-                    copy.label, {"suggested": None, "score": None}
-                )
+                suggestion = suggestions[text_hash].get(copy.label, _NO_SUGGESTION)
                 where = {"group": groups.get(text_hash), "text": copy.text, "from": copy.place}
                 yield {"id": copy.id, "label": copy.label, **suggestion, **where}
 

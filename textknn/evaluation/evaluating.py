@@ -47,10 +47,6 @@ class _Answers(NamedTuple):
     voters: Voters
     by_k: dict[int, Csr]  # With no threshold, since confidence is fitted to one k.
 
-    def transformed(self, change: Callable[[Csr], Csr]) -> "_Answers":
-        by_k = {k: change(labels) for k, labels in self.by_k.items()}
-        return self._replace(labels=change(self.labels), by_k=by_k)
-
 
 def _answer(
     searcher: Searcher, batch: LabelledBatch, configs: list[QueryConfig], max_entries: int
@@ -84,7 +80,8 @@ class _Evaluator:
         ks = ks_to_try(config.voting, stats.texts, DEFAULT_SAMPLE) if by_k else []
         # A batch holds the voters for every k at once.
         self._reader = BatchReader(searcher, index, sum({config.k, *ks}))
-        self._scorer, self._exact_search = Scorer(stats, self._threshold), Scorer(stats)
+        self._scorer = Scorer(stats, self._threshold)
+        self._exact_search = Scorer(stats)
         self._by_k = {k: Scorer(stats) for k in sorted({*ks, config.k}) if ks}
         self._baselines: dict[str, Scorer] = defaultdict(lambda: Scorer(stats))
         self._mistakes = WorstMistakes(self._reader.labels)
@@ -102,30 +99,34 @@ class _Evaluator:
         self, trained: Searcher, batches: Iterable[LabelledBatch], baselines: bool, knn: bool = True
     ) -> None:
         """Score the answers of the index `trained`, of baselines fitted to it, or of both."""
-        max_entries, config = self._index.budget.batch_entries, trained.stats.config(self._options)
+        max_entries = self._index.budget.batch_entries
         models = fit_baselines(trained, self._index.budget) if baselines else {}
-        # Each list of configs is served by one search.
-        searches = [[config, *(config._replace(k=k) for k in self._by_k if k != config.k)]] * knn
-        if knn and config.fast:
-            searches.append([config._replace(fast=False)])
+        config = trained.stats.config(self._options)
+        each_k = [config, *(config._replace(k=k) for k in self._by_k if k != config.k)]
+        exact = [config._replace(fast=False)]
 
         def classify(batch: LabelledBatch) -> tuple[LabelledBatch, list[_Answers]]:
-            return batch, [_answer(trained, batch, configs, max_entries) for configs in searches]
+            searches = [each_k, exact] if config.fast else [each_k]
+            return batch, [_answer(trained, batch, one, max_entries) for one in searches if knn]
+
+        def rounded(labels: Csr) -> Csr:
+            return labels if trained is self._searcher else self._rounded(labels)
 
         for batch, results in self._index.workers.map(classify, batches):
             for name, model in models.items():
                 self._baselines[name].add(batch, self._rounded(model(batch.queries)))
-            if trained is not self._searcher:
-                results = [answers.transformed(self._rounded) for answers in results]
-            for answers in results[:1]:
-                self._scorer.add(batch, answers.labels, answers.confidences)
-                self._mistakes.add(batch, answers.labels, answers.confidences, answers.voters)
-                for k, scorer in self._by_k.items():
-                    scorer.add(batch, answers.by_k[k])
-                if self._progress:
-                    self._progress(batch.truth.n_rows)
-            for answers in results[1:]:
-                self._exact_search.add(batch, answers.labels)
+            if not knn:
+                continue
+            answers = results[0]
+            labels = rounded(answers.labels)
+            self._scorer.add(batch, labels, answers.confidences)
+            self._mistakes.add(batch, labels, answers.confidences, answers.voters)
+            for k, scorer in self._by_k.items():
+                scorer.add(batch, rounded(answers.by_k[k]))
+            if config.fast:
+                self._exact_search.add(batch, rounded(results[1].labels))
+            if self._progress:
+                self._progress(batch.truth.n_rows)
 
     def score_test_data(self, documents: Iterable[Document], baselines: bool) -> None:
         repeats = RepeatCounter()
@@ -141,7 +142,8 @@ class _Evaluator:
     def score_splits(
         self, folds: int | None, holdout: float | None, baselines: bool, knn: bool = True
     ) -> None:
-        searcher, budget, sample = self._searcher, self._index.budget, self._reader.sample()
+        searcher, budget = self._searcher, self._index.budget
+        sample = self._reader.sample()
         if self._reader.has_too_few:
             return
         splitter = StratifiedSplitter(searcher, sample)
@@ -167,15 +169,13 @@ class _Evaluator:
 
     def result(self, scheme: str) -> Evaluation:
         scorer, reader, stats = self._scorer, self._reader, self._searcher.stats
-        metrics, names = scorer.metrics(), reader.labels.names
+        metrics = scorer.metrics()
         primary = next(iter(metrics))
         if reader.has_too_few:
             return Evaluation(scheme, self._config, 0, 0, 0, primary, notes=reader.notes())
         if not scorer.documents:
-            cure = (
-                "make it larger" if "hold-out" in scheme else "check that it has texts and labels"
-            )
-            raise InputError(f"there is no document to score in {scheme}: {cure}")
+            fix = "make it larger" if "hold-out" in scheme else "check that it has texts and labels"
+            raise InputError(f"there is no document to score in {scheme}: {fix}")
         notes = self._notes + reader.notes()
         if self._baselines and len(stats.labels) > LINEAR_LABELS:
             notes.append(f"the linear baseline knows only the {LINEAR_LABELS} largest labels")
@@ -191,8 +191,8 @@ class _Evaluator:
             **metrics,
             calibration_error=scorer.calibration_error(),
             min_confidence=self._threshold or None,
-            labels=scorer.by_label(names),
-            confusions=scorer.confusions(names),
+            labels=scorer.by_label(reader.labels.names),
+            confusions=scorer.confusions(reader.labels.names),
             coverage=scorer.coverage(),
             calibration=scorer.calibration(),
             exact_search=self._exact_search.metrics() if self._config.fast else {},

@@ -1,6 +1,5 @@
 """The worst few answers of an evaluation, with the neighbours that gave them."""
 
-import heapq
 from typing import NamedTuple
 
 import numpy as np
@@ -84,17 +83,17 @@ class WorstMistakes:
                 batch.documents[row] if batch.documents else None,
                 _top_voters(voters, batch.text_rows[row], text_hash),
             )
-        self._worst = heapq.nsmallest(_MISTAKES, by_hash.values(), lambda c: (-c[0], c[1]))
+        self._worst = sorted(by_hash.values(), key=lambda c: (-c.severity, c.text_hash))[:_MISTAKES]
 
     def _describe(self, candidate: _Candidate, searcher: Searcher) -> Mistake:
         severity, text_hash, label, predicted, document, voters = candidate
         hashes = np.array([voter[0] for voter in voters], np.uint64)
         shown = searcher.representatives(hashes, SNIPPET_CHARACTERS)
-        neighbors = [
-            MistakeNeighbor(shown_id(near.id, near_hash), near.label, similarity, vote, near.text)
-            for near_hash, similarity, vote in voters
-            for near, _ in [shown[near_hash]]
-        ]
+        neighbors = []
+        for near_hash, similarity, vote in voters:
+            near, _ = shown[near_hash]
+            name = shown_id(near.id, near_hash)
+            neighbors.append(MistakeNeighbor(name, near.label, similarity, vote, near.text))
         if document:
             name = shown_id(document.id or document.place, text_hash)
         else:

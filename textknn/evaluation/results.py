@@ -101,14 +101,11 @@ class Evaluation:
         lines = list(self.notes)
         if self.min_confidence:
             at = next((c for c in self.coverage if c.min_confidence == self.min_confidence), None)
-            lines.append(
-                f"the confidence threshold of {self.min_confidence:g} answers "
-                + (
-                    f"{at.coverage:.1%} of the documents; {self.precision_title}: {at.accuracy:.1%}"
-                    if at
-                    else "none of the documents"
-                )
-            )
+            answers = "none of the documents"
+            if at:
+                precision = f"{self.precision_title}: {at.accuracy:.1%}"
+                answers = f"{at.coverage:.1%} of the documents; {precision}"
+            lines.append(f"the confidence threshold of {self.min_confidence:g} answers {answers}")
         if self.exact_search:
             name = self.primary_metric
             fast, exact = getattr(self, name), self.exact_search[name]

@@ -29,8 +29,8 @@ TITLES = {
 }
 _BIN_EDGES = np.arange(10) / 10
 _THRESHOLDS = (*_BIN_EDGES.tolist(), 0.95, 0.99)
-_TAKEN_FOR = 3
-_MAX_COUNTED = 500_000
+_TAKEN_FOR = 3  # How many wrong labels are listed for each true one.
+_MAX_COUNTED = 500_000  # How many test documents are checked for repeats.
 
 
 class LabelScore(NamedTuple):
@@ -199,9 +199,8 @@ class Scorer:
             return errors | exact if self._ordinal else errors
         true, predicted, both = self._by_label
         seen = true + predicted > 0
-        macro = {
-            "macro_f1": _share(math.fsum(2 * both[seen] / (true + predicted)[seen]), seen.sum())
-        }
+        f1_by_label = 2 * both[seen] / (true + predicted)[seen]
+        macro = {"macro_f1": _share(math.fsum(f1_by_label), len(f1_by_label))}
         micro = {"micro_f1": _share(2 * both.sum(), true.sum() + predicted.sum())}
         return micro | macro | exact if self.multi_label else exact | macro | micro
 

@@ -62,13 +62,14 @@ class StratifiedSplitter:
 
         return is_test
 
-    def fold(self, number: int, count: int) -> Split:
-        return self._split(lambda ranks: ranks % count == number)
-
     def folds(self, count: int) -> list[Split]:
-        return [self.fold(number, count) for number in range(count)]
+        def fold(number: int) -> Split:
+            return self._split(lambda ranks: ranks % count == number)
+
+        return list(map(fold, range(count)))
 
     def holdout(self, share: float) -> Split:
+        """A text is tested if it raises the rounded share of the texts so far by one."""
         return self._split(lambda r: np.floor((r + 1) * share + 0.5) > np.floor(r * share + 0.5))
 
 

@@ -37,7 +37,7 @@ _STOP_EARLY = 3.0  # In standard errors. It is strict, because it is tested afte
 
 def ks_to_try(vote: Vote, texts: int, queries: int) -> list[int]:
     """The values of k that are worth trying for this many queries in an index of this size."""
-    work = min(queries, DEFAULT_SAMPLE) * vote.compares_neighbors
+    work = min(queries, DEFAULT_SAMPLE) if vote.compares_neighbors else 0
     return [k for k in vote.tuning_ks if k < texts and work * k**2 <= _MAX_RIDGE_WORK]
 
 
@@ -138,19 +138,22 @@ def _compare(
 ) -> dict[QueryConfig, PairedTest]:
     """Test each config against the first reference, dropping hopeless challengers in rounds."""
     tests = {config: PairedTest() for config in references + challengers}
-    reader, start = BatchReader(searcher, index, max(config.k for config in tests)), 0
+    reader = BatchReader(searcher, index, max(config.k for config in tests))
+    start = 0
     while start < len(hashes):
-        some = hashes[start : (start := max(2 * start, _FIRST_ROUND))]
+        end = max(2 * start, _FIRST_ROUND)
         configs = references + challengers
         work = functools.partial(text_losses, searcher, configs, index.budget.batch_entries)
-        for copies, losses in index.workers.map(work, reader.with_hashes(some)):
+        for copies, losses in index.workers.map(work, reader.with_hashes(hashes[start:end])):
             for config, own in losses.items():
                 tests[config].add(copies, own, losses[references[0]])
             if progress:
                 progress(int(copies.sum()))
         challengers = [config for config in challengers if tests[config].may_win(len(hashes))]
-        if len(configs := references[1:] + challengers) == 1 and tests[configs[0]].z >= _STOP_EARLY:
+        rivals = references[1:] + challengers
+        if len(rivals) == 1 and tests[rivals[0]].z >= _STOP_EARLY:
             break
+        start = end
     return tests
 
 
@@ -212,7 +215,8 @@ def tune(
     with index.snapshot() as searcher:
         stats = searcher.stats
         require_texts(stats, 2, "tuning")
-        before, fixed = stats.config({}), _fixed_options(given, stats.settings.query_options)
+        before = stats.config({})
+        fixed = _fixed_options(given, stats.settings.query_options)
         reader = BatchReader(searcher, index, 1)
         hashes = reader.sample(sample).hashes
         result = Tuning(before, measure_for(stats), stats.texts, notes=reader.notes())

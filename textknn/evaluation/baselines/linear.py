@@ -32,9 +32,8 @@ def commonest_terms(searcher: Searcher, count: int, budget: Budget) -> np.ndarra
         new = texts.bags.terms[positions_in(terms, texts.bags.terms) == len(terms)]
         counts = searcher.term_counts(new)
         terms = np.append(terms, new)
-        frequencies = np.append(
-            frequencies, counts.row_sums(counts.values * (counts.columns == TEXT_COUNT))
-        )
+        text_counts = counts.row_sums(counts.values * (counts.columns == TEXT_COUNT))
+        frequencies = np.append(frequencies, text_counts)
         if len(terms) > count:
             kept = np.lexsort((terms, -frequencies))[:count]
             terms, frequencies = terms[kept], frequencies[kept]
