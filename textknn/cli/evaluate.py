@@ -10,8 +10,10 @@ import textknn
 from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import (
     IndexOptions,
+    count_option,
+    min_confidence_option,
+    output_option,
     single,
-    top_option,
     with_console,
     with_index,
     with_query_options,
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
 
 _CANDIDATES = _SHORT_LABELS = 10
 _SNIPPET_CHARACTERS = 70
+_PROPER_FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
 def _further_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -75,25 +78,18 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
 
 @click.command()
 @with_sources
-@click.option("--folds", type=click.IntRange(2), metavar="N", help="Cross-validate on N folds.")
+@count_option("--folds", type=click.IntRange(2), help="Cross-validate on N folds.")
 @click.option(
     "--holdout",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    type=_PROPER_FRACTION,
     metavar="F",
     help="Test on this share of the index, such as 0.2.",
 )
-@click.option(
-    "--sample", type=click.IntRange(1), metavar="N", help="Leave out only N texts, one at a time."
-)
+@count_option("--sample", help="Leave out only N texts, one at a time.")
 @click.option("--baselines", is_flag=True, help="Also score three simpler learners.")
 @click.option("--report", metavar="FILE.html", help="Write a page of plots and the worst mistakes.")
 @single("--label", metavar="LABEL", help="Every test document has this label.")
-@click.option(
-    "--min-confidence",
-    type=click.FloatRange(0, 1),
-    metavar="P",
-    help="Count answers below this confidence as unsure, and so as wrong.",
-)
+@min_confidence_option(help="Count answers below this confidence as unsure, and so as wrong.")
 @with_query_options
 @with_reading
 @with_index
@@ -250,22 +246,12 @@ def _show_threshold(result: "Threshold", console: Console) -> None:
 @with_sources
 @click.option(
     "--precision",
-    type=click.FloatRange(0, 1, min_open=True, max_open=True),
+    type=_PROPER_FRACTION,
     metavar="P",
     help="Choose the confidence threshold instead, so that this share of the answers is right.",
 )
-@click.option(
-    "--sample",
-    type=click.IntRange(1),
-    metavar="N",
-    help="Validate on at most N texts.  [default: 20000]",
-)
-@click.option(
-    "--min-confidence",
-    type=click.FloatRange(0, 1),
-    metavar="P",
-    help="Store this threshold with the settings. 0 removes the stored one.",
-)
+@count_option("--sample", help="Validate on at most N texts.  [default: 20000]")
+@min_confidence_option(help="Store this threshold with the settings. 0 removes the stored one.")
 @click.option("--dry-run", is_flag=True, help="Show the choice without storing it.")
 @with_query_options
 @with_reading
@@ -358,14 +344,9 @@ def _show_groups(found: "Audit", console: Console) -> None:
 
 
 @click.command()
-@top_option(20, "The most documents, and the most groups, to list.")
+@count_option("--top", default=20, help="The most documents, and the most groups, to list.")
 @click.option("--duplicates", is_flag=True, help="List the groups of near-duplicates instead.")
-@click.option(
-    "-o",
-    "--output",
-    metavar="FILE",
-    help="Also write both lists to a new .csv, .xlsx or .jsonl file, to edit and index.",
-)
+@output_option(help="Also write both lists to a new .csv, .xlsx or .jsonl file, to edit and index.")
 @with_query_options
 @with_index
 @with_console

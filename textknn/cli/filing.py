@@ -8,6 +8,7 @@ from textknn.cli.console import Console, plural
 from textknn.cli.flags import with_flags
 from textknn.cli.options import (
     IndexOptions,
+    min_confidence_option,
     with_console,
     with_index,
     with_query_options,
@@ -47,11 +48,8 @@ def _summarise(results: list["Filed"], action: str, console: Console) -> None:
 @with_sources
 @click.option("--to", metavar="FOLDER", help="The folder that holds a folder for each label.")
 @click.option("--copy", is_flag=True, help="Copy the files, and leave the originals.")
-@click.option(
-    "--min-confidence",
-    type=click.FloatRange(0, 1),
-    metavar="P",
-    help="Leave a file below this confidence.  [default: the stored one, else 0.8]",
+@min_confidence_option(
+    help="Leave a file below this confidence.  [default: the stored one, else 0.8]"
 )
 @click.option("--dry-run", is_flag=True, help="Only show where the files would go.")
 @click.option("--undo", is_flag=True, help="Take back the last run.")

@@ -7,10 +7,12 @@ import click
 from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import (
     IndexOptions,
-    top_option,
+    count_option,
+    output_option,
     with_console,
     with_index,
     with_query_options,
+    with_required_sources,
 )
 from textknn.cli.reading import with_reading
 from textknn.util.display import label_text
@@ -22,31 +24,17 @@ _SHOWN_CHARACTERS = 100
 _SHOWN_EXAMPLES = 3
 _SHOWN_IDS = 5
 
-_with_pool = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-
 
 @click.command()
-@_with_pool
-@click.option(
-    "-n",
-    "count",
-    type=click.IntRange(1),
-    default=100,
-    show_default=True,
-    metavar="N",
-    help="How many rows to pick.",
-)
-@click.option(
+@with_required_sources
+@count_option("-n", "count", default=100, help="How many rows to pick.")
+@count_option(
     "--random",
     type=click.IntRange(0),
-    metavar="N",
     help="How many of them to draw at random, for honest estimates.  [default: one in five]",
 )
-@click.option(
-    "-o",
-    "--output",
-    metavar="FILE",
-    help="Write the rows, with a label column to fill in, to a new .csv, .tsv, .xlsx or .jsonl.",
+@output_option(
+    help="Write the rows, with a label column to fill in, to a new .csv, .tsv, .xlsx or .jsonl."
 )
 @click.option("--embeddings", is_flag=True, help="Use the sentence model before there is an index.")
 @with_query_options
@@ -80,9 +68,7 @@ def pick(
     # These two describe the column that is to be filled in, which the pool need not have.
     label_format = {name: reading.pop(name) for name in ("label_column", "label_separator")}
     pool = index_options.read(sources, labelled=False, **reading)
-    index = index_options.open(embeddings=embeddings or None)
-    if embeddings and not index.embedder:
-        raise click.UsageError("the index has no embeddings: run `textknn rebuild --embeddings`")
+    index = index_options.open_for_labelling(embeddings)
     with console.progress("picking") as advance:
         picks = labelling.pick(
             index,
@@ -153,8 +139,8 @@ def _discovery_notes(found: "Discovery") -> list[str]:
 
 
 @click.command()
-@_with_pool
-@top_option(10, "The most groups to show.")
+@with_required_sources
+@count_option("--top", default=10, help="The most groups to show.")
 @with_query_options
 @with_reading
 @with_index
@@ -196,7 +182,7 @@ def discover(
 
 @click.command()
 @click.argument("labels", metavar="[LABEL]...", nargs=-1)
-@top_option(10, "The most words for each label.")
+@count_option("--top", default=10, help="The most words for each label.")
 @with_index
 @with_console
 def keywords(

@@ -49,6 +49,15 @@ class IndexOptions:
             index = Index(self.db, **options)
         return click.get_current_context().with_resource(index)
 
+    def open_for_labelling(self, embeddings: bool) -> "BaseIndex":
+        """The index. `embeddings` gives a new one a model, and demands one of an existing index."""
+        index = self.open(embeddings=embeddings or None)
+        if embeddings and not index.embedder:
+            raise click.UsageError(
+                "the index has no embeddings: run `textknn rebuild --embeddings`"
+            )
+        return index
+
     def _holds_shards(self) -> bool:
         if not os.path.isdir(self.db):
             return False
@@ -57,6 +66,7 @@ class IndexOptions:
         return is_sharded(self.db)
 
     def read(self, sources: Sequence[str], **options: Any) -> Reader:
+        """A reader of the sources, which skips the index itself."""
         return read(*sources, exclude=[self.db], **options)
 
 
@@ -89,11 +99,14 @@ def single(*names: str, **details: Any) -> Command:
     return click.option(*names, multiple=True, callback=the_one, **details)
 
 
-def top_option(default: int, meaning: str) -> Command:
-    kind = click.IntRange(1)
-    return click.option(
-        "--top", type=kind, default=default, show_default=True, metavar="N", help=meaning
-    )
+# Each of these takes the remaining arguments of `click.option`, such as the help text.
+count_option = functools.partial(
+    click.option, type=click.IntRange(1), metavar="N", show_default=True
+)
+min_confidence_option = functools.partial(
+    click.option, "--min-confidence", type=click.FloatRange(0, 1), metavar="P"
+)
+output_option = functools.partial(click.option, "-o", "--output", metavar="FILE")
 
 
 def _choice(name: str, values: Sequence[str], meaning: str) -> Command:
@@ -117,11 +130,8 @@ with_index = option_group(
         show_default=True,
         help="The memory that the whole process may use.",
     ),
-    threads=click.option(
-        "--threads",
-        type=click.IntRange(1),
-        metavar="N",
-        help="[default: one for each core, as far as --memory allows]",
+    threads=count_option(
+        "--threads", help="[default: one for each core, as far as --memory allows]"
     ),
     scheduler=click.option(
         "--scheduler",
@@ -144,7 +154,7 @@ with_console = option_group(
 
 
 _SEARCH = {
-    "k": click.option("-k", type=click.IntRange(1), metavar="N", help="How many neighbours."),
+    "k": count_option("-k", help="How many neighbours."),
     "weighting": _choice("--weighting", settings.WEIGHTINGS, "How a query's terms are weighted."),
     "metric": _choice("--metric", settings.METRICS, "How nearness is measured."),
     "norm": _choice("--norm", settings.NORMS, "How a distance scales the vectors first."),
@@ -169,4 +179,5 @@ with_query_options = option_group(
 )
 
 with_sources = click.argument("sources", metavar="[SOURCE]...", nargs=-1)
+with_required_sources = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 with_dry_run = click.option("--dry-run", is_flag=True, help="Only count what would change.")

@@ -15,6 +15,9 @@ import click
 from textknn.cli.console import Console, counting, one_line
 from textknn.cli.options import (
     IndexOptions,
+    count_option,
+    min_confidence_option,
+    output_option,
     with_console,
     with_index,
     with_query_options,
@@ -210,26 +213,13 @@ def _show(
 @click.command()
 @with_sources
 @_with_texts
-@click.option("--top", type=click.IntRange(1), metavar="N", help="Show the N likeliest labels.")
-@click.option(
-    "--min-confidence",
-    type=click.FloatRange(0, 1),
-    metavar="P",
-    help="Answer unsure below this confidence.  [default: the one stored by `tune`, else 0]",
+@count_option("--top", help="Show the N likeliest labels.")
+@min_confidence_option(
+    help="Answer unsure below this confidence.  [default: the one stored by `tune`, else 0]"
 )
 @click.option("--explain", is_flag=True, help="Show the neighbours, their votes and shared words.")
-@click.option(
-    "--least-sure",
-    type=click.IntRange(1),
-    metavar="N",
-    help="Show only the N documents whose two best labels are closest.",
-)
-@click.option(
-    "-o",
-    "--output",
-    metavar="FILE",
-    help="Write the rows with their answers to a .csv, .tsv, .xlsx or .jsonl file.",
-)
+@count_option("--least-sure", help="Show only the N documents whose two best labels are closest.")
+@output_option(help="Write the rows with their answers to a .csv, .tsv, .xlsx or .jsonl file.")
 @with_query_options
 @with_reading
 @with_index

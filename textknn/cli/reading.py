@@ -2,7 +2,7 @@
 
 import click
 
-from textknn.cli.options import option_group, single
+from textknn.cli.options import count_option, option_group, single
 from textknn.readers import FORMATS
 
 with_reading = option_group(
@@ -44,10 +44,8 @@ with_reading = option_group(
     ocr=click.option(
         "--ocr/--no-ocr", default=None, help="Read scans with tesseract. The index remembers this."
     ),
-    label_depth=click.option(
+    label_depth=count_option(
         "--label-depth",
-        type=click.IntRange(1),
-        metavar="N",
         help="Take N levels of folders as the label, as in Personal/Car.  [default: 1]",
     ),
 )

@@ -11,7 +11,15 @@ import click
 from textknn import mail
 from textknn.cli.console import Console
 from textknn.cli.flags import with_flags
-from textknn.cli.options import IndexOptions, option_group, with_index, with_query_options
+from textknn.cli.options import (
+    IndexOptions,
+    count_option,
+    min_confidence_option,
+    option_group,
+    with_index,
+    with_query_options,
+    with_required_sources,
+)
 from textknn.cli.reading import with_reading
 from textknn.errors import TextKNNError
 from textknn.server import defaults
@@ -89,19 +97,14 @@ class _FilterCommand(click.Command):
     metavar="LABEL",
     help="Print nothing, and exit 0 for this label, 1 for another, 2 if unsure, 3 on failure.",
 )
-@click.option(
-    "--min-confidence",
-    type=click.FloatRange(0, 1),
-    metavar="P",
+@min_confidence_option(
     help="Answer unsure below this confidence.  "
     f"[default: {mail.MIN_CONFIDENCE}, or the stored one if that is higher]",
 )
-@click.option(
+@count_option(
     "--min-messages",
     type=click.IntRange(0),
     default=mail.MIN_MESSAGES,
-    show_default=True,
-    metavar="N",
     help="Answer unsure until each label has this many.",
 )
 @with_query_options
@@ -202,7 +205,7 @@ def serve(
 
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@with_required_sources
 @click.option("--embeddings", is_flag=True, help="Start a new index with sentence embeddings.")
 @_with_listening
 @with_query_options
@@ -229,9 +232,7 @@ def label(
     from textknn.server import Server
 
     console = Console(as_json=False, quiet=False)
-    index = index_options.open(embeddings=embeddings or None)
-    if embeddings and not index.embedder:
-        raise click.UsageError("the index has no embeddings: run `textknn rebuild --embeddings`")
+    index = index_options.open_for_labelling(embeddings)
     reader = index_options.read(sources, labelled=False, **reading)
     with Server(index, **listening) as server:
         with console.progress("reading") as advance:

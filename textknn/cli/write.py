@@ -9,10 +9,12 @@ from textknn.cli.console import Console, plural
 from textknn.cli.inspect import label_lines, size_of
 from textknn.cli.options import (
     IndexOptions,
+    count_option,
     single,
     with_console,
     with_dry_run,
     with_index,
+    with_required_sources,
     with_sources,
 )
 from textknn.cli.reading import with_reading
@@ -51,7 +53,7 @@ def _summary(changes: "Changes", sync: bool) -> list[str]:
 
 
 @click.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
+@with_required_sources
 @single("--label", metavar="LABEL", help="Give every document this label.")
 @click.option("--sync", is_flag=True, help="Remove what has left these sources.")
 @click.option("--append", is_flag=True, help="Keep both when a text or an id comes back.")
@@ -61,9 +63,7 @@ def _summary(changes: "Changes", sync: bool) -> list[str]:
 @click.option("--ordinal", is_flag=True, help="Regression, rounded to the values seen.")
 @click.option("--analyzer", type=click.Choice(ANALYZERS), help="What a term is.  [default: words]")
 @_with_embeddings
-@click.option(
-    "--shards", type=click.IntRange(1), metavar="N", help="Make --db a folder of N shards, on Dask."
-)
+@count_option("--shards", help="Make --db a folder of N shards, on Dask.")
 @with_reading
 @with_index
 @with_console
