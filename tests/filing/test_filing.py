@@ -199,6 +199,8 @@ def test_odd_file_names_and_a_file_in_the_way(index):
     write("archive/Personal", "not a folder")
     result = invoke("file", "inbox", "--to", "archive", "--min-confidence", 0, "--json")
     assert [row["failed"] for row in json_lines(result)] == [False, True, False]
+    assert result.exit_code == 1
+    assert result.stderr.splitlines()[-1] == "textknn: 1 file could not be moved: see the list"
     assert sorted(tree("archive/tax").values()) == ["mine", "mine", TAX, TAX]
     undo_filing(index)
     assert tree("inbox").keys() == {*names, "car"}

@@ -14,6 +14,7 @@ from textknn.cli.options import (
     with_query_options,
     with_sources,
 )
+from textknn.errors import TextKNNError
 from textknn.readers.report import display_path
 from textknn.util.display import UNSURE
 
@@ -114,7 +115,7 @@ def file(
     action = "taken back" if undo else "copied" if copy else "moved"
     _summarise(results, f"would be {action}" if dry_run else action, console)
     if failed := sum(result.failed for result in results):
-        raise click.ClickException(f"{plural(failed, 'file')} could not be moved: see the list")
+        raise TextKNNError(f"{plural(failed, 'file')} could not be moved: see the list")
 
 
 COMMANDS = (file,)
