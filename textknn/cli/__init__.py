@@ -9,22 +9,21 @@ from typing import Any, NoReturn
 import click
 
 from textknn.cli import evaluate, filing, inspect, labelling, query, services, write
-from textknn.cli.flags import with_flags
+from textknn.cli.console import print_error
 from textknn.errors import TextKNNError, UsageError
-from textknn.util.display import printable
 
 _SECTIONS = {
-    "Build and change an index": (write,),
-    "Classify": (query, filing),
-    "Decide what to label": (labelling,),
-    "Measure and tune": (evaluate,),
-    "Look inside an index": (inspect,),
-    "Use a browser, HTTP or mail": (services,),
+    "Build and change an index": write.COMMANDS,
+    "Classify": query.COMMANDS + filing.COMMANDS,
+    "Decide what to label": labelling.COMMANDS,
+    "Measure and tune": evaluate.COMMANDS,
+    "Look inside an index": inspect.COMMANDS,
+    "Use a browser, HTTP or mail": services.COMMANDS,
 }
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"textknn: {printable(with_flags(message))}", err=True)
+    print_error(message)
     sys.exit(status)
 
 
@@ -36,8 +35,7 @@ class _Program(click.Group):
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
-        for heading, modules in _SECTIONS.items():
-            commands = (command for module in modules for command in module.COMMANDS)
+        for heading, commands in _SECTIONS.items():
             with formatter.section(heading):
                 formatter.write_dl(
                     [(c.name.ljust(width), c.get_short_help_str(99)) for c in commands]
@@ -83,6 +81,5 @@ def main() -> None:
     """
 
 
-for _module in chain.from_iterable(_SECTIONS.values()):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)
+for _command in chain.from_iterable(_SECTIONS.values()):
+    main.add_command(_command)

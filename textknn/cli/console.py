@@ -16,7 +16,7 @@ from textknn.util.display import printable
 from textknn.writers.jsonl import json_line
 
 _ALIGNED_ROWS = 200  # The widths of a table's columns are taken from this many first rows.
-_MAX_PADDING = 48
+_MAX_PADDING = 48  # A longer cell overflows its column, and does not widen it.
 _PROGRESS_DELAY = 0.5  # Seconds. Quicker work shows no bar, and does not import tqdm.
 _BAR_STYLE = {"unit": " documents", "leave": False, "delay": 0.1, "miniters": 0, "nrows": 24}
 
@@ -25,7 +25,11 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def one_line(text: str, width: int) -> str:
+def megabytes(size: int) -> str:
+    return f"{size / 2**20:,.1f} MB"
+
+
+def one_line(text: str, width: int = 70) -> str:
     """The start of a text, with each run of white space as one space."""
     return " ".join(text.split(maxsplit=width)[:width])[:width]
 
@@ -37,7 +41,13 @@ def counting(items: Iterable[Any], advance: Callable[[int], None]) -> Iterator[A
         yield item
 
 
+def print_error(message: str) -> None:
+    click.echo(f"textknn: {printable(with_flags(message))}", err=True)
+
+
 class _NoteHandler(logging.Handler):
+    """Shows the library's log messages as notes."""
+
     def __init__(self, note: Callable[[str], None]) -> None:
         super().__init__()
         self._note = note
@@ -49,8 +59,9 @@ class _NoteHandler(logging.Handler):
 class Console:
     """A command's output. Users' text is cleaned so that a terminal cannot act on it."""
 
-    def __init__(self, as_json: bool, quiet: bool) -> None:
-        self.as_json, self.quiet = as_json, quiet
+    def __init__(self, as_json: bool = False, quiet: bool = False) -> None:
+        self.as_json = as_json
+        self.quiet = quiet
         self.is_terminal = sys.stdout.isatty()
         self._bar: Any = None
         if hasattr(sys.stdout, "reconfigure"):
@@ -63,8 +74,18 @@ class Console:
         """Write remarks on standard error, unless the user asked for quiet."""
         if self._bar is not None:
             self._bar.clear()
-        for line in () if self.quiet else lines:
-            click.echo(printable(with_flags(line)), err=True)
+        if not self.quiet:
+            for line in lines:
+                click.echo(printable(with_flags(line)), err=True)
+
+    def results(
+        self, records: Iterable[Any], rows: Iterable[Sequence[str]] = (), header: Sequence[str] = ()
+    ) -> None:
+        """Write the records under --json, and otherwise the rows. Only one of them is iterated."""
+        if self.as_json:
+            self.records(records)
+        else:
+            self.table(rows, header)
 
     def records(self, records: Iterable[Any]) -> None:
         """Write results as JSON Lines."""
@@ -85,7 +106,8 @@ class Console:
             rows = (row if "".join(row).isprintable() else [*map(printable, row)] for row in part)
             if self.is_terminal:
                 first = list(islice(rows, _ALIGNED_ROWS))
-                first = [header, *first] if header and first and not widths else first
+                if header and first and not widths:
+                    first.insert(0, header)
                 needed = (min(max(map(len, c)), _MAX_PADDING) for c in zip(*first, strict=False))
                 widths = [max(pair) for pair in zip_longest(widths, needed, fillvalue=0)]
                 padded = (map(str.ljust, r, chain(widths, repeat(0))) for r in chain(first, rows))
@@ -103,7 +125,8 @@ class Console:
         Yields a function to call with the number of documents in each step. Work that prints as
         it goes passes `beside_results`, and gets no bar when both would share the terminal.
         """
-        done, finished = 0, threading.Event()
+        done = 0
+        finished = threading.Event()
 
         def advance(count: int) -> None:
             nonlocal done
@@ -133,10 +156,3 @@ class Console:
         finally:
             finished.set()
             drawing.join()
-
-    def counted(
-        self, activity: str, items: Iterable[Any], beside_results: bool = True
-    ) -> Iterator[Any]:
-        """Yield the items, and count them on a progress bar."""
-        with self.progress(activity, beside_results=beside_results) as advance:
-            yield from counting(items, advance)

@@ -20,16 +20,17 @@ from textknn.cli.options import (
     with_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.util.display import label_text
+from textknn.util.display import UNSURE, label_text
 
 if TYPE_CHECKING:
+    from textknn.evaluation.analyzers import AnalyzerScore
     from textknn.evaluation.auditing import Audit
     from textknn.evaluation.results import Evaluation
     from textknn.evaluation.threshold import Threshold
     from textknn.evaluation.tuning import CandidateScore, Tuning
 
-_CANDIDATES = _SHORT_LABELS = 10
-_SNIPPET_CHARACTERS = 70
+_CANDIDATES_SHOWN = 10
+_SHORT_LABELS_SHOWN = 10
 _PROPER_FRACTION = click.FloatRange(0, 1, min_open=True, max_open=True)
 
 
@@ -64,7 +65,7 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
     _further_table(
         console,
         ("label", "taken for", "documents"),
-        ((label, predicted or "unsure", str(count)) for label, predicted, count in wrong),
+        ((label, predicted or UNSURE, str(count)) for label, predicted, count in wrong),
     )
     _further_table(
         console,
@@ -155,43 +156,42 @@ def evaluate(
         console.note(f"wrote {report}")
 
 
-def _show_tuning(result: "Tuning", console: Console) -> None:
+def _score_cells(score: "CandidateScore | AnalyzerScore", measure: str) -> dict[str, str]:
+    """The cells that the two tables of `tune` share, by their headings."""
     from textknn.evaluation.statistics import interval_text
 
-    def row(one: "CandidateScore") -> dict[str, str]:
-        marks = ["chosen"] * (one == result.winner) + ["default"] * (one == result.default)
-        k, vote, weighting = one.settings[:3]
-        cells = {"k": str(k), "vote": vote, "weighting": weighting}
-        if has_shares:
-            share = one.settings.word_share if one.settings.voting.compares_neighbors else 1
-            cells["word share"] = "default" if share is None else f"{share:g}"
-        cells[result.measure] = f"{one.score:.4f}"
-        if one.interval:
-            cells["95% interval"] = interval_text(one.interval)
-        cells |= {"gain": f"{one.gain:+.4f}", "z": f"{one.z:+.1f}", "texts": str(one.texts)}
-        return cells | {"": ", ".join(marks)}
+    return {
+        measure: f"{score.score:.4f}",
+        "95% interval": interval_text(score.interval) if score.interval else "",
+        "gain": f"{score.gain:+.4f}",
+        "z": f"{score.z:+.1f}",
+        "texts": str(score.texts),
+    }
 
+
+def _show_tuning(result: "Tuning", console: Console) -> None:
     if not (result.winner and result.default):
         return
-    shown = dict.fromkeys([*result.candidates[:_CANDIDATES], result.winner, result.default])
     has_shares = any(one.settings.word_share is not None for one in result.candidates)
-    rows = list(map(row, shown))
+
+    def row(one: "CandidateScore") -> dict[str, str]:
+        settings = one.settings
+        cells = {"k": str(settings.k), "vote": settings.vote, "weighting": settings.weighting}
+        if has_shares:
+            share = settings.word_share if settings.voting.compares_neighbors else 1
+            cells["word share"] = "default" if share is None else f"{share:g}"
+        cells |= {name: cell for name, cell in _score_cells(one, result.measure).items() if cell}
+        marks = ["chosen"] * (one == result.winner) + ["default"] * (one == result.default)
+        return cells | {"": ", ".join(marks)}
+
     if not console.as_json:
+        shown = [*result.candidates[:_CANDIDATES_SHOWN], result.winner, result.default]
+        rows = list(map(row, dict.fromkeys(shown)))
         console.table((list(cells.values()) for cells in rows), list(rows[0]))
         _further_table(
             console,
-            ("analyser", result.measure, "95% interval", "gain", "z", "texts"),
-            (
-                (
-                    name,
-                    f"{score:.4f}",
-                    interval_text(interval) if interval else "",
-                    f"{gain:+.4f}",
-                    f"{z:+.1f}",
-                    str(texts),
-                )
-                for name, _, texts, score, interval, gain, z in result.analyzers
-            ),
+            ["analyser", *_score_cells(result.winner, result.measure)],
+            ([a.analyzer, *_score_cells(a, result.measure).values()] for a in result.analyzers),
         )
     share = "all" if result.sample == result.texts else f"a sample of {result.sample:,} of the"
     verdict = (
@@ -230,10 +230,10 @@ def _show_threshold(result: "Threshold", console: Console) -> None:
         (f"label under {result.target:g}", "answered", "precision", "95% interval"),
         (
             (label, str(answered), f"{precision:.3f}", interval_text(interval))
-            for label, answered, precision, interval in result.short_labels[:_SHORT_LABELS]
+            for label, answered, precision, interval in result.short_labels[:_SHORT_LABELS_SHOWN]
         ),
     )
-    if (more := len(result.short_labels) - _SHORT_LABELS) > 0:
+    if (more := len(result.short_labels) - _SHORT_LABELS_SHOWN) > 0:
         console.note(f"and {plural(more, 'more label')}, which --json lists")
     console.note(
         f"a threshold of {result.min_confidence:g} answers {result.coverage:.1%} of the texts, "
@@ -283,64 +283,46 @@ def tune(
       textknn tune --vote majority --dry-run
       textknn tune --precision 0.95 test.csv
     """
-    from textknn.evaluation.threshold import tune_threshold
-
     if sources and not precision:
         raise click.UsageError("test data is for choosing a threshold: give --precision too")
-    index, reader = index_options.open(), index_options.read(sources, **reading)
-    query_options |= {"dry_run": dry_run, "min_confidence": min_confidence}
-    query_options |= {"sample": sample} if sample else {}
+    index = index_options.open()
+    reader = index_options.read(sources, **reading)
+    options = query_options | {"dry_run": dry_run, "min_confidence": min_confidence}
+    if sample:
+        options["sample"] = sample
     result: Threshold | Tuning
     if precision:
         with console.progress("tuning") as advance:
             test = reader if sources else None
-            result = tune_threshold(index, precision, test, progress=advance, **query_options)
+            result = textknn.tune_threshold(index, precision, test, progress=advance, **options)
         console.note(*reader.summary())
         _show_threshold(result, console)
     else:
         with console.progress("tuning") as advance:
-            result = textknn.tune(index, progress=advance, **query_options)
+            result = textknn.tune(index, progress=advance, **options)
         _show_tuning(result, console)
-    if console.as_json:
-        console.records([result.record()])
+    console.results([result.record()])
     unstored = "this was a dry run: nothing has changed" if dry_run else "nothing was stored"
     console.note(f"stored in {index_options.db}" if result.stored else unstored, *result.notes)
 
 
 def _show_suspects(found: "Audit", console: Console) -> None:
-    if console.as_json:
-        console.records(suspect.record() for suspect in found.suspects)
-        return
     rows = (
-        (
-            name,
-            label_text(own),
-            label_text(other),
-            f"{score:.3f}",
-            one_line(snippet, _SNIPPET_CHARACTERS),
-            place or "",
-        )
+        (name, label_text(own), label_text(other), f"{score:.3f}", one_line(snippet), place or "")
         for name, own, other, score, snippet, place, _ in found.suspects
     )
-    console.table(rows, ("id", "label", "suggested", "score", "text", "from"))
+    header = "id", "label", "suggested", "score", "text", "from"
+    console.results((suspect.record() for suspect in found.suspects), rows, header)
 
 
 def _show_groups(found: "Audit", console: Console) -> None:
     members = [(number, one) for number, group in enumerate(found.groups, 1) for one in group]
-    if console.as_json:
-        console.records({"group": number, **one.record()} for number, one in members)
-        return
+    records = ({"group": number, **one.record()} for number, one in members)
     rows = (
-        (
-            str(number),
-            one.id,
-            label_text(one.label),
-            one_line(one.snippet, _SNIPPET_CHARACTERS),
-            one.place or "",
-        )
+        (str(number), one.id, label_text(one.label), one_line(one.snippet), one.place or "")
         for number, one in members
     )
-    console.table(rows, ("group", "id", "label", "text", "from"))
+    console.results(records, rows, ("group", "id", "label", "text", "from"))
 
 
 @click.command()
@@ -376,7 +358,8 @@ def audit(
     if output:  # This comes first, because a pipe that closes early ends the command.
         write_corrections(index, found, output)
     (_show_groups if duplicates else _show_suspects)(found, console)
-    examined, settings = plural(found.documents, "document"), index.stats.settings
+    examined = plural(found.documents, "document")
+    settings = index.stats.settings
     if settings.regression and not settings.ordinal:  # Hardly any estimate is exact.
         console.note(f"examined {examined}")
     else:
@@ -384,9 +367,8 @@ def audit(
     if found.groups and not duplicates:
         count = plural(len(found.groups), "group") + " or more" * (len(found.groups) == top)
         console.note(f"{count} of near-duplicates, which --duplicates lists")
-    if (duplicates or output) and (
-        unlisted := sum(found.group_sizes) - sum(map(len, found.groups))
-    ):
+    unlisted = sum(found.group_sizes) - sum(map(len, found.groups))
+    if unlisted and (duplicates or output):
         console.note(f"left out {unlisted:,} documents of the largest groups: raise --memory")
     if output:
         console.note(

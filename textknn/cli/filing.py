@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import textknn
 from textknn.cli.console import Console, plural
 from textknn.cli.flags import with_flags
 from textknn.cli.options import (
@@ -23,11 +24,13 @@ if TYPE_CHECKING:
 
 
 def _row(result: "Filed") -> list[str]:
-    guesses = ", ".join(f"{label} {chance:.2f}" for label, chance in result.guesses)
-    outcome = display_path(result.destination or with_flags(f"left: {result.reason}"))
     if result.destination:
+        outcome = result.destination
         guesses = f"{result.label} {result.confidence:.2f}"
-    return [display_path(result.source), outcome, guesses]
+    else:
+        outcome = with_flags(f"left: {result.reason}")
+        guesses = ", ".join(f"{label} {chance:.2f}" for label, chance in result.guesses)
+    return [display_path(result.source), display_path(outcome), guesses]
 
 
 def _summarise(results: list["Filed"], action: str, console: Console) -> None:
@@ -87,14 +90,11 @@ def file(
       textknn file inbox --to archive
       textknn file --undo
     """
-    from textknn.filing import file_documents, undo_filing
-
     if undo:
-        results = undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
+        results = textknn.undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
     elif sources and to:
-        query_options["min_confidence"] = min_confidence
         with console.progress("classifying") as advance:
-            results = file_documents(
+            results = textknn.file_documents(
                 index_options.open(),
                 sources,
                 to,
@@ -102,16 +102,14 @@ def file(
                 dry_run=dry_run,
                 journal=journal,
                 reading={"ocr": ocr, "encoding": encoding},
+                min_confidence=min_confidence,
                 progress=advance,
                 **query_options,
             )
     else:
         raise click.UsageError("give the files to move and a folder, as in: inbox --to archive")
-    if console.as_json:
-        console.records(result.record() for result in results)
-    else:
-        console.table(map(_row, results), ("file", "goes to", "best guesses"))
-
+    records = (result.record() for result in results)
+    console.results(records, map(_row, results), ("file", "goes to", "best guesses"))
     action = "taken back" if undo else "copied" if copy else "moved"
     _summarise(results, f"would be {action}" if dry_run else action, console)
     if failed := sum(result.failed for result in results):

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+import textknn
 from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import (
     IndexOptions,
@@ -23,6 +24,11 @@ if TYPE_CHECKING:
 _SHOWN_CHARACTERS = 100
 _SHOWN_EXAMPLES = 3
 _SHOWN_IDS = 5
+
+
+def _pick_row(record: dict[str, Any]) -> list[str]:
+    text = one_line(record["text"], _SHOWN_CHARACTERS)
+    return [record["id"], record["picked"], label_text(record["predicted_label"]), text]
 
 
 @click.command()
@@ -63,14 +69,12 @@ def pick(
       textknn pick tickets.csv -n 100 -o round1.csv
       textknn pick tickets.csv -o round1.xlsx --embeddings
     """
-    from textknn import labelling
-
     # These two describe the column that is to be filled in, which the pool need not have.
     label_format = {name: reading.pop(name) for name in ("label_column", "label_separator")}
     pool = index_options.read(sources, labelled=False, **reading)
     index = index_options.open_for_labelling(embeddings)
     with console.progress("picking") as advance:
-        picks = labelling.pick(
+        picks = textknn.pick(
             index,
             pool,
             count,
@@ -80,19 +84,8 @@ def pick(
             **label_format | query_options,
         )
     records = [each.record() for each in picks]
-    if console.as_json:
-        console.records(records)
-    elif not output:
-        rows = (
-            (
-                r["id"],
-                r["picked"],
-                label_text(r["predicted_label"]),
-                one_line(r["text"], _SHOWN_CHARACTERS),
-            )
-            for r in records
-        )
-        console.table(rows, ("id", "picked", "predicted", "text"))
+    rows = [] if output else map(_pick_row, records)
+    console.results(records, rows, ("id", "picked", "predicted", "text"))
     console.note(*pool.summary())
     if not picks:
         console.note("nothing to pick: every text is blank or already in the index")
@@ -117,6 +110,10 @@ def _show_discovery(found: "Discovery", console: Console) -> None:
         ]
         nearest = [["", "taken for", group.nearest_label]] if group.nearest_label else []
         console.table([*examples, *nearest, ["", "ids", ids]])
+    console.table(
+        ("grown" if now > usual else "shrunk", label, f"from {usual:.1%} to {now:.1%}")
+        for label, usual, now in found.shifts
+    )
 
 
 def _discovery_notes(found: "Discovery") -> list[str]:
@@ -134,8 +131,11 @@ def _discovery_notes(found: "Discovery") -> list[str]:
         notes.append(
             f"{share:.0%} of the texts fit no label well; {found.usual_poor_share:.0%} is usual"
         )
-        notes += ["no label has grown or shrunk beyond noise"] * (not found.shifts)
-    return notes + ["they form no group"] * (not found.groups)
+        if not found.shifts:
+            notes.append("no label has grown or shrunk beyond noise")
+    if not found.groups:
+        notes.append("they form no group")
+    return notes
 
 
 @click.command()
@@ -162,21 +162,13 @@ def discover(
     Example:
       textknn discover this-week.csv
     """
-    from textknn import labelling
-
     pool = index_options.read(sources, labelled=False, **reading)
     with console.progress("discovering") as advance:
-        found = labelling.discover(
-            index_options.open(), pool, top, progress=advance, **query_options
-        )
+        found = textknn.discover(index_options.open(), pool, top, progress=advance, **query_options)
     if console.as_json:
         console.records(found.records())
     else:
         _show_discovery(found, console)
-        console.table(
-            ("grown" if now > usual else "shrunk", label, f"from {usual:.1%} to {now:.1%}")
-            for label, usual, now in found.shifts
-        )
     console.note(*pool.summary(), *_discovery_notes(found))
 
 
@@ -198,19 +190,13 @@ def keywords(
       textknn keywords
       textknn keywords spam --top 30
     """
-    from textknn import labelling
-
     index = index_options.open()
     with console.progress("scanning", index.stats.texts) as advance:
-        found = labelling.keywords(index, labels or None, top, progress=advance)
-    if console.as_json:
-        console.records(each.record() for each in found)
-    else:
-        rows = (
-            (each.label, ", ".join(f"{k.word} {k.share:.0%}" for k in each.keywords))
-            for each in found
-        )
-        console.table(rows, ("label", "keywords"))
+        found = textknn.keywords(index, labels or None, top, progress=advance)
+    rows = (
+        (each.label, ", ".join(f"{k.word} {k.share:.0%}" for k in each.keywords)) for each in found
+    )
+    console.results((each.record() for each in found), rows, ("label", "keywords"))
 
 
 COMMANDS = (pick, discover, keywords)

@@ -27,7 +27,6 @@ from textknn.cli.options import (
 from textknn.cli.reading import with_reading
 from textknn.model.document import Document, Label, place_of
 from textknn.readers.report import display_path
-from textknn.settings import QueryOptions
 from textknn.util.display import UNSURE, label_text, printable
 
 if TYPE_CHECKING:
@@ -41,7 +40,6 @@ _Answered = Iterator[tuple[Document, "Answer"]]
 
 _EXPLAINED_NEIGHBORS = 8
 _EXPLAINED_WORDS = 6
-_SNIPPET_CHARACTERS = 70
 _LARGE_INDEX = 100_000_000  # Postings. Below this, bounded search is no faster than exact search.
 _LONG_RUN = 10.0  # Seconds.
 
@@ -118,7 +116,7 @@ def _snippet(neighbor: "Neighbor") -> str:
     marks = ["(same text)"] * neighbor.identical + ["(by embedding)"] * neighbor.by_embedding
     if neighbor.copies > 1:
         marks.append(f"({neighbor.copies} copies)")
-    return one_line(" ".join([*marks, neighbor.snippet]), _SNIPPET_CHARACTERS)
+    return one_line(" ".join([*marks, neighbor.snippet]))
 
 
 def _shown_label(label: Label | None) -> str:
@@ -178,7 +176,8 @@ def _explanation(answer: "Answer") -> Iterator[list[str]]:
         return
     for neighbor in sorted(answer.neighbors, key=lambda neighbor: -abs(neighbor.vote or 0)):
         words = " ".join(word for word, _ in (neighbor.words or [])[:_EXPLAINED_WORDS])
-        vote, label = f"{neighbor.vote:+.3f}", label_text(neighbor.label)
+        vote = f"{neighbor.vote:+.3f}"
+        label = label_text(neighbor.label)
         yield ["", vote, label, _nearness(neighbor), neighbor.id, words, _snippet(neighbor)]
     if rest := answer.neighbors.other_votes:
         yield ["", f"{sum(rest):+.3f}", f"{len(rest)} others", "", "", "", ""]
@@ -262,9 +261,11 @@ def classify(
         console.note(hint)
     options: Any = query_options | {"min_confidence": min_confidence}
     threshold = stats.config(options).min_confidence
+    # JSON lists all the neighbours, and a table only those with the largest votes.
     listed = explain and (console.as_json or _EXPLAINED_NEIGHBORS)
-    kinds = stats.settings.regression, stats.multi_label
-    layout = _Layout(*kinds, top, bool(threshold), bool(least_sure))
+    layout = _Layout(
+        stats.settings.regression, stats.multi_label, top, bool(threshold), bool(least_sure)
+    )
 
     def answered(documents: Iterable[Document]) -> _Answered:
         documents = counting(documents, advance)
@@ -334,7 +335,7 @@ def neighbors(
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
     index.prepare_reader(queries)
-    metric = index.stats.config(QueryOptions(metric=query_options["metric"])).metric
+    metric = index.stats.config({"metric": query_options["metric"]}).metric
     with (
         console.progress("searching", beside_results=True) as advance,
         _hint_at_fast(index, query_options, console),

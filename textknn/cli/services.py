@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+import textknn
 from textknn import mail
-from textknn.cli.console import Console
-from textknn.cli.flags import with_flags
+from textknn.cli.console import Console, print_error
 from textknn.cli.options import (
     IndexOptions,
     count_option,
@@ -23,7 +23,6 @@ from textknn.cli.options import (
 from textknn.cli.reading import with_reading
 from textknn.errors import TextKNNError
 from textknn.server import defaults
-from textknn.util.display import printable
 
 _TRY_AGAIN_LATER = 75  # EX_TEMPFAIL
 _CHECK_STATUS = {True: 0, False: 1, None: 2}  # The same statuses as bogofilter's.
@@ -34,7 +33,7 @@ class _Delivery:
     """A message on its way from standard input to standard output."""
 
     def __init__(self, is_check: bool) -> None:
-        self.is_check = is_check
+        self._is_check = is_check
         self._message: bytes | None = None
         self._is_sent = False
 
@@ -47,7 +46,7 @@ class _Delivery:
         self._is_sent = True
         unsent = memoryview(message)
         try:
-            while unsent:  # an unbuffered stream may take only a part
+            while unsent:  # An unbuffered stream may take only a part.
                 unsent = unsent[sys.stdout.buffer.write(unsent) :]
             sys.stdout.buffer.flush()
         except OSError:
@@ -66,10 +65,10 @@ class _Delivery:
             with contextlib.suppress(Exception):
                 if not (self._is_sent or (self._message is None and sys.stdin.isatty())):
                     message = self.receive()  # Read it all, or the sender's pipe breaks.
-                    self.send(b"" if self.is_check else message)
+                    self.send(b"" if self._is_check else message)
             with contextlib.suppress(OSError):
-                click.echo(f"textknn: {printable(with_flags(_cause(error)))}", err=True)
-            sys.exit(_CHECK_FAILED if self.is_check else _TRY_AGAIN_LATER)
+                print_error(_cause(error))
+            sys.exit(_CHECK_FAILED if self._is_check else _TRY_AGAIN_LATER)
 
 
 def _cause(error: BaseException) -> str:
@@ -110,7 +109,7 @@ class _FilterCommand(click.Command):
 @with_query_options
 @with_index
 def filter_mail(
-    check: str | None, query_options: dict[str, Any], index_options: IndexOptions, **caution: Any
+    check: str | None, query_options: dict[str, Any], index_options: IndexOptions, **minimums: Any
 ) -> None:
     """Copy a mail message from standard input to standard output, adding an X-TextKNN header.
 
@@ -122,11 +121,13 @@ def filter_mail(
       textknn filter --db mail.db --check spam < message.eml && echo junk
     """
     context = click.get_current_context()
-    message, index = context.obj.receive(), index_options.open()
-    verdict = mail.judge(index, message, **query_options, **caution)
+    delivery: _Delivery = context.obj
+    message = delivery.receive()
+    index = index_options.open()
+    verdict = mail.judge(index, message, **query_options, **minimums)
     if check is not None:
         context.exit(_CHECK_STATUS[mail.has_label(index, verdict, check)])
-    context.obj.send(mail.stamp(message, verdict))
+    delivery.send(mail.stamp(message, verdict))
 
 
 _with_listening = option_group(
@@ -194,10 +195,11 @@ def serve(
     """
     from textknn.server import Server
 
-    console, index = Console(as_json=False, quiet=False), index_options.open()
+    console = Console()
+    index = index_options.open()
     with Server(index, **listening, **options) as server:
         if create:
-            index.add([], [])
+            index.add([], [])  # Adding nothing creates the index.
         addresses = " and ".join(filter(None, [server.link, options["socket"]]))
         if server.new_token and not server.link:
             addresses += f" with the token {server.new_token}"
@@ -228,18 +230,17 @@ def label(
     Example:
       textknn label tickets.csv
     """
-    from textknn.labelling import Session
     from textknn.server import Server
 
-    console = Console(as_json=False, quiet=False)
+    console = Console()
     index = index_options.open_for_labelling(embeddings)
     reader = index_options.read(sources, labelled=False, **reading)
     with Server(index, **listening) as server:
         with console.progress("reading") as advance:
-            session = Session(index, reader, progress=advance, **query_options)
+            session = textknn.Session(index, reader, progress=advance, **query_options)
         with session:
             console.note(*reader.summary())
-            index.add([], [])
+            index.add([], [])  # Adding nothing creates the index.
             # A guess about the pool must not change how an index's own sources are read.
             if reading["text_columns"] or not len(index):
                 index.remember_columns(reader)

@@ -1,12 +1,12 @@
 """The commands that change an index."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from textknn.cli.console import Console, plural
-from textknn.cli.inspect import label_lines, size_of
+from textknn.cli.console import Console, megabytes, plural
 from textknn.cli.options import (
     IndexOptions,
     count_option,
@@ -22,8 +22,10 @@ from textknn.errors import InputError
 from textknn.settings import ANALYZERS
 
 if TYPE_CHECKING:
-    from textknn.model.results import Changes
+    from textknn.model.results import Changes, Info
+    from textknn.model.stats import IndexStats
 
+_LABELS_SHOWN = 25
 _NEW_LABELS_SHOWN = 10
 _with_embeddings = click.option(
     "--embeddings/--no-embeddings",
@@ -50,6 +52,28 @@ def _summary(changes: "Changes", sync: bool) -> list[str]:
         f"{' and '.join(map(repr, others))} and {label!r} are one label, spelled {label!r}"
         for label, others in changes.spellings.items()
     ]
+
+
+def _label_lines(info: "Info") -> Iterator[str]:
+    """A line for each of the largest labels, with its number of documents."""
+    width = len(f"{info.documents:,}")
+    for label, count in list(info.labels.items())[:_LABELS_SHOWN]:
+        yield f"  {count:>{width},}  {label}"
+    if (rest := len(info.labels) - _LABELS_SHOWN) > 0:
+        yield f"  and {plural(rest, 'more label')}, which `textknn info` lists"
+
+
+def _hints(changes: "Changes", info: "Info", stats: "IndexStats") -> Iterator[str]:
+    """What the user may want to check or change after indexing."""
+    if 2 * len(info.labels) > info.documents >= 20 and not info.multi_label:
+        yield "most labels have one document: check the column, or use --regression"
+    elif changes.added == info.documents and (hint := stats.embeddings_hint()):
+        yield hint
+    if hint := stats.confidence_hint():
+        yield hint
+    if changes.new_labels and len(changes.new_labels) < len(info.labels):
+        shown = ", ".join(map(repr, changes.new_labels[:_NEW_LABELS_SHOWN]))
+        yield f"{plural(len(changes.new_labels), 'new label')}: {shown}"
 
 
 @click.command()
@@ -108,26 +132,14 @@ def index(
     else:
         info = opened.info()
         record |= {"documents": info.documents, "labels": info.labels}
-        console.note(
-            f"{index_options.db} holds {plural(info.documents, 'document')}", *label_lines(info)
-        )
-        if 2 * len(info.labels) > info.documents >= 20 and not info.multi_label:
-            console.note("most labels have one document: check the column, or use --regression")
-        elif changes.added == info.documents and (hint := opened.stats.embeddings_hint()):
-            console.note(hint)
-        if hint := opened.stats.confidence_hint():
-            console.note(hint)
-        if changes.new_labels and len(changes.new_labels) < len(info.labels):
-            shown = ", ".join(map(repr, changes.new_labels[:_NEW_LABELS_SHOWN]))
-            console.note(f"{plural(len(changes.new_labels), 'new label')}: {shown}")
-    if console.as_json:
-        console.records([record])
+        console.note(f"{index_options.db} holds {plural(info.documents, 'document')}")
+        console.note(*_label_lines(info), *_hints(changes, info, opened.stats))
+    console.results([record])
 
 
 def _report(console: Console, done: str, count: int, dry_run: bool) -> None:
     console.note(f"{plural(count, 'document')} {'would be ' if dry_run else ''}{done}")
-    if console.as_json:
-        console.records([{done: count}])
+    console.results([{done: count}])
 
 
 @click.command()
@@ -162,7 +174,8 @@ def forget(
     if bool(sources) + bool(ids) + bool(texts) + (label is not None) != 1:
         raise click.UsageError("name the documents by one of SOURCE, --id, --label and --text")
     which: dict[str, Any] = {"ids": ids or None, "texts": texts or None, "label": label}
-    reader, opened = index_options.read(sources, labelled=False, **reading), index_options.open()
+    reader = index_options.read(sources, labelled=False, **reading)
+    opened = index_options.open()
     opened.prepare_reader(reader)
     if sources and reading["id_column"]:
         which["ids"] = (document.id for document in reader if document.id is not None)
@@ -238,9 +251,8 @@ def compact(wait: float, index_options: IndexOptions, console: Console) -> None:
     with console.progress("compacting"):
         opened.compact(wait)
     after = opened.info().bytes
-    console.note(f"{index_options.db} went from {size_of(before)} to {size_of(after)}")
-    if console.as_json:
-        console.records([{"bytes_before": before, "bytes": after}])
+    console.note(f"{index_options.db} went from {megabytes(before)} to {megabytes(after)}")
+    console.results([{"bytes_before": before, "bytes": after}])
 
 
 @click.command()
@@ -268,8 +280,7 @@ def rebuild(
     console.note(f"rebuilt {plural(info.texts, 'text')}, with {info.analyzer} and {model}")
     if info.settings.get("min_confidence"):
         console.note("the stored threshold is from before: choose it again with `tune --precision`")
-    if console.as_json:
-        console.records([dataclasses.asdict(info)])
+    console.results([dataclasses.asdict(info)])
 
 
 COMMANDS = (index, forget, relabel, rebuild, compact)
