@@ -38,7 +38,7 @@ class _Program(click.Group):
         for heading, commands in _SECTIONS.items():
             with formatter.section(heading):
                 formatter.write_dl(
-                    [(c.name.ljust(width), c.get_short_help_str(99)) for c in commands]
+                    [(f"{c.name:{width}}", c.get_short_help_str(99)) for c in commands]
                 )
 
     def main(self, args: Sequence[str] | None = None, *more: Any, **options: Any) -> Any:

@@ -287,7 +287,7 @@ def tune(
         raise click.UsageError("test data is for choosing a threshold: give --precision too")
     index = index_options.open()
     reader = index_options.read(sources, **reading)
-    options = query_options | {"dry_run": dry_run, "min_confidence": min_confidence}
+    options: Any = query_options | {"dry_run": dry_run, "min_confidence": min_confidence}
     if sample:
         options["sample"] = sample
     result: Threshold | Tuning
