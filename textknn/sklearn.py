@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -90,44 +91,27 @@ def _distance(neighbor: Neighbor) -> float:
     return max(1 - neighbor.similarity, 0) if neighbor.distance is None else neighbor.distance
 
 
+# scikit-learn reads the parameters from the signature of `__init__`, which `dataclass` writes.
+@dataclass(eq=False, repr=False)
 class _TextKNN(BaseEstimator):
     """What the classifier and the regressor share. A document's id is its training row."""
 
-    _regression: ClassVar[bool]
-    index_: Index
-    n_samples_fit_: int
-    # A pickle from before these parameters existed has no values for them.
+    k: int | None = None
+    _: KW_ONLY
+    vote: str | None = None
+    weighting: str | None = None
+    metric: str | None = None
+    norm: str | None = None
     word_share: float | None = None
     fast: bool | None = None
+    analyzer: str = "words"
     embeddings: EmbeddingModel | None = None
-    _fitted_embeddings: EmbeddingModel | None = None
+    memory: int | str | None = None
+    threads: int | None = None
 
-    def __init__(
-        self,
-        k: int | None = None,
-        *,
-        vote: str | None = None,
-        weighting: str | None = None,
-        metric: str | None = None,
-        norm: str | None = None,
-        word_share: float | None = None,
-        fast: bool | None = None,
-        analyzer: str = "words",
-        embeddings: EmbeddingModel | None = None,
-        memory: int | str | None = None,
-        threads: int | None = None,
-    ) -> None:
-        self.k = k
-        self.vote = vote
-        self.weighting = weighting
-        self.metric = metric
-        self.norm = norm
-        self.word_share = word_share
-        self.fast = fast
-        self.analyzer = analyzer
-        self.embeddings = embeddings
-        self.memory = memory
-        self.threads = threads
+    _regression: ClassVar[bool]
+    index_: Index = field(init=False)
+    n_samples_fit_: int = field(init=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -148,10 +132,11 @@ class _TextKNN(BaseEstimator):
     def _fit(self, X: Any, labels: list[Any], reset: bool) -> None:
         """Add training rows, to a new index if `reset`. A failure changes nothing."""
         if reset:
-            index, first = self._new_index(analyzer=self.analyzer, embeddings=self.embeddings), 0
+            index = self._new_index(analyzer=self.analyzer, embeddings=self.embeddings)
             index.configure(**self._query_options())
         else:
-            index, first = self._fitted(), self.n_samples_fit_
+            index = self._fitted()
+        first = 0 if reset else self.n_samples_fit_
         # Ids are compared as text, and the padding makes the earliest row's id the lowest.
         rows = map("{:012}".format, range(first, first + len(labels)))
         index.add(_texts(X, None) if reset else self._texts(X), labels, rows, replace=False)
@@ -160,12 +145,14 @@ class _TextKNN(BaseEstimator):
             self.__dict__.pop("feature_names_in_", None)
             if _is_frame(X):
                 self.feature_names_in_ = np.array(list(X.columns), object)
-        self.index_, self.n_samples_fit_ = index, first + len(labels)
+        self.index_ = index
+        self.n_samples_fit_ = first + len(labels)
 
     def _fitted(self, calibrated: bool = False) -> Index:
         """The index, with the current parameters stored. `calibrated` also refits confidence."""
         check_is_fitted(self)
-        settings, options = self.index_.stats.settings, self._query_options()
+        settings = self.index_.stats.settings
+        options = self._query_options()
         if settings.query_options != check_options(options) or (calibrated and settings.changes):
             self.index_.configure(**options)
         return self.index_
@@ -240,6 +227,7 @@ class _TextKNN(BaseEstimator):
             copying.from_bytes(state["index_"], self.index_.path)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class TextKNNClassifier(ClassifierMixin, _TextKNN):
     """A k-nearest-neighbour classifier of raw texts, on a temporary index of its own.
 
@@ -262,39 +250,10 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
         [1]
     """
 
-    _regression = False
-    classes_: np.ndarray
+    unsure_label: Any = None
 
-    def __init__(
-        self,
-        k: int | None = None,
-        *,
-        vote: str | None = None,
-        weighting: str | None = None,
-        metric: str | None = None,
-        norm: str | None = None,
-        word_share: float | None = None,
-        fast: bool | None = None,
-        analyzer: str = "words",
-        embeddings: EmbeddingModel | None = None,
-        memory: int | str | None = None,
-        threads: int | None = None,
-        unsure_label: Any = None,
-    ) -> None:
-        super().__init__(
-            k,
-            vote=vote,
-            weighting=weighting,
-            metric=metric,
-            norm=norm,
-            word_share=word_share,
-            fast=fast,
-            analyzer=analyzer,
-            embeddings=embeddings,
-            memory=memory,
-            threads=threads,
-        )
-        self.unsure_label = unsure_label
+    _regression = False
+    classes_: np.ndarray = field(init=False)
 
     def _fit_classes(self, texts: Iterable[str], y: Any, classes: Any, reset: bool) -> Self:
         labels = _as_targets(y)
@@ -332,9 +291,11 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
         """Each text's class."""
         answers = self._fitted().classify_many(self._texts(X))
         if self.unsure_label is None:
-            outcomes, unsure = self.classes_, int(self._prior().argmax())
+            outcomes = self.classes_
+            unsure = int(self._prior().argmax())
         else:
-            extra, unsure = np.array([self.unsure_label]), len(self.classes_)
+            extra = np.array([self.unsure_label])
+            unsure = len(self.classes_)
             kinds = {extra.dtype.kind, self.classes_.dtype.kind}
             # Numbers must stay in a numeric array, because `score` refuses them as objects.
             is_alike = len(kinds) == 1 or kinds <= set("iuf")
