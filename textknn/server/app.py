@@ -5,6 +5,7 @@ import contextlib
 import time
 import traceback
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import PurePath
 from typing import Any
@@ -74,40 +75,36 @@ def _error_reply(request: Request, error: Exception) -> Response:
     return _error(500, "an unexpected failure: the server's log shows where")
 
 
+@dataclass(eq=False)
 class _Endpoint:
     """Checks, reads, runs, answers and counts the requests for one operation."""
 
-    def __init__(
-        self,
-        operation: Operation,
-        access: Access,
-        bodies: BodyReader,
-        monitor: Monitor,
-        large_reply_lock: asyncio.Lock,
-    ) -> None:
-        self._operation, self._access, self._bodies = operation, access, bodies
-        self._monitor, self._large_reply_lock = monitor, large_reply_lock
+    operation: Operation
+    access: Access
+    bodies: BodyReader
+    monitor: Monitor
+    large_reply_lock: asyncio.Lock
 
     async def _body(self, request: Request, held: contextlib.AsyncExitStack) -> Any:
-        if self._operation.body is None:
+        if self.operation.body is None:
             return None
-        data = await self._bodies.read(request, held)
+        data = await self.bodies.read(request, held)
         request.state.body_bytes = len(data)
-        if self._operation.media_type != JSON:
+        if self.operation.media_type != JSON:
             return bytes(data)
         check_json_size(data)
-        body = self._operation.body.model_validate_json(data)
+        body = self.operation.body.model_validate_json(data)
         if body.shows_documents:
-            self._access.check(request, Level.DOCUMENTS)
+            self.access.check(request, Level.DOCUMENTS)
         if body.reply_rows > _LARGE_REPLY_ROWS:
-            await held.enter_async_context(self._large_reply_lock)
+            await held.enter_async_context(self.large_reply_lock)
         return body
 
     async def _response(self, request: Request, held: contextlib.AsyncExitStack) -> Response:
-        operation = self._operation
-        request.state.has_token = self._access.has_token(request)
+        operation = self.operation
+        request.state.has_token = self.access.has_token(request)
         try:
-            self._access.check(request, operation.level)
+            self.access.check(request, operation.level)
             reply = await operation.run(request, await self._body(request, held))
             content = orjson.dumps(reply) if operation.media_type == JSON else reply
             return Response(content, 200, _HEADERS, operation.media_type)
@@ -121,10 +118,10 @@ class _Endpoint:
         async with contextlib.AsyncExitStack() as held:
             response = await self._response(Request(scope, receive), held)
             status, headers = response.status_code, response.raw_headers
-            self._monitor.count_request(self._operation.path, status, time.perf_counter() - started)
+            self.monitor.count_request(self.operation.path, status, time.perf_counter() - started)
             await send({"type": "http.response.start", "status": status, "headers": headers})
             await send({"type": "http.response.body", "body": response.body, "more_body": True})
-            # This waits until the client has taken the reply, whose memory is reserved till then.
+            # This waits until the client has read the reply, so that its memory stays reserved.
             await send({"type": "http.response.body"})
 
 
@@ -139,11 +136,12 @@ def create_app(
         for op in operations
     ]
     description = orjson.dumps(openapi.describe(operations))
-    fixed = {"openapi.json": (description, JSON)}
+    # These are the same for every request, and need no token.
+    static = {"openapi.json": (description, JSON)}
     for file in (files("textknn.server") / "static").iterdir():
         if media_type := _MEDIA_TYPES.get(PurePath(file.name).suffix):
-            fixed["" if file.name == "index.html" else file.name] = file.read_bytes(), media_type
-    for name, (content, media_type) in fixed.items():
+            static["" if file.name == "index.html" else file.name] = file.read_bytes(), media_type
+    for name, (content, media_type) in static.items():
         response = Response(content, 200, _PAGE_HEADERS, media_type)
         routes.append(Route(f"/{name}", response, methods=["GET"]))
     app = Starlette(routes=routes, exception_handlers={HTTPException: _error_reply})

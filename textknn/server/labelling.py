@@ -14,7 +14,7 @@ from starlette.requests import Request
 from textknn.errors import TextKNNError, UsageError
 from textknn.index.base import BaseIndex
 from textknn.server.access import Level
-from textknn.server.operations import Operation, log_write, require_index
+from textknn.server.operations import Operation, check_index_exists, log_write
 from textknn.server.schemas import Body
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class LabellingService:
 
     def __init__(self, index: BaseIndex, session: "Session | None", writer: Executor) -> None:
         self._index, self._pool_session, self._writer = index, session, writer
-        self._step = ""  # A random name for the latest step, or undo.
+        self._step = ""  # A random name that changes with each answer, skip and undo.
         self.resources = contextlib.ExitStack()  # To be closed once the writer has stopped.
 
     @functools.cached_property
@@ -123,23 +123,19 @@ class LabellingService:
             return {"views": ["text", *suspects, "group", "try"]}
         return {"views": ["try", *suspects]}
 
-    def _first(self, kind: str) -> tuple[dict[str, Any] | None, str]:
-        """The item to show, and a phrase that says how many there are."""
-        if kind == "group":
-            groups = self._session.groups(_MAX_GROUPS)
-            return _group_item(groups[0]) if groups else None, f"{len(groups)} listed"
-        if kind == "suspect":
-            suspects = self._session.suspects(_MAX_SUSPECTS)
-            return _text_item(suspects[0]) if suspects else None, f"{len(suspects)} listed"
-        item = self._session.next()
-        return item and _text_item(item), ""
-
     def _reply(self, kind: str, **fields: Any) -> dict[str, Any]:
         return {"kind": kind, "step": self._step, "can_undo": self._session.can_undo, **fields}
 
     def _state(self, kind: str) -> dict[str, Any]:
-        item, amount = self._first(kind)
-        return self._reply(kind, item=item, amount=amount)
+        """A reply with the item to show, and a phrase that says how many there are."""
+        if kind == "text":
+            text = self._session.next()
+            return self._reply(kind, item=_text_item(text) if text else None, amount="")
+        if kind == "group":
+            items = list(map(_group_item, self._session.groups(_MAX_GROUPS)))
+        else:
+            items = list(map(_text_item, self._session.suspects(_MAX_SUSPECTS)))
+        return self._reply(kind, item=items[0] if items else None, amount=f"{len(items)} listed")
 
     def _state_after_step(self, kind: str) -> dict[str, Any]:
         """The step is done, so failing to find the next item must not make the request fail."""
@@ -150,7 +146,7 @@ class LabellingService:
             return self._reply(kind, item=None, problem=str(error))
 
     def _answer(self, request: Request, choice: Choice) -> dict[str, Any]:
-        require_index(self._index)
+        check_index_exists(self._index)
         if choice.kind == "group":
             count = self._session.name_group(choice.key, choice.labels, choice.examples)
         else:

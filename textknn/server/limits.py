@@ -90,7 +90,7 @@ class BodyReader:
         self._max_bytes, self._timeout = max_bytes, timeout
         self._free = max_bytes * 3 // 2
         self._waiting = 0
-        self._last_body_size = 0  # Of the latest large body to arrive; 0 after a stall.
+        self._last_body_size = 0  # The size of the latest large body, or 0 if a body stalled since.
         self._released = asyncio.Event()
 
     @contextlib.asynccontextmanager

@@ -28,8 +28,8 @@ def _one_or_many(search: schemas.Search, records: list[dict[str, Any]]) -> dict[
     return {"results": records} if search.text is None else records[0]
 
 
-def require_index(index: BaseIndex) -> None:
-    """Raise if the index is lost. A change would otherwise replace it with an empty one."""
+def check_index_exists(index: BaseIndex) -> None:
+    """Raise if the index's file is gone. Call it before a change, which would create a new one."""
     len(index)
 
 
@@ -71,7 +71,8 @@ class Service:
     """
 
     def __init__(self, index: BaseIndex, writer: Executor) -> None:
-        self._index, self._writer, self._batcher = index, writer, QueryBatcher(index)
+        self._index, self._writer = index, writer
+        self._batcher = QueryBatcher(index)
         self.monitor = monitoring.Monitor()
 
     def operations(self) -> list[Operation]:
@@ -123,13 +124,13 @@ class Service:
             )
 
     def _classify(self, query: schemas.Query) -> list[dict[str, Any]]:
-        stats, texts = self._index.stats, query.all_texts
+        stats = self._index.stats
         if query.explain:
             config = stats.config({"k": query.k, "vote": query.vote, "metric": query.metric})
             self._check_reply_size(query, config.k)
         self._check_reply_size(query, min(query.top or 0, len(stats.labels)))
         records = []
-        for answer in self._index.classify_many(texts, **query.options()):
+        for answer in self._index.classify_many(query.all_texts, **query.options()):
             if answer.neighbors:
                 with self._index.snapshot() as searcher:
                     show_passages(searcher, answer.neighbors)
@@ -168,7 +169,7 @@ class Service:
         documents = (Document(**dict(document)) for document in addition.documents)
 
         def add() -> Changes:
-            require_index(self._index)
+            check_index_exists(self._index)
             return self._index.add_documents(documents, replace=addition.replace)
 
         changes = await asyncio.wrap_future(self._writer.submit(add))
@@ -187,7 +188,7 @@ class Service:
         return info
 
     async def health(self, request: Request, _: None) -> schemas.Health:
-        await asyncio.to_thread(require_index, self._index)
+        await asyncio.to_thread(check_index_exists, self._index)
         return {"status": "ok"}
 
     async def metrics(self, request: Request, _: None) -> bytes:

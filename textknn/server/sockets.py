@@ -31,11 +31,11 @@ def _remove_if_stale(path: Path) -> None:
             try:
                 probe.connect(str(path))
             except ConnectionRefusedError:
-                return path.unlink()
+                path.unlink()
+                return
         raise TextKNNError(f"a server already listens on {path}: stop it, or use another `socket=`")
     if os.path.lexists(path):
         raise TextKNNError(f"{path} exists and is not a socket: choose another `socket=`")
-    return None
 
 
 def _clean_up(path: Path) -> None:
