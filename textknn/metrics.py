@@ -17,8 +17,10 @@ __all__ = ["cosine", "euclidean", "l0", "l1", "l2", "linf", "manhattan"]
 
 
 class _Vector(NamedTuple):
+    """A vector in sparse form, with each position listed once."""
+
     length: int
-    positions: np.ndarray  # distinct
+    positions: np.ndarray
     values: np.ndarray
 
 
@@ -68,7 +70,7 @@ def l1(x: Any) -> float:
 
 def l2(x: Any) -> float:
     """The Euclidean length."""
-    return float(np.hypot.reduce(_read(x).values, initial=0.0))  # squares could overflow
+    return float(np.hypot.reduce(_read(x).values, initial=0.0))  # Squares could overflow.
 
 
 def linf(x: Any) -> float:

@@ -42,8 +42,9 @@ def _as_scipy(counts: Csr, width: int) -> scipy.sparse.csr_array:
 
 
 def _find_hidden(searcher: Searcher, max_entries: int) -> _Hidden:
-    stats, parts, entries = searcher.stats, [], 0
+    stats = searcher.stats
     hashes = searcher.picked_hashes("random")[:_MAX_HIDDEN]
+    parts, entries = [], 0
     for part in fetch_in_batches(searcher, hashes, max_entries):
         parts.append(part)
         if (entries := entries + len(part.bags.counts.columns)) > max_entries:
@@ -86,9 +87,8 @@ class _BlindSearcher:
 
     def _visible(self, hits: Hits, k: int) -> Hits:
         positions = positions_in(self._hidden.hashes, hits.hashes.ravel())
-        is_kept = hits.is_filled & (positions == len(self._hidden.hashes)).reshape(
-            hits.hashes.shape
-        )
+        is_hidden = (positions < len(self._hidden.hashes)).reshape(hits.hashes.shape)
+        is_kept = hits.is_filled & ~is_hidden
         order = np.argsort(~is_kept, axis=1, kind="stable")[:, :k]
         scores, hashes = (np.take_along_axis(array * is_kept, order, 1) for array in hits[:2])
         return Hits(scores, hashes, np.minimum(is_kept.sum(axis=1), k), hits.candidates)
@@ -109,7 +109,7 @@ class BlindIndex:
 
     def __init__(self, index: BaseIndex) -> None:
         self.index = index
-        self._latest: tuple[int, _Hidden] | None = None  # By the version of the index.
+        self._latest: tuple[int, _Hidden] | None = None  # The number is the index's version.
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Searcher]:

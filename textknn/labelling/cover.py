@@ -15,7 +15,7 @@ import numpy as np
 from textknn.index.selection import Candidate, Shortlist, smallest_margins
 from textknn.labelling.blinding import BlindIndex
 from textknn.labelling.pool import draw_order
-from textknn.labelling.vectors import TextVectors
+from textknn.labelling.vectors import ROWS_AT_A_TIME, TextVectors
 from textknn.search.batching import in_batches
 from textknn.search.fetching import fetch_in_batches
 from textknn.search.queries import tokenize_queries
@@ -23,13 +23,12 @@ from textknn.settings import QueryOptions
 from textknn.vote.predict import max_queries, predict
 
 CANDIDATES = 2_000  # How many texts are compared at once. Their similarities take 16 MB.
-_NEARBY = 4  # A candidate's nearest labelled text is looked for among everyone's first neighbours.
-_ROWS_AT_A_TIME = 256
+_NEARBY = 4  # Cover is measured against this many of each candidate's nearest stored texts.
 _MARGIN_SCALE = 0.25  # A candidate counts for `exp(-margin / _MARGIN_SCALE)`.
 
 
 def _in_parts(array: np.ndarray) -> Iterator[np.ndarray]:
-    return (array[at : at + _ROWS_AT_A_TIME] for at in range(0, len(array), _ROWS_AT_A_TIME))
+    return (array[at : at + ROWS_AT_A_TIME] for at in range(0, len(array), ROWS_AT_A_TIME))
 
 
 class _Margin(NamedTuple):
@@ -86,7 +85,8 @@ class FacilityLocation:
         self._covered[rows], self._weights[rows] = 0, 1
         if not self._blind.stats:
             return
-        max_entries, nearby = self._blind.index.budget.batch_entries, []
+        max_entries = self._blind.index.budget.batch_entries
+        nearby = []
         with self._blind.snapshot() as searcher:
             config = searcher.stats.config(self._options)
             for some in _in_parts(rows):
@@ -98,6 +98,11 @@ class FacilityLocation:
                 for labelled in fetch_in_batches(searcher, hashes, max_entries // 16):
                     similarities = self._vectors.similarities_to(labelled.bags, labelled.embeddings)
                     np.maximum(self._covered, similarities.max(axis=0), out=self._covered)
+
+    def row_of(self, text_hash: int) -> int | None:
+        """The text's position, or None if it is not a candidate."""
+        rows = np.flatnonzero(self.hashes == np.uint64(text_hash))
+        return int(rows[0]) if len(rows) else None
 
     def nearest(self, row: int, count: int) -> np.ndarray:
         """The candidates that are most similar to one, which a label for it affects the most."""
@@ -113,10 +118,8 @@ class FacilityLocation:
     def _all_gains(self) -> np.ndarray:
         return np.concatenate(list(map(self._gains, _in_parts(self._similarities))))
 
-    def best(self) -> int | None:
-        """The open candidate that would add the most cover."""
-        if not self.is_open.any():
-            return None
+    def best(self) -> int:
+        """The open candidate that would add the most cover. There must be one."""
         return int(np.where(self.is_open, self._all_gains(), -1).argmax())
 
     def take(self, count: int) -> list[int]:

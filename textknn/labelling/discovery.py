@@ -28,7 +28,7 @@ from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.vote.predict import predict
 
-SAMPLE = 20_000  # Of a larger pool, this many documents are examined.
+SAMPLE = 20_000  # The most documents of a pool that are examined.
 _GROUPED = 3_000  # The most distinct texts that are clustered. That takes about 110 MB.
 _BASELINE = 3_000  # The most stored texts that the pool is compared with.
 _POOR_FIT = 0.05  # A fit is poor if only this share of the typical stored texts fit as badly.
@@ -98,9 +98,9 @@ class Discovery:
         """
         groups = self.groups or [Group(0, [], [], [], None)] * bool(self.shifts)
         records = [group.record() for group in groups]
-        for first in records[:1]:
-            first |= {name: value for name, value in vars(self).items() if name != "groups"}
-            first["shifts"] = [shift._asdict() for shift in self.shifts]
+        if records:
+            records[0] |= {name: value for name, value in vars(self).items() if name != "groups"}
+            records[0]["shifts"] = [shift._asdict() for shift in self.shifts]
         return records
 
 
@@ -143,7 +143,8 @@ def _shifts(usual: Sequence[str | None], now: Sequence[str | None]) -> list[Shif
     """An exact binomial test of each label's two counts, with the Bonferroni correction."""
     before, after = Counter(usual), Counter(now)
     labels = sorted(filter(None, before | after))
-    chance, shifts = len(now) / (len(now) + len(usual)), []
+    chance = len(now) / (len(now) + len(usual))
+    shifts = []
     for label in labels:
         total = before[label] + after[label]
         tail = min(bdtr(after[label], total, chance), bdtr(before[label], total, 1 - chance))
@@ -218,7 +219,7 @@ def _groups(
     if not len(poor):
         return []
     copies = np.array(list(map(len, sample.copies)))
-    # Of too many, keep the texts with the most copies, and otherwise a random part.
+    # If there are too many, those with the most copies are kept. Ties stay in their random order.
     poor = poor[np.argsort(-copies[poor], kind="stable")[:_GROUPED]]
     # With the IDF of the poor fits alone, a large new topic's own words would count for little.
     others = np.setdiff1d(np.arange(len(copies)), poor)
@@ -275,10 +276,10 @@ def discover(
         limit = np.quantile(usual.totals, _POOR_FIT) if usual else np.quantile(fits.totals, _WORST)
         poor = np.flatnonzero(fits.totals <= limit)
         return Discovery(
-            documents,
-            len(shortlist),
-            len(poor) / len(sample.copies),
-            float(np.mean(usual.totals <= limit)) if usual else None,
-            _groups(index, sample, poor, fits.labels, top, options),
-            _shifts(usual.labels, fits.labels) if usual else [],
+            documents=documents,
+            examined=len(shortlist),
+            poor_share=len(poor) / len(sample.copies),
+            usual_poor_share=float(np.mean(usual.totals <= limit)) if usual else None,
+            groups=_groups(index, sample, poor, fits.labels, top, options),
+            shifts=_shifts(usual.labels, fits.labels) if usual else [],
         )

@@ -45,9 +45,10 @@ class Pick(NamedTuple):
 
     def record(self) -> dict[str, Any]:
         """The pick as a dict for JSON."""
-        named = {"id": name_of(self.document), "text": self.document.text}
-        predicted = dict(zip(self._fields[1:], self[1:], strict=True))
-        return named | predicted | {"picked": self.document.picked}
+        predicted = self._asdict()
+        document = predicted.pop("document")
+        named = {"id": name_of(document), "text": document.text}
+        return named | predicted | {"picked": document.picked}
 
     def _cells(self) -> dict[str, Any]:
         cells = {"predicted_label": self.predicted_label}
@@ -60,9 +61,10 @@ class Pick(NamedTuple):
 def _hard_picks(
     blind: BlindIndex, shortlist: Shortlist, count: int, options: QueryOptions
 ) -> list[Candidate]:
-    """Choose by cover. A long shortlist is dealt into equal parts, which each give their share."""
+    """Pick by facility location. A long shortlist is split into parts that each give a share."""
     hashes = shortlist.ranked_keys() if count else []
-    parts, chosen = math.ceil(len(hashes) / CANDIDATES), []
+    parts = math.ceil(len(hashes) / CANDIDATES)
+    chosen = []
     for part in range(parts):
         some = hashes[part::parts]
         cover = FacilityLocation(blind, (shortlist[each].document.text for each in some), options)

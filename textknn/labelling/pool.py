@@ -1,4 +1,4 @@
-"""The pool of unlabelled texts, and the rule that keeps the random picks honest.
+"""The pool of unlabelled texts, and the rule that keeps the random picks a uniform sample.
 
 If random picks were drawn from whatever the hard picks had left, they would be easier than a
 typical text, and more so with every round. So one text in five, chosen by its hash, is reserved for

@@ -77,7 +77,8 @@ class PickQueue:
         if self._renewal is None and (is_used_up or self._since_renewal >= _RENEWAL):
             self._renewal = self._background.submit(self._new_cover, self._next_part())
         if self._renewal is not None and (is_used_up or self._renewal.done()):
-            renewal, self._renewal, self._since_renewal = self._renewal, None, 0
+            renewal, self._renewal = self._renewal, None
+            self._since_renewal = 0
             self._cover = renewal.result()
             if self._cover is None:
                 return None
@@ -96,23 +97,17 @@ class PickQueue:
             return hard, "hard"
         return None if random is None else (random, "random")
 
-    def _row(self, text_hash: int) -> int | None:
-        if self._cover is None:
-            return None
-        rows = np.flatnonzero(self._cover.hashes == np.uint64(text_hash))
-        return int(rows[0]) if len(rows) else None
-
     def remove(self, text_hash: int) -> None:
         """Take out a text that was labelled or skipped. Texts like it are then picked later."""
         self._done.add(text_hash)
         self._since_renewal += 1
-        if self._cover and (row := self._row(text_hash)) is not None:
+        if self._cover and (row := self._cover.row_of(text_hash)) is not None:
             self._cover.mark_labelled(row)
 
     def restore(self, text_hash: int) -> None:
         """Put a text back, after its answer or skip was undone."""
         self._done.discard(text_hash)
-        if self._cover and (row := self._row(text_hash)) is not None:
+        if self._cover and (row := self._cover.row_of(text_hash)) is not None:
             self._cover.is_open[row] = True
 
     def refresh(self, text_hash: int) -> None:
@@ -120,6 +115,6 @@ class PickQueue:
         if self._cover and not is_reserved(text_hash):
             rows = (self._rotation + np.arange(_REFRESHED)) % len(self._cover.hashes)
             self._rotation += _REFRESHED
-            if (row := self._row(text_hash)) is not None:
+            if (row := self._cover.row_of(text_hash)) is not None:
                 rows = np.append(rows, self._cover.nearest(row, _REFRESHED))
             self._cover.refresh(np.unique(rows))

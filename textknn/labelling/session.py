@@ -181,7 +181,8 @@ class Session:
         else:
             return None
         text_hash, picked = self._current = current
-        document, likeliest = self._queue.texts[text_hash].document, []
+        document = self._queue.texts[text_hash].document
+        likeliest = []
         if stats_of(self._index):
             answer = self._index.classify(document.text, **self._options)
             likeliest = list(answer.probabilities.items())[:_SUGGESTIONS]
@@ -190,7 +191,8 @@ class Session:
 
     def _with_free_ids(self, documents: list[Document]) -> Iterator[Document]:
         """Drop each id that another text has, since adding it would replace that document."""
-        seen, is_empty = set(), not stats_of(self._index)
+        is_empty = not stats_of(self._index)
+        seen = set()
         for document in documents:
             is_taken = document.id is not None and (
                 document.id in seen

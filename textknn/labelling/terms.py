@@ -90,7 +90,7 @@ class LabelKeywords(NamedTuple):
     keywords: list[Keyword]
 
     def record(self) -> dict[str, Any]:
-        """As a dict for JSON. The three lists run in parallel."""
+        """The keywords as a dict for JSON. The three lists run in parallel."""
         return {
             "label": self.label,
             "texts": self.texts,
@@ -206,9 +206,11 @@ def keywords(
     require_index(index)
     top = whole_number("top", top)
     with index.snapshot() as searcher:
-        stats, max_entries = searcher.stats, index.budget.batch_entries // 8
+        stats = searcher.stats
         _check_index(stats)
-        numbers, rates = _label_numbers(stats, labels), np.zeros(len(stats.sizes))
+        max_entries = index.budget.batch_entries // 8
+        numbers = _label_numbers(stats, labels)
+        rates = np.zeros(len(stats.sizes))
         rates[numbers] = _TEXTS_PER_LABEL / stats.sizes[numbers]
         wanted = terms_wanted(top, stats.settings.analysis)
         kinds = np.uint32, np.uint64, np.uint64, np.int64, np.int64
@@ -228,7 +230,8 @@ def keywords(
     columns = best.labels, best.terms, best.inside, best.overall
     for label, term, inside, overall in zip(*(column.tolist() for column in columns), strict=True):
         if (label, term) in seen and len(words[label]) < top:
-            word, size = commonest(seen[label, term]), stats.labels[label].texts
+            word = commonest(seen[label, term])
+            size = stats.labels[label].texts
             shares = inside / size, (overall - inside) / (stats.texts - size)
             words[label].setdefault(word, Keyword(word, *shares))
     return [

@@ -20,7 +20,7 @@ from textknn.vote.mixing import word_share
 
 # Texts are compared by their beginnings, so that the memory does not depend on their length.
 COMPARED_CHARACTERS = 2_000
-_ROWS_AT_A_TIME = 256
+ROWS_AT_A_TIME = 256
 _CHARACTERS_AT_A_TIME = 2**20
 _WORD_SHARE = 0.2  # How much the words count in a similarity, beside embeddings.
 
@@ -61,7 +61,7 @@ class TextVectors:
         analysis = stats.settings.analysis if stats else Analysis("words", ANALYZER_VERSION)
         self.analysis = analysis
         hashes, bags, embeddings = [], [], []
-        for batch in batched(texts, _ROWS_AT_A_TIME, _CHARACTERS_AT_A_TIME):
+        for batch in batched(texts, ROWS_AT_A_TIME, _CHARACTERS_AT_A_TIME):
             hashes.append(hashes_of(encode(batch)))
             bags.append(_beginnings(batch, analysis))
             embeddings.append(
@@ -72,7 +72,7 @@ class TextVectors:
         # One more column stands for all the terms that only other texts hold.
         frequencies = np.bincount(self.bags.counts.columns, minlength=len(self.bags.terms) + 1)
         total = len(self)
-        for batch in batched(others, _ROWS_AT_A_TIME, _CHARACTERS_AT_A_TIME):
+        for batch in batched(others, ROWS_AT_A_TIME, _CHARACTERS_AT_A_TIME):
             terms, counts = _beginnings(batch, analysis)
             positions = positions_in(self.bags.terms, terms)[counts.columns]
             frequencies[:-1] += np.bincount(positions, minlength=len(frequencies))[:-1]
@@ -98,8 +98,8 @@ class TextVectors:
         """A matrix with a row for each of some texts, and a column for each of these."""
         words = self._tf_idf(bags)
         result = np.empty((words.shape[0], len(self)), np.float32)
-        for start in range(0, len(result), _ROWS_AT_A_TIME):
-            rows = slice(start, start + _ROWS_AT_A_TIME)
+        for start in range(0, len(result), ROWS_AT_A_TIME):
+            rows = slice(start, start + ROWS_AT_A_TIME)
             result[rows] = (words[rows] @ self._by_term).toarray()
             if self.embeddings.shape[1]:
                 cosines = _unit_rows(embeddings[rows]) @ self._directions.T
