@@ -46,10 +46,10 @@ def read(
     labelled: bool = True,
     format: str | None = None,
     encoding: str | None = None,
-    text_columns: str | Iterable[str] = (),
-    label_column: str | None = None,
+    text_columns: str | int | Iterable[str | int] = (),
+    label_column: str | int | None = None,
     label_separator: str | None = None,
-    id_column: str | None = None,
+    id_column: str | int | None = None,
     lines: bool = False,
     table: str | None = None,
     sql: str | None = None,
@@ -113,14 +113,14 @@ def read(
             raise UsageError(
                 "`ocr=True` needs the tesseract program: install it, and put it on the PATH"
             )
-    columns = (text_columns,) if isinstance(text_columns, str) else tuple(text_columns)
+    columns = [text_columns] if isinstance(text_columns, str | int) else text_columns
     options = ReadOptions(
         labelled=labelled,
         format=format,
         encoding=encoding,
-        text_columns=columns,
-        label_column=label_column,
-        id_column=id_column,
+        text_columns=tuple(map(str, columns)),
+        label_column=None if label_column is None else str(label_column),
+        id_column=None if id_column is None else str(id_column),
         lines=lines,
         label_separator=label_separator,
         table=table,

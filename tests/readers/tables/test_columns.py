@@ -23,6 +23,12 @@ def remembering(found, **saved):
     return found
 
 
+@pytest.mark.parametrize("text_columns", [2, [2], "2"])
+def test_a_column_can_be_given_as_an_integer(reader, text_columns):
+    first, *_ = reader(TICKETS, text_columns=text_columns, label_column=3, id_column=1)
+    assert first[:3] == ("my card is number 0", "card", "help")
+
+
 def test_remembered_columns_win_when_a_file_has_them(reader):
     named = reader(TICKETS, text_columns=["ask", "detail"], label_column="queue")
     expected = pairs(named)
