@@ -294,3 +294,11 @@ def test_the_examples_in_the_docs(tmp_path, monkeypatch):
     monkeypatch.chdir(like_the_repository(tmp_path))
     exec(examples("sklearn.md", "python"), {})
     assert (tmp_path / "topics.db").exists()
+
+
+def test_a_pickle_without_the_newer_attributes_still_predicts():
+    model = TextKNNClassifier().fit(TEXTS, LABELS)
+    newer = {"fast", "word_share", "embeddings", "_fitted_embeddings"}
+    restored = TextKNNClassifier.__new__(TextKNNClassifier)
+    restored.__setstate__({n: v for n, v in model.__getstate__().items() if n not in newer})
+    assert restored.predict(QUERIES).tolist() == model.predict(QUERIES).tolist()

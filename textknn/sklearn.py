@@ -223,7 +223,8 @@ class _TextKNN(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "index_" in state:
-            self.index_ = self._new_index(embeddings=self._fitted_embeddings)
+            # A pickle from 0.1 holds a format-1 index, and has no `_fitted_embeddings`.
+            self.index_ = self._new_index(embeddings=state.get("_fitted_embeddings"))
             copying.from_bytes(state["index_"], self.index_.path)
 
 

@@ -338,3 +338,17 @@ def test_the_docstring_example():
 def test_an_error_counts_documents_as_the_caller_gave_them():
     with textknn.Index() as index, pytest.raises(textknn.InputError, match=r"^document 3:"):
         index.add(["fine", "", "no label", "", ""], ["a", "a", None, "a", "a"])
+
+
+def test_a_reader_frees_its_cache_of_segments_that_are_gone(tmp_path):
+    texts, labels = made_up(3, 200)
+    with Index(tmp_path / "index.db") as reader, Index(reader.path) as writer:
+        writer.add(texts, labels)
+        reader.classify("w0 w1")
+        with reader.snapshot() as searcher:
+            cache, old = searcher.chunks.cache, searcher.manifest.segments[0].postings.payload
+        assert cache.get(old) is not None
+        writer.forget(texts[:50])
+        writer.compact()
+        reader.classify("w0 w1")
+        assert cache.get(old) is None

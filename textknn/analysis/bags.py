@@ -58,6 +58,7 @@ class BagJoiner:
         self._values = arrays.grown(self._values[: self.entries], capacity)
 
     def add(self, part: Bags) -> None:
+        """Append a part. The arrays are sized by entries, so it must not have more terms."""
         start, positions = self.entries, np.empty(len(part.terms), np.uint32)
         if (end := start + len(part.counts.columns)) > len(self._columns):
             self._allocate(4 * end if end < _FEW_ENTRIES else self._max_entries)

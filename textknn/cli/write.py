@@ -44,7 +44,7 @@ def _model_choice(embeddings: bool | None, index_options: IndexOptions) -> dict[
 
 
 def _summary(changes: "Changes", sync: bool) -> list[str]:
-    counts = {what: n for what, n in vars(changes).items() if isinstance(n, int)}
+    counts = changes.counts()
     lines = [", ".join(f"{n:,} {what}" for what, n in counts.items() if n or what == "added")]
     if changes.gone and not sync:
         lines.append("what is gone from its source stays in the index; --sync removes it")

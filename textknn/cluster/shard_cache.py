@@ -11,6 +11,7 @@ from textknn.search.file_searcher import FileSearcher
 from textknn.segments.manifest import stored_checksum
 from textknn.segments.snapshot import Snapshot, State
 from textknn.storage.cache import Cache
+from textknn.storage.chunks import evict_others
 from textknn.storage.connection import Connection
 from textknn.storage.schema import format_version
 
@@ -68,6 +69,7 @@ class ShardCache:
                 manifest = copy.deepcopy(manifest)  # A writer goes on to change its settings.
                 totals = Totals(list(map(State.read, connections)), manifest.settings)
                 latest = self._latest = manifest, totals
+                evict_others(self.cache, (a for s in totals.states for a in s.manifest.all_arrays))
             pairs = zip(connections, latest[1].states, strict=True)
             shards = [FileSearcher(Snapshot(sql, self.cache, state)) for sql, state in pairs]
             yield ShardedSearcher(shards, latest[1])

@@ -192,7 +192,7 @@ class ShardedIndex(BaseIndex):
         with self._reading(manifest) as searcher:
             return dataclasses.replace(searcher.stats, settings=manifest.settings)
 
-    def _learn(
+    def _add_documents(
         self,
         documents: Iterable[Document],
         replace: bool,

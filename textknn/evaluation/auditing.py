@@ -10,7 +10,7 @@ import numpy as np
 from textknn.evaluation.batches import BatchReader, LabelledBatch, require_index, require_texts
 from textknn.evaluation.duplicates import DUPLICATE_COSINE, held_out_together, near_duplicates
 from textknn.evaluation.groups import DuplicateGroups
-from textknn.evaluation.label_rows import errors_by_row, f1_by_row, is_among, keep_entries
+from textknn.evaluation.label_rows import errors_by_row, f1_by_row, is_among
 from textknn.index.base import BaseIndex
 from textknn.kernels.csr import Csr, stack
 from textknn.model.document import Document, Label
@@ -85,7 +85,7 @@ def _margins_against(truth: Csr, votes: Csr) -> np.ndarray:
     """For each document, the best vote for a label that it lacks, less the least for its own."""
     is_own = is_among(votes, truth)
     best, least = np.zeros(truth.n_rows), np.full(truth.n_rows, np.inf)
-    own, others = keep_entries(votes, is_own), keep_entries(votes, ~is_own)
+    own, others = votes.keep(is_own), votes.keep(~is_own)
     np.maximum.at(best, others.entry_rows, others.values)
     np.minimum.at(least, own.entry_rows, own.values)
     return best - np.where(own.lengths < truth.lengths, np.minimum(least, 0), least)
@@ -125,7 +125,7 @@ class _Auditor:
         for row in worst:
             own, other = labels.decode(truth, row), labels.decode(suggested, row)
             suspects.append(Suspect("", own, other, float(scores[row]), "", None, int(hashes[row])))
-        return batch, len(disputed), suspects, keep_entries(near, near.values >= DUPLICATE_COSINE)
+        return batch, len(disputed), suspects, near.keep(near.values >= DUPLICATE_COSINE)
 
 
 def _documents_of(searcher: Searcher, hashes: list[int]) -> dict[int, list[Document]]:

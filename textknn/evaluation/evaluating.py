@@ -16,7 +16,6 @@ from textknn.evaluation.batches import (
     require_index,
     require_texts,
 )
-from textknn.evaluation.label_rows import keep_entries
 from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.results import Evaluation
 from textknn.evaluation.scores import RepeatCounter, Scorer
@@ -57,7 +56,7 @@ def _answer(
     own, config = predictions[0], configs[0]
     confidences = calibrated(searcher, own.tally, config, max_entries).of_winners
     is_sure = (confidences >= config.min_confidence)[own.labels.entry_rows]
-    return _Answers(keep_entries(own.labels, is_sure), confidences, own.voters, by_k)
+    return _Answers(own.labels.keep(is_sure), confidences, own.voters, by_k)
 
 
 class _Evaluator:

@@ -6,7 +6,7 @@ An empty row of predictions is an unsure answer.
 
 import numpy as np
 
-from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.csr import Csr
 
 
 def as_values(values: np.ndarray) -> Csr:
@@ -17,10 +17,6 @@ def as_labels(labels: np.ndarray) -> Csr:
     return Csr(np.arange(len(labels) + 1), labels.astype(np.uint32), np.ones(len(labels)))
 
 
-def keep_entries(rows: Csr, kept: np.ndarray) -> Csr:
-    return Csr(offsets_of(kept)[rows.offsets], rows.columns[kept], rows.values[kept])
-
-
 def is_among(rows: Csr, others: Csr) -> np.ndarray:
     """For each entry, whether the same row of `others` has its label."""
     ours, theirs = (matrix.entry_rows << 32 | matrix.columns for matrix in (rows, others))
@@ -29,7 +25,7 @@ def is_among(rows: Csr, others: Csr) -> np.ndarray:
 
 def first_labels(rows: Csr) -> Csr:
     """Only the first label of each row, which in a prediction is the winner."""
-    return keep_entries(rows, np.arange(len(rows.columns)) == rows.offsets[rows.entry_rows])
+    return rows.keep(np.arange(len(rows.columns)) == rows.offsets[rows.entry_rows])
 
 
 def f1_by_row(truth: Csr, predicted: Csr) -> np.ndarray:

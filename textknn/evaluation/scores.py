@@ -12,7 +12,6 @@ from textknn.evaluation.label_rows import (
     f1_by_row,
     first_labels,
     is_among,
-    keep_entries,
 )
 from textknn.evaluation.statistics import Interval, wilson_interval
 from textknn.kernels.csr import Csr
@@ -166,7 +165,7 @@ class Scorer:
         if confidences is None:
             return
         # A true label that was missed is paired with its document's strongest wrong label, or 0.
-        wrong = keep_entries(predicted, ~is_right)
+        wrong = predicted.keep(~is_right)
         by_vote = np.lexsort((-wrong.values, wrong.entry_rows))
         wrong = first_labels(wrong._replace(columns=wrong.columns[by_vote]))
         instead = wrong.row_sums(wrong.columns).astype(np.int64)[truth.entry_rows]

@@ -299,7 +299,7 @@ class BaseIndex(abc.ABC):
         return is_new
 
     @abc.abstractmethod
-    def _learn(
+    def _add_documents(
         self,
         documents: Iterable[Document],
         replace: bool,
@@ -357,7 +357,7 @@ class BaseIndex(abc.ABC):
                 "or save it to a file and index that"
             )
         self.prepare_reader(require_iterable("documents", documents))
-        changes = self._learn(documents, replace, sync, dry_run, progress)
+        changes = self._add_documents(documents, replace, sync, dry_run, progress)
         changes.skipped += documents.skipped if isinstance(documents, Reader) else 0
         return changes
 

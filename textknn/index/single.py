@@ -130,7 +130,7 @@ class Index(BaseIndex):
                 calibrate(FileSearcher(writer.snapshot), writer.settings, self.budget, self.workers)
             writer.commit()
 
-    def _learn(
+    def _add_documents(
         self,
         documents: Iterable[Document],
         replace: bool,

@@ -11,6 +11,7 @@ from textknn.segments.snapshot import Snapshot, State
 from textknn.settings import Budget
 from textknn.storage import schema
 from textknn.storage.cache import Cache
+from textknn.storage.chunks import evict_others
 from textknn.storage.connection import Connection
 from textknn.storage.database import Database
 from textknn.storage.locks import wait_for_readers
@@ -44,6 +45,7 @@ class IndexFile:
         checksum, latest = stored_checksum(connection), self._latest
         if latest is None or latest[0] != checksum:
             latest = self._latest = checksum, State.read(connection)
+            evict_others(self._cache, latest[1].manifest.all_arrays)
         return latest[1]
 
     @contextlib.contextmanager

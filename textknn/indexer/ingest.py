@@ -179,7 +179,7 @@ class Ingest:
                 [self._source(path), numbers[start], numbers[end - 1]],
             )
 
-    def _register(self, batch: Batch, embedder: "Embedder | None") -> NewTexts:
+    def _store_or_defer(self, batch: Batch, embedder: "Embedder | None") -> NewTexts:
         """Store a batch's rows, or have them wait. Returns the texts that are new to the index."""
         by_id = self._check_ids(batch) if any(batch.ids) else {}
         if by_id:
@@ -221,7 +221,7 @@ class Ingest:
 
     def add(self, batches: Iterable[Batch], embedder: "Embedder | None") -> None:
         """Take in all the rows of the run. An index with embeddings needs its `embedder`."""
-        new = (self._register(batch, embedder) for batch in batches)
+        new = (self._store_or_defer(batch, embedder) for batch in batches)
         write_texts(self._writer, new, to_docstore=self._writer.settings.keep_text)
 
     def finish(

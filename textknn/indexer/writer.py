@@ -98,7 +98,7 @@ class Writer:
             last = rows[-1][0]
             yield text_ids, hashes.view(np.uint64)
 
-    def _retargeted(self) -> Iterator[NumberedBatch]:
+    def _delete_changed(self) -> Iterator[NumberedBatch]:
         """Delete each touched text whose target has changed, and yield those to add back."""
         for text_ids, hashes in self._touched():
             counts = documents.label_counts(self.connection, text_ids.tolist())
@@ -125,7 +125,7 @@ class Writer:
         """Update the segments, labels and stats, so that `snapshot` reads as the commit will."""
         if not self.changed:
             return
-        self.inverted.add(self._retargeted())
+        self.inverted.add(self._delete_changed())
         self.connection.run("DELETE FROM temp.touched")
         self.inverted.flush()
         self.label_dictionary.save(self.connection)

@@ -4,12 +4,15 @@ scipy's matrices would do for most of this, but importing scipy takes longer tha
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from textknn.kernels import arrays, simd
 from textknn.kernels.jit import inlined, kernel
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _ROWS_AHEAD = 4
 _LINE = 16  # The number of 32-bit entries in a cache line.
@@ -71,6 +74,15 @@ class Csr(NamedTuple):
         offsets = offsets_of(lengths)
         entries = np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
         return Csr(offsets, self.columns[entries], self.values[entries])
+
+    def keep(self, is_kept: np.ndarray) -> "Csr":
+        """The matrix with only some of its entries."""
+        return Csr(offsets_of(is_kept)[self.offsets], self.columns[is_kept], self.values[is_kept])
+
+    def to_scipy(self, width: int) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        return csr_array((self.values, self.columns, self.offsets), (self.n_rows, width))
 
     def row_sums(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.entry_rows, values, self.n_rows)

@@ -36,11 +36,6 @@ class _Hidden(NamedTuple):
     stats: IndexStats
 
 
-def _as_scipy(counts: Csr, width: int) -> scipy.sparse.csr_array:
-    arrays = counts.values, counts.columns, counts.offsets
-    return scipy.sparse.csr_array(arrays, (counts.n_rows, width))
-
-
 def _find_hidden(searcher: Searcher, max_entries: int) -> _Hidden:
     stats = searcher.stats
     hashes = searcher.picked_hashes("random")[:_MAX_HIDDEN]
@@ -52,7 +47,7 @@ def _find_hidden(searcher: Searcher, max_entries: int) -> _Hidden:
     texts = concat_batches(parts)
     if stats.settings.regression:  # It has no margins, so only its neighbours affect the picks.
         return _Hidden(texts.hashes, np.empty(0, np.uint64), scipy.sparse.csr_array((1, 1)), stats)
-    counts = _as_scipy(count_terms(texts.bags, texts.targets, False), len(stats.names))
+    counts = count_terms(texts.bags, texts.targets, False).to_scipy(len(stats.names))
     counts.resize((len(texts.bags.terms) + 1, len(stats.names)))
     sizes = np.bincount(texts.targets.columns, minlength=len(stats.names)).tolist()
     labels = {
@@ -78,7 +73,7 @@ class _BlindSearcher:
         if not len(hidden.terms):
             return stored
         own = hidden.counts[positions_in(hidden.terms, terms)]
-        rest = _as_scipy(stored, own.shape[1]) - own
+        rest = stored.to_scipy(own.shape[1]) - own
         rest.sort_indices()
         return Csr(rest.indptr.astype(np.int64), rest.indices.astype(np.uint32), rest.data)
 

@@ -91,8 +91,8 @@ class TextVectors:
         columns = positions_in(self.bags.terms, bags.terms)[counts.columns]
         values = sublinear_tfs(counts.values) * self._idf[columns]
         values /= np.sqrt(counts.row_sums(values**2))[counts.entry_rows]
-        shape = counts.n_rows, len(self._idf)
-        return scipy.sparse.csr_array((values.astype(np.float32), columns, counts.offsets), shape)
+        vectors = counts._replace(columns=columns, values=values.astype(np.float32))
+        return vectors.to_scipy(len(self._idf))
 
     def similarities_to(self, bags: Bags, embeddings: np.ndarray) -> np.ndarray:
         """A matrix with a row for each of some texts, and a column for each of these."""

@@ -85,7 +85,8 @@ class Neighbors(list[Neighbor]):
     def record(self) -> dict[str, Any]:
         """The list as a dict for JSON."""
         neighbors = [neighbor.record() for neighbor in self]
-        return {"candidates": self.candidates, "texts": self.texts, "neighbors": neighbors}
+        record = {"candidates": self.candidates, "texts": self.texts, "neighbors": neighbors}
+        return record | {"other_votes": self.other_votes} if self.other_votes else record
 
 
 class Posting(NamedTuple):
@@ -120,6 +121,10 @@ class Changes:
     removed: int = 0
     spellings: dict[str, list[str]] = field(default_factory=dict)
     new_labels: list[str] = field(default_factory=list, compare=False)
+
+    def counts(self) -> dict[str, int]:
+        """The numbers of documents, by what happened to them."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, int)}
 
 
 @dataclass

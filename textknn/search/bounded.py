@@ -26,6 +26,12 @@ EXACT_POSTINGS = 8_000_000
 _FIXED_POINT = 2.0**36  # Sums of integers do not depend on the order of a text's terms.
 
 
+def _without_unused_terms(queries: QueryVectors) -> QueryVectors:
+    """A search looks up every term of its batch, so this saves reading."""
+    terms, columns = factorize(queries.terms[queries.vectors.columns])
+    return QueryVectors(terms, queries.vectors._replace(columns=columns), queries.excluded)
+
+
 def _within_budget(queries: QueryVectors, frequencies: np.ndarray) -> QueryVectors:
     """Each query's terms in order of `weight² / df` while the budget lasts, and at least one."""
     vectors = queries.vectors
@@ -35,10 +41,8 @@ def _within_budget(queries: QueryVectors, frequencies: np.ndarray) -> QueryVecto
     spent = offsets_of(sizes[order])
     before = spent[:-1] - spent[vectors.offsets[rows]]
     is_kept = (sizes[order] > 0) & ((before + sizes[order] <= POSTING_BUDGET) | (before == 0))
-    kept = order[is_kept]
-    terms, columns = factorize(queries.terms[vectors.columns[kept]])
-    offsets = offsets_of(is_kept)[vectors.offsets]
-    return QueryVectors(terms, Csr(offsets, columns, vectors.values[kept]), queries.excluded)
+    ordered = Csr(vectors.offsets, vectors.columns[order], vectors.values[order])
+    return queries._replace(vectors=ordered.keep(is_kept))
 
 
 @kernel
@@ -96,14 +100,13 @@ def bounded_search(
         some = queries.take(rows)
         if bounded:
             wider = config._replace(k=max(_CANDIDATES_PER_HIT * config.k, MIN_CANDIDATES))
-            candidates = searcher.search(_within_budget(some, frequencies), wider, count_candidates)
+            pruned = _without_unused_terms(_within_budget(some, frequencies))
+            candidates = searcher.search(pruned, wider, count_candidates)
             _rescore(searcher, some, candidates, max_entries)
             found = Hits.none(len(rows), config.k)
             merge_into(found, candidates)
         else:
-            terms, columns = factorize(some.terms[some.vectors.columns])
-            some = QueryVectors(terms, some.vectors._replace(columns=columns), some.excluded)
-            found = searcher.search(some, config, count_candidates)
+            found = searcher.search(_without_unused_terms(some), config, count_candidates)
         for field, part in zip(hits, found, strict=True):
             field[rows] = part
     return hits

@@ -22,9 +22,9 @@ from textknn.settings import QueryConfig
 _HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts share more terms.
 # The hits' bags are the largest thing in memory during a vote. Their `memory_cost` may be this many
 # times a thread's usual limit.
-_BATCH_SHARE = 2.75
+_BATCH_COST_FACTOR = 2.75
 # One query's hits have a lower limit, because each of their terms may take a row of the Gram panel.
-_QUERY_SHARE = 0.5
+_QUERY_COST_FACTOR = 0.5
 _MIN_QUERY_COST = 2**18
 
 
@@ -97,12 +97,12 @@ def _fetch_hits(
     count, omitted = len(weighted.hashes), 0
     own_hashes = weighted.hashes[: 0 if weighted.is_held_out else count]
     hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
-    query_limit = max(int((max_entries or 0) * _QUERY_SHARE), _MIN_QUERY_COST)
+    query_limit = max(int((max_entries or 0) * _QUERY_COST_FACTOR), _MIN_QUERY_COST)
     texts: VectorBatch | None
     if max_entries is None:
         texts = fetch_all(searcher, hashes, embeddings=embeddings)
     elif count > 1:
-        texts = fetch_within(searcher, hashes, embeddings, int(max_entries * _BATCH_SHARE))
+        texts = fetch_within(searcher, hashes, embeddings, int(max_entries * _BATCH_COST_FACTOR))
     elif not (texts := fetch_within(searcher, hashes, embeddings, query_limit)):
         own_terms = weighted.queries.terms[weighted.counts.columns]
         is_own = functools.partial(np.isin, test_elements=own_terms)
@@ -135,7 +135,7 @@ def neighborhoods(
     With None for `max_entries`, only their labels are fetched, for all the queries at once.
     """
     stats, count = searcher.stats, len(hits.found)
-    limit = math.inf if max_entries is None else max_entries * _BATCH_SHARE
+    limit = math.inf if max_entries is None else max_entries * _BATCH_COST_FACTOR
     start, step = 0, count
     if stats.entries > limit:
         expected = hits.hashes.size * _HIT_LENGTH * stats.entries / max(stats.texts, 1)

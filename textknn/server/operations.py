@@ -173,7 +173,7 @@ class Service:
             return self._index.add_documents(documents, replace=addition.replace)
 
         changes = await asyncio.wrap_future(self._writer.submit(add))
-        log_write(request, **{n: v for n, v in vars(changes).items() if isinstance(v, int)})
+        log_write(request, **changes.counts())
         return changes
 
     async def forget(self, request: Request, removal: schemas.Removal) -> schemas.Forgotten:

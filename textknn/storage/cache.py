@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 _ENTRY_BYTES = 1024  # Python's overhead for an entry, however small its value is.
@@ -37,6 +37,12 @@ class Cache:
             self._size += size + _ENTRY_BYTES - self._entries.pop(key, (None, 0))[1]
             self._entries[key] = value, size + _ENTRY_BYTES
             self._shrink()
+
+    def retain(self, is_wanted: Callable[[Any], bool]) -> None:
+        """Evict every entry whose key is not wanted."""
+        with self._lock():
+            for key in [key for key in list(self._entries) if not is_wanted(key)]:
+                self._size -= self._entries.pop(key)[1]
 
     def resize(self, limit: int) -> None:
         with self._lock():

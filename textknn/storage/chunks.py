@@ -7,7 +7,7 @@ import functools
 import itertools
 import mmap
 import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +41,15 @@ class ChunkedArray(NamedTuple):
     @property
     def chunks(self) -> int:
         return -(-self.size // CHUNK_BYTES)
+
+
+def evict_others(cache: Cache, live: Iterable[ChunkedArray]) -> None:
+    """Free the cache of all other arrays. Streamed passes evict nothing, so they would stay.
+
+    A key of the cache is an array, or a tuple that starts with the array that it derives from.
+    """
+    kept = set(live)
+    cache.retain(lambda key: key in kept or key[0] in kept)
 
 
 class _Buffer:
@@ -120,10 +129,10 @@ class ChunkStore:
         needed = sum(min(array.size, lookups * CHUNK_BYTES) for array in stored)
         if needed * _SMALL_PASSES <= self.cache.limit:
             return self
-        seen = "pass", stored[0]
-        if self.cache.get(seen) and needed <= self.cache.room_for(stored):
+        pass_key = stored[0], "pass"
+        if self.cache.get(pass_key) and needed <= self.cache.room_for(stored):
             return self
-        self.cache.put(seen, True, 0)
+        self.cache.put(pass_key, True, 0)
         return ChunkStore(self.connection, Cache(0), self.table, streams=True)
 
     def _copy(

@@ -52,7 +52,7 @@ class MemTable(NamedTuple):
 
 
 class ByteRanges(NamedTuple):
-    """Values of an SSTable. Value `i` is `payload[starts[i]:ends[i]]`, and is within bounds."""
+    """Values of an SSTable. Value `i` is `payload[starts[i]:ends[i]]`: empty, or within bounds."""
 
     payload: np.ndarray
     starts: np.ndarray

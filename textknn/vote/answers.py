@@ -85,7 +85,7 @@ class Answer:
 
     @property
     def neighbors(self) -> Neighbors | None:
-        """With `explain=True`: the neighbours, each with its vote and the words that it shares."""
+        """With `explain=`: the neighbours, each with its vote and the words that it shares."""
         explanations = self._batch.explanations
         return explanations[self._row] if explanations else None
 

@@ -11,9 +11,11 @@ from textknn.analysis.tokenizer import first_occurrences
 from textknn.kernels.csr import Csr, offsets_of, row_entries
 from textknn.kernels.hashtable import factorize
 from textknn.kernels.jit import kernel
+from textknn.kernels.tf import sublinear_tfs
 from textknn.model.document import normalize_text
 from textknn.model.results import Neighbor, Neighbors, shown_id
 from textknn.model.vectors import encode
+from textknn.search.fetching import fetch_all
 from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.queries import WeightedQueries
@@ -91,7 +93,7 @@ def _shared_terms(
             first, overlap = size, 0.0
             for entry in row_entries(bags, row):
                 own = entry_of[bags.columns[entry]] - 1
-                if own >= 0:
+                if own >= 0 and size - first < end - start:  # A damaged bag may repeat a term.
                     weight, value = queries.values[start + own], bags.values[entry]
                     parts[size - first] = part = min(weight, value) if manhattan else weight * value
                     packed[size], overlap, size = own, overlap + part, size + 1
@@ -104,16 +106,28 @@ def _shared_terms(
             entry_of[queries.columns[entry]] = 0
 
 
-def _ranked_terms(near: Neighborhood, metric: Metric) -> Csr:
+def _stored_vectors(searcher: Searcher, near: Neighborhood, metric: Metric) -> Csr:
+    """The hits' vectors. One whose bag was cut down to fit in memory has the whole bag's norm."""
+    counts = near.texts.bags.counts
+    if not near.omitted:
+        return metric.vectors(counts, np.ones(len(counts.columns)))
+    scales = np.zeros(counts.n_rows)
+    for row in np.flatnonzero(counts.lengths):
+        whole = fetch_all(searcher, near.texts.hashes[row : row + 1], with_bags=True).bags.counts
+        scaled = metric.vectors(whole, np.ones(len(whole.columns)))
+        scales[row] = scaled.values.sum() / sublinear_tfs(whole.values).sum()
+    return counts._replace(values=sublinear_tfs(counts.values) * scales[counts.entry_rows])
+
+
+def _ranked_terms(near: Neighborhood, bags: Csr, manhattan: bool) -> Csr:
     """A row for each hit: the query entries that it shares, with their shares, largest first."""
-    terms, counts = near.texts.bags
-    bags = metric.vectors(counts, np.ones(len(counts.columns)))
     queries = near.weighted.queries.vectors._replace(columns=near.query_terms())
     lengths = np.append(bags.lengths, 0)[near.rows] * near.hits.is_filled
     most = np.minimum(lengths, queries.lengths[:, None])
     offsets, packed = np.zeros(near.hits.found.sum() + 1, np.int64), np.empty(most.sum(), np.int64)
-    memory = np.zeros(len(terms) + 1, np.int64), np.empty(most.max()), offsets, packed
-    _shared_terms(near.rows, near.hits.found, queries, bags, metric.manhattan, *memory)
+    entry_of = np.zeros(len(near.texts.bags.terms) + 1, np.int64)
+    memory = entry_of, np.empty(most.max()), offsets, packed
+    _shared_terms(near.rows, near.hits.found, queries, bags, manhattan, *memory)
     packed = np.sort(packed[: offsets[-1]])
     millionths = (_MILLION - (packed >> _FIELD_BITS & _FIELD)).astype(np.uint32)
     return Csr(offsets, (packed & _FIELD).astype(np.uint32), millionths)
@@ -173,8 +187,10 @@ def explain(
     lists = describe_hits(searcher, weighted, hits, similarities[:, :most], config)
     texts = [normalize_text(text) if isinstance(text, str) else "" for text in texts]
     (_, bounds), row = first_occurrences(encode(texts), searcher.stats.settings.analysis), 0
-    for near in neighborhoods(searcher, weighted, hits, max_entries):
-        ranked = _ranked_terms(near, Metric.of(config))
+    metric = Metric.of(config)
+    # The hits' bags get half their usual memory, because their vectors take as much again.
+    for near in neighborhoods(searcher, weighted, hits, max_entries // 2 + 1):
+        ranked = _ranked_terms(near, _stored_vectors(searcher, near, metric), metric.manhattan)
         for start, end in pairwise(offsets_of(near.hits.found).tolist()):
             shared = _SharedWords(texts[row], bounds.row(row), ranked.slice_rows(start, end))
             by_words = set(word_hits.hashes[row, : word_hits.found[row]].tolist())

@@ -18,7 +18,6 @@ def omitted_products(
     size = len(near.texts.hashes) if near.omitted else 0
     products, parts = np.zeros((size, size)), -(-4 * near.omitted // max_entries)
     for part in range(parts):
-        from scipy.sparse import csr_array
 
         def is_wanted(terms: np.ndarray, part: int = part) -> np.ndarray:
             return (terms >> 32) * parts >> 32 == part
@@ -28,6 +27,6 @@ def omitted_products(
         weights[np.isin(terms, near.texts.bags.terms)] = 0
         factors = sublinear_tfs(counts.values), np.sqrt(weights)[counts.columns]
         values = np.multiply(*factors, dtype=np.float32).astype(np.float64)  # Rounded as in `gram`.
-        bags = csr_array((values, counts.columns, counts.offsets), (size, len(terms)))
+        bags = counts._replace(values=values).to_scipy(len(terms))
         products += (bags @ bags.T).toarray()
     return products

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.errors import UsageError
-from textknn.kernels.csr import Csr, offsets_of
+from textknn.kernels.csr import Csr
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.stats import IndexStats
 from textknn.search.embeddings import Embeddings
@@ -39,10 +39,7 @@ class Predictions:
     @functools.cached_property
     def labels(self) -> Csr:
         """Each query's labels, the winner first, or its estimate. An empty row is unsure."""
-        votes, applies = self.tally.votes, self.tally.applies(self.multi_label)
-        return Csr(
-            offsets_of(applies)[votes.offsets], votes.columns[applies], votes.values[applies]
-        )
+        return self.tally.votes.keep(self.tally.applies(self.multi_label))
 
 
 def max_queries(stats: IndexStats, k: int, max_entries: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from textknn.evaluation.label_rows import as_labels, as_values, keep_entries
+from textknn.evaluation.label_rows import as_labels, as_values
 from textknn.kernels.csr import Csr, stack
 from textknn.kernels.hashtable import positions_in
 from textknn.model.stats import IndexStats
@@ -25,7 +25,7 @@ def _majority_labels(targets: Csr, stats: IndexStats) -> Csr:
     order = np.lexsort((stats.name_ranks[targets.columns], -targets.values, targets.entry_rows))
     kept = (targets.values > 0.5) & stats.multi_label
     kept[order[targets.offsets[:-1]]] = True
-    return keep_entries(targets, kept)
+    return targets.keep(kept)
 
 
 def fit_baselines(searcher: Searcher, budget: Budget) -> dict[str, Baseline]:

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
 from textknn.analysis.bags import Bags
-from textknn.evaluation.label_rows import as_values, keep_entries
+from textknn.evaluation.label_rows import as_values
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.kernels.hashtable import positions_in
 from textknn.model.vectors import TEXT_COUNT
@@ -38,10 +38,6 @@ def commonest_terms(searcher: Searcher, count: int, budget: Budget) -> np.ndarra
             kept = np.lexsort((terms, -frequencies))[:count]
             terms, frequencies = terms[kept], frequencies[kept]
     return np.sort(terms)
-
-
-def _matrix(rows: Csr, width: int) -> sparse.csr_array:
-    return sparse.csr_array((rows.values, rows.columns, rows.offsets), (rows.n_rows, width))
 
 
 def _replay(spool: IO[bytes]) -> Iterator[sparse.csr_array]:
@@ -73,7 +69,7 @@ class LinearModel:
         counts, width = bags.counts, len(self.terms)
         vectors = Metric(False, "l2").vectors(counts, np.ones(len(counts.columns)))
         positions = positions_in(self.terms, bags.terms)[counts.columns]
-        known = _matrix(keep_entries(vectors._replace(columns=positions), positions < width), width)
+        known = vectors._replace(columns=positions).keep(positions < width).to_scipy(width)
         return sparse.hstack([known, sparse.csr_array(np.ones((counts.n_rows, 1)))], "csr")
 
     def _spool(
@@ -83,12 +79,12 @@ class LinearModel:
         moments = np.zeros((len(self.terms) + 1, self._outputs))
         diagonal = np.zeros(len(moments))
         for texts in searcher.scan(budget.batch_entries // 4):
-            targets = keep_entries(texts.targets, np.isin(texts.targets.columns, self._labels))
+            targets = texts.targets.keep(np.isin(texts.targets.columns, self._labels))
             outputs = np.searchsorted(self._labels, targets.columns)
             centred = Csr(targets.offsets, outputs, targets.values - self._stats.mean)
             rows = np.flatnonzero(targets.lengths)
             features = self._features(texts.bags)[rows]
-            moments += (features.T @ _matrix(centred, self._outputs)[rows]).toarray()
+            moments += (features.T @ centred.to_scipy(self._outputs)[rows]).toarray()
             diagonal += features.power(2).sum(axis=0)
             for start in range(0, len(rows), self._rows):
                 pickle.dump(features[start : start + self._rows], spool)
