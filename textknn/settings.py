@@ -62,6 +62,9 @@ _MB = 2**20
 DEFAULT_MEMORY = "512MB"
 MEMORY_FLOOR = 256 * _MB
 _INTERPRETER = 185 * _MB  # Python, numpy, numba, the kernels, and what is too small to budget
+_THREAD_BUFFERS = 16 * _MB
+_LARGE_BATCH_SHARE = 160 * _MB
+LARGE_INDEX = 80_000_000  # Postings. Below this, bounded search is seldom faster than exact search.
 
 
 class QueryOptions(TypedDict, total=False):
@@ -218,8 +221,13 @@ class Budget:
             raise UsageError(f"`memory=` must be at least {MEMORY_FLOOR // _MB}MB, not {memory}")
         if threads is None:
             # Each thread holds a batch. With more threads, the batches would be too small.
-            threads = min(usable_cores(), (size - _INTERPRETER) // (32 * _MB))
+            threads = min(usable_cores(), (size - _INTERPRETER) // (48 * _MB))
         return cls(size, whole_number("threads", threads))
+
+    def with_large_batches(self) -> "Budget":
+        """The same memory, with only as many threads as can each have a full-sized batch."""
+        threads = max(self.spare // _LARGE_BATCH_SHARE, 2)
+        return Budget(self.memory, min(self.threads, threads))
 
     @property
     def spare(self) -> int:
@@ -242,14 +250,28 @@ class Budget:
         return min(self.spare // 64, 2**24)
 
     @property
+    def _thread_share(self) -> int:
+        """The bytes that one thread's batches are sized from.
+
+        Each thread also has buffers of a fixed size. The shares allow for those of two threads.
+        """
+        buffers = _THREAD_BUFFERS * max(self.threads - 2, 0)
+        return max(self.spare - buffers, self.spare // 4) // self.threads
+
+    @property
     def batch_bytes(self) -> int:
         """The bytes of text that one thread takes at a time."""
-        return min(self.spare // (64 * self.threads), 4 * _MB)
+        return min(self._thread_share // 64, 4 * _MB)
 
     @property
     def batch_entries(self) -> int:
         """The entries of vectors or term counts that one thread holds at a time."""
-        return min(self.spare // (48 * self.threads), 2**25)
+        return min(self._thread_share // 48, 2**25)
+
+    @property
+    def described_hits(self) -> int:
+        """The neighbours that one thread turns into objects at a time."""
+        return min(self.batch_entries // 200 + 1, 2**14)
 
     @property
     def held_out_entries(self) -> int:

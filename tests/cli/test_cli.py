@@ -216,7 +216,7 @@ def test_a_long_exact_run_on_a_large_index_mentions_fast(spam, monkeypatch):
 
     monkeypatch.setattr("textknn.cli.query._LONG_RUN", 0)
     assert "--fast" not in notes()
-    monkeypatch.setattr("textknn.cli.query._LARGE_INDEX", 10)
+    monkeypatch.setattr("textknn.cli.query.LARGE_INDEX", 10)
     assert notes().count("--fast") == 1
     assert "--fast" not in notes("--fast") + notes("--exact")
 

@@ -10,6 +10,7 @@ from oracle import Oracle, bag
 import textknn
 from textknn.analysis.tokenizer import locate
 from textknn.search import bounded
+from textknn.vote.requests import ClassifyRequest
 
 SHAPE = {"words": 300, "longest": 25}
 
@@ -73,3 +74,15 @@ def test_bounded_answers_do_not_depend_on_history_and_can_be_stored(shrink):
 def test_bounded_search_needs_cosine():
     with textknn.Index() as index, pytest.raises(textknn.UsageError, match="needs cosine"):
         index.classify("a", fast=True, metric="manhattan")
+
+
+def test_bounded_search_of_a_large_index_takes_fewer_and_larger_batches(monkeypatch):
+    monkeypatch.setattr("textknn.index.base.LARGE_INDEX", 1)
+    sizes, answer = [], ClassifyRequest.answer
+    monkeypatch.setattr(ClassifyRequest, "answer", lambda *a: sizes.append(len(a[2])) or answer(*a))
+    with textknn.Index(threads=6) as index:
+        index.add(["a b", "a c"], ["p", "q"])
+        for fast, batches in (False, 6), (True, 2):
+            sizes.clear()
+            assert [a.label for a in index.classify_many(["b"] * 600, fast=fast)] == ["p"] * 600
+            assert len(sizes) == batches

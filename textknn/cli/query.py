@@ -27,6 +27,7 @@ from textknn.cli.options import (
 from textknn.cli.reading import with_reading
 from textknn.model.document import Document, Label, place_of
 from textknn.readers.report import display_path
+from textknn.settings import LARGE_INDEX
 from textknn.util.display import UNSURE, label_text, printable
 
 if TYPE_CHECKING:
@@ -40,7 +41,6 @@ _Answered = Iterator[tuple[Document, "Answer"]]
 
 _EXPLAINED_NEIGHBORS = 8
 _EXPLAINED_WORDS = 6
-_LARGE_INDEX = 100_000_000  # Postings. Below this, bounded search is no faster than exact search.
 _LONG_RUN = 10.0  # Seconds.
 
 _with_texts = click.option(
@@ -91,7 +91,7 @@ def _bursts(
 def _hint_at_fast(index: "BaseIndex", options: Any, console: Console) -> Iterator[None]:
     """Mention --fast once an exact search of a large index has gone on for a while."""
     stats = index.stats
-    if stats.entries < _LARGE_INDEX or options["fast"] is not None or stats.config(options).fast:
+    if stats.entries < LARGE_INDEX or options["fast"] is not None or stats.config(options).fast:
         yield
         return
     hint = "this index is large: --fast can search it more quickly, for a little accuracy"

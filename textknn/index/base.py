@@ -21,7 +21,14 @@ from textknn.model.stats import IndexSettings, IndexStats
 from textknn.readers import Reader
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Searcher
-from textknn.settings import MEMORY_FLOOR, Budget, QueryOptions, check_choice, whole_number
+from textknn.settings import (
+    LARGE_INDEX,
+    MEMORY_FLOOR,
+    Budget,
+    QueryOptions,
+    check_choice,
+    whole_number,
+)
 from textknn.storage.origins import PIPE
 from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
@@ -36,7 +43,7 @@ Result = TypeVar("Result")
 # From an index's settings, the settings after a rebuild and the model that it must run, if any.
 RebuildPlan = Callable[[IndexSettings], "tuple[IndexSettings, Embedder | None]"]
 
-_DESCRIBED_HITS = 16_384  # The most neighbours in a batch, where each becomes an object.
+_TEXT_AS_HITS = 12  # Locating an explained text's words takes the memory of this many neighbours.
 _DEFAULT_NEIGHBORS = 10
 
 
@@ -152,16 +159,24 @@ class BaseIndex(abc.ABC):
         """Prefer, from now on, the columns that a reader has read."""
         self.add_documents(setup.ReadingOptions(reader))
 
-    def _ask(self, request: Request[Result], texts: list[str]) -> list[Result]:
+    def _ask(
+        self, request: Request[Result], texts: list[str], budget: Budget | None = None
+    ) -> list[Result]:
         with self.snapshot() as searcher:
             request = self._with_model(request, searcher.stats.settings)
-            return request.answer(searcher, texts, self.budget.batch_entries)
+            return request.answer(searcher, texts, (budget or self.budget).batch_entries)
+
+    def _batch_budget(self, stats: IndexStats, options: QueryOptions) -> Budget:
+        """A bounded search mostly reads the index, and every batch does so again."""
+        is_bounded = stats.entries >= LARGE_INDEX and stats.config(options).fast
+        return self.budget.with_large_batches() if is_bounded else self.budget
 
     def _ask_many(
         self, request: Request[Result], texts: Iterable[str], max_texts: int
     ) -> Iterator[Result]:
-        work = functools.partial(self._ask, request)
-        return in_batches(work, texts, max_texts, self.budget.batch_bytes, self.workers)
+        budget = self._batch_budget(self.stats, request.options)
+        work = functools.partial(self._ask, request, budget=budget)
+        return in_batches(work, texts, max_texts, budget.batch_bytes, self.workers, budget.threads)
 
     def classify(
         self, text: str, *, explain: bool | int = False, **options: Unpack[QueryOptions]
@@ -184,8 +199,9 @@ class BaseIndex(abc.ABC):
         request = ClassifyRequest(options=options, explain=explain)
         self._embedder(stats.settings)  # The model's memory decides the size of a batch.
         k = stats.config(options).k
-        most = max_queries(stats, k, self.budget.batch_entries)
-        most = min(most, _DESCRIBED_HITS // max(request.explained(k), 1))
+        most = max_queries(stats, k, self._batch_budget(stats, options).batch_entries)
+        if explain:
+            most = min(most, self.budget.described_hits // (request.explained(k) + _TEXT_AS_HITS))
         return self._ask_many(self._with_model(request, stats.settings), texts, most)
 
     def classify_documents(
@@ -230,7 +246,7 @@ class BaseIndex(abc.ABC):
     ) -> Iterator[Neighbors]:
         """`neighbors` of each text, lazily and in order."""
         chosen = self._neighbor_options(k, options)
-        max_texts = _DESCRIBED_HITS // self.stats.config(chosen).k
+        max_texts = self.budget.described_hits // self.stats.config(chosen).k
         return self._ask_many(NeighborsRequest(chosen), texts, max_texts)
 
     def info(self) -> Info:
@@ -266,8 +282,8 @@ class BaseIndex(abc.ABC):
             if not whole:
                 raise UsageError(f"{word!r} is not one term in this index: give a single word")
             for hashes, counts in searcher.postings(whole[0]):
-                for first in range(0, len(hashes), _DESCRIBED_HITS):
-                    some = hashes[first : first + _DESCRIBED_HITS]
+                for first in range(0, len(hashes), self.budget.described_hits):
+                    some = hashes[first : first + self.budget.described_hits]
                     described = searcher.representatives(some, 0)
                     for text_hash, count in zip(some.tolist(), counts[first:], strict=False):
                         shown, copies = described[text_hash]

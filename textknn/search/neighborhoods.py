@@ -25,7 +25,7 @@ _HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts s
 _BATCH_COST_FACTOR = 2.75
 # One query's hits have a lower limit, because each of their terms may take a row of the Gram panel.
 _QUERY_COST_FACTOR = 0.5
-_MIN_QUERY_COST = 2**18
+_MIN_QUERY_COST = 2**19
 
 
 class Neighborhood(NamedTuple):
