@@ -167,7 +167,7 @@ class BaseIndex(abc.ABC):
             return request.answer(searcher, texts, (budget or self.budget).batch_entries)
 
     def _batch_budget(self, stats: IndexStats, options: QueryOptions) -> Budget:
-        """A bounded search mostly reads the index, and every batch does so again."""
+        """Under `fast`, a large index gets fewer, larger batches, as each reads most of it."""
         is_bounded = stats.entries >= LARGE_INDEX and stats.config(options).fast
         return self.budget.with_large_batches() if is_bounded else self.budget
 

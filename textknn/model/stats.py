@@ -76,7 +76,8 @@ class IndexStats:
     """The settings and totals of one version of an index.
 
     Attributes:
-        entries: The number of postings, which is about the sum of the texts' distinct terms.
+        entries: The postings that are stored. Those of deleted texts count until a merge, so no
+            answer may depend on this.
         labels: Each label, by its number. Numbers start at 1.
         value_sums: Under regression, the sums of the scaled targets and of their squares.
         picked: How many distinct texts were picked in each way; see `Document.picked`.

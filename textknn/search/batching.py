@@ -19,7 +19,7 @@ _TEXT_COST = 200  # The fixed cost of a text, however short, counted in characte
 _FEW_TEXTS = 8  # Fewer than this are not worth handing to a thread.
 
 
-def _balanced(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]:
+def _balanced(batches: Iterable[list[str]], threads: int, max_texts: int) -> Iterator[list[str]]:
     """Divide the last few batches again, so that all threads finish at about the same time."""
     last: deque[list[str]] = deque()
     parts = threads
@@ -35,7 +35,8 @@ def _balanced(batches: Iterable[list[str]], threads: int) -> Iterator[list[str]]
         return
     sizes = np.fromiter(map(length_hint, texts), np.int64, len(texts)) + _TEXT_COST
     for start, end in spans(sizes, int(sizes.sum()) // parts + int(sizes.max())):
-        yield texts[start:end]
+        for first in range(start, end, max_texts):
+            yield texts[first : min(first + max_texts, end)]
 
 
 def in_batches(
@@ -52,7 +53,7 @@ def in_batches(
     """
     size = max(1, min(_BATCH_TEXTS, max_texts))
     batches = batched(require_iterable("texts", texts), size, max_characters)
-    balanced = _balanced(batches, threads or workers.threads)
+    balanced = _balanced(batches, threads or workers.threads, size)
     ahead = None if threads == workers.threads else threads
     done = workers.map(work, balanced, ahead=ahead, is_small=lambda batch: len(batch) < _FEW_TEXTS)
     return chain.from_iterable(done)

@@ -90,7 +90,7 @@ def bounded_search(
     count_candidates: bool,
 ) -> Hits:
     """Each query's top k, which is approximate if the query has many postings."""
-    if searcher.stats.entries <= 4 * EXACT_POSTINGS:  # Hardly any query has a quarter of them all.
+    if searcher.stats.entries <= EXACT_POSTINGS:
         return searcher.search(queries, config, count_candidates)
     frequencies, vectors = look_up_frequencies(searcher, queries.terms), queries.vectors
     is_bounded = vectors.row_sums(frequencies[vectors.columns]) > EXACT_POSTINGS

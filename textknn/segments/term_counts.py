@@ -22,7 +22,7 @@ from textknn.storage.sstable import ByteRanges, MemTable, SSTable
 _BYTES_PER_LOOKUP = 8 * 2**20
 _FEW_TERMS = 256
 
-TermCounts = tuple[np.ndarray, Csr]  # terms, and a row of counts for each
+TermsWithCounts = tuple[np.ndarray, Csr]  # terms, and a row of counts for each
 
 
 @kernel
@@ -105,7 +105,7 @@ def look_up(chunks: ChunkStore, deltas: Sequence[SSTable], terms: np.ndarray) ->
 
 def read_ranges(
     chunks: ChunkStore, deltas: Sequence[SSTable], max_entries: int
-) -> Iterator[list[TermCounts]]:
+) -> Iterator[list[TermsWithCounts]]:
     """For one range of hashes after another, what each delta holds in that range."""
     entries = sum(memory_cost(delta.payload.size // 2, delta.length) for delta in deltas)
     for low, high in sstable.hash_ranges(entries // max_entries + 1):
@@ -113,7 +113,7 @@ def read_ranges(
         yield [(terms, _decoded(data)) for terms, data in parts]
 
 
-def merge_range(parts: Sequence[TermCounts]) -> MemTable:
+def merge_range(parts: Sequence[TermsWithCounts]) -> MemTable:
     """Add up one item of `read_ranges`."""
     terms, rows = factorize(np.concatenate([terms for terms, _ in parts]))
     return encode_delta(terms, add_up([counts for _, counts in parts], [rows], len(terms)))

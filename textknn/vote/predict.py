@@ -135,7 +135,7 @@ def predict(
 
     Args:
         configs: They may differ in `k`, `vote` and `word_share`, and in nothing else.
-        max_entries: How many entries of the neighbours' bags may be in memory at a time.
+        max_entries: A thread's `Budget.batch_entries`, which limits the bags held at a time.
         count_candidates: Also count the texts that share a term with each query, which is slower.
     """
     stats, widest = searcher.stats, configs[0]._replace(k=max(config.k for config in configs))

@@ -1,0 +1,12 @@
+import contextlib
+
+from textknn.search.batching import in_batches
+from textknn.util.threads import ThreadPool
+
+
+def test_balancing_the_last_batches_keeps_their_order_and_their_limit():
+    texts, sizes = ["x" * 300_000, *map(str, range(599))], []
+    with contextlib.closing(ThreadPool(6)) as workers:
+        found = in_batches(lambda b: sizes.append(len(b)) or b, texts, 100, 10**6, workers)
+        assert list(found) == texts
+    assert max(sizes) == 100
