@@ -239,7 +239,7 @@ class Budget:
 
     @property
     def read_cache(self) -> int:
-        return self.spare * 2 // 7
+        return self.spare * 2 // 5
 
     @property
     def write_cache(self) -> int:

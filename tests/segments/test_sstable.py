@@ -73,6 +73,16 @@ def test_a_large_pass_is_cached_only_when_it_repeats_and_fits(chunks, chunks_of_
         assert (store.cache.get(stored) is not None) == is_cached
 
 
+def test_a_large_batch_takes_memory_from_a_full_cache(chunks):
+    store = ChunkStore(chunks.connection, Cache(11 * CHUNK_BYTES))
+    stored = [store.write(number, np.arange(PER_CHUNK)) for number in range(1, 11)]
+    for array in stored:
+        store.load(array, np.int64)
+    for lookups, kept in (100, 10), (100_000, 7):
+        store.for_pass(stored[-1:], lookups)
+        assert sum(store.cache.get(array) is not None for array in stored) == kept
+
+
 @pytest.mark.parametrize(
     "damage",
     [

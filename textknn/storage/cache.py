@@ -36,7 +36,7 @@ class Cache:
         with self._lock():
             self._size += size + _ENTRY_BYTES - self._entries.pop(key, (None, 0))[1]
             self._entries[key] = value, size + _ENTRY_BYTES
-            self._shrink()
+            self._shrink(self.limit)
 
     def retain(self, is_wanted: Callable[[Any], bool]) -> None:
         """Evict every entry whose key is not wanted."""
@@ -47,13 +47,18 @@ class Cache:
     def resize(self, limit: int) -> None:
         with self._lock():
             self.limit = limit
-            self._shrink()
+            self._shrink(self.limit)
+
+    def trim(self, size: int) -> None:
+        """Evict entries until the rest take at most that many bytes. The limit stays as it is."""
+        with self._lock():
+            self._shrink(size)
 
     def clear(self) -> None:
         with self._lock():
             self._entries.clear()
             self._size = 0
 
-    def _shrink(self) -> None:
-        while self._size > self.limit:
+    def _shrink(self, size: int) -> None:
+        while self._size > size:
             self._size -= self._entries.popitem(last=False)[1][1]

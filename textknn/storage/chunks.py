@@ -22,6 +22,9 @@ from textknn.storage.schema import PAGE_BYTES
 CHUNK_BYTES = PAGE_BYTES - 64  # With its row's header, a chunk fills one SQLite page.
 _CHUNK_BITS = 24  # A chunk's row number is its array's number followed by this many bits.
 _CHUNKS_PER_QUERY = 32
+# Many look-ups mean a large batch of queries, which needs this share of the cache's memory itself.
+_MANY_LOOKUPS = 8192
+_LENT_SHARE = 0.3
 _SMALL_PASSES = 4  # A pass is small if the cache has room for this many like it.
 _NO_CHUNKS = (b"",) * _CHUNKS_PER_QUERY  # numba would compile a kernel for each length of a tuple.
 _EVERYTHING = np.array([0]), np.array([2**48])  # The start and end of a range past any array.
@@ -127,10 +130,13 @@ class ChunkStore:
         pay only if it is used again. So a large pass streams, unless it is a repeat and it fits.
         """
         needed = sum(min(array.size, lookups * CHUNK_BYTES) for array in stored)
-        if needed * _SMALL_PASSES <= self.cache.limit:
+        lent = int(self.cache.limit * _LENT_SHARE) if lookups > _MANY_LOOKUPS else 0
+        if lent:
+            self.cache.trim(self.cache.limit - lent)
+        if needed * _SMALL_PASSES <= self.cache.limit - lent:
             return self
         pass_key = stored[0], "pass"
-        if self.cache.get(pass_key) and needed <= self.cache.room_for(stored):
+        if self.cache.get(pass_key) and needed <= self.cache.room_for(stored) - lent:
             return self
         self.cache.put(pass_key, True, 0)
         return ChunkStore(self.connection, Cache(0), self.table, streams=True)
