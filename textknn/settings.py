@@ -63,7 +63,7 @@ DEFAULT_MEMORY = "512MB"
 MEMORY_FLOOR = 256 * _MB
 _INTERPRETER = 185 * _MB  # Python, numpy, numba, the kernels, and what is too small to budget
 _THREAD_BUFFERS = 16 * _MB
-_LARGE_BATCH_SHARE = 160 * _MB
+_LARGE_BATCH_BYTES = 160 * _MB  # The spare memory that a thread needs for a full-sized batch.
 LARGE_INDEX = 80_000_000  # Postings. Below this, bounded search is seldom faster than exact search.
 
 
@@ -225,8 +225,8 @@ class Budget:
         return cls(size, whole_number("threads", threads))
 
     def with_large_batches(self) -> "Budget":
-        """The same memory, with only as many threads as can each have a full-sized batch."""
-        threads = max(self.spare // _LARGE_BATCH_SHARE, 2)
+        """The same memory, for as many threads as can have full-sized batches, or else for two."""
+        threads = max(self.spare // _LARGE_BATCH_BYTES, 2)
         return Budget(self.memory, min(self.threads, threads))
 
     @property
@@ -253,7 +253,8 @@ class Budget:
     def _thread_share(self) -> int:
         """The bytes that one thread's batches are sized from.
 
-        Each thread also has buffers of a fixed size. The shares allow for those of two threads.
+        Each thread also has buffers of a fixed size. The sizes below leave room for the buffers of
+        two threads, so those of any further threads are subtracted here.
         """
         buffers = _THREAD_BUFFERS * max(self.threads - 2, 0)
         return max(self.spare - buffers, self.spare // 4) // self.threads

@@ -12,7 +12,7 @@ def gram_from_python(bags, rows, query, panel, products, width):
     gram(bags, rows, bags, query, panel, products, width, len(rows))
 
 
-@pytest.mark.parametrize("base", [0, 2**31 - 5], ids=["new", "stamps about to restart"])
+@pytest.mark.parametrize("base", [0, 2**31 - 5], ids=["new", "base about to restart"])
 @pytest.mark.parametrize("size", [1, 16, 17, 50])
 def test_products_equal_a_dense_multiplication(size, base):
     rng = np.random.default_rng(size)

@@ -370,7 +370,7 @@ def _unpacked(bounds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def first_occurrences(texts: Sequence[bytes], analysis: Analysis) -> tuple[Bags, Csr]:
     """The texts' bags, and for each of their entries, where the term first occurs in its text.
 
-    There, the columns are the first characters, and the values are the characters after the last.
+    In the second matrix, an entry's term is at `text[column:value]`.
     """
     bags, scratch = _analyze(texts, analysis, True, _SECTION_BYTES)
     offsets = bags.counts.offsets

@@ -125,9 +125,9 @@ class ShardedIndex(BaseIndex):
             return sum(shard.size for shard in manifest.shards)
 
     def _ask_many(
-        self, request: Request[Result], texts: Iterable[str], max_texts: int
+        self, request: Request[Result], texts: Iterable[str], max_texts: int, budget: Budget
     ) -> Iterator[Result]:
-        ask_here = super()._ask_many
+        ask_here = partial(super()._ask_many, budget=budget)
 
         def results(stream: Iterator[str]) -> Iterator[Result]:
             first = list(islice(stream, _MANY_QUERIES))

@@ -10,13 +10,12 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
 
-from textknn.analysis.tokenizer import locate
 from textknn.errors import MissingIndexError, StorageError, UsageError
-from textknn.index import setup
+from textknn.index import inspection, setup
 from textknn.index.selection import Shortlist, new_candidates, smallest_margins
 from textknn.indexer.edits import Edit
 from textknn.model.document import Document, zip_documents
-from textknn.model.results import Changes, Info, Neighbors, Posting, shown_id
+from textknn.model.results import Changes, Info, Neighbors, Posting
 from textknn.model.stats import IndexSettings, IndexStats
 from textknn.readers import Reader
 from textknn.search.batching import in_batches
@@ -172,9 +171,8 @@ class BaseIndex(abc.ABC):
         return self.budget.with_large_batches() if is_bounded else self.budget
 
     def _ask_many(
-        self, request: Request[Result], texts: Iterable[str], max_texts: int
+        self, request: Request[Result], texts: Iterable[str], max_texts: int, budget: Budget
     ) -> Iterator[Result]:
-        budget = self._batch_budget(self.stats, request.options)
         work = functools.partial(self._ask, request, budget=budget)
         return in_batches(work, texts, max_texts, budget.batch_bytes, self.workers, budget.threads)
 
@@ -199,10 +197,11 @@ class BaseIndex(abc.ABC):
         request = ClassifyRequest(options=options, explain=explain)
         self._embedder(stats.settings)  # The model's memory decides the size of a batch.
         k = stats.config(options).k
-        most = max_queries(stats, k, self._batch_budget(stats, options).batch_entries)
+        budget = self._batch_budget(stats, options)
+        most = max_queries(stats, k, budget.batch_entries)
         if explain:
             most = min(most, self.budget.described_hits // (request.explained(k) + _TEXT_AS_HITS))
-        return self._ask_many(self._with_model(request, stats.settings), texts, most)
+        return self._ask_many(self._with_model(request, stats.settings), texts, most, budget)
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any
@@ -246,25 +245,14 @@ class BaseIndex(abc.ABC):
     ) -> Iterator[Neighbors]:
         """`neighbors` of each text, lazily and in order."""
         chosen = self._neighbor_options(k, options)
-        max_texts = self.budget.described_hits // self.stats.config(chosen).k
-        return self._ask_many(NeighborsRequest(chosen), texts, max_texts)
+        stats = self.stats
+        max_texts = self.budget.described_hits // stats.config(chosen).k
+        budget = self._batch_budget(stats, chosen)
+        return self._ask_many(NeighborsRequest(chosen), texts, max_texts, budget)
 
     def info(self) -> Info:
         """What the index holds, and its settings."""
-        stats = self.stats
-        labels = sorted(stats.labels.values(), key=lambda label: (-label.documents, label.name))
-        return Info(
-            stats.documents,
-            stats.texts,
-            {label.name: label.documents for label in labels},
-            stats.multi_label,
-            stats.settings.regression,
-            stats.settings.analyzer,
-            stats.settings.keep_text,
-            stats.config({}).record(),
-            self._bytes_on_disk(),
-            embedding_model=(stats.settings.embedding_model or {}).get("name"),
-        )
+        return inspection.info(self.stats, self._bytes_on_disk())
 
     def __len__(self) -> int:
         return self.stats.documents
@@ -275,20 +263,7 @@ class BaseIndex(abc.ABC):
     def postings(self, word: str) -> Iterator[Posting]:
         """The posting list of one term: every stored text that holds it."""
         with self.snapshot() as searcher:
-            found = locate(word, searcher.stats.settings.analysis)
-            start = min((occurrence.start for occurrence in found), default=0)
-            end = max((occurrence.end for occurrence in found), default=0)
-            whole = [occurrence.term for occurrence in found if occurrence[1:] == (start, end)]
-            if not whole:
-                raise UsageError(f"{word!r} is not one term in this index: give a single word")
-            for hashes, counts in searcher.postings(whole[0]):
-                for first in range(0, len(hashes), self.budget.described_hits):
-                    some = hashes[first : first + self.budget.described_hits]
-                    described = searcher.representatives(some, 0)
-                    for text_hash, count in zip(some.tolist(), counts[first:], strict=False):
-                        shown, copies = described[text_hash]
-                        name = shown_id(shown.id, text_hash)
-                        yield Posting(name, shown.label, count, copies, shown.place)
+            yield from inspection.postings(searcher, word, self.budget.described_hits)
 
     def documents(self) -> Iterator[Document]:
         """Every document, with its label as it stands now."""

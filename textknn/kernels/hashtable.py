@@ -7,7 +7,7 @@ from textknn.kernels.arrays import fill
 from textknn.kernels.jit import inlined, kernel
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_SPARE_SLOTS = 2**18
+_SPARE_SLOTS = 2**18  # A large table has two slots for each value, and this many more.
 _AHEAD = 16  # A large table misses the CPU's cache, so slots are prefetched this many values ahead.
 
 

@@ -9,7 +9,8 @@ from textknn.analysis.bags import BagJoiner, Bags
 from textknn.model.vectors import VectorBatch, concat_batches, memory_cost
 from textknn.search.searcher import Searcher
 
-_PARTS = 24  # The part that is being read takes memory too, so it is only this share of the limit.
+# A part is held beside those already joined, so the limit is divided into this many small ones.
+_PARTS = 24
 
 
 def fetch_all(
@@ -28,8 +29,11 @@ def fetch_within(
     if len(first) < 2:
         texts = concat_batches(first)
         return texts if texts.cost <= max_cost else None
-    parts, joiner, others, others_cost = chain(first, parts), BagJoiner(max_cost), [], 0
+    parts = chain(first, parts)
     del first
+    joiner = BagJoiner(max_cost)
+    others = []  # The parts without their bags, which the joiner has taken.
+    others_cost = 0
     for part in parts:
         if joiner.entries + len(part.bags.counts.columns) > max_cost:
             return None

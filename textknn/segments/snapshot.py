@@ -22,7 +22,7 @@ from textknn.storage.chunks import ChunkStore
 from textknn.storage.connection import Connection
 from textknn.storage.label_dictionary import LabelDictionary
 
-_SPELLED_LABELS = 4096
+_CACHED_LABELS = 4096
 _ReadRows = Callable[[Connection, list[int]], Mapping[int, Iterable[tuple[documents.Row, int]]]]
 
 
@@ -151,8 +151,8 @@ class Snapshot:
         return documents.picked_hashes(self.connection, kind)
 
     def _document_maker(self) -> Callable[[documents.Row, str], Document]:
-        """A function from a row and its text to a document. It spells each label only once."""
-        shown = functools.lru_cache(_SPELLED_LABELS)(self.label_dictionary.shown)
+        """A function from a row and its text to a document. It caches the labels' shown names."""
+        shown = functools.lru_cache(_CACHED_LABELS)(self.label_dictionary.shown)
 
         def document(row: documents.Row, text: str) -> Document:
             label = shown(row.stored_label)

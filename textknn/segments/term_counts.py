@@ -84,7 +84,7 @@ def _decoded(data: ByteRanges) -> Csr:
 def _in_ranges(terms: np.ndarray, delta: SSTable) -> Iterator[np.ndarray]:
     """The terms' positions, in groups that each lie in a bounded part of the delta."""
     ranges = 1 if len(terms) <= _FEW_TERMS else delta.size // _BYTES_PER_LOOKUP + 1
-    range_of = ((terms >> 32) * ranges >> 32).view(np.int64)
+    range_of = sstable.range_numbers(terms, ranges)
     return (np.flatnonzero(range_of == used) for used in np.flatnonzero(np.bincount(range_of)))
 
 

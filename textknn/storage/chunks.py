@@ -22,7 +22,8 @@ from textknn.storage.schema import PAGE_BYTES
 CHUNK_BYTES = PAGE_BYTES - 64  # With its row's header, a chunk fills one SQLite page.
 _CHUNK_BITS = 24  # A chunk's row number is its array's number followed by this many bits.
 _CHUNKS_PER_QUERY = 32
-# Many look-ups mean a large batch of queries, which needs this share of the cache's memory itself.
+# More look-ups than this mean a large batch of queries. The cache then gives up `_LENT_SHARE` of
+# its memory, because the batch needs it for the neighbours' bags.
 _MANY_LOOKUPS = 8192
 _LENT_SHARE = 0.3
 _SMALL_PASSES = 4  # A pass is small if the cache has room for this many like it.
@@ -124,7 +125,7 @@ class ChunkStore:
         self._reused: dict[type, np.ndarray] = {}
 
     def for_pass(self, stored: Sequence[ChunkedArray], lookups: int) -> "ChunkStore":
-        """The store with which to look up about that many places in each of some arrays.
+        """The store for one pass: about `lookups` reads from each of the `stored` arrays.
 
         The page faults of the cache's fresh memory cost several times as much as the reading, and
         pay only if it is used again. So a large pass streams, unless it is a repeat and it fits.
@@ -183,15 +184,18 @@ class ChunkStore:
         self, array: ChunkedArray, dtype: type, starts: np.ndarray, ends: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Only the chunks that are needed, one after another."""
-        item_bytes, (none, needed) = np.dtype(dtype).itemsize, np.zeros((2, array.chunks), np.bool_)
-        _missing_chunks(starts, ends, item_bytes, none, needed)
+        item_bytes = np.dtype(dtype).itemsize
+        loaded, needed = np.zeros((2, array.chunks), np.bool_)
+        _missing_chunks(starts, ends, item_bytes, loaded, needed)
         chunks = needed.nonzero()[0]
-        size = len(chunks) * CHUNK_BYTES - (-array.size % CHUNK_BYTES if needed[-1:].any() else 0)
+        size = len(chunks) * CHUNK_BYTES
+        if needed[-1:].any():  # The array's last chunk may be short.
+            size -= -array.size % CHUNK_BYTES
         if len(self._reused.get(dtype, ())) <= size:
             self._reused[dtype] = np.frombuffer(arrays.large_pages(2 * size + 1), np.uint8)
         self._copy(array, chunks, self._reused[dtype], np.arange(len(chunks)))
         per_chunk = CHUNK_BYTES // item_bytes
-        left_out = offsets_of(~needed) * per_chunk
+        left_out = offsets_of(~needed) * per_chunk  # The items skipped before each chunk.
         items: np.ndarray = self._reused[dtype][:size].view(dtype)
         return items, starts - left_out.take(starts // per_chunk, mode="clip")
 

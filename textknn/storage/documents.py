@@ -173,10 +173,9 @@ def examples(connection: Connection, text_ids: Sequence[int]) -> dict[int, list[
     for rows in of_texts(connection, text_ids):
         for row in rows:
             best, count = found[row.text_id].get(row.stored_label, (row, 0))
-            found[row.text_id][row.stored_label] = (
-                min(best, row, key=rank) if count else row,
-                count + 1,
-            )
+            if count:
+                best = min(best, row, key=rank)
+            found[row.text_id][row.stored_label] = best, count + 1
     check_counts(connection, {t: sum(n for _, n in found[t].values()) for t in found})
     return {text_id: list(by_label.values()) for text_id, by_label in found.items()}
 

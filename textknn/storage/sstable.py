@@ -113,6 +113,7 @@ def find(chunks: ChunkStore, table: SSTable, wanted: np.ndarray) -> np.ndarray:
     if table.length > _PER_CHUNK:
         _chunk_starts(chunks.load(table.fences, np.uint64), wanted, firsts)
     hashes, positions = chunks.gather(table.hashes, np.uint64, firsts, firsts + 1)
+    # `positions` may be `firsts` itself, and the kernel overwrites it.
     _find_in_chunks(hashes, table.length, wanted, firsts.copy(), positions)
     return positions
 
@@ -161,6 +162,11 @@ def hash_ranges(count: int) -> Iterator[tuple[np.uint64, np.uint64]]:
     """Cut the 64-bit hashes into equal ranges, as (lowest, highest)."""
     for part in range(count):
         yield np.uint64((part << 64) // count), np.uint64((part + 1 << 64) // count - 1)
+
+
+def range_numbers(hashes: np.ndarray, count: int) -> np.ndarray:
+    """For each hash, the number of its range, if all hashes are cut into `count` equal ranges."""
+    return ((hashes >> _HALF) * count >> _HALF).view(np.int64)
 
 
 def read_range(

@@ -96,7 +96,9 @@ def _shared_terms(
                 if own >= 0 and size - first < end - start:  # A damaged bag may repeat a term.
                     weight, value = queries.values[start + own], bags.values[entry]
                     parts[size - first] = part = min(weight, value) if manhattan else weight * value
-                    packed[size], overlap, size = own, overlap + part, size + 1
+                    packed[size] = own
+                    overlap += part
+                    size += 1
             for at in range(first, size):
                 others = _MILLION - round(parts[at - first] / overlap * _MILLION)
                 packed[at] |= (hit << _FIELD_BITS | others) << _FIELD_BITS
@@ -186,8 +188,9 @@ def explain(
     hits = voters.hits._replace(scores=scores, hashes=hashes).top(most)
     lists = describe_hits(searcher, weighted, hits, similarities[:, :most], config)
     texts = [normalize_text(text) if isinstance(text, str) else "" for text in texts]
-    (_, bounds), row = first_occurrences(encode(texts), searcher.stats.settings.analysis), 0
+    _, bounds = first_occurrences(encode(texts), searcher.stats.settings.analysis)
     metric = Metric.of(config)
+    row = 0
     # The hits' bags get half their usual memory, because their vectors take as much again.
     for near in neighborhoods(searcher, weighted, hits, max_entries // 2 + 1):
         ranked = _ranked_terms(near, _stored_vectors(searcher, near, metric), metric.manhattan)

@@ -18,16 +18,16 @@ from textknn.kernels.csr import Csr, row_entries
 from textknn.kernels.jit import inlined
 from textknn.kernels.simd import DOUBLES
 
-_LAST_BASE = 2**31
+_LAST_BASE = 2**31  # Past this, the base starts again from 0, so that `shifted_row` fits.
 # A term's two numbers are read together, so they share a cache line.
-_TERM = np.dtype([("stamp", np.uint32), ("scale", np.float32)])
+_TERM = np.dtype([("shifted_row", np.uint32), ("scale", np.float32)])
 
 
 class Panel(NamedTuple):
     """A panel, with the look-up tables that filling it needs.
 
-    A term's row is its stamp less the base. Raising the base above all stamps therefore takes every
-    term out of the panel at once. A term that is not in the panel gets row 0, which is all zeros.
+    A term records its row plus the base, as `shifted_row`. Raising the base above all of those
+    takes every term out of the panel at once. Such a term gets row 0, which is all zeros.
     """
 
     lanes: np.ndarray
@@ -48,7 +48,8 @@ class Panel(NamedTuple):
 def _look_up(bags: Csr, entry: int, panel: Panel, base: int) -> tuple[int, float]:
     """An entry's row of the panel, and its value."""
     term = panel.terms[bags.columns[entry]]
-    return max(int64(term.stamp) - base, 0), panel.sublinear_tf[bags.values[entry]] * term.scale
+    row = max(int64(term.shifted_row) - base, 0)
+    return row, panel.sublinear_tf[bags.values[entry]] * term.scale
 
 
 @inlined
@@ -65,7 +66,7 @@ def _insert(
         total = simd.multiply_add(simd.load_widened(panel.lanes, old_row * DOUBLES), value, total)
         used += old_row == 0
         new_row = used if old_row == 0 else old_row
-        panel.terms[bags.columns[entry]].stamp = base + new_row
+        panel.terms[bags.columns[entry]].shifted_row = base + new_row
         panel.lanes[np.uint64(new_row * DOUBLES + lane)] = value
         square += float64(value) * value
     simd.store(products, at, total)
@@ -110,5 +111,5 @@ def gram(
         panel.base[0] += used
         if panel.base[0] > _LAST_BASE:
             for term in range(len(panel.terms)):
-                panel.terms[term].stamp = 0
+                panel.terms[term].shifted_row = 0
             panel.base[0] = 0

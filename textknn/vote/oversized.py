@@ -6,6 +6,7 @@ from textknn.kernels.tf import sublinear_tfs
 from textknn.search.neighborhoods import Neighborhood, fetch_filtered
 from textknn.search.searcher import Searcher
 from textknn.search.weights import look_up_weights
+from textknn.storage.sstable import range_numbers
 
 
 def omitted_products(
@@ -20,7 +21,7 @@ def omitted_products(
     for part in range(parts):
 
         def is_wanted(terms: np.ndarray, part: int = part) -> np.ndarray:
-            return (terms >> 32) * parts >> 32 == part
+            return range_numbers(terms, parts) == part
 
         terms, counts = fetch_filtered(searcher, near.texts.hashes, is_wanted)[0].bags
         weights = look_up_weights(searcher, terms, weighting)[0]

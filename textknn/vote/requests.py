@@ -22,9 +22,6 @@ Result = TypeVar("Result")
 class Request(Protocol[Result]):
     """Something to work out for each text of a batch."""
 
-    @property
-    def options(self) -> QueryOptions: ...
-
     def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Result]:
         """A result for each text, in order."""
 

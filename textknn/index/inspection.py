@@ -1,0 +1,43 @@
+"""What an index holds, as people read it: its totals, and one term's posting list."""
+
+from collections.abc import Iterator
+
+from textknn.analysis.tokenizer import locate
+from textknn.errors import UsageError
+from textknn.model.results import Info, Posting, shown_id
+from textknn.model.stats import IndexStats
+from textknn.search.searcher import Searcher
+
+
+def info(stats: IndexStats, bytes_on_disk: int) -> Info:
+    labels = sorted(stats.labels.values(), key=lambda label: (-label.documents, label.name))
+    return Info(
+        stats.documents,
+        stats.texts,
+        {label.name: label.documents for label in labels},
+        stats.multi_label,
+        stats.settings.regression,
+        stats.settings.analyzer,
+        stats.settings.keep_text,
+        stats.config({}).record(),
+        bytes_on_disk,
+        embedding_model=(stats.settings.embedding_model or {}).get("name"),
+    )
+
+
+def postings(searcher: Searcher, word: str, step: int) -> Iterator[Posting]:
+    """Every stored text that holds a word. Their documents are read `step` texts at a time."""
+    found = locate(word, searcher.stats.settings.analysis)
+    start = min((occurrence.start for occurrence in found), default=0)
+    end = max((occurrence.end for occurrence in found), default=0)
+    whole = [occurrence.term for occurrence in found if occurrence[1:] == (start, end)]
+    if not whole:
+        raise UsageError(f"{word!r} is not one term in this index: give a single word")
+    for hashes, counts in searcher.postings(whole[0]):
+        for first in range(0, len(hashes), step):
+            some = hashes[first : first + step]
+            described = searcher.representatives(some, 0)
+            for text_hash, count in zip(some.tolist(), counts[first:], strict=False):
+                shown, copies = described[text_hash]
+                name = shown_id(shown.id, text_hash)
+                yield Posting(name, shown.label, count, copies, shown.place)
