@@ -52,7 +52,7 @@ def test_scores_are_votes_without_the_near_duplicates(regression, shrink):
         index.add(texts, labels, range(60))
         found, few = audit(index, 60, k=7), audit(index, 5, k=7)
     scores = {name: score for name, score in scores.items() if score}
-    assert {s.id: s.score for s in found.suspects} == pytest.approx(scores, abs=1e-6)
+    assert {s.id: s.score for s in found.suspects} == pytest.approx(scores, abs=1e-7)
     assert [s.score for s in few.suspects] == pytest.approx(sorted(scores.values())[:-6:-1])
     assert few.disputed == len(scores)
 

@@ -42,7 +42,7 @@ def assert_same_neighbors(index, oracle, queries, k, **search):
 
 def assert_same_votes(index, oracle, queries, **config):
     for query, answer in zip(queries, index.classify_many(queries, **config), strict=True):
-        assert answer.scores == pytest.approx(oracle.votes(query, **config), abs=1e-6), query
+        assert answer.scores == pytest.approx(oracle.votes(query, **config), abs=1e-7), query
         assert answer.label == oracle.label(query, **config), query
 
 
@@ -197,7 +197,7 @@ def test_held_out_texts_leave_the_search_and_the_term_counts(vote):
             )
     for group, answer in zip(groups, answers, strict=True):
         expected = Oracle(texts, labels, hidden=group).votes(group[0], 9, vote)
-        assert answer.scores == pytest.approx(expected, abs=1e-6)
+        assert answer.scores == pytest.approx(expected, abs=1e-7)
 
 
 def test_no_history(shrink):

@@ -54,7 +54,7 @@ def test_votes_equal_the_oracles(seed, shrink, monkeypatch):
         for k, share in (64, 0.4), (5, 0.1), (17, 0.0):
             options = {"k": k, "vote": "ridge", "word_share": share}
             for query, answer in zip(queries, index.classify_many(queries, **options), strict=True):
-                assert answer.scores == pytest.approx(oracle.votes(query, **options), abs=1e-6)
+                assert answer.scores == pytest.approx(oracle.votes(query, **options), abs=1e-7)
 
 
 def test_regression_equals_the_oracles():
@@ -81,7 +81,7 @@ def test_a_held_out_text_does_not_find_itself_by_its_embedding():
             names[label]: vote for label, vote in zip(*found.tally.votes.row(row), strict=True)
         }
         oracle = Oracle(texts, labels, hidden=[text], embed=embed)
-        assert votes == pytest.approx(oracle.votes(text, 9, "ridge", word_share=0.4), abs=1e-6)
+        assert votes == pytest.approx(oracle.votes(text, 9, "ridge", word_share=0.4), abs=1e-7)
 
 
 def test_answers_do_not_depend_on_history(shrink):
