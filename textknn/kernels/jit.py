@@ -20,7 +20,8 @@ class _FirstUseNotice(event.Listener):
         self._is_first = True
 
     def on_start(self, started: Any) -> None:
-        if self._is_first and started.data["dispatcher"].__module__.startswith("textknn."):
+        # Every numba function in the process comes here. One that `exec` made has no module.
+        if self._is_first and str(started.data["dispatcher"].__module__).startswith("textknn."):
             self._is_first, folder = False, cache_folder()
             if folder is None or not any(folder.glob("textknn.*")):
                 how_often = "every time, until NUMBA_CACHE_DIR names a writable folder"

@@ -21,8 +21,6 @@ SHORTS = 32
 # in registers must keep fewer or narrower ones, or they spill to memory.
 HAS_AVX512 = binding.get_host_cpu_features().get("avx512f", False)
 NARROW_DOUBLES = DOUBLES if HAS_AVX512 else DOUBLES // 2
-# It also has mask registers. Without those, comparisons combine cheaply only in one register.
-COMPARED_DOUBLES = DOUBLES if HAS_AVX512 else DOUBLES // 4
 
 _FLOATS = Vector(types.float32, FLOATS)
 _DOUBLES = Vector(types.float64, DOUBLES)
@@ -140,7 +138,7 @@ def _loader(lanes: int) -> Any:
     return intrinsic(load_lanes)
 
 
-load_shorts, load_narrow, load_compared = map(_loader, (SHORTS, NARROW_DOUBLES, COMPARED_DOUBLES))
+load_shorts, load_narrow = map(_loader, (SHORTS, NARROW_DOUBLES))
 
 
 @intrinsic
@@ -243,21 +241,6 @@ def at_least(_: Any, values: Any, limit: Any) -> Any:
         return builder.bitcast(builder.fcmp_ordered(">=", a, b), ir.IntType(FLOATS))
 
     return lanewise(_FLOATS, (values, limit), emit, types.uint64)
-
-
-@intrinsic
-def count_beaten(_: Any, scores: Any, hashes: Any, score: Any, key: Any, counts: Any) -> Any:
-    """Add 1 in each lane that has a lower score, or the same score and a higher key."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        their_score = spread(context, builder, args[2], score, scores)
-        their_key = spread(context, builder, args[3], key, hashes)
-        is_lower = builder.fcmp_ordered("<", args[0], their_score)
-        is_tied = builder.fcmp_ordered("==", args[0], their_score)
-        is_later = builder.and_(is_tied, builder.icmp_unsigned(">", args[1], their_key))
-        return builder.sub(args[4], builder.sext(builder.or_(is_lower, is_later), args[4].type))
-
-    return counts(scores, hashes, score, key, counts), generate
 
 
 def _range_test(lanes: int) -> Any:

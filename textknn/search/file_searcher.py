@@ -35,7 +35,7 @@ class FileSearcher:
             return hits
         mode = Mode(metric.manhattan, metric.unit_sized, count_candidates)
         width = padded(max(segment.num_docs for segment in segments))
-        buffers = Buffers.sized(width, int(queries.vectors.lengths.max()), config.k)
+        buffers = Buffers.sized(width, int(queries.vectors.lengths.max()))
         queries, units = heaviest_first(queries, metric.manhattan)
         tables = [array for segment in segments for array in segment.postings]
         chunks = self.snapshot.chunks.for_pass(tables, len(queries.terms))

@@ -92,16 +92,6 @@ def pop_large_tf(u16: np.ndarray, postings: PostingList) -> tuple[int, int, Post
 
 
 @inlined
-def next_block(postings: PostingList, cursor: int, max_docs: int) -> tuple[int, int]:
-    """The end and the stride of the list's next doc ids: they are `u16[cursor:end:stride]`.
-
-    The cursor runs from the list's `start` to its `end`.
-    """
-    stride, end = (1, postings.pairs_start) if cursor < postings.pairs_start else (2, postings.end)
-    return min(end, cursor + stride * max_docs), stride
-
-
-@inlined
 def _put_pair(u16: np.ndarray, at: int, doc_id: int, tf: int) -> int:
     u16[np.uint64(at)], u16[np.uint64(at + 1)] = doc_id, tf
     return at + 2

@@ -15,8 +15,9 @@ from textknn.kernels import simd
 from textknn.kernels.arrays import aligned_zeros, fill
 from textknn.kernels.csr import Csr
 from textknn.kernels.jit import inlined, kernel
-from textknn.kernels.simd import DOUBLES
+from textknn.kernels.simd import DOUBLES, FLOATS
 from textknn.kernels.tf import sublinear_tfs
+from textknn.limits import DOCUMENT_TERMS, RIDGE_NEIGHBORS
 from textknn.search.algorithms.topk import round_score
 from textknn.search.embeddings import Embeddings, four_cosines
 from textknn.search.neighborhoods import Neighborhood
@@ -44,6 +45,7 @@ WORDS_ONLY = Mix(1.0, _NO_EMBEDDINGS, _NO_EMBEDDINGS)
 class _Buffers(NamedTuple):
     saved_scales: np.ndarray  # The terms' scales that the query's own have replaced.
     system: np.ndarray  # `G`, with `g` as one more row.
+    keys: np.ndarray  # What the neighbours are ordered by.
     norms: np.ndarray
     solver_rows: np.ndarray
     solution: np.ndarray
@@ -54,15 +56,17 @@ class _Buffers(NamedTuple):
 @inlined
 def _longest_first(bags: Csr, rows: np.ndarray, buffers: _Buffers) -> None:
     """Order the neighbours. The last are multiplied most often, so they should be short."""
-    lengths = buffers.norms
+    keys = buffers.keys
+    fill(keys, 0, len(keys), 0)
     for rank, row in enumerate(rows):
         simd.prefetch(bags.columns, bags.offsets[row])
         simd.prefetch(bags.values, bags.offsets[row])
-        lengths[rank] = bags.offsets[row + 1] - bags.offsets[row] - rank / len(rows)
+        length = bags.offsets[row + 1] - bags.offsets[row]
+        keys[rank] = (min(length, DOCUMENT_TERMS) + 1) * RIDGE_NEIGHBORS - rank
     for rank, row in enumerate(rows):
         position = 0
-        for other in range(len(rows)):
-            position += lengths[other] > lengths[rank]
+        for first in range(0, len(rows), FLOATS):
+            position += simd.count_bits(simd.within_64(keys, first, keys[rank] + 1, 2**32))
         buffers.ranks[position], buffers.rows[position] = rank, row
 
 
@@ -176,6 +180,7 @@ def ridge_weights(
     buffers = _Buffers(
         np.empty(queries.lengths.max(initial=0)),
         aligned_zeros((k + BLOCK) * width, np.float64),
+        np.empty(k + -k % FLOATS, np.uint32),
         np.empty(width),
         np.empty((2, width)),
         aligned_zeros(width, np.float64),

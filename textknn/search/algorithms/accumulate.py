@@ -29,6 +29,7 @@ from textknn.storage.sstable import ByteRanges
 _QUERY_UNITS = 2.0**46  # The integer that stands for a query's own length.
 _PREFETCHED_LISTS = 2
 _U16_PER_CACHE_LINE = 32
+_U64_PER_CACHE_LINE = 8
 _BUCKETS = 64  # Terms are sorted into buckets by weight, four buckets to each power of two.
 
 
@@ -175,6 +176,9 @@ def score_segment(
         start, end = queries.excluded.offsets[query], queries.excluded.offsets[query + 1]
         segment = lists.payload, u16, hashes, queries.excluded.columns[start:end], scales
         scorer = Scorer(query, unit, num_sparse, num_dense, mode, *segment, buffers, hits)
+        for rank in range(0, hits.found[query], _U64_PER_CACHE_LINE):
+            simd.prefetch(hits.scores[query], rank)
+            simd.prefetch(hits.hashes[query], rank)
         _add_lists(scorer)
         if not mode.unit_sized or mode.count_candidates or not maxscore(scorer):
             bound_scan(scorer)

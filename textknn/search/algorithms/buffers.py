@@ -19,7 +19,6 @@ MAX_PENDING = 256
 # An accumulator starts at 2^32 - 1, so `value >> 32` is its sum divided by 2^32 and rounded up.
 # That is a cheap upper bound, small enough for float32 SIMD.
 EMPTY = 2**32 - 1
-VISITED = EMPTY - 1  # Marks a doc that MaxScore has dealt with, so that a bound scan skips it.
 
 
 class Mode(NamedTuple):
@@ -88,11 +87,18 @@ class Pending(NamedTuple):
     doc_ids: np.ndarray
     overlaps: np.ndarray  # What the sparse lists have added for each.
     scored: CandidateBuffer  # Docs that have their scores, and wait to be merged into the hits.
-    num_scored: np.ndarray  # One number, in an array so that a kernel can change it.
+    sizes: np.ndarray  # How many are pending and scored, in an array so that kernels can count.
+
+
+class Gathered(NamedTuple):
+    """The docs that MaxScore has taken from its lists, with what their accumulators held."""
+
+    doc_ids: np.ndarray
+    accumulators: np.ndarray
 
 
 class Bounds(NamedTuple):
-    """The working arrays of a bound scan."""
+    """The working arrays for choosing docs by their upper bounds."""
 
     values: np.ndarray  # A float32 upper bound for each doc of the current block.
     peaks: np.ndarray  # The highest bound in each of some interleaved groups of those docs.
@@ -112,7 +118,7 @@ class Buffers(NamedTuple):
 
     accumulators: np.ndarray  # An int64 overlap for each doc. All are `EMPTY` between queries.
     sublinear_tf: np.ndarray  # A look-up table for every 16-bit tf.
-    gathered: np.ndarray  # The accumulators of the docs that MaxScore is looking at.
+    gathered: Gathered
     max_scores: np.ndarray  # The most that each sparse list and all lighter lists can add.
     sparse: QueryLists
     dense: QueryLists
@@ -120,25 +126,25 @@ class Buffers(NamedTuple):
     bounds: Bounds
 
     @classmethod
-    def sized(cls, width: int, terms: int, k: int) -> "Buffers":
+    def sized(cls, width: int, terms: int) -> "Buffers":
         doc_ids, overlaps = (np.empty(MAX_PENDING, kind) for kind in (np.uint32, np.int64))
         bounds = Bounds(
             *(aligned_zeros(width, np.float32) for _ in range(2)),
             *(np.empty(width // FLOATS + 1, kind) for kind in (np.uint64, np.int64)),
-            *(np.empty(terms, kind) for kind in (np.float32, np.uint16)),
+            *(np.zeros(terms + 1, kind) for kind in (np.float32, np.uint16)),
         )
         # There is room for every 16-bit doc id, so a damaged list cannot write out of bounds.
         accumulators = aligned_zeros(MAX_SEGMENT_DOCS, np.int64)
         accumulators[:width] = EMPTY
-        scored = CandidateBuffer.sized(2 * MAX_PENDING, k)
+        scored = CandidateBuffer.sized(2 * MAX_PENDING)
         return cls(
             accumulators,
             _sublinear_tf_table(),
-            np.empty(MAX_PENDING, np.int64),
+            Gathered(np.empty(width, np.uint32), np.empty(width, np.int64)),
             np.empty(terms),
             QueryLists.sized(terms),
             QueryLists.sized(terms),
-            Pending(doc_ids, overlaps, scored, np.zeros(1, np.int64)),
+            Pending(doc_ids, overlaps, scored, np.zeros(2, np.int64)),
             bounds,
         )
 

@@ -9,103 +9,110 @@ import numpy as np
 from textknn.kernels import simd
 from textknn.kernels.jit import inlined
 from textknn.kernels.simd import FLOATS
-from textknn.search.algorithms.buffers import EMPTY, VISITED, QueryLists, Scorer, list_at
-from textknn.search.algorithms.rescore import (
-    MIN_SCORE,
-    PENDING_STEP,
-    has_k_hits,
-    rescore,
-    should_rescore,
-    term_size,
-    threshold,
-    upper_bound,
+from textknn.search.algorithms.buffers import EMPTY, QueryLists, Scorer, list_at
+from textknn.search.algorithms.rescore import has_k_hits, term_size, threshold, upper_bound
+from textknn.search.algorithms.selection import (
+    Block,
+    count_reaching,
+    estimate_kth,
+    score_block,
+    wanted,
 )
 from textknn.segments import postings
 
-# MaxScore beats a bound scan only within these two limits.
-_DOCS_PER_POSTING = 8  # It must have less than one posting to read for this many docs.
-_DENSE_SHARE = 0.6  # The dense lists must be able to add at most this share of the threshold.
+# MaxScore beats a bound scan only within these limits.
+_DOCS_PER_POSTING = 6  # It must have less than one posting to read for this many docs.
+_DOCS_PER_CANDIDATE = 32  # It must leave less than one doc in this many to be scored.
+_POSTINGS_PER_HIT = (
+    10  # Finding a first threshold costs as much as this many postings for each hit.
+)
 _TYPICAL_THRESHOLD = 0.25  # This estimate stands in until there are k hits.
 
 
 @inlined
-def _select(scorer: Scorer, num_pending: int, block: np.ndarray, stride: int, slack: float) -> int:
-    """Make a block's docs pending if `slack` would lift them to the threshold, and clear them all.
-
-    Returns the new number of pending docs.
-    """
-    accumulators, pending = scorer.buffers.accumulators, scorer.buffers.pending
-    factors, gathered = scorer.buffers.bounds.values, scorer.buffers.gathered
-    count, last = (len(block) + stride - 1) // stride, np.uint64(len(scorer.hashes) - 1)
-    for at in range(np.uint64(count)):
-        doc_id = np.uint64(block[at * np.uint64(stride)])
-        gathered[at], accumulators[doc_id] = accumulators[doc_id], EMPTY
-        factors[at] = scorer.scales.factor32[min(doc_id, last)]
-    simd.store(factors, count, simd.floats(0.0))
-    needed = max(threshold(scorer) - slack, MIN_SCORE) * scorer.units / 2**32
-    for first in range(0, count, FLOATS):
-        bounds = simd.multiply(simd.load_high(gathered, first), simd.load(factors, first))
-        mask = simd.at_least(bounds, needed)
-        while mask:
-            chosen, mask = np.uint64(first + simd.lowest_bit(mask)), mask & mask - np.uint64(1)
-            pending.doc_ids[np.uint64(num_pending)] = min(block[chosen * np.uint64(stride)], last)
-            pending.overlaps[np.uint64(num_pending)] = gathered[chosen] - EMPTY
-            num_pending += 1
-    return num_pending
+def _take(scorer: Scorer, count: int, doc_id: np.uint16) -> int:
+    """Move a doc's accumulator to the gathered ones, unless it has been moved already."""
+    accumulators, gathered = scorer.buffers.accumulators, scorer.buffers.gathered
+    at, in_bounds = np.uint64(count), min(np.uint64(doc_id), np.uint64(len(scorer.hashes) - 1))
+    accumulator, accumulators[doc_id] = accumulators[doc_id], EMPTY
+    gathered.doc_ids[at], gathered.accumulators[at] = in_bounds, accumulator
+    scorer.buffers.bounds.values[at] = scorer.scales.factor32[in_bounds]
+    return count + 1
 
 
 @inlined
-def _set_accumulators(scorer: Scorer, lists: QueryLists, start: int, end: int, value: int) -> None:
-    """Set the accumulator of every doc that is named in some of the lists."""
+def _gather(scorer: Scorer, term: int, count: int) -> int:
+    """Append one sparse list's docs to the `count` gathered ones, with the bounds of their sums.
+
+    A doc that an earlier list has given gets a value below any threshold.
+    """
+    found, values = list_at(scorer.buffers.sparse, term), scorer.buffers.bounds.values
+    start = count
+    for doc_id in scorer.u16[postings.singles(found)]:
+        count = _take(scorer, count, doc_id)
+    for number in range(postings.num_pairs(found)):
+        count = _take(scorer, count, postings.pair(scorer.u16, found, number)[0])
+    unit = np.float32(2.0**32 / scorer.units * (1 + 1e-6))
+    for at in range(np.uint64(start), np.uint64(count)):
+        values[at] *= np.float32(np.int32(scorer.buffers.gathered.accumulators[at] >> 32)) * unit
+    simd.store(values, count, simd.floats(0.0))
+    return count
+
+
+@inlined
+def _clear(scorer: Scorer, lists: QueryLists, start: int, end: int) -> None:
+    """Empty the accumulator of every doc that is named in some of the lists."""
     accumulators = scorer.buffers.accumulators
     for term in range(start, end):
         found = list_at(lists, term)
         for doc_id in scorer.u16[postings.singles(found)]:
-            accumulators[doc_id] = value
+            accumulators[doc_id] = EMPTY
         for number in range(postings.num_pairs(found)):
-            accumulators[postings.pair(scorer.u16, found, number)[0]] = value
+            accumulators[postings.pair(scorer.u16, found, number)[0]] = EMPTY
 
 
 @inlined
 def maxscore(scorer: Scorer) -> bool:
-    """Returns whether the hits are complete. If they are not, a bound scan must finish the job."""
-    sparse, dense, num_sparse = scorer.buffers.sparse, scorer.buffers.dense, scorer.num_sparse
+    """Complete the hits and empty the accumulators; or return False, having changed neither."""
+    buffers, width = scorer.buffers, len(scorer.scales.scale)
+    sparse, dense, num_sparse = buffers.sparse, buffers.dense, scorer.num_sparse
     size = 0.0
     for weight in dense.weights[: scorer.num_dense]:
         size += term_size(weight, scorer)
     slack = upper_bound(size, scorer)  # This is the most that the dense lists can add.
     expected = threshold(scorer) if has_k_hits(scorer) else _TYPICAL_THRESHOLD
-    if slack > _DENSE_SHARE * expected:
+    # The more of the threshold the dense lists can add, the more of the docs will need scores.
+    room = width / _DOCS_PER_POSTING * (1 - slack / expected)
+    room -= 0 if has_k_hits(scorer) else _POSTINGS_PER_HIT * wanted(scorer)
+    if room <= 0:
         return False
 
-    max_scores, to_read = scorer.buffers.max_scores, 0
+    max_scores = buffers.max_scores
     for term in range(num_sparse - 1, -1, -1):
         size += term_size(sparse.weights[term], scorer)
         max_scores[term] = upper_bound(size, scorer)
-        to_read += (sparse.ends[term] - sparse.starts[term]) * (max_scores[term] >= expected)
-    if to_read * _DOCS_PER_POSTING > len(scorer.scales.scale):
+        room -= (sparse.ends[term] - sparse.starts[term]) * (max_scores[term] >= expected)
+    if room <= 0:
         return False
 
-    num_pending = term = 0
-    cursor = sparse.starts[0]
-    while True:
-        is_essential = term < num_sparse and max_scores[term] >= threshold(scorer)
-        if should_rescore(scorer, num_pending) or not is_essential:
-            rescore(scorer, num_pending, not is_essential)
-            num_pending = 0
-        if not is_essential:
+    low, values = threshold(scorer), buffers.bounds.values[:0]
+    term = count = estimated = 0
+    while term < num_sparse and max_scores[term] >= low:
+        if 2 * (count + sparse.ends[term] - sparse.starts[term]) > width:
+            low = -1.0
             break
-        max_docs = PENDING_STEP if has_k_hits(scorer) else PENDING_STEP // 4
-        end, stride = postings.next_block(list_at(sparse, term), cursor, max_docs)
-        num_pending = _select(scorer, num_pending, scorer.u16[cursor:end], stride, slack)
-        cursor = end
-        if cursor == sparse.ends[term]:
-            term += 1
-            cursor = sparse.starts[term]
-
-    if slack >= threshold(scorer):  # A doc that has only dense terms could still be a hit.
-        _set_accumulators(scorer, sparse, 0, num_sparse, VISITED)
+        count, term = _gather(scorer, term, count), term + 1
+        values = buffers.bounds.values[: -(-count // FLOATS) * FLOATS]
+        if not has_k_hits(scorer) and count >= max(wanted(scorer), 1.25 * estimated):
+            # A value lies at most one step of the accumulator's high half above a doc's score.
+            kth = estimate_kth(scorer, values, 0.0) * (1 - 1e-5) - 2.0**32 / scorer.units
+            low, estimated = max(low, kth), count
+    if slack >= low or count_reaching(values, low - slack) * _DOCS_PER_CANDIDATE > width:
+        for at in range(count - 1, -1, -1):
+            buffers.accumulators[buffers.gathered.doc_ids[at]] = buffers.gathered.accumulators[at]
         return False
-    _set_accumulators(scorer, sparse, term, num_sparse, EMPTY)
-    _set_accumulators(scorer, dense, 0, scorer.num_dense, EMPTY)
+
+    score_block(scorer, Block(values, slack, buffers.gathered.accumulators, -1), -1, True)
+    _clear(scorer, sparse, term, num_sparse)
+    _clear(scorer, dense, 0, scorer.num_dense)
     return True

@@ -1,18 +1,19 @@
 """Keeping each query's best k texts, by falling score and then by rising hash."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from textknn.kernels import simd
 from textknn.kernels.arrays import fill
 from textknn.kernels.jit import inlined, kernel
-from textknn.kernels.simd import COMPARED_DOUBLES, DOUBLES
 from textknn.search.searcher import Hits
 
 _SCORE_GRID = 2.0**36
-_MERGED_AT_ONCE = 32
+_MERGED_AT_ONCE = 128
+_BUCKETS_PER_CANDIDATE = 2
+_ONE = np.uint64(1)
 
 
 @inlined
@@ -22,63 +23,80 @@ def round_score(score: float) -> float:
 
 
 class CandidateBuffer(NamedTuple):
-    """Scored texts that may join a query's hits."""
+    """Scored texts that may join a query's hits, and the working memory for sorting them."""
 
     scores: np.ndarray
     hashes: np.ndarray
-    ranks: np.ndarray  # The rank that each would have among the hits.
-    incoming: np.ndarray  # For each rank, the candidate that takes it, or -1.
+    buckets: np.ndarray  # The bucket of each candidate.
+    cursors: np.ndarray  # Where each bucket's next candidate goes.
+    sorted_scores: np.ndarray
+    sorted_hashes: np.ndarray
 
     @classmethod
-    def sized(cls, candidates: int, k: int) -> "CandidateBuffer":
-        room = candidates + DOUBLES
-        return cls(
-            np.zeros(room), np.zeros(room, np.uint64), np.zeros(room, np.int64), np.full(k + 1, -1)
-        )
+    def sized(cls, candidates: int) -> "CandidateBuffer":
+        scores, hashes = np.empty((2, candidates)), np.empty((2, candidates), np.uint64)
+        buckets, cursors = np.empty((2, _BUCKETS_PER_CANDIDATE * candidates + 1), np.uint32)
+        return cls(scores[0], hashes[0], buckets, cursors, scores[1], hashes[1])
 
 
 @inlined
-def _rank(buffer: CandidateBuffer, count: int, scores: np.ndarray, hashes: np.ndarray) -> None:
-    """For each candidate, count the other candidates and the hits that come before it."""
-    for first in range(0, count, COMPARED_DOUBLES):
-        own_scores = simd.load_compared(buffer.scores, first)
-        own_hashes = simd.load_compared(buffer.hashes, first)
-        fill(buffer.ranks, first, first + COMPARED_DOUBLES, 0)
-        ahead = simd.load_compared(buffer.ranks, first)
-        for other in range(count):
-            ahead = simd.count_beaten(
-                own_scores, own_hashes, buffer.scores[other], buffer.hashes[other], ahead
-            )
-        for other, score in enumerate(scores):
-            ahead = simd.count_beaten(own_scores, own_hashes, score, hashes[other], ahead)
-        simd.store(buffer.ranks, first, ahead)
+def _beats(score: float, text_hash: np.uint64, other_score: float, other_hash: np.uint64) -> bool:
+    return (score > other_score) | (score == other_score) & (text_hash < other_hash)
+
+
+@inlined
+def _sort(buffer: CandidateBuffer, count: int) -> None:
+    """Sort the candidates, best first: into buckets by score, and then by insertion.
+
+    A comparison sort would mispredict half of its branches. Here few candidates share a bucket, and
+    those that tie mostly come in the order of their hashes already.
+    """
+    scores, hashes, cursors = buffer.sorted_scores, buffer.sorted_hashes, buffer.cursors
+    lowest = highest = buffer.scores[0]
+    for score in buffer.scores[:count]:
+        lowest, highest = min(lowest, score), max(highest, score)
+    last = np.float32(_BUCKETS_PER_CANDIDATE * count)
+    scale = last * last / max(highest - lowest, 1 / _SCORE_GRID)
+    for at, score in enumerate(buffer.scores[:count]):
+        # Most scores lie near the lowest, and the square root spreads those out.
+        height = math.sqrt(np.float32((score - lowest) * scale))
+        buffer.buckets[at] = np.int32(last - height if height < last else np.float32(0))
+    fill(cursors, 0, np.int64(last) + 1, 0)
+    for bucket in buffer.buckets[:count]:
+        cursors[bucket] += 1
+    position = 0
+    for bucket, size in enumerate(cursors[: np.int64(last) + 1]):
+        cursors[bucket], position = position, position + size
+    for at, bucket in enumerate(buffer.buckets[:count]):
+        slot = cursors[bucket]
+        cursors[bucket], scores[slot], hashes[slot] = slot + 1, buffer.scores[at], buffer.hashes[at]
+    for at in range(1, count):
+        score, text_hash, hole = scores[at], hashes[at], np.uint64(at)
+        while hole and _beats(score, text_hash, scores[hole - _ONE], hashes[hole - _ONE]):
+            scores[hole], hashes[hole], hole = scores[hole - _ONE], hashes[hole - _ONE], hole - _ONE
+        scores[hole], hashes[hole] = score, text_hash
 
 
 @inlined
 def merge_candidates(hits: Hits, query: int, buffer: CandidateBuffer, count: int) -> None:
-    """Merge the first `count` candidates into a query's hits.
-
-    Ranking by counting does more comparisons than a heap, but has no branches to mispredict.
-    """
+    """Merge the first `count` candidates into a query's hits."""
+    if not count:
+        return
+    _sort(buffer, count)
     scores, hashes, found = hits.scores[query], hits.hashes[query], hits.found[query]
-    _rank(buffer, count, scores[:found], hashes)
-    hits.found[query] = size = min(found + count, len(scores))
-    best_rank, shift = size, 0
-    for candidate in range(count):
-        rank = min(buffer.ranks[candidate], size)
-        best_rank = min(best_rank, rank)
-        shift += (rank < size) & (buffer.incoming[np.uint64(rank)] < 0)
-        buffer.incoming[np.uint64(rank)] = candidate
-    buffer.incoming[size] = -1
-    # From the last rank up, each slot takes its new candidate, or an old hit that is moved down.
-    for rank in range(size - 1, best_rank - 1, -1):
-        at, old = np.uint64(rank), np.uint64(max(rank - shift, 0))
-        incoming, buffer.incoming[at] = buffer.incoming[at], -1
-        new, old_score, old_hash = np.uint64(max(incoming, 0)), scores[old], hashes[old]
-        new_score, new_hash = buffer.scores[new], buffer.hashes[new]
-        scores[at] = old_score if incoming < 0 else new_score
-        hashes[at] = old_hash if incoming < 0 else new_hash
-        shift -= incoming >= 0
+    hits.found[query] = min(found + count, len(scores))
+    # From the last rank up, each takes the worse of the two lists' last texts that are left.
+    while found and count:
+        old, new, rank = np.uint64(found - 1), np.uint64(count - 1), np.uint64(found + count - 1)
+        old_score, old_hash = scores[old], hashes[old]
+        new_score, new_hash = buffer.sorted_scores[new], buffer.sorted_hashes[new]
+        takes_old = _beats(new_score, new_hash, old_score, old_hash)
+        if rank < np.uint64(len(scores)):
+            scores[rank] = min(old_score, new_score)
+            hashes[rank] = old_hash if takes_old else new_hash
+        found, count = found - takes_old, count - 1 + takes_old
+    for rank in range(np.uint64(min(count, len(scores)))):
+        scores[rank], hashes[rank] = buffer.sorted_scores[rank], buffer.sorted_hashes[rank]
 
 
 @kernel
@@ -101,7 +119,7 @@ def _merge(best: Hits, other: Hits, buffer: CandidateBuffer) -> None:
 
 def merge_into(best: Hits, other: Hits) -> None:
     """Merge in other texts, in any order and number. A score of minus infinity is left out."""
-    _merge(best, other, CandidateBuffer.sized(_MERGED_AT_ONCE, best.hashes.shape[1]))
+    _merge(best, other, CandidateBuffer.sized(_MERGED_AT_ONCE))
 
 
 def merged(lists: Iterable[Hits]) -> Hits:
