@@ -78,6 +78,12 @@ def _sort(buffer: CandidateBuffer, count: int) -> None:
 
 
 @inlined
+def _put(scores: np.ndarray, hashes: np.ndarray, rank: int, score: float, text_hash: int) -> None:
+    if rank < len(scores):
+        scores[np.uint64(rank)], hashes[np.uint64(rank)] = score, text_hash
+
+
+@inlined
 def merge_candidates(hits: Hits, query: int, buffer: CandidateBuffer, count: int) -> None:
     """Merge the first `count` candidates into a query's hits."""
     if not count:
@@ -85,18 +91,20 @@ def merge_candidates(hits: Hits, query: int, buffer: CandidateBuffer, count: int
     _sort(buffer, count)
     scores, hashes, found = hits.scores[query], hits.hashes[query], hits.found[query]
     hits.found[query] = min(found + count, len(scores))
-    # From the last rank up, each takes the worse of the two lists' last texts that are left.
-    while found and count:
-        old, new, rank = np.uint64(found - 1), np.uint64(count - 1), np.uint64(found + count - 1)
-        old_score, old_hash = scores[old], hashes[old]
-        new_score, new_hash = buffer.sorted_scores[new], buffer.sorted_hashes[new]
-        takes_old = _beats(new_score, new_hash, old_score, old_hash)
-        if rank < np.uint64(len(scores)):
-            scores[rank] = min(old_score, new_score)
-            hashes[rank] = old_hash if takes_old else new_hash
-        found, count = found - takes_old, count - 1 + takes_old
+    new_scores, new_hashes = buffer.sorted_scores, buffer.sorted_hashes
+    # From the worst candidate up, the hits that it beats move down to make room for it.
+    while count and found:
+        count -= 1
+        score, text_hash = new_scores[np.uint64(count)], new_hashes[np.uint64(count)]
+        while found:
+            old = np.uint64(found - 1)
+            if not _beats(score, text_hash, scores[old], hashes[old]):
+                break
+            _put(scores, hashes, found + count, scores[old], hashes[old])
+            found -= 1
+        _put(scores, hashes, found + count, score, text_hash)
     for rank in range(np.uint64(min(count, len(scores)))):
-        scores[rank], hashes[rank] = buffer.sorted_scores[rank], buffer.sorted_hashes[rank]
+        scores[rank], hashes[rank] = new_scores[rank], new_hashes[rank]
 
 
 @kernel
