@@ -1,9 +1,10 @@
 import types
 
+import numba
 import numpy as np
 import pytest
 
-from textknn.kernels import cache
+from textknn.kernels import cache, jit
 from textknn.kernels.jit import inlined, kernel
 
 SOURCE = """
@@ -46,3 +47,9 @@ def test_a_truncated_cache_file_is_replaced(run, tmp_path, kept):
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:kept])
     assert [run(), run()] == [(20, False), (20, True)]
+
+
+def test_a_function_without_a_module_can_still_be_compiled():
+    exec("def double(x): return 2 * x", names := {})
+    jit._FirstUseNotice().on_start(types.SimpleNamespace(data={"dispatcher": names["double"]}))
+    assert numba.njit(names["double"])(4) == 8

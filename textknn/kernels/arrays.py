@@ -5,6 +5,8 @@ malloc would keep tens of megabytes of freed memory for each thread, and so brea
 
 import contextlib
 import mmap
+import weakref
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +14,11 @@ from numpy.typing import DTypeLike
 
 from textknn.kernels.jit import inlined
 
-_LARGE = 4 * 2**20
+_HUGE_PAGE = 2 * 2**20
+_LARGE = 2 * _HUGE_PAGE
+# Many large arrays are sized for the worst case, and use only their start. The system clears each
+# new page, which would take longer than their work, so a few of those first pages are used again.
+_spare: deque[mmap.mmap] = deque(maxlen=8)
 _PRIVATE = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
 
 
@@ -27,9 +33,18 @@ def use_large_pages(memory: mmap.mmap) -> None:
         memory.madvise(mmap.MADV_HUGEPAGE)
 
 
-def large_pages(size: int) -> mmap.mmap:
-    """At least that much address space, in whole huge pages."""
-    memory = address_space(size + -size % 2**21)
+def _keep(memory: mmap.mmap) -> None:
+    """Free all but the first huge page of an array that is no longer used, and offer it again."""
+    with contextlib.suppress(AttributeError, OSError):  # Windows cannot free a part.
+        memory.madvise(mmap.MADV_DONTNEED, _HUGE_PAGE)
+        _spare.append(memory)
+
+
+def _large_memory(size: int) -> mmap.mmap:
+    with contextlib.suppress(IndexError):
+        if len(memory := _spare.pop()) >= size:
+            return memory
+    memory = address_space(size + -size % _HUGE_PAGE)
     use_large_pages(memory)
     return memory
 
@@ -38,7 +53,9 @@ def empty(length: int, dtype: DTypeLike) -> np.ndarray:
     size = int(length) * np.dtype(dtype).itemsize
     if size < _LARGE:
         return np.empty(length, dtype)
-    return np.frombuffer(large_pages(size), dtype, length)
+    array = np.frombuffer(memory := _large_memory(size), dtype, length)
+    weakref.finalize(array, _keep, memory).atexit = False
+    return array
 
 
 def joined(parts: Sequence[np.ndarray]) -> np.ndarray:

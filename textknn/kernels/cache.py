@@ -17,6 +17,7 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import binding
 from numba.core import caching, compiler, serialize
 from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 
@@ -72,6 +73,17 @@ def _describe(value: Any, seen: set[Any]) -> str:
     return getattr(value, "__name__", None) or repr(value)
 
 
+def _without_bitcode(compiled: Any) -> tuple[Any, ...]:
+    """What numba would save of a kernel, but with a placeholder for its LLVM bitcode.
+
+    Parsing the bitcode would take half of the time of loading a kernel. numba needs it only to
+    learn the entry point's name, and to inline the kernel into others, which never call one.
+    """
+    (name, kind, (machine_code, _)), *rest = compiled._reduce()
+    entry = f'define void @"{compiled.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}'
+    return (name, kind, (machine_code, binding.parse_assembly(entry).as_bitcode())), *rest
+
+
 class KernelCache(caching.NullCache):
     """Loads and saves one kernel. `options` are those that it is compiled with."""
 
@@ -100,7 +112,7 @@ class KernelCache(caching.NullCache):
     def save_overload(self, signature: Any, compiled: Any) -> None:
         """A partly written file fails its checksum, so there is no need to write it atomically."""
         if (folder := cache_folder()) and not compiled.library.has_dynamic_globals:
-            payload = serialize.dumps(compiled._reduce())
+            payload = serialize.dumps(_without_bitcode(compiled))
             with contextlib.suppress(OSError):  # A full disk only costs the next process some time.
                 path = self._path(folder, signature, compiled.codegen)
                 path.write_bytes(xxh3_64_digest(payload) + payload)

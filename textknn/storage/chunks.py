@@ -192,7 +192,7 @@ class ChunkStore:
         if needed[-1:].any():  # The array's last chunk may be short.
             size -= -array.size % CHUNK_BYTES
         if len(self._reused.get(dtype, ())) <= size:
-            self._reused[dtype] = np.frombuffer(arrays.large_pages(2 * size + 1), np.uint8)
+            self._reused[dtype] = arrays.empty(2 * size + 1, np.uint8)
         self._copy(array, chunks, self._reused[dtype], np.arange(len(chunks)))
         per_chunk = CHUNK_BYTES // item_bytes
         left_out = offsets_of(~needed) * per_chunk  # The items skipped before each chunk.

@@ -17,7 +17,6 @@ from textknn.storage.connection import IN_LIST, Connection, as_list, checksum
 from textknn.util.threads import ThreadPool
 
 _BLOCK_BYTES = 60_000
-_LEVEL = 1
 _BLOCKS_PER_TASK = 8
 
 Block = tuple[int, int, bytes]  # A row of the `texts` table: first text id, checksum, data.
@@ -27,7 +26,9 @@ _Wanted = tuple[Block, list[int]]  # A block, and the positions of some texts in
 def _compress(blocks: Sequence[tuple[int, Sequence[bytes]]]) -> list[Block]:
     import zstandard
 
-    compressor, rows = zstandard.ZstdCompressor(_LEVEL), []
+    # On prose, these settings are a tenth quicker than the level's own, and compress as well.
+    parameters = zstandard.ZstdCompressionParameters.from_level(1, hash_log=14, min_match=7)
+    compressor, rows = zstandard.ZstdCompressor(compression_params=parameters), []
     for first, texts in blocks:
         header = struct.pack(f"<{len(texts) + 1}I", len(texts), *map(len, texts))
         data = compressor.compress(b"".join([header, *texts]))
