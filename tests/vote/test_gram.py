@@ -3,8 +3,8 @@ import pytest
 
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.kernels.jit import kernel
-from textknn.kernels.tf import sublinear_tfs
 from textknn.vote.gram import Panel, gram
+from textknn.vote.ridge import ridge_vectors
 
 
 @kernel
@@ -19,11 +19,13 @@ def test_products_equal_a_dense_multiplication(size, base):
     tfs = rng.integers(1, 9, (60, 200)) * (rng.random((60, 200)) < rng.random((60, 1)) ** 2)
     columns = np.nonzero(tfs)[1].astype(np.uint32)
     bags = Csr(offsets_of((tfs > 0).sum(axis=1)), columns, tfs[tfs > 0].astype(np.uint32))
-    weights, table = rng.random(200), sublinear_tfs(np.arange(9, dtype=np.uint32))
-    panel, vectors = Panel.sized(bags, table, weights), table[tfs] * np.sqrt(weights)
+    weights = rng.random(200)
+    vectors = np.where(tfs, 1 + np.log(np.maximum(tfs, 1)), 0) * np.sqrt(weights)
+    bags, panel = ridge_vectors(bags, weights), Panel.sized(bags, 200)
+    panel.terms["factor"][:200] = factors = rng.choice([1, 1, 0.5, 3], 200)
     panel.base[0] = base
     for query in range(3):  # Each call must leave the panel ready for the next.
         rows, products = rng.permutation(60)[:size], np.zeros((size + 1, 64))
         gram_from_python(bags, rows, query, panel, products.ravel(), 64)
-        expected = vectors[[*rows, query]] @ vectors[rows].T
+        expected = vectors[[*rows, query]] * factors @ vectors[rows].T
         np.testing.assert_allclose(np.tril(products[:, :size]), np.tril(expected), rtol=1e-6)

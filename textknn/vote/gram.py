@@ -1,10 +1,10 @@
-"""The weighted dot products of a few bags of words with each other: their Gram matrix.
+"""The dot products of a few sparse vectors with each other: their Gram matrix.
 
-Sixteen bags at a time are laid out as a dense panel, with a lane for each bag and a row for each of
-their terms. A bag is multiplied into the panel with SIMD, one term at a time.
+Sixteen vectors at a time are laid out as a dense panel, with a lane for each vector and a row for
+each of their terms. A vector is multiplied into the panel with SIMD, one term at a time.
 
-An entry, `(1 + ln(tf)) * sqrt(weight)`, is a float32, so that a row of the panel is one cache line.
-The sums are float64, because the order of a bag's terms depends on the index's history.
+An entry is a float32, so that a row of the panel is one cache line. The sums are float64, because
+the order of a vector's terms depends on the index's history.
 """
 
 from typing import NamedTuple
@@ -20,73 +20,87 @@ from textknn.kernels.simd import DOUBLES
 
 _LAST_BASE = 2**31  # Past this, the base starts again from 0, so that `shifted_row` fits.
 # A term's two numbers are read together, so they share a cache line.
-_TERM = np.dtype([("shifted_row", np.uint32), ("scale", np.float32)])
+_TERM = np.dtype([("shifted_row", np.uint32), ("factor", np.float32)])
 
 
 class Panel(NamedTuple):
-    """A panel, with the look-up tables that filling it needs.
+    """A panel, with the table that says which row each term has.
 
     A term records its row plus the base, as `shifted_row`. Raising the base above all of those
     takes every term out of the panel at once. Such a term gets row 0, which is all zeros.
+    A term's part of every product is multiplied by its `factor`, which starts as 1.
     """
 
     lanes: np.ndarray
-    terms: np.ndarray  # It has one extra item, for query terms that no bag holds.
+    terms: np.ndarray  # It has one extra item, for query terms that no vector holds.
     base: np.ndarray  # One number, in an array so that a kernel can change it.
-    sublinear_tf: np.ndarray  # What each of the bags' values stands for.
 
     @classmethod
-    def sized(cls, bags: Csr, sublinear_tf: np.ndarray, term_weights: np.ndarray) -> "Panel":
-        rows = min(len(term_weights), DOUBLES * int(bags.lengths.max(initial=0))) + 1
-        terms = np.zeros(len(term_weights) + 1, _TERM)
-        np.sqrt(term_weights, out=terms["scale"][:-1], casting="same_kind")
-        lanes = aligned_zeros(rows * DOUBLES, np.float32)
-        return cls(lanes, terms, np.zeros(1, np.int64), sublinear_tf.astype(np.float32))
+    def sized(cls, vectors: Csr, num_terms: int) -> "Panel":
+        rows = min(num_terms, DOUBLES * int(vectors.lengths.max(initial=0))) + 1
+        terms = np.zeros(num_terms + 1, _TERM)
+        terms["factor"] = 1
+        return cls(aligned_zeros(rows * DOUBLES, np.float32), terms, np.zeros(1, np.int64))
 
 
 @inlined
-def _look_up(bags: Csr, entry: int, panel: Panel, base: int) -> tuple[int, float]:
-    """An entry's row of the panel, and its value."""
-    term = panel.terms[bags.columns[entry]]
-    row = max(int64(term.shifted_row) - base, 0)
-    return row, panel.sublinear_tf[bags.values[entry]] * term.scale
+def _row_of(vectors: Csr, entry: int, panel: Panel, base: int) -> int:
+    return max(int64(panel.terms[vectors.columns[np.uint64(entry)]].shifted_row) - base, 0)
+
+
+@inlined
+def _add_entry(vectors: Csr, entry: int, panel: Panel, base: int, total: int) -> int:
+    lanes = simd.load_widened(panel.lanes, _row_of(vectors, entry, panel, base) * DOUBLES)
+    return simd.multiply_add(lanes, vectors.values[np.uint64(entry)], total)
 
 
 @inlined
 def _insert(
-    bags: Csr, row: int, lane: int, used: int, panel: Panel, products: np.ndarray, at: int
+    vectors: Csr, row: int, lane: int, used: int, panel: Panel, products: np.ndarray, at: int
 ) -> int:
-    """Put a bag in a lane, and store its products with the lanes up to that one.
+    """Put a vector in a lane, and store its products with the lanes up to that one.
 
     Takes and returns the number of the panel's rows that are in use.
     """
     total, square, base = simd.doubles(0.0), 0.0, panel.base[0]
-    for entry in row_entries(bags, row):
-        old_row, value = _look_up(bags, entry, panel, base)
-        total = simd.multiply_add(simd.load_widened(panel.lanes, old_row * DOUBLES), value, total)
+    for entry in row_entries(vectors, row):
+        term, value = panel.terms[vectors.columns[entry]], vectors.values[entry]
+        old_row, stored = _row_of(vectors, entry, panel, base), value * term.factor
+        total = _add_entry(vectors, entry, panel, base, total)
         used += old_row == 0
         new_row = used if old_row == 0 else old_row
-        panel.terms[bags.columns[entry]].shifted_row = base + new_row
-        panel.lanes[np.uint64(new_row * DOUBLES + lane)] = value
-        square += float64(value) * value
+        term.shifted_row = base + new_row
+        panel.lanes[np.uint64(new_row * DOUBLES + lane)] = stored
+        square += float64(value) * stored
     simd.store(products, at, total)
     products[at + lane] = square
     return used
 
 
 @inlined
-def _multiply(bags: Csr, row: int, panel: Panel, products: np.ndarray, at: int) -> None:
-    """Store a bag's products with every lane."""
-    total, base = simd.doubles(0.0), panel.base[0]
-    for entry in row_entries(bags, row):
-        panel_row, value = _look_up(bags, entry, panel, base)
-        total = simd.multiply_add(simd.load_widened(panel.lanes, panel_row * DOUBLES), value, total)
-    simd.store(products, at, total)
+def _multiply_rest(vectors: Csr, row: int, done: int, panel: Panel, total: int) -> int:
+    """Complete a vector's products with every lane, of which `total` has the first few terms."""
+    for entry in range(vectors.offsets[row] + done, vectors.offsets[row + 1]):
+        total = _add_entry(vectors, entry, panel, panel.base[0], total)
+    return total
+
+
+@inlined
+def _multiply_two(vectors: Csr, row: int, other: int, panel: Panel) -> tuple[int, int]:
+    """Two vectors' products with every lane. They take turns, as each sum waits for the last."""
+    offsets, base = vectors.offsets, panel.base[0]
+    both = min(offsets[row + 1] - offsets[row], offsets[other + 1] - offsets[other])
+    ones = others = simd.doubles(0.0)
+    for step in range(both):
+        ones = _add_entry(vectors, offsets[row] + step, panel, base, ones)
+        others = _add_entry(vectors, offsets[other] + step, panel, base, others)
+    ones = _multiply_rest(vectors, row, both, panel, ones)
+    return ones, _multiply_rest(vectors, other, both, panel, others)
 
 
 @inlined
 def gram(
-    bags: Csr,
+    vectors: Csr,
     rows: np.ndarray,
     queries: Csr,
     query: int,
@@ -95,18 +109,22 @@ def gram(
     width: int,
     query_row: int,
 ) -> None:
-    """Fill in the lower triangle of the products of some bags, and a row for a query's with them.
+    """Fill in the lower triangle of some vectors' products, and a row for a query's with them.
 
-    The rows of `products` are `width` apart. The last bags are multiplied most often.
+    The rows of `products` are `width` apart. The last vectors are multiplied most often.
     """
     for first in range(0, len(rows), DOUBLES):
         used, end = 0, min(first + DOUBLES, len(rows))
         for position in range(first, end):
             row, at = int64(rows[position]), position * width + first
-            used = _insert(bags, row, position - first, used, panel, products, at)
-        for position in range(end, len(rows)):
-            _multiply(bags, int64(rows[position]), panel, products, position * width + first)
-        _multiply(queries, query, panel, products, query_row * width + first)
+            used = _insert(vectors, row, position - first, used, panel, products, at)
+        for position in range(end, len(rows), 2):
+            following = min(position + 1, len(rows) - 1)
+            pair = _multiply_two(vectors, int64(rows[position]), int64(rows[following]), panel)
+            simd.store(products, position * width + first, pair[0])
+            simd.store(products, following * width + first, pair[1])
+        own = _multiply_rest(queries, query, 0, panel, simd.doubles(0.0))
+        simd.store(products, query_row * width + first, own)
         fill(panel.lanes, DOUBLES, (used + 1) * DOUBLES, 0.0)
         panel.base[0] += used
         if panel.base[0] > _LAST_BASE:

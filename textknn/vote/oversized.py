@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from textknn.kernels.tf import sublinear_tfs
 from textknn.search.neighborhoods import Neighborhood, fetch_filtered
 from textknn.search.searcher import Searcher
 from textknn.search.weights import look_up_weights
 from textknn.storage.sstable import range_numbers
+from textknn.vote.ridge import ridge_vectors
 
 
 def omitted_products(
@@ -26,8 +26,6 @@ def omitted_products(
         terms, counts = fetch_filtered(searcher, near.texts.hashes, is_wanted)[0].bags
         weights = look_up_weights(searcher, terms, weighting)[0]
         weights[np.isin(terms, near.texts.bags.terms)] = 0
-        factors = sublinear_tfs(counts.values), np.sqrt(weights)[counts.columns]
-        values = np.multiply(*factors, dtype=np.float32).astype(np.float64)  # Rounded as in `gram`.
-        bags = counts._replace(values=values).to_scipy(len(terms))
+        bags = ridge_vectors(counts, weights).to_scipy(len(terms)).astype(np.float64)
         products += (bags @ bags.T).toarray()
     return products

@@ -15,14 +15,14 @@ from textknn.kernels.csr import Csr
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.stats import IndexStats
 from textknn.search.embeddings import Embeddings
-from textknn.search.neighborhoods import find_hits, neighborhoods
+from textknn.search.neighborhoods import Neighborhood, find_hits, neighborhoods
 from textknn.search.queries import TokenizedQueries, WeightedQueries, weight_queries
 from textknn.search.searcher import Hits, Searcher
 from textknn.search.weights import look_up_weights
 from textknn.settings import QueryConfig
 from textknn.vote.mixing import interleave, is_settled, word_share
 from textknn.vote.oversized import omitted_products
-from textknn.vote.ridge import WORDS_ONLY, Mix
+from textknn.vote.ridge import WORDS_ONLY, Compared, Mix, ridge_vectors
 from textknn.vote.tally import Tally, Voters, count_votes, weight_neighbors
 
 
@@ -53,6 +53,14 @@ class _Outcome(NamedTuple):
     voters: Voters
 
 
+def _compared(searcher: Searcher, near: Neighborhood, weighting: str, max_entries: int) -> Compared:
+    """This uses up the counts in the neighbourhood's bags."""
+    terms, counts = near.texts.bags
+    weights = np.append(look_up_weights(searcher, terms, weighting)[0], 1)
+    omitted = omitted_products(searcher, near, weighting, max_entries)
+    return Compared(ridge_vectors(counts, weights), weights, omitted)
+
+
 def _vote(
     searcher: Searcher,
     weighted: WeightedQueries,
@@ -70,10 +78,8 @@ def _vote(
     parts: list[list[_Outcome]] = [[] for _ in configs]
     limit = max_entries if needs_bags else None
     for fetched in neighborhoods(searcher, weighted, hits, limit, embeddings is not None):
-        terms, term_weights = fetched.texts.bags.terms, np.empty(0)
-        if needs_bags:
-            term_weights, _ = look_up_weights(searcher, terms, configs[0].weighting)
-        omitted = omitted_products(searcher, fetched, configs[0].weighting, max_entries)
+        weighting = configs[0].weighting
+        compared = _compared(searcher, fetched, weighting, max_entries) if needs_bags else None
         if embeddings is not None:
             own, done = embeddings[done : done + len(fetched.rows)], done + len(fetched.rows)
             mix = Mix(1.0, Embeddings.of(fetched.texts.embeddings), Embeddings.of(own))
@@ -81,9 +87,9 @@ def _vote(
             if embeddings is not None:
                 mix = mix._replace(word_share=word_share(config, stats))
             near = fetched.top(config.k)
-            voters = weight_neighbors(near, config, term_weights, omitted, mix)
+            voters = weight_neighbors(near, config, compared, mix)
             outcomes.append(_Outcome(count_votes(near, voters, stats, config), voters))
-        del fetched, near, terms, term_weights  # Free them before the next are fetched.
+        del fetched, near, compared  # Free them before the next are fetched.
     return list(map(stack_rows, parts))
 
 

@@ -16,7 +16,7 @@ from textknn.kernels.arrays import aligned_zeros, fill
 from textknn.kernels.csr import Csr
 from textknn.kernels.jit import inlined, kernel
 from textknn.kernels.simd import DOUBLES, FLOATS
-from textknn.kernels.tf import sublinear_tfs
+from textknn.kernels.tf import sublinear_tf
 from textknn.limits import DOCUMENT_TERMS, RIDGE_NEIGHBORS
 from textknn.search.algorithms.topk import round_score
 from textknn.search.embeddings import Embeddings, four_cosines
@@ -26,7 +26,6 @@ from textknn.vote.gram import Panel, gram
 
 RIDGE = 0.3
 MIXED_RIDGE = 0.2
-_MAX_TABLE = 2**16
 SHARPNESS = 2.0  # The similarity of two embeddings is `exp(SHARPNESS * (cosine - 1))`.
 
 
@@ -42,26 +41,46 @@ _NO_EMBEDDINGS = Embeddings(np.empty(0, np.int16), 0, np.empty(0))
 WORDS_ONLY = Mix(1.0, _NO_EMBEDDINGS, _NO_EMBEDDINGS)
 
 
+class Compared(NamedTuple):
+    """A neighbourhood's texts, as the vote compares them."""
+
+    vectors: Csr  # An entry is `(1 + ln(tf)) * sqrt(w)`, as a float32.
+    term_weights: np.ndarray  # Each term's `w`, and a last 1 for terms that none of them holds.
+    omitted: np.ndarray  # What the terms that were too many to fetch add to their dot products.
+
+
+@kernel
+def _weight_entries(counts: Csr, scales: np.ndarray, values: np.ndarray) -> None:
+    for entry, column in enumerate(counts.columns):
+        values[entry] = np.float32(sublinear_tf(counts.values[entry])) * scales[column]
+
+
+def ridge_vectors(counts: Csr, term_weights: np.ndarray) -> Csr:
+    """The vectors of `Compared`. They overwrite the counts, the largest thing in memory."""
+    values = np.require(counts.values, requirements="W").view(np.float32)
+    _weight_entries(counts, np.sqrt(term_weights).astype(np.float32), values)
+    return counts._replace(values=values)
+
+
 class _Buffers(NamedTuple):
-    saved_scales: np.ndarray  # The terms' scales that the query's own have replaced.
     system: np.ndarray  # `G`, with `g` as one more row.
     keys: np.ndarray  # What the neighbours are ordered by.
     norms: np.ndarray
     solver_rows: np.ndarray
     solution: np.ndarray
     ranks: np.ndarray  # For each row of the system, its neighbour's rank among the hits.
-    rows: np.ndarray  # For each row of the system, its neighbour's row among the bags.
+    rows: np.ndarray  # For each row of the system, its neighbour's row among the vectors.
 
 
 @inlined
-def _longest_first(bags: Csr, rows: np.ndarray, buffers: _Buffers) -> None:
+def _longest_first(vectors: Csr, rows: np.ndarray, buffers: _Buffers) -> None:
     """Order the neighbours. The last are multiplied most often, so they should be short."""
     keys = buffers.keys
     fill(keys, 0, len(keys), 0)
     for rank, row in enumerate(rows):
-        simd.prefetch(bags.columns, bags.offsets[row])
-        simd.prefetch(bags.values, bags.offsets[row])
-        length = bags.offsets[row + 1] - bags.offsets[row]
+        simd.prefetch(vectors.columns, vectors.offsets[row])
+        simd.prefetch(vectors.values, vectors.offsets[row])
+        length = vectors.offsets[row + 1] - vectors.offsets[row]
         keys[rank] = (min(length, DOCUMENT_TERMS) + 1) * RIDGE_NEIGHBORS - rank
     for rank, row in enumerate(rows):
         position = 0
@@ -93,37 +112,36 @@ def _mix_row(
 
 @kernel
 def _ridge(
-    bags: Csr,
+    compared: Compared,
     rows: np.ndarray,
     found: np.ndarray,
     queries: Csr,
+    query_counts: np.ndarray,
     query_weights: np.ndarray,
-    omitted: np.ndarray,
     mix: Mix,
     panel: Panel,
     buffers: _Buffers,
     weights: np.ndarray,
     similarities: np.ndarray,
 ) -> None:
-    width, system = len(buffers.norms), buffers.system
+    (vectors, term_weights, omitted), width, system = compared, len(buffers.norms), buffers.system
     ridge = MIXED_RIDGE if mix.word_share < 1 else RIDGE
     for query, size in enumerate(found):
         start, end = queries.offsets[query], queries.offsets[query + 1]
         query_size = 0.0
         # A held-out query's terms have weights of their own, since its counts are taken out.
         for entry in range(start, end):
-            term = panel.terms[queries.columns[entry]]
-            buffers.saved_scales[entry - start] = term.scale
-            term.scale = math.sqrt(query_weights[entry])
-            query_size += panel.sublinear_tf[queries.values[entry]] ** 2 * query_weights[entry]
-        _longest_first(bags, rows[query, :size], buffers)
-        gram(bags, buffers.rows[:size], queries, query, panel, system, width, _in_blocks(size))
+            term = queries.columns[entry]
+            panel.terms[term].factor = query_weights[entry] / term_weights[term]
+            query_size += sublinear_tf(query_counts[entry]) ** 2 * query_weights[entry]
+        _longest_first(vectors, rows[query, :size], buffers)
+        gram(vectors, buffers.rows[:size], queries, query, panel, system, width, _in_blocks(size))
         # `omitted` is empty unless the neighbours were too large to fetch whole.
         for position, row in enumerate(buffers.rows[: size if len(omitted) else 0]):
             for other, other_row in enumerate(buffers.rows[: position + 1]):
                 system[position * width + other] += omitted[row, other_row]
         for entry in range(start, end):
-            panel.terms[queries.columns[entry]].scale = buffers.saved_scales[entry - start]
+            panel.terms[queries.columns[entry]].factor = 1
 
         # The system holds dot products, not cosines. With the norms as a diagonal matrix N, it is
         # N G N, and solving (N G N + 0.3 N N) x = N g gives a = N x. That saves scaling it.
@@ -155,8 +173,7 @@ def _ridge(
 def ridge_weights(
     near: Neighborhood,
     found: np.ndarray,
-    term_weights: np.ndarray,
-    omitted: np.ndarray,
+    compared: Compared,
     mix: Mix,
     weights: np.ndarray,
     similarities: np.ndarray,
@@ -165,20 +182,12 @@ def ridge_weights(
 
     With embeddings, it also overwrites `similarities` with the mixed ones.
     """
-    bags, k = near.texts.bags.counts, near.rows.shape[1]
-    queries = near.weighted.counts._replace(columns=near.query_terms())
+    counts, k = near.weighted.counts, near.rows.shape[1]
+    copied = Csr(counts.offsets, near.query_terms(), counts.values.copy())
+    queries = ridge_vectors(copied, compared.term_weights)
     # An odd number of vectors to a row, because rows a power of two apart would share cache sets.
     width = (-(-k // DOUBLES) | 1) * DOUBLES
-    max_tf = max(int(counts.values.max(initial=0)) for counts in (bags, queries))
-    if max_tf < _MAX_TABLE:
-        tfs = np.arange(max_tf + 1, dtype=np.uint32)
-    else:  # The table then has only the frequencies that occur, and the bags refer to those.
-        tfs = np.union1d(bags.values, queries.values)
-        bags, queries = (
-            m._replace(values=tfs.searchsorted(m.values).astype("I")) for m in (bags, queries)
-        )
     buffers = _Buffers(
-        np.empty(queries.lengths.max(initial=0)),
         aligned_zeros((k + BLOCK) * width, np.float64),
         np.empty(k + -k % FLOATS, np.uint32),
         np.empty(width),
@@ -186,6 +195,6 @@ def ridge_weights(
         aligned_zeros(width, np.float64),
         *np.empty((2, width), np.uint32),
     )
-    panel = Panel.sized(bags, sublinear_tfs(tfs), term_weights)
-    inputs = bags, near.rows, found, queries, near.weighted.weights.values, omitted, mix
+    panel = Panel.sized(compared.vectors, len(compared.term_weights) - 1)
+    inputs = compared, near.rows, found, queries, counts.values, near.weighted.weights.values, mix
     _ridge(*inputs, panel, buffers, weights, similarities)

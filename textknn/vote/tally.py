@@ -11,7 +11,7 @@ from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood
 from textknn.search.searcher import Hits
 from textknn.settings import QueryConfig
-from textknn.vote.ridge import Mix, ridge_weights
+from textknn.vote.ridge import Compared, Mix, ridge_weights
 
 LABEL_THRESHOLD = 0.4  # In a multi-label index, a label applies if its support is above this.
 _TIE = 1e-9
@@ -66,18 +66,18 @@ def _power_weights(voters: Voters, power: int) -> None:
 
 
 def weight_neighbors(
-    near: Neighborhood, config: QueryConfig, term_weights: np.ndarray, omitted: np.ndarray, mix: Mix
+    near: Neighborhood, config: QueryConfig, compared: Compared | None, mix: Mix
 ) -> Voters:
-    """`term_weights` are those of the neighbours' terms, if the vote compares neighbours."""
+    """`compared` is needed if the vote compares neighbours."""
     hits, vote = near.hits, config.voting
     similarities = Metric.of(config).similarities(near.weighted.queries.vectors, hits.scores.copy())
     is_stored = (near.own_rows < len(near.texts.hashes)) & (hits.found > 0) & vote.trusts_stored
     voters = Voters(
         hits, similarities, np.zeros(near.rows.shape), np.ones(len(is_stored)), is_stored
     )
-    if vote.compares_neighbors:
+    if compared and vote.compares_neighbors:
         found = np.where(is_stored, 0, hits.found)
-        ridge_weights(near, found, term_weights, omitted, mix, voters.weights, similarities)
+        ridge_weights(near, found, compared, mix, voters.weights, similarities)
     else:
         _power_weights(voters, vote.power)
     return voters
