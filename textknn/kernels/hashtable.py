@@ -1,5 +1,7 @@
 """An open-addressing hash table of 64-bit hashes, used to number the distinct ones."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from textknn.kernels import arrays, simd
@@ -90,19 +92,43 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 @kernel
-def _match(
-    distinct: np.ndarray, wanted: np.ndarray, table: np.ndarray, positions: np.ndarray
+def _fill(table: np.ndarray, known: np.ndarray) -> int:
+    return make_room(table, 0, known, len(known), len(table))
+
+
+@kernel
+def _look_up(
+    table: np.ndarray, bits: int, known: np.ndarray, values: np.ndarray, positions: np.ndarray
 ) -> None:
-    bits = make_room(table, 0, wanted, len(wanted), len(table))
-    for at, value in enumerate(distinct):
-        _prefetch_slot(table, bits, distinct, at)
-        positions[table[slot_for(table, bits, wanted, value)]] = at
+    for at, value in enumerate(values):
+        _prefetch_slot(table, bits, values, at)
+        found = table[slot_for(table, bits, known, value)]
+        positions[at] = found - 1 if found else len(known)
+
+
+class HashTable(NamedTuple):
+    """Distinct uint64 values, ready for look-ups. The table is sparse, so that a miss is quick."""
+
+    table: np.ndarray
+    bits: int
+    known: np.ndarray
+
+    @classmethod
+    def of(cls, distinct: np.ndarray) -> "HashTable":
+        table = hash_table(4 * len(distinct))
+        return cls(table, _fill(table, distinct), distinct)
+
+    def positions(self, values: np.ndarray) -> np.ndarray:
+        """Each value's position among the known ones, or their number if it is absent."""
+        positions = arrays.empty(len(values), np.uint32)
+        _look_up(*self, values, positions)
+        return positions
 
 
 def positions_in(distinct: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Each wanted value's position among the distinct ones, or `len(distinct)` if it is absent."""
-    # The table holds the wanted values, which are often far fewer. Position 0 takes the misses.
+    # The table holds the wanted values, which are often far fewer. The last item takes the misses.
     wanted, inverse = factorize(wanted)
     positions = np.full(len(wanted) + 1, len(distinct), np.uint32)
-    _match(distinct, wanted, hash_table(4 * len(wanted)), positions)
-    return positions[1:].take(inverse)
+    positions[HashTable.of(wanted).positions(distinct)] = np.arange(len(distinct), dtype=np.uint32)
+    return positions.take(inverse)

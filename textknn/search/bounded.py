@@ -9,8 +9,9 @@ divided into segments or shards.
 import numpy as np
 from numba import int64
 
+from textknn.kernels import simd
 from textknn.kernels.csr import Csr, offsets_of, row_entries, transpose
-from textknn.kernels.hashtable import factorize, positions_in
+from textknn.kernels.hashtable import HashTable, factorize
 from textknn.kernels.jit import kernel
 from textknn.kernels.tf import sublinear_tf
 from textknn.search.algorithms.topk import merge_into
@@ -23,6 +24,7 @@ MIN_CANDIDATES = 192
 _CANDIDATES_PER_HIT = 3
 # A query with fewer postings than this is searched exactly, which is then at least as quick.
 EXACT_POSTINGS = 8_000_000
+_ENTRIES_PER_LINE = 8
 _FIXED_POINT = 2.0**36  # Sums of integers do not depend on the order of a text's terms.
 
 
@@ -46,40 +48,47 @@ def _within_budget(queries: QueryVectors, frequencies: np.ndarray) -> QueryVecto
 
 
 @kernel
-def _score(queries: Csr, slots: Csr, bags: Csr, weights: np.ndarray, scores: np.ndarray) -> None:
-    """Set the cosines of queries with some of their candidates.
+def _score(
+    queries: Csr,
+    slots: np.ndarray,
+    rows: np.ndarray,
+    bags: Csr,
+    positions: np.ndarray,
+    weights: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Set each of these `slots` of `scores` to its query's cosine with that row of `bags`.
 
-    A row of `slots` lists rows of `bags`, each with its position among that query's `scores`.
-    `weights` is an array of zeros, with an item for each of the bags' terms and one more.
+    `positions` gives each of the bags' terms its position among the queries'. `weights` is an
+    array of zeros, with an item for each of the queries' terms and one more.
     """
-    for query in range(len(scores)):
-        if slots.offsets[query] == slots.offsets[query + 1]:
-            continue
-        own = row_entries(queries, query)
-        for entry in own:
+    for pair, slot in enumerate(slots):
+        query, dot, squares = slot // scores.shape[1], 0, 0
+        coming = slots[min(pair + 1, len(slots) - 1)] // scores.shape[1]
+        for at in range(queries.offsets[coming], queries.offsets[coming + 1], _ENTRIES_PER_LINE):
+            simd.prefetch(queries.columns, at)
+            simd.prefetch(queries.values, at)
+        for entry in row_entries(queries, query):
             weights[queries.columns[entry]] = queries.values[entry] * _FIXED_POINT
-        for slot in row_entries(slots, query):
-            row, dot, squares = slots.columns[slot], 0, 0
-            for entry in row_entries(bags, row):
-                value = sublinear_tf(bags.values[entry])
-                dot += int64(weights[bags.columns[entry]] * value)
-                squares += int64(value * value * _FIXED_POINT)
-            scores[query, slots.values[slot]] = dot / np.sqrt(squares * _FIXED_POINT)
-        for entry in own:
+        for entry in row_entries(bags, rows[pair]):
+            value = sublinear_tf(bags.values[entry])
+            dot += int64(weights[positions[bags.columns[entry]]] * value)
+            squares += int64(value * value * _FIXED_POINT)
+        for entry in row_entries(queries, query):
             weights[queries.columns[entry]] = 0
+        scores[query, slot % scores.shape[1]] = dot / np.sqrt(squares * _FIXED_POINT)
 
 
 def _rescore(searcher: Searcher, queries: QueryVectors, hits: Hits, max_entries: int) -> None:
     """Replace the hits' scores by exact ones, in one pass over the forward index."""
-    hashes, columns = np.unique(hits.hashes[hits.is_filled], return_inverse=True)
-    slots = np.nonzero(hits.is_filled)[1]
-    by_text = transpose(Csr(offsets_of(hits.found), columns.astype(np.uint32), slots), len(hashes))
+    slots = np.flatnonzero(hits.is_filled)
+    hashes, texts = np.unique(hits.hashes.ravel()[slots], return_inverse=True)
+    by_text = transpose(Csr(np.arange(len(slots) + 1), texts.astype(np.uint32), slots), len(hashes))
+    query_terms, weights = HashTable.of(queries.terms), np.zeros(len(queries.terms) + 1)
     for part in searcher.fetch(hashes, True, max_entries=max_entries // 4):
-        terms, bags = part.bags
-        by_query = transpose(by_text.take(hashes.searchsorted(part.hashes)), len(hits.found))
-        columns = positions_in(terms, queries.terms).take(queries.vectors.columns)
-        vectors = queries.vectors._replace(columns=columns)
-        _score(vectors, by_query, bags, np.zeros(len(terms) + 1), hits.scores)
+        (terms, bags), own = part.bags, by_text.take(hashes.searchsorted(part.hashes))
+        positions = query_terms.positions(terms)
+        _score(queries.vectors, own.values, own.entry_rows, bags, positions, weights, hits.scores)
 
 
 def bounded_search(

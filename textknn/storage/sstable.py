@@ -127,22 +127,33 @@ def _chunks_between(
     return start, min(int(fences.searchsorted(high, "right")) * _PER_CHUNK, table.length)
 
 
+@kernel
+def _merge_join(many: np.ndarray, few: np.ndarray, both: np.ndarray) -> int:
+    """Note the positions of the values that two ascending arrays share, and return their number."""
+    at = count = 0
+    for position, value in enumerate(few):
+        while at + 1 < len(many) and many[np.uint64(at)] < value:
+            at += 1
+        both[0, count], both[1, count] = at, position
+        count += many[np.uint64(at)] == value
+    return count
+
+
 def intersect(
     chunks: ChunkStore, table: SSTable, wanted: np.ndarray, ascending: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions, in `wanted` and in the table, of the hashes that are in both.
 
     If the wanted are distinct and `ascending`, and outnumber the table's hashes in their range,
-    then those are looked up among the wanted. That is usual when many segments are searched.
+    then the two are read side by side. That is usual when many segments are searched.
     """
     if ascending and len(wanted) > _PER_CHUNK:
         start, end = _chunks_between(chunks, table, wanted[0], wanted[-1])
         if end - start < len(wanted):
             hashes, (at,) = chunks.gather(table.hashes, np.uint64, *np.array([[start], [end]]))
-            own = hashes[at : at + end - start]
-            nearest = wanted[:-1].searchsorted(own)
-            found = (wanted.take(nearest) == own).nonzero()[0]
-            return nearest[found], found + start
+            both = np.empty((2, end - start), np.int64)
+            count = _merge_join(wanted, hashes[at : at + end - start], both)
+            return both[0, :count], both[1, :count] + start
     positions = find(chunks, table, wanted)
     found = (positions >= 0).nonzero()[0]
     return found, positions[found]
