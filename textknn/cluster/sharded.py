@@ -147,7 +147,7 @@ class ShardedIndex(BaseIndex):
         slots = [address for address, count in threads.items() for _ in range(count)]
         next_slot = cycle(slots).__next__
 
-        def answer(batch: list[str]) -> list[Result]:
+        def answer(batch: list[str]) -> Iterable[Result]:
             with self._folder.reading() as manifest:
                 locally = min(len(threads), len(manifest.shards)) == 1
                 asked = self._with_model(request, manifest.settings)

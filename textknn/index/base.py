@@ -160,7 +160,7 @@ class BaseIndex(abc.ABC):
 
     def _ask(
         self, request: Request[Result], texts: list[str], budget: Budget | None = None
-    ) -> list[Result]:
+    ) -> Iterable[Result]:
         with self.snapshot() as searcher:
             request = self._with_model(request, searcher.stats.settings)
             return request.answer(searcher, texts, (budget or self.budget).batch_entries)
@@ -180,7 +180,8 @@ class BaseIndex(abc.ABC):
         self, text: str, *, explain: bool | int = False, **options: Unpack[QueryOptions]
     ) -> Answer:
         """Label one text. The options are those of `classify_many`."""
-        return self._ask(ClassifyRequest(options=options, explain=explain), [text])[0]
+        (answer,) = self._ask(ClassifyRequest(options=options, explain=explain), [text])
+        return answer
 
     def classify_many(
         self, texts: Iterable[str], *, explain: bool | int = False, **options: Unpack[QueryOptions]
@@ -238,7 +239,8 @@ class BaseIndex(abc.ABC):
 
         `weighting`, `metric` and `norm` are as in `QueryOptions`.
         """
-        return self._ask(NeighborsRequest(self._neighbor_options(k, options)), [text])[0]
+        (neighbors,) = self._ask(NeighborsRequest(self._neighbor_options(k, options)), [text])
+        return neighbors
 
     def neighbors_many(
         self, texts: Iterable[str], k: int | None = None, **options: Any

@@ -40,7 +40,7 @@ def _balanced(batches: Iterable[list[str]], threads: int, max_texts: int) -> Ite
 
 
 def in_batches(
-    work: Callable[[list[str]], list[Result]],
+    work: Callable[[list[str]], Iterable[Result]],
     texts: Iterable[str],
     max_texts: int,
     max_characters: int,

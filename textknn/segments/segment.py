@@ -17,6 +17,7 @@ from textknn.storage.sstable import SSTable
 
 MAX_SEGMENT_DOCS = 2**16  # Doc ids are 16 bits wide.
 BATCH_DOCS = MAX_SEGMENT_DOCS // 8
+_TEXT_COST = 4  # A text's hash, doc id and offsets take as much memory as this many entries.
 
 
 class Segment(NamedTuple):
@@ -116,16 +117,17 @@ class SegmentReader:
         with_bags: bool = True,
         embeddings: bool = False,
         max_entries: int | None = None,
+        text_cost: int = _TEXT_COST,
     ) -> Iterator[tuple[np.ndarray, VectorBatch]]:
         """These texts in order, with their doc ids, and their bags and embeddings if asked.
 
-        With `max_entries`, they come in parts of about that size and at most `BATCH_DOCS` texts.
+        With `max_entries`, they come in parts of about that size, in which a text counts for
+        `text_cost` entries besides its terms and labels.
         """
         records, parts = self.records(doc_ids), [(0, len(doc_ids))]
         hashes = self.chunks.take(self.segment.forward.hashes, np.uint64, doc_ids)
         if max_entries:
-            embedding = memory_cost(0, 0, self.segment.dimensions * embeddings)
-            least = max(max_entries // BATCH_DOCS + 1, embedding)
+            least = max(text_cost, memory_cost(0, 0, self.segment.dimensions * embeddings))
             parts = [*spans(records.lengths + records.targets.lengths + least, max_entries)]
         for start, end in parts:
             some, ids = records.slice_rows(start, end), doc_ids[start:end]
@@ -134,8 +136,9 @@ class SegmentReader:
             yield ids, VectorBatch(hashes[start:end], some.targets, bags, embedded)
 
     def read(self, doc_ids: np.ndarray, max_entries: int) -> Iterator[NumberedBatch]:
-        """All that is stored of these texts, in parts."""
-        for ids, texts in self.fetch(doc_ids, True, True, max_entries):
+        """All that is stored of these texts, in parts of at most `BATCH_DOCS`."""
+        text_cost = max_entries // BATCH_DOCS + 1
+        for ids, texts in self.fetch(doc_ids, True, True, max_entries, text_cost):
             yield NumberedBatch(self.text_ids(ids), texts)
 
     def scan(self, max_entries: int) -> Iterator[NumberedBatch]:

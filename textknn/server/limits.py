@@ -44,7 +44,7 @@ class TimedProtocol(HttpToolsProtocol):
         super().on_message_begin()
         self._header_bytes = 0
 
-    def data_received(self, data: bytes) -> None:
+    def data_received(self, data: bytes | memoryview) -> None:
         super().data_received(data)
         if self._header_bytes is not None:
             self._header_bytes += len(data)

@@ -1,7 +1,8 @@
 """`Answer`, the public result for one text. It is a light view of its batch's arrays."""
 
-from collections.abc import Sequence
-from itertools import repeat
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -118,19 +119,30 @@ class Answer:
         return f"Answer(label={self.label!r}, confidence={self.confidence:.3f})"
 
 
+@dataclass
+class Answers:
+    """A batch's answers. Each is made when it is reached, which spares the garbage collector."""
+
+    batch: _Batch
+    winners: np.ndarray  # Each answer's label number, or 0 if it is unsure.
+    confidences: np.ndarray
+
+    def __iter__(self) -> Iterator[Answer]:
+        labels = map(self.batch.names.__getitem__, self.winners.tolist())
+        return map(Answer, repeat(self.batch), count(), labels, self.confidences.tolist())
+
+
 def as_answers(
     stats: IndexStats,
     predictions: Predictions,
     probabilities: Probabilities,
     min_confidence: float,
     explanations: Sequence[Neighbors] | None = None,
-) -> list[Answer]:
+) -> Answers:
     tally, confidences, names = predictions.tally, probabilities.of_winners, stats.names
     applies, regression = (
         tally.applies(True) if stats.multi_label else None,
         stats.settings.regression,
     )
     batch = _Batch(tally, probabilities.of_labels, names, applies, regression, explanations)
-    winners = np.where(confidences >= min_confidence, tally.winners, 0).tolist()
-    labels = map(names.__getitem__, winners)
-    return list(map(Answer, repeat(batch), range(len(winners)), labels, confidences.tolist()))
+    return Answers(batch, np.where(confidences >= min_confidence, tally.winners, 0), confidences)

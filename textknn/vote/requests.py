@@ -1,5 +1,6 @@
 """What a caller asks about a batch of texts, in a form that another process can answer."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -16,13 +17,13 @@ from textknn.vote.calibration import calibrated
 from textknn.vote.explain import describe_hits, explain
 from textknn.vote.predict import predict
 
-Result = TypeVar("Result")
+Result = TypeVar("Result", covariant=True)
 
 
 class Request(Protocol[Result]):
     """Something to work out for each text of a batch."""
 
-    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Result]:
+    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> Iterable[Result]:
         """A result for each text, in order."""
 
 
@@ -40,7 +41,7 @@ class ClassifyRequest:
             return k * bool(self.explain)
         return min(whole_number("explain", self.explain), k)
 
-    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Answer]:
+    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> Iterable[Answer]:
         stats = searcher.stats
         config = stats.config(self.options)
         queries = tokenize_queries(texts, stats.settings.analysis, self.embed)

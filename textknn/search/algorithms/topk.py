@@ -40,7 +40,7 @@ class CandidateBuffer(NamedTuple):
 
 
 @inlined
-def _beats(score: float, text_hash: np.uint64, other_score: float, other_hash: np.uint64) -> bool:
+def _beats(score: float, text_hash: int, other_score: float, other_hash: int) -> bool:
     return (score > other_score) | (score == other_score) & (text_hash < other_hash)
 
 
