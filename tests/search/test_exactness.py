@@ -17,8 +17,10 @@ from textknn import Index
 from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import positions_in
 from textknn.model.vectors import encode, hashes_of
+from textknn.search.algorithms.topk import merge_into
 from textknn.search.fetching import fetch_all
 from textknn.search.queries import held_out, tokenize_queries, weight_queries
+from textknn.search.searcher import Hits
 from textknn.settings import NORMS, VOTES, WEIGHTINGS
 from textknn.vote.answers import as_answers
 from textknn.vote.calibration import calibrated
@@ -133,6 +135,33 @@ def test_every_route_through_large_segments_finds_the_same_hits(seed, shrink):
                 np.testing.assert_array_equal(hits.scores, scanned.scores)
                 for hashes, found, best in zip(hits.hashes, hits.found, expected, strict=False):
                     assert hashes[:found].tolist() == best[:k]
+
+
+def test_light_lists_that_hold_most_of_a_segment_still_give_their_hits():
+    """The heavy term has too few texts, so MaxScore goes on until it has no room for more."""
+    texts = [f"light{n % 21} " + f"own{n} " * (1 + n // 21) for n in range(2_100)]
+    query = "heavy " * 10**5 + " ".join(f"light{n}" for n in range(21))
+    with Index() as index:
+        index.add([*texts, "heavy"], ["a"] * 2_101)
+        (answer,) = index.classify_many([query], k=22, weighting="idf", vote="weighted")
+        expected = Oracle([*texts, "heavy"], ["a"] * 2_101).votes(
+            query, 22, "weighted", weighting="idf"
+        )
+        assert answer.scores == pytest.approx(expected, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_merging_hits_equals_sorting_them(seed):
+    rng = np.random.default_rng(seed)
+    k, count = rng.choice([1, 7, 64, 300]), rng.integers(1, 700)
+    scores = rng.integers(-5, rng.choice([1, 8, 2**20]), count) * rng.choice([2.0**-36, 1, 1e9])
+    hashes, best = rng.integers(0, 2**64, count, np.uint64), Hits.none(1, k)
+    for some in np.array_split(np.arange(count), rng.integers(1, 9)):
+        sizes = np.array([len(some)]), np.array([0])
+        merge_into(best, Hits(scores[some][None], hashes[some][None], *sizes))
+    expected = np.lexsort((hashes, -scores))[:k]
+    assert best.hashes[best.is_filled].tolist() == hashes[expected].tolist()
+    assert best.scores[best.is_filled].tolist() == scores[expected].tolist()
 
 
 def test_counts_too_large_for_a_byte_or_a_word():

@@ -20,8 +20,8 @@ _LARGE = 2 * _HUGE_PAGE
 # new page, which would take longer than their work, so a few of those first pages are used again.
 _spare: deque[mmap.mmap] = deque(maxlen=8)
 _PRIVATE = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
-# glibc gives freed memory back to the system once it is twice the largest block that has been freed.
-# Without this block, a batch's small arrays would all be given back, and faulted in for the next.
+# glibc keeps freed memory only up to twice the largest block that has been freed so far. Without
+# this block, a batch's small arrays would go back to the system, and be faulted in for the next.
 np.empty(_LARGE, np.uint8)
 
 

@@ -4,7 +4,8 @@ Each term adds an integer to a doc's accumulator, so the sums are exact, and do 
 order of the terms or on how the docs are divided into segments. For each query:
 
 1. The sparse posting lists, those of the rarer terms, are added into the accumulators.
-2. MaxScore, or else a bound scan, picks out the docs that could still reach the top k.
+2. MaxScore, or else a bound scan, gives docs upper bounds on their scores. From those,
+   `selection.py` picks out the docs that could still reach the top k.
 3. Only those docs have the dense lists added, which gives their exact scores (`rescore.py`).
 """
 
@@ -179,6 +180,7 @@ def score_segment(
         for rank in range(0, hits.found[query], _U64_PER_CACHE_LINE):
             simd.prefetch(hits.scores[query], rank)
             simd.prefetch(hits.hashes[query], rank)
+        fill(buffers.pending.sizes, 0, 2, 0)  # Damaged norms could have left some behind.
         _add_lists(scorer)
         if not mode.unit_sized or mode.count_candidates or not maxscore(scorer):
             bound_scan(scorer)

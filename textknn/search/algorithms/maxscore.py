@@ -22,16 +22,16 @@ from textknn.segments import postings
 
 # MaxScore beats a bound scan only within these limits.
 _DOCS_PER_POSTING = 6  # It must have less than one posting to read for this many docs.
-_DOCS_PER_CANDIDATE = 32  # It must leave less than one doc in this many to be scored.
-_POSTINGS_PER_HIT = (
-    10  # Finding a first threshold costs as much as this many postings for each hit.
-)
+_DOCS_PER_SCORE = 32  # It must leave less than one doc in this many to be scored.
+_POSTINGS_PER_HIT = 10  # Finding a first threshold costs as much as this many for each hit.
 _TYPICAL_THRESHOLD = 0.25  # This estimate stands in until there are k hits.
+_GROWTH = 1.25  # The threshold is estimated again when this many times more docs are gathered.
+_ROUNDING = 1e-6  # This is more than the relative error of a few float32 operations.
 
 
 @inlined
 def _take(scorer: Scorer, count: int, doc_id: np.uint16) -> int:
-    """Move a doc's accumulator to the gathered ones, unless it has been moved already."""
+    """Move a doc's accumulator to the gathered ones, and start its bound from its scale."""
     accumulators, gathered = scorer.buffers.accumulators, scorer.buffers.gathered
     at, in_bounds = np.uint64(count), min(np.uint64(doc_id), np.uint64(len(scorer.hashes) - 1))
     accumulator, accumulators[doc_id] = accumulators[doc_id], EMPTY
@@ -44,7 +44,7 @@ def _take(scorer: Scorer, count: int, doc_id: np.uint16) -> int:
 def _gather(scorer: Scorer, term: int, count: int) -> int:
     """Append one sparse list's docs to the `count` gathered ones, with the bounds of their sums.
 
-    A doc that an earlier list has given gets a value below any threshold.
+    A doc that an earlier list has given gets a bound of 0, so it is not scored twice.
     """
     found, values = list_at(scorer.buffers.sparse, term), scorer.buffers.bounds.values
     start = count
@@ -52,7 +52,7 @@ def _gather(scorer: Scorer, term: int, count: int) -> int:
         count = _take(scorer, count, doc_id)
     for number in range(postings.num_pairs(found)):
         count = _take(scorer, count, postings.pair(scorer.u16, found, number)[0])
-    unit = np.float32(2.0**32 / scorer.units * (1 + 1e-6))
+    unit = np.float32(2.0**32 / scorer.units * (1 + _ROUNDING))
     for at in range(np.uint64(start), np.uint64(count)):
         values[at] *= np.float32(np.int32(scorer.buffers.gathered.accumulators[at] >> 32)) * unit
     simd.store(values, count, simd.floats(0.0))
@@ -72,47 +72,50 @@ def _clear(scorer: Scorer, lists: QueryLists, start: int, end: int) -> None:
 
 
 @inlined
-def maxscore(scorer: Scorer) -> bool:
-    """Complete the hits and empty the accumulators; or return False, having changed neither."""
-    buffers, width = scorer.buffers, len(scorer.scales.scale)
-    sparse, dense, num_sparse = buffers.sparse, buffers.dense, scorer.num_sparse
-    size = 0.0
-    for weight in dense.weights[: scorer.num_dense]:
-        size += term_size(weight, scorer)
-    slack = upper_bound(size, scorer)  # This is the most that the dense lists can add.
+def _is_promising(scorer: Scorer, dense_size: float) -> bool:
+    """Whether MaxScore is likely to beat a scan. If so, `max_scores` has been filled in."""
+    sparse, max_scores, size = scorer.buffers.sparse, scorer.buffers.max_scores, dense_size
     expected = threshold(scorer) if has_k_hits(scorer) else _TYPICAL_THRESHOLD
     # The more of the threshold the dense lists can add, the more of the docs will need scores.
-    room = width / _DOCS_PER_POSTING * (1 - slack / expected)
+    room = len(scorer.scales.scale) / _DOCS_PER_POSTING * (1 - upper_bound(size, scorer) / expected)
     room -= 0 if has_k_hits(scorer) else _POSTINGS_PER_HIT * wanted(scorer)
-    if room <= 0:
-        return False
-
-    max_scores = buffers.max_scores
-    for term in range(num_sparse - 1, -1, -1):
+    for term in range(scorer.num_sparse - 1 if room > 0 else -1, -1, -1):
         size += term_size(sparse.weights[term], scorer)
         max_scores[term] = upper_bound(size, scorer)
         room -= (sparse.ends[term] - sparse.starts[term]) * (max_scores[term] >= expected)
-    if room <= 0:
+    return room > 0
+
+
+@inlined
+def maxscore(scorer: Scorer) -> bool:
+    """Complete the hits and empty the accumulators; or return False, having changed neither."""
+    buffers, width = scorer.buffers, len(scorer.scales.scale)
+    sparse, gathered, dense_size = buffers.sparse, buffers.gathered, 0.0
+    for weight in buffers.dense.weights[: scorer.num_dense]:
+        dense_size += term_size(weight, scorer)
+    if not _is_promising(scorer, dense_size):
         return False
 
-    low, values = threshold(scorer), buffers.bounds.values[:0]
+    # The k-th score will be at least `low`. Until there are k hits, the gathered docs tell that.
+    low, values, fits = threshold(scorer), buffers.bounds.values[:0], True
     term = count = estimated = 0
-    while term < num_sparse and max_scores[term] >= low:
-        if 2 * (count + sparse.ends[term] - sparse.starts[term]) > width:
-            low = -1.0
+    while term < scorer.num_sparse and buffers.max_scores[term] >= low:
+        fits = 2 * (count + sparse.ends[term] - sparse.starts[term]) <= width
+        if not fits:
             break
         count, term = _gather(scorer, term, count), term + 1
         values = buffers.bounds.values[: -(-count // FLOATS) * FLOATS]
-        if not has_k_hits(scorer) and count >= max(wanted(scorer), 1.25 * estimated):
-            # A value lies at most one step of the accumulator's high half above a doc's score.
-            kth = estimate_kth(scorer, values, 0.0) * (1 - 1e-5) - 2.0**32 / scorer.units
+        if not has_k_hits(scorer) and count >= max(wanted(scorer), _GROWTH * estimated):
+            # A bound lies at most one step of the accumulator's high half above its doc's score.
+            kth = estimate_kth(scorer, values, 0.0) * (1 - 4 * _ROUNDING) - 2.0**32 / scorer.units
             low, estimated = max(low, kth), count
-    if slack >= low or count_reaching(values, low - slack) * _DOCS_PER_CANDIDATE > width:
-        for at in range(count - 1, -1, -1):
-            buffers.accumulators[buffers.gathered.doc_ids[at]] = buffers.gathered.accumulators[at]
-        return False
 
-    score_block(scorer, Block(values, slack, buffers.gathered.accumulators, -1), -1, True)
-    _clear(scorer, sparse, term, num_sparse)
-    _clear(scorer, dense, 0, scorer.num_dense)
+    slack = upper_bound(dense_size, scorer)  # This is the most that the dense lists can add.
+    if not fits or slack >= low or count_reaching(values, low - slack) * _DOCS_PER_SCORE > width:
+        for at in range(count - 1, -1, -1):  # A doc's first copy has its sum, so that goes last.
+            buffers.accumulators[gathered.doc_ids[at]] = gathered.accumulators[at]
+        return False
+    score_block(scorer, Block(values, slack, gathered.accumulators, -1), -1, True)
+    _clear(scorer, sparse, term, scorer.num_sparse)
+    _clear(scorer, buffers.dense, 0, scorer.num_dense)
     return True

@@ -114,8 +114,9 @@ def _score_marked(
 def score_block(scorer: Scorer, block: Block, num_marked: int, is_last: bool) -> None:
     """Score the block's docs that could be hits. Some may stay pending, unless it is the last.
 
-    If `num_marked` is negative, the caller has not marked them, and the best are scored first.
-    That raises the threshold, which spares most of the others.
+    `num_marked` is the result of the caller's last `mark`, or -1 if it has marked nothing, as it
+    must not before there are k hits. The docs with the best values are then scored first. That
+    gives a high threshold, which spares most of the others.
     """
     low, high = needed(scorer, block.slack), float32(np.inf)
     if not has_k_hits(scorer):

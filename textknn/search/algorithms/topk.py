@@ -116,7 +116,7 @@ def _merge(best: Hits, other: Hits, buffer: CandidateBuffer) -> None:
             count, kth = 0, best.scores[query, k - 1] if best.found[query] == k else -np.inf
             while hit < found and count < _MERGED_AT_ONCE:
                 score = other.scores[query, hit]
-                if score > kth - 1 / _SCORE_GRID:
+                if score > -np.inf and score >= kth - 1 / _SCORE_GRID:
                     buffer.scores[count] = round_score(score)
                     buffer.hashes[count] = other.hashes[query, hit]
                     count += 1
