@@ -137,7 +137,11 @@ class Connection:
 
     def insert_columns(self, table: str, columns: dict[str, Sequence[Any]]) -> None:
         """Insert rows given as columns. Empty columns are left out, as binding None is slow."""
-        filled = {name: cells for name, cells in columns.items() if cells.count(None) < len(cells)}
+        filled = {
+            name: cells
+            for name, cells in columns.items()
+            if any(cells) or cells.count(None) < len(cells)  # The first test is far quicker.
+        }
         values = [None] * sum(map(len, filled.values()))
         for position, cells in enumerate(filled.values()):
             values[position :: len(filled)] = cells
