@@ -1,5 +1,7 @@
 import contextlib
 
+import pytest
+
 from textknn.search.batching import in_batches
 from textknn.util.threads import ThreadPool
 
@@ -10,3 +12,10 @@ def test_balancing_the_last_batches_keeps_their_order_and_their_limit():
         found = in_batches(lambda b: sizes.append(len(b)) or b, texts, 100, 10**6, workers)
         assert list(found) == texts
     assert max(sizes) == 100
+
+
+def test_every_thread_gets_the_same_share_of_the_texts():
+    sizes = []
+    with contextlib.closing(ThreadPool(3)) as workers:
+        list(in_batches(lambda b: sizes.append(len(b)) or b, ["x"] * 690, 100, 10**6, workers))
+    assert sorted(sizes) == pytest.approx([30] * 3 + [100] * 6, abs=2)

@@ -1,6 +1,5 @@
 """Dividing a caller's texts into batches, and answering those on the threads."""
 
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import length_hint
@@ -20,16 +19,18 @@ _FEW_TEXTS = 8  # Fewer than this are not worth handing to a thread.
 
 
 def _balanced(batches: Iterable[list[str]], threads: int, max_texts: int) -> Iterator[list[str]]:
-    """Divide the last few batches again, so that all threads finish at about the same time."""
-    last: deque[list[str]] = deque()
-    parts = threads
+    """Give a batch for each thread at a time, and divide what is left among them equally.
+
+    All threads then finish at about the same time.
+    """
+    last: list[list[str]] = []
     for batch in batches:
+        if len(last) == threads:
+            yield from last
+            last = []
         last.append(batch)
-        if len(last) > threads:
-            parts = 2 * threads  # Smaller parts, since some threads may be a batch ahead.
-            yield last.popleft()
     texts = list(chain.from_iterable(last))
-    parts = min(len(texts) // _FEW_TEXTS, parts) if threads > 1 else 1
+    parts = min(len(texts) // _FEW_TEXTS, threads)
     if parts < 2:
         yield from last
         return

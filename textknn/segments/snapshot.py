@@ -105,7 +105,8 @@ class Snapshot:
         for segment in self.manifest.segments:
             reader = SegmentReader(chunks or self.chunks, segment)
             if 8 * missing < 7 * len(hashes):  # Enough were found to be worth leaving out.
-                left, hashes, is_left = left[is_left], hashes[is_left], is_left[is_left]
+                kept = np.flatnonzero(is_left)
+                left, hashes, is_left = left.take(kept), hashes.take(kept), is_left.take(kept)
             found, doc_ids = reader.find(hashes, ascending)
             if len(found):
                 yield reader, left[found], doc_ids
