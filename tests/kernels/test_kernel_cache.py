@@ -1,9 +1,14 @@
+import importlib.util
+import pkgutil
+import sys
 import types
+from pathlib import Path
 
 import numba
 import numpy as np
 import pytest
 
+import textknn
 from textknn.kernels import cache, jit
 from textknn.kernels.jit import inlined, kernel
 
@@ -53,3 +58,19 @@ def test_a_function_without_a_module_can_still_be_compiled():
     exec("def double(x): return 2 * x", names := {})
     jit._FirstUseNotice().on_start(types.SimpleNamespace(data={"dispatcher": names["double"]}))
     assert numba.njit(names["double"])(4) == 8
+
+
+def test_no_kernel_calls_another():
+    """That would work until the callee came from the cache, which keeps only its machine code."""
+    kernels, called = set(), set()
+    for module in pkgutil.walk_packages(textknn.__path__, "textknn."):
+        if "@kernel\n" in Path(importlib.util.find_spec(module.name).origin).read_text():
+            importlib.import_module(module.name)
+    for name, module in list(sys.modules.items()):
+        for value in vars(module).values() if name.startswith("textknn.") else ():
+            if numba.extending.is_jitted(value):
+                kernels |= {value} if isinstance(value._cache, cache.KernelCache) else set()
+                parts = list(cache._code_parts(value.py_func.__code__, value.py_func))
+                parts += [item for part in parts if type(part) is tuple for item in part]
+                called.update(filter(numba.extending.is_jitted, parts))
+    assert kernels and called and not kernels & called

@@ -4,7 +4,7 @@ import pytest
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.kernels.jit import kernel
 from textknn.vote.gram import Panel, gram
-from textknn.vote.ridge import ridge_vectors
+from textknn.vote.ridge import weight_in_place
 
 
 @kernel
@@ -21,7 +21,7 @@ def test_products_equal_a_dense_multiplication(size, base):
     bags = Csr(offsets_of((tfs > 0).sum(axis=1)), columns, tfs[tfs > 0].astype(np.uint32))
     weights = rng.random(200)
     vectors = np.where(tfs, 1 + np.log(np.maximum(tfs, 1)), 0) * np.sqrt(weights)
-    bags, panel = ridge_vectors(bags, weights), Panel.sized(bags, 200)
+    bags, panel = weight_in_place(bags, weights), Panel.sized(bags, 200)
     panel.terms["factor"][:200] = factors = rng.choice([1, 1, 0.5, 3], 200)
     panel.base[0] = base
     for query in range(3):  # Each call must leave the panel ready for the next.

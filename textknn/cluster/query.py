@@ -51,5 +51,5 @@ def answer_batch(
         if not locally:
             searcher.run_search = fan_out
         results = request.answer(searcher, texts, worker.reading_budget(memory).batch_entries)
-    # Dask would pickle a list item by item, each answer with its own copy of the batch's arrays.
+    # Dask would pickle a list item by item, which is slow and repeats what the items share.
     return pickle.dumps(results, pickle.HIGHEST_PROTOCOL)

@@ -5,6 +5,7 @@ malloc would keep tens of megabytes of freed memory for each thread, and so brea
 
 import contextlib
 import mmap
+import sys
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -38,7 +39,7 @@ def use_large_pages(memory: mmap.mmap) -> None:
 
 def _keep(memory: mmap.mmap) -> None:
     """Free all but the first huge page of an array that is no longer used, and offer it again."""
-    with contextlib.suppress(AttributeError, OSError):  # Windows cannot free a part.
+    with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_DONTNEED, _HUGE_PAGE)
         _spare.append(memory)
 
@@ -57,7 +58,8 @@ def empty(length: int, dtype: DTypeLike) -> np.ndarray:
     if size < _LARGE:
         return np.empty(length, dtype)
     array = np.frombuffer(memory := _large_memory(size), dtype, length)
-    weakref.finalize(array, _keep, memory).atexit = False
+    if sys.platform == "linux":  # Other systems cannot be made to free part of a map.
+        weakref.finalize(array, _keep, memory).atexit = False
     return array
 
 

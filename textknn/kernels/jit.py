@@ -37,7 +37,10 @@ event.register("numba:compile", _FirstUseNotice())
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that Python calls. It runs without the GIL, on the caller's arrays."""
+    """Compile a function that only Python calls. It runs without the GIL, on the caller's arrays.
+
+    The cache keeps too little of a kernel for another to call it, so shared code is `inlined`.
+    """
     compiled = numba.njit(**_OPTIONS)(function)
     compiled._cache = KernelCache(function, _OPTIONS)
     return compiled

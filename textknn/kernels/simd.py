@@ -14,6 +14,8 @@ from numba.extending import intrinsic
 
 from textknn.kernels.llvm import Vector, fold, lane_numbers, lanewise, pointer, spread
 
+Lanes = Any  # How a kernel annotates a SIMD value, which has no Python type.
+
 FLOATS = 64
 DOUBLES = 16
 SHORTS = 32

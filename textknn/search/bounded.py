@@ -9,7 +9,6 @@ divided into segments or shards.
 import numpy as np
 from numba import int64
 
-from textknn.kernels import simd
 from textknn.kernels.csr import Csr, offsets_of, row_entries, transpose
 from textknn.kernels.hashtable import HashTable, factorize
 from textknn.kernels.jit import kernel
@@ -24,7 +23,6 @@ MIN_CANDIDATES = 192
 _CANDIDATES_PER_HIT = 3
 # A query with fewer postings than this is searched exactly, which is then at least as quick.
 EXACT_POSTINGS = 8_000_000
-_ENTRIES_PER_LINE = 8
 _FIXED_POINT = 2.0**36  # Sums of integers do not depend on the order of a text's terms.
 
 
@@ -57,26 +55,25 @@ def _score(
     weights: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Set each of these `slots` of `scores` to its query's cosine with that row of `bags`.
+    """Set some ascending `slots` of `scores` to their queries' cosines with those `rows` of bags.
 
     `positions` gives each of the bags' terms its position among the queries'. `weights` is an
     array of zeros, with an item for each of the queries' terms and one more.
     """
+    width = scores.shape[1]
     for pair, slot in enumerate(slots):
-        query, dot, squares = slot // scores.shape[1], 0, 0
-        coming = slots[min(pair + 1, len(slots) - 1)] // scores.shape[1]
-        for at in range(queries.offsets[coming], queries.offsets[coming + 1], _ENTRIES_PER_LINE):
-            simd.prefetch(queries.columns, at)
-            simd.prefetch(queries.values, at)
-        for entry in row_entries(queries, query):
-            weights[queries.columns[entry]] = queries.values[entry] * _FIXED_POINT
+        query, dot, squares = slot // width, 0, 0
+        if pair == 0 or slots[pair - 1] // width != query:
+            for entry in row_entries(queries, query):
+                weights[queries.columns[entry]] = queries.values[entry] * _FIXED_POINT
         for entry in row_entries(bags, rows[pair]):
             value = sublinear_tf(bags.values[entry])
             dot += int64(weights[positions[bags.columns[entry]]] * value)
             squares += int64(value * value * _FIXED_POINT)
-        for entry in row_entries(queries, query):
-            weights[queries.columns[entry]] = 0
-        scores[query, slot % scores.shape[1]] = dot / np.sqrt(squares * _FIXED_POINT)
+        scores[query, slot % width] = dot / np.sqrt(squares * _FIXED_POINT)
+        if pair + 1 == len(slots) or slots[pair + 1] // width != query:
+            for entry in row_entries(queries, query):
+                weights[queries.columns[entry]] = 0
 
 
 def _rescore(searcher: Searcher, queries: QueryVectors, hits: Hits, max_entries: int) -> None:
@@ -87,8 +84,9 @@ def _rescore(searcher: Searcher, queries: QueryVectors, hits: Hits, max_entries:
     query_terms, weights = HashTable.of(queries.terms), np.zeros(len(queries.terms) + 1)
     for part in searcher.fetch(hashes, True, max_entries=max_entries // 4):
         (terms, bags), own = part.bags, by_text.take(hashes.searchsorted(part.hashes))
-        positions = query_terms.positions(terms)
-        _score(queries.vectors, own.values, own.entry_rows, bags, positions, weights, hits.scores)
+        by_query, positions = np.argsort(own.values), query_terms.positions(terms)
+        pairs = own.values[by_query], own.entry_rows[by_query]
+        _score(queries.vectors, *pairs, bags, positions, weights, hits.scores)
 
 
 def bounded_search(

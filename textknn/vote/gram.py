@@ -16,7 +16,7 @@ from textknn.kernels import simd
 from textknn.kernels.arrays import aligned_zeros, fill
 from textknn.kernels.csr import Csr, row_entries
 from textknn.kernels.jit import inlined
-from textknn.kernels.simd import DOUBLES
+from textknn.kernels.simd import DOUBLES, Lanes
 
 _LAST_BASE = 2**31  # Past this, the base starts again from 0, so that `shifted_row` fits.
 # A term's two numbers are read together, so they share a cache line.
@@ -49,7 +49,7 @@ def _row_of(vectors: Csr, entry: int, panel: Panel, base: int) -> int:
 
 
 @inlined
-def _add_entry(vectors: Csr, entry: int, panel: Panel, base: int, total: int) -> int:
+def _add_products(vectors: Csr, entry: int, panel: Panel, base: int, total: Lanes) -> Lanes:
     lanes = simd.load_widened(panel.lanes, _row_of(vectors, entry, panel, base) * DOUBLES)
     return simd.multiply_add(lanes, vectors.values[np.uint64(entry)], total)
 
@@ -66,7 +66,7 @@ def _insert(
     for entry in row_entries(vectors, row):
         term, value = panel.terms[vectors.columns[entry]], vectors.values[entry]
         old_row, stored = _row_of(vectors, entry, panel, base), value * term.factor
-        total = _add_entry(vectors, entry, panel, base, total)
+        total = _add_products(vectors, entry, panel, base, total)
         used += old_row == 0
         new_row = used if old_row == 0 else old_row
         term.shifted_row = base + new_row
@@ -78,22 +78,22 @@ def _insert(
 
 
 @inlined
-def _multiply_rest(vectors: Csr, row: int, done: int, panel: Panel, total: int) -> int:
+def _multiply_rest(vectors: Csr, row: int, done: int, panel: Panel, total: Lanes) -> Lanes:
     """Complete a vector's products with every lane, of which `total` has the first few terms."""
     for entry in range(vectors.offsets[row] + done, vectors.offsets[row + 1]):
-        total = _add_entry(vectors, entry, panel, panel.base[0], total)
+        total = _add_products(vectors, entry, panel, panel.base[0], total)
     return total
 
 
 @inlined
-def _multiply_two(vectors: Csr, row: int, other: int, panel: Panel) -> tuple[int, int]:
+def _multiply_two(vectors: Csr, row: int, other: int, panel: Panel) -> tuple[Lanes, Lanes]:
     """Two vectors' products with every lane. They take turns, as each sum waits for the last."""
     offsets, base = vectors.offsets, panel.base[0]
     both = min(offsets[row + 1] - offsets[row], offsets[other + 1] - offsets[other])
     ones = others = simd.doubles(0.0)
     for step in range(both):
-        ones = _add_entry(vectors, offsets[row] + step, panel, base, ones)
-        others = _add_entry(vectors, offsets[other] + step, panel, base, others)
+        ones = _add_products(vectors, offsets[row] + step, panel, base, ones)
+        others = _add_products(vectors, offsets[other] + step, panel, base, others)
     ones = _multiply_rest(vectors, row, both, panel, ones)
     return ones, _multiply_rest(vectors, other, both, panel, others)
 

@@ -6,7 +6,7 @@ from textknn.search.neighborhoods import Neighborhood, fetch_filtered
 from textknn.search.searcher import Searcher
 from textknn.search.weights import look_up_weights
 from textknn.storage.sstable import range_numbers
-from textknn.vote.ridge import ridge_vectors
+from textknn.vote.ridge import weight_in_place
 
 
 def omitted_products(
@@ -26,6 +26,6 @@ def omitted_products(
         terms, counts = fetch_filtered(searcher, near.texts.hashes, is_wanted)[0].bags
         weights = look_up_weights(searcher, terms, weighting)[0]
         weights[np.isin(terms, near.texts.bags.terms)] = 0
-        bags = ridge_vectors(counts, weights).to_scipy(len(terms)).astype(np.float64)
+        bags = weight_in_place(counts, weights).to_scipy(len(terms)).astype(np.float64)
         products += (bags @ bags.T).toarray()
     return products

@@ -22,7 +22,7 @@ from textknn.search.weights import look_up_weights
 from textknn.settings import QueryConfig
 from textknn.vote.mixing import interleave, is_settled, word_share
 from textknn.vote.oversized import omitted_products
-from textknn.vote.ridge import WORDS_ONLY, Compared, Mix, ridge_vectors
+from textknn.vote.ridge import WORDS_ONLY, Compared, Mix, weight_in_place
 from textknn.vote.tally import Tally, Voters, count_votes, weight_neighbors
 
 
@@ -54,11 +54,11 @@ class _Outcome(NamedTuple):
 
 
 def _compared(searcher: Searcher, near: Neighborhood, weighting: str, max_entries: int) -> Compared:
-    """This uses up the counts in the neighbourhood's bags."""
+    """This overwrites the counts in the neighbourhood's bags, so nothing may read them after it."""
     terms, counts = near.texts.bags
     weights = np.append(look_up_weights(searcher, terms, weighting)[0], 1)
     omitted = omitted_products(searcher, near, weighting, max_entries)
-    return Compared(ridge_vectors(counts, weights), weights, omitted)
+    return Compared(weight_in_place(counts, weights), weights, omitted)
 
 
 def _vote(

@@ -55,8 +55,8 @@ def _weight_entries(counts: Csr, scales: np.ndarray, values: np.ndarray) -> None
         values[entry] = np.float32(sublinear_tf(counts.values[entry])) * scales[column]
 
 
-def ridge_vectors(counts: Csr, term_weights: np.ndarray) -> Csr:
-    """The vectors of `Compared`. They overwrite the counts, the largest thing in memory."""
+def weight_in_place(counts: Csr, term_weights: np.ndarray) -> Csr:
+    """Turn counts into the vectors of `Compared`. A copy would be the largest thing in memory."""
     values = np.require(counts.values, requirements="W").view(np.float32)
     _weight_entries(counts, np.sqrt(term_weights).astype(np.float32), values)
     return counts._replace(values=values)
@@ -81,6 +81,7 @@ def _longest_first(vectors: Csr, rows: np.ndarray, buffers: _Buffers) -> None:
         simd.prefetch(vectors.columns, vectors.offsets[row])
         simd.prefetch(vectors.values, vectors.offsets[row])
         length = vectors.offsets[row + 1] - vectors.offsets[row]
+        # The rank makes the keys distinct. The two limits keep them from 1 to under 2^32.
         keys[rank] = (min(length, DOCUMENT_TERMS) + 1) * RIDGE_NEIGHBORS - rank
     for rank, row in enumerate(rows):
         position = 0
@@ -184,7 +185,7 @@ def ridge_weights(
     """
     counts, k = near.weighted.counts, near.rows.shape[1]
     copied = Csr(counts.offsets, near.query_terms(), counts.values.copy())
-    queries = ridge_vectors(copied, compared.term_weights)
+    queries = weight_in_place(copied, compared.term_weights)
     # An odd number of vectors to a row, because rows a power of two apart would share cache sets.
     width = (-(-k // DOUBLES) | 1) * DOUBLES
     buffers = _Buffers(

@@ -75,7 +75,8 @@ def weight_neighbors(
     voters = Voters(
         hits, similarities, np.zeros(near.rows.shape), np.ones(len(is_stored)), is_stored
     )
-    if compared and vote.compares_neighbors:
+    if vote.compares_neighbors:
+        assert compared
         found = np.where(is_stored, 0, hits.found)
         ridge_weights(near, found, compared, mix, voters.weights, similarities)
     else:

@@ -12,7 +12,7 @@ from numba import float32
 from textknn.kernels import simd
 from textknn.kernels.arrays import fill
 from textknn.kernels.jit import inlined
-from textknn.kernels.simd import FLOATS
+from textknn.kernels.simd import FLOATS, Lanes
 from textknn.search.algorithms.buffers import EMPTY, Scorer
 from textknn.search.algorithms.rescore import (
     MIN_SCORE,
@@ -22,7 +22,7 @@ from textknn.search.algorithms.rescore import (
     threshold,
     upper_bound,
 )
-from textknn.search.algorithms.selection import Block, mark, needed, score_block, wanted
+from textknn.search.algorithms.selection import Block, mark, min_value, num_wanted, score_block
 from textknn.segments.postings import DENSE_PADDING, DENSE_STEPS
 
 _TILE = (4 if simd.HAS_AVX512 else 2) * FLOATS  # The docs whose sums fit in the CPU's registers.
@@ -65,54 +65,56 @@ def _round_weights(scorer: Scorer, margin: float) -> None:
         bounds.weights32[first] = 256 / DENSE_STEPS / (scale * scorer.units) * margin
 
 
-class _Pass(NamedTuple):
+class _Scan(NamedTuple):
     """What the bounds of one block are worked out with."""
 
     start: int  # The block's first doc id.
     values: np.ndarray
     kept: int  # How many of the dense lists are added.
-    margin: float
+    margin: float  # The factor that makes up for float32's rounding.
     marks: bool  # Whether to mark the vectors in which a bound reaches `low`.
     low: float
 
 
 @inlined
-def _finish(scorer: Scorer, block: _Pass, at: int, dense: int, num_marked: int) -> int:
+def _finish(scorer: Scorer, scan: _Scan, at: int, dense: Lanes, num_marked: int) -> int:
     """Complete a vector of bounds, given the dense lists' part. Returns the new `num_marked`."""
-    scales, unit = scorer.scales, float32(2.0**32 / scorer.units * block.margin)
-    sparse = simd.load_high(scorer.buffers.accumulators, block.start + at)
+    scales, unit = scorer.scales, float32(2.0**32 / scorer.units * scan.margin)
+    sparse = simd.load_high(scorer.buffers.accumulators, scan.start + at)
     overlap = simd.multiply_add(sparse, unit, dense)
-    bound = simd.multiply(overlap, simd.load(scales.factor32, block.start + at))
+    bound = simd.multiply(overlap, simd.load(scales.factor32, scan.start + at))
     if scorer.mode.count_candidates:
         scorer.hits.candidates[scorer.query] += simd.count_bits(simd.at_least(bound, MIN_SCORE))
     if not scorer.mode.unit_sized:
-        bound = simd.add(bound, simd.load(scales.offset32, block.start + at))
-    simd.store(block.values, at, bound)
-    return mark(scorer, num_marked, at, bound, block.low) if block.marks else -1
+        bound = simd.add(bound, simd.load(scales.offset32, scan.start + at))
+    simd.store(scan.values, at, bound)
+    return mark(scorer, num_marked, at, bound, scan.low) if scan.marks else -1
 
 
 @inlined
-def _add_sums(scorer: Scorer, block: _Pass, at: int, sums: int, group: int, num_marked: int) -> int:
+def _add_sums(
+    scorer: Scorer, scan: _Scan, at: int, sums: Lanes, group: int, num_marked: int
+) -> int:
     """Add a group's sums to a vector of bounds, and complete those if it is the last group."""
-    before = simd.load(block.values, at) if group else simd.floats(0.0)
+    before = simd.load(scan.values, at) if group else simd.floats(0.0)
     weight = scorer.buffers.bounds.weights32[np.uint64(group)]
     dense = simd.multiply_add(simd.sums_as_floats(sums), weight, before)
-    if group + _GROUP >= block.kept:
-        return _finish(scorer, block, at, dense, num_marked)
-    simd.store(block.values, at, dense)
+    if group + _GROUP >= scan.kept:
+        return _finish(scorer, scan, at, dense, num_marked)
+    simd.store(scan.values, at, dense)
     return num_marked
 
 
 @inlined
-def _bound_products(scorer: Scorer, block: _Pass) -> int:
-    """Bound the block's scores, without the skipped lists. Returns how many vectors are marked."""
+def _bound_products(scorer: Scorer, scan: _Scan) -> int:
+    """Bound a block's scores, without the skipped lists. Returns `score_block`'s `num_marked`."""
     payload, bounds, marked = scorer.payload, scorer.buffers.bounds, 0
-    for group in range(0, max(block.kept, 1), _GROUP):
-        terms = range(np.uint64(group), np.uint64(min(group + _GROUP, block.kept)))
-        for tile in range(0, len(block.values), _TILE):
+    for group in range(0, max(scan.kept, 1), _GROUP):
+        terms = range(np.uint64(group), np.uint64(min(group + _GROUP, scan.kept)))
+        for tile in range(0, len(scan.values), _TILE):
             one = two = three = four = simd.no_sums()
             for term in terms:
-                at, share = dense_offset(scorer, term) + block.start + tile, bounds.weights16[term]
+                at, share = dense_offset(scorer, term) + scan.start + tile, bounds.weights16[term]
                 for line in range(_TILE // FLOATS):
                     simd.prefetch(payload, at + _PREFETCH_BYTES + line * FLOATS)
                 one = simd.add_bytes(payload, at, share, one)
@@ -120,27 +122,27 @@ def _bound_products(scorer: Scorer, block: _Pass) -> int:
                 if _TILE > 2 * FLOATS:
                     three = simd.add_bytes(payload, at + 2 * FLOATS, share, three)
                     four = simd.add_bytes(payload, at + 3 * FLOATS, share, four)
-            marked = _add_sums(scorer, block, tile, one, group, marked)
-            marked = _add_sums(scorer, block, tile + FLOATS, two, group, marked)
+            marked = _add_sums(scorer, scan, tile, one, group, marked)
+            marked = _add_sums(scorer, scan, tile + FLOATS, two, group, marked)
             if _TILE > 2 * FLOATS:
-                marked = _add_sums(scorer, block, tile + 2 * FLOATS, three, group, marked)
-                marked = _add_sums(scorer, block, tile + 3 * FLOATS, four, group, marked)
+                marked = _add_sums(scorer, scan, tile + 2 * FLOATS, three, group, marked)
+                marked = _add_sums(scorer, scan, tile + 3 * FLOATS, four, group, marked)
     return marked
 
 
 @inlined
-def _bound_minima(scorer: Scorer, block: _Pass) -> int:
+def _bound_minima(scorer: Scorer, scan: _Scan) -> int:
     """The same as `_bound_products`, for Manhattan distance."""
     weights, marked = scorer.buffers.bounds.weights32, 0
-    for at in range(0, len(block.values), FLOATS):
-        doc_id = block.start + at
-        step = simd.multiply(simd.load(scorer.scales.scale32, doc_id), block.margin / DENSE_STEPS)
+    for at in range(0, len(scan.values), FLOATS):
+        doc_id = scan.start + at
+        step = simd.multiply(simd.load(scorer.scales.scale32, doc_id), scan.margin / DENSE_STEPS)
         bound = simd.floats(0.0)
-        for term in range(block.kept):
+        for term in range(scan.kept):
             simd.prefetch(scorer.payload, dense_offset(scorer, term) + doc_id + _TILE)
             codes = simd.load(scorer.payload, dense_offset(scorer, term) + doc_id)
             bound = simd.add(bound, simd.minimum(simd.multiply(codes, step), weights[term]))
-        marked = _finish(scorer, block, at, bound, marked)
+        marked = _finish(scorer, scan, at, bound, marked)
     return marked
 
 
@@ -153,15 +155,15 @@ def bound_scan(scorer: Scorer) -> None:
     start = 0
     while start < width:
         is_first = not has_k_hits(scorer)
-        end = min(start + (_FIRST_BLOCK_PER_HIT * wanted(scorer) if is_first else _BLOCK), width)
+        size = _FIRST_BLOCK_PER_HIT * num_wanted(scorer) if is_first else _BLOCK
+        end = min(start + size, width)
         values = scorer.buffers.bounds.values[: end - start]
         kept, slack = _skip_light_lists(scorer, _SKIPPED_SHARE * threshold(scorer))
-        bounds = _Pass(start, values, kept, margin, not is_first, needed(scorer, slack))
-        marked = (
-            _bound_minima(scorer, bounds)
-            if scorer.mode.manhattan
-            else _bound_products(scorer, bounds)
-        )
+        scan = _Scan(start, values, kept, margin, not is_first, min_value(scorer, slack))
+        if scorer.mode.manhattan:
+            marked = _bound_minima(scorer, scan)
+        else:
+            marked = _bound_products(scorer, scan)
         block = Block(values, slack, accumulators[start:], start)
         score_block(scorer, block, marked, end == width)
         fill(accumulators, start, end, EMPTY)

@@ -15,8 +15,8 @@ from textknn.search.algorithms.selection import (
     Block,
     count_reaching,
     estimate_kth,
+    num_wanted,
     score_block,
-    wanted,
 )
 from textknn.segments import postings
 
@@ -77,13 +77,14 @@ def _is_promising(scorer: Scorer, dense_size: float) -> bool:
     sparse, max_scores, size = scorer.buffers.sparse, scorer.buffers.max_scores, dense_size
     expected = threshold(scorer) if has_k_hits(scorer) else _TYPICAL_THRESHOLD
     # The more of the threshold the dense lists can add, the more of the docs will need scores.
-    room = len(scorer.scales.scale) / _DOCS_PER_POSTING * (1 - upper_bound(size, scorer) / expected)
-    room -= 0 if has_k_hits(scorer) else _POSTINGS_PER_HIT * wanted(scorer)
-    for term in range(scorer.num_sparse - 1 if room > 0 else -1, -1, -1):
+    postings_left = len(scorer.scales.scale) / _DOCS_PER_POSTING
+    postings_left *= 1 - upper_bound(size, scorer) / expected
+    postings_left -= 0 if has_k_hits(scorer) else _POSTINGS_PER_HIT * num_wanted(scorer)
+    for term in range(scorer.num_sparse - 1 if postings_left > 0 else -1, -1, -1):
         size += term_size(sparse.weights[term], scorer)
         max_scores[term] = upper_bound(size, scorer)
-        room -= (sparse.ends[term] - sparse.starts[term]) * (max_scores[term] >= expected)
-    return room > 0
+        postings_left -= (sparse.ends[term] - sparse.starts[term]) * (max_scores[term] >= expected)
+    return postings_left > 0
 
 
 @inlined
@@ -100,12 +101,13 @@ def maxscore(scorer: Scorer) -> bool:
     low, values, fits = threshold(scorer), buffers.bounds.values[:0], True
     term = count = estimated = 0
     while term < scorer.num_sparse and buffers.max_scores[term] >= low:
+        # Past half of the segment a scan is quicker, and the buffers would soon be full.
         fits = 2 * (count + sparse.ends[term] - sparse.starts[term]) <= width
         if not fits:
             break
         count, term = _gather(scorer, term, count), term + 1
         values = buffers.bounds.values[: -(-count // FLOATS) * FLOATS]
-        if not has_k_hits(scorer) and count >= max(wanted(scorer), _GROWTH * estimated):
+        if not has_k_hits(scorer) and count >= max(num_wanted(scorer), _GROWTH * estimated):
             # A bound lies at most one step of the accumulator's high half above its doc's score.
             kth = estimate_kth(scorer, values, 0.0) * (1 - 4 * _ROUNDING) - 2.0**32 / scorer.units
             low, estimated = max(low, kth), count

@@ -7,7 +7,7 @@ from numba import float32, int64
 
 from textknn.kernels import simd
 from textknn.kernels.jit import inlined
-from textknn.kernels.simd import FLOATS
+from textknn.kernels.simd import FLOATS, Lanes
 from textknn.search.algorithms.buffers import EMPTY, Scorer
 from textknn.search.algorithms.rescore import (
     MIN_SCORE,
@@ -32,13 +32,13 @@ class Block(NamedTuple):
 
 
 @inlined
-def wanted(scorer: Scorer) -> int:
+def num_wanted(scorer: Scorer) -> int:
     """How many of the best docs are sure to include the top k."""
     return scorer.hits.scores.shape[1] + len(scorer.excluded)
 
 
 @inlined
-def needed(scorer: Scorer, slack: float) -> float:
+def min_value(scorer: Scorer, slack: float) -> float:
     """What a doc's value must reach. A value of 0 is never enough for a unit-sized metric."""
     low = threshold(scorer) - slack
     return float32(max(low, MIN_SCORE) if scorer.mode.unit_sized else low)
@@ -50,7 +50,7 @@ def estimate_kth(scorer: Scorer, values: np.ndarray, lowest: float) -> float:
 
     It is found by a binary search among the maxima of interleaved groups of the values.
     """
-    peaks, k = scorer.buffers.bounds.peaks, wanted(scorer)
+    peaks, k = scorer.buffers.bounds.peaks, num_wanted(scorer)
     count = min(-(-_PEAKS_PER_HIT * k // FLOATS) * FLOATS, len(values))
     top, bottom = simd.floats(lowest), simd.floats(np.inf)
     for group in range(0, count, FLOATS):
@@ -77,7 +77,7 @@ def count_reaching(values: np.ndarray, low: float) -> int:
 
 
 @inlined
-def mark(scorer: Scorer, num_marked: int, at: int, vector: int, low: float) -> int:
+def mark(scorer: Scorer, num_marked: int, at: int, vector: Lanes, low: float) -> int:
     """Record a SIMD vector of values if any reaches `low`. Returns the new number of such."""
     bounds, mask = scorer.buffers.bounds, simd.at_least(vector, low)
     bounds.masks[np.uint64(num_marked)], bounds.mask_starts[np.uint64(num_marked)] = mask, at
@@ -104,7 +104,7 @@ def _score_marked(
             num_pending += (block.values[at] >= low) & (block.values[at] < high)
         if should_rescore(scorer, num_pending) or is_last:
             rescore(scorer, num_pending, is_last and vector == num_marked)
-            num_pending, low = 0, max(low, needed(scorer, block.slack))
+            num_pending, low = 0, max(low, min_value(scorer, block.slack))
         if vector == num_marked:
             pending.sizes[0] = num_pending
             return
@@ -114,11 +114,11 @@ def _score_marked(
 def score_block(scorer: Scorer, block: Block, num_marked: int, is_last: bool) -> None:
     """Score the block's docs that could be hits. Some may stay pending, unless it is the last.
 
-    `num_marked` is the result of the caller's last `mark`, or -1 if it has marked nothing, as it
-    must not before there are k hits. The docs with the best values are then scored first. That
-    gives a high threshold, which spares most of the others.
+    `num_marked` is what `mark` last returned, or -1 if the caller has left the marking to this
+    function. It must do so until there are k hits. The docs with the best values are then scored
+    first, which gives a high threshold and spares most of the others.
     """
-    low, high = needed(scorer, block.slack), float32(np.inf)
+    low, high = min_value(scorer, block.slack), float32(np.inf)
     if not has_k_hits(scorer):
         likely = estimate_kth(scorer, block.values, low)
         low, is_last = max(low, float32(likely - _LOOSENESS * abs(likely))), True
@@ -128,4 +128,4 @@ def score_block(scorer: Scorer, block: Block, num_marked: int, is_last: bool) ->
             for at in range(0, len(block.values), FLOATS):
                 num_marked = mark(scorer, num_marked, at, simd.load(block.values, at), low)
         _score_marked(scorer, block, num_marked, low, high, is_last)
-        low, high, num_marked = needed(scorer, block.slack), low, -1
+        low, high, num_marked = min_value(scorer, block.slack), low, -1
