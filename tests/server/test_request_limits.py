@@ -116,7 +116,7 @@ def test_stalled_uploads_hold_up_no_small_request_and_their_queue_is_short(
     [
         (b"", b""),
         (b"POST /classify HTTP/1.1\r\nHost: local", b""),
-        (b"GET /health HTTP/1.1\r\n\r\nGET /hea", b"HTTP/1.1 200"),
+        (b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\nGET /hea", b"HTTP/1.1 200"),
         (HEAD % 99 + b"{", b"HTTP/1.1 408"),
         (HEAD % MB + padded(100_000), b"HTTP/1.1 408"),
     ],
@@ -147,7 +147,7 @@ def test_many_stalled_uploads_are_not_waited_for_one_by_one(impatient):
 def test_endless_headers_are_closed(server):
     with connection(server) as line:
         with contextlib.suppress(ConnectionError):
-            line.sendall(b"GET /health HTTP/1.1\r\nA: %b\r\n\r\n" % (b"a" * MB))
+            line.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\nA: %b\r\n\r\n" % (b"a" * MB))
         assert until_closed(line) == b""
 
 

@@ -36,7 +36,7 @@ def test_a_process_logs_writes_and_refusals_and_stops_cleanly(tmp_path):
             line.connect(str(path))
             line.sendall(
                 b"POST /add HTTP/1.1\r\nAuthorization: Bearer %b\r\nContent-Length: %d\r\n"
-                b"Expect: 100-continue\r\n\r\n" % (token.encode(), len(body))
+                b"Host: localhost\r\nExpect: 100-continue\r\n\r\n" % (token.encode(), len(body))
             )
             assert b"100 Continue" in line.recv(999)
             server.process.send_signal(signal.SIGTERM)
