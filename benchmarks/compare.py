@@ -4,23 +4,28 @@
 
 Each system runs in a process of its own. It warms up on a small index, so that imports and
 compilation are not counted; then it indexes a JSON Lines file and classifies the test texts.
+The systems take turns at that, so that a slow moment of the machine does not fall on one alone.
 """
 
 import argparse
 import statistics
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import NamedTuple
 
-from measure import MB, apart, header, peak_megabytes, row, seconds, write_rows
+from measure import MB, header, peak_megabytes, row, seconds, steps_apart, write_rows
 from systems import SYSTEMS, rows
 
 import corpora
 
 _WARM_UP = 2_000
 _PROBE = 100
-_SECONDS_A_PASS = 8  # a system too slow for all test texts in this time gets only the first ones
-_SECONDS_OF_REPEATS = 3
+_SECONDS_A_PASS = 4  # a system too slow for all test texts in this time gets only the first ones
+_SECONDS_A_TURN = 0.3  # a quick system repeats its pass for this long
+_SECONDS_OF_INDEXING = 6
+_TURNS = 7
 
 
 class Result(NamedTuple):
@@ -32,7 +37,9 @@ class Result(NamedTuple):
     tested: int
 
 
-def run(name: str, data: Path) -> Result:
+def run(name: str, data: Path) -> Iterator[Result | None]:
+    """Gives None after indexing and after each turn, and then the result."""
+
     def indexed(source: str) -> tuple[object, float]:
         system = SYSTEMS[name](Path(tempfile.mkdtemp(dir=data)))
         return system, seconds(lambda: system.index(data / source))
@@ -46,28 +53,36 @@ def run(name: str, data: Path) -> Result:
     probe = seconds(lambda: system.classify(texts[_PROBE : 2 * _PROBE]))
     tested = min(len(texts), max(2 * _PROBE, int(_SECONDS_A_PASS * _PROBE / probe)))
     found, passes = [], []
-    while len(passes) < 15 and sum(passes) < _SECONDS_OF_REPEATS:
-        passes.append(seconds(lambda: found.append(system.classify(texts[:tested]))))
+    yield None
+    for _ in range(_TURNS):
+        before = len(passes)
+        while sum(passes[before:]) < _SECONDS_A_TURN:
+            del found[1:]
+            passes.append(seconds(lambda: found.append(system.classify(texts[:tested]))))
+        yield None
     megabytes, disk = peak_megabytes(), system.disk()
     builds = [first]
-    while is_knn and len(builds) < 5 and sum(builds) < 2 * _SECONDS_OF_REPEATS:
+    while is_knn and len(builds) < 5 and sum(builds) < _SECONDS_OF_INDEXING:
         builds.append(indexed("train.jsonl")[1])
     right = sum(answer == label for answer, label in zip(found[0], truth, strict=False))
     rate = tested / statistics.median(passes)
-    return Result(statistics.median(builds), rate, megabytes, disk, right / tested, tested)
+    yield Result(statistics.median(builds), rate, megabytes, disk, right / tested, tested)
 
 
 def compare(corpus: corpora.Corpus, names: list[str], limit: float) -> dict[str, Result]:
     print(f"\n### {corpus.name}")
     header("System", "Index, s", "Classify, docs/s", "Peak MB", "Disk MB", "Accuracy, %")
     results, unfinished = {}, False
-    for name in names:
-        with tempfile.TemporaryDirectory() as folder:
-            data = Path(folder)
-            write_rows(data / "train.jsonl", *corpus.train)
-            write_rows(data / "test.jsonl", *corpus.test)
-            write_rows(data / "warm-up.jsonl", *(part[:_WARM_UP] for part in corpus.train))
-            result = apart(run, name, data, limit=limit)
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as running:
+        data = Path(folder)
+        write_rows(data / "train.jsonl", *corpus.train)
+        write_rows(data / "test.jsonl", *corpus.test)
+        write_rows(data / "warm-up.jsonl", *(part[:_WARM_UP] for part in corpus.train))
+        runs = (steps_apart(run, name, data, limit=limit) for name in names)
+        systems = [running.enter_context(closing(steps)) for steps in runs]
+        for _ in range(_TURNS + 2):
+            last = [next(steps, None) for steps in systems]
+    for name, result in zip(names, last, strict=True):
         if result is None:
             row(name, f"over {limit:.0f}", "", "", "", "")
             unfinished |= SYSTEMS[name].is_knn
@@ -117,7 +132,7 @@ def main() -> None:
     parser.add_argument("folder")
     parser.add_argument("names", nargs="*", help=f"corpora; NAME{corpora.TITLES} takes first lines")
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
-    parser.add_argument("--limit", type=float, default=120, help="seconds for each system")
+    parser.add_argument("--limit", type=float, default=120, help="seconds for a system to index")
     parser.add_argument("--chart", help="a file to draw the ratios in")
     given = parser.parse_args()
     results = {}

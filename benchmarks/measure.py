@@ -1,12 +1,13 @@
 """Timing, peak memory and tables, for every benchmark."""
 
+import contextlib
 import multiprocessing
 import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,22 +37,41 @@ def peak_megabytes() -> float:
     return own_status("VmHWM") / 1024
 
 
-def _send(pipe: Any, work: Callable[..., Any], *args: Any) -> None:
-    pipe.send(work(*args))
+def _send(pipe: Any, work: Callable[..., Iterator[Any]], *args: Any) -> None:
+    for result in work(*args):
+        pipe.send(result)
+        pipe.recv()
 
 
-def apart(work: Callable[..., Any], *args: Any, limit: float | None = None) -> Any:
-    """The result of a call in a fresh process; None if it takes over the limit, in seconds."""
+def steps_apart(
+    work: Callable[..., Iterator[Any]], *args: Any, limit: float | None = None
+) -> Generator[Any, None, None]:
+    """A generator's items, from a fresh process that waits between them.
+
+    They end early if one takes over the limit, in seconds.
+    """
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=_send, args=(theirs, work, *args))
     process.start()
     theirs.close()
     try:
-        return ours.recv() if ours.poll(limit) else None
+        while ours.poll(limit):
+            yield ours.recv()
+            ours.send(None)
     finally:
         process.kill()
         process.join()
+
+
+def _once(work: Callable[..., Any], *args: Any) -> Iterator[Any]:
+    yield work(*args)
+
+
+def apart(work: Callable[..., Any], *args: Any) -> Any:
+    """The result of a call in a fresh process."""
+    with contextlib.closing(steps_apart(_once, work, *args)) as steps:
+        return next(steps)
 
 
 class Cost(NamedTuple):

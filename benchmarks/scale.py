@@ -86,6 +86,7 @@ def main() -> None:
         db.unlink(missing_ok=True)
         note = f"source {source.stat().st_size / MB:,.0f} MB; "
         step(f"index {size:,}", db, "index", source, note=note, each=size)
+        command("classify", queries, "--fast", "--db", db, *options)  # Compiling is not timed.
         for search in "--exact", "--fast":
             step(f"classify {_QUERIES:,} {search}", db, "classify", queries, search, each=_QUERIES)
             step(f"classify one {search}", db, "classify", work / "doc.txt", search)
