@@ -19,7 +19,7 @@ _HUGE_PAGE = 2 * 2**20
 _LARGE = 2 * _HUGE_PAGE
 # Many large arrays are sized for the worst case, and use only their start. The system clears each
 # new page, which would take longer than their work, so a few of those first pages are used again.
-_spare: deque[mmap.mmap] = deque(maxlen=8)
+_spare: deque[mmap.mmap] = deque(maxlen=5)  # The tokeniser takes this many.
 _PRIVATE = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
 # glibc keeps freed memory only up to twice the largest block that has been freed so far. Without
 # this block, a batch's small arrays would go back to the system, and be faulted in for the next.
