@@ -368,3 +368,23 @@ def test_a_read_only_install_with_nowhere_to_cache(public):
     done = subprocess.run(command, env=environment, cwd=public, capture_output=True, text=True)
     assert not list(public.rglob("textknn.kernels.*"))
     assert done.stdout.startswith(f"2 {public}"), done.stderr
+
+
+def test_an_index_that_appears_while_it_is_opened_is_not_taken_for_read_only(tmp_path, monkeypatch):
+    path, built, access = tmp_path / "index.db", tmp_path / "built.db", os.access
+    with Index(built) as index:
+        index.add(["a"], ["b"])
+
+    def then_appear(*arguments):
+        result = access(*arguments)
+        if built.exists():
+            built.rename(path)
+        return result
+
+    with Index(path) as index:
+        monkeypatch.setattr(os, "access", then_appear)
+        with pytest.raises(MissingIndexError):
+            len(index)
+        then_appear(path, os.F_OK)
+        with index.snapshot() as searcher:
+            assert not searcher.connection.immutable

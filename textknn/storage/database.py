@@ -92,6 +92,9 @@ class Database:
                 if usable and signature == self._signature(connection.immutable):
                     return connection, signature
                 connection.close()
+        # This comes first, because a file that appeared just after `access` would seem read-only.
+        if not self._signature(False):
+            raise self.missing()
         writable = os.access(self.path, os.W_OK) and os.access(self.path.parent, os.W_OK)
         # Without its side files SQLite cannot lock, so it must be told that nothing will change.
         immutable = not writable and not self._has_wal()
