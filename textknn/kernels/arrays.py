@@ -1,4 +1,4 @@
-"""Allocating arrays. A large one gets its own memory map, so freeing it really frees the memory.
+"""Allocating arrays. A large one gets its own memory map, so freeing it frees nearly all of it.
 
 malloc would keep tens of megabytes of freed memory for each thread, and so break the memory budget.
 """
@@ -19,7 +19,7 @@ _HUGE_PAGE = 2 * 2**20
 _LARGE = 2 * _HUGE_PAGE
 # Many large arrays are sized for the worst case, and use only their start. The system clears each
 # new page, which would take longer than their work, so a few of those first pages are used again.
-_spare: deque[mmap.mmap] = deque(maxlen=5)  # The tokeniser takes this many.
+_spare: deque[mmap.mmap] = deque(maxlen=5)  # One run of the tokeniser needs this many arrays.
 _PRIVATE = {"flags": mmap.MAP_PRIVATE} if hasattr(mmap, "MAP_PRIVATE") else {}
 # glibc keeps freed memory only up to twice the largest block that has been freed so far. Without
 # this block, a batch's small arrays would go back to the system, and be faulted in for the next.
@@ -37,7 +37,7 @@ def use_large_pages(memory: mmap.mmap) -> None:
         memory.madvise(mmap.MADV_HUGEPAGE)
 
 
-def _keep(memory: mmap.mmap) -> None:
+def _recycle(memory: mmap.mmap) -> None:
     """Free all but the first huge page of an array that is no longer used, and offer it again."""
     with contextlib.suppress(OSError):
         memory.madvise(mmap.MADV_DONTNEED, _HUGE_PAGE)
@@ -59,7 +59,7 @@ def empty(length: int, dtype: DTypeLike) -> np.ndarray:
         return np.empty(length, dtype)
     array = np.frombuffer(memory := _large_memory(size), dtype, length)
     if sys.platform == "linux":  # Other systems cannot be made to free part of a map.
-        weakref.finalize(array, _keep, memory).atexit = False
+        weakref.finalize(array, _recycle, memory).atexit = False
     return array
 
 

@@ -55,8 +55,10 @@ def _score(
     weights: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """Set some ascending `slots` of `scores` to their queries' cosines with those `rows` of bags.
+    """Set the cosines of queries with some of their candidates.
 
+    Each of `slots` is a position in the flattened `scores`, and they ascend. The same item of
+    `rows` is that candidate's row of `bags`.
     `positions` gives each of the bags' terms its position among the queries'. `weights` is an
     array of zeros, with an item for each of the queries' terms and one more.
     """

@@ -87,7 +87,7 @@ def _multiply_rest(vectors: Csr, row: int, done: int, panel: Panel, total: Lanes
 
 @inlined
 def _multiply_two(vectors: Csr, row: int, other: int, panel: Panel) -> tuple[Lanes, Lanes]:
-    """Two vectors' products with every lane. They take turns, as each sum waits for the last."""
+    """Two vectors' products with every lane. The CPU can overlap two independent sums."""
     offsets, base = vectors.offsets, panel.base[0]
     both = min(offsets[row + 1] - offsets[row], offsets[other + 1] - offsets[other])
     ones = others = simd.doubles(0.0)

@@ -22,7 +22,7 @@ from textknn.search.weights import look_up_weights
 from textknn.settings import QueryConfig
 from textknn.vote.mixing import interleave, is_settled, word_share
 from textknn.vote.oversized import omitted_products
-from textknn.vote.ridge import WORDS_ONLY, Compared, Mix, weight_in_place
+from textknn.vote.ridge import WORDS_ONLY, Mix, NeighborVectors, weight_in_place
 from textknn.vote.tally import Tally, Voters, count_votes, weight_neighbors
 
 
@@ -53,12 +53,14 @@ class _Outcome(NamedTuple):
     voters: Voters
 
 
-def _compared(searcher: Searcher, near: Neighborhood, weighting: str, max_entries: int) -> Compared:
-    """This overwrites the counts in the neighbourhood's bags, so nothing may read them after it."""
+def _vectors_of(
+    searcher: Searcher, near: Neighborhood, weighting: str, max_entries: int
+) -> NeighborVectors:
+    """The neighbours' weighted vectors. They overwrite the counts in the neighbourhood's bags."""
     terms, counts = near.texts.bags
     weights = np.append(look_up_weights(searcher, terms, weighting)[0], 1)
     omitted = omitted_products(searcher, near, weighting, max_entries)
-    return Compared(weight_in_place(counts, weights), weights, omitted)
+    return NeighborVectors(weight_in_place(counts, weights), weights, omitted)
 
 
 def _vote(
@@ -76,10 +78,9 @@ def _vote(
     stats, mix, done = searcher.stats, WORDS_ONLY, 0
     needs_bags = any(config.voting.compares_neighbors for config in configs)
     parts: list[list[_Outcome]] = [[] for _ in configs]
-    limit = max_entries if needs_bags else None
+    limit, weighting = max_entries if needs_bags else None, configs[0].weighting
     for fetched in neighborhoods(searcher, weighted, hits, limit, embeddings is not None):
-        weighting = configs[0].weighting
-        compared = _compared(searcher, fetched, weighting, max_entries) if needs_bags else None
+        compared = _vectors_of(searcher, fetched, weighting, max_entries) if needs_bags else None
         if embeddings is not None:
             own, done = embeddings[done : done + len(fetched.rows)], done + len(fetched.rows)
             mix = Mix(1.0, Embeddings.of(fetched.texts.embeddings), Embeddings.of(own))

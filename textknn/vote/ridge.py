@@ -41,7 +41,7 @@ _NO_EMBEDDINGS = Embeddings(np.empty(0, np.int16), 0, np.empty(0))
 WORDS_ONLY = Mix(1.0, _NO_EMBEDDINGS, _NO_EMBEDDINGS)
 
 
-class Compared(NamedTuple):
+class NeighborVectors(NamedTuple):
     """A neighbourhood's texts, as the vote compares them."""
 
     vectors: Csr  # An entry is `(1 + ln(tf)) * sqrt(w)`, as a float32.
@@ -56,7 +56,7 @@ def _weight_entries(counts: Csr, scales: np.ndarray, values: np.ndarray) -> None
 
 
 def weight_in_place(counts: Csr, term_weights: np.ndarray) -> Csr:
-    """Turn counts into the vectors of `Compared`. A copy would be the largest thing in memory."""
+    """Overwrite counts with weighted float32 entries. A copy would take too much memory."""
     values = np.require(counts.values, requirements="W").view(np.float32)
     _weight_entries(counts, np.sqrt(term_weights).astype(np.float32), values)
     return counts._replace(values=values)
@@ -113,7 +113,7 @@ def _mix_row(
 
 @kernel
 def _ridge(
-    compared: Compared,
+    compared: NeighborVectors,
     rows: np.ndarray,
     found: np.ndarray,
     queries: Csr,
@@ -174,7 +174,7 @@ def _ridge(
 def ridge_weights(
     near: Neighborhood,
     found: np.ndarray,
-    compared: Compared,
+    compared: NeighborVectors,
     mix: Mix,
     weights: np.ndarray,
     similarities: np.ndarray,

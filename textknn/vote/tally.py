@@ -11,7 +11,7 @@ from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood
 from textknn.search.searcher import Hits
 from textknn.settings import QueryConfig
-from textknn.vote.ridge import Compared, Mix, ridge_weights
+from textknn.vote.ridge import Mix, NeighborVectors, ridge_weights
 
 LABEL_THRESHOLD = 0.4  # In a multi-label index, a label applies if its support is above this.
 _TIE = 1e-9
@@ -66,7 +66,7 @@ def _power_weights(voters: Voters, power: int) -> None:
 
 
 def weight_neighbors(
-    near: Neighborhood, config: QueryConfig, compared: Compared | None, mix: Mix
+    near: Neighborhood, config: QueryConfig, compared: NeighborVectors | None, mix: Mix
 ) -> Voters:
     """`compared` is needed if the vote compares neighbours."""
     hits, vote = near.hits, config.voting

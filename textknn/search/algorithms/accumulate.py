@@ -180,7 +180,8 @@ def score_segment(
         for rank in range(0, hits.found[query], _U64_PER_CACHE_LINE):
             simd.prefetch(hits.scores[query], rank)
             simd.prefetch(hits.hashes[query], rank)
-        fill(buffers.pending.sizes, 0, 2, 0)  # Damaged norms could have left some behind.
+        # Damaged norms can end a search early. Its pending docs must not pass to the next one.
+        buffers.pending.num_pending[0] = buffers.pending.num_scored[0] = 0
         _add_lists(scorer)
         if not mode.unit_sized or mode.count_candidates or not maxscore(scorer):
             bound_scan(scorer)

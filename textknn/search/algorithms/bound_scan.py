@@ -18,6 +18,7 @@ from textknn.search.algorithms.rescore import (
     MIN_SCORE,
     dense_offset,
     has_k_hits,
+    high_unit,
     term_size,
     threshold,
     upper_bound,
@@ -79,7 +80,7 @@ class _Scan(NamedTuple):
 @inlined
 def _finish(scorer: Scorer, scan: _Scan, at: int, dense: Lanes, num_marked: int) -> int:
     """Complete a vector of bounds, given the dense lists' part. Returns the new `num_marked`."""
-    scales, unit = scorer.scales, float32(2.0**32 / scorer.units * scan.margin)
+    scales, unit = scorer.scales, float32(high_unit(scorer) * scan.margin)
     sparse = simd.load_high(scorer.buffers.accumulators, scan.start + at)
     overlap = simd.multiply_add(sparse, unit, dense)
     bound = simd.multiply(overlap, simd.load(scales.factor32, scan.start + at))

@@ -87,7 +87,8 @@ class Pending(NamedTuple):
     doc_ids: np.ndarray
     overlaps: np.ndarray  # What the sparse lists have added for each.
     scored: CandidateBuffer  # Docs that have their scores, and wait to be merged into the hits.
-    sizes: np.ndarray  # How many are pending and scored, in an array so that kernels can count.
+    num_pending: np.ndarray  # Each of these is one number, in an array so a kernel can change it.
+    num_scored: np.ndarray
 
 
 class Gathered(NamedTuple):
@@ -144,7 +145,7 @@ class Buffers(NamedTuple):
             np.empty(terms),
             QueryLists.sized(terms),
             QueryLists.sized(terms),
-            Pending(doc_ids, overlaps, scored, np.zeros(2, np.int64)),
+            Pending(doc_ids, overlaps, scored, *np.zeros((2, 1), np.int64)),
             bounds,
         )
 

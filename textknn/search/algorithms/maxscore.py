@@ -10,7 +10,13 @@ from textknn.kernels import simd
 from textknn.kernels.jit import inlined
 from textknn.kernels.simd import FLOATS
 from textknn.search.algorithms.buffers import EMPTY, QueryLists, Scorer, list_at
-from textknn.search.algorithms.rescore import has_k_hits, term_size, threshold, upper_bound
+from textknn.search.algorithms.rescore import (
+    has_k_hits,
+    high_unit,
+    term_size,
+    threshold,
+    upper_bound,
+)
 from textknn.search.algorithms.selection import (
     Block,
     count_reaching,
@@ -25,7 +31,7 @@ _DOCS_PER_POSTING = 6  # It must have less than one posting to read for this man
 _DOCS_PER_SCORE = 32  # It must leave less than one doc in this many to be scored.
 _POSTINGS_PER_HIT = 10  # Finding a first threshold costs as much as this many for each hit.
 _TYPICAL_THRESHOLD = 0.25  # This estimate stands in until there are k hits.
-_GROWTH = 1.25  # The threshold is estimated again when this many times more docs are gathered.
+_GROWTH = 1.25  # The threshold is estimated again when the gathered docs grow by this factor.
 _ROUNDING = 1e-6  # This is more than the relative error of a few float32 operations.
 
 
@@ -52,7 +58,7 @@ def _gather(scorer: Scorer, term: int, count: int) -> int:
         count = _take(scorer, count, doc_id)
     for number in range(postings.num_pairs(found)):
         count = _take(scorer, count, postings.pair(scorer.u16, found, number)[0])
-    unit = np.float32(2.0**32 / scorer.units * (1 + _ROUNDING))
+    unit = np.float32(high_unit(scorer) * (1 + _ROUNDING))
     for at in range(np.uint64(start), np.uint64(count)):
         values[at] *= np.float32(np.int32(scorer.buffers.gathered.accumulators[at] >> 32)) * unit
     simd.store(values, count, simd.floats(0.0))
@@ -80,7 +86,9 @@ def _is_promising(scorer: Scorer, dense_size: float) -> bool:
     postings_left = len(scorer.scales.scale) / _DOCS_PER_POSTING
     postings_left *= 1 - upper_bound(size, scorer) / expected
     postings_left -= 0 if has_k_hits(scorer) else _POSTINGS_PER_HIT * num_wanted(scorer)
-    for term in range(scorer.num_sparse - 1 if postings_left > 0 else -1, -1, -1):
+    if not postings_left > 0:
+        return False
+    for term in range(scorer.num_sparse - 1, -1, -1):
         size += term_size(sparse.weights[term], scorer)
         max_scores[term] = upper_bound(size, scorer)
         postings_left -= (sparse.ends[term] - sparse.starts[term]) * (max_scores[term] >= expected)
@@ -97,7 +105,7 @@ def maxscore(scorer: Scorer) -> bool:
     if not _is_promising(scorer, dense_size):
         return False
 
-    # The k-th score will be at least `low`. Until there are k hits, the gathered docs tell that.
+    # The k-th score will be at least `low`. Without k hits, it comes from the gathered docs.
     low, values, fits = threshold(scorer), buffers.bounds.values[:0], True
     term = count = estimated = 0
     while term < scorer.num_sparse and buffers.max_scores[term] >= low:
@@ -108,8 +116,8 @@ def maxscore(scorer: Scorer) -> bool:
         count, term = _gather(scorer, term, count), term + 1
         values = buffers.bounds.values[: -(-count // FLOATS) * FLOATS]
         if not has_k_hits(scorer) and count >= max(num_wanted(scorer), _GROWTH * estimated):
-            # A bound lies at most one step of the accumulator's high half above its doc's score.
-            kth = estimate_kth(scorer, values, 0.0) * (1 - 4 * _ROUNDING) - 2.0**32 / scorer.units
+            # A bound lies at most one `high_unit` above its doc's score.
+            kth = estimate_kth(scorer, values, 0.0) * (1 - 4 * _ROUNDING) - high_unit(scorer)
             low, estimated = max(low, kth), count
 
     slack = upper_bound(dense_size, scorer)  # This is the most that the dense lists can add.

@@ -49,6 +49,12 @@ def upper_bound(size: float, scorer: Scorer) -> float:
 
 
 @inlined
+def high_unit(scorer: Scorer) -> float:
+    """The overlap that 1 in an accumulator's high 32 bits stands for."""
+    return 2.0**32 / scorer.units
+
+
+@inlined
 def has_k_hits(scorer: Scorer) -> bool:
     return scorer.hits.found[scorer.query] == scorer.hits.scores.shape[1]
 
@@ -92,7 +98,7 @@ def rescore(scorer: Scorer, num_pending: int, is_last: bool) -> None:
         doc_ids = doc_ids[: np.int64(kept)]
 
     kth_score = hits.scores[scorer.query, -1] if has_k_hits(scorer) else -np.inf
-    scored, size = pending.scored, pending.sizes[1]
+    scored, size = pending.scored, pending.num_scored[0]
     for at, doc_id in enumerate(doc_ids):
         score = overlaps[at] / scorer.units * (1.0 if mode.manhattan else scales.scale[doc_id])
         if not mode.unit_sized:
@@ -106,4 +112,4 @@ def rescore(scorer: Scorer, num_pending: int, is_last: bool) -> None:
     if is_last or not has_k_hits(scorer) or size >= min(hits.scores.shape[1] // 2, PENDING_STEP):
         merge_candidates(hits, scorer.query, scored, size)
         size = 0
-    pending.sizes[1] = size
+    pending.num_scored[0] = size

@@ -78,7 +78,7 @@ def count_reaching(values: np.ndarray, low: float) -> int:
 
 @inlined
 def mark(scorer: Scorer, num_marked: int, at: int, vector: Lanes, low: float) -> int:
-    """Record a SIMD vector of values if any reaches `low`. Returns the new number of such."""
+    """Record which of a SIMD vector's values reach `low`, if any. Returns the new `num_marked`."""
     bounds, mask = scorer.buffers.bounds, simd.at_least(vector, low)
     bounds.masks[np.uint64(num_marked)], bounds.mask_starts[np.uint64(num_marked)] = mask, at
     return num_marked + (mask != 0)
@@ -90,7 +90,7 @@ def _score_marked(
 ) -> None:
     """Score the marked docs whose values lie from `low` up to `high`."""
     bounds, pending = scorer.buffers.bounds, scorer.buffers.pending
-    vector, num_pending = 0, pending.sizes[0]
+    vector, num_pending = 0, pending.num_pending[0]
     while True:
         while vector < num_marked and num_pending < PENDING_STEP:
             mask = bounds.masks[np.uint64(vector)]
@@ -106,7 +106,7 @@ def _score_marked(
             rescore(scorer, num_pending, is_last and vector == num_marked)
             num_pending, low = 0, max(low, min_value(scorer, block.slack))
         if vector == num_marked:
-            pending.sizes[0] = num_pending
+            pending.num_pending[0] = num_pending
             return
 
 
