@@ -137,12 +137,10 @@ def test_embeddings_survive_cloning_pickling_and_grid_search():
     assert words == also_words == share_of_1 != mixed
 
 
-def test_fast_is_the_index_s_bounded_search(monkeypatch, model):
-    monkeypatch.setattr("textknn.search.bounded.EXACT_POSTINGS", 0)
-    monkeypatch.setattr("textknn.search.bounded.POSTING_BUDGET", 10)
+def test_fast_is_the_index_s_option(model):
     fast = pickle.loads(pickle.dumps(clone(TextKNNClassifier(fast=True)).fit(TEXTS, LABELS)))
     expected = [answer.label for answer in model.index_.classify_many(QUERIES, fast=True)]
-    assert fast.predict(QUERIES).tolist() == expected != model.predict(QUERIES).tolist()
+    assert fast.predict(QUERIES).tolist() == expected
 
 
 def test_batches_equal_one_fit():

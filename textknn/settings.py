@@ -63,8 +63,7 @@ DEFAULT_MEMORY = "512MB"
 MEMORY_FLOOR = 256 * _MB
 _INTERPRETER = 185 * _MB  # Python, numpy, numba, the kernels, and what is too small to budget
 _THREAD_BUFFERS = 16 * _MB
-_LARGE_BATCH_BYTES = 160 * _MB  # The spare memory that a thread needs for a full-sized batch.
-LARGE_INDEX = 80_000_000  # Postings. Below this, bounded search is seldom faster than exact search.
+LARGE_INDEX = 80_000_000  # Postings. From here on, a long exact run gets a hint about `--fast`.
 
 
 class QueryOptions(TypedDict, total=False):
@@ -193,7 +192,7 @@ def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryC
     elif config.word_share not in (None, 1):
         raise UsageError(f"the {vote} vote uses words alone: leave out `word_share=`")
     if config.fast and metric != "cosine":
-        raise UsageError(f"bounded search needs cosine: with {metric}, leave out `fast=True`")
+        raise UsageError(f"`fast=True` needs cosine: with {metric}, leave it out")
     return config
 
 
@@ -223,11 +222,6 @@ class Budget:
             # Each thread holds a batch. With more threads, the batches would be too small.
             threads = min(usable_cores(), (size - _INTERPRETER) // (48 * _MB))
         return cls(size, whole_number("threads", threads))
-
-    def with_large_batches(self) -> "Budget":
-        """The same memory, for as many threads as can have full-sized batches, or else for two."""
-        threads = max(self.spare // _LARGE_BATCH_BYTES, 2)
-        return Budget(self.memory, min(self.threads, threads))
 
     @property
     def spare(self) -> int:

@@ -375,13 +375,11 @@ def test_too_few_random_picks_give_no_figure():
     assert "29 of the 30" in scored[0].html()
 
 
-def test_the_bounded_search_is_scored_beside_the_exact_one(monkeypatch):
-    monkeypatch.setattr("textknn.search.bounded.EXACT_POSTINGS", 0)
-    monkeypatch.setattr("textknn.search.bounded.POSTING_BUDGET", 10)
+def test_the_fast_answers_are_scored_beside_the_exact_ones():
     texts, truth = made_up(2, 200)
     with built("one label", *made_up(1, 300)) as index:
         fast, exact = (evaluate(index, texts, truth, fast=fast) for fast in (True, False))
         answers = [answer.label or "unsure" for answer in index.classify_many(texts, fast=True)]
-    assert fast.accuracy == metrics.accuracy_score(truth, answers) != exact.accuracy
+    assert fast.accuracy == metrics.accuracy_score(truth, answers)
     assert (fast.exact_search["accuracy"], exact.exact_search) == (exact.accuracy, {})
     assert f"{fast.accuracy - exact.accuracy:+.4f}" in fast.summary()[-1]

@@ -21,7 +21,6 @@ from textknn.readers import Reader
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Searcher
 from textknn.settings import (
-    LARGE_INDEX,
     MEMORY_FLOOR,
     Budget,
     QueryOptions,
@@ -158,23 +157,16 @@ class BaseIndex(abc.ABC):
         """Prefer, from now on, the columns that a reader has read."""
         self.add_documents(setup.ReadingOptions(reader))
 
-    def _ask(
-        self, request: Request[Result], texts: list[str], budget: Budget | None = None
-    ) -> Iterable[Result]:
+    def _ask(self, request: Request[Result], texts: list[str]) -> Iterable[Result]:
         with self.snapshot() as searcher:
             request = self._with_model(request, searcher.stats.settings)
-            return request.answer(searcher, texts, (budget or self.budget).batch_entries)
-
-    def _batch_budget(self, stats: IndexStats, options: QueryOptions) -> Budget:
-        """Under `fast`, a large index gets fewer, larger batches, as each reads most of it."""
-        is_bounded = stats.entries >= LARGE_INDEX and stats.config(options).fast
-        return self.budget.with_large_batches() if is_bounded else self.budget
+            return request.answer(searcher, texts, self.budget.batch_entries)
 
     def _ask_many(
         self, request: Request[Result], texts: Iterable[str], max_texts: int, budget: Budget
     ) -> Iterator[Result]:
-        work = functools.partial(self._ask, request, budget=budget)
-        return in_batches(work, texts, max_texts, budget.batch_bytes, self.workers, budget.threads)
+        work = functools.partial(self._ask, request)
+        return in_batches(work, texts, max_texts, budget.batch_bytes, self.workers)
 
     def classify(
         self, text: str, *, explain: bool | int = False, **options: Unpack[QueryOptions]
@@ -198,11 +190,10 @@ class BaseIndex(abc.ABC):
         request = ClassifyRequest(options=options, explain=explain)
         self._embedder(stats.settings)  # The model's memory decides the size of a batch.
         k = stats.config(options).k
-        budget = self._batch_budget(stats, options)
-        most = max_queries(stats, k, budget.batch_entries)
+        most = max_queries(stats, k, self.budget.batch_entries)
         if explain:
             most = min(most, self.budget.described_hits // (request.explained(k) + _TEXT_AS_HITS))
-        return self._ask_many(self._with_model(request, stats.settings), texts, most, budget)
+        return self._ask_many(self._with_model(request, stats.settings), texts, most, self.budget)
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any
@@ -249,8 +240,7 @@ class BaseIndex(abc.ABC):
         chosen = self._neighbor_options(k, options)
         stats = self.stats
         max_texts = self.budget.described_hits // stats.config(chosen).k
-        budget = self._batch_budget(stats, chosen)
-        return self._ask_many(NeighborsRequest(chosen), texts, max_texts, budget)
+        return self._ask_many(NeighborsRequest(chosen), texts, max_texts, self.budget)
 
     def info(self) -> Info:
         """What the index holds, and its settings."""

@@ -46,15 +46,10 @@ def in_batches(
     max_texts: int,
     max_characters: int,
     workers: ThreadPool,
-    threads: int | None = None,
 ) -> Iterator[Result]:
-    """The results of `work` for all the texts, lazily and in order.
-
-    With `threads`, only that many of the workers are busy at a time.
-    """
+    """The results of `work` for all the texts, lazily and in order."""
     size = max(1, min(_BATCH_TEXTS, max_texts))
     batches = batched(require_iterable("texts", texts), size, max_characters)
-    balanced = _balanced(batches, threads or workers.threads, size)
-    ahead = None if threads == workers.threads else threads
-    done = workers.map(work, balanced, ahead=ahead, is_small=lambda batch: len(batch) < _FEW_TEXTS)
+    balanced = _balanced(batches, workers.threads, size)
+    done = workers.map(work, balanced, is_small=lambda batch: len(batch) < _FEW_TEXTS)
     return chain.from_iterable(done)

@@ -1,4 +1,4 @@
-"""Finding a batch's hits, and fetching what a vote needs of them: labels, and often bags."""
+"""Fetching what a vote needs of a batch's hits: labels, and often bags."""
 
 import functools
 import math
@@ -13,11 +13,9 @@ from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import factorize, positions_in
 from textknn.kernels.rows import take_rows
 from textknn.model.vectors import VectorBatch, concat_batches, memory_cost
-from textknn.search.bounded import bounded_search
 from textknn.search.fetching import fetch_all, fetch_within
 from textknn.search.queries import WeightedQueries
-from textknn.search.searcher import Hits, QueryVectors, Searcher
-from textknn.settings import QueryConfig
+from textknn.search.searcher import Hits, Searcher
 
 _HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts share more terms.
 # The hits' bags are the largest thing in memory during a vote. Their `memory_cost` may be this many
@@ -52,19 +50,6 @@ class Neighborhood(NamedTuple):
         """
         positions = positions_in(self.texts.bags.terms, self.weighted.queries.terms)
         return positions[self.weighted.counts.columns]
-
-
-def find_hits(
-    searcher: Searcher,
-    queries: QueryVectors,
-    config: QueryConfig,
-    max_entries: int,
-    count_candidates: bool,
-) -> Hits:
-    """Each query's top k. The search is exact unless `config.fast` is set."""
-    if config.fast:
-        return bounded_search(searcher, queries, config, max_entries, count_candidates)
-    return searcher.search(queries, config, count_candidates)
 
 
 def fetch_filtered(

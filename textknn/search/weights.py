@@ -1,7 +1,6 @@
 """How much each term of a query matters, from its counts. docs/method.md gives the formulas."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -176,33 +175,18 @@ def held_out_weights(
     return weights, known
 
 
-def _look_up(
-    searcher: Searcher, terms: np.ndarray, kind: int, compute: Callable[[TermCounts], np.ndarray]
-) -> np.ndarray:
-    """A nonzero number for each term, from the cache or else from the term's counts."""
-
-    def from_counts(missing: np.ndarray) -> np.ndarray:
-        return compute(TermCounts.whole(searcher.term_counts(missing)))
-
-    stats = searcher.stats
-    return cached_by_term(terms, stats.version + kind, from_counts, _terms_at_a_time(stats))
-
-
 def look_up_weights(
     searcher: Searcher, terms: np.ndarray, weighting: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """`term_weights` from the index's own counts."""
+    stats = searcher.stats
 
-    def negative_if_unknown(counts: TermCounts) -> np.ndarray:
-        weights, known = term_weights(counts, searcher.stats, weighting)
+    def negative_if_unknown(missing: np.ndarray) -> np.ndarray:
+        counts = TermCounts.whole(searcher.term_counts(missing))
+        weights, known = term_weights(counts, stats, weighting)
         return np.where(known, weights, -weights)
 
-    found = _look_up(searcher, terms, WEIGHTINGS.index(weighting), negative_if_unknown)
+    version = stats.version + WEIGHTINGS.index(weighting)
+    found = cached_by_term(terms, version, negative_if_unknown, _terms_at_a_time(stats))
     known = found > 0
     return np.abs(found, out=found), known
-
-
-def look_up_frequencies(searcher: Searcher, terms: np.ndarray) -> np.ndarray:
-    """How many texts hold each term."""
-    found = _look_up(searcher, terms, len(WEIGHTINGS), lambda counts: _frequencies(counts) + 1.0)
-    return found.astype(np.int64) - 1

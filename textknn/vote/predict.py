@@ -15,7 +15,7 @@ from textknn.kernels.csr import Csr
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.stats import IndexStats
 from textknn.search.embeddings import Embeddings
-from textknn.search.neighborhoods import Neighborhood, find_hits, neighborhoods
+from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.queries import TokenizedQueries, WeightedQueries, weight_queries
 from textknn.search.searcher import Hits, Searcher
 from textknn.search.weights import look_up_weights
@@ -153,7 +153,7 @@ def predict(
             "this index has no embeddings: leave out `word_share=`, or rebuild it with them"
         )
     weighted = weight_queries(searcher, queries, widest)
-    hits = find_hits(searcher, weighted.queries, widest, max_entries, count_candidates)
+    hits = searcher.search(weighted.queries, widest, count_candidates)
     # The words' own vote does not depend on their share, so it is counted once for all shares.
     by_words = list(dict.fromkeys(config._replace(word_share=None) for config in configs))
     first = dict(zip(by_words, _vote(searcher, weighted, hits, by_words, max_entries), strict=True))

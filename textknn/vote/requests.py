@@ -8,7 +8,6 @@ import numpy as np
 
 from textknn.model.results import Neighbors
 from textknn.search.metric import Metric
-from textknn.search.neighborhoods import find_hits
 from textknn.search.queries import Embed, tokenize_queries, weight_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryOptions, whole_number
@@ -64,6 +63,6 @@ class NeighborsRequest:
         config = searcher.stats.config(self.options)
         queries = tokenize_queries(texts, searcher.stats.settings.analysis)
         weighted = weight_queries(searcher, queries, config)
-        hits = find_hits(searcher, weighted.queries, config, max_entries, count_candidates=True)
+        hits = searcher.search(weighted.queries, config, count_candidates=True)
         similarities = Metric.of(config).similarities(weighted.queries.vectors, hits.scores)
         return describe_hits(searcher, weighted, hits, similarities, config)
