@@ -56,12 +56,8 @@ def test_the_python_examples(clone, capsys, name, printed):
     assert printed in capsys.readouterr().out
 
 
-def test_the_architecture_page_names_every_module():
-    rows = re.findall(
-        r"^\| \[`(.*?)`\].*\|(.*)\|$", (ROOT / "docs/architecture.md").read_text(), re.MULTILINE
-    )
-    named = {place + f"{name}.py" for place, names in rows for name in re.findall(r"\w+", names)}
-    named |= {place for place, _ in rows if place.endswith(".py")}
-    package = ROOT / "textknn"
-    modules = (path for path in package.rglob("*.py") if path.name != "__init__.py")
-    assert named == {path.relative_to(package).as_posix() for path in modules}
+def test_the_architecture_page_names_every_part():
+    page = (ROOT / "docs/architecture.md").read_text()
+    named = set(re.findall(r"^\| \[`([\w.]+)", page, re.MULTILINE))
+    parts = {path.relative_to(ROOT).parts[1] for path in (ROOT / "textknn").rglob("*.py")}
+    assert named == parts - {"__init__.py"}

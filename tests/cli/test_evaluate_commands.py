@@ -151,7 +151,9 @@ def test_classify_uses_the_threshold_that_tune_stored(tmp_path):
 
 def test_too_few_random_picks_are_said_so():
     with textknn.Index("textknn.db") as index:
-        index.add_documents(textknn.Document(f"a w{n}", n % 2, picked="hard") for n in range(50))
+        index.add_documents(
+            textknn.Document(f"a w{n}", n % 2, provenance="hard") for n in range(50)
+        )
     assert json_lines(invoke("evaluate", "--json"))[0]["accuracy"] is None
     for arguments in ["evaluate", "--report", "r.html"], ["tune"], ["tune", "--precision", 0.9]:
         result = invoke(*arguments)

@@ -111,11 +111,11 @@ def test_fast_and_the_stored_threshold(filled):
 
 def test_picks_are_known_in_every_shard(pair):
     both, kinds = pair(), ["random", "hard", None]
-    documents = [Document(TEXTS[n], LABELS[n], picked=kinds[n % 3]) for n in range(300)]
+    documents = [Document(TEXTS[n], LABELS[n], provenance=kinds[n % 3]) for n in range(300)]
 
     def picks(index):
         with index.snapshot() as searcher:
-            return index.stats.picked, searcher.picked_hashes("random").tolist()
+            return index.stats.provenances, searcher.hashes_with("random").tolist()
 
     same(both, lambda index: index.add_documents(documents))
     counts, hashes = same(both, picks)

@@ -325,9 +325,9 @@ def test_each_label_says_what_it_is_taken_for(kind, shrink):
 
 def with_picks(random_picks):
     """Only the random picks have a word that tells their label."""
-    hard = [Document(f"text h{n}", f"hard{n % 40}", picked="hard") for n in range(80)]
+    hard = [Document(f"text h{n}", f"hard{n % 40}", provenance="hard") for n in range(80)]
     typical = [
-        Document(f"w{n % 2} r{n}", f"l{n % 2}", picked="random") for n in range(random_picks)
+        Document(f"w{n % 2} r{n}", f"l{n % 2}", provenance="random") for n in range(random_picks)
     ]
     return hard + typical
 

@@ -114,7 +114,9 @@ def test_a_failure_or_a_dry_run_stores_nothing(index, options):
 
 def test_learned_repeated_and_hard_test_documents_are_no_evidence(index):
     texts, labels = corpus(2, 300)
-    hard = [Document(text, label, picked="hard") for text, label in zip(texts, labels, strict=True)]
+    hard = [
+        Document(text, label, provenance="hard") for text, label in zip(texts, labels, strict=True)
+    ]
     for test in corpus(1, 600), (texts[:5] * 100, labels[:5] * 100), (hard,):
         result = tune_threshold(index, 0.8, *test)
         assert result.min_confidence is None

@@ -213,14 +213,14 @@ def test_a_source_of_which_nothing_is_read_again_is_not_empty(index, tmp_path):
 
 def test_picks_are_counted_kept_and_exported(index, tmp_path):
     picks = {"x": "random", "y": "hard", "z": "hard", "w": None}
-    changes = index.add_documents(Document(t, "a", picked=kind) for t, kind in picks.items())
+    changes = index.add_documents(Document(t, "a", provenance=kind) for t, kind in picks.items())
     assert changes.new_labels == ["a"]
     assert index.add(["y", "v"], ["b", "A"]).new_labels == ["b"]
     index.relabel(texts=["x"], to="b")
     index.forget(["z", "v"])
-    assert index.stats.picked == {"random": 1, "hard": 1}
+    assert index.stats.provenances == {"random": 1, "hard": 1}
     with index.snapshot() as searcher:
-        assert [f"{h:016x}" for h in searcher.picked_hashes("hard")] == [index.neighbors("y")[0].id]
+        assert [f"{h:016x}" for h in searcher.hashes_with("hard")] == [index.neighbors("y")[0].id]
     (tmp_path / "all.jsonl").write_text(invoke("export", "--db", index.path).stdout)
     with Index() as copy:
         copy.add_documents(textknn.read(tmp_path / "all.jsonl"))
@@ -229,8 +229,8 @@ def test_picks_are_counted_kept_and_exported(index, tmp_path):
             "y": "hard",
             "w": None,
         }
-    with pytest.raises(InputError, match="picked"):
-        index.add_documents([Document("x", "a", picked="easy")])
+    with pytest.raises(InputError, match="provenance"):
+        index.add_documents([Document("x", "a", provenance="easy")])
 
 
 def test_many_copies_of_a_text_are_matched_a_batch_at_a_time(index, monkeypatch):

@@ -61,7 +61,7 @@ def test_only_shifts_beyond_noise_are_reported():
 
 def test_hard_picks_are_no_basis_for_shifts():
     with Index() as index:
-        index.add_documents(Document(*row, picked="hard") for row in tickets(0, 200).items())
+        index.add_documents(Document(*row, provenance="hard") for row in tickets(0, 200).items())
         found = discover(index, list(tickets(1, 200, ["login"])))
     assert (found.shifts, found.usual_poor_share) == ([], None)
 

@@ -124,7 +124,7 @@ def test_the_random_picks_of_many_rounds_are_one_sample_whatever_else_was_labell
             by_rounds += texts_of(picks, "random")
             learn(index, picks, truth)
         assert by_rounds == at_once
-        assert index.stats.picked == {"random": 20, "hard": 80}
+        assert index.stats.provenances == {"random": 20, "hard": 80}
 
 
 def test_random_rows_that_were_left_empty_do_not_fill_the_next_round():
@@ -157,8 +157,8 @@ def test_random_picks_are_uniform_and_spread_through_the_list():
 def test_the_blind_index_answers_like_one_without_the_random_picks(model):
     texts, labels = made_up(5, 260, longest=20)
     rows = list(dict(zip(texts, labels, strict=True)).items())
-    hard = [Document(*row, picked="hard") for row in rows[:120]]
-    drawn = [Document(*row, picked="random") for row in [*rows[120:150], ("w1 w2 rare", "z")]]
+    hard = [Document(*row, provenance="hard") for row in rows[:120]]
+    drawn = [Document(*row, provenance="random") for row in [*rows[120:150], ("w1 w2 rare", "z")]]
 
     def margins(index):
         with BlindIndex(index).snapshot() as searcher:
@@ -240,7 +240,7 @@ def test_the_file_has_the_users_rows_and_is_read_back_under_the_remembered_colum
     assert invoke("index", "next.csv").exit_code == 0
     with Index("textknn.db") as index:
         assert index.info().labels["checked"] == len(index) - len(TOPICS) == 10
-        assert index.stats.picked == {"hard": 8, "random": 2}
+        assert index.stats.provenances == {"hard": 8, "random": 2}
     for command in ["info"], ["classify", "--text", "refund"]:
         assert "random picks" in invoke(*command).stderr
     left = json_lines(invoke("pick", "pool.csv", "--json"))

@@ -138,7 +138,7 @@ def test_random_picks_and_copies_that_disagree_are_not_offered_as_suspects():
         index.add(list(truth), list((truth | {drawn: "crash", plain: "crash"}).values()))
         index.add([copied] * 3, ["login", "login", "crash"], replace=False)
         index.forget([drawn])
-        index.add_documents([Document(drawn, "crash", picked="random")])
+        index.add_documents([Document(drawn, "crash", provenance="random")])
         assert {copied, drawn, plain} <= {each.snippet for each in audit(index).suspects}
         assert {each.text for each in session.suspects()} & {copied, drawn, plain} == {plain}
 

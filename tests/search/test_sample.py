@@ -16,7 +16,7 @@ from textknn.search.sample import representative_sample
 )
 def test_texts_picked_for_being_hard_are_never_in_the_sample(sizes, kinds):
     documents = [
-        textknn.Document(f"{kind} text {n}", "ab"[n % 2], picked=kind)
+        textknn.Document(f"{kind} text {n}", "ab"[n % 2], provenance=kind)
         for kind, size in sizes.items()
         for n in range(size)
     ]

@@ -109,7 +109,7 @@ def test_the_curve_appears_and_the_pool_ends(page):
         page.goto(link)
         expect(page.locator("#curve-note")).to_contain_text("The estimates start after")
         known = [text for topic in TOPICS for text in tickets(topic, 30, 2)]
-        index.add_documents(Document(text, truth(text), picked="random") for text in known)
+        index.add_documents(Document(text, truth(text), provenance="random") for text in known)
         page.reload()
         for left in "2 texts left", "1 text left":
             expect(page.locator("#remaining")).to_have_text(left)

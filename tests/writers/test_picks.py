@@ -34,7 +34,7 @@ def pool(tmp_path, rows):
 def pick_all(reader, path, **options):
     kinds = ["hard", "random"]
     picks = [
-        (d._replace(picked=kinds[n % 2]), row, GUESSES)
+        (d._replace(provenance=kinds[n % 2]), row, GUESSES)
         for n, (d, row) in enumerate(reader.with_records())
     ]
     write_picks(reader, path, picks[::-1], **options)

@@ -47,7 +47,7 @@ class Totals:
             labels=labels.sizes(),
             multi_label=any(stats.multi_label for stats in shards),
             value_sums=(sum(s.value_sums[0] for s in shards), sum(s.value_sums[1] for s in shards)),
-            picked=dict(sum((Counter(stats.picked) for stats in shards), Counter[str]())),
+            provenances=dict(sum((Counter(s.provenances) for s in shards), Counter[str]())),
             value_range=(min(low for low, _ in ranges), max(high for _, high in ranges)),
         )
 
@@ -130,8 +130,8 @@ class ShardedSearcher:
         lowest = np.concatenate([shard.lowest_hashes(count) for shard in self.shards])
         return np.sort(lowest)[:count]
 
-    def picked_hashes(self, kind: str) -> np.ndarray:
-        return np.sort(np.concatenate([shard.picked_hashes(kind) for shard in self.shards]))
+    def hashes_with(self, kind: str) -> np.ndarray:
+        return np.sort(np.concatenate([shard.hashes_with(kind) for shard in self.shards]))
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
         for number, shard in enumerate(self.shards):

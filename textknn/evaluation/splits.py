@@ -84,7 +84,7 @@ def texts_where(
 def training_picks(searcher: Searcher, is_test: Split) -> dict[str, np.ndarray]:
     """The hashes of each kind of pick in a split's training set."""
     picks = {
-        kind: searcher.picked_hashes(kind) for kind in PICKS if searcher.stats.picked.get(kind)
+        kind: searcher.hashes_with(kind) for kind in PICKS if searcher.stats.provenances.get(kind)
     }
     return {kind: hashes[~is_test(hashes)] for kind, hashes in picks.items()}
 
@@ -94,10 +94,10 @@ class _TemporarySearcher(FileSearcher):
 
     def __init__(self, snapshot: Snapshot, picks: dict[str, np.ndarray]) -> None:
         super().__init__(snapshot)
-        self.stats.picked = {kind: len(hashes) for kind, hashes in picks.items()}
+        self.stats.provenances = {kind: len(hashes) for kind, hashes in picks.items()}
         self._picks = picks
 
-    def picked_hashes(self, kind: str) -> np.ndarray:
+    def hashes_with(self, kind: str) -> np.ndarray:
         return self._picks.get(kind, np.empty(0, np.uint64))
 
 

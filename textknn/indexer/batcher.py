@@ -8,7 +8,7 @@ import numpy as np
 
 from textknn import limits
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
-from textknn.model.document import PICKS, Document, Stamp, place_of
+from textknn.model.document import PROVENANCES, Document, Stamp, place_of
 from textknn.model.labels import StoredLabel, as_text, sqlite_safe, to_stored
 from textknn.model.vectors import encode, hashes_of
 from textknn.segments.segment import BATCH_DOCS
@@ -69,8 +69,10 @@ def _checked(cells: list[Any], regression: bool) -> Batch:
         rows = [None if row is None else whole_number("row", row) for row in rows]
     if set(map(type, ids)) != {type(None)}:
         ids = [None if given is None else _checked_id(given) for given in ids]
-    if picked.count(None) < len(picked) and any(kind not in (None, *PICKS) for kind in picked):
-        raise InputError(f"its `picked` must be None or one of {', '.join(PICKS)}")
+    if picked.count(None) < len(picked) and any(
+        kind not in (None, *PROVENANCES) for kind in picked
+    ):
+        raise InputError(f"its `provenance` must be None or one of {', '.join(PROVENANCES)}")
     if any(stamps) and set(map(type, stamps)) - {Stamp, type(None)}:
         raise InputError("its `stamp` must be one that a reader gave, or None")
     return Batch(

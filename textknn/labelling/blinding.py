@@ -38,7 +38,7 @@ class _Hidden(NamedTuple):
 
 def _find_hidden(searcher: Searcher, max_entries: int) -> _Hidden:
     stats = searcher.stats
-    hashes = searcher.picked_hashes("random")[:_MAX_HIDDEN]
+    hashes = searcher.hashes_with("random")[:_MAX_HIDDEN]
     parts, entries = [], 0
     for part in fetch_in_batches(searcher, hashes, max_entries):
         parts.append(part)
@@ -109,7 +109,7 @@ class BlindIndex:
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Searcher]:
         with self.index.snapshot() as searcher:
-            if not searcher.stats.picked.get("random"):
+            if not searcher.stats.provenances.get("random"):
                 yield searcher
                 return
             latest, version = self._latest, searcher.stats.version

@@ -181,7 +181,7 @@ def pick(
         hard = _hard_picks(blind, shortlist, count - min(wanted, len(reserve)), options)
         chosen = list(_mixed(hard, list(islice(reserve, count - len(hard)))))
 
-    documents = [candidate.document._replace(picked=kind) for candidate, kind in chosen]
+    documents = [candidate.document._replace(provenance=kind) for candidate, kind in chosen]
     picks = _with_predictions(index, documents, options)
     if picks and output is not None and isinstance(pool, Reader):
         rows = [(p.document, c.record, p._cells()) for p, (c, _) in zip(picks, chosen, strict=True)]

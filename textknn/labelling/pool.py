@@ -47,8 +47,8 @@ def stats_of(index: BaseIndex) -> IndexStats | None:
 
 def random_due(stats: IndexStats | None, count: int) -> int:
     """How many of the next picks must be random, for one in five of all picks to be so."""
-    picked = stats.picked if stats else {}
-    wanted = (sum(picked.values()) + count) // RANDOM_ONE_IN
+    picked = stats.provenances if stats else {}
+    wanted = (picked.get("random", 0) + picked.get("hard", 0) + count) // RANDOM_ONE_IN
     return min(max(wanted - picked.get("random", 0), 0), math.ceil(count / 2))
 
 
@@ -60,7 +60,7 @@ def reserve_order(index: BaseIndex) -> Callable[[int], float]:
     start = 0.0
     if stats_of(index):
         with index.snapshot() as searcher:
-            start = max(map(draw_order, searcher.picked_hashes("random").tolist()), default=0.0)
+            start = max(map(draw_order, searcher.hashes_with("random").tolist()), default=0.0)
     return lambda text_hash: (draw_order(text_hash) - start) % 1
 
 

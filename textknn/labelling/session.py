@@ -206,7 +206,7 @@ class Session:
         documents = [
             self._queue.texts[text_hash].document._replace(
                 label=labels if isinstance(labels, str) else tuple(labels),
-                picked=picked,
+                provenance=picked,
                 source=None,
                 stamp=None,
             )
@@ -303,7 +303,7 @@ class Session:
                 point = Point(labelled, found.accuracy, *found.accuracy_interval, found.coverage)
                 self._curve = [*(p for p in self._curve if p.labelled < labelled), point]
         counts = labelled, self._answered, len(self._queue), len(self._queue.texts)
-        random = stats.picked.get("random", 0) if stats else 0
+        random = stats.provenances.get("random", 0) if stats else 0
         return Progress(*counts, self._curve, random, MIN_RANDOM_PICKS, self._precision)
 
     def _needs_listing(self, name: str, listed: Iterable[str]) -> bool:
@@ -317,7 +317,7 @@ class Session:
         found = audit(self._index, count, **self._options).suspects
         with self._index.snapshot() as searcher:
             # Reviewing only those random picks that the index gets wrong would raise its estimates.
-            random = set(searcher.picked_hashes("random").tolist())
+            random = set(searcher.hashes_with("random").tolist())
             for each in (each for each in found if each.text_hash not in random):
                 hashes = np.array([each.text_hash], np.uint64)
                 copies = searcher.describe(hashes, None).get(each.text_hash, [])

@@ -10,7 +10,8 @@ from textknn.util.iterables import require_iterable
 Label: TypeAlias = str | float | tuple[str, ...]
 
 _MISSING: Any = object()
-PICKS = ("random", "hard")  # The values of `Document.picked`.
+PICKS = ("random", "hard")
+PROVENANCES = ("correction", "confirmation", *PICKS, "description", "answer")
 
 
 class Stamp(NamedTuple):
@@ -42,8 +43,10 @@ class Document(NamedTuple):
             stored one. Other pipes have the source `-`.
         file: The file it came from, as shown to the user.
         row: Its line, row or message number in a file of many documents, from 1.
-        picked: How `pick` chose it for labelling: `random`, or `hard` if it was chosen for being
-            informative. Accuracy estimates leave the hard ones out.
+        provenance: Where the label came from. None means that a source gave it. A person gave it
+            as a `correction`, as a `confirmation` of the label that it had, or to a `random` or
+            `hard` pick. A `description` is a label's name or an account of it. An `answer` is
+            textknn's own, and is never learned.
         stamp: Set by the readers for a whole file or a mail message. With it, the index recognises
             the file when it is read again, even if it then gives another text.
     """
@@ -54,13 +57,18 @@ class Document(NamedTuple):
     source: str | None = None
     file: str | None = None
     row: int | None = None
-    picked: str | None = None
+    provenance: str | None = None
     stamp: Stamp | None = None
 
     @property
     def place(self) -> str | None:
         """Where it came from, as `file` or `file:row`."""
         return place_of(self.file, self.row)
+
+    @property
+    def picked(self) -> str | None:
+        """How it was chosen for labelling, if it was: `random`, or `hard` for being informative."""
+        return self.provenance if self.provenance in PICKS else None
 
 
 def place_of(file: str | None, row: int | None) -> str | None:

@@ -80,7 +80,7 @@ class IndexStats:
             answer may depend on this.
         labels: Each label, by its number. Numbers start at 1.
         value_sums: Under regression, the sums of the scaled targets and of their squares.
-        picked: How many distinct texts were picked in each way; see `Document.picked`.
+        provenances: How many distinct texts have each `Document.provenance`.
     """
 
     settings: IndexSettings
@@ -91,7 +91,7 @@ class IndexStats:
     multi_label: bool
     value_sums: tuple[int, int]
     value_range: tuple[float, float]
-    picked: dict[str, int] = field(default_factory=dict)
+    provenances: dict[str, int] = field(default_factory=dict)
 
     def config(self, query_options: QueryOptions) -> QueryConfig:
         return resolve(query_options, self.settings.query_options, self.texts)
@@ -112,9 +112,9 @@ class IndexStats:
 
     def confidence_hint(self) -> str | None:
         """One line that says so, if confidence is held down by too few random picks."""
-        fitted, random = self.settings.calibrated_on, self.picked.get("random", 0)
+        fitted, random = self.settings.calibrated_on, self.provenances.get("random", 0)
         has_enough = max(fitted, random) >= MIN_RANDOM_PICKS
-        if has_enough or self.settings.regression or not self.picked.get("hard"):
+        if has_enough or self.settings.regression or not self.provenances.get("hard"):
             return None
         return (
             f"confidence is rough, because it rests on {random} of the {MIN_RANDOM_PICKS} random "

@@ -31,11 +31,11 @@ class Sample(NamedTuple):
 
 def representative_sample(searcher: Searcher, count: int) -> Sample:
     """At most `count` typical texts."""
-    texts, hard = searcher.stats.texts, searcher.stats.picked.get("hard", 0)
+    texts, hard = searcher.stats.texts, searcher.stats.provenances.get("hard", 0)
     if not hard:
         return Sample(searcher.lowest_hashes(count), texts, False)
     if hard < _FEW_HARD * texts:
-        others = np.setdiff1d(searcher.lowest_hashes(count + hard), searcher.picked_hashes("hard"))
+        others = np.setdiff1d(searcher.lowest_hashes(count + hard), searcher.hashes_with("hard"))
         return Sample(others[:count], texts - hard, True)
-    random = searcher.picked_hashes("random")
+    random = searcher.hashes_with("random")
     return Sample(random[:count], len(random), True)

@@ -94,8 +94,8 @@ class Searcher(Protocol):
     def lowest_hashes(self, count: int) -> np.ndarray:
         """The lowest text hashes: a random sample that does not depend on the index's history."""
 
-    def picked_hashes(self, kind: str) -> np.ndarray:
-        """The sorted hashes of the texts that `pick` chose in one way: "random" or "hard"."""
+    def hashes_with(self, provenance: str) -> np.ndarray:
+        """The sorted hashes of the texts that have a document of this provenance."""
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
         """Every stored text, in batches."""

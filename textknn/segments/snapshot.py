@@ -148,8 +148,8 @@ class Snapshot:
             lowest = np.sort(np.concatenate((lowest, hashes)))[:count]
         return lowest
 
-    def picked_hashes(self, kind: str) -> np.ndarray:
-        return documents.picked_hashes(self.connection, kind)
+    def hashes_with(self, kind: str) -> np.ndarray:
+        return documents.hashes_with(self.connection, kind)
 
     def _document_maker(self) -> Callable[[documents.Row, str], Document]:
         """A function from a row and its text to a document. It caches the labels' shown names."""

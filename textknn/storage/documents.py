@@ -113,7 +113,7 @@ def with_numbers(connection: Connection, numbers: Sequence[int]) -> list[Row]:
     return select(connection, f"number {IN_LIST} ORDER BY number", [as_list(numbers)])
 
 
-def picked_hashes(connection: Connection, kind: str) -> np.ndarray:
+def hashes_with(connection: Connection, kind: str) -> np.ndarray:
     """The sorted hashes of the texts that have a document which was picked in this way."""
     query = "SELECT DISTINCT key FROM documents WHERE picked = ?"
     rows = connection.run(query, [kind]) if connection.format_version > 1 else []
