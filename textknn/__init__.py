@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from textknn.frames import classify_frame
     from textknn.index.single import Index
     from textknn.labelling import Session, discover, keywords, pick
+    from textknn.labelling.review import classify_table
     from textknn.model.results import Changes, Info, Neighbor, Neighbors
     from textknn.readers import read
     from textknn.vote.answers import Answer
@@ -42,6 +43,7 @@ _HOMES = {
     "discover": "labelling",
     "keywords": "labelling",
     "pick": "labelling",
+    "classify_table": "labelling.review",
     "audit": "evaluation.auditing",
     "classify_frame": "frames",
     "evaluate": "evaluation.evaluating",
@@ -73,6 +75,7 @@ __all__ = [
     "UsageError",
     "audit",
     "classify_frame",
+    "classify_table",
     "discover",
     "evaluate",
     "file_documents",

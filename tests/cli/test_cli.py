@@ -99,7 +99,7 @@ def test_explain_min_confidence_and_least_sure(spam, here):
     assert invoke("classify", "new.csv", "--least-sure", 1).stdout.endswith("new.csv:3\n")
     invoke("classify", "new.csv", "--least-sure", 1, "--output", "next.csv")
     header, row = (here / "next.csv").read_text("utf-8-sig").splitlines()
-    assert (header, row[:6]) == ("note,text,label,confidence,margin", "b,zzzz")
+    assert header.startswith("note,text,label,predicted_label,") and row.startswith("b,zzzz,,")
 
 
 def test_top_under_a_threshold_shows_the_first_choice_and_stays_unsure(here):
@@ -233,9 +233,9 @@ def test_output_writes_the_rows_back(spam, here):
     (here / "new.csv").write_text("label,text\n=1+1,claim your prize\nx,\n")
     assert invoke("classify", "new.csv", "--output", "out.csv").exit_code == 0
     header, first, second = (here / "out.csv").read_text("utf-8-sig").splitlines()
-    assert header == "label,text,predicted_label,confidence"
+    assert header == "label,text,predicted_label,confidence,textknn_row"
     assert first.startswith("'=1+1,claim your prize,spam,0.9")
-    assert second == "x,,,0.0"
+    assert second.startswith("x,,,0.0,")
     for precious in "new.csv", "textknn.db":
         assert invoke("classify", "new.csv", "--output", precious).exit_code == 2
 
@@ -399,6 +399,6 @@ def test_a_semicolon_file_with_decimal_commas_goes_in_and_comes_out(here):
     (here / "a.csv").write_text("text;rating\nvery good film;4,5\nvery bad film;1\n")
     invoke("index", "a.csv", "--regression")
     invoke("classify", "a.csv", "--output", "b.csv")
-    assert (here / "b.csv").read_text().splitlines()[1] == "very good film;4,5;4.5"
+    assert (here / "b.csv").read_text().splitlines()[1].startswith("very good film;4,5;4.5;")
     (here / "a.csv").write_text("text;rating\nvery dear film;4,500\n")
     assert "thousands separator" in invoke("index", "a.csv").stderr

@@ -9,7 +9,7 @@ import pytest
 
 from textknn.errors import UsageError
 from textknn.readers import read
-from textknn.writers.rows import write_picks
+from textknn.writers.rows import LabelFormat, write_picks
 
 TEXTS = [
     "plain words here",
@@ -31,13 +31,13 @@ def pool(tmp_path, rows):
     return tmp_path / "pool.jsonl"
 
 
-def pick_all(reader, path, **options):
+def pick_all(reader, path, label_column="label", label_separator=None):
     kinds = ["hard", "random"]
     picks = [
         (d._replace(provenance=kinds[n % 2]), row, GUESSES)
         for n, (d, row) in enumerate(reader.with_records())
     ]
-    write_picks(reader, path, picks[::-1], **options)
+    write_picks(reader, path, picks[::-1], LabelFormat(label_column, label_separator))
     return [document for document, *_ in picks[::-1]]
 
 

@@ -8,22 +8,27 @@ from textknn.errors import StorageError, UsageError
 from textknn.readers import read
 from textknn.util.display import printable
 from textknn.writers.cells import cell
-from textknn.writers.rows import write_labelled
+from textknn.writers.rows import write_answers
 
 
 def annotate(documents):
-    # Reads all the way ahead, as a batching classifier may.
     return [(document.text.upper() or None, 0.5) for document in documents]
 
 
 def write(source, output, annotate=annotate, **options):
     reader = read(source, labelled=False, **options)
-    return write_labelled(reader, output, annotate, ("label", "confidence"))
+
+    def answered():
+        found = list(reader.with_records())
+        for row, values in zip(found, annotate(document for document, _ in found), strict=True):
+            yield *row, values
+
+    return write_answers(reader, output, answered(), ("label", "confidence"))
 
 
 def rows(path, **dialect):
     with open(path, encoding="utf-8-sig", newline="") as file:
-        return list(csv.reader(file, **dialect))
+        return [row[:-1] for row in csv.reader(file, **dialect)]  # The last cell is the mark.
 
 
 @pytest.fixture
@@ -50,6 +55,7 @@ def test_a_key_that_first_appears_late_is_kept(tmp_path):
     source.write_text('{"text": "a"}\n' * 30_000 + '{"text": "b", "label": {"mine": [1]}}\n')
     write(source, tmp_path / "out.jsonl")
     last = json.loads((tmp_path / "out.jsonl").read_text().splitlines()[-1])
+    del last["textknn_row"]
     assert last == {"text": "b", "label": {"mine": [1]}, "predicted_label": "B", "confidence": 0.5}
 
 

@@ -1,7 +1,6 @@
 """The commands that query an index: `classify` and `neighbors`."""
 
 import contextlib
-import dataclasses
 import functools
 import os
 import sys
@@ -29,6 +28,7 @@ from textknn.model.document import Document, Label, place_of
 from textknn.readers.report import display_path
 from textknn.settings import LARGE_INDEX
 from textknn.util.display import UNSURE, label_text, printable
+from textknn.writers.answers import REVIEW_RANDOM, AnswerColumns
 
 if TYPE_CHECKING:
     from textknn.index.base import BaseIndex
@@ -127,48 +127,12 @@ def _shown_label(label: Label | None) -> str:
     return f'"{text}"' if text == UNSURE else text
 
 
-@dataclasses.dataclass
-class _Layout:
-    """The columns in which `classify` writes an answer, as text or in an output file.
-
-    Under a confidence threshold, `label` is empty for an unsure answer. The ranked labels then
-    start at `label_1`, because otherwise the first choice would appear nowhere.
-    """
-
-    regression: bool
-    multi_label: bool
-    top: int | None
-    has_threshold: bool
-    margin: bool
-
-    @property
-    def _ranks(self) -> range:
-        return range(1 if self.has_threshold else 2, (self.top or 0) + 1)
-
-    @property
-    def columns(self) -> list[str]:
-        if self.regression:
-            return ["predicted_value"]
-        ranked = [f"{name}_{rank}" for rank in self._ranks for name in ("label", "confidence")]
-        return ["label", "confidence", *ranked] + ["margin"] * self.margin
-
-    def values(self, answer: "Answer") -> list[Any]:
-        if self.regression:
-            return [answer.value]
-        label = tuple(answer.labels) or None if self.multi_label else answer.label
-        values = [label, round(answer.confidence, 4)]
-        if self.top:
-            ranked = list(answer.probabilities.items())[self._ranks.start - 1 : self.top]
-            values += chain.from_iterable((name, round(p, 4)) for name, p in ranked)
-            values += [None] * 2 * (len(self._ranks) - len(ranked))
-        return values + [round(answer.margin, 4)] * self.margin
-
-    def cells(self, answer: "Answer") -> list[str]:
-        if not (self.regression or self.multi_label or self.top or self.margin):  # The fast case.
-            return [_shown_label(answer.label), f"{answer.confidence:.2f}"]
-        first, *rest = self.values(answer)
-        shown = [f"{value:.2f}" if isinstance(value, float) else value or "" for value in rest]
-        return [_shown_label(first), *shown]
+def _cells(answer: "Answer", layout: AnswerColumns) -> list[str]:
+    if not (layout.regression or layout.multi_label or layout.top or layout.margin):
+        return [_shown_label(answer.label), f"{answer.confidence:.2f}"]  # This is the fast case.
+    first, *rest = layout.values(answer)
+    shown = [f"{value:.2f}" if isinstance(value, float) else value or "" for value in rest]
+    return [_shown_label(first), *shown]
 
 
 def _explanation(answer: "Answer") -> Iterator[list[str]]:
@@ -185,7 +149,7 @@ def _explanation(answer: "Answer") -> Iterator[list[str]]:
 
 def _show(
     bursts: Iterator[_Answered],
-    layout: _Layout,
+    layout: AnswerColumns,
     explain: bool,
     is_lone: Callable[[Document], bool],
     console: Console,
@@ -200,11 +164,13 @@ def _show(
     is_named = not (first and is_lone(first[0][0]))
     answered = chain([chain(first, opening)], bursts)
     if not explain:
-        parts = ((layout.cells(a) + [_name(d)] * is_named for d, a in burst) for burst in answered)
-        console.table_in_parts(parts, [*layout.columns, "document"] * is_named)
+        parts = (
+            (_cells(a, layout) + [_name(d)] * is_named for d, a in burst) for burst in answered
+        )
+        console.table_in_parts(parts, [*layout.names, "document"] * is_named)
         return
     for document, answer in chain.from_iterable(answered):
-        console.table([layout.cells(answer) + [_name(document)] * is_named])
+        console.table([_cells(answer, layout) + [_name(document)] * is_named])
         header = "", "vote", "label", "nearness", "id", "shared words", "text"
         console.table(_explanation(answer), header)
 
@@ -219,6 +185,16 @@ def _show(
 @click.option("--explain", is_flag=True, help="Show the neighbours, their votes and shared words.")
 @count_option("--least-sure", help="Show only the N documents whose two best labels are closest.")
 @output_option(help="Write the rows with their answers to a .csv, .tsv, .xlsx or .jsonl file.")
+@click.option(
+    "--review",
+    metavar="FILE",
+    help="Write the unsure rows and a random few, for a person to label.",
+)
+@count_option(
+    "--random",
+    type=click.IntRange(0),
+    help=f"How many rows the review draws at random.  [default: {REVIEW_RANDOM}]",
+)
 @with_query_options
 @with_reading
 @with_index
@@ -231,6 +207,8 @@ def classify(
     explain: bool,
     least_sure: int | None,
     output: str | None,
+    review: str | None,
+    random: int | None,
     query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
@@ -240,17 +218,27 @@ def classify(
 
     Without a source, it reads standard input. A text that shares no word with the index is unsure.
     A label that is itself named unsure is printed in double quotes. Lines from a slow pipe are
-    answered as they arrive.
+    answered as they arrive. A file that it writes can be edited and given to `index`, which learns
+    only the cells that were filled in or changed.
 
     \b
     Examples:
       textknn classify doc.txt
       textknn classify --text "claim your prize" --explain
-      textknn classify tickets.csv --output labelled.csv
+      textknn classify tickets.csv --output labelled.csv --review to-check.csv
       textknn classify doc.txt --vote majority -k 5
     """
     if output and (texts or explain):
         raise click.UsageError("--output writes a source's rows: leave out --text and --explain")
+    if review and (texts or least_sure):
+        raise click.UsageError(
+            "--review chooses a source's rows: leave out --text and --least-sure"
+        )
+    if output and least_sure and top:
+        raise click.UsageError("the least sure rows come with three guesses each: leave out --top")
+    if random is not None and not review:
+        raise click.UsageError("--random is for a review: give --review a file")
+    drawn = REVIEW_RANDOM if random is None else random
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
     index.prepare_reader(queries)
@@ -263,7 +251,7 @@ def classify(
     threshold = stats.config(options).min_confidence
     # JSON lists all the neighbours, and a table only those with the largest votes.
     listed = explain and (console.as_json or _EXPLAINED_NEIGHBORS)
-    layout = _Layout(
+    layout = AnswerColumns(
         stats.settings.regression, stats.multi_label, top, bool(threshold), bool(least_sure)
     )
 
@@ -272,29 +260,42 @@ def classify(
         if not least_sure:
             return index.classify_documents(documents, explain=listed, **options)
         chosen = index.least_sure(documents, least_sure, explain=listed, **options)
-        if len(chosen) < least_sure:
-            console.note(f"only {len(chosen)} of the texts are new to the index")
+        note_shortfall(len(chosen))
         return iter(chosen)
 
-    def annotate(rows: Iterator[Document]) -> Iterator[list[Any] | None]:
-        if not least_sure:
-            return (layout.values(answer) for _, answer in answered(rows))
-        chosen = {document: layout.values(answer) for document, answer in answered(queries)}
-        return (chosen.pop(document, None) for document in rows)
+    def note_shortfall(found: int) -> None:
+        if least_sure and found < least_sure:
+            console.note(f"only {found} of the texts are new to the index")
+
+    def show(bursts: Iterable[_Answered]) -> None:
+        _show(iter(bursts), layout, explain, lambda d: _is_lone(d, sources, texts), console)
 
     with (
         console.progress("classifying", beside_results=not (output or least_sure)) as advance,
         _hint_at_fast(index, options, console),
     ):
-        if output and not isinstance(queries, list):
-            from textknn.writers.rows import write_labelled
-
-            write_labelled(queries, output, annotate, layout.columns)
-            console.note(f"wrote {output}")
-        else:
+        if isinstance(queries, list) or not (output or review):
             ask = functools.partial(index.classify, explain=listed, **options)
-            bursts = map(answered, [queries] if least_sure else _bursts(queries, reading, ask))
-            _show(bursts, layout, explain, lambda d: _is_lone(d, sources, texts), console)
+            show(map(answered, [queries] if least_sure else _bursts(queries, reading, ask)))
+        else:
+            from textknn.labelling.review import answered_rows, classify_table, write_least_sure
+
+            given = options | {"progress": advance}
+            if output and least_sure:
+                note_shortfall(write_least_sure(index, queries, output, least_sure, **given))
+            elif output:
+                classify_table(
+                    index, queries, output, review=review, random=drawn, top=top, **given
+                )
+            else:
+                rows = answered_rows(index, queries, review, drawn, explain=listed, **given)
+                show([((row.document, row.answer) for row in rows)])
+    if output and not least_sure:
+        console.note(f"wrote {output}")
+    if to_label := review or (least_sure and output):
+        console.note(f"wrote {to_label}: fill in its empty column, and give it to `textknn index`")
+    if review and not (threshold or stats.settings.regression):
+        console.note("with no threshold, few rows are unsure: set one with `tune --precision`")
     _note_reading(queries, console)
 
 

@@ -7,34 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from textknn.errors import StorageError, UsageError
+from textknn.errors import StorageError
 from textknn.evaluation.auditing import Audit
 from textknn.index.base import BaseIndex
 from textknn.search.searcher import Searcher
-from textknn.writers.cells import cell, exact_cells, fits, survives
-from textknn.writers.files import check_output, open_output
-from textknn.writers.tables import output_format, write_table
+from textknn.writers.files import check_output
+from textknn.writers.marks import exact_copies, write_marked
+from textknn.writers.tables import output_format
 
 _COLUMNS = ("id", "label", "suggested", "score", "group", "text", "from")
 _NO_SUGGESTION = {"suggested": None, "score": None}
-_SHOWN_CHARACTERS = 1_000  # Of a text that is too long for a cell.
 _TEXTS_AT_A_TIME = 64
 
 
 def check_writable(index: BaseIndex, path: str | os.PathLike[str]) -> None:
     """Refuse a file that exists, or that `index` could not read back."""
     check_output(path, index=index.path, overwrite=False)
-    has_cells = output_format(path) != "jsonl"
-    stats = index.stats
-    if not stats.settings.keep_text:
+    output_format(path)
+    if not index.stats.settings.keep_text:
         raise StorageError(
             "this index was built with `keep_text=False`, so there are no texts to write: "
             "relabel its documents by their ids"
         )
-    if has_cells and stats.multi_label:
-        raise UsageError(f"a cell of {path} cannot hold several labels: end its name in .jsonl")
-    if has_cells and (odd := [name for name, *_ in stats.labels.values() if cell(name) != name]):
-        raise UsageError(f"a cell cannot safely hold the label {min(odd)!r}: write a .jsonl file")
 
 
 def _rows(searcher: Searcher, found: Audit) -> Iterator[dict[str, Any]]:
@@ -57,25 +51,19 @@ def _rows(searcher: Searcher, found: Audit) -> Iterator[dict[str, Any]]:
                 yield {"id": copy.id, "label": copy.label, **suggestion, **where}
 
 
-def _for_spreadsheet(row: dict[str, Any]) -> dict[str, Any]:
-    """An altered text or id would come back as a new document, so such cells get an exact copy."""
-    for name in "text", "id":
-        if row[name] and not survives(row[name]):
-            row |= exact_cells(name, row[name])
-    return row if fits(cell(row["text"])) else row | {"text": row["text"][:_SHOWN_CHARACTERS]}
-
-
 def write_corrections(index: BaseIndex, found: Audit, path: str | os.PathLike[str]) -> None:
     """Write the suspects and then the near-duplicates to a new file."""
     check_writable(index, path)
     format = output_format(path)
-    with index.snapshot() as searcher, open_output(path, overwrite=False) as file:
-        rows, columns = _rows(searcher, found), dict.fromkeys(_COLUMNS)
-        if format == "jsonl":
-            # As in an export, the settings make the reader take texts and ids as they are.
-            settings = {"textknn": searcher.stats.settings.exported()}
-            rows = (row if number else row | settings for number, row in enumerate(rows))
-        else:  # The texts are read twice, since the header depends on them.
-            columns |= {name: None for row in rows for name in _for_spreadsheet(row)}
-            rows = map(_for_spreadsheet, _rows(searcher, found))
-        write_table(file, format, list(columns), rows, byte_order_mark=True)
+    with index.snapshot() as searcher:
+        stats = searcher.stats
+        stated = {"label_column": "label", "label_separator": "," if stats.multi_label else "none"}
+        if stats.settings.reading.get("id_column"):
+            stated["id_column"] = "id"
+
+        def mark(row: dict[str, Any]) -> dict[str, Any]:
+            exact = exact_copies(row, (row["text"], row["id"]), ["text"], format)
+            return stated | {"stored": row["label"]} | exact
+
+        rows = ((row, mark(row)) for row in _rows(searcher, found))
+        write_marked(path, _COLUMNS, rows, byte_order_mark=True)

@@ -208,7 +208,8 @@ class BaseIndex(abc.ABC):
     ) -> list[tuple[Document, Answer]]:
         """The documents most worth labelling next: those whose top two votes are closest.
 
-        Blank texts, repeats and texts that the index holds are passed over.
+        Blank texts, repeats and texts that the index holds are passed over. The rest are marked
+        as hard picks, so that labelling them does not bias the estimates.
         """
         count = whole_number("count", count)
         if self.stats.settings.regression:
@@ -219,7 +220,8 @@ class BaseIndex(abc.ABC):
         classify_many = functools.partial(self.classify_many, **unexplained)
         with Shortlist(count) as closest:
             smallest_margins(new_candidates(rows, self.snapshot), classify_many, closest)
-            return list(self.classify_documents((each.document for each in closest), **options))
+            picks = (each.document._replace(provenance="hard") for each in closest)
+            return list(self.classify_documents(picks, **options))
 
     @staticmethod
     def _neighbor_options(k: int | None, options: Any) -> QueryOptions:

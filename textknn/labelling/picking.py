@@ -3,8 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain, islice, zip_longest
-from typing import Any, NamedTuple, Unpack
+from itertools import chain, islice, tee, zip_longest
+from typing import Any, NamedTuple, TypeVar, Unpack
 
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex
@@ -23,8 +23,10 @@ from textknn.model.document import Document, Label
 from textknn.readers import Reader
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.writers.files import check_output
-from textknn.writers.rows import write_picks
+from textknn.writers.rows import LabelFormat, write_picks
 from textknn.writers.tables import output_format
+
+Item = TypeVar("Item")
 
 _ALTERNATIVES = 2  # How many labels a file shows beside the best one.
 
@@ -73,7 +75,7 @@ def _hard_picks(
     return [shortlist[each] for each in islice(best_first, count)]
 
 
-def _mixed(hard: list[Candidate], random: list[Candidate]) -> Iterator[tuple[Candidate, str]]:
+def mixed(hard: list[Item], random: list[Item]) -> Iterator[tuple[Item, str]]:
     """Spread the random picks evenly, so that a file that is labelled in part has its share."""
     placed = [
         ((position + 1) / len(kind), name, position, candidate)
@@ -84,15 +86,16 @@ def _mixed(hard: list[Candidate], random: list[Candidate]) -> Iterator[tuple[Can
 
 
 def _with_predictions(
-    index: BaseIndex, documents: list[Document], options: QueryOptions
-) -> list[Pick]:
+    index: BaseIndex, chosen: Iterable[tuple[Candidate, str]], options: QueryOptions
+) -> Iterator[Pick]:
+    documents = (candidate.document._replace(provenance=kind) for candidate, kind in chosen)
     stats = stats_of(index)
     if not stats:
-        return list(map(Pick, documents))
+        return map(Pick, documents)
     answered = index.classify_documents(documents, **options | {"min_confidence": 0})
     if stats.settings.regression:
-        return [Pick(document, answer.value) for document, answer in answered]
-    return [
+        return (Pick(document, answer.value) for document, answer in answered)
+    return (
         Pick(
             document,
             tuple(answer.labels) or None if stats.multi_label else answer.label,
@@ -100,12 +103,26 @@ def _with_predictions(
             tuple(name for name in answer.scores if name not in answer.labels)[:_ALTERNATIVES],
         )
         for document, answer in answered
-    ]
+    )
 
 
-def _label_format(
-    index: BaseIndex, column: str | None, separator: str | None
-) -> tuple[str, str | None]:
+def write_chosen(
+    index: BaseIndex,
+    pool: Reader,
+    path: str | os.PathLike[str],
+    chosen: Iterable[tuple[Candidate, str]],
+    labels: LabelFormat,
+    options: QueryOptions,
+) -> None:
+    """Write candidates, each with its kind of pick, beside the index's guesses."""
+    kept, sent = tee(chosen)
+    picks = zip(_with_predictions(index, sent, options), kept, strict=True)
+    write_picks(pool, path, ((p.document, c.record, p._cells()) for p, (c, _) in picks), labels)
+
+
+def label_format(
+    index: BaseIndex, column: str | None = None, separator: str | None = None
+) -> LabelFormat:
     """The label column's name, and what will stand between several labels in one of its cells."""
     stats = stats_of(index)
     remembered = stats.settings.reading if stats else {}
@@ -113,7 +130,7 @@ def _label_format(
     separator = separator or remembered.get("label_separator")
     if stats and stats.multi_label:
         separator = separator or ","
-    return column if isinstance(column, str) else "label", separator
+    return LabelFormat(column if isinstance(column, str) else "label", separator)
 
 
 def pick(
@@ -179,11 +196,9 @@ def pick(
         blind = BlindIndex(index)
         shortlist_candidates(blind, unreserved(), shortlist, options)
         hard = _hard_picks(blind, shortlist, count - min(wanted, len(reserve)), options)
-        chosen = list(_mixed(hard, list(islice(reserve, count - len(hard)))))
+        chosen = list(mixed(hard, list(islice(reserve, count - len(hard)))))
 
-    documents = [candidate.document._replace(provenance=kind) for candidate, kind in chosen]
-    picks = _with_predictions(index, documents, options)
-    if picks and output is not None and isinstance(pool, Reader):
-        rows = [(p.document, c.record, p._cells()) for p, (c, _) in zip(picks, chosen, strict=True)]
-        write_picks(pool, output, rows, *_label_format(index, label_column, label_separator))
-    return picks
+    if chosen and output is not None and isinstance(pool, Reader):
+        labels = label_format(index, label_column, label_separator)
+        write_chosen(index, pool, output, chosen, labels, options)
+    return list(_with_predictions(index, chosen, options))

@@ -61,21 +61,27 @@ def open_output(path: str | os.PathLike[str], *, overwrite: bool = True) -> Iter
     if os.path.exists(target) and not os.path.isfile(target):
         raise UsageError(f"{path} is not a regular file: give another name")
     folder = os.path.dirname(target)
+    with failures_named(path), tempfile.TemporaryFile(dir=folder) as draft:
+        yield draft
+        draft.seek(0)
+        descriptor, name = tempfile.mkstemp(prefix=".textknn-", dir=folder)
+        try:
+            with open(descriptor, "wb") as copy:
+                shutil.copyfileobj(draft, copy)
+                copy.flush()
+                os.fsync(descriptor)
+            if os.path.exists(target):
+                copy_permissions(os.stat(target), name)
+            (os.replace if overwrite else rename_new)(name, target)
+        finally:
+            Path(name).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def failures_named(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns the system's errors in writing an output into messages that name it."""
     try:
-        with tempfile.TemporaryFile(dir=folder) as draft:
-            yield draft
-            draft.seek(0)
-            descriptor, name = tempfile.mkstemp(prefix=".textknn-", dir=folder)
-            try:
-                with open(descriptor, "wb") as copy:
-                    shutil.copyfileobj(draft, copy)
-                    copy.flush()
-                    os.fsync(descriptor)
-                if os.path.exists(target):
-                    copy_permissions(os.stat(target), name)
-                (os.replace if overwrite else rename_new)(name, target)
-            finally:
-                Path(name).unlink(missing_ok=True)
+        yield
     except FileExistsError:
         raise _exists(path) from None
     except OSError as error:

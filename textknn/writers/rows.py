@@ -1,82 +1,94 @@
 """Writes the user's own rows back with new columns: answers, or guesses and a label to fill in."""
 
 import os
-import pickle
-import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain
-from typing import IO, Any, TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from textknn.model.document import Document
 from textknn.readers import Reader
-from textknn.readers.tables.added_columns import PICK_OPTIONS, PICKED, PLAIN_OPTIONS
-from textknn.writers.cells import LONGEST_CELL, cell_text, exact_cells, fits, survives
-from textknn.writers.files import check_output, open_output
-from textknn.writers.tables import Row, output_format, write_table
+from textknn.readers.tables.marks import PICKED, Mark, heading_key, label_is_guess
+from textknn.readers.tables.profile import MARK
+from textknn.writers.cells import cell_text
+from textknn.writers.files import check_output, failures_named
+from textknn.writers.marks import Spool, exact_copies, write_marked
+from textknn.writers.tables import Row, output_format
 
-Annotate: TypeAlias = Callable[[Iterator[Document]], Iterable[Sequence[Any] | None]]
+
+class LabelFormat(NamedTuple):
+    """The column in which a user gives labels, and what stands between several in one cell."""
+
+    column: str = "label"
+    separator: str | None = None
+
+    def stated(self) -> Mark:
+        separator = {"label_separator": self.separator} if self.separator else {}
+        return {"label_column": self.column, **separator}
 
 
-def write_labelled(
-    reader: Reader, path: str | os.PathLike[str], annotate: Annotate, columns: Sequence[str]
+def write_answers(
+    reader: Reader,
+    path: str | os.PathLike[str],
+    rows: Iterable[tuple[Document, Row | None, Sequence[Any]]],
+    columns: Sequence[str],
+    labels: LabelFormat = LabelFormat(),  # noqa: B008
+    multi_label: bool = False,
 ) -> list[str]:
-    """Writes the reader's rows with new columns. The file appears whole or not at all.
+    """Writes the reader's rows with their answers, marked so that `read` tells what was changed.
 
     Args:
-        reader: From `read(..., labelled=False)`. A document that is no table's row gets an `id`.
-        path: Its extension chooses between CSV, TSV, xlsx and JSON Lines.
-        annotate: Gives one tuple of values for each document, in order, or None to leave its row
-            out. It may read ahead.
+        reader: Where the documents come from.
+        rows: Each document, its row from `Reader.with_records`, and its new values, of which the
+            first is the answer. A document that is no table's row gets an `id`.
         columns: The names of those values.
+        labels: Where the user's own labels are, if the rows have that column.
 
     Returns:
         The names that the new columns got, which differ where the user's columns had them.
     """
     format = output_format(path)
     check_output(path, reader=reader)
-    folder = os.path.dirname(os.path.realpath(path))
-    # The last row may bring a new column, so rows wait on disk until the header is known.
-    with open_output(path) as file, tempfile.TemporaryFile(dir=folder) as spool:
+    with failures_named(path), Spool(path) as spool:
         theirs: Row = {}
-        count = 0
-        for record, values in _answered(reader, annotate):
-            theirs.update(record)
-            pickle.dump((record, values), spool)
-            count += 1
-        spool.seek(0)
+        for document, record, values in rows:
+            cells = {"id": document.id or document.place} if record is None else record
+            theirs.update(cells)
+            spool.append((cells, values, record and (document.text, document.id)))
+        earlier = theirs.pop(MARK, None)
         ours = free_names(columns, theirs, "predicted")
-        spooled = (pickle.load(spool) for _ in range(count))
-        rows = (record | dict(zip(ours, values, strict=True)) for record, values in spooled)
-        _write(file, format, [*theirs, *ours], rows, reader)
+        text_columns = reader.options_used.get("text_columns") or []
+        guessed = _named("label", theirs) if not earlier and label_is_guess(theirs) else None
+        likely = [earlier.get("label_column", "")] if earlier else [labels.column, "label"]
+        own = next(filter(None, (_named(n, theirs.keys() - {guessed}) for n in likely)), None)
+        stated = _stated_text(text_columns) | ({"answer_separator": ","} if multi_label else {})
+        if own:
+            stated |= labels._replace(column=own).stated()
+
+        def marked() -> Iterator[tuple[Row, Mark]]:
+            for cells, values, text_and_id in spool:
+                # The answers of earlier runs stay answers. An empty cell of the user's own is
+                # recorded too, since a person may fill in that one.
+                answers = dict(cells.pop(MARK, {}).get("answers", {}))
+                if guessed:
+                    answers[guessed] = cells.get(guessed) or None
+                if own and not cell_text(cells.get(own)).strip():
+                    answers.setdefault(own, None)
+                mark = stated | {"answers": answers | {ours[0]: values[0]}}
+                if text_and_id:
+                    mark |= exact_copies(cells, text_and_id, text_columns, format)
+                yield cells | dict(zip(ours, values, strict=True)), mark
+
+        header = [*theirs, *ours]
+        write_marked(path, header, marked(), overwrite=True, shorten=False, **_dialect(reader))
     return ours
-
-
-def _answered(reader: Reader, annotate: Annotate) -> Iterator[tuple[Row, Sequence[Any]]]:
-    waiting: deque[Row] = deque()
-
-    def documents() -> Iterator[Document]:
-        for document, record in reader.with_records():
-            waiting.append({"id": document.id or document.place} if record is None else record)
-            yield document
-
-    for values in annotate(documents()):
-        record = waiting.popleft()
-        if values is not None:
-            yield record, values
 
 
 def write_picks(
     reader: Reader,
     path: str | os.PathLike[str],
-    picks: Sequence[tuple[Document, Row | None, Row]],
-    label_column: str = "label",
-    label_separator: str | None = None,
+    picks: Iterable[tuple[Document, Row | None, Row]],
+    labels: LabelFormat = LabelFormat(),  # noqa: B008
 ) -> None:
-    """Writes chosen rows for a person to label, in a form that `read` takes back unchanged.
-
-    Each row has the user's own columns, an empty label column, the guesses and `picked`. Further
-    columns appear only where the text could otherwise come back altered.
+    """Writes chosen rows for a person to label: with an empty label column, guesses and `picked`.
 
     Args:
         reader: Where the documents came from.
@@ -84,86 +96,71 @@ def write_picks(
         picks: In the order wanted: a document, its row from `Reader.with_records`, and its guesses
             by column name. Name those `predicted_...` or `confidence...`, which are never read as
             labels or text.
-        label_column: The column to fill in. If the user's rows have values in a column of that
-            name, those move to `previous_...`.
-        label_separator: What the person will type between several labels.
+        labels: The column to fill in. If the user's rows have values in a column of that name,
+            those move to `previous_...`.
     """
     format = output_format(path)
     check_output(path, reader=reader, overwrite=False)
-    used = reader.options_used
-    text_columns = list(used.get("text_columns") or ["text"])
-    records = [row or {"id": d.id or d.place, text_columns[-1]: d.text} for d, row, _ in picks]
-    ours = {label_column, PICKED}.union(*(guesses for _, _, guesses in picks))
-    names = _kept_names(records, ours)
-    text_columns = [names.get(name, name) for name in text_columns]
+    text_columns = list(reader.options_used.get("text_columns") or ["text"])
+    with failures_named(path), Spool(path) as spool:
+        is_filled: dict[str, bool] = {}
+        ours = {labels.column: None}
+        for document, record, guesses in picks:
+            cells = record or {"id": document.id or document.place, text_columns[-1]: document.text}
+            for name, value in cells.items():
+                is_filled[name] = is_filled.get(name, False) or bool(cell_text(value))
+            ours |= dict.fromkeys(guesses)
+            spool.append((cells, guesses | {PICKED: document.picked}, (document.text, document.id)))
+        ours[PICKED] = None
+        is_filled.pop(MARK, None)
+        names = _kept_names(is_filled or dict.fromkeys(text_columns, False), ours)
+        text_columns = [names.get(name, name) for name in text_columns]
+        stated = _stated_text(text_columns) | labels.stated()
 
-    stated: Row = {"text_columns": text_columns, "label_column": label_column}
-    if label_separator:
-        stated["label_separator"] = label_separator
-    rows = []
-    for (document, _, guesses), record in zip(picks, records, strict=True):
-        own = {names[name]: value for name, value in record.items() if name in names}
-        row = own | {label_column: None} | guesses | {PICKED: document.picked}
-        if stated != PLAIN_OPTIONS:
-            row[PICK_OPTIONS] = stated
-        parts = [cell_text(own.get(name)) for name in text_columns]
-        is_safe = format == "jsonl" or all(map(survives, parts))
-        if not is_safe or "\n".join(filter(None, parts)) != document.text:
-            row |= exact_cells("text", document.text)
-        if format != "jsonl":
-            if used.get("id_column") and document.id and not survives(document.id):
-                row |= exact_cells("id", document.id)
-            row |= {name: _shortened(v) for name, v in own.items() if not fits(cell_text(v))}
-        rows.append(row)
-    header = dict.fromkeys([*(names.values() or ["text"]), label_column, *chain(*rows)])
-    has_accents = not all(cell_text(value).isascii() for row in rows for value in row.values())
-    with open_output(path, overwrite=False) as file:
-        _write(file, format, list(header), (header | row for row in rows), reader, has_accents)
+        def marked() -> Iterator[tuple[Row, Mark]]:
+            for cells, added, text_and_id in spool:
+                row = {new: cells.get(old) for old, new in names.items()} | ours | added
+                yield row, stated | exact_copies(row, text_and_id, text_columns, format)
+
+        header = [*names.values(), *ours]
+        write_marked(path, header, marked(), **_dialect(reader))
 
 
-def _kept_names(records: list[Row], ours: set[str]) -> dict[str, str]:
+def _named(wanted: str, names: Iterable[str]) -> str | None:
+    return next((name for name in names if heading_key(name) == heading_key(wanted)), None)
+
+
+def _stated_text(text_columns: list[str]) -> Mark:
+    return {} if text_columns == ["text"] else {"text_columns": text_columns}
+
+
+def _kept_names(is_filled: dict[str, bool], ours: Iterable[str]) -> dict[str, str]:
     """The name under which each of the user's columns is written.
 
-    One that has a new column's name is renamed, or dropped if it is empty. The options that an
-    earlier `pick` stated are dropped too.
+    One that has a new column's name is renamed, or dropped if it is empty.
     """
-    taken = {name.casefold() for name in ours}
-    theirs = [name for name in dict.fromkeys(chain(*records)) if name != PICK_OPTIONS]
-    clashing = [name for name in theirs if name.strip().casefold() in taken]
-    filled = [name for name in clashing if any(cell_text(record.get(name)) for record in records)]
-    renamed = dict(zip(filled, free_names(filled, [*theirs, *ours], "previous"), strict=True))
-    return {
-        name: renamed.get(name, name) for name in theirs if name in filled or name not in clashing
-    }
-
-
-def _shortened(value: Any) -> str:
-    return cell_text(value)[: LONGEST_CELL // 2 - 1] + "…"
+    taken = set(map(heading_key, ours))
+    kept = [name for name, filled in is_filled.items() if filled or heading_key(name) not in taken]
+    clashing = [name for name in kept if heading_key(name) in taken]
+    renamed = dict(zip(clashing, free_names(clashing, [*kept, *ours], "previous"), strict=True))
+    return {name: renamed.get(name, name) for name in kept}
 
 
 def free_names(wanted: Sequence[str], theirs: Iterable[str], prefix: str) -> list[str]:
     """The wanted names, with a prefix on those that are taken, whatever their case."""
-    taken = {name.strip().casefold() for name in theirs}
+    taken = set(map(heading_key, theirs))
     names = []
     for name in wanted:
         free, attempt = name, 0
-        while free.strip().casefold() in taken:
+        while heading_key(free) in taken:
             attempt += 1
             free = f"{prefix}_{name}" + (f"_{attempt}" if attempt > 1 else "")
-        taken.add(free.casefold())
+        taken.add(heading_key(free))
         names.append(free)
     return names
 
 
-def _write(
-    file: IO[bytes],
-    format: str,
-    columns: list[str],
-    rows: Iterable[Row],
-    reader: Reader,
-    for_excel: bool = False,
-) -> None:
-    """Follows the input's separator and byte-order mark, which suit that user's spreadsheet."""
+def _dialect(reader: Reader) -> dict[str, Any]:
+    """The input's separator and byte-order mark, which suit that user's spreadsheet."""
     separator = ";" if reader.report.separator == ";" else ","
-    mark = for_excel or reader.report.from_spreadsheet
-    write_table(file, format, columns, rows, separator=separator, byte_order_mark=mark)
+    return {"separator": separator, "byte_order_mark": reader.report.from_spreadsheet}

@@ -85,9 +85,8 @@ def test_classified_rows_are_never_learned_from_their_guesses(tmp_path, monkeypa
     )
     invoke("classify", "new.csv", "-o", "out.csv", *flags)
     fill_in("out.csv", "queue", "checked")
-    with pytest.raises(InputError, match=r"holds guesses.*`label_column=`"):
-        list(read("out.csv"))
-    assert [d.label for d in read("out.csv", label_column="label")] == ["card", "parcel"]
+    guesses = [(d.label, d.provenance) for d in read("out.csv")]
+    assert guesses == [("card", "answer"), ("parcel", "answer")]
     invoke("index", "out.csv")
     learned = [(row["text"], row["label"]) for row in json_lines(invoke("export"))]
     assert ("help\nwhere is my card", "checked") in learned and len(learned) == 10

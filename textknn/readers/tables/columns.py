@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 from textknn.errors import InputError
 from textknn.readers.context import ReadContext
-from textknn.readers.tables.added_columns import AddedColumns, Sample, holds_only
 from textknn.readers.tables.infer_columns import guess_labels, guess_texts, is_text_table
 from textknn.readers.tables.labels import UNNAMED, is_vector, parsed
-from textknn.readers.tables.profile import ColumnProfile, folded, is_number
+from textknn.readers.tables.marks import AddedColumns, MarkColumns, Sample, heading_key, holds_only
+from textknn.readers.tables.profile import ColumnProfile, is_number
 
 ANSWER = "answer"  # Annotation tools record here whether the row's label was accepted.
 
@@ -31,9 +31,10 @@ class ColumnChoice(NamedTuple):
 
     Attributes:
         labels: One column of labels, or several of 0s and 1s that are each named after a label.
-        exact_text: Columns of JSON strings that `pick` or `audit` wrote in place of a text that a
-            spreadsheet would alter. `exact_id` does the same for ids.
-        picked: Whether to read the `picked` column.
+        marks: The columns of the marks, in a table that textknn wrote.
+        answers: The columns in which textknn left an answer or an empty cell, as the marks record.
+        picked: The column that says how each row was picked.
+        has_marked_text: False if the caller asks for other text columns than the marks describe.
         answered: Whether only the rows whose `ANSWER` is "accept" count.
         is_export: Whether ids and labels are to be taken exactly as they are.
         is_text_table: False if the text columns are only the best of a sheet of figures.
@@ -43,9 +44,10 @@ class ColumnChoice(NamedTuple):
     labels: list[str]
     id: str | None
     label_separator: str | None = None
-    exact_text: Sequence[str] = ()
-    exact_id: Sequence[str] = ()
-    picked: bool = False
+    marks: MarkColumns | None = None
+    answers: Sequence[str] = ()
+    picked: str | None = None
+    has_marked_text: bool = True
     answered: bool = False
     is_export: bool = False
     is_text_table: bool = True
@@ -58,14 +60,19 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
     sample = {**sample, **{key: [value] * height for key, value in context.partitions.items()}}
     names = list(sample)
     added = AddedColumns(sample)
-    saved = added.options(options.remembered)
-    answered = holds_only(sample.get(ANSWER), _ANSWERS) and not added.is_pick
+    saved = {**options.remembered, **added.options}
+    answered = holds_only(sample.get(ANSWER), _ANSWERS) and not added.options
     texts, labels = _named_columns(saved, added, names, context)
     id_ = _id_column(saved.get("id_column"), names, context)
 
     taken = {id_, *texts, *labels, *added.names}
     free = [ColumnProfile(name, sample[name]) for name in names if name not in taken]
     is_table = True
+    if not texts and added.options.get("text_columns") == []:
+        raise NoTextColumnError(
+            f"{context.file} lists documents without their texts: classify them with `review=` "
+            "for a table that can be filled in and indexed"
+        )
     if not texts:
         texts = guess_texts(free, has_label=bool(labels) or added.label_is_guess)
         if not texts:
@@ -74,7 +81,11 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         text_profiles = [column for column in free if column.name in texts]
         free = [column for column in free if column.name not in texts]
         is_table = is_text_table(text_profiles, free)
-    labels = labels or _settle_labels(free, added.label_is_guess, answered, names, context)
+    answers = [name for name in added.answers if name in labels or not options.label_column]
+    if labels != _find_labels(added.options.get("label_column"), names):
+        labels = [name for name in labels if name not in answers]
+    if not (labels or answers):
+        labels = _settle_labels(free, added.label_is_guess, answered, names, context)
     # Unless it is asked for, an `id` column only names answers: tables often reuse their numbers.
     if id_ is None and options.id_column is None and not options.labelled:
         id_ = next(iter(_find(["id"], names)), None)
@@ -84,17 +95,17 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         separator = saved.get("label_separator")
     if len(labels) == 1 and context.needs_labels:
         _check_labels(labels[0], sample[labels[0]], separator, context)
-    is_other_text = options.text_columns and texts != saved.get("text_columns")
+    saved_texts = saved.get("text_columns") or ()
     columns = ColumnChoice(
         texts,
         labels,
         id_,
         separator,
-        exact_text=() if is_other_text else added.exact("text"),
-        exact_id=added.exact("id"),
-        picked=added.is_pick,
+        marks=added.marks if added.marks.kinds else None,
+        answers=answers,
+        picked=added.picked,
+        has_marked_text=not options.text_columns or texts == _find(saved_texts, names),
         answered=answered and options.labelled and ANSWER not in labels,
-        is_export=added.is_audit,
         is_text_table=is_table,
     )
     _describe(columns, context)
@@ -126,8 +137,8 @@ def _named_columns(
 def _find(wanted: Sequence[str], names: list[str]) -> list[str]:
     """The columns with these numbers, or these names in any case. Empty if one is missing."""
     known = {str(number): name for number, name in enumerate(names, 1)}
-    known |= {folded(name): name for name in reversed(names)}
-    found = [name if name in names else known.get(folded(name)) for name in wanted]
+    known |= {heading_key(name): name for name in reversed(names)}
+    found = [name if name in names else known.get(heading_key(name)) for name in wanted]
     return [] if None in found else list(map(str, found))
 
 
@@ -173,7 +184,7 @@ def _settle_labels(
     cure = "`label_column=`, or label all rows with `label=`"
     if label_is_guess:
         problem = "'label' comes with a confidence, so it holds guesses"
-        cure = "`label_column=` (your own column, or 'label' if you have checked the guesses)"
+        cure = "`label_column=` (your own column, or 'label' if you have checked every guess)"
     raise _question(problem, cure, names, context)
 
 
@@ -204,7 +215,7 @@ def _check_labels(
 def _describe(columns: ColumnChoice, context: ReadContext) -> None:
     parts = [f"text from {_listed(columns.texts)}"]
     if context.needs_labels:
-        parts.append(f"label from {_listed(columns.labels)}")
+        parts.append(f"label from {_listed([*dict.fromkeys([*columns.labels, *columns.answers])])}")
     elif context.in_folder and columns.labels and context.label:
         parts.append(f"column {_listed(columns.labels)} not used as the label")
     if columns.id:
@@ -216,7 +227,7 @@ def _remember(columns: ColumnChoice, context: ReadContext) -> None:
     """Records in the report what an index should remember about the columns."""
     options, used = context.options, context.report.options_used
     chosen: dict[str, Any] = {"text_columns": columns.texts}
-    if context.needs_labels:
+    if context.needs_labels and not columns.answers:
         chosen["label_column"] = ",".join(columns.labels)
     for name, value in chosen.items():
         if getattr(options, name) or not options.labelled:

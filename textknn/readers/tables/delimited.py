@@ -16,7 +16,7 @@ from textknn.readers.context import Batches, ReadContext, UnlabelledError
 from textknn.readers.decoding import text_blocks
 from textknn.readers.tables.columns import NoTextColumnError
 from textknn.readers.tables.grid import open_grid, whole_spreadsheet
-from textknn.readers.tables.header import Cells, filled, named_header
+from textknn.readers.tables.header import Cells, filled, marked_header, named_header
 from textknn.readers.tables.profile import ColumnProfile, word_count
 from textknn.readers.tables.rows import NumberedRows
 
@@ -27,11 +27,15 @@ _TRIAL_ROWS = 200
 
 
 class _Dialect(NamedTuple):
-    """How cells are written: whether quotes count, and whether a space follows the separator."""
+    """How cells are written: whether quotes count, and whether a space follows the separator.
+
+    A `standard` file is known to follow the rules of CSV, so none of its quotes is a stray one.
+    """
 
     separator: str
     quoted: bool = True
     spaced: bool = False
+    standard: bool = False
 
     def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
         return csv.reader(
@@ -82,7 +86,7 @@ def read_csv(
     dialects = [_dialect(separator, start, lines) for separator in separators]
     trials = {dialect: _trial(dialect, lines) for dialect in dialects}
     scores = {dialect: _score(rows, context) for dialect, rows in trials.items()}
-    dialect = max(scores, key=scores.__getitem__)
+    dialect = max(scores, key=lambda dialect: (dialect.standard, scores[dialect]))
     if scores[dialect] == 0 and len(trials) > 1:
         dialect = _Dialect("\x1f")  # The table has one column, so split at what no text holds.
     rows = list(filter(filled, trials.get(dialect) or _trial(dialect, lines)))
@@ -109,6 +113,8 @@ def _lines(block: str) -> list[str]:
 
 def _dialect(separator: str, start: str, lines: list[str]) -> _Dialect:
     dialect = _Dialect(separator)
+    if marked_header(_trial(dialect, lines[:1])) is not None:
+        return dialect._replace(standard=True)
     if start.count(f'{separator} "') > start.count(f'{separator}"'):
         # If cells are written as `a, "b"`, the rows come out even. Otherwise these are quotations.
         spaced = dialect._replace(spaced=True)
@@ -221,7 +227,7 @@ class _Parser:
     def _are_rows(self, lines: list[str]) -> bool:
         """Whether quoted lines are really rows: each has the same number of tabs, unlike prose."""
         tabs = {line.count("\t") for line in lines} if self._dialect.separator == "\t" else {0}
-        return len(lines) > 1 and len(tabs) == 1 and 0 not in tabs
+        return len(lines) > 1 and len(tabs) == 1 and 0 not in tabs and not self._dialect.standard
 
     def _split_loosely(self, line: str) -> Cells:
         """Splits a line that has a stray quote. Quotes count only around a whole cell."""

@@ -5,7 +5,14 @@ from collections import Counter
 from textknn import limits
 from textknn.errors import InputError
 from textknn.readers.context import ReadContext
-from textknn.readers.tables.profile import is_asked_for, is_column_name, is_number, word_count
+from textknn.readers.tables.profile import (
+    MARK,
+    folded,
+    is_asked_for,
+    is_column_name,
+    is_number,
+    word_count,
+)
 
 Cells = list[str]
 
@@ -62,8 +69,16 @@ def _is_data(rows: list[Cells], position: int, context: ReadContext) -> bool:
     return recurring >= max(unlike, 1)
 
 
+def marked_header(rows: list[Cells]) -> int | None:
+    """The position of the header of a table that textknn wrote."""
+    top = enumerate(rows[:_PREAMBLE_ROWS])
+    return next((position for position, row in top if MARK in map(folded, row)), None)
+
+
 def named_header(rows: list[Cells], context: ReadContext) -> int | None:
     """The position of a row with familiar headings such as "text" and "label"."""
+    if (marked := marked_header(rows)) is not None:
+        return marked
     width = typical_width(rows)
     best, most_names = None, 0
     full_rows_above = 0

@@ -16,6 +16,7 @@ from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_doc
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.decoding import text_chunks
 from textknn.readers.tables.columns import ColumnChoice
+from textknn.readers.tables.marks import PICKED
 from textknn.readers.tables.profile import SAMPLE_ROWS, is_column_name
 from textknn.readers.tables.rows import NumberedRows, RowBlock, Table, take_sample
 from textknn.util.unicode import without_surrogates
@@ -70,7 +71,7 @@ def open_table(content: Content, context: ReadContext) -> Table | None:
     options = context.options
     if exported and not (options.text_columns or options.label_column):
         id_, separator = options.id_column or "id", options.label_separator
-        columns = ColumnChoice(["text"], ["label"], id_, separator, picked=True, is_export=True)
+        columns = ColumnChoice(["text"], ["label"], id_, separator, picked=PICKED, is_export=True)
         return Table(columns, blocks)
     names = list(dict.fromkeys(chain.from_iterable(records[:SAMPLE_ROWS])))
     return Table.of(names[:SAMPLE_ROWS], blocks, context)

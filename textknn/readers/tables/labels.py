@@ -59,15 +59,15 @@ def _literal(text: str) -> Any:
         return text
 
 
-def labels_of(cell: Any, separator: str | None = None) -> Label:
-    """A cell's label, or a tuple if it can hold several. Empty if it has none."""
+def labels_of(cell: Any, separator: str | None = None) -> Label | None:
+    """A cell's label, or a tuple if it can hold several. None if the cell is empty."""
     if type(cell) is str and not separator and cell[:1].isalnum():  # The usual cell is a bare name.
         return cell.strip()
     value = parsed(cell)
     if isinstance(value, dict | list):
         return labels_in(value)
     label = as_typed(value).strip()
-    return labels_in(label.split(separator), split=True) if separator else label
+    return (labels_in(label.split(separator), split=True) if separator else label) or None
 
 
 def labels_in(value: Any, split: bool = False) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from textknn.readers.context import ReadContext
 from textknn.readers.tables.labels import FLAGS
 
 SAMPLE_ROWS = 1_000
+MARK = "textknn_row"  # The column that textknn adds to every table that it writes; see marks.py.
 
 
 def _names(listed: str) -> frozenset[str]:

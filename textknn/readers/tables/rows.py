@@ -1,21 +1,19 @@
 """Turns any table's rows into documents. It works a column at a time, so the loops run in C."""
 
 import contextlib
-import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from typing import Any, NamedTuple, TypeVar
 
 from textknn.errors import InputError
 from textknn.model.document import PICKS, Label, normalize_text
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode
-from textknn.readers.tables.added_columns import PICKED
 from textknn.readers.tables.columns import ANSWER, ColumnChoice, choose_columns
 from textknn.readers.tables.labels import CellError, as_typed, is_set, labels_in, labels_of
-from textknn.readers.tables.profile import SAMPLE_ROWS
-from textknn.util.unicode import without_surrogates
+from textknn.readers.tables.marks import Mark, MarkColumns, given_label, unescaped
+from textknn.readers.tables.profile import MARK, SAMPLE_ROWS
 
 _SAMPLE_BLOCKS = 16
 _EXACT_IN_A_FLOAT = 2**53
@@ -69,24 +67,52 @@ def _documents(block: RowBlock, columns: ColumnChoice, context: ReadContext) -> 
         block = _with_partitions(block, context)
     if columns.answered:
         block = _accepted(block, context)
+    marks: list[Mark] = []
+    if columns.marks:
+        marks = _CellReader(block, context).marks(columns.marks)
+        block = _as_written(block, marks, columns.marks)
     cells = _CellReader(block, context)
     parts = [cells.strings(name, normalize_text) for name in columns.texts]
     texts = parts[0]
     if len(parts) > 1:
         texts = ["\n".join(filter(None, row)) for row in zip(*parts, strict=True)]
-    texts = cells.exact(columns.exact_text, texts)
-    labels = cells.labels(columns) if context.needs_labels else None
+    if marks and columns.has_marked_text:
+        texts = [mark.get("text", text) for mark, text in zip(marks, texts, strict=True)]
     ids = None
     if columns.id is not None:
         if context.options.labelled or context.options.id_column:
             cells.refuse_rounded(columns.id)
         names = cells.strings(columns.id, str if columns.is_export else str.strip)
-        ids = [name or None for name in cells.exact(columns.exact_id, names)]
-    picked = None
+        if marks:
+            names = [name and mark.get("id", name) for mark, name in zip(marks, names, strict=True)]
+        ids = [name or None for name in names]
+    labels, provenances = None, None
+    if context.needs_labels and marks:
+        labels, provenances = cells.marked_labels(columns, marks)
+    elif context.needs_labels:
+        labels = cells.labels(columns.labels, columns)
     if columns.picked and context.options.labelled:
-        picked = [k if k in PICKS else None for k in cells.strings(PICKED, str.strip)]
-    documents = context.documents(texts, block.numbers, labels, ids, picked)
+        kinds = map(str.lower, cells.strings(columns.picked, str.strip))
+        provenances = [
+            kind if kind in PICKS and provenance != "answer" else provenance
+            for kind, provenance in zip(kinds, provenances or repeat(None), strict=False)
+        ]
+    documents = context.documents(texts, block.numbers, labels, ids, provenances)
     return DocumentBatch(documents, block.records)
+
+
+def _as_written(block: RowBlock, marks: list[Mark], columns: MarkColumns) -> RowBlock:
+    """The rows of a marked table as textknn had them, each with its mark in one piece."""
+
+    def column(name: str) -> list[Any]:
+        return list(map(unescaped, block.column(name), repeat(name), marks))
+
+    def records() -> Iterator[dict[str, Any]]:
+        for record, mark in zip(block.records(), marks, strict=True):
+            cells = {n: unescaped(c, n, mark) for n, c in record.items() if n not in columns.kinds}
+            yield cells | {MARK: mark}
+
+    return RowBlock(block.numbers, column, records)
 
 
 def _with_partitions(block: RowBlock, context: ReadContext) -> RowBlock:
@@ -142,12 +168,21 @@ class _CellReader(NamedTuple):
 
         return self._each(name, values, convert)
 
-    def exact(self, names: Sequence[str], shown: list[str]) -> list[str]:
-        """What the JSON strings in these columns spell, for the rows that have any."""
-        if not names:
-            return shown
-        parts = [self._each(name, self.strings(name, str.strip), _unquoted) for name in names]
-        return ["".join(row) or cell for cell, *row in zip(shown, *parts, strict=True)]
+    def marks(self, columns: MarkColumns) -> list[Mark]:
+        rows = zip(*map(self.block.column, columns.kinds), strict=True)
+        return self._each(next(iter(columns.kinds)), list(rows), columns.mark)
+
+    def marked_labels(self, columns: ColumnChoice, marks: list[Mark]) -> tuple[list, list]:
+        """Each row's label and its provenance, from all the cells where a person may give one."""
+        own = [columns.labels] if columns.labels else []
+        found = {names[0]: self.labels(names, columns) for names in own}
+        separator = next(filter(None, (mark.get("answer_separator") for mark in marks)), None)
+        for name in columns.answers:
+            if name not in found:
+                found[name] = self.labels([name], columns._replace(label_separator=separator))
+        cells = [zip(repeat(name), self.block.column(name), found[name]) for name in found]
+        given = list(map(given_label, marks, zip(*cells, strict=True)))
+        return [label for label, _ in given], [provenance for _, provenance in given]
 
     def refuse_rounded(self, name: str) -> None:
         def check(value: Any) -> None:
@@ -158,14 +193,14 @@ class _CellReader(NamedTuple):
         if float in set(map(type, values)):
             self._each(name, values, check)
 
-    def labels(self, columns: ColumnChoice) -> list[Label]:
-        if len(columns.labels) > 1:
-            flags = [self._each(n, self.block.column(n), is_set) for n in columns.labels]
-            return [tuple(compress(columns.labels, row)) for row in zip(*flags, strict=True)]
-        (name,) = columns.labels
+    def labels(self, names: list[str], columns: ColumnChoice) -> list[Label | None]:
+        if len(names) > 1:
+            flags = [self._each(name, self.block.column(name), is_set) for name in names]
+            return [tuple(compress(names, row)) for row in zip(*flags, strict=True)]
+        (name,) = names
         values = self.block.column(name)
         separator = None if columns.label_separator == "none" else columns.label_separator
-        convert: Callable[[Any], Label] = partial(labels_of, separator=separator)
+        convert: Callable[[Any], Label | None] = partial(labels_of, separator=separator)
         if columns.is_export and not separator:
             convert = _exported_label
         types = set(map(type, values))
@@ -178,12 +213,5 @@ class _CellReader(NamedTuple):
         return self._each(name, values, convert)
 
 
-def _exported_label(value: Any) -> Label:
-    return labels_in(value) if isinstance(value, list) else as_typed(value).strip()
-
-
-def _unquoted(cell: str) -> str:
-    with contextlib.suppress(ValueError):
-        if isinstance(text := json.loads(cell or '""'), str):
-            return without_surrogates(text)
-    raise CellError("is no longer the JSON string that textknn wrote: restore or empty that cell")
+def _exported_label(value: Any) -> Label | None:
+    return labels_in(value) if isinstance(value, list) else as_typed(value).strip() or None

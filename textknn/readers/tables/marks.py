@@ -1,0 +1,236 @@
+"""The mark: the one cell that textknn adds to each row that it writes, so that the row reads back.
+
+A mark is a JSON object. It says which columns hold the text and the label, what a spreadsheet may
+have altered, and what textknn wrote in each cell for labels, which shows what a person has changed
+since. Every row has its own, so rows can be sorted, filtered and deleted. docs/tables.md lists the
+keys, and `writers/marks.py` writes them.
+"""
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from textknn.model.document import PICKS, Label
+from textknn.model.labels import label_key
+from textknn.readers.tables.labels import CellError, as_typed, parsed
+from textknn.readers.tables.profile import MARK, folded
+from textknn.util.unicode import without_surrogates
+
+Sample = Mapping[str, Sequence[Any]]  # Each column's first cells, by its name.
+Mark = dict[str, Any]
+
+PICKED = "picked"
+
+_KEY_TYPES = {
+    "text_columns": list,
+    "label_column": str,
+    "label_separator": str,
+    "id_column": str,
+    "text": str,
+    "id": str,
+    "escaped": list,
+    "answers": dict,
+    "answer_separator": str,
+    "stored": str | float | int | list,
+}
+_PLAIN_PICK = {"text_columns": ["text"], "label_column": "label"}
+_OPTIONS = ("text_columns", "label_column", "label_separator", "id_column")
+# A long mark goes on in numbered columns. Version 0.2 spread the mark over the other three names.
+_MARK_COLUMN = re.compile(rf"({MARK}|textknn_columns|exact_text|exact_id)(?:_(\d+))?")
+_GUESS = re.compile(r"predicted_.+|confidence(_\d+)?")
+_BESIDE_CONFIDENCE = re.compile(r"label_\d+|margin")
+_CONFIDENCE = re.compile(r"confidence|predicted_confidence(_\d+)?")
+_PREDICTED_LABEL = re.compile(r"predicted_label(_\d+)?")
+# How spreadsheets write what they have taken for a date or a time.
+_MONTH = re.compile(r"jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz]")
+_DATE = re.compile(
+    r"(?:\d\d?[-/.:]\d\d?[-/.:]\d\d(?:\d\d)?|\d{4}-\d\d-\d\d|\d\d:\d\d)(?: [\d: apm]+)?"
+    rf"|\d\d?[-.] ?(?:{_MONTH.pattern})|(?:{_MONTH.pattern})[- ]\d\d"
+)
+_SPREADSHEET_PRECISION = 1e-5  # A CSV file gets a number as it is shown, with six digits or more.
+_DAMAGED = "is no longer what textknn wrote: restore that cell"
+
+
+def holds_only(cells: Sequence[Any] | None, values: Collection[str]) -> bool:
+    filled = [str(cell).strip() for cell in cells or () if cell not in (None, "")]
+    return bool(filled) and all(cell in values for cell in filled)
+
+
+class MarkColumns(NamedTuple):
+    """The columns that hold a table's marks, each with the kind that its name gives it."""
+
+    kinds: dict[str, str]
+
+    @classmethod
+    def among(cls, names: Iterable[str]) -> "MarkColumns":
+        found = {name: match for name in names if (match := _MARK_COLUMN.fullmatch(folded(name)))}
+        in_order = sorted(found, key=lambda name: int(found[name][2] or 1))
+        return cls({name: found[name][1] for name in in_order})
+
+    def mark(self, cells: Sequence[Any]) -> Mark:
+        """A row's mark, from its cells in these columns. It is empty if they are."""
+        values: dict[str, Any] = {}
+        for kind, cell in zip(self.kinds.values(), cells, strict=True):
+            if value := _json_value(cell):
+                is_piece = isinstance(value, str) and isinstance(values.get(kind), str)
+                values[kind] = values[kind] + value if is_piece else value
+        whole = _json_value(values.get(MARK) or values.get("textknn_columns")) or {}
+        if not isinstance(whole, dict):
+            raise CellError(_DAMAGED)
+        mark = {"text": values.get("exact_text"), "id": values.get("exact_id")} | whole
+        mark = {key: value for key, value in mark.items() if value is not None}
+        if not all(isinstance(value, _KEY_TYPES.get(key, object)) for key, value in mark.items()):
+            raise CellError(_DAMAGED)
+        return mark
+
+
+def _json_value(cell: Any) -> Any:
+    if not isinstance(cell, str) or not cell.strip():
+        return cell if isinstance(cell, dict) else None
+    try:
+        value = json.loads(cell)
+    except ValueError:
+        value = parsed(cell)  # A data frame prints an object as Python does.
+        if not isinstance(value, dict):
+            raise CellError(_DAMAGED) from None
+    return without_surrogates(value) if isinstance(value, str) else value
+
+
+def heading_key(name: object) -> str:
+    """Headings with the same key are one column, also if an apostrophe has disarmed one."""
+    return folded(str(name)).removeprefix("'")
+
+
+def unescaped(cell: Any, name: str, mark: Mark) -> Any:
+    """A cell without the apostrophe that kept it from being a formula."""
+    is_escaped = "escaped" in mark and heading_key(name) in map(heading_key, mark["escaped"])
+    return cell.removeprefix("'") if is_escaped and isinstance(cell, str) else cell
+
+
+def _answers_in(mark: Mark) -> dict[str, Label | None]:
+    """What textknn left in each of a row's cells for labels, by heading key. The newest is last."""
+    return {heading_key(name): _as_label(left) for name, left in mark.get("answers", {}).items()}
+
+
+def _as_label(value: Any) -> Any:
+    """JSON has only lists, where several labels are a tuple."""
+    return tuple(value) if isinstance(value, list) else value
+
+
+def given_label(
+    mark: Mark, cells: Iterable[tuple[str, Any, Label | None]]
+) -> tuple[Label | None, str | None]:
+    """A row's label and its provenance: a person's change, else the user's own, else the answer.
+
+    Args:
+        cells: For each column that can hold its label: the name, the cell, and what that reads as.
+    """
+    answers = _answers_in(mark)
+    newest = next(reversed(answers.values()), None)
+    changed = own = kept = None
+    for name, cell, label in cells:
+        key = heading_key(name)
+        if label is None:
+            continue
+        if key not in answers:
+            stored = _as_label(mark.get("stored"))
+            own = stored if _is_unchanged(cell, label, stored) else label, None
+        elif _is_unchanged(cell, label, answers[key]):
+            kept = answers[key], "answer"
+        elif answers[key] is None and newest is None:
+            changed = label, "hard"
+        elif answers[key] is None and _is_unchanged(cell, label, newest):
+            changed = label, "confirmation"
+        else:
+            changed = label, "correction"
+    return changed or own or kept or (None, None)
+
+
+def _is_unchanged(cell: Any, label: Label, written: Label | None) -> bool:
+    """Whether a cell, which reads as `label`, is what textknn wrote or a spreadsheet's form of it.
+
+    A spreadsheet saves 007 as 7 and 3-4 as 04-Mar. Taking that for a person's change would teach
+    the index its own answer, so a doubtful cell counts as unchanged.
+    """
+    if written is None:
+        return False
+    if isinstance(cell, str) and isinstance(written, str) and cell.split() == written.split():
+        return True
+    now, before = _name_keys(label), _name_keys(written)
+    if now == before or len(now) != 1 or len(before) != 1:
+        return now == before
+    if _DATE.fullmatch(now[0]):
+        return _is_date_of(now[0], before[0])
+    try:
+        numbers = [float(names[0].replace(",", ".")) for names in (now, before)]
+    except ValueError:
+        return False
+    if isinstance(written, str):  # A spreadsheet adds no zeros after the decimal point.
+        return numbers[0] == numbers[1] and not re.fullmatch(r".*[.,]\d*0", now[0])
+    return math.isclose(*numbers, rel_tol=_SPREADSHEET_PRECISION)
+
+
+def _is_date_of(date: str, written: str) -> bool:
+    """Whether a date holds the numbers of what was written. A month's name may stand for one."""
+    numbers, kept = ({int(n[-2:]) for n in re.findall(r"\d+", text)} for text in (written, date))
+    month_names = len(_MONTH.findall(date)) - len(_MONTH.findall(written))
+    return bool(numbers & kept) and len(numbers - kept) <= max(month_names, 0)
+
+
+def _name_keys(label: Label) -> list[str]:
+    names = label if isinstance(label, tuple) else [label]
+    return sorted(label_key(as_typed(name)) for name in names)
+
+
+class AddedColumns:
+    """What a table's first rows show about the columns that textknn added to it.
+
+    Attributes:
+        marks: The columns of its marks.
+        picked: The column that says how `pick` chose each row, if there is one.
+        options: The arguments of `read` that its marks state.
+        answers: The columns whose cells for labels the marks record.
+        is_audit: Whether it is from `audit`.
+        label_is_guess: Whether `label` holds guesses, with no mark to tell them from changes.
+        names: The added columns. None is taken for text or labels unless the caller names it.
+    """
+
+    def __init__(self, sample: Sample) -> None:
+        by_key = {heading_key(name): name for name in reversed(list(sample))}
+        self.marks = MarkColumns.among(sample)
+        marks = []
+        for cells in zip(*map(sample.__getitem__, self.marks.kinds), strict=True):
+            with contextlib.suppress(CellError):  # Reading the row will name it.
+                marks.append(self.marks.mark(cells))
+        first = next((mark for mark in marks if mark.keys() - {"text", "id"}), {})
+        self.picked = by_key.get(PICKED)
+        if not (self.picked and holds_only(sample[self.picked], PICKS)):
+            self.picked = None
+        self.options: dict[str, Any] = {}
+        if first or self.picked:
+            plain = {"text_columns": ["text"]} if first else _PLAIN_PICK
+            self.options = plain | {name: first[name] for name in _OPTIONS if name in first}
+            self.options["text_columns"] = list(map(str, self.options["text_columns"]))
+        recorded = dict.fromkeys(key for mark in marks for key in _answers_in(mark))
+        self.answers = [by_key[key] for key in recorded if key in by_key]
+        self.is_audit = "stored" in first
+        self.label_is_guess = not self.options and label_is_guess(sample)
+        guesses = [key for key in by_key if _GUESS.fullmatch(key)]
+        if "confidence" in by_key:
+            guesses += filter(_BESIDE_CONFIDENCE.fullmatch, by_key)
+        guesses += ["label"] * self.label_is_guess
+        self.names = {*self.marks.kinds, *map(by_key.get, guesses), self.picked} - {None}
+
+
+def label_is_guess(columns: Iterable[str]) -> bool:
+    """Whether `label` comes with a confidence, as it does from `classify_frame` or another tool."""
+    names = list(map(heading_key, columns))
+    if "label" not in names:
+        return False
+    after = names[names.index("label") + 1 :]
+    confidences = sum(bool(_CONFIDENCE.fullmatch(name)) for name in names)
+    predictions = sum(bool(_PREDICTED_LABEL.fullmatch(name)) for name in names)
+    return confidences > predictions or any(map(_CONFIDENCE.fullmatch, after[:1]))

@@ -1,0 +1,45 @@
+"""The columns in which `classify` gives an answer."""
+
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+REVIEW_RANDOM = 30  # How many rows a review draws at random. An accuracy figure needs this many.
+
+
+@dataclass
+class AnswerColumns:
+    """The names of an answer's columns, and its values for them.
+
+    Under a confidence threshold, `label` is empty for an unsure answer. The ranked labels then
+    start at `label_1`, because otherwise the first choice would appear nowhere.
+    """
+
+    regression: bool
+    multi_label: bool
+    top: int | None
+    has_threshold: bool
+    margin: bool = False
+
+    @property
+    def _ranks(self) -> range:
+        return range(1 if self.has_threshold else 2, (self.top or 0) + 1)
+
+    @property
+    def names(self) -> list[str]:
+        if self.regression:
+            return ["predicted_value"]
+        ranked = [f"{name}_{rank}" for rank in self._ranks for name in ("label", "confidence")]
+        return ["label", "confidence", *ranked] + ["margin"] * self.margin
+
+    def values(self, answer: Any) -> list[Any]:
+        """The cells of an `Answer`."""
+        if self.regression:
+            return [answer.value]
+        label = tuple(answer.labels) or None if self.multi_label else answer.label
+        values = [label, round(answer.confidence, 4)]
+        if self.top:
+            ranked = list(answer.probabilities.items())[self._ranks.start - 1 : self.top]
+            values += chain.from_iterable((name, round(p, 4)) for name, p in ranked)
+            values += [None] * 2 * (len(self._ranks) - len(ranked))
+        return values + [round(answer.margin, 4)] * self.margin
