@@ -11,10 +11,12 @@ from oracle import Oracle, bag
 import textknn
 from textknn import Index, StorageError, UsageError, audit
 from textknn.evaluation.corrections import write_corrections
-from textknn.evaluation.duplicates import HOLD_OUT_COSINE
 from textknn.evaluation.groups import DuplicateGroups
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.model.document import normalize_text
+from textknn.model.vectors import encode, hashes_of
+from textknn.search.copies import near_copies
+from textknn.search.fetching import fetch_all
 from textknn.writers.cells import cell
 
 PLAIN = ['apple, "pear" plum', "apple\n\npear\nplum fig", "ápple pear plum 梨", "'apple pear"]
@@ -26,6 +28,13 @@ def cosine(first, second):
     x, y = bag(first), bag(second)
     sizes = np.prod([np.linalg.norm(list(vector.values())) for vector in (x, y)])
     return sum(value * y.get(word, 0) for word, value in x.items()) / sizes
+
+
+def copies_of(index, text, texts):
+    with index.snapshot() as searcher:
+        own = fetch_all(searcher, hashes_of(encode([text])), with_bags=True)
+        hashes = near_copies(searcher, own, 10**6)[0].columns
+    return {texts[row] for row in np.flatnonzero(np.isin(hashes_of(encode(texts)), hashes))}
 
 
 def two_topics():
@@ -40,17 +49,19 @@ def test_scores_are_votes_without_the_near_duplicates(regression, shrink):
     texts, labels = made_up(5, 60, labels="123")
     texts[:2] = texts[2:4]
     labels = list(map(float, labels)) if regression else labels
+    with Index(regression=regression, keep_text=False) as index:
+        index.add(texts, labels, range(60))
+        found, few = audit(index, 60, k=7), audit(index, 5, k=7)
+        copies = {text: copies_of(index, text, texts) for text in texts}
+    assert all(b in copies[a] for a in texts for b in texts if cosine(a, b) >= 0.9)
     scores = {}
     for row, (text, own) in enumerate(zip(texts, labels, strict=True)):
-        oracle = Oracle(texts, labels, {t for t in texts if cosine(text, t) >= HOLD_OUT_COSINE})
+        oracle = Oracle(texts, labels, copies[text])
         if regression:
             scores[str(row)] = abs((oracle.value(text, 7, "ridge") or own) - own)
         elif oracle.label(text, 7, "ridge") not in (own, None):
             votes = oracle.votes(text, 7, "ridge")
             scores[str(row)] = -votes.pop(own, 0) + max(votes.values())
-    with Index(regression=regression, keep_text=False) as index:
-        index.add(texts, labels, range(60))
-        found, few = audit(index, 60, k=7), audit(index, 5, k=7)
     scores = {name: score for name, score in scores.items() if score}
     assert {s.id: s.score for s in found.suspects} == pytest.approx(scores, abs=1e-7)
     assert [s.score for s in few.suspects] == pytest.approx(sorted(scores.values())[:-6:-1])

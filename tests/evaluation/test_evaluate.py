@@ -14,10 +14,9 @@ from sklearn.preprocessing import MultiLabelBinarizer, normalize
 import textknn
 from textknn import Document, Index, InputError, UsageError, evaluate
 from textknn.evaluation.baselines.linear import commonest_terms
-from textknn.evaluation.splits import StratifiedSplitter
+from textknn.evaluation.splits import stratified_splits
 from textknn.model.vectors import encode, hashes_of
-from textknn.search.sample import representative_sample
-from textknn.settings import Budget
+from textknn.search.sample import independent_sample
 
 KINDS = ["one label", "several labels", "regression", "ordinal"]
 
@@ -118,44 +117,59 @@ def test_leave_one_out_hides_a_text_with_its_copies(kind, vote, shrink):
     shrink(400)
     texts, labels = corpus_of(kind, 3, 70)
     texts[:3] = texts[3:6]
-    guesses = []
-    for text in texts:
-        oracle = Oracle(texts, labels, hidden={text})
-        if kind == "regression":
-            guesses.append(oracle.value(text, 5, vote) or oracle.mean)
-        else:
-            guesses.append(oracle.label(text, 5, vote) or "unsure")
     with built(kind, texts, labels, keep_text=False) as index:
-        assert_scores(evaluate(index, k=5, vote=vote), expected(kind, labels, guesses))
+        result = evaluate(index, k=5, vote=vote)
+        with index.snapshot() as searcher:
+            groups = texts_in(independent_sample(searcher, 100, 10**6).groups, texts)
+    assert 30 < len(groups) < len(set(texts))
+    truth, guesses = [], []
+    for group in groups:
+        oracle = Oracle(texts, labels, hidden=set(group))
+        truth.append(usual_label(kind, oracle, group[0]))
+        if kind == "regression":
+            guesses.append(oracle.value(group[0], 5, vote) or oracle.mean)
+        else:
+            guesses.append(oracle.label(group[0], 5, vote) or "unsure")
+    assert_scores(result, expected(kind, truth, guesses))
+
+
+def texts_in(groups, texts):
+    by_hash = dict(zip(hashes_of(encode(texts)).tolist(), texts, strict=True))
+    return [[by_hash[h] for h in groups.row(row)[0].tolist()] for row in range(groups.n_rows)]
+
+
+def usual_label(kind, oracle, text):
+    """What most of a text's copies carry."""
+    target = oracle.targets[text]
+    if kind in KINDS[2:]:
+        return target
+    best = min(target, key=lambda name: (-target[name], name))
+    return best if kind == "one label" else sorted({best, *(n for n in target if target[n] > 0.5)})
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_folds_score_as_a_fresh_index_for_each(kind, shrink):
     shrink(2000)
-    rows = list(zip(*corpus_of(kind, 4, 150), strict=True))
+    texts, labels = corpus_of(kind, 4, 150)
+    rows, whole = list(zip(texts, labels, strict=True)), Oracle(texts, labels)
     with built(kind, ["gone"], [9.0]) as index:  # leaves a gap among the labels' numbers
-        index.add(*zip(*rows, strict=True))
+        index.add(texts, labels)
         index.forget(["gone"])
         result = evaluate(index, folds=3)
         with index.snapshot() as searcher:
-            folds = StratifiedSplitter(searcher, representative_sample(searcher, 1000)).folds(3)
+            folds = stratified_splits(searcher, independent_sample(searcher, 999, 10**6), 3, None)
     truth, guesses, sure = [], [], []
-    for fold in folds:
-        held = fold(hashes_of(encode([text for text, _ in rows])))
-        train = [row for row, is_held in zip(rows, held, strict=True) if not is_held]
+    for groups in (texts_in(fold, texts) for fold in folds):
+        train = [row for row in rows if not any(row[0] in group for group in groups)]
         with built(kind, *zip(*train, strict=True)) as fresh:
-            for text, label in (rows[at] for at in np.flatnonzero(held)):
+            for text, *_ in groups:
                 answer = fresh.classify(text)
-                truth.append(label)
-                guesses.append(said(kind, answer, index_mean(rows) if kind in KINDS[2:] else 0))
+                truth.append(usual_label(kind, whole, text))
+                guesses.append(said(kind, answer, whole.mean if kind in KINDS[2:] else 0))
                 sure.append(answer.confidence)
-    assert result.documents == len(truth) == 150
+    assert result.documents == len(truth) > 75
     assert_scores(result, expected(kind, truth, guesses))
     assert sum(b.documents * b.confidence for b in result.calibration) == pytest.approx(sum(sure))
-
-
-def index_mean(rows):
-    return Oracle(*zip(*rows, strict=True)).mean
 
 
 def test_splits_are_stratified_and_ignore_order():
@@ -172,13 +186,6 @@ def test_splits_are_stratified_and_ignore_order():
         }
         assert result.confusions == evaluate(reverse, holdout=0.2).confusions
         assert result.mistakes == evaluate(reverse, holdout=0.2).mistakes
-
-
-def test_folds_cover_an_index_too_large_to_order(monkeypatch):
-    with built("one label", *made_up(5, 300)) as index:
-        monkeypatch.setattr(Budget, "batch_entries", 400)
-        assert evaluate(index, folds=3, k=3).documents == 300
-        assert 100 < evaluate(index, holdout=0.5, k=3).documents < 200
 
 
 def test_the_curve_is_each_k_evaluated_alone():
@@ -279,12 +286,14 @@ def test_the_linear_baseline_learns_only_the_largest_of_very_many_labels():
 def test_a_sample_is_scored_against_the_whole_index():
     texts, labels = made_up(1, 100, longest=30)
     texts = [f"{text} u{n}" for n, text in enumerate(texts)]
-    rows = np.argsort(hashes_of(encode(texts)))[:25]
-    right = [
-        Oracle(texts, labels, {texts[r]}).label(texts[r], 5, "ridge") == labels[r] for r in rows
-    ]
     with built("one label", texts, labels) as index:
         result = evaluate(index, sample=25, k=5)
+        with index.snapshot() as searcher:
+            groups = texts_in(independent_sample(searcher, 25, 10**6).groups, texts)
+    right = [
+        Oracle(texts, labels, group).label(group[0], 5, "ridge") == labels[texts.index(group[0])]
+        for group in groups
+    ]
     assert (result.documents, result.accuracy) == (25, np.mean(right))
 
 
@@ -295,14 +304,13 @@ def test_intervals_count_copies_for_less():
         built("one label", texts, labels) as once,
         built("one label", texts * 9, labels * 9) as nine,
     ):
-        results = [evaluate(index, baselines=True) for index in (once, nine)]
-        results.append(evaluate(once, [f"{text} new" for text in texts] * 9, labels * 9))
-    assert results[1].documents == 900
-    for result in results:
+        single, repeated = (evaluate(index, baselines=True) for index in (once, nine))
+        tested = evaluate(once, [f"{text} new" for text in texts] * 9, labels * 9)
+    assert (repeated.documents, tested.documents) == (single.documents, 900)
+    for result, count in (repeated, single.documents), (tested, 100):
         for scores in vars(result), *result.baselines.values():
-            expected = binomtest(round(scores["accuracy"] * 100), 100).proportion_ci(
-                method="wilson"
-            )
+            right = round(scores["accuracy"] * count)
+            expected = binomtest(right, count).proportion_ci(method="wilson")
             assert scores["accuracy_interval"] == pytest.approx(tuple(expected), abs=1e-6)
 
 

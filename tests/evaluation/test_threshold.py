@@ -92,7 +92,7 @@ def test_leave_one_out_agrees_with_evaluate_and_estimate(index):
     result = tune_threshold(index, 0.95)
     after = evaluate(index)
     assert quick == (
-        600,
+        before.documents,
         before.accuracy,
         before.accuracy_interval,
         *list(vars(result).values())[3:5],
@@ -168,6 +168,8 @@ def test_regression_and_tiny_indexes_have_no_threshold():
         numbers.add(["a b", "b c"], [1, 2])
         tiny.add(["a b", "b c"], ["x", "y"])
         assert estimate(tiny).accuracy is estimate(numbers).accuracy is None
+        assert "nothing can be measured" in tune_threshold(tiny, 0.95).notes[0]
+        tiny.add(["a d", "c e"], ["x", "y"])
         assert "at least 59" in tune_threshold(tiny, 0.95).notes[0]
         with pytest.raises(UsageError, match="regression"):
             tune_threshold(numbers, 0.9)

@@ -10,8 +10,9 @@ from helpers import build, made_up, outcome
 from oracle import Oracle
 
 import textknn
+from textknn.kernels.csr import Csr
 from textknn.search.fetching import fetch_in_batches
-from textknn.search.queries import leave_one_out
+from textknn.search.queries import held_out
 from textknn.vote.predict import predict
 
 SHAPE = {"words": 200, "longest": 5}
@@ -74,7 +75,9 @@ def test_a_held_out_text_does_not_find_itself_by_its_embedding():
         with index.snapshot() as searcher:
             (batch,) = fetch_in_batches(searcher, searcher.lowest_hashes(12), 10**6)
             config = searcher.stats.config({"word_share": 0.4, "k": 9})
-            (found,) = predict(searcher, leave_one_out(batch, False), [config], 10**6)
+            rows = np.arange(12, dtype=np.uint32)
+            queries = held_out(batch, Csr(np.arange(13), rows, rows), False)
+            (found,) = predict(searcher, queries, [config], 10**6)
             stored, names = searcher.describe(batch.hashes, None), searcher.stats.names
     for row, text in enumerate(stored[text_hash][0].text for text_hash in batch.hashes.tolist()):
         votes = {

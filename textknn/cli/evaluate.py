@@ -46,7 +46,7 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
     from textknn.evaluation.statistics import interval_text
 
     if not result.documents:
-        console.table([(TITLES[result.primary_metric], "unknown: too few random picks yet")])
+        console.table([(TITLES[result.primary_metric], "unknown: nothing can be measured yet")])
         return
     lines = [(TITLES[name], f"{value:.4f}") for name, value in result.metrics().items()]
     if result.accuracy_interval:

@@ -9,16 +9,17 @@ import numpy as np
 
 from textknn.analysis import ANALYZER_VERSION
 from textknn.analysis.tokenizer import tokenize
-from textknn.evaluation.batches import BatchReader
 from textknn.evaluation.comparison import PairedTest, measure_for, text_losses
 from textknn.evaluation.splits import temporary_index
 from textknn.evaluation.statistics import Interval
 from textknn.index.base import BaseIndex
+from textknn.kernels.csr import Csr
 from textknn.model.stats import IndexSettings
 from textknn.model.vectors import VectorBatch, encode
 from textknn.search.fetching import fetch_all
 from textknn.search.searcher import Searcher
 from textknn.settings import ANALYZERS, QueryConfig
+from textknn.vote.held_out import map_held_out
 
 # These limits keep the comparison to a few seconds at any size.
 _MAX_POSTINGS = 150_000
@@ -59,28 +60,29 @@ def _reanalysed(
 
 
 def compare_analyzers(
-    index: BaseIndex, searcher: Searcher, config: QueryConfig, typical: np.ndarray
+    index: BaseIndex, searcher: Searcher, config: QueryConfig, groups: Csr
 ) -> list[AnalyzerScore]:
-    """Each analyser's score by leave-one-out on some of the `typical` hashes, the best first."""
+    """Each analyser's score on some of a sample's `groups`, the best first."""
     stats = searcher.stats
     count = max(_MAX_POSTINGS * stats.texts // max(stats.entries, stats.texts), _MIN_TEXTS)
     if count < min(stats.texts, 2 * len(stats.labels)):
         return []  # In such a sample, most texts would have no other text of their label.
-    queries = typical[: min(count, _MAX_QUERIES)]
+    groups = groups.slice_rows(0, min(count, _MAX_QUERIES, groups.n_rows))
+    queries = groups.columns[groups.offsets[:-1]]
     indexed = np.union1d(searcher.lowest_hashes(count), queries)
-    losses = {}
+    groups = groups.keep(np.isin(groups.columns, indexed))
+    losses, max_entries = {}, index.budget.batch_entries
     for analyzer in ANALYZERS:
         settings = replace(stats.settings, analyzer=analyzer, analyzer_version=ANALYZER_VERSION)
         texts = _reanalysed(searcher, indexed, settings)
         with temporary_index(index, replace(stats, settings=settings), texts) as trained:
-            work = functools.partial(text_losses, trained, [config], index.budget.batch_entries)
-            batches = BatchReader(trained, index, config.k).with_hashes(queries)
-            parts = [found[config] for _, found in index.workers.map(work, batches)]
-        losses[analyzer] = np.concatenate(parts)
+            work = functools.partial(text_losses, trained, [config], max_entries)
+            parts = map_held_out(trained, groups, work, config.k, max_entries, index.workers.map)
+            losses[analyzer] = np.concatenate([found[config] for found in parts])
     scores = []
     for analyzer, own in losses.items():
         test = PairedTest()
-        test.add(np.ones(len(own)), own, losses[stats.settings.analyzer])
+        test.add(own, losses[stats.settings.analyzer])
         scores.append(AnalyzerScore(analyzer, len(indexed), *test.outcome(measure_for(stats))))
     return sorted(scores, key=lambda score: -score.gain)
 

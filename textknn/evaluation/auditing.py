@@ -3,23 +3,28 @@
 import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from textknn.evaluation.batches import BatchReader, LabelledBatch, require_index, require_texts
-from textknn.evaluation.duplicates import DUPLICATE_COSINE, held_out_together, near_duplicates
+from textknn.evaluation.batches import LabelEncoder, require_index, require_texts
 from textknn.evaluation.groups import DuplicateGroups
 from textknn.evaluation.label_rows import errors_by_row, f1_by_row, is_among
 from textknn.index.base import BaseIndex
 from textknn.kernels.csr import Csr, stack
 from textknn.model.document import Document, Label
 from textknn.model.results import shown_id
+from textknn.model.vectors import VectorBatch
+from textknn.search.copies import near_copies
+from textknn.search.fetching import hashes_with_any
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryConfig, QueryOptions, whole_number
 from textknn.vote.explain import SNIPPET_CHARACTERS
+from textknn.vote.held_out import batch_size, held_out_batches
 from textknn.vote.predict import predict
 
+DUPLICATE_COSINE = 0.9  # This is strict, since listing one text too many wastes the reader's time.
 _LISTED_COPIES = 10_000
 _BYTES_PER_LISTED_TEXT = 4096
 
@@ -67,7 +72,7 @@ class Audit:
     """What an audit found.
 
     Attributes:
-        documents: How many documents were examined, which is all of them.
+        documents: How many documents were examined, which is all but the labels' descriptions.
         disputed: How many of them the rest of the index would label differently.
         suspects: The most strongly disputed documents, the worst first.
         groups: Groups of near-duplicates, the largest first.
@@ -91,27 +96,52 @@ def _margins_against(truth: Csr, votes: Csr) -> np.ndarray:
     return best - np.where(own.lengths < truth.lengths, np.minimum(least, 0), least)
 
 
+class _Findings(NamedTuple):
+    """What an audit finds in one batch of texts."""
+
+    hashes: np.ndarray
+    copies: np.ndarray  # How many documents have each text.
+    disputed: int
+    worst: list[Suspect]  # They do not have their ids, snippets and places yet.
+    duplicates: Csr
+
+
 class _Auditor:
     def __init__(self, searcher: Searcher, index: BaseIndex, config: QueryConfig, top: int) -> None:
         self._searcher, self._budget, self._config, self._top = searcher, index.budget, config, top
-        self.batches = BatchReader(searcher, index, config.k)
+        self._labels = LabelEncoder(searcher.stats)
 
-    def examine(self, batch: LabelledBatch) -> tuple[LabelledBatch, int, list[Suspect], Csr]:
-        """Returns the batch, its number of disputed documents, the worst, and its duplicates.
+    def batches(self) -> Iterator[VectorBatch]:
+        """All stored texts but the labels' descriptions."""
+        searcher, max_entries = self._searcher, self._budget.batch_entries
+        size = batch_size(searcher.stats, self._config.k, max_entries)
+        descriptions = hashes_with_any(searcher, ["description"])
+        for texts in searcher.scan(max_entries // 8):
+            rows = np.flatnonzero(~np.isin(texts.hashes, descriptions))
+            yield from (texts.take(rows[at : at + size]) for at in range(0, len(rows), size))
 
-        The suspects do not have their ids, snippets and places yet.
-        """
-        searcher, truth, labels = self._searcher, batch.truth, self.batches.labels
-        regression = labels.regression
-        near = near_duplicates(searcher, batch.queries)
+    def _truth(self, texts: VectorBatch) -> tuple[Csr, np.ndarray]:
+        """The labels of each document that has one of the texts, and the row of its text."""
+        rows, stats = np.arange(len(texts.hashes)), self._searcher.stats
+        if stats.documents == stats.texts:
+            return texts.targets, rows
+        described = self._searcher.describe(texts.hashes, 0, by_label=True)
+        copies = list(map(described.__getitem__, texts.hashes.tolist()))
+        truth = self._labels.encode([copy.label for copy in chain.from_iterable(copies)])
+        return truth, np.repeat(rows, list(map(len, copies)))
+
+    def examine(self, texts: VectorBatch) -> _Findings:
+        searcher, labels, max_entries = self._searcher, self._labels, self._budget.batch_entries
+        regression, (truth, text_rows) = labels.regression, self._truth(texts)
+        near, _ = near_copies(searcher, texts, max_entries)
         suggestions, votes = [], []
-        for queries in held_out_together(searcher, batch, near, self._budget):
-            (found,) = predict(searcher, queries, [self._config], self._budget.batch_entries)
+        for batch in held_out_batches(searcher, near, max_entries):
+            (found,) = predict(searcher, batch.queries, [self._config], max_entries)
             tally = found.tally
             scaled = tally.votes.values * tally.scale[tally.votes.entry_rows]
             suggestions.append(found.labels)
             votes.append(tally.support if regression else tally.votes._replace(values=scaled))
-        suggested, voted = (stack(parts).take(batch.text_rows) for parts in (suggestions, votes))
+        suggested, voted = (stack(parts).take(text_rows) for parts in (suggestions, votes))
         if regression:
             scores = errors_by_row(truth, voted)
             differs = errors_by_row(truth, suggested) > 0
@@ -119,13 +149,14 @@ class _Auditor:
             scores = _margins_against(truth, voted)
             differs = f1_by_row(truth, suggested) < 1
         disputed = np.flatnonzero(differs & (suggested.lengths > 0))
-        hashes = batch.queries.hashes[batch.text_rows]
+        hashes = texts.hashes[text_rows]
         worst = disputed[np.lexsort((hashes[disputed], -scores[disputed]))[: self._top]].tolist()
         suspects = []
         for row in worst:
             own, other = labels.decode(truth, row), labels.decode(suggested, row)
             suspects.append(Suspect("", own, other, float(scores[row]), "", None, int(hashes[row])))
-        return batch, len(disputed), suspects, near.keep(near.values >= DUPLICATE_COSINE)
+        duplicates = near.keep(near.values >= DUPLICATE_COSINE)
+        return _Findings(texts.hashes, np.bincount(text_rows), len(disputed), suspects, duplicates)
 
 
 def _documents_of(searcher: Searcher, hashes: list[int]) -> dict[int, list[Document]]:
@@ -184,18 +215,17 @@ def audit(
     with index.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         require_texts(searcher.stats, 2, "an audit")
         auditor = _Auditor(searcher, index, searcher.stats.config(options), top)
-        batches = auditor.batches.stored(leave_out=False)  # `examine` holds the texts out itself.
-        disputed = 0
+        documents = disputed = 0
         suspects: list[Suspect] = []
-        for batch, count, worst, duplicates in index.workers.map(auditor.examine, batches):
-            disputed += count
-            suspects = sorted(suspects + worst, key=lambda one: (-one.score, one.text_hash))[:top]
-            groups.add(batch.queries.hashes, np.bincount(batch.text_rows), duplicates)
+        for found in index.workers.map(auditor.examine, auditor.batches()):
+            documents, disputed = documents + int(found.copies.sum()), disputed + found.disputed
+            suspects = sorted(suspects + found.worst, key=lambda s: (-s.score, s.text_hash))[:top]
+            groups.add(found.hashes, found.copies, found.duplicates)
             if progress:
-                progress(batch.truth.n_rows)
+                progress(int(found.copies.sum()))
         largest = groups.largest(top, index.budget.spare // _BYTES_PER_LISTED_TEXT)
         return Audit(
-            searcher.stats.documents,
+            documents,
             disputed,
             list(_describe_suspects(searcher, suspects)),
             list(_describe_groups(searcher, [hashes for _, hashes in largest])),

@@ -1,9 +1,9 @@
 """Batches of texts whose labels are known: the index's own, or the user's test data."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -11,22 +11,22 @@ from textknn.errors import InputError, UsageError
 from textknn.evaluation.label_rows import as_values
 from textknn.index.base import BaseIndex
 from textknn.indexer.batcher import DocumentBatcher
-from textknn.kernels.csr import Csr, offsets_of, spans
+from textknn.kernels.csr import Csr, offsets_of
 from textknn.model.document import Document, Label, zip_documents
 from textknn.model.labels import names_in
 from textknn.model.stats import MIN_RANDOM_PICKS, IndexStats
-from textknn.model.vectors import VectorBatch
-from textknn.search.fetching import fetch_all, fetch_in_batches
-from textknn.search.queries import TokenizedQueries, as_queries, leave_one_out, tokenize_queries
-from textknn.search.sample import Sample, representative_sample
+from textknn.search.fetching import fetch_all
+from textknn.search.queries import tokenize_queries
+from textknn.search.sample import UNSCORED, Sample, independent_sample
 from textknn.search.searcher import Searcher
 from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.iterables import require_iterable
 from textknn.vote.explain import SNIPPET_CHARACTERS
-from textknn.vote.predict import max_queries
+from textknn.vote.held_out import LabelledBatch, batch_size, map_held_out
 
 DEFAULT_SAMPLE = 20_000  # The most texts that tuning classifies, unless told otherwise.
-_BATCH_TEXTS = 512
+
+Result = TypeVar("Result")
 
 
 class LabelEncoder:
@@ -68,131 +68,109 @@ class LabelEncoder:
         return names[0] if len(names) == 1 else tuple(names)
 
 
-class LabelledBatch(NamedTuple):
-    """Texts to classify, and the true labels of the documents that have those texts."""
-
-    queries: TokenizedQueries
-    truth: Csr  # One row for each document.
-    text_rows: np.ndarray  # For each document, the row of its text in `queries`.
-    is_indexed: np.ndarray  # For each text, whether it is test data that the index holds.
-    documents: Sequence[Document] = ()  # The documents, if they are test data.
-
-
-class BatchReader:
-    """Makes labelled batches that are small enough to classify with `k` neighbours each.
-
-    Documents that were picked for being hard would make an index look worse than it is, so only
-    `stored` includes them.
+class LabelledTexts:
+    """The texts that a figure rests on: the user's test data, or a sample of the index's own.
 
     Attributes:
-        typical_texts: How many texts or test documents a figure may rest on.
+        sample: The stored texts that are scored. It is None for test data.
         already_indexed: How many of the test documents read so far have a text that is stored.
     """
 
-    def __init__(self, searcher: Searcher, index: BaseIndex, k: int) -> None:
-        self._searcher, self._stats = searcher, searcher.stats
-        self._index, self._budget = index, index.budget
-        self.typical_texts = self.already_indexed = self._left_out = 0
-        self.labels = LabelEncoder(self._stats)
-        # Each batch reads a count for every label, so batches grow with the number of labels.
-        wanted = max(_BATCH_TEXTS, len(self._stats.labels) // 16)
-        self._size = min(wanted, max_queries(self._stats, k, self._budget.batch_entries))
-
-    def _truth(self, texts: VectorBatch) -> tuple[Csr, np.ndarray]:
-        rows = np.arange(len(texts.hashes))
-        if self._stats.documents == self._stats.texts:
-            return texts.targets, rows
-        described = self._searcher.describe(texts.hashes, 0, by_label=True)
-        copies = list(map(described.__getitem__, texts.hashes.tolist()))
-        truth = self.labels.encode([copy.label for copy in chain.from_iterable(copies)])
-        return truth, np.repeat(rows, list(map(len, copies)))
-
-    def stored(
-        self, parts: Iterable[VectorBatch] | None = None, leave_out: bool = True
-    ) -> Iterator[LabelledBatch]:
-        """Stored texts, by default all. With `leave_out`, each is hidden from its own query."""
-        limit = self._budget.held_out_entries
-        for part in parts or self._searcher.scan(self._budget.batch_entries // 8):
-            # Holding a text out takes a count for each pair of one of its terms and labels.
-            entries = part.bags.counts.lengths * part.targets.lengths
-            least = -(-limit // self._size)  # This keeps a batch to `_size` texts.
-            for start, end in spans(np.maximum(entries, least), limit):
-                texts = part.take(np.arange(start, end))
-                if leave_out:
-                    queries = leave_one_out(texts, self.labels.regression)
-                else:
-                    queries = as_queries(texts.hashes, texts.bags, texts.embeddings)
-                yield LabelledBatch(queries, *self._truth(texts), np.zeros(end - start, np.bool_))
-
-    def sample(self, count: int | None = None) -> Sample:
-        """Typical stored texts: at most `count`, or else as many as the budget has room for."""
-        sample = representative_sample(self._searcher, count or self._budget.batch_entries // 4)
-        self.typical_texts = sample.population
-        self._left_out = self._stats.texts - sample.population
-        return sample
-
-    def with_hashes(self, hashes: np.ndarray) -> Iterator[LabelledBatch]:
-        """These stored texts, each hidden from its own query."""
-        parts = fetch_in_batches(self._searcher, hashes, self._budget.batch_entries // 4)
-        return self.stored(parts)
-
-    def typical(self, count: int | None = None) -> Iterator[LabelledBatch]:
-        """At most `count` typical stored texts, or all of them. Empty if there are too few."""
-        sample = self.sample(count)
-        if self.has_too_few:
-            return iter(())
-        return self.with_hashes(sample.hashes) if count or sample.is_restricted else self.stored()
+    def __init__(
+        self,
+        index: BaseIndex,
+        searcher: Searcher,
+        test: Iterable[Document] | None = None,
+        count: int | None = None,
+    ) -> None:
+        """Without test data, it takes `count` stored texts, or as many as fit in the budget."""
+        self._index, self._searcher, self._test = index, searcher, test
+        self._max_entries = index.budget.batch_entries
+        self.labels = LabelEncoder(searcher.stats)
+        self.already_indexed = self._read = self._left_out = 0
+        self.sample: Sample | None = None
+        if test is None:
+            count = count or max(self._max_entries // 8, DEFAULT_SAMPLE)
+            self.sample = independent_sample(searcher, count, self._max_entries, index.workers.map)
 
     def _is_typical(self, document: Document) -> bool:
-        is_hard = getattr(document, "picked", None) == "hard"
-        self._left_out += is_hard
-        return not is_hard
+        is_typical = getattr(document, "provenance", None) not in UNSCORED
+        self._left_out += not is_typical
+        return is_typical
 
-    def test_data(self, documents: Iterable[Document]) -> Iterator[LabelledBatch]:
+    def _test_batches(self, test: Iterable[Document], size: int) -> Iterator[LabelledBatch]:
         """The user's documents, which are checked as `Index.add` checks them."""
         embed = embedder.embed if (embedder := self._index.embedder) else None
-        typical = filter(self._is_typical, documents)
-        for batch in DocumentBatcher(typical, self.labels.regression, self._budget.batch_bytes):
-            for start in range(0, len(batch.texts), self._size):
-                span = slice(start, start + self._size)
+        settings, typical = self._searcher.stats.settings, filter(self._is_typical, test)
+        for batch in DocumentBatcher(typical, settings.regression, self._index.budget.batch_bytes):
+            for start in range(0, len(batch.texts), size):
+                span = slice(start, start + size)
                 texts = [text.decode() for text in batch.texts[span]]
                 stored = batch.labels[span]
                 labels = [s if isinstance(s, float) else tuple(names_in(s)) for s in stored]
                 origins = batch.ids[span], batch.sources[span], batch.files[span], batch.rows[span]
                 snippets = (text[:SNIPPET_CHARACTERS] for text in texts)
-                queries = tokenize_queries(texts, self._stats.settings.analysis, embed)
-                indexed = fetch_all(self._searcher, np.unique(queries.hashes))
-                is_indexed = np.isin(queries.hashes, indexed.hashes)
-                self.typical_texts += len(texts)
-                self.already_indexed += int(is_indexed.sum())
-                truth, rows = self.labels.encode(labels), np.arange(len(texts))
+                queries = tokenize_queries(texts, settings.analysis, embed)
+                self._read += len(texts)
+                self.already_indexed += int(is_stored(self._searcher, queries.hashes).sum())
                 shown = list(map(Document, snippets, labels, *origins))
-                yield LabelledBatch(queries, truth, rows, is_indexed, shown)
+                yield LabelledBatch(queries, self.labels.encode(labels), shown)
+
+    def map(self, work: Callable[[LabelledBatch], Result], k: int) -> Iterator[Result]:
+        """The results of `work` for batches that are small enough for `k` neighbours each."""
+        searcher, map_work = self._searcher, self._index.workers.map
+        if self.sample is None:
+            size = batch_size(searcher.stats, k, self._max_entries)
+            return map_work(work, self._test_batches(self._test or (), size))
+        if self.has_too_few:
+            return iter(())
+        return map_held_out(searcher, self.sample.groups, work, k, self._max_entries, map_work)
 
     @property
     def has_too_few(self) -> bool:
-        """Whether leaving out the hard picks has left too few texts for an honest figure."""
-        return bool(self._left_out) and self.typical_texts < MIN_RANDOM_PICKS
+        """Whether too few texts are left for an honest figure. Test data must be read first."""
+        if self.sample is None:
+            return bool(self._left_out) and self._read < MIN_RANDOM_PICKS
+        return self.sample.is_too_small
 
     def notes(self) -> list[str]:
         """What the user should know about the texts that have been read."""
-        notes = []
-        if self.has_too_few:
-            notes.append(
-                "there are too few random picks for an honest figure yet: "
-                f"{self.typical_texts} of the {MIN_RANDOM_PICKS} needed; the other texts were "
-                "picked for being hard, so label more picks, or give test data"
-            )
-        elif self._left_out:
-            notes.append(
-                f"the figures rest on {self.typical_texts:,} texts: the other "
-                f"{self._left_out:,} were not drawn at random, so they are not scored"
-            )
-        if new := self.labels.names[len(self._stats.names) :]:
+        if self.sample is not None:
+            sample = self.sample
+            return _notes(len(sample), self.has_too_few, sample.biased, sample.copies, sample.alone)
+        notes = _notes(self._read, self.has_too_few, self._left_out)
+        if new := self.labels.names[len(self._searcher.stats.names) :]:
             notes.append(
                 f"the index lacks {len(new):,} of the test data's labels, such as {min(new)!r}"
             )
         return notes
+
+
+def _notes(scored: int, too_few: bool, biased: int, copies: int = 0, alone: int = 0) -> list[str]:
+    """Which texts a figure leaves out, or why there is no figure."""
+    reasons = {
+        "not drawn at random": biased,
+        "near-copies of others": copies,
+        "with no other example of their label": alone,
+    }
+    left_out = "; ".join(f"{count:,} {reason}" for reason, count in reasons.items() if count)
+    if not too_few:
+        return [f"the figures rest on {scored:,} texts, and leave out {left_out}"] * bool(left_out)
+    if biased and alone <= scored:
+        return [
+            "there are too few random picks for an honest figure yet: "
+            f"{scored} of the {MIN_RANDOM_PICKS} needed; other texts were chosen by how the index "
+            "answered them, so label more picks, or give test data"
+        ]
+    why = f"that leaves out {left_out}" if left_out else "descriptions are never scored"
+    return [
+        f"nothing can be measured yet: {scored} texts can be scored, and {why}; "
+        "add different examples of each label, or give test data"
+    ]
+
+
+def is_stored(searcher: Searcher, hashes: np.ndarray) -> np.ndarray:
+    return np.isin(hashes, fetch_all(searcher, np.unique(hashes)).hashes)
 
 
 def as_documents(

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from textknn.evaluation.batches import LabelledBatch
 from textknn.evaluation.label_rows import errors_by_row, f1_by_row
 from textknn.evaluation.statistics import Interval, wilson_interval
 from textknn.model.stats import IndexStats
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryConfig
+from textknn.vote.held_out import LabelledBatch
 from textknn.vote.predict import predict
 
 SIGNIFICANT = 1.645  # In standard errors. This is a one-sided test at 5%.
@@ -24,38 +24,32 @@ def measure_for(stats: IndexStats) -> str:
 
 def text_losses(
     searcher: Searcher, configs: list[QueryConfig], max_entries: int, batch: LabelledBatch
-) -> tuple[np.ndarray, dict[QueryConfig, np.ndarray]]:
-    """Each text's number of copies, and their summed loss under each config."""
+) -> dict[QueryConfig, np.ndarray]:
+    """Each text's loss under each config."""
     stats, losses = searcher.stats, {}
     for weighting in {config.weighting for config in configs}:  # Each needs its own search.
         alike = [config for config in configs if config.weighting == weighting]
         predictions = predict(searcher, batch.queries, alike, max_entries)
         for config, found in zip(alike, predictions, strict=True):
-            predicted = found.labels.take(batch.text_rows)
             if stats.settings.regression:
-                loss = errors_by_row(batch.truth, predicted, stats.mean) ** 2
+                losses[config] = errors_by_row(batch.truth, found.labels, stats.mean) ** 2
             else:
-                loss = 1 - f1_by_row(batch.truth, predicted)
-            losses[config] = np.bincount(batch.text_rows, loss)
-    return np.bincount(batch.text_rows), losses
+                losses[config] = 1 - f1_by_row(batch.truth, found.labels)
+    return losses
 
 
 @dataclass
 class PairedTest:
-    """A candidate's losses, and its gains over a reference. A text's copies are one sample."""
+    """A candidate's losses, and its gains over a reference."""
 
     texts: int = 0
-    documents: int = 0
-    squared_copies: int = 0
     loss: float = 0.0
     gain: float = 0.0
     squared_gain: float = 0.0
 
-    def add(self, copies: np.ndarray, losses: np.ndarray, reference_losses: np.ndarray) -> None:
+    def add(self, losses: np.ndarray, reference_losses: np.ndarray) -> None:
         gains = reference_losses - losses
         self.texts += len(losses)
-        self.documents += int(copies.sum())
-        self.squared_copies += int(copies @ copies)
         self.loss += float(losses.sum())
         self.gain += float(gains.sum())
         self.squared_gain += float(gains @ gains)
@@ -72,10 +66,9 @@ class PairedTest:
 
     def outcome(self, measure: str) -> tuple[int, float, Interval | None, float, float]:
         """The texts, the score, its interval if it is an accuracy, the gain, and z."""
-        own, reference = self.loss / self.documents, (self.loss + self.gain) / self.documents
+        own, reference = self.loss / self.texts, (self.loss + self.gain) / self.texts
         if measure == "rmse":
             own, reference = math.sqrt(own), math.sqrt(max(reference, 0))
         score = own if measure == "rmse" else 1 - own
-        effective = self.documents**2 / self.squared_copies  # Kish's effective sample size.
-        interval = wilson_interval(score, effective) if measure == "accuracy" else None
+        interval = wilson_interval(score, self.texts) if measure == "accuracy" else None
         return self.texts, score, interval, reference - own, self.z

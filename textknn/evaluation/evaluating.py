@@ -1,7 +1,8 @@
 """`evaluate`: classify documents whose labels are known, and score the answers."""
 
+import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -10,8 +11,7 @@ from textknn.errors import InputError, UsageError
 from textknn.evaluation.baselines import LINEAR_LABELS, fit_baselines
 from textknn.evaluation.batches import (
     DEFAULT_SAMPLE,
-    BatchReader,
-    LabelledBatch,
+    LabelledTexts,
     as_documents,
     require_index,
     require_texts,
@@ -20,22 +20,28 @@ from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.results import Evaluation
 from textknn.evaluation.scores import RepeatCounter, Scorer
 from textknn.evaluation.splits import (
-    StratifiedSplitter,
+    stratified_splits,
     temporary_index,
-    texts_where,
+    texts_without,
     training_picks,
+    with_example_left,
 )
 from textknn.evaluation.tuning import ks_to_try
 from textknn.index.base import BaseIndex
 from textknn.kernels.csr import Csr
 from textknn.model.document import Document
+from textknn.search.fetching import fetch_in_batches
+from textknn.search.queries import as_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryConfig, QueryOptions, whole_number
 from textknn.vote.calibration import calibrated
+from textknn.vote.held_out import LabelledBatch, batch_size, majority_labels
 from textknn.vote.predict import predict
 from textknn.vote.tally import Voters
 
 _BASELINE_FOLDS = 5
+# Applies a function to batches that are sized for some number of neighbours.
+_MapBatches = Callable[[Callable[[LabelledBatch], Any], int], Iterator[Any]]
 
 
 class _Answers(NamedTuple):
@@ -66,6 +72,7 @@ class _Evaluator:
         self,
         index: BaseIndex,
         searcher: Searcher,
+        texts: LabelledTexts,
         options: QueryOptions,
         by_k: bool,
         progress: Callable[[int], object] | None,
@@ -78,12 +85,13 @@ class _Evaluator:
         self._config = config = stats.config(self._options)
         ks = ks_to_try(config.voting, stats.texts, DEFAULT_SAMPLE) if by_k else []
         # A batch holds the voters for every k at once.
-        self._reader = BatchReader(searcher, index, sum({config.k, *ks}))
+        self._texts, self._voters = texts, sum({config.k, *ks})
         self._scorer = Scorer(stats, self._threshold)
         self._exact_search = Scorer(stats)
         self._by_k = {k: Scorer(stats) for k in sorted({*ks, config.k}) if ks}
         self._baselines: dict[str, Scorer] = defaultdict(lambda: Scorer(stats))
-        self._mistakes = WorstMistakes(self._reader.labels)
+        self._mistakes = WorstMistakes(texts.labels)
+        self._repeats = RepeatCounter()
         self._notes: list[str] = []
 
     def _rounded(self, labels: Csr) -> Csr:
@@ -95,7 +103,7 @@ class _Evaluator:
         )
 
     def _score(
-        self, trained: Searcher, batches: Iterable[LabelledBatch], baselines: bool, knn: bool = True
+        self, trained: Searcher, map_batches: _MapBatches, baselines: bool, knn: bool = True
     ) -> None:
         """Score the answers of the index `trained`, of baselines fitted to it, or of both."""
         max_entries = self._index.budget.batch_entries
@@ -111,52 +119,70 @@ class _Evaluator:
         def rounded(labels: Csr) -> Csr:
             return labels if trained is self._searcher else self._rounded(labels)
 
-        for batch, results in self._index.workers.map(classify, batches):
+        for batch, results in map_batches(classify, self._voters):
+            if batch.documents:
+                self._repeats.add(batch.queries.hashes)
             for name, model in models.items():
-                self._baselines[name].add(batch, self._rounded(model(batch.queries)))
+                self._baselines[name].add(batch.truth, self._rounded(model(batch.queries)))
             if not knn:
                 continue
             answers = results[0]
             labels = rounded(answers.labels)
-            self._scorer.add(batch, labels, answers.confidences)
+            self._scorer.add(batch.truth, labels, answers.confidences)
             self._mistakes.add(batch, labels, answers.confidences, answers.voters)
             for k, scorer in self._by_k.items():
-                scorer.add(batch, rounded(answers.by_k[k]))
+                scorer.add(batch.truth, rounded(answers.by_k[k]))
             if config.fast:
-                self._exact_search.add(batch, rounded(results[1].labels))
+                self._exact_search.add(batch.truth, rounded(results[1].labels))
             if self._progress:
                 self._progress(batch.truth.n_rows)
 
-    def score_test_data(self, documents: Iterable[Document], baselines: bool) -> None:
-        repeats = RepeatCounter()
-        self._score(self._searcher, map(repeats.add, self._reader.test_data(documents)), baselines)
+    def score_test_data(self, baselines: bool) -> None:
+        self._score(self._searcher, self._texts.map, baselines)
         for scorer in self._scorer, self._exact_search, *self._baselines.values():
-            scorer.squared_copies = scorer.documents * repeats.mean_copies()
-        if indexed := self._reader.already_indexed:
+            scorer.mean_copies = self._repeats.mean_copies()
+        if indexed := self._texts.already_indexed:
             self._notes.append(
                 f"the index already holds the text of {indexed:,} of the "
                 f"{self._scorer.documents:,} test documents, which makes the scores too high"
             )
 
+    def _map_fold(
+        self, trained: Searcher, hashes: np.ndarray, work: Callable[[LabelledBatch], Any], k: int
+    ) -> Iterator[Any]:
+        """`work` for some stored texts that `trained` lacks."""
+        stats, max_entries = self._searcher.stats, self._index.budget.batch_entries
+        size = batch_size(stats, k, max_entries)
+
+        def batches() -> Iterator[LabelledBatch]:
+            for start in range(0, len(hashes), size):
+                some = hashes[start : start + size]
+                for texts in fetch_in_batches(self._searcher, some, max_entries // 16):
+                    queries = as_queries(texts.hashes, texts.bags, texts.embeddings)
+                    yield LabelledBatch(queries, majority_labels(texts.targets, stats))
+
+        return self._index.workers.map(work, batches())
+
     def score_splits(
         self, folds: int | None, holdout: float | None, baselines: bool, knn: bool = True
     ) -> None:
-        searcher, budget = self._searcher, self._index.budget
-        sample = self._reader.sample()
-        if self._reader.has_too_few:
+        searcher, budget, sample = self._searcher, self._index.budget, self._texts.sample
+        if self._texts.has_too_few or not sample:
             return
-        splitter = StratifiedSplitter(searcher, sample)
-        for is_test in [splitter.holdout(holdout)] if holdout else splitter.folds(folds or 0):
-            training = texts_where(searcher, budget, is_test, False)
-            picks = training_picks(searcher, is_test) if knn else None
+        for groups in stratified_splits(searcher, sample, folds, holdout):
+            hidden, tested = np.unique(groups.columns), groups.columns[groups.offsets[:-1]]
+            training = texts_without(searcher, budget, hidden)
+            picks = training_picks(searcher, hidden) if knn else None
             with temporary_index(self._index, searcher.stats, training, picks) as trained:
-                if not trained.stats.texts:
+                tested = with_example_left(searcher, trained, tested)
+                if holdout and groups.n_rows and not len(tested):
                     raise UsageError("the hold-out leaves no text to learn from: make it smaller")
-                test = texts_where(searcher, budget, is_test, True)
-                self._score(trained, self._reader.stored(test, leave_out=False), baselines, knn)
+                map_batches = functools.partial(self._map_fold, trained, tested)
+                if len(tested):
+                    self._score(trained, map_batches, baselines, knn)
             del trained  # Its labels would otherwise stay in memory beside the next fold's.
 
-    def score_leave_one_out(self, sample: int | None, baselines: bool) -> None:
+    def score_leave_one_out(self, baselines: bool) -> None:
         # The folds come first, so that their indexes are not open beside a full cache.
         if baselines:
             folds = min(_BASELINE_FOLDS, self._searcher.stats.texts)
@@ -164,18 +190,18 @@ class _Evaluator:
             self._notes.append(
                 f"the baselines are scored on {folds} folds, so they learn from less"
             )
-        self._score(self._searcher, self._reader.typical(sample), baselines=False)
+        self._score(self._searcher, self._texts.map, baselines=False)
 
     def result(self, scheme: str) -> Evaluation:
-        scorer, reader, stats = self._scorer, self._reader, self._searcher.stats
+        scorer, texts, stats = self._scorer, self._texts, self._searcher.stats
         metrics = scorer.metrics()
         primary = next(iter(metrics))
-        if reader.has_too_few:
-            return Evaluation(scheme, self._config, 0, 0, 0, primary, notes=reader.notes())
+        if texts.has_too_few:
+            return Evaluation(scheme, self._config, 0, 0, 0, primary, notes=texts.notes())
         if not scorer.documents:
             fix = "make it larger" if "hold-out" in scheme else "check that it has texts and labels"
             raise InputError(f"there is no document to score in {scheme}: {fix}")
-        notes = self._notes + reader.notes()
+        notes = self._notes + texts.notes()
         if self._baselines and len(stats.labels) > LINEAR_LABELS:
             notes.append(f"the linear baseline knows only the {LINEAR_LABELS} largest labels")
         if hint := stats.embeddings_hint():
@@ -185,13 +211,13 @@ class _Evaluator:
             self._config,
             scorer.documents,
             scorer.unsure,
-            reader.already_indexed,
+            texts.already_indexed,
             primary,
             **metrics,
             calibration_error=scorer.calibration_error(),
             min_confidence=self._threshold or None,
-            labels=scorer.by_label(reader.labels.names),
-            confusions=scorer.confusions(reader.labels.names),
+            labels=scorer.by_label(texts.labels.names),
+            confusions=scorer.confusions(texts.labels.names),
             coverage=scorer.coverage(),
             calibration=scorer.calibration(),
             exact_search=self._exact_search.metrics() if self._config.fast else {},
@@ -217,8 +243,9 @@ def evaluate(
 ) -> Evaluation:
     """Score an index on test data or on its own documents. The default is leave-one-out.
 
-    Documents that were picked for being hard are learned from, but not scored. If too few
-    others remain, the result has no scores, and a note says so.
+    A stored text is held out with its near-copies, and such a group counts once. Hard picks,
+    corrections and descriptions are learned from, but not scored. If too few texts remain, the
+    result has no scores, and a note says why.
 
     Args:
         index: The index, which is only read.
@@ -247,11 +274,12 @@ def evaluate(
         scheme = f"{folds} folds" if folds else f"a hold-out of {holdout:g}"
     with index.snapshot() as searcher:
         require_texts(searcher.stats, 1 if test is not None else folds or 2, f"scoring on {scheme}")
-        evaluator = _Evaluator(index, searcher, options, by_k, progress)
+        texts = LabelledTexts(index, searcher, documents, sample)
+        evaluator = _Evaluator(index, searcher, texts, options, by_k, progress)
         if documents is not None:
-            evaluator.score_test_data(documents, baselines)
+            evaluator.score_test_data(baselines)
         elif folds or holdout:
             evaluator.score_splits(folds, holdout, baselines)
         else:
-            evaluator.score_leave_one_out(sample, baselines)
+            evaluator.score_leave_one_out(baselines)
         return evaluator.result(scheme)

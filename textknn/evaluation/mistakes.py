@@ -4,13 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.evaluation.batches import LabelEncoder, LabelledBatch
+from textknn.evaluation.batches import LabelEncoder
 from textknn.evaluation.label_rows import errors_by_row, f1_by_row
 from textknn.kernels.csr import Csr
 from textknn.model.document import Document, Label
 from textknn.model.results import shown_id
 from textknn.search.searcher import Searcher
 from textknn.vote.explain import SNIPPET_CHARACTERS
+from textknn.vote.held_out import LabelledBatch
 from textknn.vote.tally import Voters
 
 _MISTAKES = 20
@@ -62,15 +63,14 @@ class WorstMistakes:
         self._worst: list[_Candidate] = []
 
     def add(
-        self, batch: LabelledBatch, by_text: Csr, confidences: np.ndarray, voters: Voters
+        self, batch: LabelledBatch, predicted: Csr, confidences: np.ndarray, voters: Voters
     ) -> None:
-        predicted = by_text.take(batch.text_rows)
         if self._labels.regression:
             severity = errors_by_row(batch.truth, predicted)
         else:
-            severity = confidences[batch.text_rows] * (f1_by_row(batch.truth, predicted) < 1)
+            severity = confidences * (f1_by_row(batch.truth, predicted) < 1)
         wrong = np.flatnonzero((severity > 0) & (predicted.lengths > 0))
-        hashes = batch.queries.hashes[batch.text_rows]
+        hashes = batch.queries.hashes
         wrong = wrong[np.unique(hashes[wrong], return_index=True)[1]]
         by_hash = {one.text_hash: one for one in self._worst}
         for row in wrong[np.argsort(-severity[wrong], kind="stable")[:_MISTAKES]].tolist():
@@ -81,7 +81,7 @@ class WorstMistakes:
                 self._labels.decode(batch.truth, row),
                 self._labels.decode(predicted, row),
                 batch.documents[row] if batch.documents else None,
-                _top_voters(voters, batch.text_rows[row], text_hash),
+                _top_voters(voters, row, text_hash),
             )
         self._worst = sorted(by_hash.values(), key=lambda c: (-c.severity, c.text_hash))[:_MISTAKES]
 
@@ -98,9 +98,7 @@ class WorstMistakes:
             name = shown_id(document.id or document.place, text_hash)
         else:
             own_hash = np.array([text_hash], np.uint64)
-            copies = searcher.describe(own_hash, SNIPPET_CHARACTERS, by_label=True)
-            own = (copy for copy in copies[text_hash] if copy.label == label)
-            document = min(own, key=lambda copy: (copy.id is None, copy.id or ""))
+            document, _ = searcher.representatives(own_hash, SNIPPET_CHARACTERS)[text_hash]
             name = shown_id(document.id, text_hash)
         confidence = None if self._labels.regression else severity
         return Mistake(name, label, predicted, confidence, document.text, neighbors)

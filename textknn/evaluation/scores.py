@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from textknn.evaluation.batches import LabelledBatch
 from textknn.evaluation.label_rows import (
     errors_by_row,
     f1_by_row,
@@ -101,16 +100,15 @@ class RepeatCounter:
     def __init__(self) -> None:
         self._by_hash, self._documents = _Counts(), 0
 
-    def add(self, batch: LabelledBatch) -> LabelledBatch:
+    def add(self, hashes: np.ndarray) -> None:
         if self._documents < _MAX_COUNTED:
-            self._by_hash.add(batch.queries.hashes.view(np.int64))
-            self._documents += len(batch.queries.hashes)
-        return batch
+            self._by_hash.add(hashes.view(np.int64))
+            self._documents += len(hashes)
 
     def mean_copies(self) -> float:
         """How many copies the average document's text has."""
         copies = self._by_hash.totals()[1]
-        return _share(copies @ copies, self._documents)
+        return _share(copies @ copies, self._documents) or 1.0
 
 
 class _ConfidenceBins:
@@ -136,22 +134,18 @@ class Scorer:
         self.regression, self.multi_label = stats.settings.regression, stats.multi_label
         self._ordinal, self._mean = stats.settings.ordinal, stats.mean
         self.documents = self.unsure = self._right = 0
-        self.squared_copies = 0.0  # The sum over the texts of their number of copies, squared.
+        self.mean_copies = 1.0  # How many copies the average document's text has.
         self._absolute_error = self._squared_error = 0.0
         self._by_label = np.zeros((3, 1), np.int64)  # The rows are true, predicted, and both.
         self._cells = _Counts()  # By true label << 32 | predicted label.
         self._tenths = _ConfidenceBins(_BIN_EDGES)
         self._by_threshold = _ConfidenceBins([*_THRESHOLDS, threshold])
 
-    def add(
-        self, batch: LabelledBatch, by_text: Csr, confidences: np.ndarray | None = None
-    ) -> None:
+    def add(self, truth: Csr, predicted: Csr, confidences: np.ndarray | None = None) -> None:
         """Count the answers to a batch's texts. Confusions and calibration need `confidences`."""
-        truth, predicted = batch.truth, by_text.take(batch.text_rows)
         is_answered = predicted.lengths > 0
         self.documents += truth.n_rows
         self.unsure += int((~is_answered).sum())
-        self.squared_copies += int((np.bincount(batch.text_rows) ** 2).sum())
         if self.regression:
             errors = errors_by_row(truth, predicted, self._mean)
             self._right += int((is_answered & (errors == 0)).sum())
@@ -173,12 +167,11 @@ class Scorer:
         self._cells.add(truth.columns.astype(np.int64) << 32 | paired)
         winner_is_right = is_among(first_labels(predicted), truth)
         for bins in self._tenths, self._by_threshold:
-            bins.add(confidences[batch.text_rows][is_answered], winner_is_right)
+            bins.add(confidences[is_answered], winner_is_right)
 
     def _interval(self, right: float, documents: float) -> Interval:
         """Copies of a text get the same answer, so they count for less: Kish's effective size."""
-        effective = documents * _share(self.documents, self.squared_copies)
-        return wilson_interval(_share(right, documents), effective)
+        return wilson_interval(_share(right, documents), documents / self.mean_copies)
 
     def _count_labels(self, *kinds: np.ndarray) -> None:
         width = max(self._by_label.shape[1], *(int(kind.max(initial=0)) + 1 for kind in kinds))

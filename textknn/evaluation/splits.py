@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +11,7 @@ import numpy as np
 from textknn.index.base import BaseIndex
 from textknn.indexer.copying import copy_texts
 from textknn.indexer.index_file import IndexFile
-from textknn.model.document import PICKS
+from textknn.kernels.csr import Csr
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.fetching import fetch_all
@@ -21,8 +21,6 @@ from textknn.search.searcher import Searcher
 from textknn.segments.snapshot import Snapshot
 from textknn.settings import Budget
 from textknn.vote.calibration import calibrate
-
-Split = Callable[[np.ndarray], np.ndarray]  # Tells which of some text hashes are in the test set.
 
 _TEXTS_AT_A_TIME = 2**14
 _BYTES_PER_LABEL = 1_000  # What an open index takes for a label's name and counts.
@@ -37,56 +35,43 @@ def _strata(texts: VectorBatch, stats: IndexStats) -> np.ndarray:
     return np.minimum.reduceat(rarity[targets.columns], targets.offsets[:-1])
 
 
-class StratifiedSplitter:
-    """Ranks an index's texts by label and then by hash, and assigns them to folds in rotation.
+def stratified_splits(
+    searcher: Searcher, sample: Sample, folds: int | None, holdout: float | None
+) -> list[Csr]:
+    """The groups that each fold, or the hold-out, tests.
 
-    Only typical texts are ever tested; hard picks are always in the training set. If an index has
-    more texts than the sample, the rest are assigned by their hash alone.
+    The texts are ranked by label and then by hash, and dealt to the folds in rotation.
     """
-
-    def __init__(self, searcher: Searcher, sample: Sample) -> None:
-        self._hashes = hashes = sample.hashes
-        self._is_restricted = sample.is_restricted
-        strata = np.zeros(len(hashes))
-        for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
-            texts = fetch_all(searcher, hashes[start : start + _TEXTS_AT_A_TIME])
-            strata[np.searchsorted(hashes, texts.hashes)] = _strata(texts, searcher.stats)
-        self._ranks = np.argsort(np.argsort(strata, kind="stable"))
-
-    def _split(self, is_test_rank: Callable[[np.ndarray], np.ndarray]) -> Split:
-        def is_test(hashes: np.ndarray) -> np.ndarray:
-            positions = np.searchsorted(self._hashes, hashes).clip(max=len(self._hashes) - 1)
-            is_ranked = self._hashes[positions] == hashes
-            ranks = np.where(is_ranked, self._ranks[positions], hashes.astype(np.uint32))
-            return is_test_rank(ranks) & (is_ranked | (not self._is_restricted))
-
-        return is_test
-
-    def folds(self, count: int) -> list[Split]:
-        def fold(number: int) -> Split:
-            return self._split(lambda ranks: ranks % count == number)
-
-        return list(map(fold, range(count)))
-
-    def holdout(self, share: float) -> Split:
-        """A text is tested if it raises the rounded share of the texts so far by one."""
-        return self._split(lambda r: np.floor((r + 1) * share + 0.5) > np.floor(r * share + 0.5))
+    hashes, strata = sample.hashes, np.zeros(len(sample))
+    for start in range(0, len(hashes), _TEXTS_AT_A_TIME):
+        texts = fetch_all(searcher, hashes[start : start + _TEXTS_AT_A_TIME])
+        strata[np.searchsorted(hashes, texts.hashes)] = _strata(texts, searcher.stats)
+    ranks = np.argsort(np.argsort(strata, kind="stable"))
+    if holdout:  # A text is tested if it raises the rounded share of the texts so far by one.
+        tested = [np.floor((ranks + 1) * holdout + 0.5) > np.floor(ranks * holdout + 0.5)]
+    else:
+        tested = [ranks % (folds or 1) == fold for fold in range(folds or 0)]
+    return [sample.groups.take(np.flatnonzero(is_tested)) for is_tested in tested]
 
 
-def texts_where(
-    searcher: Searcher, budget: Budget, split: Split, is_test: bool
-) -> Iterator[VectorBatch]:
-    """The texts of a split's test set, or of its training set."""
+def with_example_left(searcher: Searcher, trained: Searcher, hashes: np.ndarray) -> np.ndarray:
+    """Those of some stored texts for which `trained` has an example of one of their labels."""
+    if searcher.stats.settings.regression:
+        return hashes if trained.stats.texts else hashes[:0]
+    texts = fetch_all(searcher, hashes)
+    known = texts.targets.row_sums(np.isin(texts.targets.columns, list(trained.stats.labels)))
+    return np.sort(texts.hashes[(known > 0) | (texts.targets.lengths == 0)])
+
+
+def texts_without(searcher: Searcher, budget: Budget, hidden: np.ndarray) -> Iterator[VectorBatch]:
     for texts in searcher.scan(budget.batch_entries // 8):
-        yield texts.take(np.flatnonzero(split(texts.hashes) == is_test))
+        yield texts.take(np.flatnonzero(~np.isin(texts.hashes, hidden)))
 
 
-def training_picks(searcher: Searcher, is_test: Split) -> dict[str, np.ndarray]:
-    """The hashes of each kind of pick in a split's training set."""
-    picks = {
-        kind: searcher.hashes_with(kind) for kind in PICKS if searcher.stats.provenances.get(kind)
-    }
-    return {kind: hashes[~is_test(hashes)] for kind, hashes in picks.items()}
+def training_picks(searcher: Searcher, hidden: np.ndarray) -> dict[str, np.ndarray]:
+    """The hashes of each provenance in a split's training set."""
+    kinds = searcher.stats.provenances
+    return {kind: np.setdiff1d(searcher.hashes_with(kind), hidden) for kind in kinds}
 
 
 class _TemporarySearcher(FileSearcher):

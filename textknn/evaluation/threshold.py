@@ -10,13 +10,13 @@ import numpy as np
 from textknn.errors import UsageError
 from textknn.evaluation.batches import (
     DEFAULT_SAMPLE,
-    BatchReader,
-    LabelledBatch,
+    LabelledTexts,
     as_documents,
+    is_stored,
     require_index,
     require_texts,
 )
-from textknn.evaluation.label_rows import f1_by_row, first_labels, is_among
+from textknn.evaluation.label_rows import f1_by_row
 from textknn.evaluation.results import as_json
 from textknn.evaluation.statistics import (
     RISK,
@@ -39,6 +39,7 @@ from textknn.settings import (
     whole_number,
 )
 from textknn.vote.calibration import calibrated
+from textknn.vote.held_out import LabelledBatch
 from textknn.vote.predict import predict
 
 _ESTIMATE_SAMPLE = 1_000
@@ -126,30 +127,28 @@ def _classify(
     index: BaseIndex,
     searcher: Searcher,
     config: QueryConfig,
-    batches: Iterable[LabelledBatch],
+    texts: LabelledTexts,
     limit: int,
     progress: Callable[[int], object] | None = None,
 ) -> _Answers:
     """The answers for at most `limit` distinct texts, which are those with the lowest hashes."""
 
     def classify(batch: LabelledBatch) -> _Answers:
-        max_entries, rows = index.budget.batch_entries, batch.text_rows
+        max_entries, hashes = index.budget.batch_entries, batch.queries.hashes
         (found,) = predict(searcher, batch.queries, [config], max_entries)
-        predicted, copies = found.labels.take(rows), np.bincount(rows)
-        winners = first_labels(predicted)
         answers = _Answers(
-            batch.queries.hashes,
-            copies,
+            hashes,
+            np.ones(len(hashes)),
             calibrated(searcher, found.tally, config, max_entries).of_winners,
             found.tally.winners,
-            np.bincount(rows, winners.row_sums(is_among(winners, batch.truth))) / copies,
-            np.bincount(rows, f1_by_row(batch.truth, predicted) == 1) / copies,
+            batch.share_right(found.tally.winners),
+            f1_by_row(batch.truth, found.labels) == 1,
         )
         # A test document that the index has learned says nothing about new ones.
-        return take_rows(answers, ~batch.is_indexed)
+        return take_rows(answers, ~is_stored(searcher, hashes)) if batch.documents else answers
 
     kept = _Answers(np.empty(0, np.uint64), *np.empty((5, 0), np.int64))
-    for answers in index.workers.map(classify, batches):
+    for answers in texts.map(classify, config.k):
         kept = stack_rows([kept, answers]).distinct(limit)
         if progress:
             progress(len(answers.hashes))
@@ -218,16 +217,15 @@ def tune_threshold(
             raise UsageError("regression has no confidence, so there is no threshold to find")
         require_texts(stats, 2 if documents is None else 1, "finding a threshold")
         config = stats.config(options)
-        reader = BatchReader(searcher, index, config.k)
-        batches = reader.typical(sample) if documents is None else reader.test_data(documents)
-        answers = _classify(index, searcher, config, batches, sample, progress)
+        texts = LabelledTexts(index, searcher, documents, sample)
+        answers = _classify(index, searcher, config, texts, sample, progress)
     scheme = "leave-one-out" if documents is None else "test data"
-    result = Threshold(precision, scheme, len(answers.hashes), notes=reader.notes())
-    if reader.already_indexed:
+    result = Threshold(precision, scheme, len(answers.hashes), notes=texts.notes())
+    if texts.already_indexed:
         result.notes.append(
-            f"left out {reader.already_indexed:,} test documents whose text the index holds"
+            f"left out {texts.already_indexed:,} test documents whose text the index holds"
         )
-    if reader.has_too_few:
+    if texts.has_too_few:
         return result
     result.min_confidence = threshold = answers.threshold(precision)
     if threshold is None:
@@ -238,7 +236,7 @@ def tune_threshold(
     result.coverage = len(sure.hashes) / result.texts
     result.precision = float(sure.winner_is_right.mean())
     result.precision_interval = wilson_interval(result.precision, len(sure.hashes))
-    result.short_labels = _short_labels(sure, reader.labels.names, precision)
+    result.short_labels = _short_labels(sure, texts.labels.names, precision)
     if not dry_run:
         # A given option can displace a stored one: a new vote drops the stored k.
         stored = stats.settings.query_options
@@ -261,11 +259,10 @@ def estimate(
         if searcher.stats.settings.regression:
             return Estimate(0)
         config = searcher.stats.config(options)
-        reader = BatchReader(searcher, index, config.k)
-        batches = reader.typical(_ESTIMATE_SAMPLE)
-        if reader.typical_texts < MIN_RANDOM_PICKS:
-            return Estimate(reader.typical_texts)
-        answers = _classify(index, searcher, config, batches, _ESTIMATE_SAMPLE)
+        labelled = LabelledTexts(index, searcher, count=_ESTIMATE_SAMPLE)
+        if len(labelled.sample or ()) < MIN_RANDOM_PICKS:
+            return Estimate(len(labelled.sample or ()))
+        answers = _classify(index, searcher, config, labelled, _ESTIMATE_SAMPLE)
     texts, accuracy = len(answers.hashes), float(answers.is_exact.mean())
     threshold = answers.threshold(precision)
     coverage = 0.0 if threshold is None else len(answers.at_least(threshold).hashes) / texts

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Unpack, cast
 
-import numpy as np
-
 from textknn.evaluation.analyzers import AnalyzerScore, better_analyzer, compare_analyzers
-from textknn.evaluation.batches import DEFAULT_SAMPLE, BatchReader, require_index, require_texts
+from textknn.evaluation.batches import DEFAULT_SAMPLE, LabelledTexts, require_index, require_texts
 from textknn.evaluation.comparison import SIGNIFICANT, PairedTest, measure_for, text_losses
 from textknn.evaluation.results import as_json
 from textknn.evaluation.statistics import Interval
 from textknn.index.base import BaseIndex
+from textknn.kernels.csr import Csr
 from textknn.model.stats import IndexStats
 from textknn.search.searcher import Searcher
 from textknn.settings import (
@@ -25,6 +24,7 @@ from textknn.settings import (
     resolve,
     whole_number,
 )
+from textknn.vote.held_out import map_held_out
 from textknn.vote.mixing import word_share
 
 _TUNED = {"k", "vote", "weighting", "word_share"}
@@ -133,23 +133,22 @@ def _compare(
     searcher: Searcher,
     references: list[QueryConfig],
     challengers: list[QueryConfig],
-    hashes: np.ndarray,
+    groups: Csr,
     progress: Callable[[int], object] | None,
 ) -> dict[QueryConfig, PairedTest]:
     """Test each config against the first reference, dropping hopeless challengers in rounds."""
     tests = {config: PairedTest() for config in references + challengers}
-    reader = BatchReader(searcher, index, max(config.k for config in tests))
-    start = 0
-    while start < len(hashes):
-        end = max(2 * start, _FIRST_ROUND)
-        configs = references + challengers
-        work = functools.partial(text_losses, searcher, configs, index.budget.batch_entries)
-        for copies, losses in index.workers.map(work, reader.with_hashes(hashes[start:end])):
+    start, k, max_entries = 0, max(config.k for config in tests), index.budget.batch_entries
+    while start < groups.n_rows:
+        end = min(max(2 * start, _FIRST_ROUND), groups.n_rows)
+        work = functools.partial(text_losses, searcher, references + challengers, max_entries)
+        some = groups.slice_rows(start, end)
+        for losses in map_held_out(searcher, some, work, k, max_entries, index.workers.map):
             for config, own in losses.items():
-                tests[config].add(copies, own, losses[references[0]])
+                tests[config].add(own, losses[references[0]])
             if progress:
-                progress(int(copies.sum()))
-        challengers = [config for config in challengers if tests[config].may_win(len(hashes))]
+                progress(len(losses[references[0]]))
+        challengers = [config for config in challengers if tests[config].may_win(groups.n_rows)]
         rivals = references[1:] + challengers
         if len(rivals) == 1 and tests[rivals[0]].z >= _STOP_EARLY:
             break
@@ -217,14 +216,13 @@ def tune(
         require_texts(stats, 2, "tuning")
         before = stats.config({})
         fixed = _fixed_options(given, stats.settings.query_options)
-        reader = BatchReader(searcher, index, 1)
-        hashes = reader.sample(sample).hashes
-        result = Tuning(before, measure_for(stats), stats.texts, notes=reader.notes())
-        if reader.has_too_few:
+        texts = LabelledTexts(index, searcher, count=sample)
+        result = Tuning(before, measure_for(stats), stats.texts, notes=texts.notes())
+        if texts.has_too_few or not texts.sample:
             return result
-        references = _references(stats, fixed)
-        challengers = _challengers(stats, references, fixed, len(hashes))
-        tests = _compare(index, searcher, references, challengers, hashes, progress)
+        references, groups = _references(stats, fixed), texts.sample.groups
+        challengers = _challengers(stats, references, fixed, groups.n_rows)
+        tests = _compare(index, searcher, references, challengers, groups, progress)
         scores = [CandidateScore(c, *test.outcome(result.measure)) for c, test in tests.items()]
         result.candidates = sorted(scores, key=lambda one: (-one.texts, -one.gain))
         result.default = default = scores[0]
@@ -232,7 +230,7 @@ def tune(
         result.settings, result.improved = winner.settings, winner != default
         result.sample = default.texts
         if stats.settings.keep_text:
-            result.analyzers = compare_analyzers(index, searcher, winner.settings, hashes)
+            result.analyzers = compare_analyzers(index, searcher, winner.settings, groups)
     if better := better_analyzer(result.analyzers):
         result.better_analyzer = better.analyzer
         result.notes.append(_analyzer_note(better, result))

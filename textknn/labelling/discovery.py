@@ -17,7 +17,7 @@ from scipy.special import bdtr
 from xxhash import xxh3_64_intdigest
 
 from textknn.errors import InputError, UsageError
-from textknn.evaluation.batches import BatchReader, LabelledBatch
+from textknn.evaluation.batches import LabelledTexts
 from textknn.index.base import BaseIndex
 from textknn.index.selection import Shortlist
 from textknn.labelling.pool import draw_order, name_of, read_pool
@@ -26,6 +26,7 @@ from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors
 from textknn.model.document import Document
 from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.settings import QueryOptions, check_options, whole_number
+from textknn.vote.held_out import LabelledBatch
 from textknn.vote.predict import predict
 
 SAMPLE = 20_000  # The most documents of a pool that are examined.
@@ -115,9 +116,8 @@ def _usual_fits(index: BaseIndex, options: QueryOptions) -> _Fits | None:
     """The fits of typical stored texts, by leave-one-out. None if there are too few."""
     with index.snapshot() as searcher:
         config = searcher.stats.config(options)
-        reader = BatchReader(searcher, index, config.k)
-        batches = reader.typical(_BASELINE)
-        if reader.typical_texts < MIN_RANDOM_PICKS:
+        texts = LabelledTexts(index, searcher, count=_BASELINE)
+        if len(texts.sample or ()) < MIN_RANDOM_PICKS:
             return None
 
         def classify(batch: LabelledBatch) -> tuple[np.ndarray, np.ndarray]:
@@ -125,9 +125,7 @@ def _usual_fits(index: BaseIndex, options: QueryOptions) -> _Fits | None:
             winners, votes = found.tally.winners, found.tally.votes
             return winners, np.where(winners > 0, np.append(votes.values, 0)[votes.offsets[:-1]], 0)
 
-        winners, totals = map(
-            np.concatenate, zip(*index.workers.map(classify, batches), strict=True)
-        )
+        winners, totals = map(np.concatenate, zip(*texts.map(classify, config.k), strict=True))
         return _Fits([searcher.stats.names[number] for number in winners.tolist()], totals)
 
 

@@ -8,7 +8,6 @@ uniform sample of the whole pool, and nothing has to be remembered between round
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 from textknn.errors import MissingIndexError, UsageError
 from textknn.evaluation.batches import require_index
@@ -17,23 +16,15 @@ from textknn.index.selection import Candidate, SourceRow, new_candidates
 from textknn.model.document import Document
 from textknn.model.stats import IndexStats
 from textknn.readers import Reader
+from textknn.search.sample import draw_order
 from textknn.util.iterables import require_iterable
 
 RANDOM_ONE_IN = 5
-_SCRAMBLE = 0x9E3779B97F4A7C15
 
 
 def is_reserved(text_hash: int) -> bool:
     """Whether this text may be picked only at random."""
     return text_hash % RANDOM_ONE_IN == 0
-
-
-def draw_order(text_hash: Any) -> Any:
-    """A number from 0 to 1 for a hash, or an array of hashes, by which samples are drawn.
-
-    The hash is scrambled, because shards and calibration already divide texts by its plain value.
-    """
-    return (text_hash * _SCRAMBLE & 2**64 - 1) / 2**64
 
 
 def stats_of(index: BaseIndex) -> IndexStats | None:

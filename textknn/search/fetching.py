@@ -1,6 +1,6 @@
 """Joining the parts in which a searcher gives stored texts, within a limit on memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 
 import numpy as np
@@ -56,3 +56,9 @@ def fetch_in_batches(
     else:
         for half in np.array_split(hashes, 2):
             yield from fetch_in_batches(searcher, half, max_cost)
+
+
+def hashes_with_any(searcher: Searcher, provenances: Iterable[str]) -> np.ndarray:
+    """The sorted hashes of the texts that have a document of one of these provenances."""
+    held = [searcher.hashes_with(p) for p in provenances if searcher.stats.provenances.get(p)]
+    return np.unique(np.concatenate([np.empty(0, np.uint64), *held]))

@@ -109,11 +109,6 @@ def held_out(stored: VectorBatch, groups: Csr, regression: bool) -> TokenizedQue
     )
 
 
-def leave_one_out(stored: VectorBatch, regression: bool) -> TokenizedQueries:
-    rows = np.arange(len(stored.hashes), dtype=np.uint32)
-    return held_out(stored, Csr(np.arange(len(rows) + 1), rows, rows), regression)
-
-
 class WeightedQueries(NamedTuple):
     """Queries with weighted terms. `counts`, `weights` and the vectors have the same entries."""
 

@@ -10,21 +10,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.kernels.csr import Csr
 from textknn.kernels.rows import stack_rows
 from textknn.model.stats import IndexSettings, IndexStats
-from textknn.search.fetching import fetch_in_batches
-from textknn.search.queries import leave_one_out
-from textknn.search.sample import representative_sample
+from textknn.search.sample import Map, Population, Sample, independent_sample
 from textknn.search.searcher import Searcher
 from textknn.settings import VOTES, Budget, QueryConfig
 from textknn.util.threads import ThreadPool
 from textknn.vote.confidence import MIN_PROBABILITY, Calibration, Probabilities, probabilities
+from textknn.vote.held_out import LabelledBatch, map_held_out
 from textknn.vote.mixing import word_share
 from textknn.vote.predict import max_queries, predict
 from textknn.vote.tally import Tally
 
 SAMPLE = 1_000
+_ENOUGH_RANDOM_PICKS = 100
 _LONG_TEXT_TERMS = 4_000
 _SAMPLE_ENTRIES = 2**22
 _REFIT_SHARE = 0.1  # The stored fit is renewed when this share of the texts has changed.
@@ -43,19 +42,21 @@ class _Results(NamedTuple):
     right: np.ndarray  # For each text, the share of its copies that carry the winning label.
 
 
-def _share_right(targets: Csr, winners: np.ndarray) -> np.ndarray:
-    return targets.row_sums(targets.values * (targets.columns == winners[targets.entry_rows]))
-
-
-def _leave_one_out(
-    searcher: Searcher, configs: Sequence[QueryConfig], max_entries: int, hashes: np.ndarray
+def _held_out_results(
+    searcher: Searcher,
+    configs: Sequence[QueryConfig],
+    sample: Sample,
+    max_entries: int,
+    map_work: Map = map,
 ) -> list[_Results]:
-    """The results for these texts under each config."""
-    batches = []
-    for texts in fetch_in_batches(searcher, hashes, max(max_entries // 16, 1)):
-        queries = leave_one_out(texts, regression=False)
-        tallies = (found.tally for found in predict(searcher, queries, configs, max_entries))
-        batches.append([_Results(t, _share_right(texts.targets, t.winners)) for t in tallies])
+    """The sample's results under each config."""
+
+    def vote(batch: LabelledBatch) -> list[_Results]:
+        tallies = (found.tally for found in predict(searcher, batch.queries, configs, max_entries))
+        return [_Results(tally, batch.share_right(tally.winners)) for tally in tallies]
+
+    k = max(config.k for config in configs)
+    batches = map_held_out(searcher, sample.groups, vote, k, max_entries, map_work)
     return list(map(stack_rows, zip(*batches, strict=True)))
 
 
@@ -101,8 +102,8 @@ def _fit(results: _Results, stats: IndexStats) -> list[float]:
     return [round(float(number), 3) for number in (_SHARPNESSES[low], *line)]
 
 
-def _sample(searcher: Searcher) -> np.ndarray:
-    """The texts to fit on.
+def _sample(searcher: Searcher, max_entries: int, map_work: Map = map) -> tuple[Sample, int]:
+    """The texts to fit on, and how many texts the highest confidence may rest on.
 
     There are fewer than usual if the texts are so long that each query is slow, or have so many
     labels that the tallies would not fit in memory.
@@ -110,7 +111,12 @@ def _sample(searcher: Searcher) -> np.ndarray:
     stats = searcher.stats
     length = max(stats.entries / max(stats.texts, 1) / _LONG_TEXT_TERMS, 1)
     size = min(SAMPLE / length**2, max_queries(stats, 64, _SAMPLE_ENTRIES))
-    return representative_sample(searcher, max(int(size), 1)).hashes
+    count, population = max(int(size), 1), Population(searcher)
+    unbiased = Population(searcher, with_sources=True) if population.biased else population
+    if population.size < _ENOUGH_RANDOM_PICKS:
+        population = unbiased  # Confidence that is somewhat low is better than none.
+    sample = independent_sample(searcher, count, max_entries, map_work, population)
+    return sample, min(max(unbiased.size, len(stats.labels)), count)
 
 
 def _stored_configs(stats: IndexStats) -> dict[str, QueryConfig]:
@@ -129,23 +135,18 @@ def calibrate(
     searcher: Searcher, settings: IndexSettings, budget: Budget, workers: ThreadPool
 ) -> None:
     """Renew the stored fits, in `settings`."""
-    configs, hashes = _stored_configs(searcher.stats), _sample(searcher)
-    settings.calibration, settings.calibrated_on, settings.changes = {}, len(hashes), 0
-    if len(hashes):
-        work = functools.partial(
-            _leave_one_out, searcher, [*configs.values()], budget.batch_entries
-        )
-        parts = np.array_split(hashes, workers.threads if len(hashes) == SAMPLE else 1)
-        done = workers.map(work, parts, is_small=lambda _: len(parts) == 1)
-        for vote, results in zip(configs, zip(*done, strict=True), strict=True):
-            settings.calibration[vote] = _fit(stack_rows(results), searcher.stats)
+    stats, max_entries = searcher.stats, budget.batch_entries
+    configs, (sample, texts) = _stored_configs(stats), _sample(searcher, max_entries, workers.map)
+    results = _held_out_results(searcher, [*configs.values()], sample, max_entries, workers.map)
+    fits = (_fit(each, stats) for each in results)
+    settings.calibration = dict(zip(configs, fits, strict=False))  # An empty sample gives none.
+    settings.calibrated_on, settings.changes = texts, 0
 
 
 def _fit_for(searcher: Searcher, config: QueryConfig, max_entries: int) -> Calibration:
-    fit, hashes = [], _sample(searcher)
-    if len(hashes):
-        fit = _fit(_leave_one_out(searcher, [config], max_entries, hashes)[0], searcher.stats)
-    return _with_ceiling(fit, len(hashes))
+    sample, texts = _sample(searcher, max_entries)
+    results = _held_out_results(searcher, [config], sample, max_entries)
+    return _with_ceiling(_fit(results[0], searcher.stats) if results else [], texts)
 
 
 def _with_ceiling(fit: list[float], sample: int) -> Calibration:

@@ -7,11 +7,11 @@ import numpy as np
 from textknn.evaluation.label_rows import as_labels, as_values
 from textknn.kernels.csr import Csr, stack
 from textknn.kernels.hashtable import positions_in
-from textknn.model.stats import IndexStats
 from textknn.search.fetching import fetch_all
 from textknn.search.queries import TokenizedQueries
 from textknn.search.searcher import Searcher
 from textknn.settings import Budget
+from textknn.vote.held_out import majority_labels
 
 Baseline = Callable[[TokenizedQueries], Csr]  # From queries to their predicted labels.
 
@@ -20,21 +20,13 @@ Baseline = Callable[[TokenizedQueries], Csr]  # From queries to their predicted 
 LINEAR_LABELS = 500
 
 
-def _majority_labels(targets: Csr, stats: IndexStats) -> Csr:
-    """The commonest label among each text's copies, and any other that most of them carry."""
-    order = np.lexsort((stats.name_ranks[targets.columns], -targets.values, targets.entry_rows))
-    kept = (targets.values > 0.5) & stats.multi_label
-    kept[order[targets.offsets[:-1]]] = True
-    return targets.keep(kept)
-
-
 def fit_baselines(searcher: Searcher, budget: Budget) -> dict[str, Baseline]:
     """The baselines by name, each trained on the searcher's texts."""
     from textknn.evaluation.baselines.linear import LinearModel
 
     stats, regression = searcher.stats, searcher.stats.settings.regression
     by_name = sorted(stats.labels, key=stats.labels.__getitem__)
-    by_size = sorted(by_name, key=lambda number: -stats.labels[number].documents)
+    by_size = sorted(by_name, key=lambda number: -stats.labels[number].texts)
     numbers = np.array(by_name)
 
     def constant(queries: TokenizedQueries) -> Csr:
@@ -51,7 +43,7 @@ def fit_baselines(searcher: Searcher, budget: Budget) -> dict[str, Baseline]:
         stored = fetch_all(searcher, np.unique(hashes))
         positions, known = positions_in(stored.hashes, hashes), len(stored.hashes)
         rows = np.where(positions < known, positions, known + np.arange(len(hashes)))
-        return stack([_majority_labels(stored.targets, stats), random]).take(rows)
+        return stack([majority_labels(stored.targets, stats), random]).take(rows)
 
     linear = LinearModel(searcher, by_size[:LINEAR_LABELS], budget).predict
     return {"mean" if regression else "most frequent": constant, "rote": rote, "linear": linear}
