@@ -73,7 +73,7 @@ def test_the_report_is_self_contained_and_keeps_text_as_text(kind, tmp_path):
 
 
 def test_a_report_needs_no_answers(tmp_path):
-    build(["one", "two"], ["a", "b"])
+    build(["one", "two"], ["a", "a"])
     assert invoke("evaluate", "--baselines", "--report", "report.html").exit_code == 0
     text = Page(tmp_path / "report.html").text
     assert "2 unsure" in text

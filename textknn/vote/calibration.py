@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textknn.kernels.csr import Csr
 from textknn.kernels.rows import stack_rows
 from textknn.model.stats import IndexSettings, IndexStats
-from textknn.search.sample import Map, Population, Sample, independent_sample
+from textknn.search.sample import Map, Population, independent_sample
 from textknn.search.searcher import Searcher
 from textknn.settings import VOTES, Budget, QueryConfig
 from textknn.util.threads import ThreadPool
@@ -24,6 +25,8 @@ from textknn.vote.tally import Tally
 
 SAMPLE = 1_000
 _ENOUGH_RANDOM_PICKS = 100
+_FEW_INDEPENDENT = 200
+_CLEAR_MARGIN = 0.5
 _LONG_TEXT_TERMS = 4_000
 _SAMPLE_ENTRIES = 2**22
 _REFIT_SHARE = 0.1  # The stored fit is renewed when this share of the texts has changed.
@@ -45,18 +48,18 @@ class _Results(NamedTuple):
 def _held_out_results(
     searcher: Searcher,
     configs: Sequence[QueryConfig],
-    sample: Sample,
+    groups: Csr,
     max_entries: int,
     map_work: Map = map,
 ) -> list[_Results]:
-    """The sample's results under each config."""
+    """The groups' results under each config."""
 
     def vote(batch: LabelledBatch) -> list[_Results]:
         tallies = (found.tally for found in predict(searcher, batch.queries, configs, max_entries))
         return [_Results(tally, batch.share_right(tally.winners)) for tally in tallies]
 
     k = max(config.k for config in configs)
-    batches = map_held_out(searcher, sample.groups, vote, k, max_entries, map_work)
+    batches = map_held_out(searcher, groups, vote, k, max_entries, map_work)
     return list(map(stack_rows, zip(*batches, strict=True)))
 
 
@@ -72,7 +75,7 @@ def _fit_platt(confidences: np.ndarray, right: np.ndarray) -> np.ndarray:
     return line if line[0] > 0 else identity
 
 
-def _fit(results: _Results, stats: IndexStats) -> list[float]:
+def _fit(results: _Results, stats: IndexStats) -> Calibration:
     """The sharpness, and then the slope and shift, that make the results likeliest."""
     is_answered = results.tally.winners > 0
     right = results.right[is_answered]
@@ -99,24 +102,52 @@ def _fit(results: _Results, stats: IndexStats) -> list[float]:
     # With two labels, the sharpness alone already sets the slope of the log odds.
     if len(stats.labels) > 2 and not stats.multi_label:
         line = _fit_platt(confidences(_SHARPNESSES[low]), right)
-    return [round(float(number), 3) for number in (_SHARPNESSES[low], *line)]
+    return Calibration(_SHARPNESSES[low], *line)
 
 
-def _sample(searcher: Searcher, max_entries: int, map_work: Map = map) -> tuple[Sample, int]:
-    """The texts to fit on, and how many texts the highest confidence may rest on.
+def _with_clear_votes(fit: Calibration, new: _Results | None, copied: Calibration) -> Calibration:
+    """Give the votes that are clearer than any mistake the confidence that near-copies earn.
+
+    An archive of a few templates has too few independent texts to show that anything is sure. Yet
+    the next text from one of its templates is, and the stored ones measure that.
+    """
+    least = _CLEAR_MARGIN
+    if new:
+        least = (new.tally.margins * new.tally.scale)[new.right < 1].max(initial=least)
+    if copied.sharpness <= fit.sharpness * fit.slope:
+        return fit
+    return fit._replace(clear_margin=least, clear_sharpness=copied.sharpness)
+
+
+def _sample_size(stats: IndexStats) -> int:
+    """How many texts to fit on.
 
     There are fewer than usual if the texts are so long that each query is slow, or have so many
     labels that the tallies would not fit in memory.
     """
-    stats = searcher.stats
     length = max(stats.entries / max(stats.texts, 1) / _LONG_TEXT_TERMS, 1)
-    size = min(SAMPLE / length**2, max_queries(stats, 64, _SAMPLE_ENTRIES))
-    count, population = max(int(size), 1), Population(searcher)
+    return max(int(min(SAMPLE / length**2, max_queries(stats, 64, _SAMPLE_ENTRIES))), 1)
+
+
+def _fit_all(
+    searcher: Searcher, configs: Sequence[QueryConfig], max_entries: int, map_work: Map = map
+) -> tuple[list[list[float]], int]:
+    """Each config's fitted constants, and how many texts the highest confidence may rest on."""
+    stats, count, population = searcher.stats, _sample_size(searcher.stats), Population(searcher)
     unbiased = Population(searcher, with_sources=True) if population.biased else population
     if population.size < _ENOUGH_RANDOM_PICKS:
         population = unbiased  # Confidence that is somewhat low is better than none.
     sample = independent_sample(searcher, count, max_entries, map_work, population)
-    return sample, min(max(unbiased.size, len(stats.labels)), count)
+    results = _held_out_results(searcher, configs, sample.groups, max_entries, map_work)
+    fits = [_fit(each, stats) for each in results] or [_DEFAULT] * len(configs)
+    if len(sample) < min(sample.copies, _FEW_INDEPENDENT):
+        hashes = unbiased.lowest_hashes(count)
+        each_alone = Csr(np.arange(len(hashes) + 1), hashes, hashes)
+        copied = _held_out_results(searcher, configs, each_alone, max_entries, map_work)
+        of_copies = (_fit(each, stats) for each in copied)
+        fits = list(map(_with_clear_votes, fits, results or [None] * len(fits), of_copies))
+    constants = [[round(float(number), 4) for number in fit[:-1]] for fit in fits]
+    return constants, min(max(unbiased.size, len(stats.labels)), count)
 
 
 def _stored_configs(stats: IndexStats) -> dict[str, QueryConfig]:
@@ -135,18 +166,10 @@ def calibrate(
     searcher: Searcher, settings: IndexSettings, budget: Budget, workers: ThreadPool
 ) -> None:
     """Renew the stored fits, in `settings`."""
-    stats, max_entries = searcher.stats, budget.batch_entries
-    configs, (sample, texts) = _stored_configs(stats), _sample(searcher, max_entries, workers.map)
-    results = _held_out_results(searcher, [*configs.values()], sample, max_entries, workers.map)
-    fits = (_fit(each, stats) for each in results)
-    settings.calibration = dict(zip(configs, fits, strict=False))  # An empty sample gives none.
+    configs = _stored_configs(searcher.stats)
+    fits, texts = _fit_all(searcher, [*configs.values()], budget.batch_entries, workers.map)
+    settings.calibration = dict(zip(configs, fits, strict=True))
     settings.calibrated_on, settings.changes = texts, 0
-
-
-def _fit_for(searcher: Searcher, config: QueryConfig, max_entries: int) -> Calibration:
-    sample, texts = _sample(searcher, max_entries)
-    results = _held_out_results(searcher, [config], sample, max_entries)
-    return _with_ceiling(_fit(results[0], searcher.stats) if results else [], texts)
 
 
 def _with_ceiling(fit: list[float], sample: int) -> Calibration:
@@ -172,7 +195,8 @@ def _calibration(searcher: Searcher, config: QueryConfig, max_entries: int) -> C
         return _with_ceiling(fit, stats.settings.calibrated_on)
     slot = _cache_slot(stats.version, config)
     if not slot:
-        slot.append(_fit_for(searcher, config, max_entries))
+        (fit,), texts = _fit_all(searcher, [config], max_entries)
+        slot.append(_with_ceiling(fit, texts))
     return slot[0]
 
 

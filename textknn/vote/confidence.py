@@ -18,12 +18,16 @@ class Calibration(NamedTuple):
     Attributes:
         sharpness: The inverse temperature of the softmax.
         slope, shift: The line that Platt scaling applies to the winner's log odds.
+        clear_margin, clear_sharpness: A winner that leads by more than this margin is taken for a
+            near-copy of a stored text, and gets a softmax of this sharpness, unless that is 0.
         ceiling: The highest probability that the size of the fitting sample can justify.
     """
 
     sharpness: float = 2.0
     slope: float = 1.0
     shift: float = 0.0
+    clear_margin: float = 0.0
+    clear_sharpness: float = 0.0
     ceiling: float = 1.0
 
 
@@ -76,6 +80,8 @@ def _probabilities(
         if multi_label:
             for entry, share in enumerate(support):
                 row[entry] = _logistic(fit.sharpness * (share - LABEL_THRESHOLD))
+        elif fit.clear_sharpness and tally.margins[query] * scale > fit.clear_margin:
+            _softmax(tally.votes.values[span], fit.clear_sharpness * scale, num_labels, row)
         else:
             _softmax(tally.votes.values[span], fit.sharpness * scale, num_labels, row)
             if fit.slope != 1 or fit.shift:
