@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from helpers import made_up
+from helpers import made_up, process, write_jsonl
 
 from textknn import Index
 from textknn.embeddings import Embedder
@@ -94,6 +94,34 @@ def test_a_function_gets_batches_unless_they_change_its_vectors():
     assert sizes[-1] == len(texts)
     swayed = Embedder(lambda batch: np.array(scattered(batch)) + 0.1 * (len(batch) - 1), None)
     assert np.array_equal(swayed.embed(texts), alone)
+
+
+SERVICE = """
+import os
+open("imported", "w").close()
+
+def embed(texts):
+    if "DOWN" in os.environ:
+        raise ConnectionError("the service is down")
+    return [[text.count("z"), text.count("a")] for text in texts]
+"""
+
+
+def test_a_function_runs_only_when_the_command_names_it(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "service.py").write_text(SERVICE)
+    source = write_jsonl(tmp_path / "t.jsonl", ["zigzag fuzz", "banana llama"], ["z", "a"])
+    named, query = ("--embedding-model", "service:embed"), ("classify", "--text", "fizz")
+    assert process("index", source, *named).returncode == 0
+    (tmp_path / "imported").unlink()
+    unasked = process(*query)
+    assert "'service:embed'" in unasked.stderr and "--embedding-model" in unasked.stderr
+    assert unasked.returncode and not (tmp_path / "imported").exists()
+    assert process(*query, *named).stdout.startswith("z")
+    monkeypatch.setenv("DOWN", "1")
+    for name, fault in ("service:embed", "service is down"), ("service:typo", "cannot be imported"):
+        (line,) = process(*query, "--embedding-model", name).stderr.splitlines()
+        assert fault in line
 
 
 def test_a_handle_can_be_pickled():

@@ -16,7 +16,8 @@ from helpers import ROOT, invoke, process, write_jsonl
 from programs import unavailable
 
 from textknn import Index
-from textknn.embeddings import Embedder, hub, onnx
+from textknn.embeddings import Embedder, Prompted, hub
+from textknn.embeddings.folder import ModelFolder
 from textknn.errors import ModelError
 from textknn.util.threads import ThreadPool
 
@@ -60,6 +61,7 @@ def empty_cache(monkeypatch, tmp_path):
     attempts, source = [], hub.cached(hub.DEFAULT_MODEL, hub.DEFAULT_REVISION)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(hub, "download", lambda *asked: attempts.append(asked) or source)
+    monkeypatch.setattr(hub, "original_pooling", lambda name: ())
     return attempts
 
 
@@ -122,6 +124,50 @@ def test_a_folder_decides_pooling_length_and_prompt(folder, token_vectors, pooli
     assert_same_direction(row, pool(token_vectors("query: " + LONG, 20)))
 
 
+def test_a_prompt_is_part_of_the_model(folder, token_vectors):
+    path, query = folder(), "someone took it"
+    record = Embedder(Prompted(path, "query: "), None).record
+    for requested in None, path, Prompted(path, "query: "):
+        row = pickle.loads(pickle.dumps(Embedder(requested, record))).embed([query])[0]
+        assert_same_direction(row, token_vectors("query: " + query, 128).mean(axis=0))
+    with pytest.raises(ModelError, match="is not the embedding model"):
+        Embedder(Prompted(path, "passage: "), record).embed([query])
+
+
+def test_a_model_that_asks_for_lower_case_gets_it_unless_the_index_is_older(folder):
+    path = folder()
+    tokenizer = json.loads((path / "tokenizer.json").read_text())
+    tokenizer["normalizer"]["lowercase"] = False
+    (path / "tokenizer.json").unlink()
+    (path / "tokenizer.json").write_text(json.dumps(tokenizer))
+    older = Embedder(path, None).record  # Version 0.2 gave this with the setting too.
+    (path / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    assert np.array_equal(*Embedder(path, None).embed(["Stolen Card", "stolen card"]))
+    assert not np.array_equal(*Embedder(None, older).embed(["Stolen Card", "stolen card"]))
+
+
+def test_weights_beside_the_graph_are_in_the_fingerprint_whatever_their_name(tmp_path):
+    (tmp_path / "tokenizer.json").write_text("{}")
+    (tmp_path / "model.onnx").write_bytes(b"j\x17\n\x08location\x12\x0bweights.bin")
+    fingerprints = set()
+    for weights in b"one", b"other":
+        (tmp_path / "weights.bin").write_bytes(weights)
+        fingerprints.add(ModelFolder.read(tmp_path).fingerprint())
+    assert len(fingerprints) == 2
+
+
+def test_a_conversion_is_pooled_as_its_original(default, empty_cache, token_vectors, monkeypatch):
+    monkeypatch.setattr(hub, "original_pooling", lambda name: ("cls",))
+    record = Embedder("some/model", None).record
+    monkeypatch.setattr(hub, "original_pooling", pytest.fail)
+    row = Embedder("some/model", record).embed(TEXTS)[0]
+    assert_same_direction(row, token_vectors(TEXTS[0], 128)[0])
+
+
+def test_the_pooling_of_an_original_is_found_through_the_models_card(default):
+    assert hub.original_pooling(hub.DEFAULT_MODEL) == ("mean",)
+
+
 def test_the_same_files_are_the_same_model_wherever_they_are(default, folder, monkeypatch):
     path = folder()
     monkeypatch.chdir(path.parent)
@@ -134,7 +180,7 @@ def test_another_model_is_refused_before_it_is_loaded(default, folder, monkeypat
     record = Embedder(folder(), None).record
     shutil.rmtree(record["name"])
     other = folder(pooling={"pooling_mode": "cls"})
-    monkeypatch.setattr(onnx.ModelFolder, "load", pytest.fail)
+    monkeypatch.setattr("textknn.embeddings.embedder._loaded", pytest.fail)
     for embedder in Embedder(None, record), Embedder(other, default.record):
         with pytest.raises(ModelError, match="is not the embedding model that the index was built"):
             embedder.embed(TEXTS)
@@ -195,14 +241,19 @@ def test_a_mistyped_folder_is_not_looked_up_on_the_hub(default, empty_cache, tmp
 
 
 def test_a_named_model_works_offline_and_is_verified(default, folder, tmp_path, monkeypatch):
-    def offline(name, revision):
+    def offline(*asked):
         raise ModelError("cannot be downloaded")
 
     snapshot = folder("cache/models--some--model/snapshots/" + "a" * 40)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(hub, "download", offline)
+    monkeypatch.setattr(hub, "original_pooling", offline)
     record = Embedder("some/model", None).record
-    assert record == default.record | {"name": "some/model", "revision": "a" * 40}
+    assert record == default.record | {
+        "name": "some/model",
+        "revision": "a" * 40,
+        "pooling": "mean",
+    }
     assert np.array_equal(Embedder(None, record).embed(TEXTS), default.embed(TEXTS))
 
     (snapshot / "model_quantized.onnx").unlink()

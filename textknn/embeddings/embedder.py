@@ -1,6 +1,8 @@
 """The handle through which an index embeds texts."""
 
 import contextlib
+import functools
+import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
@@ -10,15 +12,28 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textknn.embeddings import hub
-from textknn.embeddings.function import FunctionModel, quantize
-from textknn.embeddings.onnx import ModelFolder, OnnxModel
+from textknn.embeddings.folder import POOLING_CONFIG, ModelFolder
+from textknn.embeddings.function import FUNCTION_NAME, FunctionModel, import_function
+from textknn.embeddings.onnx import OnnxModel
+from textknn.embeddings.pytorch import PyTorchModel
 from textknn.errors import ModelError, UsageError
 from textknn.model.document import normalize_text
+from textknn.model.vectors import quantize
 from textknn.util.threads import ThreadPool
 from textknn.util.unicode import without_surrogates
 
+
+class Prompted(NamedTuple):
+    """A model's name or folder, with what it wants before each text, such as e5's `"query: "`."""
+
+    model: str | os.PathLike[str]
+    prompt: str
+
+
 # What a user may give as `embeddings=`: True for the default model, a name, a folder or a function.
-EmbeddingModel = bool | str | os.PathLike[str] | Callable[[list[str]], Any]
+EmbeddingModel = bool | str | os.PathLike[str] | Prompted | Callable[[list[str]], Any]
+_Model = FunctionModel | OnnxModel
+_loading = threading.Lock()  # It makes threads that start together share one copy of a model.
 
 
 class ModelRecord(NamedTuple):
@@ -31,14 +46,22 @@ class ModelRecord(NamedTuple):
     dimensions: int
     memory: int  # about how many bytes the loaded model takes
     thread_memory: int  # and how many more each thread takes to run it
+    # These two take the place of what the model's files say, unless they are empty.
+    prompt: str = ""
+    pooling: str = ""  # the modes, with spaces between them
 
     @classmethod
     def parse(cls, stored: Any) -> "ModelRecord":
-        types = isinstance(stored, dict) and {name: type(value) for name, value in stored.items()}
+        fields = cls._field_defaults | stored if isinstance(stored, dict) else {}
+        types = {name: type(value) for name, value in fields.items()}
         sizes = "dimensions", "memory", "thread_memory"
         if types != cls.__annotations__ or any(stored[name] < 0 for name in sizes):
             raise ModelError("the index's record of its embedding model is damaged: rebuild it")
         return cls(**stored)
+
+    def stored(self) -> dict[str, Any]:
+        unused = self._field_defaults.items()
+        return dict(field for field in self._asdict().items() if field not in unused)
 
 
 def _is_folder(given: str | os.PathLike[str]) -> bool:
@@ -55,12 +78,23 @@ def _another_model(given: str, recorded: ModelRecord) -> ModelError:
     )
 
 
-def _from_hub(name: str, revision: str, fingerprint: str, may_download: bool) -> ModelFolder:
+@functools.lru_cache(1)
+def _loaded(files: ModelFolder) -> _Model:
+    return OnnxModel(files) if files.is_onnx else PyTorchModel(files)
+
+
+def _from_hub(
+    name: str,
+    revision: str,
+    fingerprint: str,
+    may_download: bool,
+    read: Callable[[Path], ModelFolder],
+) -> ModelFolder:
     """A model's files, from the cache if they are the expected ones there."""
     folder = hub.cached(name, revision)
     found = None
     with contextlib.suppress(ModelError):  # The download may have been cut short.
-        found = ModelFolder.read(folder) if folder else None
+        found = read(folder) if folder else None
     if found and fingerprint == found.fingerprint():
         return found
     if not may_download:
@@ -70,7 +104,7 @@ def _from_hub(name: str, revision: str, fingerprint: str, may_download: bool) ->
         )
     try:
         # A recorded revision is never fetched, since it could be anyone's pull request.
-        found = ModelFolder.read(hub.download(name, revision if name == hub.DEFAULT_MODEL else ""))
+        found = read(hub.download(name, revision if name == hub.DEFAULT_MODEL else ""))
     except ModelError:
         # A model that is new to the index is looked up on the hub first, because another program
         # may have cached only some of its files. Without a network, the cached ones must do.
@@ -89,30 +123,43 @@ class Embedder:
 
     The model is loaded on first use, and refused unless it is the one that the index records.
     Anyone may have written that record, so it never causes a download, and files that it points to
-    are loaded only after they are found to have its fingerprint.
+    are loaded only after they are found to have its fingerprint. A function is imported only when
+    the user names it, and never because the record does.
     """
 
     def __init__(self, requested: EmbeddingModel | None, recorded: dict[str, Any] | None) -> None:
+        self._prompt = requested.prompt if isinstance(requested, Prompted) else None
+        requested = requested.model if isinstance(requested, Prompted) else requested
         if not (isinstance(requested, bool | str | os.PathLike | None) or callable(requested)):
             raise UsageError(
                 "`embeddings=` must be True, a model's name or folder, or a function from texts "
                 f"to vectors, not {requested!r:.40}"
             )
-        if isinstance(requested, str | os.PathLike) and _is_folder(requested):
+        is_named_function = isinstance(requested, str) and FUNCTION_NAME.fullmatch(requested)
+        self._is_function = bool(is_named_function) or callable(requested)
+        if self._is_function and self._prompt is not None:
+            raise UsageError("a function takes no prompt: let it put that before each text itself")
+        if (
+            isinstance(requested, str | os.PathLike)
+            and not is_named_function
+            and _is_folder(requested)
+        ):
             # Another process that gets this handle may have another working directory.
             requested = Path(os.path.expanduser(requested)).absolute()
         self.requested = requested
         self._recorded = None if recorded is None else ModelRecord.parse(recorded)
-        self._loaded: tuple[FunctionModel | OnnxModel, ModelRecord] | None = None
+        self._loaded: tuple[_Model, ModelRecord] | None = None
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return Embedder, (self.requested, self._recorded and self._recorded._asdict())
+        model: Any = self.requested
+        requested = model if self._prompt is None else Prompted(model, self._prompt)
+        return Embedder, (requested, self._recorded and self._recorded.stored())
 
     @property
     def record(self) -> dict[str, Any]:
         """What the index should store. This loads the model, so any fault in it shows now."""
-        return self._load()[1]._asdict()
+        return self._load()[1].stored()
 
     @property
     def dimensions(self) -> int:
@@ -139,32 +186,56 @@ class Embedder:
             return np.concatenate(list(workers.map(embed_batch, starts, ahead=4 * workers.threads)))
         return np.concatenate(list(map(embed_batch, starts)))
 
-    def _load(self) -> tuple[FunctionModel | OnnxModel, ModelRecord]:
+    def _load(self) -> tuple[_Model, ModelRecord]:
         with self._lock:
             if self._loaded is None:
-                given = self.requested
-                model, record = self._load_function(given) if callable(given) else self._load_onnx()
+                model, record = self._load_function() if self._is_function else self._load_files()
                 if self._recorded and self._recorded.dimensions != model.dimensions:
                     raise _another_model(repr(record.name), self._recorded)
                 self._loaded = model, record
             return self._loaded
 
-    def _load_function(self, function: Callable[..., Any]) -> tuple[FunctionModel, ModelRecord]:
-        model = FunctionModel(function)
+    def _load_function(self) -> tuple[FunctionModel, ModelRecord]:
+        given: Any = self.requested
+        is_named = isinstance(given, str)
+        model = FunctionModel(import_function(given), given) if is_named else FunctionModel(given)
         recorded = self._recorded
         if recorded and not (recorded.kind == "function" and model.matches(recorded.fingerprint)):
             raise _another_model(f"the function {model.name}", recorded)
         own = ModelRecord("function", model.name, "", model.fingerprint, model.dimensions, 0, 0)
         return model, recorded or own
 
-    def _load_onnx(self) -> tuple[OnnxModel, ModelRecord]:
+    def _load_files(self) -> tuple[_Model, ModelRecord]:
         kind, name, files = self._find_files()
-        if self._recorded and self._recorded.fingerprint != files.fingerprint():
-            raise _another_model(repr(name), self._recorded)
-        model = files.load()
+        recorded = self._recorded
+        if recorded and recorded.fingerprint != files.fingerprint():
+            raise _another_model(repr(name), recorded)
+        prompt, pooling = (recorded.prompt, recorded.pooling) if recorded else (self._prompt, "")
+        is_conversion = kind == "hub" and name != hub.DEFAULT_MODEL and files.is_onnx
+        if not recorded and is_conversion and not (files.folder / POOLING_CONFIG).is_file():
+            try:
+                files = files._replace(pooling=hub.original_pooling(name) or files.pooling)
+            except ModelError:  # Without a network, the cached files must do.
+                logging.getLogger("textknn").info(
+                    "%s does not say how to pool: taking the mean", name
+                )
+            pooling = " ".join(files.pooling)
+        with _loading:
+            model = _loaded(files)
         revision = files.folder.name if kind == "hub" else ""
         sizes = model.dimensions, model.memory, model.thread_memory
-        return model, ModelRecord(kind, name, revision, files.fingerprint(), *sizes)
+        identity = kind, name, revision, files.fingerprint()
+        return model, ModelRecord(*identity, *sizes, prompt or "", pooling)
+
+    def _read(self, folder: Path) -> ModelFolder:
+        """The model in a folder, set to run as the index has run it, if it can be."""
+        files, recorded = ModelFolder.read(folder), self._recorded
+        prompt = self._prompt or (recorded and recorded.prompt)
+        files = files._replace(prompt=prompt or files.prompt)
+        if not recorded:
+            return files
+        files = files._replace(pooling=tuple(recorded.pooling.split()) or files.pooling)
+        return next((r for r in files.readings() if r.fingerprint() == recorded.fingerprint), files)
 
     def _find_files(self) -> tuple[str, str, ModelFolder]:
         """The kind, the name and the files of the model that was asked for, or else recorded."""
@@ -172,7 +243,7 @@ class Embedder:
         if recorded and recorded.kind == "function":
             raise ModelError(
                 f"the index was built with the Python function {recorded.name!r} as its embedding "
-                "model: pass that function to textknn.Index, or rebuild the index without it"
+                "model: give that function as `embeddings=`, or rebuild the index without it"
             )
         if isinstance(given, str | os.PathLike):
             name = os.fspath(given)
@@ -190,14 +261,16 @@ class Embedder:
                     f"the embedding model {name!r} is not a folder on this machine: give its "
                     "folder, or its name on Hugging Face (owner/model), as `embeddings=`"
                 )
-            return "folder", os.path.normpath(name), ModelFolder.read(Path(name))
+            return "folder", os.path.normpath(name), self._read(Path(name))
+        if name == hub.DEFAULT_MODEL and (self._prompt or (recorded and recorded.prompt)):
+            raise UsageError("the default embedding model takes no prompt: leave that out")
         if name == hub.DEFAULT_MODEL:
             expected = hub.DEFAULT_REVISION, hub.DEFAULT_FINGERPRINT
         elif recorded and recorded.name == name:
             expected = recorded.revision, recorded.fingerprint
         else:
             expected = "", ""
-        return "hub", name, _from_hub(name, *expected, may_download)
+        return "hub", name, _from_hub(name, *expected, may_download, self._read)
 
 
 def embedder_for(

@@ -1,6 +1,10 @@
 """A user's own function as the embedding model."""
 
 import base64
+import os
+import pkgutil
+import re
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -8,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from textknn.errors import ModelError
+from textknn.model.vectors import quantize
 
 MAX_DIMENSIONS = 8192
+FUNCTION_NAME = re.compile(r"(?!\d)[\w.]+:(?!\d)[\w.]+")  # as in `package.module:function`
 
 # A function cannot be hashed, so its vectors for these texts are its fingerprint. They are part
 # of the file format.
@@ -25,16 +31,23 @@ _TOLERANCE = 0.14
 _BATCH_TEXTS = 64
 
 
-def quantize(vectors: np.ndarray) -> np.ndarray:
-    """Rows as 8-bit integers, scaled so that each one's largest entry is 127."""
-    peaks = np.abs(vectors).max(axis=1, keepdims=True)
-    return np.rint(vectors / np.where(peaks > 0, peaks, 1) * 127).astype(np.int8)
-
-
 def _distance(left: np.ndarray, right: np.ndarray) -> float:
     """The largest distance between matching rows of integers, once they have unit length."""
     left, right = (a / np.linalg.norm(a, axis=1, keepdims=True).clip(1) for a in (left, right))
     return float(np.linalg.norm(left - right, axis=1).max())
+
+
+def import_function(name: str) -> Callable[[list[str]], Any]:
+    """The function that a user has named. Its module may also be in the working directory."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # It comes last, so a file there replaces no library.
+    try:
+        return pkgutil.resolve_name(name)
+    except Exception as error:  # Importing runs the user's code, which may raise anything.
+        raise ModelError(
+            f"the embedding function {name} cannot be imported ({error!r:.200}): check its name, "
+            "and that its module is installed or in the working directory"
+        ) from error
 
 
 class FunctionModel:
@@ -43,10 +56,13 @@ class FunctionModel:
     It is called by one thread at a time, since nothing says that it is safe on several.
     """
 
-    def __init__(self, function: Callable[[list[str]], Any]) -> None:
+    memory = thread_memory = 0  # A user's function is not counted in the budget.
+
+    def __init__(self, function: Callable[[list[str]], Any], name: str | None = None) -> None:
         self._function = function
         self._lock = threading.Lock()
-        self.name = str(getattr(function, "__qualname__", type(function).__qualname__))
+        self._is_named = name is not None
+        self.name = name or str(getattr(function, "__qualname__", type(function).__qualname__))
         self.dimensions = 0
         alone = np.concatenate([self([probe]) for probe in _PROBES])
         self._probed = quantize(alone)
@@ -58,7 +74,15 @@ class FunctionModel:
 
     def __call__(self, texts: list[str]) -> np.ndarray:
         with self._lock:
-            result = self._function(texts)
+            try:
+                result = self._function(texts)
+            except Exception as error:
+                if not self._is_named:  # Whoever passed the function itself can catch its errors.
+                    raise
+                raise ModelError(
+                    f"the embedding model {self.name} failed ({error!r:.200}): mend that, and "
+                    "run this again"
+                ) from error
             try:
                 vectors = np.array(result, np.float64)
             except (TypeError, ValueError):

@@ -1,14 +1,17 @@
 """Models from the Hugging Face Hub, which are downloaded once into its usual cache."""
 
 import contextlib
+import importlib.util
 import logging
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from types import ModuleType
 
-from textknn.embeddings.onnx import CONFIGS, TOKENIZER, choose_graph
-from textknn.errors import MissingExtraError, ModelError
+import orjson
+
+from textknn.embeddings import folder as layout
+from textknn.errors import MissingExtraError, ModelError, TextKNNError
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 DEFAULT_REVISION = "751bff37182d3f1213fa05d7196b954e230abad9"
@@ -54,27 +57,13 @@ def _private_and_quiet() -> Iterator[None]:
         logger.setLevel(before[1])
 
 
-def download(name: str, revision: str) -> Path:
-    """Fetch the few files that are needed to run a model. The folder's name is the commit."""
-    _constants()
-    from huggingface_hub import hf_hub_download, model_info
-
+@contextlib.contextmanager
+def _reporting(name: str) -> Iterator[None]:
+    """Any failure of the client inside this becomes one line about the model."""
     try:
         with _private_and_quiet():
-            info = model_info(name, revision=revision or None, timeout=15)
-            files = {each.rfilename for each in info.siblings or ()}
-            if (graph := choose_graph(files)) is None or TOKENIZER not in files:
-                raise ModelError(
-                    f"{name!r} has no ONNX version with a {TOKENIZER}: choose a model that has, "
-                    "or export this one to a folder"
-                )
-            if not ((folder := cached(name, str(info.sha))) and (folder / graph).is_file()):
-                logging.getLogger("textknn").info("downloading the embedding model %s, once", name)
-            weights = [file for file in files if file.startswith(graph) and file != graph]
-            # The graph comes last, so a folder that has it is complete.
-            for file in *files.intersection(CONFIGS), TOKENIZER, *weights, graph:
-                path = Path(hf_hub_download(name, file, revision=info.sha))
-    except ModelError:
+            yield
+    except TextKNNError:
         raise
     except Exception as error:  # The client passes on the errors of its HTTP library too.
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:120]
@@ -82,4 +71,42 @@ def download(name: str, revision: str) -> Path:
             f"the embedding model {name!r} cannot be downloaded ({cause}): check its name and "
             "the network, or give a model's folder as `embeddings=`"
         ) from error
-    return path.parents[graph.count("/")]
+
+
+def download(name: str, revision: str) -> Path:
+    """Fetch the few files that are needed to run a model. The folder's name is the commit."""
+    with _reporting(name):
+        from huggingface_hub import hf_hub_download, model_info
+
+        info = model_info(name, revision=revision or None, timeout=15)
+        names = {each.rfilename for each in info.siblings or ()}
+        if graph := layout.choose_graph(names):
+            needed = [*names.intersection(layout.CONFIGS), layout.TOKENIZER, graph]
+        elif not (needed := layout.pytorch_files(names)):
+            raise ModelError(f"{name!r} has no weights for ONNX or PyTorch: choose another model")
+        elif not importlib.util.find_spec("sentence_transformers"):
+            raise MissingExtraError(f"{name!r}, which has no ONNX file,", "transformers")
+        folder = cached(name, str(info.sha))
+        if not (folder and all((folder / file).is_file() for file in needed)):
+            logging.getLogger("textknn").info("downloading the embedding model %s, once", name)
+        for file in needed:
+            path = Path(hf_hub_download(name, file, revision=info.sha))
+        for file in layout.weights_beside(path) if graph else ():
+            hf_hub_download(name, str(PurePosixPath(needed[-1]).with_name(file)), revision=info.sha)
+    return path.parents[needed[-1].count("/")]
+
+
+def original_pooling(name: str) -> tuple[str, ...]:
+    """The pooling of the model that this one was converted from, if its card names one that has it.
+
+    Conversions to ONNX often leave out the file that says how to pool.
+    """
+    with _reporting(name):
+        from huggingface_hub import errors, hf_hub_download, model_info
+
+        original = getattr(model_info(name, timeout=15).card_data, "base_model", None)
+        for each in [original] if isinstance(original, str) else original or ():
+            with contextlib.suppress(errors.RemoteEntryNotFoundError):
+                config = Path(hf_hub_download(each, layout.POOLING_CONFIG)).read_bytes()
+                return layout.pooling_modes(orjson.loads(config))
+    return ()

@@ -57,6 +57,12 @@ class VectorBatch(NamedTuple):
         return VectorBatch(self.hashes[rows], targets, bags, self.embeddings[rows])
 
 
+def quantize(vectors: np.ndarray) -> np.ndarray:
+    """Rows as 8-bit integers, scaled so that each one's largest entry is 127."""
+    peaks = np.abs(vectors).max(axis=1, keepdims=True)
+    return np.rint(vectors / np.where(peaks > 0, peaks, 1) * 127).astype(np.int8)
+
+
 def no_embeddings(count: int) -> np.ndarray:
     return np.empty((count, 0), np.int8)
 
