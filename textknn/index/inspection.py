@@ -7,6 +7,7 @@ from textknn.errors import UsageError
 from textknn.model.results import Info, Posting, shown_id
 from textknn.model.stats import IndexStats
 from textknn.search.searcher import Searcher
+from textknn.vote.adaptation import Adaptation
 
 
 def info(stats: IndexStats, bytes_on_disk: int) -> Info:
@@ -22,6 +23,8 @@ def info(stats: IndexStats, bytes_on_disk: int) -> Info:
         stats.config({}).record(),
         bytes_on_disk,
         embedding_model=(stats.settings.embedding_model or {}).get("name"),
+        adapted_to=adaptation.texts if (adaptation := Adaptation.of(stats.settings)) else 0,
+        descriptions=stats.texts - stats.examples,
     )
 
 

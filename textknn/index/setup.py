@@ -12,6 +12,7 @@ from textknn.model.document import Document
 from textknn.model.stats import IndexSettings, IndexStats
 from textknn.readers import Reader
 from textknn.settings import QueryConfig, QueryOptions, check_choice, check_options, resolve
+from textknn.vote.adaptation import Adaptation
 
 if TYPE_CHECKING:
     from textknn.embeddings import Embedder, EmbeddingModel
@@ -69,6 +70,15 @@ def embedder_for(requested: "EmbeddingModel | None", recorded: Any) -> "Embedder
     return embeddings.embedder_for(requested, recorded)
 
 
+def _change_model(settings: IndexSettings, record: dict[str, Any] | None) -> bool:
+    """Record a model, and return whether it gives other vectors, which voids an adaptation."""
+    before, after = ((each or {}).get("fingerprint") for each in (settings.embedding_model, record))
+    settings.embedding_model = record
+    if before != after:
+        settings.adaptation = None
+    return before != after
+
+
 def _adopt_model(
     settings: IndexSettings, requested: "EmbeddingModel | None", num_documents: int
 ) -> None:
@@ -80,11 +90,11 @@ def _adopt_model(
             f"that, rebuild it with `embeddings={requested is not False}`"
         )
     if requested is False:
-        settings.embedding_model = None
+        _change_model(settings, None)
     elif requested:
         must_match = recorded if num_documents or requested is True else None
         if embedder := embedder_for(requested, must_match):
-            settings.embedding_model = embedder.record
+            _change_model(settings, embedder.record)
 
 
 def adopt_settings(
@@ -103,7 +113,12 @@ def adopt_settings(
         requested = kinds | {"analyzer": analyzer} | requested
         options: Any = {name: exported.get(name) for name in QueryConfig._fields}
         settings.query_options = check_options(options)
-        settings.embedding_model = exported.get("embedding_model")
+        _change_model(settings, exported.get("embedding_model"))
+        settings.adaptation = exported.get("adaptation", settings.adaptation)
+        Adaptation.of(settings)  # This refuses one that is damaged.
+    if "adaptation" in requested:
+        settings.adaptation = requested.pop("adaptation")
+        settings.changes += num_documents  # This forces a new calibration.
     model = requested.pop("embeddings", None)
     for name, value in requested.items():
         if value != getattr(settings, name) and num_documents and name != "ordinal":
@@ -132,12 +147,11 @@ def settings_for_rebuild(
     new.analyzer_version = ANALYZER_VERSION
     model, embedder = requested.get("embeddings"), None
     if model is False:
-        new.embedding_model = None
+        _change_model(new, None)
         new.query_options.pop("word_share", None)
     elif model is not None and not (model is True and old.embedding_model):
         embedder = embedder_for(model, None)
         assert embedder is not None
-        new.embedding_model = embedder.record
-        if (old.embedding_model or {}).get("fingerprint") == embedder.record["fingerprint"]:
+        if not _change_model(new, embedder.record):
             embedder = None
     return new, embedder

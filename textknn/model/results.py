@@ -20,14 +20,15 @@ class Neighbor:
     Attributes:
         id: The document's id, or the hash of its text. `forget` and `relabel` take either.
         label: Its label; the commonest, if its copies differ.
-        similarity: More is nearer. Only the query is weighted, so even an identical text is
-            under 1 unless the weighting is `none`.
+        similarity: More is nearer. By words alone only the query is weighted, so even an
+            identical text is under 1 unless the weighting is `none`.
         distance: Under the Euclidean and Manhattan metrics; otherwise None.
         snippet: The start of its text; empty if the index keeps no text.
+        text: With `full_text=True`, its whole text.
         copies: The documents that have this text.
         identical: Whether its text is the query's.
         vote: In an explanation, the weight of its vote.
-        by_embedding: In an explanation, whether it was found by its embedding and not by words.
+        by_embedding: Whether it was found by its embedding and not by words.
         make_words: In an explanation, gives `words`, which are worked out only when asked for.
         marks: After `show_passages`, where the snippet has shared words, as (start, end, share).
     """
@@ -42,6 +43,7 @@ class Neighbor:
     copies: int
     identical: bool
     text_hash: int = field(default=0, repr=False)
+    text: str | None = None
     vote: float | None = None
     by_embedding: bool = False
     marks: list[tuple[int, int, float]] | None = None
@@ -63,7 +65,7 @@ class Neighbor:
 
 _RECORDED = (
     *("id", "label", "similarity", "distance", "snippet", "file", "row", "copies", "identical"),
-    *("vote", "words", "marks"),
+    *("text", "vote", "words", "marks"),
 )
 _recorded_values = attrgetter(*_RECORDED)
 
@@ -136,6 +138,8 @@ class Info:
         labels: Each label's number of documents, largest first.
         settings: The k, vote, weighting, metric and norm that apply unless others are given.
         embedding_model: The name of the sentence model, if the index has embeddings.
+        adapted_to: How many unlabelled texts the embeddings are adapted to.
+        descriptions: How many of the texts are descriptions of labels.
     """
 
     documents: int
@@ -148,3 +152,5 @@ class Info:
     settings: dict[str, Any]
     bytes: int
     embedding_model: str | None = None
+    adapted_to: int = 0
+    descriptions: int = 0

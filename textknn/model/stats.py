@@ -26,6 +26,7 @@ class IndexSettings:
         analyzer_version: Which rules turn text into terms. It changes only with `rebuild`, so
             that queries go on matching the stored terms.
         embedding_model: The record of the model that made the stored embeddings, or None.
+        adaptation: What is known of unlabelled texts, in terms of that model: see `Adaptation`.
         reading: The columns and other reading options that the documents were read with.
         calibration: The fitted confidence, for each vote.
         calibrated_on: How many texts it was fitted to.
@@ -35,6 +36,7 @@ class IndexSettings:
     analyzer: str = "words"
     analyzer_version: int = ANALYZER_VERSION
     embedding_model: dict[str, Any] | None = None
+    adaptation: str | None = field(default=None, repr=False)
     reading: dict[str, Any] = field(default_factory=dict)
     keep_text: bool = True
     regression: bool = False
@@ -56,11 +58,16 @@ class IndexSettings:
         """The analyser's name and version, which is what `tokenize` and `locate` take."""
         return Analysis(self.analyzer, self.analyzer_version)
 
+    @property
+    def dimensions(self) -> int:
+        """The length of each text's embedding, which is 0 without a model."""
+        return self.embedding_model["dimensions"] if self.embedding_model else 0
+
     def exported(self) -> dict[str, Any]:
         """What a new index needs, beside the documents, to give the same answers."""
         kinds = {"analyzer": self.analyzer, "regression": self.regression, "ordinal": self.ordinal}
-        model = {"embedding_model": self.embedding_model} if self.embedding_model else {}
-        return kinds | model | self.query_options
+        model = {"embedding_model": self.embedding_model, "adaptation": self.adaptation}
+        return kinds | {name: part for name, part in model.items() if part} | self.query_options
 
 
 class LabelSize(NamedTuple):
@@ -95,6 +102,15 @@ class IndexStats:
 
     def config(self, query_options: QueryOptions) -> QueryConfig:
         return resolve(query_options, self.settings.query_options, self.texts)
+
+    @property
+    def examples(self) -> int:
+        """How many of the texts are not descriptions of labels."""
+        return self.texts - self.provenances.get("description", 0)
+
+    @property
+    def texts_per_label(self) -> float:
+        return max(self.texts / max(len(self.labels), 1), 1)
 
     def embeddings_hint(self) -> str | None:
         """One line that suggests embeddings, where texts are short or examples are few."""

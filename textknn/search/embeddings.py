@@ -84,6 +84,13 @@ def _cosines(queries: Embeddings, stored: Embeddings, result: np.ndarray) -> Non
                     result[query, rows[at]] = cosine
 
 
+def cosines(rows: Embeddings, columns: Embeddings) -> np.ndarray:
+    """A matrix of the cosine of each embedding with each of some others."""
+    result = np.empty((len(rows.inverse_norms), len(columns.inverse_norms)))
+    _cosines(rows, columns, result)
+    return result
+
+
 def nearest_embeddings(
     segments: Iterable[SegmentReader], queries: np.ndarray, excluded: Csr, k: int
 ) -> Hits:
@@ -99,8 +106,7 @@ def nearest_embeddings(
             stored = Embeddings.of(reader.embeddings(start, start + step))
             hashes = all_hashes[start : start + step]
             for span, some in zip(spans, prepared, strict=True):
-                scores = np.empty((len(some.inverse_norms), len(hashes)))
-                _cosines(some, stored, scores)
+                scores = cosines(some, stored)
                 scores[:, is_deleted[start : start + step]] = -np.inf
                 held_out = excluded.slice_rows(span.start, span.stop)
                 if len(held_out.columns):

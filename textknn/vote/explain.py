@@ -39,11 +39,12 @@ def describe_hits(
     hits: Hits,
     similarities: np.ndarray,
     config: QueryConfig,
+    full_text: bool = False,
 ) -> list[Neighbors]:
     """Each query's hits as `Neighbors`."""
     is_filled = hits.is_filled
     hashes, positions = factorize(hits.hashes[is_filled])
-    described = searcher.representatives(hashes, SNIPPET_CHARACTERS)
+    described = searcher.representatives(hashes, None if full_text else SNIPPET_CHARACTERS)
     texts = [
         (shown_id(d.id, text_hash), d.label, d.text, d.file, d.row, copies, text_hash)
         for text_hash in hashes.tolist()
@@ -61,10 +62,19 @@ def describe_hits(
             *by_hit, is_identical.tolist(), strict=False
         )
     ]
+    for neighbor in neighbors if full_text else ():
+        neighbor.text, neighbor.snippet = neighbor.snippet, neighbor.snippet[:SNIPPET_CHARACTERS]
     lists = [Neighbors(count, searcher.stats.texts) for count in hits.candidates.tolist()]
     for listed, (start, end) in zip(lists, pairwise(offsets_of(hits.found).tolist()), strict=True):
         listed += neighbors[start:end]
     return lists
+
+
+def mark_found_by_embedding(lists: list[Neighbors], word_hits: Hits) -> None:
+    for neighbors, hashes, found in zip(lists, word_hits.hashes, word_hits.found, strict=True):
+        by_words = set(hashes[:found].tolist())
+        for neighbor in neighbors:
+            neighbor.by_embedding = neighbor.text_hash not in by_words
 
 
 @kernel
@@ -187,6 +197,7 @@ def explain(
     )
     hits = voters.hits._replace(scores=scores, hashes=hashes).top(most)
     lists = describe_hits(searcher, weighted, hits, similarities[:, :most], config)
+    mark_found_by_embedding(lists, word_hits)
     texts = [normalize_text(text) if isinstance(text, str) else "" for text in texts]
     _, bounds = first_occurrences(encode(texts), searcher.stats.settings.analysis)
     metric = Metric.of(config)
@@ -196,11 +207,9 @@ def explain(
         ranked = _ranked_terms(near, _stored_vectors(searcher, near, metric), metric.manhattan)
         for start, end in pairwise(offsets_of(near.hits.found).tolist()):
             shared = _SharedWords(texts[row], bounds.row(row), ranked.slice_rows(start, end))
-            by_words = set(word_hits.hashes[row, : word_hits.found[row]].tolist())
             own_votes = votes[row, : voters.hits.found[row]].tolist()
             for rank, neighbor in enumerate(lists[row]):
                 neighbor.vote = own_votes[rank]
-                neighbor.by_embedding = neighbor.text_hash not in by_words
                 neighbor.make_words = functools.partial(shared.of, rank)
             lists[row].other_votes = own_votes[most:]
             row += 1

@@ -4,8 +4,11 @@ The words vote first. If their answer is not clear, the query is embedded, its k
 taken alternately from both rankings, and the ridge vote runs again with a mixed similarity.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from textknn.errors import UsageError
 from textknn.kernels.jit import kernel
 from textknn.model.stats import IndexStats
 from textknn.search.searcher import Hits
@@ -23,8 +26,16 @@ def word_share(config: QueryConfig, stats: IndexStats) -> float:
         return 1.0
     if config.word_share is not None:
         return config.word_share
-    examples = max(stats.texts / max(len(stats.labels), 1), 1)
+    examples = stats.texts_per_label
     return round(float(np.interp(np.log(examples), np.log(_TEXTS_PER_LABEL), _DEFAULT_SHARES)), 2)
+
+
+def require_embeddings(stats: IndexStats, configs: Iterable[QueryConfig]) -> None:
+    """Refuse a share for embeddings that the index does not have."""
+    if not stats.settings.embedding_model and any(c.word_share not in (None, 1) for c in configs):
+        raise UsageError(
+            "this index has no embeddings: leave out `word_share=`, or rebuild it with them"
+        )
 
 
 def is_settled(tally: Tally, stats: IndexStats, share: float) -> np.ndarray:
@@ -60,11 +71,13 @@ def _interleave(lists: tuple[Hits, Hits], hits: Hits) -> None:
         hits.found[query] = size
 
 
-def interleave(by_words: Hits, by_embedding: Hits) -> Hits:
+def interleave(by_words: Hits, by_embedding: Hits, k: int | None = None) -> Hits:
     """Take hits from the two lists alternately, skipping repeats, until there are k.
 
-    Their scores are left at 0, since the vote works out the mixed similarities.
+    By default, k is the lists' own. Their scores are left at 0, since the vote works out the
+    mixed similarities.
     """
-    hits = Hits.none(*by_words.hashes.shape)._replace(candidates=by_words.candidates)
+    count, own_k = by_words.hashes.shape
+    hits = Hits.none(count, k or own_k)._replace(candidates=by_words.candidates)
     _interleave((by_words, by_embedding), hits)
     return hits

@@ -14,13 +14,13 @@ from textknn.errors import UsageError
 from textknn.kernels.csr import Csr
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.stats import IndexStats
-from textknn.search.embeddings import Embeddings
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.queries import TokenizedQueries, WeightedQueries, weight_queries
 from textknn.search.searcher import Hits, Searcher
 from textknn.search.weights import look_up_weights
 from textknn.settings import QueryConfig
-from textknn.vote.mixing import interleave, is_settled, word_share
+from textknn.vote.adaptation import as_compared
+from textknn.vote.mixing import interleave, is_settled, require_embeddings, word_share
 from textknn.vote.oversized import omitted_products
 from textknn.vote.ridge import WORDS_ONLY, Mix, NeighborVectors, weight_in_place
 from textknn.vote.tally import Tally, Voters, count_votes, weight_neighbors
@@ -83,7 +83,7 @@ def _vote(
         compared = _vectors_of(searcher, fetched, weighting, max_entries) if needs_bags else None
         if embeddings is not None:
             own, done = embeddings[done : done + len(fetched.rows)], done + len(fetched.rows)
-            mix = Mix(1.0, Embeddings.of(fetched.texts.embeddings), Embeddings.of(own))
+            mix = Mix(1.0, as_compared(fetched.texts.embeddings, stats), as_compared(own, stats))
         for outcomes, config in zip(parts, configs, strict=True):
             if embeddings is not None:
                 mix = mix._replace(word_share=word_share(config, stats))
@@ -125,6 +125,25 @@ def _revote_with_embeddings(
         outcomes[config] = take_rows(stack_rows([outcomes[config], second]), order)
 
 
+def mixed_similarities(
+    searcher: Searcher,
+    weighted: WeightedQueries,
+    hits: Hits,
+    config: QueryConfig,
+    max_entries: int,
+    embeddings: np.ndarray,
+) -> np.ndarray:
+    """The similarity that the vote with embeddings gives each of any number of hits."""
+    weighted = weighted._replace(is_held_out=True)  # A stored text would be compared with none.
+    parts = []
+    for start in range(0, hits.hashes.shape[1], config.k):
+        rest = hits.scores[:, start:], hits.hashes[:, start:], (hits.found - start).clip(0)
+        some = Hits(*rest, hits.candidates).top(config.k)
+        (outcome,) = _vote(searcher, weighted, some, [config], max_entries, embeddings)
+        parts.append(outcome.voters.similarities)
+    return np.hstack(parts)
+
+
 def _round_estimates(searcher: Searcher, tally: Tally) -> Tally:
     """An ordinal index answers with the nearest value that it has seen."""
     values = np.array(searcher.nearest_values(tally.votes.values.tolist()), np.float64)
@@ -148,10 +167,7 @@ def predict(
     stats, widest = searcher.stats, configs[0]._replace(k=max(config.k for config in configs))
     if widest.min_confidence and stats.settings.regression:
         raise UsageError("regression has no confidence: leave out `min_confidence=`")
-    if not stats.settings.embedding_model and any(c.word_share not in (None, 1) for c in configs):
-        raise UsageError(
-            "this index has no embeddings: leave out `word_share=`, or rebuild it with them"
-        )
+    require_embeddings(stats, configs)
     weighted = weight_queries(searcher, queries, widest)
     hits = searcher.search(weighted.queries, widest, count_candidates)
     # The words' own vote does not depend on their share, so it is counted once for all shares.

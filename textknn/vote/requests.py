@@ -6,6 +6,7 @@ from typing import Protocol, TypeVar
 
 import numpy as np
 
+from textknn.errors import UsageError
 from textknn.model.results import Neighbors
 from textknn.search.metric import Metric
 from textknn.search.queries import Embed, tokenize_queries, weight_queries
@@ -13,8 +14,9 @@ from textknn.search.searcher import Searcher
 from textknn.settings import QueryOptions, whole_number
 from textknn.vote.answers import Answer, as_answers
 from textknn.vote.calibration import calibrated
-from textknn.vote.explain import describe_hits, explain
-from textknn.vote.predict import predict
+from textknn.vote.explain import describe_hits, explain, mark_found_by_embedding
+from textknn.vote.mixing import interleave, require_embeddings, word_share
+from textknn.vote.predict import mixed_similarities, predict
 
 Result = TypeVar("Result", covariant=True)
 
@@ -55,14 +57,39 @@ class ClassifyRequest:
 
 @dataclass(frozen=True)
 class NeighborsRequest:
-    """Asks for each text's nearest stored texts, by words."""
+    """Asks for each text's k nearest stored texts. An index with embeddings needs `embed`."""
 
     options: QueryOptions
+    full_text: bool = False
+    embed: Embed | None = None
 
     def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Neighbors]:
-        config = searcher.stats.config(self.options)
-        queries = tokenize_queries(texts, searcher.stats.settings.analysis)
-        weighted = weight_queries(searcher, queries, config)
-        hits = searcher.search(weighted.queries, config, count_candidates=True)
-        similarities = Metric.of(config).similarities(weighted.queries.vectors, hits.scores)
-        return describe_hits(searcher, weighted, hits, similarities, config)
+        stats = searcher.stats
+        wanted = whole_number("k", self.options.get("k"))
+        vote = stats.config(self.options | {"k": None})
+        if self.full_text and not stats.settings.keep_text:
+            raise UsageError("the index was built with `keep_text=False`: leave out `full_text=`")
+        require_embeddings(stats, [vote])
+        is_mixed = word_share(vote, stats) < 1
+        # With embeddings, at least the texts that would vote are looked at.
+        k = min(max(wanted, vote.k * is_mixed), max(stats.texts, 1))
+        queries = tokenize_queries(texts, stats.settings.analysis)
+        weighted = weight_queries(searcher, queries, vote)
+        hits = searcher.search(weighted.queries, vote._replace(k=k), count_candidates=True)
+        if not is_mixed:
+            similarities = Metric.of(vote).similarities(weighted.queries.vectors, hits.scores)
+            return describe_hits(searcher, weighted, hits, similarities, vote, self.full_text)
+
+        assert self.embed
+        embeddings = np.zeros((len(texts), stats.settings.dimensions), np.int8)
+        rows = np.flatnonzero(~queries.is_blank)
+        embeddings[rows] = self.embed([texts[row] for row in rows])
+        nearest = searcher.search_embeddings(embeddings, queries.excluded, k)
+        both = interleave(hits, nearest, 2 * k)
+        similarities = mixed_similarities(searcher, weighted, both, vote, max_entries, embeddings)
+        order = np.lexsort((both.hashes, -similarities, ~both.is_filled))
+        both = both._replace(hashes=np.take_along_axis(both.hashes, order, axis=1)).top(wanted)
+        similarities = np.take_along_axis(similarities, order[:, :wanted], axis=1)
+        lists = describe_hits(searcher, weighted, both, similarities, vote, self.full_text)
+        mark_found_by_embedding(lists, hits)
+        return lists

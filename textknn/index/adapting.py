@@ -1,0 +1,61 @@
+"""Sampling unlabelled texts, and fitting an adaptation to them."""
+
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from textknn.errors import InputError, UsageError
+from textknn.index.selection import Shortlist, new_candidates
+from textknn.model.document import Document
+from textknn.util.iterables import batched, require_iterable
+from textknn.util.threads import ThreadPool
+from textknn.vote.adaptation import SAMPLE_TEXTS, Adaptation
+
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder
+
+FEWEST_TEXTS = 100
+_SAMPLE_BYTES = 2**23  # A model of very many dimensions gets a smaller sample.
+_BATCH_TEXTS = 256
+_BATCH_CHARACTERS = 2**21
+
+
+def as_document(given: Document | str, number: int) -> Document:
+    """One of some unlabelled texts as a document. `number` is its place among them, from 1."""
+    if isinstance(given, str):
+        return Document(given, row=number)
+    if not isinstance(given, Document):
+        raise UsageError(f"the pool must hold texts or documents, not {given!r:.40}")
+    return given
+
+
+def fit_adaptation(
+    pool: Iterable[Document | str],
+    embedder: "Embedder | None",
+    workers: ThreadPool,
+    progress: Callable[[int], object] | None,
+) -> Adaptation:
+    """Fit to the distinct texts with the lowest hashes, a sample that no order of rows changes."""
+    if embedder is None:
+        raise UsageError(
+            "the index has no embeddings to adapt: rebuild it with `embeddings=True` first"
+        )
+    numbered = enumerate(require_iterable("pool", pool), 1)
+    rows = ((as_document(given, number), None) for number, given in numbered)
+    with Shortlist(SAMPLE_TEXTS) as sample:
+        for candidate in new_candidates(rows, None):
+            sample.offer(0, candidate)
+        if len(sample) < FEWEST_TEXTS:
+            raise InputError(
+                f"adapting needs at least {FEWEST_TEXTS} different texts, and found {len(sample)}: "
+                "give more, or `lines=True` if each line of a file is a text"
+            )
+        taken = islice(sample, _SAMPLE_BYTES // embedder.dimensions)
+        embeddings = []
+        for texts in batched((c.document.text for c in taken), _BATCH_TEXTS, _BATCH_CHARACTERS):
+            embeddings.append(embedder.embed(texts, workers))
+            if progress:
+                progress(len(texts))
+    return Adaptation.fit(np.concatenate(embeddings))
