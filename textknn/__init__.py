@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from textknn.labelling.review import classify_table
     from textknn.model.results import Changes, Info, Neighbor, Neighbors
     from textknn.readers import read
+    from textknn.readers.descriptions import read_descriptions
     from textknn.vote.answers import Answer
 
 # Imported on first use, so that `textknn --help` does not wait for numba.
@@ -50,6 +51,7 @@ _HOMES = {
     "file_documents": "filing",
     "undo_filing": "filing",
     "read": "readers",
+    "read_descriptions": "readers.descriptions",
     "tune": "evaluation.tuning",
     "tune_threshold": "evaluation.threshold",
 }
@@ -82,6 +84,7 @@ __all__ = [
     "keywords",
     "pick",
     "read",
+    "read_descriptions",
     "tune",
     "tune_threshold",
     "undo_filing",

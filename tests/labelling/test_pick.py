@@ -77,12 +77,12 @@ def test_similarity_is_the_tf_idf_cosine():
 
 
 @pytest.mark.parametrize("model", [None, embed])
-def test_the_first_picks_cover_every_topic_and_create_no_index(model):
+def test_the_first_picks_cover_every_topic_and_create_an_index_only_to_adapt_it(model):
     truth = tickets(0, 300)
     with Index("new.db", embeddings=model) as index:
         picks = pick(index, list(truth), 7, random=0)
     assert {truth[text] for text in texts_of(picks)} == set(TOPICS)
-    assert not os.listdir()
+    assert os.listdir() == (["new.db"] if model else [])
 
 
 def test_picks_go_to_the_topic_that_the_index_lacks():

@@ -5,7 +5,7 @@ import dataclasses
 import click
 
 from textknn.cli.console import Console, counting, megabytes
-from textknn.cli.options import IndexOptions, with_console, with_index
+from textknn.cli.options import IndexOptions, single, with_console, with_index
 from textknn.util.display import label_text
 
 
@@ -31,6 +31,8 @@ def info(index_options: IndexOptions, console: Console) -> None:
         ("analyzer", contents.analyzer),
         ("keeps text", "yes" if contents.keeps_text else "no"),
         ("embedding model", contents.embedding_model or "none"),
+        *[("adapted to", f"{contents.adapted_to} texts")] * bool(contents.adapted_to),
+        *[("descriptions", contents.descriptions)] * bool(contents.descriptions),
         *contents.settings.items(),
         ("size", megabytes(contents.bytes)),
         *((f"label {label}", count) for label, count in contents.labels.items()),
@@ -70,10 +72,13 @@ def check(index_options: IndexOptions, console: Console) -> None:
 
 
 @click.command()
+@single("--label", metavar="LABEL", help="Only the documents with this label.")
 @with_index
 @with_console
-def export(index_options: IndexOptions, console: Console) -> None:
+def export(label: str | None, index_options: IndexOptions, console: Console) -> None:
     """Write all documents as JSON Lines, which `index` reads back.
+
+    The first line also has the index's settings, with any adaptation.
 
     \b
     Example:
@@ -81,7 +86,7 @@ def export(index_options: IndexOptions, console: Console) -> None:
     """
     index = index_options.open()
     with console.progress("exporting", beside_results=True) as advance:
-        console.records(counting(index.export(), advance))
+        console.records(counting(index.export(label), advance))
 
 
 COMMANDS = (info, postings, check, export)

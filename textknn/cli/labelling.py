@@ -16,6 +16,7 @@ from textknn.cli.options import (
     with_required_sources,
 )
 from textknn.cli.reading import with_reading
+from textknn.cli.start import start_labelling, with_describe, with_pool_adapting
 from textknn.util.display import label_text
 
 if TYPE_CHECKING:
@@ -42,7 +43,9 @@ def _pick_row(record: dict[str, Any]) -> list[str]:
 @output_option(
     help="Write the rows, with a label column to fill in, to a new .csv, .tsv, .xlsx or .jsonl."
 )
-@click.option("--embeddings", is_flag=True, help="Use the sentence model before there is an index.")
+@click.option("--embeddings", is_flag=True, help="Start a new index with sentence embeddings.")
+@with_describe
+@with_pool_adapting
 @with_query_options
 @with_reading
 @with_index
@@ -53,6 +56,8 @@ def pick(
     random: int | None,
     output: str | None,
     embeddings: bool,
+    describe: str | None,
+    no_adapt: bool,
     query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
@@ -67,12 +72,13 @@ def pick(
     \b
     Examples:
       textknn pick tickets.csv -n 100 -o round1.csv
-      textknn pick tickets.csv -o round1.xlsx --embeddings
+      textknn pick tickets.csv -o round1.xlsx --describe labels.txt --embeddings
     """
     # These two describe the column that is to be filled in, which the pool need not have.
     label_format = {name: reading.pop(name) for name in ("label_column", "label_separator")}
     pool = index_options.read(sources, labelled=False, **reading)
     index = index_options.open_for_labelling(embeddings)
+    start_labelling(index, describe, console)
     with console.progress("picking") as advance:
         picks = textknn.pick(
             index,
@@ -80,6 +86,7 @@ def pick(
             count,
             random=random,
             output=output,
+            adapt=not no_adapt,
             progress=advance,
             **label_format | query_options,
         )

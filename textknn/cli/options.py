@@ -24,7 +24,7 @@ class IndexOptions:
     """The options that say which index to open, and with what resources."""
 
     db: str
-    memory: str
+    memory: str | None
     threads: int | None
     scheduler: str | None = None
     embedding_model: str | None = None
@@ -33,7 +33,7 @@ class IndexOptions:
         """The index, which is closed when the command ends."""
         options: dict[str, Any] = {"memory": self.memory, "threads": self.threads, **requested}
         if self.embedding_model:
-            options["embeddings"] = self.embedding_model
+            options = {"embeddings": self.embedding_model} | options
         index: BaseIndex
         if shards or self.scheduler or self._holds_shards():
             from textknn.cluster import ShardedIndex
@@ -51,7 +51,7 @@ class IndexOptions:
 
     def open_for_labelling(self, embeddings: bool) -> "BaseIndex":
         """The index. `embeddings` gives a new one a model, and demands one of an existing index."""
-        index = self.open(embeddings=embeddings or None)
+        index = self.open(**{"embeddings": True} if embeddings and not self.embedding_model else {})
         if embeddings and not index.embedder:
             raise click.UsageError(
                 "the index has no embeddings: run `textknn rebuild --embeddings`"
@@ -126,9 +126,7 @@ with_index = option_group(
     memory=click.option(
         "--memory",
         metavar="SIZE",
-        default=settings.DEFAULT_MEMORY,
-        show_default=True,
-        help="The memory that the whole process may use.",
+        help=f"The memory that the whole process may use.  [default: {settings.DEFAULT_MEMORY}]",
     ),
     threads=count_option(
         "--threads", help="[default: one for each core, as far as --memory allows]"
@@ -141,7 +139,8 @@ with_index = option_group(
     embedding_model=click.option(
         "--embedding-model",
         metavar="NAME",
-        help="An ONNX sentence model, by Hugging Face name or folder.  [default: the index's own]",
+        help="A sentence model, by Hugging Face name or folder, or a function, as "
+        "package.module:function.  [default: the index's own]",
     ),
 )
 
@@ -164,17 +163,17 @@ _SEARCH = {
         help="On a large index, read a fixed number of postings for each text.  [default: exact]",
     ),
 }
+_SEARCH["word_share"] = click.option(
+    "--word-share",
+    type=click.FloatRange(0, 1),
+    metavar="F",
+    help="How much words count beside embeddings. 1 uses words alone.",
+)
 with_search = option_group("query_options", dict, **_SEARCH)
 with_query_options = option_group(
     "query_options",
     dict,
     vote=_choice("--vote", [*settings.VOTES], "How neighbours vote."),
-    word_share=click.option(
-        "--word-share",
-        type=click.FloatRange(0, 1),
-        metavar="F",
-        help="How much words count beside embeddings. 1 uses words alone.",
-    ),
     **_SEARCH,
 )
 

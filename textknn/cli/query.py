@@ -116,6 +116,8 @@ def _snippet(neighbor: "Neighbor") -> str:
     marks = ["(same text)"] * neighbor.identical + ["(by embedding)"] * neighbor.by_embedding
     if neighbor.copies > 1:
         marks.append(f"({neighbor.copies} copies)")
+    if neighbor.text is not None:
+        return " ".join([*marks, *neighbor.text.split()])
     return one_line(" ".join([*marks, neighbor.snippet]))
 
 
@@ -312,6 +314,7 @@ def _show_neighbors(name: str, near: "Neighbors", metric: str, console: Console)
 @click.command()
 @with_sources
 @_with_texts
+@click.option("--full-text", is_flag=True, help="Give whole texts. With --json, they are exact.")
 @with_search
 @with_reading
 @with_index
@@ -319,6 +322,7 @@ def _show_neighbors(name: str, near: "Neighbors", metric: str, console: Console)
 def neighbors(
     sources: tuple[str, ...],
     texts: tuple[str, ...],
+    full_text: bool,
     query_options: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
@@ -326,20 +330,22 @@ def neighbors(
 ) -> None:
     """Show the stored documents nearest to each document.
 
-    It shows 10 unless -k is given. Only the query's words are weighted, so even an identical text
-    has a similarity below 1.
+    It shows 10 unless -k is given. With embeddings, the similarity is the vote's. By words alone,
+    only the query is weighted, so even an identical text has a similarity below 1.
 
     \b
-    Example:
+    Examples:
       textknn neighbors doc.txt -k 5
+      textknn neighbors --text "my card is late" --full-text --json
     """
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
     index.prepare_reader(queries)
     metric = index.stats.config({"metric": query_options["metric"]}).metric
+    query_options["full_text"] = full_text
     with (
         console.progress("searching", beside_results=True) as advance,
-        _hint_at_fast(index, query_options, console),
+        _hint_at_fast(index, {"fast": query_options["fast"], "metric": metric}, console),
     ):
         for burst in _bursts(queries, reading, functools.partial(index.neighbors, **query_options)):
             kept, sent = tee(counting(burst, advance))

@@ -21,6 +21,7 @@ from textknn.cli.options import (
     with_required_sources,
 )
 from textknn.cli.reading import with_reading
+from textknn.cli.start import start_labelling, with_describe
 from textknn.errors import TextKNNError
 from textknn.server import defaults
 
@@ -209,6 +210,7 @@ def serve(
 @click.command()
 @with_required_sources
 @click.option("--embeddings", is_flag=True, help="Start a new index with sentence embeddings.")
+@with_describe
 @_with_listening
 @with_query_options
 @with_reading
@@ -216,6 +218,7 @@ def serve(
 def label(
     sources: tuple[str, ...],
     embeddings: bool,
+    describe: str | None,
     listening: dict[str, Any],
     query_options: dict[str, Any],
     reading: dict[str, Any],
@@ -236,6 +239,7 @@ def label(
     index = index_options.open_for_labelling(embeddings)
     reader = index_options.read(sources, labelled=False, **reading)
     with Server(index, **listening) as server:
+        start_labelling(index, describe, console)
         with console.progress("reading") as advance:
             session = textknn.Session(index, reader, progress=advance, **query_options)
         with session:

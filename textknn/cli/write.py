@@ -1,23 +1,26 @@
 """The commands that change an index."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import textknn
 from textknn.cli.console import Console, megabytes, plural
 from textknn.cli.options import (
     IndexOptions,
     count_option,
+    option_group,
     single,
     with_console,
     with_dry_run,
     with_index,
-    with_required_sources,
     with_sources,
 )
 from textknn.cli.reading import with_reading
+from textknn.cli.start import describe_labels, unlabelled, with_describe
 from textknn.errors import InputError
 from textknn.settings import ANALYZERS
 
@@ -27,20 +30,50 @@ if TYPE_CHECKING:
 
 _LABELS_SHOWN = 25
 _NEW_LABELS_SHOWN = 10
-_with_embeddings = click.option(
-    "--embeddings/--no-embeddings",
-    default=None,
-    help="Also store each text's sentence embedding. The model is downloaded once.",
+_with_model = option_group(
+    "model",
+    dict,
+    embeddings=click.option(
+        "--embeddings/--no-embeddings",
+        default=None,
+        help="Also store each text's sentence embedding. The model is downloaded once.",
+    ),
+    prompt=single(
+        "--embedding-prompt",
+        "prompt",
+        metavar="TEXT",
+        help="What --embedding-model wants before each text, such as 'query: '.",
+    ),
+    adapt=click.option(
+        "--adapt",
+        metavar="SOURCE",
+        multiple=True,
+        help="Adapt the embeddings to these unlabelled texts. It implies --embeddings.",
+    ),
 )
 
 
-def _model_choice(embeddings: bool | None, index_options: IndexOptions) -> dict[str, Any]:
-    """The argument for `open`. A model that is named with --embedding-model implies its use."""
-    if index_options.embedding_model is None:
-        return {"embeddings": embeddings}
-    if embeddings is False:
-        raise click.UsageError("--no-embeddings and --embedding-model exclude each other")
-    return {}
+def _model_choice(model: dict[str, Any], named: str | None) -> Any:
+    """The `embeddings=` that the options ask for. `named` is that of --embedding-model."""
+    is_implied = named is not None or bool(model["adapt"])
+    if is_implied and model["embeddings"] is False:
+        raise click.UsageError("--no-embeddings excludes --embedding-model and --adapt")
+    if model["prompt"] is None:
+        return named or is_implied or model["embeddings"]
+    if named is None:
+        raise click.UsageError("--embedding-prompt needs --embedding-model")
+    from textknn.embeddings import Prompted
+
+    return Prompted(named, model["prompt"])
+
+
+def _adaptation_lines(info: "Info", stats: "IndexStats") -> Iterator[str]:
+    from textknn.vote.adaptation import FADED_AT
+
+    if info.adapted_to:
+        yield f"the embeddings are adapted to {plural(info.adapted_to, 'text')}"
+    if info.adapted_to and stats.texts_per_label >= FADED_AT:
+        yield f"that changes no answer while there are {FADED_AT} or more texts a label"
 
 
 def _summary(changes: "Changes", sync: bool) -> list[str]:
@@ -65,7 +98,11 @@ def _label_lines(info: "Info") -> Iterator[str]:
 
 def _hints(changes: "Changes", info: "Info", stats: "IndexStats") -> Iterator[str]:
     """What the user may want to check or change after indexing."""
-    if 2 * len(info.labels) > info.documents >= 20 and not info.multi_label:
+    if (
+        2 * len(info.labels) > stats.examples >= 20
+        and not info.descriptions
+        and not info.multi_label
+    ):
         yield "most labels have one document: check the column, or use --regression"
     elif changes.added == info.documents and (hint := stats.embeddings_hint()):
         yield hint
@@ -77,7 +114,8 @@ def _hints(changes: "Changes", info: "Info", stats: "IndexStats") -> Iterator[st
 
 
 @click.command()
-@with_required_sources
+@with_sources
+@with_describe
 @single("--label", metavar="LABEL", help="Give every document this label.")
 @click.option("--sync", is_flag=True, help="Remove what has left these sources.")
 @click.option("--append", is_flag=True, help="Keep both when a text or an id comes back.")
@@ -86,19 +124,20 @@ def _hints(changes: "Changes", info: "Info", stats: "IndexStats") -> Iterator[st
 @click.option("--regression", is_flag=True, help="The labels are numbers to estimate.")
 @click.option("--ordinal", is_flag=True, help="Regression, rounded to the values seen.")
 @click.option("--analyzer", type=click.Choice(ANALYZERS), help="What a term is.  [default: words]")
-@_with_embeddings
+@_with_model
 @count_option("--shards", help="Make --db a folder of N shards, on Dask.")
 @with_reading
 @with_index
 @with_console
 def index(
     sources: tuple[str, ...],
+    describe: str | None,
     label: str | None,
     sync: bool,
     append: bool,
     dry_run: bool,
     no_text: bool,
-    embeddings: bool | None,
+    model: dict[str, Any],
     reading: dict[str, Any],
     index_options: IndexOptions,
     console: Console,
@@ -114,18 +153,47 @@ def index(
       textknn index corpus/
       textknn index tickets.csv --id-column ticket --sync
       textknn index tickets.csv --embeddings
+      textknn index --describe labels.txt --adapt tickets.csv
       textknn index - --label spam < message.eml
       textknn index huge.jsonl --db shards/ --shards 8
     """
-    reader = index_options.read(sources, label=label, **reading)
+    from textknn.index.adapting import sampled
+    from textknn.model.results import Changes
+
+    if not (sources or describe or model["adapt"]):
+        raise click.UsageError("give a SOURCE, or the labels with --describe")
+    if not sources and (sync or append or label is not None):
+        raise click.UsageError("--label, --sync and --append need a SOURCE")
+    reader = index_options.read(sources, label=label, **reading) if sources else None
     given = {name: value for name, value in settings.items() if value}  # The rest are the index's.
-    given |= _model_choice(embeddings, index_options)
+    given["embeddings"] = _model_choice(model, index_options.embedding_model)
     opened = index_options.open(keep_text=False if no_text else None, **given)
-    with console.progress("indexing") as advance:
-        changes = opened.add_documents(
-            reader, replace=not append, sync=sync, dry_run=dry_run, progress=advance
-        )
-    console.note(*reader.summary(), *_summary(changes, sync))
+    changes = Changes()
+    with contextlib.ExitStack() as stack:
+        # All else is read and checked first, so that a fault in it changes nothing.
+        labels = textknn.read_descriptions(describe) if describe else []
+        if labels and reader is not None:
+            opened.describe(labels, dry_run=True)
+        if model["adapt"]:
+            pool = index_options.read(model["adapt"], **unlabelled(reading))
+            opened.prepare_reader(pool)
+            sample = stack.enter_context(sampled(pool))
+            console.note(*pool.summary())
+        if reader is not None:
+            with console.progress("indexing") as advance:
+                changes = opened.add_documents(
+                    reader, replace=not append, sync=sync, dry_run=dry_run, progress=advance
+                )
+            console.note(*reader.summary(), *_summary(changes, sync))
+        if labels:
+            described = describe_labels(opened, labels, console, dry_run)
+            for what, count in described.counts().items():
+                setattr(changes, what, getattr(changes, what) + count)
+            changes.new_labels += described.new_labels
+        if model["adapt"] and not dry_run:
+            with console.progress("adapting") as advance:
+                opened.adapt(sample, progress=advance)
+            console.note(*_adaptation_lines(opened.info(), opened.stats))
     record = dataclasses.asdict(changes)
     if dry_run:
         console.note("this was a dry run: nothing has changed")
@@ -257,27 +325,48 @@ def compact(wait: float, index_options: IndexOptions, console: Console) -> None:
 
 @click.command()
 @click.option("--analyzer", type=click.Choice(ANALYZERS), help="Change what a term is.")
-@_with_embeddings
+@_with_model
+@click.option("--no-adapt", is_flag=True, help="Drop the adaptation.")
+@with_reading
 @with_index
 @with_console
 def rebuild(
-    analyzer: str | None, embeddings: bool | None, index_options: IndexOptions, console: Console
+    analyzer: str | None,
+    model: dict[str, Any],
+    no_adapt: bool,
+    reading: dict[str, Any],
+    index_options: IndexOptions,
+    console: Console,
 ) -> None:
     """Analyse the stored texts again: by the current rules, another analyser or another model.
 
-    Ids, sources and corrections stay. The index answers as before until it has finished.
+    Ids, sources and corrections stay, and so does an adaptation, unless the model changes. The
+    index answers as before until it has finished.
 
     \b
     Examples:
       textknn rebuild --analyzer chars
       textknn rebuild --embeddings
+      textknn rebuild --adapt tickets.csv
     """
-    opened = index_options.open(**_model_choice(embeddings, index_options))
+    if no_adapt and model["adapt"]:
+        raise click.UsageError("--adapt and --no-adapt exclude each other")
+    if any(reading.values()) and not model["adapt"]:
+        raise click.UsageError("the options for reading apply only to --adapt")
+    opened = index_options.open(embeddings=_model_choice(model, index_options.embedding_model))
+    adapt: Any = False if no_adapt else None
+    if model["adapt"]:
+        adapt = index_options.read(model["adapt"], **unlabelled(reading))
+    was_adapted = opened.stats.settings.adaptation
     with console.progress("rebuilding") as advance:
-        opened.rebuild(analyzer=analyzer, progress=advance)
+        opened.rebuild(analyzer=analyzer, adapt=adapt, progress=advance)
     info = opened.info()
-    model = f"embeddings by {info.embedding_model}" if info.embedding_model else "no embeddings"
-    console.note(f"rebuilt {plural(info.texts, 'text')}, with {info.analyzer} and {model}")
+    used = f"embeddings by {info.embedding_model}" if info.embedding_model else "no embeddings"
+    console.note(*adapt.summary() if model["adapt"] else ())
+    console.note(f"rebuilt {plural(info.texts, 'text')}, with {info.analyzer} and {used}")
+    console.note(*_adaptation_lines(info, opened.stats))
+    if was_adapted and not info.adapted_to:
+        console.note("the adaptation is dropped: --adapt makes a new one")
     if info.settings.get("min_confidence"):
         console.note("the stored threshold is from before: choose it again with `tune --precision`")
     console.results([dataclasses.asdict(info)])

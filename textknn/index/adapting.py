@@ -1,6 +1,7 @@
 """Sampling unlabelled texts, and fitting an adaptation to them."""
 
-from collections.abc import Callable, Iterable
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import TYPE_CHECKING
 
@@ -31,17 +32,9 @@ def as_document(given: Document | str, number: int) -> Document:
     return given
 
 
-def fit_adaptation(
-    pool: Iterable[Document | str],
-    embedder: "Embedder | None",
-    workers: ThreadPool,
-    progress: Callable[[int], object] | None,
-) -> Adaptation:
-    """Fit to the distinct texts with the lowest hashes, a sample that no order of rows changes."""
-    if embedder is None:
-        raise UsageError(
-            "the index has no embeddings to adapt: rebuild it with `embeddings=True` first"
-        )
+@contextlib.contextmanager
+def sampled(pool: Iterable[Document | str]) -> Iterator[Iterator[str]]:
+    """Read a pool, and give its texts with the lowest hashes, which no order of rows changes."""
     numbered = enumerate(require_iterable("pool", pool), 1)
     rows = ((as_document(given, number), None) for number, given in numbered)
     with Shortlist(SAMPLE_TEXTS) as sample:
@@ -52,10 +45,24 @@ def fit_adaptation(
                 f"adapting needs at least {FEWEST_TEXTS} different texts, and found {len(sample)}: "
                 "give more, or `lines=True` if each line of a file is a text"
             )
-        taken = islice(sample, _SAMPLE_BYTES // embedder.dimensions)
-        embeddings = []
-        for texts in batched((c.document.text for c in taken), _BATCH_TEXTS, _BATCH_CHARACTERS):
-            embeddings.append(embedder.embed(texts, workers))
+        yield (candidate.document.text for candidate in sample)
+
+
+def fit_adaptation(
+    pool: Iterable[Document | str],
+    embedder: "Embedder | None",
+    workers: ThreadPool,
+    progress: Callable[[int], object] | None,
+) -> Adaptation:
+    if embedder is None:
+        raise UsageError(
+            "the index has no embeddings to adapt: rebuild it with `embeddings=True` first"
+        )
+    embeddings = []
+    with sampled(pool) as texts:
+        taken = islice(texts, _SAMPLE_BYTES // embedder.dimensions)
+        for batch in batched(taken, _BATCH_TEXTS, _BATCH_CHARACTERS):
+            embeddings.append(embedder.embed(batch, workers))
             if progress:
-                progress(len(texts))
+                progress(len(batch))
     return Adaptation.fit(np.concatenate(embeddings))

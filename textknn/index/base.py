@@ -8,10 +8,12 @@ from contextlib import AbstractContextManager
 from itertools import tee
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
 
 from textknn.errors import MissingIndexError, StorageError, UsageError
 from textknn.index import inspection, setup
+from textknn.index.adapting import fit_adaptation
+from textknn.index.describing import Descriptions, plan_descriptions, stored_descriptions
 from textknn.index.selection import Shortlist, new_candidates, smallest_margins
 from textknn.indexer.edits import Edit
 from textknn.model.document import Document, zip_documents
@@ -42,6 +44,7 @@ Result = TypeVar("Result")
 RebuildPlan = Callable[[IndexSettings], "tuple[IndexSettings, Embedder | None]"]
 
 _TEXT_AS_HITS = 12  # Locating an explained text's words takes the memory of this many neighbours.
+_TERMS_AS_HIT = 32
 _DEFAULT_NEIGHBORS = 10
 
 
@@ -67,6 +70,7 @@ class BaseIndex(abc.ABC):
     ) -> None:
         self.budget = Budget.of(memory, threads)
         self.memory = self.budget.memory  # Unlike `budget`, this stays as it was given.
+        self._given_memory = memory
         self.workers = ThreadPool(self.budget.threads)
         self._requested = _given(
             analyzer=analyzer and check_choice("analyzer", analyzer),
@@ -110,9 +114,14 @@ class BaseIndex(abc.ABC):
         return stats.settings, stats.documents
 
     def _set_aside(self, embedder: "Embedder") -> None:
-        """Take the memory that the embedding model needs out of the budget."""
+        """Take the memory that the embedding model needs out of the budget.
+
+        A model that is too large for the default budget comes on top of it.
+        """
         size = embedder.memory(self.budget.threads)
-        if self.memory - size < MEMORY_FLOOR:
+        if self.memory - size < MEMORY_FLOOR and self._given_memory is None:
+            size = 0
+        elif self.memory - size < MEMORY_FLOOR:
             least = (MEMORY_FLOOR + size) // 2**20 + 1
             raise UsageError(f"with its embedding model, the index needs `memory={least}MB`")
         self.budget = Budget(self.memory - size, self.budget.threads)
@@ -139,11 +148,12 @@ class BaseIndex(abc.ABC):
         return self._embedder(settings)
 
     def _with_model(self, request: Request[Result], settings: IndexSettings) -> Request[Result]:
-        if isinstance(request, ClassifyRequest) and (embedder := self._embedder(settings)):
+        embedder = self._embedder(settings)
+        if embedder and isinstance(request, ClassifyRequest | NeighborsRequest):
             return dataclasses.replace(request, embed=embedder.embed)
         return request
 
-    def prepare_reader(self, documents: Iterable[Document]) -> None:
+    def prepare_reader(self, documents: object) -> None:
         """Make a reader skip the index's own files, and prefer the columns it was built from.
 
         Call it before reading. It does nothing to any other iterable, and needs no index yet.
@@ -223,26 +233,34 @@ class BaseIndex(abc.ABC):
             picks = (each.document._replace(provenance="hard") for each in closest)
             return list(self.classify_documents(picks, **options))
 
-    @staticmethod
-    def _neighbor_options(k: int | None, options: Any) -> QueryOptions:
-        return options | {"k": _DEFAULT_NEIGHBORS if k is None else k, "vote": "majority"}
-
-    def neighbors(self, text: str, k: int | None = None, **options: Any) -> Neighbors:
+    def neighbors(
+        self, text: str, k: int | None = None, *, full_text: bool = False, **options: Any
+    ) -> Neighbors:
         """The k stored texts nearest to one text; 10 unless k is given.
 
-        `weighting`, `metric` and `norm` are as in `QueryOptions`.
+        In an index with embeddings, the similarity is the vote's mix of words and embeddings.
+
+        Args:
+            full_text: Give each neighbour its whole `text`, for example to put it in a prompt.
+            **options: `weighting`, `metric`, `norm` and `word_share`, as in `QueryOptions`.
         """
-        (neighbors,) = self._ask(NeighborsRequest(self._neighbor_options(k, options)), [text])
+        chosen: Any = options | {"k": _DEFAULT_NEIGHBORS if k is None else k}
+        (neighbors,) = self._ask(NeighborsRequest(chosen, full_text), [text])
         return neighbors
 
     def neighbors_many(
-        self, texts: Iterable[str], k: int | None = None, **options: Any
+        self, texts: Iterable[str], k: int | None = None, *, full_text: bool = False, **options: Any
     ) -> Iterator[Neighbors]:
         """`neighbors` of each text, lazily and in order."""
-        chosen = self._neighbor_options(k, options)
-        stats = self.stats
-        max_texts = self.budget.described_hits // stats.config(chosen).k
-        return self._ask_many(NeighborsRequest(chosen), texts, max_texts, self.budget)
+        k, stats = _DEFAULT_NEIGHBORS if k is None else whole_number("k", k), self.stats
+        chosen: Any = options | {"k": k}
+        request = self._with_model(NeighborsRequest(chosen, full_text), stats.settings)
+        voters = stats.config(chosen | {"k": None}).k
+        # A whole text takes about as much memory as one more neighbour for every few of its terms.
+        size = 1 + full_text * stats.entries // (_TERMS_AS_HIT * max(stats.texts, 1))
+        most = self.budget.described_hits // (min(k, max(stats.texts, 1)) * size)
+        most = min(most, max_queries(stats, 2 * max(k, voters), self.budget.batch_entries))
+        return self._ask_many(request, texts, most, self.budget)
 
     def info(self) -> Info:
         """What the index holds, and its settings."""
@@ -269,10 +287,21 @@ class BaseIndex(abc.ABC):
                 )
             yield from searcher.documents()
 
-    def export(self) -> Iterator[dict[str, Any]]:
-        """A row for each document, for JSON Lines. The first also has the index's settings."""
-        settings = {"textknn": self.stats.settings.exported()}
-        for document in self.documents():
+    def descriptions(self) -> list[Document]:
+        """The documents that `describe` has stored."""
+        with self.snapshot() as searcher:
+            return stored_descriptions(searcher)
+
+    def export(self, label: Any = None) -> Iterator[dict[str, Any]]:
+        """A row for each document, or each with this label, for JSON Lines.
+
+        The first also has the index's settings, with any adaptation.
+        """
+        stats, documents = self.stats, self.documents()
+        settings = {"textknn": stats.settings.exported()}
+        for document in (
+            documents if label is None else inspection.with_label(documents, label, stats)
+        ):
             given = _given(id=document.id, picked=document.picked)
             yield {"text": document.text, "label": document.label, **given, **settings}
             settings = {}
@@ -346,6 +375,45 @@ class BaseIndex(abc.ABC):
         changes.skipped += documents.skipped if isinstance(documents, Reader) else 0
         return changes
 
+    def describe(self, labels: Descriptions, *, dry_run: bool = False) -> Changes:
+        """Give labels by name, so that the index can answer before it has examples of them.
+
+        A name, with its description if it has one, votes as an example does. It replaces the
+        label's earlier descriptions, and is never scored, picked or audited.
+
+        Args:
+            labels: Names, or a mapping from names to descriptions, or `read_descriptions(path)`.
+            dry_run: Count what would change, and change nothing.
+        """
+        settings, size = self._settings_and_size()
+        if self._requested.get("regression", settings.regression):
+            raise UsageError("regression has no labels to describe: leave out `describe=`")
+        stored, names = (self.descriptions(), self.info().labels) if size else ([], {})
+        documents, obsolete = plan_descriptions(labels, stored, names)
+        changes = self.add_documents(documents, dry_run=dry_run)
+        changes.removed = self.forget(ids=obsolete, dry_run=dry_run) if obsolete else 0
+        return changes
+
+    def adapt(
+        self, pool: Iterable[Document | str], *, progress: Callable[[int], object] | None = None
+    ) -> int:
+        """Adapt the embeddings to unlabelled texts, which helps while labels have few examples.
+
+        It replaces any earlier adaptation, and returns how many texts were in its sample.
+
+        Args:
+            pool: Texts or documents, such as `read(..., labelled=False)`, read once.
+            progress: Called with the size of each batch of the sample as it is embedded.
+        """
+        self.prepare_reader(pool)
+        adaptation = fit_adaptation(pool, self.embedder, self.workers, progress)
+        self._requested["adaptation"] = adaptation.stored()
+        try:
+            self.add([], [])
+        finally:
+            del self._requested["adaptation"]
+        return adaptation.texts
+
     def forget(
         self,
         texts: Iterable[str] | None = None,
@@ -383,6 +451,7 @@ class BaseIndex(abc.ABC):
         *,
         analyzer: str | None = None,
         embeddings: "EmbeddingModel | None" = None,
+        adapt: Iterable[Document | str] | Literal[False] | None = None,
         progress: Callable[[int], object] | None = None,
     ) -> None:
         """Analyse the stored texts again, by the current rules. Ids, sources and corrections stay.
@@ -390,14 +459,22 @@ class BaseIndex(abc.ABC):
         Args:
             analyzer: The analyser to change to.
             embeddings: The model to change to, as for `Index`, or False to drop the embeddings.
+            adapt: Texts to adapt to, as for `adapt`, or False to drop the adaptation. Otherwise it
+                stays, unless the model changes.
             progress: Called with the size of each batch of texts that is done.
         """
         requested = self._requested | _given(analyzer=analyzer, embeddings=embeddings)
+        self.prepare_reader(adapt)
 
         def plan(old: IndexSettings) -> "tuple[IndexSettings, Embedder | None]":
             new, embedder = setup.settings_for_rebuild(old, requested)
             if embedder:
                 self._set_aside(embedder)
+            if adapt is False:
+                new.adaptation = None
+            elif adapt is not None:
+                model = embedder or self._embedder(new)
+                new.adaptation = fit_adaptation(adapt, model, self.workers, progress).stored()
             return new, embedder
 
         self._rebuild(plan, progress)

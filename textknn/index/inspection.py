@@ -1,9 +1,12 @@
 """What an index holds, as people read it: its totals, and one term's posting list."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from textknn.analysis.tokenizer import locate
-from textknn.errors import UsageError
+from textknn.errors import InputError, UsageError
+from textknn.model.document import Document
+from textknn.model.labels import label_key, names_in, to_stored
 from textknn.model.results import Info, Posting, shown_id
 from textknn.model.stats import IndexStats
 from textknn.search.searcher import Searcher
@@ -26,6 +29,21 @@ def info(stats: IndexStats, bytes_on_disk: int) -> Info:
         adapted_to=adaptation.texts if (adaptation := Adaptation.of(stats.settings)) else 0,
         descriptions=stats.texts - stats.examples,
     )
+
+
+def with_label(documents: Iterable[Document], label: Any, stats: IndexStats) -> Iterator[Document]:
+    """The documents that have a label, alone or among others, or under regression a value."""
+    if stats.settings.regression:
+        value = to_stored(label, regression=True)
+        return (document for document in documents if document.label == value)
+    wanted = _keys(label)
+    if not wanted <= {label_key(each.name) for each in stats.labels.values()}:
+        raise InputError(f"no document has the label {label!r}: `textknn info` lists the labels")
+    return (document for document in documents if wanted & _keys(document.label))
+
+
+def _keys(label: Any) -> set[str]:
+    return set(map(label_key, names_in(to_stored(label, regression=False))))
 
 
 def postings(searcher: Searcher, word: str, step: int) -> Iterator[Posting]:

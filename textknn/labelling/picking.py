@@ -142,6 +142,7 @@ def pick(
     output: str | os.PathLike[str] | None = None,
     label_column: str | None = None,
     label_separator: str | None = None,
+    adapt: bool = True,
     progress: Callable[[int], object] | None = None,
     **options: Unpack[QueryOptions],
 ) -> list[Pick]:
@@ -162,6 +163,7 @@ def pick(
             and an empty label column. Once that is filled in, the file can be indexed.
         label_column: That column's name. By default, the one that the index was built from.
         label_separator: What will be typed between several labels in that column.
+        adapt: Adapt the index to the pool, if it has embeddings but no example or adaptation yet.
         progress: Called with the number of documents as they are read.
         **options: See `QueryOptions`.
 
@@ -175,7 +177,7 @@ def pick(
     check_options(options)
     if random is not None and random != 0 and whole_number("random", random) > count:
         raise UsageError(f"`random={random}` is more than the {count} picks in all")
-    candidates = read_pool(index, pool, progress, records=output is not None)
+    candidates = read_pool(index, pool, progress, records=output is not None, adapt=adapt)
     if output is not None:
         if not isinstance(pool, Reader):
             raise UsageError("`output=` writes a source's rows: give the pool as `read(...)`")

@@ -6,18 +6,21 @@ the random picks, and those are taken in a fixed order. After any number of roun
 uniform sample of the whole pool, and nothing has to be remembered between rounds.
 """
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
 
-from textknn.errors import MissingIndexError, UsageError
+from textknn.errors import MissingIndexError
 from textknn.evaluation.batches import require_index
+from textknn.index.adapting import FEWEST_TEXTS, as_document
 from textknn.index.base import BaseIndex
-from textknn.index.selection import Candidate, SourceRow, new_candidates
+from textknn.index.selection import Candidate, Shortlist, SourceRow, new_candidates
 from textknn.model.document import Document
 from textknn.model.stats import IndexStats
 from textknn.readers import Reader
 from textknn.search.sample import draw_order
 from textknn.util.iterables import require_iterable
+from textknn.vote.adaptation import SAMPLE_TEXTS
 
 RANDOM_ONE_IN = 5
 
@@ -55,12 +58,23 @@ def reserve_order(index: BaseIndex) -> Callable[[int], float]:
     return lambda text_hash: (draw_order(text_hash) - start) % 1
 
 
-def _as_document(given: Document | str, number: int) -> Document:
-    if isinstance(given, str):
-        return Document(given, row=number)
-    if not isinstance(given, Document):
-        raise UsageError(f"the pool must hold texts or documents, not {given!r:.40}")
-    return given
+def _adapting(index: BaseIndex, candidates: Iterable[Candidate]) -> Iterator[Candidate]:
+    """Pass the candidates on, and after the last adapt the index to them, if they are enough."""
+    with Shortlist(SAMPLE_TEXTS) as sample:
+        for candidate in candidates:
+            sample.offer(0, candidate._replace(record=None))
+            yield candidate
+        if len(sample) >= FEWEST_TEXTS:
+            size = index.adapt(candidate.document for candidate in sample)
+            logging.getLogger("textknn").info("adapted the embeddings to %s texts", f"{size:,}")
+
+
+def _is_new(index: BaseIndex) -> bool:
+    """Whether the index has no example and no adaptation yet."""
+    try:
+        return not (index.stats.examples or index.stats.settings.adaptation)
+    except MissingIndexError:
+        return True
 
 
 def read_pool(
@@ -69,11 +83,13 @@ def read_pool(
     progress: Callable[[int], object] | None,
     *,
     records: bool = False,
+    adapt: bool = False,
 ) -> Iterator[Candidate]:
     """The pool's documents whose text is neither blank nor in the index.
 
     Args:
         records: Keep each document's table row, so that it can be written back.
+        adapt: If the index is new and has embeddings, adapt it to the pool when that ends.
     """
     require_index(index)
     index.prepare_reader(require_iterable("pool", pool))
@@ -81,9 +97,11 @@ def read_pool(
     if records and isinstance(pool, Reader):
         rows = pool.with_records()
     else:
-        rows = ((_as_document(given, number), None) for number, given in enumerate(pool, 1))
+        rows = ((as_document(given, number), None) for number, given in enumerate(pool, 1))
     snapshot = index.snapshot if stats_of(index) else None
-    return new_candidates(rows, snapshot, progress)
+    candidates = new_candidates(rows, snapshot, progress)
+    is_due = adapt and _is_new(index) and index.embedder
+    return _adapting(index, candidates) if is_due else candidates
 
 
 def name_of(document: Document) -> str:

@@ -114,7 +114,7 @@ def _parsed(stored: str, dimensions: int) -> Adaptation:
 def as_compared(embeddings: np.ndarray, stats: IndexStats) -> Embeddings:
     """Embeddings as the vote compares them, which is adapted while the labels have few texts."""
     examples = stats.texts_per_label
-    if examples < FADED_AT and (adaptation := Adaptation.of(stats.settings)):
+    if examples < FADED_AT and len(embeddings) and (adaptation := Adaptation.of(stats.settings)):
         step = _STEP * adaptation.texts / SAMPLE_TEXTS / examples**_FADING
         embeddings = adaptation.moved(embeddings, step)
     return Embeddings.of(embeddings)
