@@ -27,20 +27,23 @@ def _stream(data, keys=b""):
     return b"<<%b/Filter/FlateDecode/Length %d>>stream\n%b\nendstream" % (keys, len(data), data)
 
 
-def pdf_of_pages(contents, xobjects=(), trailer=b""):
-    """Each page is a content stream, which may draw the `xobjects` as /X0, /X1 and so on."""
+def pdf_of_pages(contents, xobjects=(), trailer=b"", catalog=b"", page_keys=b"", font=_FONT):
+    """Each page is a content stream, which may draw the `xobjects` as /X0, /X1 and so on.
+
+    Those are the objects from number 4 on, so the further keys can refer to them too.
+    """
     first = 4 + len(xobjects)
     kids = b" ".join(b"%d 0 R" % (first + 2 * n) for n in range(len(contents)))
     named = b"".join(b"/X%d %d 0 R" % (n, 4 + n) for n in range(len(xobjects)))
     objects = [
-        b"<</Type/Catalog/Pages 2 0 R>>",
+        b"<</Type/Catalog/Pages 2 0 R%b>>" % catalog,
         b"<</Type/Pages/Kids[%b]/Count %d>>" % (kids, len(contents)),
-        b"<<%b/XObject<<%b>>>>" % (_FONT, named),
+        b"<<%b/XObject<<%b>>>>" % (font, named),
         *xobjects,
     ]
-    page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Resources 3 0 R/Contents %d 0 R>>"
+    page = b"<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Resources 3 0 R/Contents %d 0 R%b>>"
     for content in contents:
-        objects += [page % (len(objects) + 2), _stream(content)]
+        objects += [page % (len(objects) + 2, page_keys), _stream(content)]
     data, offsets = b"%PDF-1.4\n", b"0000000000 65535 f \n"
     for number, body in enumerate(objects, 1):
         offsets += b"%010d 00000 n \n" % len(data)
@@ -80,11 +83,21 @@ def picture(text):
     return pypdfium2.PdfDocument(pdf(text))[0].render(2, grayscale=True).to_pil()
 
 
-def scanned_pdf(text, *other_pages):
-    image = picture(text)
+def image_object(image):
     keys = b"/Subtype/Image/Width %d/Height %d/ColorSpace/DeviceGray/BitsPerComponent 8"
-    pages = [b"612 0 0 792 0 0 cm /X0 Do", *(printed([page]) for page in other_pages)]
-    return pdf_of_pages(pages, [_stream(image.tobytes(), keys % image.size)])
+    return _stream(image.tobytes(), keys % image.size)
+
+
+def form_object(content):
+    return _stream(content, b"/Subtype/Form/BBox[0 0 612 792]/Resources 3 0 R")
+
+
+WHOLE_PAGE = b"q 612 0 0 792 0 0 cm /X0 Do Q "
+
+
+def scanned_pdf(text, *other_pages):
+    pages = [WHOLE_PAGE, *(printed([page]) for page in other_pages)]
+    return pdf_of_pages(pages, [image_object(picture(text))])
 
 
 def _each_line(text, template):
@@ -111,13 +124,20 @@ def _ooxml(main, content_type, parts):
     return zipped(top | parts)
 
 
-def docx_of_markup(body):
+def docx_of_markup(body, header="", footer=""):
     link = ("hyperlink", "https://example.org/target", ' TargetMode="External"')
     names = f'xmlns:w="{_OOXML}/wordprocessingml/2006/main" xmlns:r="{_RELATIONS}"'
-    parts = {
-        "word/document.xml": f"<w:document {names}><w:body>{body}</w:body></w:document>",
-        "word/_rels/document.xml.rels": _relations(link),
-    }
+    parts, relations = {}, [link]
+    if header or footer:
+        parts["word/header1.xml"] = f"<w:hdr {names}>{header}</w:hdr>"
+        parts["word/footer1.xml"] = f"<w:ftr {names}>{footer}</w:ftr>"
+        relations += ("header", "header1.xml", ""), ("footer", "footer1.xml", "")
+        body += (
+            '<w:sectPr><w:headerReference w:type="default" r:id="r1"/>'
+            '<w:footerReference w:type="default" r:id="r2"/></w:sectPr>'
+        )
+    parts["word/document.xml"] = f"<w:document {names}><w:body>{body}</w:body></w:document>"
+    parts["word/_rels/document.xml.rels"] = _relations(*relations)
     return _ooxml("word/document.xml", "wordprocessingml.document", parts)
 
 
@@ -141,27 +161,31 @@ def pptx(text):
     return _ooxml("ppt/presentation.xml", "presentationml.presentation", parts)
 
 
-def _open_document(kind, template, text):
-    spaces = {"office": "office", "text": "text", "draw": "drawing"}
+def open_document(kind, template, text="", styles="", master_page=""):
+    spaces = {name: name for name in ("office", "text", "style", "table")} | {"draw": "drawing"}
     names = " ".join(f'xmlns:{prefix}="{_ODF}:{name}:1.0"' for prefix, name in spaces.items())
     body = template.format(_each_line(text, "<text:p>{}</text:p>"))
     return zipped(
         {
             "mimetype": f"application/vnd.oasis.opendocument.{kind}",
             "META-INF/manifest.xml": f'<manifest xmlns="{_ODF}:manifest:1.0"/>',
-            "content.xml": f"<office:document-content {names}><office:body><office:{kind}>{body}"
-            f"</office:{kind}></office:body></office:document-content>",
+            "styles.xml": f"<office:document-styles {names}><office:master-styles>"
+            f"<style:master-page>{master_page}</style:master-page></office:master-styles>"
+            "</office:document-styles>",
+            "content.xml": f"<office:document-content {names}><office:automatic-styles>{styles}"
+            f"</office:automatic-styles><office:body><office:{kind}>{body}</office:{kind}>"
+            "</office:body></office:document-content>",
         }
     )
 
 
 def odt(text):
-    return _open_document("text", "{}", text)
+    return open_document("text", "{}", text)
 
 
 def odp(text):
     page = "<draw:page><draw:frame><draw:text-box>{}</draw:text-box></draw:frame></draw:page>"
-    return _open_document("presentation", page, text)
+    return open_document("presentation", page, text)
 
 
 def rtf(text):
@@ -227,14 +251,15 @@ def compound_file(tree):
     return header + table(sectors) + table(small_chain) + small + directory
 
 
-def doc(text):
-    text = text.replace("\n", "\r") + "\r"
+def doc(text, margins=""):
+    body = text.replace("\n", "\r") + "\r"
+    text = body + margins
     pieces = struct.pack("<BI2IHIH", 2, 16, 0, len(text), 0, 1024, 0)
     header = bytearray(1024)
     for offset, code, *values in [
         (0, "<2H", 0xA5EC, 0xC1),
         (10, "<H", 0x1204),
-        (32, "<H28xH12xI", 14, 22, len(text)),
+        (32, "<H28xH12xI4xI", 14, 22, len(body), len(margins)),
         (152, "<H", 93),
         (418, "<2I", 0, len(pieces)),
     ]:
@@ -242,24 +267,29 @@ def doc(text):
     return compound_file({"WordDocument": header + text.encode("utf-16-le"), "1Table": pieces})
 
 
-def _outlook_properties(header, values, more=b""):
-    streams, table = {}, header + more
+def outlook_properties(header_bytes, values):
+    """A value is a number, a string, bytes, or a bytearray for a string in a code page."""
+    streams, table = {}, bytes(header_bytes)
     for number, value in values.items():
-        kind, data = (0x1F, value.encode("utf-16-le")) if isinstance(value, str) else (0x102, value)
-        streams[f"__substg1.0_{number:04X}{kind:04X}"] = data
-        table += struct.pack("<2H2I4x", kind, number, 6, len(data))
+        kind = {int: 3, str: 0x1F, bytes: 0x102, bytearray: 0x1E}[type(value)]
+        if kind != 3:
+            data = value.encode("utf-16-le") if kind == 0x1F else value
+            streams[f"__substg1.0_{number:04X}{kind:04X}"], value = data, len(data)
+        table += struct.pack("<2H2I4x", kind, number, 6, value)
     return streams | {"__properties_version1.0": table}
+
+
+def msg_of(values, *attachments):
+    """Each attachment is a tree, as `outlook_properties` makes it."""
+    folders = {f"__attach_version1.0_#{n:08X}": tree for n, tree in enumerate(attachments)}
+    return compound_file(outlook_properties(32, values) | folders)
 
 
 def msg(text, subject="", sender="", attachment=None):
     """`attachment` is a file's name and bytes."""
-    header = struct.pack("<8x4I8x", 0, 1, 0, bool(attachment))
-    tree = _outlook_properties(header, {0x37: subject, 0x1000: text, 0x42: sender})
-    if attachment:
-        by_value = struct.pack("<2H2I4x", 3, 0x3705, 6, 1)
-        values = {0x3707: attachment[0], 0x3701: attachment[1]}
-        tree["__attach_version1.0_#00000000"] = _outlook_properties(bytes(8), values, by_value)
-    return compound_file(tree | {"__nameid_version1.0": {}})
+    attached = [{0x3705: 1, 0x3707: attachment[0], 0x3701: attachment[1]}] if attachment else []
+    values = {0x37: subject, 0x1000: text, 0x42: sender}
+    return msg_of(values, *(outlook_properties(8, one) for one in attached))
 
 
 WRITERS = {write.__name__: write for write in (pdf, doc, docx, pptx, odt, odp, rtf, epub, msg)}

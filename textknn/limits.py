@@ -14,12 +14,10 @@ EXPANSION_RATIO = 200
 ARCHIVE_DEPTH = 4
 # PDF and office files, which worker processes read. The memory budget is a further limit.
 EXTRACTED_FILE_BYTES = 2**30
-EXTRACTION_SECONDS = 60
+EXTRACTION_SECONDS = 60  # of processor time, as is the next
 OCR_SECONDS = 600
 ATTACHMENTS = 100  # the parts of one message that are looked at
 # The style sheets of one HTML page, beyond which no more are applied.
 STYLE_SHEET_CHARACTERS = 2**18
 STYLE_RULES = 2_000
 TABLE_COLUMNS = 16_384
-WORKBOOK_BYTES = 2**30
-WORKBOOK_CELLS = 50_000_000

@@ -32,11 +32,15 @@ class Format(NamedTuple):
 _OFFICE = "documents.office:read_office"
 _WORKBOOK = "tables.workbook:read_workbook"
 _TAR = rb"(?=.{0,256}\0).{257}ustar[\0 ]"
-_PNG_JPEG_OR_TIFF = rb"\x89PNG\r\n|\xff\xd8\xff|II\*\0|MM\0\*"
+# PNG, JPEG, TIFF, GIF, WebP and BMP.
+_PICTURE = rb"\x89PNG\r\n|\xff\xd8\xff|II\*\0|MM\0\*|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0.{3}\0"
+_EXCEL_2003 = rb".{0,400}?<(?:\w+:)?Workbook\s[^>]*urn:schemas-microsoft-com:office:spreadsheet"
+_EXPORT = "export it as PDF or as a Word file"
 _ARFF = rb"(?:\xef\xbb\xbf)?\s*+(?:%[^\r\n]*+\s*+)*+@(?i:relation)\s"
 _TABLE = (
     Format("text", "text", "documents.plain:read_text"),
     Format("html", "text", "documents.plain:read_html", "html htm xhtml"),
+    Format("xml", "text", "documents.plain:read_xml", "xml"),
     Format("csv", "table", "tables.delimited:read_csv", "csv tsv psv tab"),
     Format("tsv", "table", "tables.delimited:read_tsv"),
     Format("jsonl", "table", "tables.json_rows:read_json"),
@@ -62,8 +66,35 @@ _TABLE = (
     Format("pptx", "document", _OFFICE, "pptx pptm ppsx", zip_member="ppt/presentation.xml"),
     Format("odt", "document", _OFFICE, "odt odp", zip_member="META-INF/manifest.xml"),
     Format("epub", "document", _OFFICE, "epub", zip_member="META-INF/container.xml"),
-    Format("image", "document", "documents.office:read_image", "", _PNG_JPEG_OR_TIFF),
+    Format("image", "document", "documents.office:read_image", "", _PICTURE),
     Format("postscript", "unsupported", signature=rb"%!PS", refusal=("a PostScript file",)),
+    Format(
+        "shortcut",
+        "unsupported",
+        extensions="gdoc gsheet gslides gdraw gform gmap gsite gscript gjam url webloc lnk",
+        refusal=("a shortcut to a document that lies elsewhere", "download or copy the document"),
+    ),
+    Format(
+        "iwork",
+        "unsupported",
+        extensions="pages numbers",
+        zip_member="Index/Document.iwa",
+        refusal=("an Apple Pages, Numbers or Keynote file", _EXPORT),
+    ),
+    # Word, Excel and PowerPoint files have this member too, but their rows come first.
+    Format(
+        "package",
+        "unsupported",
+        zip_member="[Content_Types].xml",
+        refusal=("an XPS, Visio or similar file", _EXPORT),
+    ),
+    Format(
+        "heif",
+        "unsupported",
+        signature=rb"\0\0\0.ftyp(?:hei[cx]|mif1|avif)",
+        refusal=("a HEIC or AVIF picture", "save it as JPEG"),
+    ),
+    Format("djvu", "unsupported", signature=rb"AT&TFORM", refusal=("a DjVu file",)),
     Format(
         "packed",
         "unsupported",
@@ -113,9 +144,12 @@ def recognise(file: str, head: bytes) -> Format:
         if named and named.zip_member and signature.lastgroup in ("zip", "doc"):
             return named
         return BY_NAME[str(signature.lastgroup)]
-    if named:
+    if named and named.name != "xml":
         return named
     head = head.removeprefix(BOM_UTF8)
+    if named or head.startswith(b"<?xml"):
+        is_workbook = re.match(_EXCEL_2003, head, re.DOTALL)
+        return BY_NAME["xlsx" if is_workbook else "html" if _HTML.match(head) else "xml"]
     start = count.end() if (count := EMLX_COUNT.match(head)) else 0
     if _MAIL_START.match(head, start):
         return BY_NAME[_mail_or_text(unix_line_ends(head[start:]))]

@@ -10,7 +10,10 @@ from textknn.readers.context import NO_LABELS, Batches, ReadContext, UnlabelledE
 from textknn.readers.formats import BY_NAME, Format
 from textknn.readers.report import display_path
 
-_SYSTEM_NAMES = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "$RECYCLE.BIN"])
+_SYSTEM_NAMES = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "lost+found"])
+_SYSTEM_NAMES |= {"$RECYCLE.BIN", "$Recycle.Bin", "RECYCLER", "System Volume Information"}
+# The wastebaskets, snapshots and thumbnails of Synology's and QNAP's file servers.
+_SYSTEM_NAMES |= {"#recycle", "#snapshot", "@eaDir", "@Recycle", "@Recently-Snapshot"}
 _SYSTEM_NAMES |= {"_SUCCESS", "_metadata", "_common_metadata"}  # beside Parquet files
 _PARTITION = re.compile(r"([^=]+)=(.*)", re.DOTALL)
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"

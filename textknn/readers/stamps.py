@@ -6,14 +6,18 @@ from collections.abc import Iterable
 
 import xxhash
 
-# The packages whose upgrade can change the text of each kind of file.
+# Raise this when a change to textknn gives any file another text. Indexes then extract their files
+# again. tests/readers/documents/test_extractor_version.py fails until it is raised.
+EXTRACTOR_VERSION = 1
+
+# The packages whose upgrade can change the text of each kind of file. Mail and office files can
+# hold any other kind, and plain text is read every time.
+_ANY = "chardet selectolax tinycss2 pypdfium2 firecrawl-anydoc office-oxide"
 _LIBRARIES = {
-    "text": "",
     "html": "chardet selectolax tinycss2",
-    "mail": "chardet selectolax tinycss2 pypdfium2 firecrawl-anydoc",
-    "office": "chardet selectolax tinycss2 pypdfium2 firecrawl-anydoc python-oxmsg",
     "pdf": "pypdfium2",
-    "image": "",
+    "mail": _ANY,
+    "office": _ANY,
 }
 
 
@@ -26,19 +30,17 @@ def hash_of(chunks: Iterable[bytes]) -> int:
 
 @functools.lru_cache(maxsize=256)
 def version_of(kind: str, *choices: object) -> int:
-    """A hash of the code that reads this kind of file, and of the options and label given to it."""
+    """A hash of what reads this kind of file, and of the options and label given to it."""
     languages = os.environ.get("TEXTKNN_OCR_LANGUAGES")
-    return hash_of([ascii((kind, _code_version(kind), choices, languages)).encode()])
+    return hash_of([ascii((kind, _versions(kind), choices, languages)).encode()])
 
 
 @functools.cache
-def _code_version(kind: str) -> object:
-    """The readers' source, which changes between releases too, and their libraries' versions."""
+def _versions(kind: str) -> object:
     if kind == "text":
-        return None  # Plain text is read every time.
-    from importlib import metadata, resources
+        return None
+    from importlib import metadata
 
-    files = sorted(resources.files("textknn.readers.documents").iterdir(), key=str)
-    source = hash_of(file.read_bytes() for file in files if file.name.endswith(".py"))
-    installed = (next(iter(metadata.distributions(name=n)), None) for n in _LIBRARIES[kind].split())
-    return source, [package and package.version for package in installed]
+    names = _LIBRARIES.get(kind, "").split()
+    installed = (next(iter(metadata.distributions(name=name)), None) for name in names)
+    return EXTRACTOR_VERSION, [package and package.version for package in installed]

@@ -111,6 +111,15 @@ BAD = {
     "empty.pdf": (b"", "empty"),
     "locked.docx": (files.compound_file({"EncryptedPackage": b"x"}), "encrypted"),
     "locked.pdf": (files.encrypted_pdf(), "encrypted"),
+    "page.pdf": (b"<html>Please sign in", "not the kind of document"),
+    "page.docx": (b"<html>Please sign in", "not the kind of document"),
+    "old.doc": (files.compound_file({"WordDocument": b"\xdc\xa5" + bytes(99)}), "a Word 6"),
+    "plan.vsd": (files.compound_file({"VisioDocument": b"x"}), "a kind of office file"),
+    "page.xps": (files.zipped({"[Content_Types].xml": "<a>b</a>"}), "an XPS"),
+    "letter.pages": (files.zipped({"Index/Document.iwa": "", "a.txt": "id"}), "an Apple Pages"),
+    "talk.key": (files.zipped({"Index/Document.iwa": "", "a.txt": "id"}), "an Apple Pages"),
+    "link.gdoc": (b'{"": "Leave this file as it is", "doc_id": "1"}', "a shortcut"),
+    "photo.heic": (b"\0\0\0\x18ftypheic\0\0\0\0", "a HEIC"),
     "scan.pdf": (files.scanned_pdf("words"), "a scan"),
 }
 
@@ -155,6 +164,22 @@ def test_a_file_that_takes_its_worker_down_costs_only_itself(tmp_path, monkeypat
     assert fault in line.split(":")[0] and line.endswith("a.pdf")
     assert reader.unread == {str(tmp_path): {"a.pdf"}}
     assert workers() == others
+
+
+def test_time_in_which_a_worker_does_not_run_is_not_counted(monkeypatch):
+    with closing(extraction.ExtractorPool(Budget.of("4GB", 1))) as pool:
+        others = workers()
+        pool.extract(files.pdf("first"), "pdf", ocr=False)
+        (worker,) = set(workers()) - set(others)
+        monkeypatch.setattr(limits, "EXTRACTION_SECONDS", 0.3)
+        worker.suspend()  # It gets no processor time, as on a very busy machine.
+        threading.Timer(1, worker.resume).start()
+        assert pool.extract(files.pdf("sound"), "pdf", ocr=False) == {"text": "sound"}
+
+        monkeypatch.setattr(extraction, "_STALLED_SECONDS", 0.2)
+        worker.suspend()
+        with pytest.raises(InputError, match="stalled"):
+            pool.extract(files.pdf("sound"), "pdf", ocr=False)
 
 
 def test_a_nearly_full_process_leaves_enough_for_ordinary_files_only():

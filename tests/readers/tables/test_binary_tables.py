@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from textknn.errors import InputError, LimitError, MissingExtraError
+from textknn.errors import InputError, MissingExtraError
 from textknn.readers import read
 
 
@@ -39,14 +39,6 @@ def test_sheets_with_the_same_columns_are_read_and_others_named(tmp_path):
     assert "[notes]" in reader.summary()[-1]
 
 
-def test_a_cell_in_the_far_corner_is_refused(tmp_path):
-    book = openpyxl.Workbook()
-    book.active["A1"] = book.active["XFD1048576"] = "text"
-    book.save(tmp_path / "b.xlsx")
-    with pytest.raises(LimitError, match="CSV"):
-        list(read(tmp_path / "b.xlsx"))
-
-
 def test_parquet_with_lists_nulls_and_many_batches(tmp_path):
     texts = [f"text {n}" for n in range(2_500)]
     columns = {"id": range(2_501), "body": [*texts, None], "tags": [["a", "b"]] * 2_501}
@@ -62,7 +54,8 @@ def test_parquet_with_lists_nulls_and_many_batches(tmp_path):
 )
 def test_a_missing_extra_names_its_install_command(tmp_path, monkeypatch, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    (tmp_path / f"t.{extra}").write_bytes(b"anything")
+    workbook(tmp_path / "t.xlsx", a=[["text"]])
+    (tmp_path / "t.parquet").write_bytes(b"anything")
     with pytest.raises(MissingExtraError, match=rf"pip install.*{extra}"):
         list(read(tmp_path / f"t.{extra}"))
 

@@ -5,6 +5,7 @@ import pytest
 from reading import pairs, reader_fixture
 
 from textknn.errors import InputError
+from textknn.readers import read
 
 RECORDS = [{"text": "Café\u2028au lait", "label": "a b"}, {"text": "two words", "label": "null"}]
 PAIRS = [(record["text"], record["label"]) for record in RECORDS]
@@ -111,3 +112,23 @@ def test_a_cell_missing_from_pandas_columns_costs_only_its_row(reader):
     found = reader(json.dumps(columns))
     assert {(document.text, document.label) for document in found} == {("one", "a"), ("three", "c")}
     assert found.skipped == 1
+
+
+def test_an_export_from_label_studio(tmp_path):
+    def annotation(*choices, **more):
+        return {"result": [{"from_name": "topic", "value": {"choices": choices}}], **more}
+
+    tasks = {
+        "the fan is loud": [annotation("login"), annotation("hardware")],
+        "my key is refused": [annotation("login", ground_truth=True), annotation("hardware")],
+        "no one has read this": [],
+        "this was passed over": [annotation("login", was_cancelled=True)],
+    }
+    export = [
+        {"id": n, "data": {"text": text}, "annotations": given, "predictions": [annotation("x")]}
+        for n, (text, given) in enumerate(tasks.items())
+    ]
+    (path := tmp_path / "export.json").write_text(json.dumps(export))
+    expected = [("the fan is loud", "hardware"), ("my key is refused", "login")]
+    assert pairs(read(path)) == pairs(read(path, label_column="topic")) == expected
+    assert [document.text for document in read(path, labelled=False)] == list(tasks)

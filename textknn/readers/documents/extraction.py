@@ -11,7 +11,6 @@ import pickle
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -19,16 +18,26 @@ import psutil
 
 from textknn import limits
 from textknn.readers.context import UnreadableError
-from textknn.readers.documents.worker import Reply, kill_with_children
+from textknn.readers.documents.parsers.replies import Reply
+from textknn.readers.documents.parsers.worker import kill_with_children
 from textknn.settings import Budget
 
 OUT_OF_MEMORY = "needs more memory to read than `memory=` leaves"
 
 _WORKER_BYTES = 48 * 2**20  # a worker with its libraries loaded and an ordinary file open
 _CHECK_SECONDS = 0.01
-_SCRIPT = os.path.join(os.path.dirname(__file__), "worker.py")
-# The worker finds its libraries where this process does.
-_START = "import runpy, sys; _, f, *sys.path = sys.argv; runpy.run_path(f, run_name='__main__')"
+# A worker that gets no processor time at all for this long waits on something that will not come.
+_STALLED_SECONDS = 600
+_SCRIPT = os.path.join(os.path.dirname(__file__), "parsers", "worker.py")
+# The worker finds its libraries where this process does, and loads its folder without textknn.
+_START = """
+import os, sys, types
+_, script, *sys.path = sys.argv
+sys.modules["textknn_parsers"] = package = types.ModuleType("textknn_parsers")
+package.__path__ = [os.path.dirname(script)]
+from textknn_parsers.worker import main
+main()
+"""
 
 
 class _Worker:
@@ -55,10 +64,18 @@ class _Worker:
             self.failure = self.failure or "crashed the program that reads it"
             return {"error": self.failure}
 
+    def _family(self) -> list[psutil.Process]:
+        return [self._status, *(self._status.children(recursive=True) if self.has_children else [])]
+
     def memory(self) -> int:
         with suppress(psutil.Error):
-            children = self._status.children(recursive=True) if self.has_children else []
-            return sum(process.memory_info().rss for process in [self._status, *children])
+            return sum(process.memory_info().rss for process in self._family())
+        return 0
+
+    def processor_seconds(self) -> float:
+        """The time that it has computed for, with its children, whether running or ended."""
+        with suppress(psutil.Error):
+            return sum(sum(process.cpu_times()[:4]) for process in self._family())
         return 0
 
     def kill(self, reason: str) -> None:
@@ -147,13 +164,20 @@ class ExtractorPool:
 
     @contextmanager
     def _watching(self, worker: _Worker, seconds: float) -> Iterator[None]:
+        """The limit is on processor time, so that a busy machine only makes a file wait."""
         finished = threading.Event()
-        deadline = time.monotonic() + seconds
 
         def watch() -> None:
+            start: float | None = None
+            latest, idle_checks = 0.0, 0
             while not (finished.wait(_CHECK_SECONDS) or worker.failure):
-                if time.monotonic() > deadline:
+                used = worker.processor_seconds()
+                start = start or used
+                latest, idle_checks = used, idle_checks + 1 if used == latest else 0
+                if used - start > seconds:
                     worker.kill(f"takes over {seconds:g} seconds to read")
+                elif idle_checks * _CHECK_SECONDS > _STALLED_SECONDS:
+                    worker.kill("stalled the program that reads it")
                 elif self._is_over_its_share(worker):
                     worker.kill(OUT_OF_MEMORY)
 

@@ -12,7 +12,7 @@ from textknn import limits
 from textknn.model.document import normalize_text
 from textknn.readers.content import unix_line_ends
 from textknn.readers.context import Extracted, UnreadableError
-from textknn.readers.formats import recognise
+from textknn.readers.formats import BY_NAME, recognise
 from textknn.settings import Budget
 from textknn.util.unicode import without_surrogates
 
@@ -109,10 +109,15 @@ class TextExtractor:
         """The texts of a message's `number`th attachment. Its notes are added to `found`."""
         from textknn.readers.documents.charsets import decode_declared
         from textknn.readers.documents.mime import html_texts
+        from textknn.readers.documents.plain import xml_text
 
+        if name == "smime.p7m":
+            found.notes.append("encrypted, so only its subject and sender are read")
         format = recognise(name, data[:4096])
+        if format.name == "xlsx" and data.lstrip().startswith(b"<"):
+            format = BY_NAME["html"]  # Many programs save a table as markup, and call it .xls.
         is_document = format.kind == "document" or format.name == "xlsx"
-        is_text = (name and format.name in ("html", "mail")) or _TEXT_FILE.search(name)
+        is_text = (name and format.name in ("html", "xml", "mail")) or _TEXT_FILE.search(name)
         if not data or not (is_document or is_text) or (format.name == "image" and not self._ocr):
             return
         if not self._attachments:
@@ -129,7 +134,10 @@ class TextExtractor:
             yield inner.text
         else:
             text = decode_declared(data, None)
-            yield from html_texts(text) if format.name == "html" else [text]
+            if format.name == "html":
+                yield from html_texts(text)
+            else:
+                yield xml_text(text) if format.name == "xml" else text
 
     def close(self) -> None:
         """Stops the worker processes."""

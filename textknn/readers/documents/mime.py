@@ -11,6 +11,7 @@ from email.utils import collapse_rfc2231_value
 from itertools import chain
 from typing import Any, NamedTuple
 
+from textknn.readers.content import unix_line_ends
 from textknn.readers.documents.charsets import decode_declared
 from textknn.readers.formats import recognise
 
@@ -31,6 +32,7 @@ _PGP_BLOCK = re.compile(
     re.DOTALL,
 )
 _BASE64_LINE = re.compile(r"[A-Za-z0-9+/]{40,}")
+_HEADER = re.compile(rb"[\w-]+:")
 _MAX_NESTING = 30
 _NEW_WORDS_SHARE = 0.25
 _HEADER_CHARACTERS = 4_096
@@ -79,6 +81,8 @@ def message_parts(raw: bytes) -> Parts:
 def _parts(part: Message, depth: int = 0) -> Parts:
     if depth > _MAX_NESTING:
         raise RecursionError
+    if part.get_content_subtype().endswith("pkcs7-mime") or _file_name(part) == "smime.p7m":
+        part = _signed_content(part) or part
     if not part.is_multipart():
         return list(_contents(part))
     children: Any = part.get_payload()
@@ -97,6 +101,18 @@ def _parts(part: Message, depth: int = 0) -> Parts:
             if shown and new > _NEW_WORDS_SHARE * len(words):
                 parts[:] = [piece for piece in parts if isinstance(piece, Attachment)]
     return [_file_name(part), *chain.from_iterable(inner)]
+
+
+def _signed_content(part: Message) -> Message | None:
+    """The message inside an S/MIME signature, which is not checked. None if it is encrypted."""
+    from asn1crypto.cms import ContentInfo
+
+    try:
+        data = ContentInfo.load(_payload(part))["content"]["encap_content_info"]["content"].native
+        # A signed file, such as an invoice, has no headers, and stays an attachment.
+        return _PARSER.parsebytes(unix_line_ends(data)) if _HEADER.match(data) else None
+    except (ValueError, TypeError, KeyError):
+        return None
 
 
 def _has_body(part: Message) -> bool:

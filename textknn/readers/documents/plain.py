@@ -10,6 +10,8 @@ from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode, text_blocks, text_chunks
 
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S*)[ \t]*")
+# An embedded file or a signature. Its lines are far longer than words.
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{60,}+\s*+)++[A-Za-z0-9+/]*+=*")
 
 
 def read_text(content: Content, context: ReadContext) -> Batches:
@@ -30,6 +32,28 @@ def read_html(content: Content, context: ReadContext) -> Batches:
         from textknn.readers.documents.html import parse_html
 
         yield context.one_document(parse_html(decode(data, context)).text, stamp)
+
+
+def read_xml(content: Content, context: ReadContext) -> Batches:
+    data = content.whole()
+    stamp = context.stamp([data], "xml")
+    if not context.is_unchanged(stamp):
+        yield context.one_document(xml_text(decode(data, context)), stamp)
+
+
+def xml_text(markup: str) -> str:
+    """The text in an XML file's elements or, if it has none there, in their attributes."""
+    from xml.etree import ElementTree
+
+    try:
+        root = ElementTree.fromstring(markup.lstrip())
+    except ElementTree.ParseError:
+        return normalize_text(markup)  # It is a text file that only looks like XML.
+    pieces = list(filter(None, map(str.strip, root.itertext())))
+    if not pieces:
+        attributes = (item for element in root.iter() for item in element.items())
+        pieces = [value for name, value in attributes if "XMLSchema-instance}" not in name]
+    return normalize_text("\n".join(piece for piece in pieces if not _BASE64.fullmatch(piece)))
 
 
 def read_fasttext(content: Content, context: ReadContext) -> Batches:

@@ -16,6 +16,7 @@ from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_doc
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.decoding import text_chunks
 from textknn.readers.tables.columns import ColumnChoice
+from textknn.readers.tables.label_studio import is_task, task_as_row
 from textknn.readers.tables.marks import PICKED
 from textknn.readers.tables.profile import SAMPLE_ROWS, is_column_name
 from textknn.readers.tables.rows import NumberedRows, RowBlock, Table, take_sample
@@ -84,7 +85,7 @@ def _block(values: list[Any], numbers: Sequence[int]) -> RowBlock:
 
 def _as_records(values: list[Any]) -> list[dict[str, Any]]:
     if set(map(type, values)) == {dict}:
-        return values
+        return list(map(task_as_row, values)) if is_task(values[0]) else values
     return [_as_record(value) for value in values]
 
 

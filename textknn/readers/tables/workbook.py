@@ -1,52 +1,40 @@
-"""Excel and OpenDocument workbooks. A sheet is held in memory whole, hence the limits."""
+"""Workbooks: which of their sheets make the table, or whether they are one document."""
 
-import re
-import zipfile
-from collections.abc import Iterator
-from functools import reduce
-from itertools import islice
-from typing import IO, Any
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from textknn import limits
-from textknn.errors import InputError, LimitError, MissingExtraError
+from textknn.errors import InputError
 from textknn.model.document import normalize_text
-from textknn.readers.content import BLOCK_BYTES, Content, failures_named, numbered
+from textknn.readers.content import Content, failures_named, numbered
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.report import ReadReport
+from textknn.readers.tables.delimited import read_csv
 from textknn.readers.tables.grid import open_grid, whole_spreadsheet
-from textknn.readers.tables.header import Cells, filled, named_header
+from textknn.readers.tables.header import Cells, filled_width, named_header
 from textknn.readers.tables.labels import as_typed
 from textknn.readers.tables.rows import NumberedRows
+from textknn.readers.tables.sheets import Sheet, is_delimited, open_sheets
 
 _BLOCK_ROWS = 1_000
-# A cell that has a value. One that is only formatted takes no memory.
-_FILLED_CELL = re.compile(rb' r="([A-Z]{1,3})(\d{1,10})"[^<>]*>\s*<(?:\w+:)?(?:v|is|f)\b')
-# A sheet without such a cell has at most 26 columns of a million rows, which is within the limit.
-_FAR_CELL = re.compile(rb' r="[A-Z](?:[A-Z]|\d{7})')
+_BLOCK_CELLS = 500_000
+_STRAY_COLUMNS = 64  # Cells that lie beyond so many empty columns are strays.
 
 
 def read_workbook(content: Content, context: ReadContext) -> Batches:
-    if content.head:
+    if is_delimited(content):
+        yield from read_csv(content, context)
+    elif content.head:
         with content.random_access() as file:
-            yield from _read_sheets(file, content, context)
+            with failures_named(context.file):
+                found = list(open_sheets(file, content, context))
+            yield from _read_sheets(found, context)
 
 
-def _read_sheets(file: IO[bytes], content: Content, context: ReadContext) -> Batches:
-    try:
-        from python_calamine import CalamineWorkbook, SheetVisibleEnum
-    except ImportError:
-        raise MissingExtraError(f"Reading {context.file}", "xlsx") from None
-
-    with failures_named(context.file):
-        _check_size(file, content)
-        file.seek(0)
-        book = CalamineWorkbook.from_filelike(file)
-        sheets = {}
-        for about in book.sheets_metadata:
-            if about.visible != SheetVisibleEnum.Visible:
-                context.report.skip("hidden sheet", f"{context.file}[{about.name}]")
-            elif (sheet := book.get_sheet_by_name(about.name, load_merged_cells=False)).height:
-                sheets[about.name] = sheet
+def _read_sheets(found: list[Sheet], context: ReadContext) -> Batches:
+    for sheet in found:
+        if sheet.is_hidden:
+            context.report.skip("hidden sheet", f"{context.file}[{sheet.name}]")
+    sheets = {sheet.name: sheet for sheet in found if sheet.height and not sheet.is_hidden}
     if not sheets:
         return
 
@@ -68,7 +56,7 @@ def _read_sheets(file: IO[bytes], content: Content, context: ReadContext) -> Bat
             yield from table.batches(within)
 
 
-def _holds_texts(sheet: Any, context: ReadContext) -> bool:
+def _holds_texts(sheet: Sheet, context: ReadContext) -> bool:
     """Whether a sheet is a table of texts, and not a form, a budget or the like."""
     trial = context._replace(report=ReadReport())
     try:
@@ -78,54 +66,37 @@ def _holds_texts(sheet: Any, context: ReadContext) -> bool:
     return table is not None and table.columns.is_text_table
 
 
-def _cells_spanned(archive: zipfile.ZipFile, name: str) -> int:
-    """The cells from a sheet's first value to its last, all of which the parser will allocate.
-
-    The size that a sheet declares will not do, since it includes cells that are only formatted.
-    """
-
-    def chunks() -> Iterator[bytes]:
-        with archive.open(name) as member:
-            chunk = b""
-            while more := member.read(BLOCK_BYTES):
-                yield (chunk := chunk[-500:] + more)  # A cell can lie across two reads.
-
-    if not any(map(_FAR_CELL.search, chunks())):
-        return 0
-    columns: set[bytes] = set()
-    rows: list[int] = []
-    for found in filter(None, map(_FILLED_CELL.findall, chunks())):
-        letters, digits = zip(*found, strict=True)
-        columns.update(letters)
-        rows += min(map(int, set(digits))), max(map(int, set(digits)))
-    numbers = [reduce(lambda number, letter: 26 * number + letter - 64, c, 0) for c in columns]
-    return (max(numbers) - min(numbers) + 1) * (max(rows) - min(rows) + 1) if rows else 0
-
-
-def _check_size(file: IO[bytes], content: Content) -> None:
-    if not content.head.startswith(b"PK"):
-        return
-    with zipfile.ZipFile(file) as archive:
-        size = sum(member.file_size for member in archive.infolist())
-        content.check_expansion(size)
-        sheets = [n for n in archive.namelist() if "sheet" in n and size <= limits.WORKBOOK_BYTES]
-        cells = sum(_cells_spanned(archive, name) for name in sheets)
-    if size > limits.WORKBOOK_BYTES or cells > limits.WORKBOOK_CELLS:
-        raise LimitError(
-            f"{content.file} is over the limit of {limits.WORKBOOK_CELLS:,} cells or "
-            f"{limits.WORKBOOK_BYTES // 2**20:,} MB unpacked: save it as CSV"
-        )
-
-
-def _header(sheet: Any, context: ReadContext) -> set[str]:
-    rows, _ = next(_blocks(sheet, context))
+def _header(sheet: Sheet, context: ReadContext) -> set[str]:
+    rows, _ = next(_blocks(sheet, context), ([], ()))
     position = named_header(rows, context)
     return set() if position is None else {c.strip().casefold() for c in rows[position]} - {""}
 
 
-def _blocks(sheet: Any, context: ReadContext) -> Iterator[NumberedRows[Cells]]:
-    rows = sheet.iter_rows()
+def _blocks(sheet: Sheet, context: ReadContext) -> Iterator[NumberedRows[Cells]]:
+    """The rows as text. A stray cell moves up to the table, so that it makes no row wide."""
+    edge = 0
     with failures_named(context.file):
-        for block, numbers in numbered(iter(lambda: list(islice(rows, _BLOCK_ROWS)), [])):
-            typed = (list(map(as_typed, row)) for row in block)
-            yield [row if filled(row) else [] for row in typed], numbers
+        for rows, numbers in numbered(_in_blocks(sheet.rows())):
+            if not edge:
+                used = sorted({at for row in rows for at, cell in enumerate(row) if cell})
+                for column in used:
+                    if not edge or column - edge < _STRAY_COLUMNS:
+                        edge = column + 1
+            for row in rows:
+                if len(row) > edge + _STRAY_COLUMNS:
+                    row[edge:] = filter(None, row[edge:])
+            yield rows, numbers
+
+
+def _in_blocks(rows: Iterator[Sequence[Any]]) -> Iterator[list[Cells]]:
+    block: list[Cells] = []
+    cells = 0
+    for row in rows:
+        typed = list(map(as_typed, row))
+        block.append(typed[: filled_width(typed)])
+        cells += len(block[-1])
+        if len(block) == _BLOCK_ROWS or cells > _BLOCK_CELLS:
+            yield block
+            block, cells = [], 0
+    if block:
+        yield block
