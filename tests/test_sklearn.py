@@ -267,6 +267,15 @@ def test_pickles_and_parallel_search_in_another_process(tmp_path):
     assert not list(tmp_path.glob("textknn*"))
 
 
+def test_a_saved_class_keeps_its_name_unless_another_has_it(tmp_path):
+    model = TextKNNClassifier().fit(FRUIT[:3], ["Lost Luggage", "C#", "late"])
+    model.partial_fit(FRUIT[3:], ["LATE"]).save(tmp_path / "a")
+    assert model.predict(FRUIT).tolist() == ["Lost Luggage", "C#", "late", "LATE"]
+    with Index(tmp_path / "a") as index:
+        *plain, clashing = (answer.label for answer in index.classify_many(FRUIT))
+    assert plain == ["Lost Luggage", "C#", "late"] and clashing.startswith("LATE #")
+
+
 def test_no_other_index_is_destroyed(tmp_path):
     model, path = TextKNNClassifier().fit(FRUIT, ["pome", "pome", "other", "other"]), tmp_path / "a"
     model.save(path)

@@ -14,7 +14,8 @@ from textknn.errors import MissingExtraError, UsageError
 from textknn.frames import as_frame, column_cells, frame_library, frame_texts
 from textknn.index.single import Index
 from textknn.indexer import copying
-from textknn.model.labels import label_key
+from textknn.limits import LABEL_CHARACTERS
+from textknn.model.labels import label_key, sqlite_safe
 from textknn.model.results import Neighbor
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.util.iterables import require_iterable
@@ -36,16 +37,23 @@ _QUERY_PARAMETERS = ("k", "vote", "weighting", "metric", "norm", "word_share", "
 _CHECKED_ROWS = 1000  # A column's type is judged by its first value in this many rows.
 
 
-def _name_in_index(label: Any) -> str:
-    """The label that stands for a class in the index.
+def _names_in_index(classes: list[Any], earlier: dict[Any, str]) -> dict[Any, str]:
+    """The label that stands for each class in the index. The `earlier` ones keep theirs.
 
-    An index ignores a label's case and outer spaces, so classes that have those get a hash added.
+    An index ignores a label's case and outer spaces, so a class that it would confuse with another
+    gets a hash added.
     """
-    name = str(label)
-    if name == label_key(name) and "#" not in name and 0 < len(name) <= _READABLE_CHARACTERS:
-        return name
-    digest = xxh3_64_hexdigest(name.encode(errors="surrogatepass"))
-    return f"{name[:_READABLE_CHARACTERS]} #{digest}".strip()
+    names = dict(earlier)
+    taken = {"", *map(label_key, names.values())}
+    for label in classes:
+        if label not in names:
+            name = sqlite_safe(str(label))[:LABEL_CHARACTERS].strip()
+            while label_key(name) in taken:
+                digest = xxh3_64_hexdigest(f"{label}{name}".encode(errors="surrogatepass"))
+                name = f"{name[:_READABLE_CHARACTERS]} #{digest}".strip()
+            taken.add(label_key(name))
+            names[label] = name
+    return {label: names[label] for label in classes}
 
 
 def _as_targets(y: Any) -> np.ndarray:
@@ -265,8 +273,7 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
             raise UsageError("the classes mix text with numbers: give labels of one type")
         known = np.unique(np.concatenate(parts))
         # A class keeps its name, even if a batch of 1.0s follows one of 1s.
-        names = {} if reset else self._names
-        names = {label: names.get(label) or _name_in_index(label) for label in known.tolist()}
+        names = _names_in_index(known.tolist(), {} if reset else self._names)
         self._fit(texts, list(map(names.__getitem__, labels.tolist())), reset)
         self.classes_ = known
         self._names: dict[Any, str] = names
