@@ -1,5 +1,6 @@
 """Filing never loses, overwrites or misplaces a file."""
 
+import errno
 import os
 import re
 import shlex
@@ -9,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from helpers import CORPORA, ROOT, invoke, json_lines
@@ -17,6 +19,7 @@ from textknn import Index
 from textknn.errors import StorageError, UsageError
 from textknn.filing import file_documents, undo_filing
 from textknn.filing.names import folder_name
+from textknn.readers.placements import RECORD
 
 TAX, CAR = "tax return income", "car engine repair"
 
@@ -30,7 +33,7 @@ def write(path, text):
 
 
 def tree(folder):
-    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    files = (path for path in Path(folder).rglob("*") if path.is_file() and path.name != RECORD)
     return {str(path.relative_to(folder)): path.read_text(errors="replace") for path in files}
 
 
@@ -67,9 +70,9 @@ def test_files_move_to_their_folders_and_back(index, archive):
         write(f"inbox/{name}", text)
     os.chmod("inbox/b.txt", 0o640)
     write(archive / "Tax/a.txt", "already here")
-    planned = file_all(index, to=archive, dry_run=True)
+    planned = file_all(index, to=archive, recursive=True, dry_run=True)
     assert tree("inbox") == inbox and os.listdir(archive) == ["Tax"]
-    assert file_all(index, to=archive) == planned
+    assert file_all(index, to=archive, recursive=True) == planned
     assert tree("inbox") == {"odd.txt": "zzz"}
     assert tree(archive) == {
         "Tax/a.txt": "already here",
@@ -80,7 +83,7 @@ def test_files_move_to_their_folders_and_back(index, archive):
     moved = (archive / "Personal/Car/b.txt").stat()
     assert (moved.st_mode & 0o777, moved.st_mtime) == (0o640, 1e9)
 
-    assert reasons(file_all(index, to=archive)) == {"odd.txt": "unsure"}  # This run moves nothing.
+    assert reasons(file_all(index, to=archive)) == {"odd.txt": "unsure", "sub": "a folder"}
     assert len(undo_filing(index, dry_run=True)) == 3 and len(tree(archive)) == 4
     undo_filing(index)
     assert tree("inbox") == inbox and os.listdir(archive) == ["Tax"]
@@ -247,7 +250,7 @@ def test_files_that_cannot_be_read_or_removed_stay_as_they_are(index, archive):
         user = os.geteuid()
         os.seteuid(user or 65_534)  # Permissions do not apply to root.
         try:
-            results = file_all(own, f"{folder}/inbox", target)
+            results = file_all(own, f"{folder}/inbox", target, recursive=True)
         finally:
             os.seteuid(user)
             os.chmod(f"{folder}/inbox/locked", 0o755)
@@ -268,6 +271,76 @@ def test_several_labels_and_numbers(index):
         numbers.add([TAX], [1.5])
         with pytest.raises(UsageError, match="regression"):
             file_all(numbers)
+
+
+def test_no_folder_is_broken_up_unless_asked_and_then_no_checkout_or_saved_page(index):
+    kept = ["code/.git/HEAD", "code/README", "page.html", "page_files/style.txt"]
+    kept += ["deep/Seite.htm", "deep/Seite-Dateien/a.txt"]
+    for name in *kept, "deep/a.txt", "alone.html":
+        write(f"inbox/{name}", TAX)
+    result = invoke("file", "inbox", "--to", "archive", "--min-confidence", 0)
+    assert tree("archive").keys() == {"tax/alone.html"} and "--recursive" in result.stderr
+    file_all(index, recursive=True)
+    assert tree("inbox").keys() == set(kept)
+    assert reasons(file_all(index, sorted(Path("inbox").iterdir()))) == {
+        "code": "a checkout",
+        **dict.fromkeys(["page.html", "page_files"], "part of a saved web page"),
+        **dict.fromkeys(["Seite.htm", "Seite-Dateien"], "part of a saved web page"),
+    }
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the size of files")
+@pytest.mark.parametrize("room", [0, 100, 2_000])
+def test_a_full_disk_moves_only_what_is_listed_and_can_be_undone(index, archive, room):
+    import resource
+
+    for number in range(20):
+        write(f"inbox/{number}", TAX)
+    before, limits = tree("inbox"), resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_the_disk(_):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+
+    try:
+        results = file_all(index, to=archive, progress=fill_the_disk)
+        filed = tree(archive)
+        undone = undo_filing(index) if filed else []
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    moved = [result for result in results if result.destination]
+    assert len(moved) == len(filed) == len(undone) == 20 - sum(r.failed for r in results)
+    assert (0 < len(moved) < 20) == (room == 2_000) and tree("inbox") == before
+
+
+@pytest.mark.parametrize("drives", [1, 2])
+def test_windows_leaves_no_second_copy_of_an_open_or_read_only_file(index, monkeypatch, drives):
+    for name in "open", "read-only":
+        write(f"inbox/{name}", TAX)
+    os.chmod("inbox/read-only", 0o444)
+    opened, unlink, rename = os.stat("inbox/open"), os.unlink, os.rename
+
+    def refuse_if_open(path):
+        if os.path.samestat(os.stat(path), opened):
+            raise PermissionError(errno.EACCES, "used by another process")
+
+    def windows_unlink(path):
+        refuse_if_open(path)
+        if not os.stat(path).st_mode & 0o200:
+            raise PermissionError(errno.EACCES, "access is denied")
+        unlink(path)
+
+    def windows_rename(source, target):
+        if drives == 2 and os.path.dirname(source) != os.path.dirname(target):
+            raise OSError(errno.EXDEV, "another drive")
+        refuse_if_open(source)
+        rename(source, target)
+
+    monkeypatch.setattr("textknn.writers.files.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(os, "unlink", windows_unlink)
+    monkeypatch.setattr(os, "rename", windows_rename)
+    for _ in range(2):
+        assert [Path(result.source).name for result in file_all(index) if result.failed] == ["open"]
+    assert tree("archive").keys() == {"tax/read-only"} and tree("inbox").keys() == {"open"}
 
 
 def test_two_runs_do_not_overlap(index):

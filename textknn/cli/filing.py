@@ -39,6 +39,8 @@ def _summarise(results: list["Filed"], action: str, console: Console) -> None:
     counts = {"as unsure": len(unsure), "for the reasons listed": len(left) - len(unsure)}
     rest = "".join(f"; {count:,} left {why}" for why, count in counts.items() if count)
     console.note(f"{plural(len(results) - len(left), 'file')} {action}{rest}")
+    if any(result.reason == "a folder" for result in left):
+        console.note("folders are left whole; --recursive files what is in them")
     if confidences := [result.confidence for result in unsure if result.label]:
         likely = sum(confidence >= 0.5 for confidence in confidences)
         halfway = f"0.5 files {likely:,} more, and " if 0 < likely < len(confidences) else ""
@@ -52,6 +54,7 @@ def _summarise(results: list["Filed"], action: str, console: Console) -> None:
 @with_sources
 @click.option("--to", metavar="FOLDER", help="The folder that holds a folder for each label.")
 @click.option("--copy", is_flag=True, help="Copy the files, and leave the originals.")
+@click.option("-r", "--recursive", is_flag=True, help="Also file what is in subfolders.")
 @min_confidence_option(
     help="Leave a file below this confidence.  [default: the stored one, else 0.8]"
 )
@@ -69,6 +72,7 @@ def file(
     sources: tuple[str, ...],
     to: str | None,
     copy: bool,
+    recursive: bool,
     min_confidence: float | None,
     dry_run: bool,
     undo: bool,
@@ -82,7 +86,8 @@ def file(
     """Move each file into its label's folder.
 
     Nothing is overwritten. Unsure files stay where they are, and are listed with their best
-    guesses. The exit status is 1 if a file could not be moved.
+    guesses. The exit status is 1 if a file could not be moved. `index` does not learn a filed file
+    until you move it to another label, or give --confirm.
 
     \b
     Examples:
@@ -90,6 +95,8 @@ def file(
       textknn file inbox --to archive
       textknn file --undo
     """
+    if undo and (sources or copy or recursive):
+        raise click.UsageError("--undo takes back a whole run: give it no SOURCE, --copy or -r")
     if undo:
         results = textknn.undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
     elif sources and to:
@@ -99,6 +106,7 @@ def file(
                 sources,
                 to,
                 copy=copy,
+                recursive=recursive,
                 dry_run=dry_run,
                 journal=journal,
                 reading={"ocr": ocr, "encoding": encoding},

@@ -2,19 +2,24 @@
 
 import contextlib
 import os
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
-from textknn.errors import UsageError
-from textknn.filing.inbox import BEING_WRITTEN, Filed, classify_files
+from textknn.errors import StorageError, UsageError
+from textknn.filing.inbox import BEING_WRITTEN, Filed, InboxFile, classify_files, list_inbox
 from textknn.filing.journal import Entry, Journal, Version, same_bytes
 from textknn.filing.names import LabelFolders, numbered_paths
+from textknn.filing.record import add_placements, change_placements
 from textknn.index.base import BaseIndex
-from textknn.readers import Reader, read
+from textknn.readers import read
+from textknn.readers.containers.folders import Excluded
+from textknn.readers.placements import Placement, read_placements, unrecorded_placements
 from textknn.settings import QueryOptions
 from textknn.util.display import UNSURE
+from textknn.writers.files import remove
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -27,6 +32,7 @@ def file_documents(
     to: AnyPath,
     *,
     copy: bool = False,
+    recursive: bool = False,
     dry_run: bool = False,
     journal: AnyPath | None = None,
     reading: Mapping[str, Any] | None = None,
@@ -37,10 +43,12 @@ def file_documents(
 
     Nothing is overwritten. A file stays where it is if its label is unsure, if it is not exactly
     one readable document, or if it is still being written. With several labels, the best counts.
+    The target records what was placed in it, so that no index learns those files unconfirmed.
 
     Args:
         sources: Files and folders.
         copy: Leaves the originals, and does not copy a file that an earlier run copied.
+        recursive: Also files what is in the sources' subfolders, which are otherwise left whole.
         dry_run: Changes nothing.
         journal: The folder for the record that `undo_filing` needs. By default it is a hidden one
             beside the index.
@@ -59,17 +67,17 @@ def file_documents(
     is_stored = "min_confidence" in stats.settings.query_options
     if options.get("min_confidence") is None and not is_stored:
         threshold = DEFAULT_MIN_CONFIDENCE
-    paths = [sources] if isinstance(sources, str | os.PathLike) else sources
-    reader = read(*paths, **{**(reading or {}), "labelled": False})
-    index.prepare_reader(reader)
-    record = _journal(index, journal)
-    filer = _Filer(index, target, record, copy, dry_run)
-    filer.exclude_filed(reader, [label.name for label in stats.labels.values()])
-    if journal is not None:
-        reader.exclude(journal)
-    with contextlib.nullcontext() if dry_run else record.locked():
+    given = [sources] if isinstance(sources, str | os.PathLike) else sources
+    paths = read(*given, **{**(reading or {}), "labelled": False}, exclude=[index.path]).paths
+    log = _journal(index, journal)
+    filer = _Filer(index, target, log, copy, dry_run)
+    filed = filer.filed_folders(paths, [label.name for label in stats.labels.values()])
+    excluded = Excluded([*filed, str(index.path), str(log.folder)])
+    with contextlib.nullcontext() if dry_run else log.locked():
         # All files are classified before any is moved, so that none is met again in its new place.
-        files = classify_files(index, reader, options | {"min_confidence": 0}, progress)
+        listed = list(list_inbox(paths, excluded, recursive))
+        options = options | {"min_confidence": 0}
+        files = classify_files(index, listed, reading or {}, options, progress)
         return filer.file_all(files, threshold)
 
 
@@ -92,38 +100,53 @@ class _Filer:
         self._folders = LabelFolders(target)
         # The search for a free name goes on from where the last file of that name left it.
         self._names: dict[Path, Iterator[Path]] = {}
+        self._withdrawn: set[Placement] = set()  # those whose files could not be moved
         self._taken: set[Path] = set()  # the names that a dry run has given out
 
-    def exclude_filed(self, reader: Reader, labels: list[str]) -> None:
-        """Keeps a reader out of the target, or out of the label folders if it reads the target."""
-        sources = {Path(path).resolve() for path in reader.paths}
+    def filed_folders(self, sources: list[str], labels: list[str]) -> list[str]:
+        """What is no part of the inbox: the target, or its label folders if it is a source."""
+        inboxes = {Path(path).resolve() for path in sources}
         folders = {self._real_target}
-        if self._real_target in sources:
+        if self._real_target in inboxes:
             folders = {self._folders.of(label) for label in labels}
-        for folder in folders:
-            if os.path.isdir(folder) and folder.resolve() not in sources:
-                reader.exclude(folder)
+        return [str(f) for f in folders if os.path.isdir(f) and f.resolve() not in inboxes]
 
-    def file_all(self, files: list[tuple[Filed, Version | None]], threshold: float) -> list[Filed]:
+    def file_all(self, files: list[InboxFile], threshold: float) -> list[Filed]:
         copied = self._journal.copied_into(str(self._real_target)) if self._copy else set()
+        unsure = []
         results: dict[str, Filed] = {}
-        for result, version in files:
+        for file in files:
+            result = file.result
             source = _real(result.source)
             if source in results:  # A file is met twice if one source lies inside another.
                 continue
             results[source] = result
             if result.reason:
                 continue
-            if (source, version) in copied:
+            if (source, file.version) in copied:
                 result.reason = "already copied"
             elif result.label is None or result.confidence < threshold:
                 result.reason = UNSURE
+                unsure += [Placement(content=file.content)] * bool(file.content)
             else:
                 with _failure_noted(result):
-                    self._file(result, version, self._folders.of(result.label))
+                    self._file(file, self._folders.of(result.label))
+        if not self._dry_run and self._real_target.is_dir():
+            with contextlib.suppress(StorageError):  # The next run tries again.
+                self._complete_record(unsure)
         return list(results.values())
 
-    def _file(self, result: Filed, version: Version | None, folder: Path) -> None:
+    def _complete_record(self, unsure: list[Placement]) -> None:
+        """Adds the unsure files and those that version 0.2 filed, and drops those that failed."""
+        target = str(self._real_target)
+        earlier = [p for to, p in unrecorded_placements(self._journal.folder) if to == target]
+        if self._withdrawn:
+            change_placements(target, lambda placed: None if placed in self._withdrawn else placed)
+        known = set(read_placements(target))
+        add_placements(target, (p for p in dict.fromkeys(earlier + unsure) if p not in known))
+
+    def _file(self, file: InboxFile, folder: Path) -> None:
+        result, version = file.result, file.version
         source = _real(result.source)
         real_folder = Path(os.path.realpath(folder))
         inside = [real_folder, *real_folder.parents]
@@ -151,11 +174,30 @@ class _Filer:
                 break
             real_folder.mkdir(parents=True, exist_ok=True)
             guess = result.label, result.confidence
-            entry = Entry(source, str(path), target, *guess, self._copy, *version, created)
+            entry = Entry(source, str(path), target, *guess, self._copy, *version, created, True)
             with contextlib.suppress(FileExistsError):  # Another program has just taken the name.
-                self._journal.transfer(source, str(path), entry)
+                self._place(file, entry)
                 break
         result.destination = str(folder / path.name)
+
+    def _place(self, file: InboxFile, entry: Entry) -> None:
+        """The record comes first, since a file that it lacked would be taken for a person's."""
+        placed = _placement(entry)._replace(
+            content=file.content,
+            sketch=file.sketch,
+            filed_at=int(time.time()) - 1,  # A file system's clock may lag.
+            folder_inode=os.stat(os.path.dirname(entry.destination)).st_ino,
+        )
+        add_placements(entry.target, [placed])
+        try:
+            self._journal.transfer(entry.source, entry.destination, entry)
+        except (OSError, StorageError):
+            self._withdrawn.add(placed)
+            raise
+
+
+def _placement(entry: Entry) -> Placement:
+    return Placement.at(entry.target, entry.destination, entry.size, entry.modified)
 
 
 def _real(path: str) -> str:
@@ -171,6 +213,8 @@ def _failure_noted(result: Filed) -> Iterator[None]:
     except OSError as error:
         cause = "a file is in the way" if isinstance(error, FileExistsError) else error.strerror
         result.reason, result.failed = f"cannot be moved: {cause}", True
+    except StorageError as error:
+        result.reason, result.failed = str(error), True
 
 
 def undo_filing(
@@ -191,18 +235,20 @@ def undo_filing(
     Returns:
         For each file, `source` is where it was filed, and `destination` where it is back.
     """
-    record = _journal(index, journal)
-    with record.locked() if record.exists() and not dry_run else contextlib.nullcontext():
-        for run in reversed(record.runs()):
-            entries = record.entries(run)
+    log = _journal(index, journal)
+    with log.locked() if log.exists() and not dry_run else contextlib.nullcontext():
+        for run in reversed(log.runs()):
+            entries = log.entries(run)
             if entries and (to is None or entries[0].target == os.path.realpath(to)):
                 target = entries[0].target
                 if not os.path.isdir(target) and target not in entries[0].created:
                     raise UsageError(f"{target} is not there: mount or restore it first")
-                results = [_undo(entry, record, dry_run) for entry in reversed(entries)]
+                results = [_undo(entry, log, dry_run) for entry in reversed(entries)][::-1]
+                if not dry_run:
+                    _tidy(entries, results)
                 if not (dry_run or any(result.failed for result in results)):
                     run.unlink()
-                return results[::-1]
+                return results
     raise UsageError(
         "there is no run to undo: give the `path=` or `journal=` that it was made with"
     )
@@ -226,9 +272,28 @@ def _undo(entry: Entry, journal: Journal, dry_run: bool) -> Filed:
                     back.parent.mkdir(parents=True, exist_ok=True)
                     journal.transfer(filed, str(back))
             elif not dry_run:
-                os.unlink(filed)
+                remove(filed)
             result.destination = str(back)
-    for folder in () if dry_run else reversed(entry.created):
+    return result
+
+
+def _tidy(entries: list[Entry], results: list[Filed]) -> None:
+    """Takes the files that have gone back out of the record, and removes the folders they made."""
+    target = entries[0].target
+    undone = {
+        (placed.folder, placed.name, placed.size, placed.modified)
+        for placed, result in zip(map(_placement, entries), results, strict=True)
+        if result.destination
+    }
+
+    def unless_undone(placed: Placement) -> Placement | None:
+        is_undone = (placed.folder, placed.name, placed.size, placed.modified) in undone
+        return None if is_undone else placed
+
+    with contextlib.suppress(StorageError):  # A stale placement only withholds an example.
+        change_placements(target, unless_undone)
+        if not any(placed.folder for placed in read_placements(target)):
+            change_placements(target, lambda placed: None)
+    for folder in reversed([folder for entry in entries for folder in entry.created]):
         with contextlib.suppress(OSError):  # It is removed only if it is empty.
             os.rmdir(folder)
-    return result

@@ -1,25 +1,38 @@
-"""Classifies the files that are to be filed, and tells which of them must not be touched."""
+"""Lists and classifies the files that are to be filed, and tells which must not be touched."""
 
+import contextlib
 import os
+import re
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice, tee
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from textknn.errors import InputError
 from textknn.filing.journal import Version
 from textknn.index.base import BaseIndex
-from textknn.readers import Reader
+from textknn.readers import read
+from textknn.readers.containers.folders import Excluded
+from textknn.readers.layout import is_hidden
+from textknn.readers.placements import word_sketch
 from textknn.readers.report import display_path
 from textknn.settings import QueryOptions
 
 BEING_WRITTEN = "still being written"
+A_FOLDER = "a folder"
 
+_A_LINK = "a link to a file elsewhere"
+_A_SAVED_PAGE = "part of a saved web page"
 _GUESSES = 3
 _QUIET_SECONDS = 1.0  # A file must have been left alone for this long.
 _UNFINISHED = (".part", ".partial", ".filepart", ".crdownload", ".download", ".tmp")
+_CHECKOUTS = (".git", ".hg", ".svn")
+_PAGES = (".html", ".htm", ".xhtml")
+# Browsers put a page's pictures in a folder such as page_files, page-Dateien or page_fichiers.
+_PAGE_FOLDER = re.compile(r"(.+)[-_.][^\W\d_]+")
 
 
 @dataclass
@@ -51,42 +64,122 @@ class Filed:
         }
 
 
+class InboxFile(NamedTuple):
+    """A file with its guesses, and what it was like when it was read.
+
+    Attributes:
+        content, sketch: As in `Placement`.
+    """
+
+    result: Filed
+    version: Version | None = None
+    content: int | None = None
+    sketch: int = 0
+
+
+def list_inbox(sources: list[str], excluded: Excluded, recursive: bool) -> Iterator[Filed]:
+    """What the sources hold that is not hidden. Whatever must not even be read has a `reason`."""
+    for source in sources:
+        whole = _kept_whole(source)
+        if whole and (len(sources) > 1 or not os.path.isdir(source)):  # As after a shell's `*`.
+            yield Filed(source, None, None, 0.0, reason=whole)
+        elif os.path.isdir(source):
+            yield from _list_folder(source, excluded, recursive)
+        else:
+            yield Filed(source, None, None, 0.0, reason=_A_LINK if os.path.islink(source) else None)
+
+
+def _list_folder(top: str, excluded: Excluded, recursive: bool) -> Iterator[Filed]:
+    folders = [top]
+    while folders:
+        folder = folders.pop()
+        try:
+            with os.scandir(folder) as found:
+                entries = sorted(found, key=lambda entry: entry.name)
+        except OSError as error:
+            if folder == top:
+                raise InputError(f"cannot read {display_path(top)}: {error.strerror}") from None
+            yield Filed(folder, None, None, 0.0, reason=f"cannot be opened: {error.strerror}")
+            continue
+        inner = []
+        page_folders = _page_folders(entries)
+        for entry in entries:
+            if is_hidden(entry.name) or excluded.holds_entry(entry):
+                continue
+            reason = _A_LINK if entry.is_symlink() else _kept_whole(entry.path, page_folders)
+            if not reason and entry.is_dir() and recursive:
+                inner.append(entry.path)
+                continue
+            if not reason and not entry.is_file():
+                reason = A_FOLDER if entry.is_dir() else "not a regular file"
+            yield Filed(entry.path, None, None, 0.0, reason=reason)
+        folders += reversed(inner)
+
+
+def _page_folders(entries: Iterable[os.DirEntry[str]]) -> set[str]:
+    """The names, less their endings, of the folders that could belong to saved pages."""
+    found = (_PAGE_FOLDER.fullmatch(entry.name) for entry in entries if entry.is_dir())
+    return {match[1] for match in found if match}
+
+
+def _kept_whole(path: str, page_folders: set[str] | None = None) -> str | None:
+    """Why a file or folder is part of something that filing would break, if it is."""
+    folder, name = os.path.split(os.path.normpath(path))
+    if os.path.isdir(path):
+        if any(os.path.lexists(os.path.join(path, marker)) for marker in _CHECKOUTS):
+            return "a checkout"
+        match = _PAGE_FOLDER.fullmatch(name)
+        is_page = match and any(os.path.isfile(os.path.join(folder, match[1] + e)) for e in _PAGES)
+        return _A_SAVED_PAGE if is_page else None
+    stem, ending = os.path.splitext(name)
+    if ending.lower() not in _PAGES:
+        return None
+    if page_folders is None:
+        with contextlib.suppress(OSError), os.scandir(folder or ".") as entries:
+            page_folders = _page_folders(entries)
+    return _A_SAVED_PAGE if stem in (page_folders or ()) else None
+
+
 def classify_files(
     index: BaseIndex,
-    reader: Reader,
+    listed: list[Filed],
+    reading: Mapping[str, Any],
     options: QueryOptions,
     progress: Callable[[int], object] | None,
-) -> list[tuple[Filed, Version | None]]:
-    """Each visible file's guesses, and its version when it was read. The texts are not kept.
-
-    A file has a `reason` if it must stay whatever its label is.
-    """
+) -> list[InboxFile]:
+    """Gives the listed files their guesses, and a `reason` if they must stay whatever those are."""
     started = time.time()
+    files = {result.source: InboxFile(result) for result in listed}
+    paths = [path for path, file in files.items() if not file.result.reason]
+    # Only a file that is read under a label gets a stamp.
+    reader = read(*paths, **{**reading, "label": "inbox"})
+    index.prepare_reader(reader)
     kept, sent = tee((file, Version.of(file.path)) for file in reader.files())
     texts = (file.document.text if file.document else "" for file, _ in sent)
-    files = []
     for (file, version), answer in zip(kept, index.classify_many(texts, **options), strict=True):
         guesses = list(islice(answer.probabilities.items(), _GUESSES)) if answer.label else []
         label = guesses[0][0] if guesses else None
         result = Filed(file.path, None, label, answer.confidence, guesses, file.reason)
-        files.append((result, version))
+        content, sketch = None, 0
+        # If the index has this text, its bytes may also be those of the file that it learned.
+        if file.document and file.document.stamp and not answer.stored:
+            content, sketch = file.document.stamp.content, word_sketch(file.document.text)
+        files[file.path] = InboxFile(result, version, content, sketch)
         if progress:
             progress(1)
 
     # A file that was saved just now may be written to again. If it is, its version will differ.
     now = time.time()
-    times = [version.modified for _, version in files if version]
+    times = [file.version.modified for file in files.values() if file.version]
     time.sleep(max([0, *(t + _QUIET_SECONDS - now for t in times if t <= now)]))
-    sources = {Path(source).resolve() for source in reader.paths}
     being_written = set(_open_for_writing())
-    for result, version in files:
+    for result, version, *_ in files.values():
         real = Path(os.path.realpath(result.source))
         is_new = version is not None and started < version.modified <= now
-        if os.path.islink(result.source) or sources.isdisjoint([real, *real.parents]):
-            result.reason = result.reason or "a link to a file elsewhere"
-        elif is_new or str(real) in being_written or real.suffix.lower() in _UNFINISHED:
+        if is_new or str(real) in being_written or real.suffix.lower() in _UNFINISHED:
             result.reason = BEING_WRITTEN
-    return files
+    # A file that was neither read nor held back is a second name for one that was.
+    return [file for file in files.values() if file.version or file.result.reason]
 
 
 def _open_for_writing() -> Iterator[str]:

@@ -1,9 +1,10 @@
 """Moves and copies files so that a kill loses none, and records each run so that it can be undone.
 
 The journal is a folder. It holds a lock, a JSON Lines file for each run, and the transfer that is
-under way. Within a file system, a move is one rename. Otherwise the file is copied under a hidden
-name, synced and renamed, and only then is the original removed. If that is interrupted, the next
-run removes the hidden copy or the original, whichever is left over.
+under way. A file's entry is written first, so nothing moves that could not be undone. Within a file
+system, a move is one rename. Otherwise the file is copied under a hidden name, synced and renamed,
+and only then is the original removed. If that is interrupted, the next run removes the hidden copy
+or the original, whichever is left over.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from typing import NamedTuple
 from textknn.errors import StorageError
 from textknn.storage import locks
 from textknn.storage.database import fsync_path
-from textknn.writers.files import copy_permissions, rename_new
+from textknn.writers.files import copy_permissions, remove, rename_new
 
 _MTIME_TOLERANCE = 2  # FAT rounds a file's time to two seconds.
 
@@ -46,6 +47,7 @@ class Entry(NamedTuple):
     Attributes:
         target: The folder that holds the label folders.
         created: The folders that were made for this file, outermost first.
+        recorded: Whether it went into the archive's own record too, which version 0.2 did not keep.
     """
 
     source: str
@@ -57,6 +59,7 @@ class Entry(NamedTuple):
     size: int
     modified: float
     created: list[str]
+    recorded: bool = False
 
     def is_at(self, path: str) -> bool:
         """Whether the file at `path` looks like the one that was filed."""
@@ -80,7 +83,7 @@ class Journal:
     """The record of past runs. Moves, copies and changes to it belong in a `locked` block."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder
+        self.folder = folder
         self._pending = folder / "pending.json"
         self._run: str | None = None
 
@@ -89,13 +92,13 @@ class Journal:
         """Keeps other runs out, and first finishes what a killed one left."""
         with contextlib.ExitStack() as stack:
             with self._failures_named():
-                self._folder.mkdir(mode=0o700, exist_ok=True)
+                self.folder.mkdir(mode=0o700, exist_ok=True)
                 lock = stack.enter_context(
-                    open(self._folder / "lock", "ab", opener=locks.open_private)
+                    open(self.folder / "lock", "ab", opener=locks.open_private)
                 )
                 if not locks.try_lock(lock):
                     raise StorageError(
-                        f"another run is filing with {self._folder}: try again when it has ended"
+                        f"another run is filing with {self.folder}: try again when it has ended"
                     )
                 self._recover()
             yield
@@ -106,16 +109,16 @@ class Journal:
             yield
         except OSError as error:
             raise StorageError(
-                f"cannot keep the journal in {self._folder}: {error.strerror}; "
+                f"cannot keep the journal in {self.folder}: {error.strerror}; "
                 "give `journal=` a folder that you can write to"
             ) from error
 
     def exists(self) -> bool:
-        return self._folder.is_dir()
+        return self.folder.is_dir()
 
     def runs(self) -> list[Path]:
         """The runs' files, oldest first."""
-        return sorted(self._folder.glob("[0-9]" * 9 + ".jsonl"))
+        return sorted(self.folder.glob("[0-9]" * 9 + ".jsonl"))
 
     def entries(self, run: Path) -> list[Entry]:
         """A run's files in the order filed. After a kill, the last may have been recorded twice."""
@@ -137,29 +140,44 @@ class Journal:
 
         Raises:
             FileExistsError: The destination is taken.
+            StorageError: The journal cannot be written, so the file was left.
         """
         if self._run is None:
             self._run = f"{max((int(run.stem) for run in self.runs()), default=0) + 1:09}.jsonl"
         draft = os.path.join(os.path.dirname(destination), f".textknn-{os.urandom(8).hex()}")
-        # Python's JSON, unlike orjson, can spell a file name that is not Unicode.
-        self._pending.write_text(json.dumps([source, destination, draft, self._run, entry]))
         copy = entry is not None and entry.copied
         try:
+            # A move without an entry undoes another, which must work when the disk is full too.
+            with self._failures_named() if entry else contextlib.suppress(OSError):
+                # Python's JSON, unlike orjson, can spell a file name that is not Unicode.
+                self._pending.write_text(json.dumps([source, destination, draft, self._run, entry]))
+                if entry:
+                    self._append(self._run, entry)
             if copy or not _renamed(source, destination):
                 _copy(source, draft, destination)
                 if not copy:
                     _remove_original(source, destination)
-        except OSError:
-            self._pending.unlink()
+        except (OSError, StorageError):
+            if entry:
+                self._withdraw(self._run, entry)
+            self._pending.unlink(missing_ok=True)
             raise
-        with self._failures_named():
-            self._finish(self._run, entry)
+        self._pending.unlink(missing_ok=True)
 
-    def _finish(self, run: str, entry: Entry | None) -> None:
-        if entry:
-            with open(self._folder / run, "a") as file:
-                file.write(json.dumps(entry._asdict()) + "\n")
-        self._pending.unlink()
+    def _append(self, run: str, entry: Entry) -> None:
+        with open(self.folder / run, "ab") as file:
+            file.write(_line(entry))
+
+    def _withdraw(self, run: str, entry: Entry) -> None:
+        """Takes an entry, or as much of it as was written, off the end of a run."""
+        path, line = self.folder / run, _line(entry)
+        with contextlib.suppress(FileNotFoundError):
+            with open(path, "r+b") as file:
+                start = file.seek(max(file.seek(0, os.SEEK_END) - len(line), 0))
+                tail = file.read()
+                size = file.truncate(start if tail == line else start + tail.rfind(b"\n") + 1)
+            if not size:
+                path.unlink()
 
     def _recover(self) -> None:
         try:
@@ -168,10 +186,18 @@ class Journal:
             return
         entry = Entry(*fields) if fields else None
         with contextlib.suppress(OSError):
-            Path(draft).unlink(missing_ok=True)
+            remove(draft)
             if not (entry and entry.copied) and same_bytes(source, destination):
                 _remove_original(source, destination)
-        self._finish(run, entry if entry and entry.is_at(destination) else None)
+        if entry:
+            self._withdraw(run, entry)
+            if entry.is_at(destination):
+                self._append(run, entry)
+        self._pending.unlink()
+
+
+def _line(entry: Entry) -> bytes:
+    return json.dumps(entry._asdict()).encode() + b"\n"
 
 
 def _renamed(source: str, destination: str) -> bool:
@@ -199,14 +225,14 @@ def _copy(source: str, draft: str, destination: str) -> None:
             raise OSError(errno.EBUSY, "it changed while it was being copied")
         rename_new(draft, destination)
     finally:
-        Path(draft).unlink(missing_ok=True)
+        remove(draft)
 
 
 def _remove_original(source: str, destination: str) -> None:
     """Removes the original once the copy's name is on disk. If it cannot, removes the copy."""
     fsync_path(Path(destination).parent)
     try:
-        Path(source).unlink(missing_ok=True)
+        remove(source)
     except OSError:
-        os.unlink(destination)
+        remove(destination)
         raise

@@ -29,6 +29,7 @@ from textknn.readers.context import (
     UnreadableError,
 )
 from textknn.readers.dispatch import is_open_database, read_file, read_open_database
+from textknn.readers.filed import FiledFiles
 from textknn.readers.formats import FORMATS, by_extension
 from textknn.readers.layout import require_labels
 from textknn.readers.pipeline import with_texts
@@ -371,7 +372,8 @@ class Reader:
     def _batches(self, in_bursts: bool = False) -> Batches:
         self._pipes.start_pass(in_bursts)
         sources = chain.from_iterable(starmap(self._read_source, self.start_pass()))
-        return with_texts(sources, self._options, self._pipes.is_waiting)
+        batches = with_texts(sources, self._options, self._pipes.is_waiting)
+        return map(FiledFiles(self.excluded).marked, batches)
 
     def _read_source(self, path: str, context: ReadContext) -> Batches:
         if self._source_of[path] == STANDARD_INPUT:

@@ -90,6 +90,9 @@ def failures_named(path: str | os.PathLike[str]) -> Iterator[None]:
 
 def rename_new(source: str, target: str) -> None:
     """Renames a file, or raises FileExistsError. `os.rename` would replace the target on Unix."""
+    if sys.platform == "win32":  # It never replaces, and cannot unlink an open or read-only file.
+        os.rename(source, target)
+        return
     if sys.platform == "linux" and _rename_no_replace(source, target):
         return
     try:
@@ -101,9 +104,25 @@ def rename_new(source: str, target: str) -> None:
         return
     try:
         os.unlink(source)
-    except PermissionError:
+    except OSError:
         os.unlink(target)
         raise
+
+
+def remove(path: str) -> None:
+    """Removes a file if it exists, also a read-only one, which Windows refuses to unlink."""
+    try:
+        Path(path).unlink(missing_ok=True)
+    except PermissionError:
+        mode = os.lstat(path).st_mode
+        if mode & stat.S_IWUSR:
+            raise
+        os.chmod(path, mode | stat.S_IWUSR)
+        try:
+            os.unlink(path)
+        except OSError:
+            os.chmod(path, mode)
+            raise
 
 
 def _rename_no_replace(source: str, target: str) -> bool:

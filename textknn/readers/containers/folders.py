@@ -16,6 +16,7 @@ from textknn.readers.decoding import is_plain_ascii
 from textknn.readers.dispatch import is_open_database, read_file, read_open_database
 from textknn.readers.formats import recognise
 from textknn.readers.layout import Folder, is_hidden
+from textknn.readers.placements import RECORD
 from textknn.readers.report import display_path
 
 THE_INDEX = "the index itself"
@@ -114,7 +115,7 @@ def _list(path: str) -> tuple[list[str], list[os.DirEntry[str]]]:
         for entry in sorted(entries, key=attrgetter("name")):
             if os.path.isdir(entry) if entry.is_symlink() else entry.is_dir():
                 subfolders.append(entry.name)
-            else:
+            elif entry.name != RECORD:
                 files.append(entry)
     return subfolders, files
 

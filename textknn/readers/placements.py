@@ -1,0 +1,101 @@
+"""An archive's record of the files that `file` placed in it.
+
+The record is a hidden JSON Lines file at the top of the archive. It therefore goes wherever the
+archive goes, and outlives any index or journal. `filed.py` recognises the files from it.
+"""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from xxhash import xxh3_64_intdigest
+
+from textknn.errors import InputError
+from textknn.readers.report import display_path
+
+RECORD = ".textknn-filed"
+
+_SKETCH_BYTES = 64
+_SKETCHED_CHARACTERS = 100_000
+_WORD = re.compile(r"\w+")
+
+
+class Placement(NamedTuple):
+    """A file that was put into a label's folder, or left in the inbox as unsure.
+
+    Attributes:
+        folder: The label's folder, inside the archive. None if the file was left.
+        name: The file's name there. None if it was left, or has been forgotten.
+        content: Its `Stamp.content`. None if that is not known, or would not tell it from a
+            person's copy of the same document.
+        sketch: Its `word_sketch`, by which it is known after an edit.
+        size, modified: Its size and time of modification, which a new name does not change.
+        filed_at: When it was filed.
+        folder_inode: By this, the folder is known after it has been renamed.
+    """
+
+    folder: str | None = None
+    name: str | None = None
+    content: int | None = None
+    sketch: int = 0
+    size: int | None = None
+    modified: float = 0
+    filed_at: float = 0
+    folder_inode: int | None = None
+
+    @classmethod
+    def at(cls, archive: str, path: str, size: int, modified: float) -> "Placement":
+        """The placement of a file with this absolute path, before its contents are known."""
+        folder, _, name = display_path(Path(path).relative_to(archive).as_posix()).rpartition("/")
+        return cls(folder, name, size=size, modified=modified)
+
+    def line(self) -> bytes:
+        return json.dumps({k: v for k, v in self._asdict().items() if v is not None}).encode()
+
+
+def read_placements(archive: str) -> list[Placement]:
+    """Those in a folder's record, oldest first. Raises `InputError` if that cannot be opened."""
+    path = Path(archive, RECORD)
+    placements = []
+    try:
+        for line in path.read_bytes().splitlines() if os.path.isfile(path) else ():
+            with contextlib.suppress(ValueError, TypeError):  # A full disk cut the line short.
+                placements.append(Placement(**json.loads(line)))
+    except OSError as error:
+        raise InputError(
+            f"cannot read {display_path(str(path))}, which tells the files that textknn filed "
+            f"from a person's: {error.strerror}"
+        ) from None
+    return placements
+
+
+def unrecorded_placements(journal: Path) -> Iterator[tuple[str, Placement]]:
+    """What version 0.2 filed, each with its archive. It wrote only the journal for `--undo`."""
+    for run in sorted(journal.glob("*.jsonl")):
+        for line in run.read_bytes().splitlines():
+            with contextlib.suppress(ValueError, TypeError, KeyError):
+                entry = json.loads(line)
+                if "recorded" not in entry:
+                    where = entry["target"], entry["destination"]
+                    yield where[0], Placement.at(*where, entry["size"], entry["modified"])
+
+
+def word_sketch(text: str) -> int:
+    """A MinHash of a text's words, with one byte for each bucket. No word can be read from it."""
+    least: dict[int, int] = {}
+    for word in set(_WORD.findall(text[:_SKETCHED_CHARACTERS].casefold())):
+        value, bucket = divmod(xxh3_64_intdigest(word.encode(errors="replace")), _SKETCH_BYTES)
+        least[bucket] = min(value, least.get(bucket, value))
+    return sum((value % 255 + 1) << 8 * bucket for bucket, value in least.items())
+
+
+def overlap(one: int, other: int) -> float:
+    """From two sketches, about what share of the two texts' words is in both."""
+    used, different = (
+        _SKETCH_BYTES - bits.to_bytes(_SKETCH_BYTES).count(0) for bits in (one | other, one ^ other)
+    )
+    return 1 - different / max(used, 1)
