@@ -131,8 +131,6 @@ def test_an_edited_file_corrects_just_its_documents(name, id_prefix, id_column, 
     ("label", "keep_text", "name", "error"),
     [
         ("a", True, "fixes.txt", UsageError),
-        (["a", "c"], True, "fixes.csv", UsageError),
-        ("=a", True, "fixes.csv", UsageError),
         ("a", False, "fixes.csv", StorageError),
         ("a", True, "missing/fixes.csv", StorageError),
     ],

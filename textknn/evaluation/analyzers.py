@@ -1,8 +1,11 @@
 """Trying the other analysers, each in a temporary index of a sample of the stored texts."""
 
+import contextlib
 import functools
-from collections.abc import Iterator
+import tempfile
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -10,13 +13,15 @@ import numpy as np
 from textknn.analysis import ANALYZER_VERSION
 from textknn.analysis.tokenizer import tokenize
 from textknn.evaluation.comparison import PairedTest, measure_for, text_losses
-from textknn.evaluation.splits import temporary_index
 from textknn.evaluation.statistics import Interval
 from textknn.index.base import BaseIndex
+from textknn.indexer.copying import copy_texts
+from textknn.indexer.index_file import IndexFile
 from textknn.kernels.csr import Csr
-from textknn.model.stats import IndexSettings
+from textknn.model.stats import IndexSettings, IndexStats
 from textknn.model.vectors import VectorBatch, encode
 from textknn.search.fetching import fetch_all
+from textknn.search.file_searcher import FileSearcher
 from textknn.search.searcher import Searcher
 from textknn.settings import ANALYZERS, QueryConfig
 from textknn.vote.held_out import map_held_out
@@ -27,6 +32,7 @@ _MIN_TEXTS = 200
 _MAX_QUERIES = 2_000
 _MAX_CHARACTERS = 10_000  # Of each text.
 _TEXTS_AT_A_TIME = 4096
+_BYTES_PER_LABEL = 1_000  # What an open index takes for a label's name and counts.
 # In standard errors. The two other analysers each get a one-sided test at 2.5%, or 5% in all.
 _SIGNIFICANT = 1.96
 
@@ -47,6 +53,23 @@ class AnalyzerScore(NamedTuple):
     interval: Interval | None
     gain: float
     z: float
+
+
+@contextlib.contextmanager
+def _temporary_index(
+    index: BaseIndex, stats: IndexStats, texts: Iterable[VectorBatch]
+) -> Iterator[Searcher]:
+    """An index of some of another's texts, with the settings and label numbers of `stats`."""
+    # Two indexes are open at once, so this one gets half of the spare memory, less its labels'.
+    spare = index.budget.spare
+    taken = spare // 2 + min(len(stats.labels) * _BYTES_PER_LABEL, spare // 4)
+    budget = replace(index.budget, memory=index.budget.memory - taken)
+    with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
+        file = IndexFile(Path(folder, "index.db"), budget, index.workers)
+        with contextlib.closing(file):
+            copy_texts(file, stats, texts)
+            with file.reading() as snapshot:
+                yield FileSearcher(snapshot)
 
 
 def _reanalysed(
@@ -75,7 +98,7 @@ def compare_analyzers(
     for analyzer in ANALYZERS:
         settings = replace(stats.settings, analyzer=analyzer, analyzer_version=ANALYZER_VERSION)
         texts = _reanalysed(searcher, indexed, settings)
-        with temporary_index(index, replace(stats, settings=settings), texts) as trained:
+        with _temporary_index(index, replace(stats, settings=settings), texts) as trained:
             work = functools.partial(text_losses, trained, [config], max_entries)
             parts = map_held_out(trained, groups, work, config.k, max_entries, index.workers.map)
             losses[analyzer] = np.concatenate([found[config] for found in parts])

@@ -21,25 +21,24 @@ from textknn.evaluation.results import Evaluation
 from textknn.evaluation.scores import RepeatCounter, Scorer
 from textknn.evaluation.splits import (
     stratified_splits,
-    temporary_index,
-    texts_without,
-    training_picks,
     with_example_left,
 )
 from textknn.evaluation.tuning import ks_to_try
 from textknn.index.base import BaseIndex
-from textknn.kernels.csr import Csr
+from textknn.kernels.csr import Csr, spans
 from textknn.model.document import Document
 from textknn.search.fetching import fetch_in_batches
+from textknn.search.hiding import Hidden, without
 from textknn.search.queries import as_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryConfig, QueryOptions, whole_number
-from textknn.vote.calibration import calibrated
+from textknn.vote.calibration import calibrate, calibrated
 from textknn.vote.held_out import LabelledBatch, batch_size, majority_labels
 from textknn.vote.predict import predict
 from textknn.vote.tally import Voters
 
 _BASELINE_FOLDS = 5
+_BYTES_PER_HIDDEN_ENTRY = 48
 # Applies a function to batches that are sized for some number of neighbours.
 _MapBatches = Callable[[Callable[[LabelledBatch], Any], int], Iterator[Any]]
 
@@ -95,7 +94,7 @@ class _Evaluator:
         self._notes: list[str] = []
 
     def _rounded(self, labels: Csr) -> Csr:
-        """Round ordinal estimates, which the baselines and the temporary indexes cannot do."""
+        """Round ordinal estimates, which the baselines cannot do."""
         if not self._searcher.stats.settings.ordinal:
             return labels
         return labels._replace(
@@ -116,9 +115,6 @@ class _Evaluator:
             searches = [each_k, exact] if config.fast else [each_k]
             return batch, [_answer(trained, batch, one, max_entries) for one in searches if knn]
 
-        def rounded(labels: Csr) -> Csr:
-            return labels if trained is self._searcher else self._rounded(labels)
-
         for batch, results in map_batches(classify, self._voters):
             if batch.documents:
                 self._repeats.add(batch.queries.hashes)
@@ -127,13 +123,13 @@ class _Evaluator:
             if not knn:
                 continue
             answers = results[0]
-            labels = rounded(answers.labels)
+            labels = answers.labels
             self._scorer.add(batch.truth, labels, answers.confidences)
             self._mistakes.add(batch, labels, answers.confidences, answers.voters)
             for k, scorer in self._by_k.items():
-                scorer.add(batch.truth, rounded(answers.by_k[k]))
+                scorer.add(batch.truth, answers.by_k[k])
             if config.fast:
-                self._exact_search.add(batch.truth, rounded(results[1].labels))
+                self._exact_search.add(batch.truth, results[1].labels)
             if self._progress:
                 self._progress(batch.truth.n_rows)
 
@@ -148,9 +144,9 @@ class _Evaluator:
             )
 
     def _map_fold(
-        self, trained: Searcher, hashes: np.ndarray, work: Callable[[LabelledBatch], Any], k: int
+        self, hashes: np.ndarray, work: Callable[[LabelledBatch], Any], k: int
     ) -> Iterator[Any]:
-        """`work` for some stored texts that `trained` lacks."""
+        """`work` for some stored texts, as if they were new."""
         stats, max_entries = self._searcher.stats, self._index.budget.batch_entries
         size = batch_size(stats, k, max_entries)
 
@@ -169,21 +165,24 @@ class _Evaluator:
         searcher, budget, sample = self._searcher, self._index.budget, self._texts.sample
         if self._texts.has_too_few or not sample:
             return
-        for groups in stratified_splits(searcher, sample, folds, holdout):
-            hidden, tested = np.unique(groups.columns), groups.columns[groups.offsets[:-1]]
-            training = texts_without(searcher, budget, hidden)
-            picks = training_picks(searcher, hidden) if knn else None
-            with temporary_index(self._index, searcher.stats, training, picks) as trained:
-                tested = with_example_left(searcher, trained, tested)
-                if holdout and groups.n_rows and not len(tested):
-                    raise UsageError("the hold-out leaves no text to learn from: make it smaller")
-                map_batches = functools.partial(self._map_fold, trained, tested)
-                if len(tested):
-                    self._score(trained, map_batches, baselines, knn)
-            del trained  # Its labels would otherwise stay in memory beside the next fold's.
+        # The hidden texts' term counts are held in memory, which limits the size of a fold.
+        length = searcher.stats.entries / searcher.stats.texts + 1
+        most = max(int(budget.spare / _BYTES_PER_HIDDEN_ENTRY / length), 1)
+        for whole in stratified_splits(searcher, sample, folds, holdout):
+            groups = whole.slice_rows(*next(spans(whole.lengths, most), (0, 0)))
+            if groups.n_rows < whole.n_rows:
+                self._notes.append(f"only {most:,} texts are held out at a time: raise `memory=`")
+            trained = without(searcher, Hidden.of(searcher, groups.columns, budget.batch_entries))
+            tested = with_example_left(searcher, trained, groups.columns[groups.offsets[:-1]])
+            if holdout and groups.n_rows and not len(tested):
+                raise UsageError("the hold-out leaves no text to learn from: make it smaller")
+            if len(tested):
+                if knn and not searcher.stats.settings.regression:
+                    calibrate(trained, trained.stats.settings, budget, self._index.workers)
+                self._score(trained, functools.partial(self._map_fold, tested), baselines, knn)
+            del trained  # Its counts would otherwise stay in memory beside the next fold's.
 
     def score_leave_one_out(self, baselines: bool) -> None:
-        # The folds come first, so that their indexes are not open beside a full cache.
         if baselines:
             folds = min(_BASELINE_FOLDS, self._searcher.stats.texts)
             self.score_splits(folds, None, baselines=True, knn=False)
@@ -195,18 +194,19 @@ class _Evaluator:
     def result(self, scheme: str) -> Evaluation:
         scorer, texts, stats = self._scorer, self._texts, self._searcher.stats
         metrics = scorer.metrics()
-        primary = next(iter(metrics))
+        name, primary = self._index.path.name, next(iter(metrics))
         if texts.has_too_few:
-            return Evaluation(scheme, self._config, 0, 0, 0, primary, notes=texts.notes())
+            return Evaluation(name, scheme, self._config, 0, 0, 0, primary, notes=texts.notes())
         if not scorer.documents:
             fix = "make it larger" if "hold-out" in scheme else "check that it has texts and labels"
             raise InputError(f"there is no document to score in {scheme}: {fix}")
-        notes = self._notes + texts.notes()
+        notes = [*dict.fromkeys(self._notes), *texts.notes()]
         if self._baselines and len(stats.labels) > LINEAR_LABELS:
             notes.append(f"the linear baseline knows only the {LINEAR_LABELS} largest labels")
         if hint := stats.embeddings_hint():
             notes.append(hint)
         return Evaluation(
+            name,
             scheme,
             self._config,
             scorer.documents,

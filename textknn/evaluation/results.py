@@ -25,6 +25,7 @@ class Evaluation:
     """An index's scores. Shares run from 0 to 1. A field that does not apply is None or empty.
 
     Attributes:
+        index: The name of the index's file.
         scheme: Where the documents came from, such as `test data` or `5 folds`.
         unsure: The documents that got no answer. They count as wrong, or as the mean.
         already_indexed: The test documents whose very text the index holds.
@@ -40,6 +41,7 @@ class Evaluation:
         notes: What to bear in mind when reading the scores.
     """
 
+    index: str
     scheme: str
     settings: QueryConfig
     documents: int

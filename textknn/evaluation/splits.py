@@ -1,29 +1,15 @@
-"""Stratified folds and hold-outs, and the temporary indexes that are trained on them."""
-
-import contextlib
-import tempfile
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from pathlib import Path
+"""Stratified folds and hold-outs."""
 
 import numpy as np
 
-from textknn.index.base import BaseIndex
-from textknn.indexer.copying import copy_texts
-from textknn.indexer.index_file import IndexFile
 from textknn.kernels.csr import Csr
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.fetching import fetch_all
-from textknn.search.file_searcher import FileSearcher
 from textknn.search.sample import Sample
 from textknn.search.searcher import Searcher
-from textknn.segments.snapshot import Snapshot
-from textknn.settings import Budget
-from textknn.vote.calibration import calibrate
 
 _TEXTS_AT_A_TIME = 2**14
-_BYTES_PER_LABEL = 1_000  # What an open index takes for a label's name and counts.
 
 
 def _strata(texts: VectorBatch, stats: IndexStats) -> np.ndarray:
@@ -61,52 +47,3 @@ def with_example_left(searcher: Searcher, trained: Searcher, hashes: np.ndarray)
     texts = fetch_all(searcher, hashes)
     known = texts.targets.row_sums(np.isin(texts.targets.columns, list(trained.stats.labels)))
     return np.sort(texts.hashes[(known > 0) | (texts.targets.lengths == 0)])
-
-
-def texts_without(searcher: Searcher, budget: Budget, hidden: np.ndarray) -> Iterator[VectorBatch]:
-    for texts in searcher.scan(budget.batch_entries // 8):
-        yield texts.take(np.flatnonzero(~np.isin(texts.hashes, hidden)))
-
-
-def training_picks(searcher: Searcher, hidden: np.ndarray) -> dict[str, np.ndarray]:
-    """The hashes of each provenance in a split's training set."""
-    kinds = searcher.stats.provenances
-    return {kind: np.setdiff1d(searcher.hashes_with(kind), hidden) for kind in kinds}
-
-
-class _TemporarySearcher(FileSearcher):
-    """A temporary index has no documents to mark its picks, so it is told them."""
-
-    def __init__(self, snapshot: Snapshot, picks: dict[str, np.ndarray]) -> None:
-        super().__init__(snapshot)
-        self.stats.provenances = {kind: len(hashes) for kind, hashes in picks.items()}
-        self._picks = picks
-
-    def hashes_with(self, kind: str) -> np.ndarray:
-        return self._picks.get(kind, np.empty(0, np.uint64))
-
-
-@contextlib.contextmanager
-def temporary_index(
-    index: BaseIndex,
-    stats: IndexStats,
-    texts: Iterable[VectorBatch],
-    picks: dict[str, np.ndarray] | None = None,
-) -> Iterator[Searcher]:
-    """An index of some of another's texts, with the settings and label numbers of `stats`.
-
-    Given its `picks`, it fits confidence as a real index of those texts would.
-    """
-    # Two indexes are open at once, so this one gets half of the spare memory, less its labels'.
-    spare = index.budget.spare
-    taken = spare // 2 + min(len(stats.labels) * _BYTES_PER_LABEL, spare // 4)
-    budget = replace(index.budget, memory=index.budget.memory - taken)
-    with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
-        file = IndexFile(Path(folder, "fold.db"), budget, index.workers)
-        with contextlib.closing(file):
-            copy_texts(file, stats, texts)
-            with file.reading() as snapshot:
-                searcher = _TemporarySearcher(snapshot, picks or {})
-                if picks is not None and not stats.settings.regression:
-                    calibrate(searcher, searcher.stats.settings, budget, index.workers)
-                yield searcher

@@ -100,15 +100,17 @@ def nearest_embeddings(
         slice(at, at + _QUERIES_AT_A_TIME) for at in range(0, len(queries), _QUERIES_AT_A_TIME)
     ]
     prepared = [Embeddings.of(queries[span]) for span in spans]
+    hidden = excluded.columns[excluded.offsets[len(queries)] :]
     for reader in segments:
         all_hashes, is_deleted = reader.hashes(), reader.is_deleted()
+        is_deleted = is_deleted | np.isin(all_hashes, hidden)
         for start in range(0, len(all_hashes), step):
             stored = Embeddings.of(reader.embeddings(start, start + step))
             hashes = all_hashes[start : start + step]
             for span, some in zip(spans, prepared, strict=True):
                 scores = cosines(some, stored)
                 scores[:, is_deleted[start : start + step]] = -np.inf
-                held_out = excluded.slice_rows(span.start, span.stop)
+                held_out = excluded.slice_rows(span.start, min(span.stop, len(queries)))
                 if len(held_out.columns):
                     columns = positions_in(hashes, held_out.columns)
                     is_here = columns < len(hashes)

@@ -36,7 +36,8 @@ class FileSearcher:
         mode = Mode(metric.manhattan, metric.unit_sized, count_candidates)
         width = padded(max(segment.num_docs for segment in segments))
         buffers = Buffers.sized(width, int(queries.vectors.lengths.max()))
-        queries, units = heaviest_first(queries, metric.manhattan)
+        hidden = queries.hidden
+        queries, units = heaviest_first(queries._replace(hidden=None), metric.manhattan)
         tables = [array for segment in segments for array in segment.postings]
         chunks = self.snapshot.chunks.for_pass(tables, len(queries.terms))
         for segment in segments:
@@ -45,8 +46,10 @@ class FileSearcher:
             if metric.unit_sized and positions.max() < 0:
                 continue
             lists = sstable.values_at(chunks, segment.postings, positions)
-            # Every delete gives a segment a new tombstone array, so that identifies its scales.
-            scales = chunks.derived((segment.tombstones, metric), Scales.of, reader, metric)
+            if hidden is None:  # Every delete gives a segment new tombstones, and so a new key.
+                scales = chunks.derived((segment.tombstones, metric), Scales.of, reader, metric)
+            else:
+                scales = Scales.of(reader, metric, hidden)
             u16, hashes = as_u16(lists.payload), reader.hashes()
             score_segment(queries, units, lists, u16, hashes, scales, mode, buffers, hits)
         return hits

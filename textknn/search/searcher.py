@@ -19,11 +19,11 @@ class QueryVectors(NamedTuple):
     terms: np.ndarray  # The batch's distinct terms, as uint64 hashes.
     vectors: Csr  # A float64 row for each query. Its columns are positions in `terms`.
     excluded: Csr  # For each query, the columns are the hashes of texts that must not be hits.
+    hidden: np.ndarray | None = None  # The sorted hashes of texts that are a hit for no query.
 
     def take(self, rows: np.ndarray | slice) -> "QueryVectors":
-        return QueryVectors(
-            self.terms, take_rows(self.vectors, rows), take_rows(self.excluded, rows)
-        )
+        vectors, excluded = take_rows(self.vectors, rows), take_rows(self.excluded, rows)
+        return self._replace(vectors=vectors, excluded=excluded)
 
 
 class Hits(NamedTuple):
@@ -62,7 +62,10 @@ class Searcher(Protocol):
         """Each query's exact top k."""
 
     def search_embeddings(self, queries: np.ndarray, excluded: Csr, k: int) -> Hits:
-        """The exact top k by cosine for each row of int8 embeddings."""
+        """The exact top k by cosine for each row of int8 embeddings.
+
+        `excluded` is as in `QueryVectors`, but may have one more row, which holds for all queries.
+        """
 
     def fetch(
         self,

@@ -6,6 +6,7 @@ only for the settings that it was made with, so any other is made when a query f
 
 import functools
 from collections.abc import Sequence
+from itertools import starmap, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -145,7 +146,7 @@ def _fit_all(
         each_alone = Csr(np.arange(len(hashes) + 1), hashes, hashes)
         copied = _held_out_results(searcher, configs, each_alone, max_entries, map_work)
         of_copies = (_fit(each, stats) for each in copied)
-        fits = list(map(_with_clear_votes, fits, results or [None] * len(fits), of_copies))
+        fits = list(starmap(_with_clear_votes, zip_longest(fits, results, of_copies)))
     constants = [[round(float(number), 4) for number in fit[:-1]] for fit in fits]
     return constants, min(max(unbiased.size, len(stats.labels)), count)
 

@@ -42,11 +42,16 @@ class Scales(NamedTuple):
     offset32: np.ndarray  # Rounded up.
 
     @classmethod
-    def of(cls, reader: SegmentReader, metric: Metric) -> "Scales":
+    def of(
+        cls, reader: SegmentReader, metric: Metric, hidden: np.ndarray | None = None
+    ) -> "Scales":
+        """The texts with the `hidden` hashes count as deleted."""
         segment, num_docs = reader.segment, reader.segment.num_docs
         norm = {"l1": segment.l1, "l2": segment.l2, "max": segment.peak}.get(metric.norm)
         norms = reader.chunks.read(norm, np.float64) if norm else np.ones(num_docs)
         is_deleted = reader.is_deleted()
+        if hidden is not None:
+            is_deleted[reader.find(hidden, ascending=True)[1]] = True
         scale = np.zeros(padded(num_docs))
         np.divide(1, norms, out=scale[:num_docs], where=~is_deleted & (norms >= 1))
         offset = np.zeros(0 if metric.unit_sized else len(scale))
