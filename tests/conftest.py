@@ -42,7 +42,7 @@ def shrink(monkeypatch):
         monkeypatch.setattr("textknn.segments.term_counts._BYTES_PER_LOOKUP", postings)
         monkeypatch.setattr("textknn.segments.term_counts._FEW_TERMS", 4)
         monkeypatch.setattr("textknn.segments.inverted.SMALL_ENTRIES", postings // 4)
-        monkeypatch.setattr("textknn.indexer.ingest.SMALL_ENTRIES", postings // 8)
+        monkeypatch.setattr("textknn.indexer.texts.SMALL_ENTRIES", postings // 8)
 
     return apply
 

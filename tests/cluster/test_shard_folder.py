@@ -14,7 +14,7 @@ from sharding import QUERIES, TEXTS, shard_files
 import textknn
 from textknn import DamagedIndexError, InputError, StorageError, UsageError
 from textknn.cluster import ShardedIndex
-from textknn.cluster.folder import Folder
+from textknn.cluster.folder import ShardFolder
 
 
 def test_a_failed_run_changes_nothing(filled):
@@ -53,7 +53,7 @@ def test_one_shard_s_file_is_refused(filled, tmp_path):
             assert result.exit_code == 1
             assert f"name its folder, {folder}" in result.stderr
     filled[1].check()
-    assert json.loads((folder / "manifest.json").read_text())["textknn_shards"] == 2
+    assert json.loads((folder / "manifest.json").read_text())["textknn_shards"] == 3
 
 
 @pytest.mark.parametrize("harm", ["missing", "cut", "swapped", "overwritten", "manifest"])
@@ -135,7 +135,7 @@ def test_a_first_run_that_stops_while_it_commits_can_be_repeated(pair, monkeypat
     with monkeypatch.context() as patch:
         patch.setattr("textknn.cluster.folder.fsync_path", fail)  # The shards are in place by then.
         if is_killed:
-            patch.setattr(Folder, "_delete_run", lambda *_: None)
+            patch.setattr(ShardFolder, "_delete_run", lambda *_: None)
         with pytest.raises(StorageError, match="the disk failed"):
             index.add(["w1"], ["a"])
     assert len(shard_files(index)) == 3 * is_killed

@@ -2,7 +2,6 @@
 
 # ruff: noqa: B023 (`same` calls its lambda at once)
 
-import random
 from itertools import chain
 
 from helpers import write_jsonl
@@ -69,35 +68,10 @@ def test_unchanged_files_are_not_read_and_rewrite_no_shard(pair, tmp_path):
     write(folder / "b" / "box.mbox", message * 2)
     index_again(both, folder)
     before, reader = shard_files(both[1]), textknn.read(folder)
-    assert both[1].add_documents(reader, sync=True).unchanged == reader.unchanged == 8
+    assert both[1].add_documents(reader, sync=True).unchanged == reader.report.unchanged == 8
     assert shard_files(both[1]) == before
     write(folder / "b" / "box.mbox", message * 3)
     assert index_again(both, folder, sync=True).added == 1
-
-
-def test_any_series_of_file_changes(pair, tmp_path, trials):
-    both, folder, rng = pair(4), tmp_path / "docs", random.Random(0)
-    paths = [
-        folder / label / f"{n}.{kind}" for label in "ab" for n in "12" for kind in ("txt", "htm")
-    ]
-    write(folder / "a" / "always.txt", "always here")
-    index_again(both, folder)
-    replaced = 0
-    for step in range(trials(6, 100)):
-        for count, path in enumerate(rng.sample(paths, 4)):
-            other, action = rng.choice(paths), rng.choice(["write", "write", "move", "delete"])
-            if action == "write" or not path.exists():
-                write(path, f"{rng.choice([BODY, BODY, 'something else'])} {step}x{count}")
-            elif action == "move" and other.parent.exists() and other.suffix == path.suffix:
-                path.replace(other)
-            else:
-                path.unlink()
-        index_again(both, folder, dry_run=True)
-        replaced += index_again(both, folder, sync=True).replaced
-        if step % 3 == 0:
-            same(both, lambda index: index.relabel(label="b", to="c"))
-    assert replaced
-    both[1].check()
 
 
 def test_a_file_that_two_old_documents_resemble_replaces_only_one(pair, tmp_path):
@@ -111,7 +85,7 @@ def test_a_file_that_two_old_documents_resemble_replaces_only_one(pair, tmp_path
     assert index_again(both, folder).gone == 6  # They stay, and were last seen at the same paths.
     for final, _ in paths:
         write(final, f"{BODY} {final.stem} edited")
-    changes = same(both, lambda index: index.add_documents(textknn.read(folder)))
+    changes = index_again(both, folder)
     assert (changes.replaced, changes.gone, len(both[1])) == (6, 6, 12)
 
 

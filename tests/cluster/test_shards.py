@@ -46,11 +46,10 @@ def test_labels_and_numbers_add_up_exactly(pair, label, settings):
 
 
 def test_a_series_of_changes_does_what_it_does_to_one_file(pair):
-    """A much longer series meets the exception in docs/shards.md about copies of one text."""
     both, rng = pair(), random.Random(0)
     texts, ids = [f"w{n} w{n % 3}" for n in range(14)], [f"id{n}" for n in range(14)]
     runs, moved = [], 0
-    for step in range(14):
+    for step in range(100):
         names = rng.sample([*ids, *[None] * 8], 12)
         runs.append(
             [
@@ -61,7 +60,9 @@ def test_a_series_of_changes_does_what_it_does_to_one_file(pair):
         options = rng.choice([{}, {}, {"sync": True}, {"replace": False}, {"dry_run": True}])
         run = rng.choice(runs[-2:])
         moved += same(both, lambda index: index.add_documents(run, **options)).replaced
-        which = rng.choice([{"ids": ids[step:][:3]}, {"texts": texts[step:][:2]}, {"label": "b"}])
+        which = rng.choice(
+            [{"ids": ids[step % 14 :][:3]}, {"texts": texts[step % 14 :][:2]}, {"label": "b"}]
+        )
         if step % 3 == 1:
             same(both, lambda index: index.relabel(to="c", **which))
         elif step % 3 == 2:

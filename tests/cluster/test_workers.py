@@ -22,7 +22,7 @@ from sharding import LABELS, QUERIES, TEXTS, by_spelling, contents, same, shard_
 import textknn
 from textknn import InputError
 from textknn.cluster import ShardedIndex, classify_column
-from textknn.cluster.folder import Folder
+from textknn.cluster.folder import ShardFolder
 
 
 def documented_commands(address="SCHEDULER:8786", shared="/mnt"):
@@ -97,8 +97,7 @@ def test_workers_embed(pair):
     assert list(found["confidence"]) == [answer.confidence for answer in answers]
 
 
-def test_workers_read_sources_as_the_reader_does(pair, tmp_path, monkeypatch):
-    monkeypatch.setattr("textknn.readers.splits._LEAST_BYTES", 4000)
+def test_workers_need_not_reach_the_sources(pair, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # which the workers are not in
     write_jsonl(tmp_path / "rows.jsonl", [*TEXTS[:400], "", *TEXTS[400:]], [*LABELS, "a"])
     (tmp_path / "table.csv").write_text('text,label\n"two\nlines",a\nw1 w2,b\n')
@@ -198,8 +197,7 @@ def test_killing_workers_changes_no_result(client, pair, tmp_path, trials):
     both = pair()
     source = write_jsonl(tmp_path / "rows.jsonl", TEXTS, LABELS)
     steps = {
-        "route_split": lambda index: index.add_documents(textknn.read(source)),
-        "build_shard": lambda index: index.add(QUERIES, ["d"] * len(QUERIES)),
+        "build_shard": lambda index: index.add_documents(textknn.read(source)),
         "search_shards": lambda index: list(index.classify_many(TEXTS[:200], vote="weighted")),
     }
     killed = trials(["search_shards"], [*steps, "answer_batch"])
@@ -240,7 +238,7 @@ def test_a_local_cluster_admits_only_its_own_client_and_ends(tmp_path, monkeypat
 
     without_a_key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     without_a_key.check_hostname, without_a_key.verify_mode = False, ssl.CERT_NONE
-    before, ports, commit = listening(), set(), Folder.commit
+    before, ports, commit = listening(), set(), ShardFolder.commit
 
     def knock_and_commit(*arguments):
         ports.update(listening() - before)
@@ -253,7 +251,7 @@ def test_a_local_cluster_admits_only_its_own_client_and_ends(tmp_path, monkeypat
                 connection.recv(1)
         commit(*arguments)
 
-    monkeypatch.setattr(Folder, "commit", knock_and_commit)
+    monkeypatch.setattr(ShardFolder, "commit", knock_and_commit)
     monkeypatch.chdir(like_the_repository(tmp_path))
     _, classified = (invoke(*command[1:]) for command in documented_commands()[:2])
     assert classified.stdout.startswith("cooking")

@@ -1,6 +1,5 @@
 """Reading a source again: what it has replaced, what has left it, and what is not read at all."""
 
-import random
 import re
 import shlex
 import tracemalloc
@@ -11,8 +10,6 @@ from helpers import CORPORA, ROOT, invoke, write_jsonl
 
 import textknn
 from textknn import Changes, Document, Index, InputError
-from textknn.indexer.upsert import Upserts
-from textknn.model.document import Stamp
 
 LONG = "minutes of the garden committee about the broken water butt and the brambles"
 
@@ -195,11 +192,11 @@ def test_unchanged_files_are_not_read_again(index, folder):
     (folder / "ham" / "box.mbox").write_bytes(mbox(*[message("twice", "x")] * 2))
     index.add_documents(reader := textknn.read(folder))
     assert index.add_documents(reader, sync=True) == Changes(unchanged=6)
-    assert reader.unchanged == 4
+    assert reader.report.unchanged == 4
     assert len(list(reader)) == 6
     (folder / "ham" / "a.eml").write_bytes(message("the same body", "other bytes"))
     assert index.add_documents(reader, sync=True) == Changes(unchanged=6)
-    assert reader.unchanged == 3
+    assert reader.report.unchanged == 3
     assert index.forget(ids=[index.neighbors("twice")[0].id]) == 2
     assert index.add_documents(reader) == Changes(added=2, unchanged=4)
     assert index.add_documents(reader, replace=False) == Changes(added=6)
@@ -234,7 +231,7 @@ def test_picks_are_counted_kept_and_exported(index, tmp_path):
 
 
 def test_many_copies_of_a_text_are_matched_a_batch_at_a_time(index, monkeypatch):
-    for module in "storage.documents", "storage.origins", "indexer.upsert":
+    for module in "storage.documents", "storage.origins":
         monkeypatch.setattr(f"textknn.{module}.ROWS_PER_BATCH", 100)
     monkeypatch.setattr("textknn.indexer.batcher.BATCH_DOCS", 100)
 
@@ -251,31 +248,6 @@ def test_many_copies_of_a_text_are_matched_a_batch_at_a_time(index, monkeypatch)
     assert peak < 5000 * 200  # Holding every row at once takes over 1,000 bytes for each.
     assert index.add_documents(copies("/second", "cb")) == Changes(unchanged=5001)
     assert index.forget(["thanks"]) == 5000
-
-
-def history(seed):
-    """What each of some random runs reports and leaves. Each changes a few rows of one source."""
-    chance, tables, results = random.Random(seed), {"/": {}, "/dev": {}, None: {}}, []
-    with Index() as index:
-        for _ in range(12):
-            source = chance.choice([*tables])
-            for row in chance.sample(range(1, 7), 2):
-                text, name = chance.choice("stuvwxyz"), str(row) if row < 3 else None
-                stamp = Stamp(f"f{row}", ord(text), chance.randrange(2)) if row > 4 else None
-                picked = chance.choice([None, None, "hard"])
-                fields = name, source, f"f{row}", None if stamp else row, picked, stamp
-                tables[source][row] = Document(text, chance.choice("ab"), *fields)
-            changes = index.add_documents(tables[source].values(), sync=chance.random() < 0.5)
-            results.append((changes, list(index.documents())))
-        index.check()
-    return results
-
-
-def test_settling_identical_rows_in_sql_gives_what_the_rules_give(monkeypatch, trials):
-    seeds = range(trials(4, 300))
-    quick = list(map(history, seeds))
-    monkeypatch.setattr(Upserts, "_resolve_identical", lambda self: None)
-    assert quick == list(map(history, seeds))
 
 
 def test_the_commands_of_the_manual(tmp_path, monkeypatch):

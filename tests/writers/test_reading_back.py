@@ -128,7 +128,7 @@ def test_several_labels_in_a_cell():
     answer("out.csv", [{"text": text} for text in "wxyz"], answers, multi_label=True)
     edit("out.csv", lambda row: {"x": {"label": "b,a"}, "z": {"label": "a, c"}}.get(row["text"]))
     reader = read("out.csv")
-    reader.use_defaults({"label_column": "label", "label_separator": "#"})
+    reader.prepare("index.db", {"label_column": "label", "label_separator": "#"}, 1, 2**29)
     assert [(d.label, d.provenance) for d in reader][::-1] == [
         *((labels, "answer") for labels in answers[:3]),
         (("a", "c"), "correction"),

@@ -16,8 +16,7 @@ from textknn.cli.options import (
     with_sources,
 )
 from textknn.errors import TextKNNError
-from textknn.readers.report import display_path
-from textknn.util.display import UNSURE
+from textknn.util.display import UNSURE, display_path
 
 if TYPE_CHECKING:
     from textknn.filing import Filed

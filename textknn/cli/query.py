@@ -25,9 +25,8 @@ from textknn.cli.options import (
 )
 from textknn.cli.reading import with_reading
 from textknn.model.document import Document, Label, place_of
-from textknn.readers.report import display_path
 from textknn.settings import LARGE_INDEX
-from textknn.util.display import UNSURE, label_text, printable
+from textknn.util.display import UNSURE, display_path, label_text, printable
 from textknn.writers.answers import REVIEW_RANDOM, AnswerColumns
 
 if TYPE_CHECKING:

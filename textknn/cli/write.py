@@ -81,6 +81,13 @@ def _summary(changes: "Changes", sync: bool) -> list[str]:
     lines = [", ".join(f"{n:,} {what}" for what, n in counts.items() if n or what == "added")]
     if changes.gone and not sync:
         lines.append("what is gone from its source stays in the index; --sync removes it")
+    if changes.unconfirmed:
+        lines.append("textknn's own answers are not learned until you change them, or --confirm")
+    for path, count in changes.left_behind.items():
+        lines.append(
+            f"{path} no longer exists, and {count:,} of its documents stay in the index; "
+            "`textknn forget` with that path removes them"
+        )
     return lines + [
         f"{' and '.join(map(repr, others))} and {label!r} are one label, spelled {label!r}"
         for label, others in changes.spellings.items()
@@ -119,6 +126,7 @@ def _hints(changes: "Changes", info: "Info", stats: "IndexStats") -> Iterator[st
 @single("--label", metavar="LABEL", help="Give every document this label.")
 @click.option("--sync", is_flag=True, help="Remove what has left these sources.")
 @click.option("--append", is_flag=True, help="Keep both when a text or an id comes back.")
+@click.option("--confirm", is_flag=True, help="Learn textknn's own answers too: you checked them.")
 @with_dry_run
 @click.option("--no-text", is_flag=True, help="Keep no texts: smaller, but no snippets or export.")
 @click.option("--regression", is_flag=True, help="The labels are numbers to estimate.")
@@ -135,6 +143,7 @@ def index(
     label: str | None,
     sync: bool,
     append: bool,
+    confirm: bool,
     dry_run: bool,
     no_text: bool,
     model: dict[str, Any],
@@ -182,7 +191,12 @@ def index(
         if reader is not None:
             with console.progress("indexing") as advance:
                 changes = opened.add_documents(
-                    reader, replace=not append, sync=sync, dry_run=dry_run, progress=advance
+                    reader,
+                    replace=not append,
+                    sync=sync,
+                    confirm=confirm,
+                    dry_run=dry_run,
+                    progress=advance,
                 )
             console.note(*reader.summary(), *_summary(changes, sync))
         if labels:
@@ -231,8 +245,9 @@ def forget(
 ) -> None:
     """Remove documents.
 
-    They stop counting at once; `compact` then clears the last traces from the file. A source's
-    documents are known by their text, or by --id-column.
+    They stop counting at once; `compact` then clears the last traces from the file. A SOURCE
+    need not exist any more. It stands for all that was indexed from it, and for the texts that it
+    holds now, or with --id-column for its ids. If nothing matches, the command fails.
 
     \b
     Examples:
@@ -241,20 +256,21 @@ def forget(
     """
     if bool(sources) + bool(ids) + bool(texts) + (label is not None) != 1:
         raise click.UsageError("name the documents by one of SOURCE, --id, --label and --text")
-    which: dict[str, Any] = {"ids": ids or None, "texts": texts or None, "label": label}
-    reader = index_options.read(sources, labelled=False, **reading)
-    opened = index_options.open()
-    opened.prepare_reader(reader)
-    if sources and reading["id_column"]:
-        which["ids"] = (document.id for document in reader if document.id is not None)
-    elif sources:
-        which["texts"] = reader.possible_texts()
     with console.progress("forgetting"):
-        count = opened.forget(**which, dry_run=dry_run)
-    console.note(*reader.summary())
-    _report(console, "forgotten", count, dry_run)
+        count = index_options.open().forget(
+            texts or None,
+            ids=ids or None,
+            label=label,
+            paths=sources or None,
+            reading=reading,
+            dry_run=dry_run,
+        )
     if not count:
-        console.note("nothing matched: `neighbors` shows texts and ids, and `info` the labels")
+        raise InputError(
+            f"nothing in {index_options.db} matches: `neighbors` shows files, texts and ids, and "
+            "`info` the labels"
+        )
+    _report(console, "forgotten", count, dry_run)
 
 
 @click.command()

@@ -48,7 +48,7 @@ def _write_durably(path: Path, data: bytes) -> None:
         os.fsync(file.fileno())
 
 
-class Folder:
+class ShardFolder:
     """The folder at a path, which need not exist yet."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -176,16 +176,18 @@ class Folder:
                 raise
 
     def commit(self, manifest: ShardManifest, run: Path) -> None:
-        """Make this the current version. Its new shards are still in the run folder."""
-        shards = [dataclasses.replace(s, file=Path(s.file).name) for s in manifest.shards]
+        """Make this the current version. Its new files are still in the run folder."""
+        parts = {
+            n: dataclasses.replace(p, file=Path(p.file).name) for n, p in manifest.parts.items()
+        }
         pin = f"{manifest.generation:06d}-{random_name()}.pin"
-        final = dataclasses.replace(manifest, pin=pin).with_shards(shards)
+        final = dataclasses.replace(manifest, pin=pin).with_parts(parts)
         with self._translate_errors():
-            _write_durably(run / pin, "".join(f"{shard.file}\n" for shard in shards).encode())
+            _write_durably(run / pin, "".join(f"{part.file}\n" for part in parts.values()).encode())
             _write_durably(run / MANIFEST, final.to_json())
-            for prepared, shard in zip(manifest.shards, shards, strict=True):
-                if prepared != shard:
-                    os.rename(self.path / prepared.file, self.path / shard.file)
+            for number, prepared in manifest.parts.items():
+                if prepared != parts[number]:
+                    os.rename(self.path / prepared.file, self.path / parts[number].file)
             os.rename(run / pin, self.path / pin)
             fsync_path(self.path)
             os.replace(run / MANIFEST, self.path / MANIFEST)

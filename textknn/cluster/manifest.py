@@ -2,28 +2,29 @@
 
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import orjson
 
+from textknn import legacy
 from textknn.errors import damaged
 from textknn.model.stats import IndexSettings
 from textknn.storage.connection import checksum
-from textknn.storage.schema import refuse_later_format
+from textknn.storage.schema import FORMAT_VERSION, refuse_later_format
 
-FORMAT_VERSION = 2
+CATALOGUE = -1  # Where a file of the folder is named by a shard's number, this names the catalogue.
 MAX_SHARDS = 512  # A process that votes has every shard file open.
-# The name of a shard file or a pin file starts with the generation that it was written for.
-INDEX_FILE = re.compile(r"(\d{6,})-[0-9a-f-]+\.(?:db|pin)")
-_STORED_FIELDS = ("generation", "pin", "settings", "shards")
+# The name of each file of a version starts with the generation that it was written for.
+INDEX_FILE = re.compile(r"(\d{6,})-[0-9a-f-]+\.(?:db|catalogue|pin)")
+_STORED_FIELDS = ("generation", "pin", "settings", "catalogue", "shards")
 
 
 @dataclass(frozen=True)
-class Shard:
-    """A shard's file, with what is needed to notice that it was cut short or replaced."""
+class Part:
+    """A shard or the catalogue, with what is needed to notice that it was cut short or replaced."""
 
     file: str  # relative to the folder
     size: int
@@ -37,7 +38,9 @@ class ShardManifest:
     Attributes:
         name: The folder as the user wrote it, for messages.
         generation: The version's number, which every change raises by one.
-        pin: The file that readers of this version lock, so that its shards are not deleted.
+        pin: The file that readers of this version lock, so that its files are not deleted.
+        catalogue: The file that lists the documents. A new folder has none yet.
+        shards: The files that hold the texts.
     """
 
     path: Path
@@ -45,11 +48,21 @@ class ShardManifest:
     generation: int = 0
     pin: str = ""
     settings: IndexSettings = dataclasses.field(default_factory=IndexSettings)
-    shards: tuple[Shard, ...] = ()
+    catalogue: Part | None = None
+    shards: tuple[Part, ...] = ()
+
+    @property
+    def parts(self) -> dict[int, Part]:
+        return dict(enumerate(self.shards)) | (
+            {CATALOGUE: self.catalogue} if self.catalogue else {}
+        )
 
     @property
     def files(self) -> list[str]:
-        return [self.pin, *(shard.file for shard in self.shards)]
+        return [self.pin, *(part.file for part in self.parts.values())]
+
+    def name_of(self, number: int) -> str:
+        return f"{'the catalogue' if number == CATALOGUE else f'shard {number}'} of {self.name}"
 
     def to_json(self) -> bytes:
         fields = {name: getattr(self, name) for name in _STORED_FIELDS}
@@ -64,16 +77,22 @@ class ShardManifest:
             refuse_later_format(name, version, FORMAT_VERSION)
             if fields.pop("checksum") != checksum(orjson.dumps(fields)):
                 raise damaged(name, "its manifest fails its checksum")
-            shards = tuple(Shard(**shard) for shard in fields["shards"])
-            if not all(map(INDEX_FILE.fullmatch, [fields["pin"], *(s.file for s in shards)])):
+            fields = legacy.folder_fields(fields)
+            fields["settings"] = IndexSettings(**fields["settings"])
+            fields["catalogue"] = fields["catalogue"] and Part(**fields["catalogue"])
+            fields["shards"] = tuple(Part(**shard) for shard in fields["shards"])
+            manifest = cls(path, name, **fields)
+            if not all(map(INDEX_FILE.fullmatch, manifest.files)):
                 raise damaged(name, "its manifest names a file that is not a shard")
-            settings = IndexSettings.from_json(fields["profile" if version == 1 else "settings"])
-            return cls(path, name, fields["generation"], fields["pin"], settings, shards)
+            return manifest
         except (ValueError, TypeError, LookupError, AttributeError):
             raise damaged(name, "its manifest cannot be read") from None
 
-    def with_shards(self, shards: Iterable[Shard]) -> "ShardManifest":
-        return dataclasses.replace(self, shards=tuple(shards))
+    def with_parts(self, new: Mapping[int, Part]) -> "ShardManifest":
+        parts = self.parts | dict(new)
+        catalogue = parts.pop(CATALOGUE, None)
+        shards = tuple(part for _, part in sorted(parts.items()))
+        return dataclasses.replace(self, catalogue=catalogue, shards=shards)
 
 
 def shard_of(hashes: np.ndarray, num_shards: int) -> np.ndarray:

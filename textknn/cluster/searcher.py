@@ -15,7 +15,7 @@ from textknn.model.vectors import VectorBatch
 from textknn.search.algorithms.topk import merged
 from textknn.search.file_searcher import FileSearcher
 from textknn.search.searcher import Hits, QueryVectors
-from textknn.segments.snapshot import State
+from textknn.segments.snapshot import Snapshot, State
 from textknn.settings import QueryConfig
 from textknn.storage.label_dictionary import LabelDictionary
 
@@ -23,11 +23,11 @@ _SUMMED_AT_ONCE = 4  # This many shards' term counts are held before they are ad
 
 
 class Totals:
-    """The labels and statistics of all shards together, exactly as one file would have them.
+    """The labels and statistics of a folder's files together, exactly as one file would have them.
 
     Attributes:
-        label_numbers: For each shard, an array from its own label numbers to the index's.
-        states: Each shard's state, with labels spelled as the whole index spells them.
+        label_numbers: For each file, an array from its own label numbers to the index's.
+        states: Each file's state, with labels spelled as the whole index spells them.
     """
 
     def __init__(self, states: Sequence[State], settings: IndexSettings) -> None:
@@ -67,10 +67,14 @@ class ShardedSearcher:
     """Reads the shard files from this process, and gives labels their index-wide numbers.
 
     Attributes:
+        catalogues: The files that list the documents.
         run_search: Runs a search on all shards. Replace it to have the workers do that.
     """
 
-    def __init__(self, shards: list[FileSearcher], totals: Totals) -> None:
+    def __init__(
+        self, shards: list[FileSearcher], catalogues: list[Snapshot], totals: Totals
+    ) -> None:
+        self.catalogues = catalogues
         self.shards, self.stats, self._label_numbers = shards, totals.stats, totals.label_numbers
         self.run_search: Callable[[Search], Hits] = lambda search: search.run(shards)
 
@@ -79,9 +83,15 @@ class ShardedSearcher:
             return by_label
         return by_label._replace(columns=self._label_numbers[shard].take(by_label.columns))
 
-    def _by_shard(self, hashes: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-        for shard, positions in group_by_shard(shard_of(hashes, len(self.shards))).items():
-            yield shard, hashes[positions]
+    def _by_shard(self, hashes: np.ndarray) -> Iterable[tuple[int, np.ndarray]]:
+        """Each shard that some of the hashes belong to, with their positions."""
+        return group_by_shard(shard_of(hashes, len(self.shards))).items()
+
+    def text_ids(self, hashes: np.ndarray) -> np.ndarray:
+        text_ids = np.zeros(len(hashes), np.int64)
+        for shard, own in self._by_shard(hashes):
+            text_ids[own] = self.shards[shard].snapshot.text_ids(hashes[own])
+        return text_ids
 
     def term_counts(self, terms: np.ndarray) -> Csr:
         rows = np.arange(len(terms))
@@ -108,30 +118,30 @@ class ShardedSearcher:
         embeddings: bool = False,
         max_entries: int | None = None,
     ) -> Iterator[VectorBatch]:
-        for shard, own_hashes in self._by_shard(hashes):
-            for part in self.shards[shard].fetch(own_hashes, with_bags, embeddings, max_entries):
+        for shard, own in self._by_shard(hashes):
+            for part in self.shards[shard].fetch(hashes[own], with_bags, embeddings, max_entries):
                 yield part._replace(targets=self._renumber(shard, part.targets))
 
     def describe(
         self, hashes: np.ndarray, characters: int | None, by_label: bool = False
     ) -> dict[int, list[Document]]:
         by_shard = self._by_shard(hashes)
-        found = (self.shards[n].describe(own, characters, by_label) for n, own in by_shard)
+        found = (self.shards[n].describe(hashes[own], characters, by_label) for n, own in by_shard)
         return {text_hash: copies for part in found for text_hash, copies in part.items()}
 
     def representatives(
         self, hashes: np.ndarray, characters: int | None
     ) -> dict[int, tuple[Document, int]]:
         by_shard = self._by_shard(hashes)
-        found = (self.shards[n].snapshot.representatives(own, characters) for n, own in by_shard)
+        found = (self.shards[n].representatives(hashes[own], characters) for n, own in by_shard)
         return {text_hash: shown for part in found for text_hash, shown in part.items()}
 
     def lowest_hashes(self, count: int) -> np.ndarray:
         lowest = np.concatenate([shard.lowest_hashes(count) for shard in self.shards])
         return np.sort(lowest)[:count]
 
-    def hashes_with(self, kind: str) -> np.ndarray:
-        return np.sort(np.concatenate([shard.hashes_with(kind) for shard in self.shards]))
+    def hashes_with(self, provenance: str) -> np.ndarray:
+        return np.sort(np.concatenate([each.hashes_with(provenance) for each in self.catalogues]))
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
         for number, shard in enumerate(self.shards):
@@ -139,14 +149,17 @@ class ShardedSearcher:
                 yield batch._replace(targets=self._renumber(number, batch.targets))
 
     def documents(self) -> Iterator[Document]:
-        return chain.from_iterable(shard.documents() for shard in self.shards)
+        for rows in chain.from_iterable(catalogue.rows() for catalogue in self.catalogues):
+            hashes = np.array([row.text_hash for row in rows]).view(np.uint64)
+            for shard, positions in self._by_shard(hashes):
+                yield from self.shards[shard].snapshot.with_texts([rows[at] for at in positions])
 
     def postings(self, term: int) -> Iterator[tuple[np.ndarray, list[int]]]:
         return chain.from_iterable(shard.postings(term) for shard in self.shards)
 
     def nearest_values(self, values: Sequence[float]) -> list[float]:
-        by_shard = [shard.nearest_values(values) for shard in self.shards if shard.stats.documents]
+        found = [each.nearest_values(values) for each in self.catalogues if each.stats.documents]
         return [
             min((abs(near - value), near) for near in nearest)[1] if nearest else value
-            for value, *nearest in zip(values, *by_shard, strict=True)
+            for value, *nearest in zip(values, *found, strict=True)
         ]

@@ -1,29 +1,28 @@
-"""Opening the shard files, which any process that reaches the folder can do."""
+"""Opening the files of a sharded index, which any process that reaches the folder can do."""
 
 import contextlib
 import copy
 from collections.abc import Iterator
 
-from textknn.cluster.manifest import ShardManifest
+from textknn import legacy
+from textknn.cluster.manifest import CATALOGUE, ShardManifest
 from textknn.cluster.searcher import ShardedSearcher, Totals
 from textknn.errors import DamagedIndexError, StorageError, damaged
 from textknn.search.file_searcher import FileSearcher
 from textknn.segments.manifest import stored_checksum
-from textknn.segments.snapshot import Snapshot, State
+from textknn.segments.snapshot import Snapshot
 from textknn.storage.cache import Cache
 from textknn.storage.chunks import evict_others
 from textknn.storage.connection import Connection
-from textknn.storage.schema import format_version
 
 _PAGE_CACHE_KB = 16_384  # SQLite's page cache, for all shards together.
 
 
 @contextlib.contextmanager
-def open_shard(manifest: ShardManifest, number: int) -> Iterator[Connection]:
+def open_part(manifest: ShardManifest, number: int) -> Iterator[Connection]:
     """A read-only connection, after checking that the file is the one that the manifest lists."""
-    shard = manifest.shards[number]
-    path = manifest.path / shard.file
-    name = f"shard {number} of {manifest.name}"
+    part, name = manifest.parts[number], manifest.name_of(number)
+    path = manifest.path / part.file
     try:
         size = path.stat().st_size
     except FileNotFoundError:
@@ -32,26 +31,14 @@ def open_shard(manifest: ShardManifest, number: int) -> Iterator[Connection]:
         ) from None
     except OSError as error:
         raise StorageError(f"{name} cannot be opened: {error.strerror}") from error
-    if size != shard.size:
-        raise damaged(name, f"{shard.file} has {size:,} bytes, not {shard.size:,}")
+    if size != part.size:
+        raise damaged(name, f"{part.file} has {size:,} bytes, not {part.size:,}")
     with contextlib.closing(Connection(path, name, immutable=True)) as connection:
         connection.run(f"PRAGMA cache_size=-{min(_PAGE_CACHE_KB // len(manifest.shards), 2048)}")
-        format_version(connection)  # This refuses a file from a later release.
-        if stored_checksum(connection) != shard.checksum:
-            raise damaged(name, f"{shard.file} is not the file that was written")
+        legacy.read_in_place(connection)  # This also refuses a file from a later release.
+        if stored_checksum(connection) != part.checksum:
+            raise damaged(name, f"{part.file} is not the file that was written")
         yield connection
-
-
-@contextlib.contextmanager
-def open_shards(manifest: ShardManifest) -> Iterator[list[Connection]]:
-    with contextlib.ExitStack() as stack:
-        yield [stack.enter_context(open_shard(manifest, n)) for n in range(len(manifest.shards))]
-
-
-@contextlib.contextmanager
-def open_snapshot(manifest: ShardManifest, number: int, cache_bytes: int) -> Iterator[Snapshot]:
-    with open_shard(manifest, number) as connection:
-        yield Snapshot(connection, Cache(cache_bytes), State.read(connection))
 
 
 class ShardCache:
@@ -63,13 +50,17 @@ class ShardCache:
 
     @contextlib.contextmanager
     def reading(self, manifest: ShardManifest) -> Iterator[ShardedSearcher]:
-        with open_shards(manifest) as connections:
+        with contextlib.ExitStack() as stack:
+            opened = {n: stack.enter_context(open_part(manifest, n)) for n in manifest.parts}
             latest = self._latest
             if latest is None or latest[0] != manifest:
                 manifest = copy.deepcopy(manifest)  # A writer goes on to change its settings.
-                totals = Totals(list(map(State.read, connections)), manifest.settings)
+                totals = Totals(list(map(legacy.read_state, opened.values())), manifest.settings)
                 latest = self._latest = manifest, totals
                 evict_others(self.cache, (a for s in totals.states for a in s.manifest.all_arrays))
-            pairs = zip(connections, latest[1].states, strict=True)
-            shards = [FileSearcher(Snapshot(sql, self.cache, state)) for sql, state in pairs]
-            yield ShardedSearcher(shards, latest[1])
+            pairs = zip(opened.values(), latest[1].states, strict=True)
+            files = [
+                Snapshot(sql, self.cache, state, opened.get(CATALOGUE)) for sql, state in pairs
+            ]
+            shards = list(map(FileSearcher, files[: len(manifest.shards)]))
+            yield ShardedSearcher(shards, files[len(shards) :] or files, latest[1])

@@ -9,25 +9,22 @@ from functools import partial
 from itertools import chain, cycle, islice
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
-from textknn.cluster import ingest, query, tasks
-from textknn.cluster.folder import Folder
-from textknn.cluster.manifest import MAX_SHARDS, ShardManifest
+from textknn.cluster import query, tasks
+from textknn.cluster.folder import ShardFolder
+from textknn.cluster.manifest import CATALOGUE, MAX_SHARDS, ShardManifest
 from textknn.cluster.pool import ClientArgument, Pool
-from textknn.cluster.routing import Blocks, WritePlan
 from textknn.cluster.searcher import Search, ShardedSearcher
 from textknn.cluster.shard_cache import ShardCache
-from textknn.cluster.spill import Topic, write_spill
-from textknn.cluster.tasks import Written
+from textknn.cluster.tasks import WritePlan, Written
+from textknn.cluster.texts import ShardTexts
 from textknn.cluster.worker import without_dask
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex, RebuildPlan
-from textknn.index.setup import peek_settings, remember_reading, store_options
-from textknn.indexer.edits import Edit
-from textknn.model.document import Document
-from textknn.model.results import Changes
-from textknn.model.stats import IndexStats
+from textknn.index.setup import store_options
+from textknn.indexer.writer import Writer
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Hits
+from textknn.segments.check import check_documents, check_storage
 from textknn.settings import Budget, QueryOptions, whole_number
 from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
@@ -46,8 +43,8 @@ _BATCHES_PER_THREAD = 2  # One is being answered while the next is being sent.
 class ShardedIndex(BaseIndex):
     """An `Index` in a folder of shard files, with the same methods and the same answers.
 
-    This process and every worker must reach the folder, and any sources, at the same paths. A
-    change rewrites the shards that it touches, so make changes in batches.
+    This process and every worker must reach the folder at the same path. A change rewrites the
+    catalogue of documents and the shards that it touches, so make changes in batches.
 
     Args:
         path: The folder. The first documents added create it.
@@ -76,7 +73,7 @@ class ShardedIndex(BaseIndex):
             raise UsageError(f"`shards=` must be at most {MAX_SHARDS}, not {shards}")
         self._worker_memory = self.memory
         self.budget = without_dask(self.budget)
-        self._folder = Folder(path)
+        self._folder = ShardFolder(path)
         self.path = self._folder.path
         self._pool = Pool(client, self.budget.threads)
         self._shard_cache = ShardCache(self.budget.read_cache // (1 if client is False else 2))
@@ -122,7 +119,7 @@ class ShardedIndex(BaseIndex):
 
     def _bytes_on_disk(self) -> int:
         with self._folder.reading() as manifest:
-            return sum(shard.size for shard in manifest.shards)
+            return sum(part.size for part in manifest.parts.values())
 
     def _ask_many(
         self, request: Request[Result], texts: Iterable[str], max_texts: int, budget: Budget
@@ -161,7 +158,8 @@ class ShardedIndex(BaseIndex):
             yield from in_batches(answer, texts, max_texts, size, senders)
 
     @contextlib.contextmanager
-    def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[WritePlan]:
+    def _plan(self, create: bool = False) -> Iterator[WritePlan]:
+        """The start of a change, which has no effect unless it is passed to `_commit`."""
         with self._folder.writing(create and self._shards is not None) as (manifest, run):
             shards = len(manifest.shards) or self._shards or 0
             if self._shards not in (None, shards):
@@ -171,14 +169,13 @@ class ShardedIndex(BaseIndex):
                 )
             self._shard_cache.cache.clear()  # This process may need the memory to write a shard.
             manifest = dataclasses.replace(manifest, generation=manifest.generation + 1)
-            yield WritePlan(manifest, run, shards, self._worker_memory, dry_run)
+            plan = WritePlan(manifest, run, self._worker_memory)
+            if not manifest.catalogue:
+                plan = plan._replace(manifest=tasks.with_catalogue(plan, shards))
+            yield plan
 
     def _commit(self, plan: WritePlan, written: dict[int, Written]) -> None:
-        if plan.dry_run:
-            return
-        shards = dict(enumerate(plan.manifest.shards))
-        shards |= {number: new.shard for number, new in written.items() if new.shard}
-        manifest = plan.manifest.with_shards([shards[number] for number in range(plan.num_shards)])
+        manifest = plan.manifest.with_parts({number: new.part for number, new in written.items()})
         settings = manifest.settings
         settings.changes += sum(new.texts_changed for new in written.values())
         # Fitting confidence uses a cluster that is running, but is not worth starting one for.
@@ -188,83 +185,60 @@ class ShardedIndex(BaseIndex):
                 calibrate(searcher, settings, self.budget, self.workers)
         self._folder.commit(manifest, plan.run)
 
-    def _stats_of(self, manifest: ShardManifest) -> IndexStats:
-        with self._reading(manifest) as searcher:
-            return dataclasses.replace(searcher.stats, settings=manifest.settings)
-
-    def _add_documents(
-        self,
-        documents: Iterable[Document],
-        replace: bool,
-        sync: bool,
-        dry_run: bool,
-        progress: Callable[[int], object] | None,
-    ) -> Changes:
-        with self._change(create=True, dry_run=dry_run) as plan:
-            manifest, settings = plan.manifest, plan.manifest.settings
-            stats = self._stats_of(manifest) if manifest.shards else None
-            stream, exported = peek_settings(documents)
-            self._adopt_settings(settings, stats.documents if stats else 0, exported)
-            if stats and not stats.documents:  # Its settings may be new, so no shard is reused.
-                manifest = manifest.with_shards([])
-            embedder = self._embedder(settings)
-            memory = self._worker_memory  # The model has taken its share by now.
-            plan = plan._replace(
-                manifest=manifest, memory=memory, replace=replace, embedder=embedder
-            )
-            routed = ingest.route_all(self._pool, plan, documents, stream, self.budget, progress)
-            remember_reading(settings, documents)
-            written = ingest.write_all(self._pool, plan, documents, routed, sync)
-            self._commit(plan, written)
-        old_labels = filter(None, stats.names if stats else ())
-        return ingest.total_changes(written.values(), routed, old_labels)
+    @contextlib.contextmanager
+    def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[Writer]:
+        """This process changes the catalogue, and then the workers change the shards."""
+        with self._plan(create) as plan:
+            catalogue = tasks.Rewrite(plan, CATALOGUE)
+            with (
+                self._shard_cache.reading(plan.manifest) as searcher,
+                catalogue.transaction() as writer,
+            ):
+                texts = writer.texts = ShardTexts(writer, searcher, plan.run)
+                # An empty index may take other settings, which every shard must then have.
+                texts.touched.update(range(0 if searcher.stats.texts else len(searcher.shards)))
+                yield writer
+            if dry_run:
+                return
+            settings = dataclasses.replace(writer.settings, changes=plan.manifest.settings.changes)
+            manifest = dataclasses.replace(plan.manifest, settings=settings)
+            # By now, the embedding model has taken its share of the memory.
+            plan = WritePlan(manifest, plan.run, self._worker_memory, texts.embedder)
+            self._shard_cache.cache.clear()
+            spills = texts.added, texts.changed
+            written = self._pool.for_shards(texts.touched, tasks.build_shard, plan, *spills)
+            self._commit(plan, written | {CATALOGUE: catalogue.written})
 
     def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
-        with self._change() as change:
+        with self._plan() as change:
             settings, embedder = plan(change.manifest.settings)
             manifest = dataclasses.replace(change.manifest, settings=settings)
-            memory = self._worker_memory  # The model has taken its share by now.
-            change = change._replace(manifest=manifest, memory=memory, embedder=embedder)
+            change = WritePlan(manifest, change.run, self._worker_memory, embedder)
             written = {}
-            work = (partial(tasks.rebuild_shard, change, n) for n in range(change.num_shards))
+            work = (partial(tasks.rebuild_shard, change, n) for n in range(len(manifest.shards)))
             for shard, done in enumerate(self._pool.map(work)):
                 written[shard] = done
                 if progress:
-                    progress(done.outcome)
+                    progress(done.texts_changed)
             self._commit(change, written)
 
-    def _edit(self, edit: Edit, dry_run: bool) -> int:
-        touched = set()
-
-        def selected(searcher: ShardedSearcher) -> Blocks:
-            snapshots = [shard.snapshot for shard in searcher.shards]
-            for shard, rows in edit.select(snapshots, self.budget.batch_bytes):
-                if rows:
-                    touched.add(shard)
-                    yield Topic.SELECTED, shard, [row.number for row in rows]
-
-        with self._change(dry_run=dry_run) as plan:
-            with self._reading(plan.manifest) as searcher:
-                spill = write_spill(plan.run, selected(searcher))
-            # The spill names the documents, so the tasks need not carry the texts or ids.
-            action = dataclasses.replace(edit, texts=None, ids=None)
-            written = self._pool.for_shards(touched, tasks.edit_shard, plan, action, spill)
-            if written:
-                self._commit(plan, written)
-        return sum(shard.outcome for shard in written.values())
-
     def configure(self, **options: Unpack[QueryOptions]) -> None:
-        with self._change() as plan:
-            store_options(self._stats_of(plan.manifest), options)
+        with self._plan() as plan:
+            with self._reading(plan.manifest) as searcher:
+                stats = dataclasses.replace(searcher.stats, settings=plan.manifest.settings)
+            store_options(stats, options)
             self._commit(plan, {})
 
     def compact(self, wait: float = 60.0) -> None:
-        with self._change() as plan:
-            written = self._pool.for_shards(range(plan.num_shards), tasks.compact_shard, plan)
-            self._commit(plan, written)
+        with self._plan() as plan:
+            self._commit(plan, self._pool.for_shards(plan.manifest.parts, tasks.compact_part, plan))
         self._folder.delete_old_versions(wait)
 
     def check(self) -> None:
         with self._folder.reading() as manifest:
             shards = range(len(manifest.shards))
             self._pool.for_shards(shards, tasks.check_shard, manifest, self._worker_memory)
+            with ShardCache(self.budget.read_cache).reading(manifest) as searcher:
+                for catalogue in searcher.catalogues if manifest.catalogue else ():
+                    check_storage(catalogue)
+                    check_documents(catalogue, searcher.text_ids)

@@ -1,11 +1,10 @@
-"""Temporary files through which one stage of a change passes data to the next, as in a shuffle.
+"""Temporary files through which the client hands each shard its part of a change.
 
-A spill file is a series of blocks, each with a topic and addressed to a shard. After them comes a
-table of (topic, shard, start, size, checksum), and then the offset of that table.
+A spill file is a series of blocks, each addressed to a shard. After them comes a table of (shard,
+start, size, checksum), and then the offset of that table.
 """
 
 import array
-import enum
 import marshal
 import os
 from collections.abc import Iterable, Iterator
@@ -20,42 +19,28 @@ from textknn.storage.connection import checksum
 from textknn.storage.locks import open_private
 
 
-class Topic(enum.IntEnum):
-    """What a block holds."""
-
-    ROWS = 0  # A batch of documents to add.
-    IDS = 1  # The ids among those, each with its file and row.
-    UNCHANGED = 2  # The source and stamp of each file that was not read again.
-    NEW_FILES = 3  # A batch of files that their own shard does not know. All shards read shard 0's.
-    OLD_FILES = 4  # Where one of those is from, with the shard and number of its old document.
-    MOVES = 5  # A shard, and the numbers of documents that leave it.
-    SELECTED = 6  # The numbers of documents to forget or relabel.
-
-
-def write_spill(run: Path, blocks: Iterable[tuple[Topic, int, Any]]) -> str:
-    """Write blocks to a file, and return its name, which is random: a task may run twice."""
-    name, table = f"{random_name()}.spill", array.array("q")
-    with open(run / name, "xb", opener=open_private) as file:
-        for topic, shard, block in blocks:
+def write_spill(run: Path, blocks: Iterable[tuple[int, Any]]) -> tuple[Path, set[int]]:
+    """Write blocks of built-in types to a new file. Returns it, and the shards that it names."""
+    path, table = run / f"{random_name()}.spill", array.array("q")
+    with open(path, "xb", opener=open_private) as file:
+        for shard, block in blocks:
             data = marshal.dumps(block)
-            table.extend((topic, shard, file.tell(), len(data), checksum(data)))
+            table.extend((shard, file.tell(), len(data), checksum(data)))
             file.write(data)
         end = file.tell()
         file.write(np.array([*table, end], "<i8").tobytes())
-    return name
+    return path, set(table[::4])
 
 
-def read_spills(run: Path, names: Iterable[str], topic: Topic, shard: int) -> Iterator[Any]:
-    """A shard's blocks on one topic, file by file, in the order in which they were written."""
-    for name in names:
-        with open(run / name, "rb") as file:
-            file.seek(-8, os.SEEK_END)
-            file.seek(int.from_bytes(file.read(8), "little"))
-            table = np.frombuffer(file.read(), "<i8")[:-1].reshape(-1, 5)
-            is_wanted = (table[:, 0] == topic) & (table[:, 1] == shard)
-            for start, size, expected in table[is_wanted, 2:].tolist():
-                file.seek(start)
-                data = file.read(size)
-                if checksum(data) != expected:
-                    raise StorageError(f"{run / name} fails its checksum: check the disk")
-                yield marshal.loads(data)
+def read_spill(path: Path, shard: int) -> Iterator[Any]:
+    """A shard's blocks, in the order in which they were written."""
+    with open(path, "rb") as file:
+        file.seek(-8, os.SEEK_END)
+        file.seek(int.from_bytes(file.read(8), "little"))
+        table = np.frombuffer(file.read(), "<i8")[:-1].reshape(-1, 4)
+        for start, size, expected in table[table[:, 0] == shard, 1:].tolist():
+            file.seek(start)
+            data = file.read(size)
+            if checksum(data) != expected:
+                raise StorageError(f"{path} fails its checksum: check the disk")
+            yield marshal.loads(data)

@@ -1,169 +1,164 @@
-"""The tasks that work on one shard. To change it, they change a copy on the worker's own disk."""
+"""The tasks that each work on one file of the folder."""
 
 import contextlib
 import dataclasses
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
+from textknn import legacy
 from textknn.cluster import worker
 from textknn.cluster.folder import random_name
-from textknn.cluster.manifest import Shard, ShardManifest, shard_of
-from textknn.cluster.routing import WritePlan, read_batches
-from textknn.cluster.shard_cache import open_shard, open_snapshot
-from textknn.cluster.spill import Topic, read_spills
+from textknn.cluster.manifest import CATALOGUE, Part, ShardManifest, shard_of
+from textknn.cluster.shard_cache import open_part
+from textknn.cluster.spill import read_spill
 from textknn.errors import damaged
-from textknn.indexer.edits import Edit
 from textknn.indexer.index_file import IndexFile
-from textknn.indexer.ingest import Ingest
 from textknn.indexer.rebuild import rebuild
-from textknn.indexer.shard_transfers import take_over
+from textknn.indexer.texts import ChangedTexts, NewTexts
 from textknn.indexer.writer import Writer
-from textknn.model.document import Stamp
-from textknn.model.results import Changes
 from textknn.segments.check import check
 from textknn.segments.manifest import stored_checksum
-from textknn.storage import documents
+from textknn.segments.segment import BATCH_DOCS
+from textknn.segments.snapshot import Snapshot
+from textknn.storage.cache import Cache
 from textknn.storage.database import fsync_path
-from textknn.storage.label_dictionary import LabelDictionary
 from textknn.util.threads import ThreadPool
+
+if TYPE_CHECKING:
+    from textknn.embeddings import Embedder
+
+
+class WritePlan(NamedTuple):
+    """What all the tasks of one change know.
+
+    Attributes:
+        manifest: The files to start from, with the next generation's number and settings.
+        run: The folder for spill files and new shards.
+        memory: What each worker may use, beside the embedding model.
+    """
+
+    manifest: ShardManifest
+    run: Path
+    memory: int
+    embedder: "Embedder | None" = None
 
 
 class Written(NamedTuple):
-    """What a task did to one shard."""
+    """A new file in the run folder, and how many texts were added to it or deleted from it."""
 
-    shard: Shard | None  # The new file, or None if the old one stays.
+    part: Part
     texts_changed: int
-    labels: LabelDictionary
-    outcome: Any
 
 
-class ShardInput(NamedTuple):
-    """What the earlier stages of a run have left for the shards.
+class Rewrite:
+    """Changes a local copy of a shard or of the catalogue, and then moves it to the run folder."""
 
-    Attributes:
-        with_sources: The shards that hold documents of the sources, some of which may have gone.
-        unread: As in `Reader.unread`.
-    """
+    written: Written
 
-    spills: list[str]
-    sources: list[str]
-    with_sources: list[int]
-    unread: Mapping[str, Collection[str]]
-    sync: bool
+    def __init__(self, plan: WritePlan, number: int) -> None:
+        self._plan, self._number = plan, number
 
+    def _move_to_run(self, file: IndexFile) -> Written:
+        with file.reading() as snapshot:
+            checksum, settings = stored_checksum(snapshot.connection), snapshot.stats.settings
+        file.close()
+        run, name = self._plan.run, f"{self._number:03d}-{random_name()}.db"
+        if self._number == CATALOGUE:
+            name = f"{random_name()}.catalogue"
+        path = run / f"{self._plan.manifest.generation:06d}-{name}"
+        # Until the chmod below, the run folder's own permissions keep the file private.
+        shutil.move(file.database.path, path, shutil.copyfile)
+        os.chmod(path, 0o600)
+        fsync_path(path)
+        part = Part(str(Path(run.name, path.name)), path.stat().st_size, checksum)
+        return Written(part, settings.changes)
 
-@contextlib.contextmanager
-def _local_copy(plan: WritePlan, shard: int) -> Iterator[IndexFile]:
-    with worker.scratch_folder() as folder:
-        path = folder / "shard.db"
-        budget = worker.writing_budget(plan.memory)
-        if plan.manifest.shards:
-            with open_shard(plan.manifest, shard) as checked:
-                shutil.copyfile(checked.path, path)
-        with contextlib.closing(IndexFile(path, budget, ThreadPool(1), scratch=True)) as file:
-            file.database.name = f"shard {shard} of {plan.manifest.name}"
-            yield file
+    @contextlib.contextmanager
+    def copy(self) -> Iterator[IndexFile]:
+        manifest, budget = self._plan.manifest, worker.writing_budget(self._plan.memory)
+        with worker.scratch_folder() as folder:
+            path = folder / "copy.db"
+            if self._number in manifest.parts:
+                with open_part(manifest, self._number) as checked:
+                    shutil.copyfile(checked.path, path)
+            with contextlib.closing(IndexFile(path, budget, ThreadPool(1), scratch=True)) as file:
+                file.database.name = manifest.name_of(self._number)
+                yield file
+                self.written = self._move_to_run(file)
 
-
-def _move_to_run(plan: WritePlan, shard: int, file: IndexFile) -> Shard:
-    with file.database.reading() as connection:
-        checksum = stored_checksum(connection)
-    file.close()
-    path = plan.run / f"{plan.manifest.generation:06d}-{shard:03d}-{random_name()}.db"
-    # Until the chmod below, the run folder's own permissions keep the file private.
-    shutil.move(file.database.path, path, shutil.copyfile)
-    os.chmod(path, 0o600)
-    fsync_path(path)
-    return Shard(str(Path(plan.run.name, path.name)), path.stat().st_size, checksum)
-
-
-def _rewrite(plan: WritePlan, shard: int, change: Callable[[Writer], tuple[Any, bool]]) -> Written:
-    """Change a copy of a shard. `change` returns its outcome, and whether to keep the copy."""
-    with _local_copy(plan, shard) as file:
-        with file.writing(create=True) as writer:
-            # The shard takes the index's settings, but counts its own changes.
-            vars(writer.settings).update(vars(plan.manifest.settings), changes=0)
-            writer.changed = True
-            outcome, keep = change(writer)
-            if plan.dry_run or not keep:
-                return Written(None, 0, writer.label_dictionary, outcome)
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Writer]:
+        with self.copy() as file, file.writing(create=True) as writer:
+            # The file takes the index's settings, but counts its own changes.
+            writer.take_settings(dataclasses.replace(self._plan.manifest.settings, changes=0))
+            yield writer
             writer.flush()
             writer.commit()
-        moved = _move_to_run(plan, shard, file)
-    return Written(moved, writer.settings.changes, writer.label_dictionary, outcome)
 
 
-def build_shard(plan: WritePlan, shard: int, given: ShardInput) -> Written:
-    """Add a shard's rows. Its outcome is a `Changes`."""
-
-    def blocks(topic: Topic) -> Iterator[Any]:
-        return read_spills(plan.run, given.spills, topic, shard)
-
-    has_changes = not plan.manifest.shards or any(blocks(Topic.ROWS)) or any(blocks(Topic.MOVES))
-    if not has_changes and shard not in given.with_sources:
-        with open_snapshot(plan.manifest, shard, 0) as snapshot:
-            return Written(None, 0, snapshot.label_dictionary, Changes())
-
-    def add(writer: Writer) -> tuple[Changes, bool]:
-        # Arriving documents are numbered before the leaving ones are deleted. Otherwise one could
-        # take the number of a document that a later block says is to leave.
-        for old_shard, numbers in blocks(Topic.MOVES) if plan.replace else ():
-            if old_shard != shard:
-                with open_shard(plan.manifest, old_shard) as connection:
-                    take_over(writer, connection, numbers)
-        for old_shard, numbers in blocks(Topic.MOVES):
-            rows = documents.with_numbers(writer.connection, numbers) if old_shard == shard else []
-            if plan.replace:
-                writer.delete(rows)
-            else:  # The document stays, and only its id goes to the new row.
-                writer.update([(row, row._replace(id=None)) for row in rows])
-        ingest = Ingest(writer, plan.replace)
-        for block in blocks(Topic.UNCHANGED):
-            for source, *stamp in block:
-                ingest.is_unchanged(source, Stamp(*stamp))
-        size = writer.budget.batch_bytes
-        ingest.add(read_batches(plan.run, given.spills, Topic.ROWS, shard, size), plan.embedder)
-        changes = ingest.finish(given.sources, given.sync, given.unread)
-        return changes, has_changes or (given.sync and changes.gone > 0)
-
-    return _rewrite(plan, shard, add)
+def _joined(blocks: Iterator[list[Any]], batch_bytes: int) -> Iterator[NewTexts]:
+    """A shard has only a part of each of the client's batches, so it joins them into full ones."""
+    while True:
+        group, size, count = [], 0, 0
+        while size < batch_bytes // 2 and count < BATCH_DOCS // 2 and (block := next(blocks, None)):
+            group.append(block)
+            size, count = size + sum(map(len, block[-1])), count + len(block[-1])
+        if not group:
+            return
+        text_ids, hashes, *rest = (list(chain(*column)) for column in zip(*group, strict=True))
+        yield NewTexts(np.array(text_ids), np.array(hashes, np.uint64), *rest)
 
 
-def edit_shard(plan: WritePlan, shard: int, edit: Edit, spill: str) -> Written:
-    """Forget or relabel the documents that the spill lists. Its outcome is their count."""
-
-    def apply(writer: Writer) -> tuple[int, bool]:
-        blocks = read_spills(plan.run, [spill], Topic.SELECTED, shard)
-        selected = (documents.with_numbers(writer.connection, numbers) for numbers in blocks)
-        return edit.apply(writer, selected), True
-
-    return _rewrite(plan, shard, apply)
+def build_shard(plan: WritePlan, shard: int, added: Path, changed: Path) -> Written:
+    """Add a shard's new texts, and update those whose documents have changed."""
+    with (file := Rewrite(plan, shard)).transaction() as writer:
+        batch_bytes = writer.own_texts.budget.batch_bytes
+        writer.texts.add(_joined(read_spill(added, shard), batch_bytes), plan.embedder)
+        writer.texts.flush(
+            ChangedTexts(np.array(text_ids), np.array(hashes, np.uint64), labels)
+            for text_ids, hashes, labels in read_spill(changed, shard)
+        )
+    return file.written
 
 
 def rebuild_shard(plan: WritePlan, shard: int) -> Written:
-    """Analyse a shard's texts again under the plan's settings. Its outcome is their count."""
-
-    def analyze(writer: Writer) -> tuple[int, bool]:
-        count = writer.manifest.texts
-        rebuild(writer, dataclasses.replace(writer.settings), plan.embedder)
-        return count, True
-
-    return _rewrite(plan, shard, analyze)
+    """Analyse a shard's texts again under the plan's settings."""
+    with (file := Rewrite(plan, shard)).transaction() as writer:
+        rebuild(writer, writer.settings, plan.embedder)
+    return file.written
 
 
-def compact_shard(plan: WritePlan, shard: int) -> Written:
-    with _local_copy(plan, shard) as file:
-        file.compact(0)
-        return Written(_move_to_run(plan, shard, file), 0, LabelDictionary(), None)
+def compact_part(plan: WritePlan, number: int) -> Written:
+    with (file := Rewrite(plan, number)).copy() as copy:
+        copy.compact(0)
+    return file.written._replace(texts_changed=0)
+
+
+def with_catalogue(plan: WritePlan, num_shards: int) -> ShardManifest:
+    """Give a catalogue to a folder that has none, because it is new or of an earlier format."""
+    files = {number: Rewrite(plan, number) for number in (CATALOGUE, *range(num_shards))}
+    with files[CATALOGUE].transaction() as catalogue:
+        for shard in range(num_shards):
+            with files[shard].transaction() as writer:
+                legacy.move_documents(writer.snapshot, catalogue.snapshot)
+    return plan.manifest.with_parts({number: file.written.part for number, file in files.items()})
 
 
 def check_shard(manifest: ShardManifest, shard: int, memory: int) -> None:
     budget = worker.writing_budget(memory)
-    with open_snapshot(manifest, shard, budget.read_cache) as snapshot:
+    with (
+        open_part(manifest, shard) as connection,
+        open_part(manifest, CATALOGUE if manifest.catalogue else shard) as catalogue,
+    ):
+        state = legacy.read_state(connection)
+        snapshot = Snapshot(connection, Cache(budget.read_cache), state, catalogue)
         check(snapshot, budget)
         for segment in snapshot.segments:
             if (shard_of(segment.hashes(), len(manifest.shards)) != shard).any():
-                raise damaged(snapshot.connection.name, "it holds a text of another shard")
+                raise damaged(connection.name, "it holds a text of another shard")

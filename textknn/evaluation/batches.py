@@ -103,12 +103,12 @@ class LabelledTexts:
         embed = embedder.embed if (embedder := self._index.embedder) else None
         settings, typical = self._searcher.stats.settings, filter(self._is_typical, test)
         for batch in DocumentBatcher(typical, settings.regression, self._index.budget.batch_bytes):
-            for start in range(0, len(batch.texts), size):
+            for start in range(0, len(batch["text"]), size):
                 span = slice(start, start + size)
-                texts = [text.decode() for text in batch.texts[span]]
-                stored = batch.labels[span]
+                texts = [text.decode() for text in batch["text"][span]]
+                stored = batch["label"][span]
                 labels = [s if isinstance(s, float) else tuple(names_in(s)) for s in stored]
-                origins = batch.ids[span], batch.sources[span], batch.files[span], batch.rows[span]
+                origins = [batch[field][span] for field in ("id", "source", "file", "row")]
                 snippets = (text[:SNIPPET_CHARACTERS] for text in texts)
                 queries = tokenize_queries(texts, settings.analysis, embed)
                 self._read += len(texts)

@@ -18,8 +18,8 @@ from textknn.readers import read
 from textknn.readers.containers.folders import Excluded
 from textknn.readers.layout import is_hidden
 from textknn.readers.placements import word_sketch
-from textknn.readers.report import display_path
 from textknn.settings import QueryOptions
+from textknn.util.display import display_path
 
 BEING_WRITTEN = "still being written"
 A_FOLDER = "a folder"

@@ -1,11 +1,12 @@
 """The public methods that an index in one file shares with an index in shards."""
 
 import abc
+import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from itertools import tee
+from itertools import chain, islice, tee
 from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
@@ -14,12 +15,16 @@ from textknn.errors import MissingIndexError, StorageError, UsageError
 from textknn.index import inspection, setup
 from textknn.index.adapting import fit_adaptation
 from textknn.index.describing import Descriptions, plan_descriptions, stored_descriptions
+from textknn.index.forgetting import Paths, check_selection, selection_at
 from textknn.index.selection import Shortlist, new_candidates, smallest_margins
-from textknn.indexer.edits import Edit
+from textknn.indexer import edits
+from textknn.indexer.batcher import DocumentBatcher
+from textknn.indexer.ingest import Ingest
+from textknn.indexer.writer import Writer
 from textknn.model.document import Document, zip_documents
 from textknn.model.results import Changes, Info, Neighbors, Posting
+from textknn.model.source import Source, SourceReport
 from textknn.model.stats import IndexSettings, IndexStats
-from textknn.readers import Reader
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Searcher
 from textknn.settings import (
@@ -30,7 +35,6 @@ from textknn.settings import (
     whole_number,
 )
 from textknn.storage.origins import PIPE
-from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
 from textknn.vote.answers import Answer
 from textknn.vote.predict import max_queries
@@ -153,19 +157,18 @@ class BaseIndex(abc.ABC):
             return dataclasses.replace(request, embed=embedder.embed)
         return request
 
-    def prepare_reader(self, documents: object) -> None:
-        """Make a reader skip the index's own files, and prefer the columns it was built from.
+    def prepare_reader(self, documents: Iterable[Any]) -> Source:
+        """The documents as a source that skips the index's own files, and reads as it was built.
 
-        Call it before reading. It does nothing to any other iterable, and needs no index yet.
+        Call it before reading. It needs no index yet.
         """
-        if isinstance(documents, Reader):
-            documents.exclude(self.path)
-            reading = self._settings_and_size()[0].reading
-            documents.use_defaults(reading, threads=self.budget.threads, memory=self.memory)
+        source, reading = Source.of(documents), self._settings_and_size()[0].reading
+        source.prepare(self.path, reading, self.budget.threads, self.memory)
+        return source
 
-    def remember_columns(self, reader: Reader) -> None:
+    def remember_columns(self, reader: Source) -> None:
         """Prefer, from now on, the columns that a reader has read."""
-        self.add_documents(setup.ReadingOptions(reader))
+        self.add_documents(Source(report=SourceReport(options_used=reader.report.options_used)))
 
     def _ask(self, request: Request[Result], texts: list[str]) -> Iterable[Result]:
         with self.snapshot() as searcher:
@@ -209,8 +212,7 @@ class BaseIndex(abc.ABC):
         self, documents: Iterable[Document], **options: Any
     ) -> Iterator[tuple[Document, Answer]]:
         """Each document, such as those of `textknn.read`, with its answer from `classify_many`."""
-        self.prepare_reader(documents)
-        kept, sent = tee(require_iterable("documents", documents))
+        kept, sent = tee(self.prepare_reader(documents))
         return zip(kept, self.classify_many(map(attrgetter("text"), sent), **options), strict=True)
 
     def least_sure(
@@ -224,8 +226,7 @@ class BaseIndex(abc.ABC):
         count = whole_number("count", count)
         if self.stats.settings.regression:
             raise UsageError("regression has no margin between labels to be least sure of")
-        self.prepare_reader(documents)
-        rows = ((document, None) for document in require_iterable("documents", documents))
+        rows = ((document, None) for document in self.prepare_reader(documents))
         unexplained: dict[str, Any] = options | {"explain": False}
         classify_many = functools.partial(self.classify_many, **unexplained)
         with Shortlist(count) as closest:
@@ -303,27 +304,15 @@ class BaseIndex(abc.ABC):
             documents if label is None else inspection.with_label(documents, label, stats)
         ):
             given = _given(id=document.id, picked=document.picked)
+            given |= {} if document.picked else _given(provenance=document.provenance)
             yield {"text": document.text, "label": document.label, **given, **settings}
             settings = {}
 
-    def _adopt_settings(self, settings: IndexSettings, size: int, exported: dict[str, Any]) -> bool:
-        """Apply the requested settings, and prepare the model. Returns whether any is new."""
-        is_new = setup.adopt_settings(settings, self._requested, size, exported)
-        self._embedder(settings)
-        return is_new
-
     @abc.abstractmethod
-    def _add_documents(
-        self,
-        documents: Iterable[Document],
-        replace: bool,
-        sync: bool,
-        dry_run: bool,
-        progress: Callable[[int], object] | None,
-    ) -> Changes: ...
-
-    @abc.abstractmethod
-    def _edit(self, edit: Edit, dry_run: bool) -> int: ...
+    def _change(
+        self, create: bool = False, dry_run: bool = False
+    ) -> AbstractContextManager[Writer]:
+        """A transaction, which is committed when the block ends, unless it is a dry run."""
 
     def add(
         self,
@@ -351,28 +340,44 @@ class BaseIndex(abc.ABC):
         *,
         replace: bool = True,
         sync: bool = False,
+        confirm: bool = False,
         dry_run: bool = False,
         progress: Callable[[int], object] | None = None,
     ) -> Changes:
         """Learn documents, such as those of `textknn.read`, all or none of them.
 
         Args:
-            documents: Any iterable of `Document`.
+            documents: A reader, or any other iterable of `Document`.
             replace: As in `add`.
             sync: Remove what has left these documents' sources, unless another source holds it.
+                To sync only some of a reader's documents, use its `filter`.
+            confirm: Learn textknn's own answers among them too, because a person has checked them.
             dry_run: Count what would change, and change nothing.
             progress: Called with the size of each batch of documents as it is read.
         """
         if sync and not replace:
             raise UsageError("`sync=True` cannot be combined with `replace=False`: choose one")
-        if sync and isinstance(documents, Reader) and PIPE in documents.sources:
+        source = self.prepare_reader(documents)
+        if sync and PIPE in (source.report.sources or ()):
             raise UsageError(
                 "a pipe is new every time, so nothing can have left it: leave out `sync=True`, "
                 "or save it to a file and index that"
             )
-        self.prepare_reader(require_iterable("documents", documents))
-        changes = self._add_documents(documents, replace, sync, dry_run, progress)
-        changes.skipped += documents.skipped if isinstance(documents, Reader) else 0
+        with self._change(create=True, dry_run=dry_run) as writer:
+            settings, before = writer.settings, copy.copy(writer.settings)
+            ingest = Ingest(writer, replace, sync)
+            stream = source.for_index(ingest.is_unchanged)
+            first = list(islice(stream, 1))  # The first row of an export brings its settings.
+            exported = source.report.index_settings
+            setup.adopt_settings(settings, self._requested, writer.manifest.documents, exported)
+            embedder = self._embedder(settings)  # The model's memory comes out of the budget.
+            writer.own_texts.limit(self.budget)
+            batcher = DocumentBatcher(
+                chain(first, stream), settings.regression, self.budget.batch_bytes, progress
+            )
+            changes = ingest.run(batcher, source, None if dry_run else embedder, confirm)
+            settings.reading = settings.reading | source.report.options_used
+            writer.changed |= settings != before
         return changes
 
     def describe(self, labels: Descriptions, *, dry_run: bool = False) -> Changes:
@@ -420,13 +425,24 @@ class BaseIndex(abc.ABC):
         *,
         ids: Iterable[Any] | None = None,
         label: Any = None,
+        paths: Paths | None = None,
+        reading: Mapping[str, Any] | None = None,
         dry_run: bool = False,
     ) -> int:
-        """Remove the documents with these texts, these ids or this label. Returns how many.
+        """Remove the documents with these texts, ids or paths, or this label. Returns how many.
 
         They stop counting at once. `compact` then clears the last traces from the file.
+
+        Args:
+            paths: Files and folders, which need not exist any more. This removes what was indexed
+                from them, and also any document with a text that they hold now.
+            reading: Arguments for `textknn.read`. With an `id_column`, ids count in place of texts.
         """
-        return self._edit(Edit(texts, ids, label).checked(), dry_run)
+        which = check_selection(texts=texts, ids=ids, label=label, paths=paths)
+        if paths is not None:
+            which = selection_at(paths, reading or {}, self.prepare_reader)
+        with self._change(dry_run=dry_run) as writer:
+            return edits.forget(writer, which, self.budget.batch_bytes)
 
     def relabel(
         self,
@@ -435,13 +451,17 @@ class BaseIndex(abc.ABC):
         texts: Iterable[str] | None = None,
         ids: Iterable[Any] | None = None,
         label: Any = None,
+        checked: bool = True,
         dry_run: bool = False,
     ) -> int:
         """Correct the documents with these texts or ids, or rename or merge a label.
 
-        Returns how many documents that was.
+        Returns how many documents that was. A correction, also to the label that a document has
+        already, marks it as `checked`. To take one back, give `checked=False`.
         """
-        return self._edit(Edit(texts, ids, label, relabels=True, to=to).checked(), dry_run)
+        which = check_selection(texts=texts, ids=ids, label=label)
+        with self._change(dry_run=dry_run) as writer:
+            return edits.relabel(writer, which, to, checked, self.budget.batch_bytes)
 
     @abc.abstractmethod
     def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None: ...
@@ -464,7 +484,8 @@ class BaseIndex(abc.ABC):
             progress: Called with the size of each batch of texts that is done.
         """
         requested = self._requested | _given(analyzer=analyzer, embeddings=embeddings)
-        self.prepare_reader(adapt)
+        if adapt is not None and adapt is not False:
+            self.prepare_reader(adapt)
 
         def plan(old: IndexSettings) -> "tuple[IndexSettings, Embedder | None]":
             new, embedder = setup.settings_for_rebuild(old, requested)

@@ -2,50 +2,16 @@
 
 import copy
 import sys
-from collections.abc import Iterable, Iterator
-from itertools import chain, islice
 from typing import TYPE_CHECKING, Any
 
 from textknn.analysis import ANALYZER_VERSION
-from textknn.errors import InputError, UsageError
-from textknn.model.document import Document
+from textknn.errors import UsageError
 from textknn.model.stats import IndexSettings, IndexStats
-from textknn.readers import Reader
 from textknn.settings import QueryConfig, QueryOptions, check_choice, check_options, resolve
 from textknn.vote.adaptation import Adaptation
 
 if TYPE_CHECKING:
     from textknn.embeddings import Embedder, EmbeddingModel
-
-
-def peek_settings(documents: Iterable[Document]) -> tuple[Iterator[Document], dict[str, Any]]:
-    """The documents, with the settings that the first row of an export brings."""
-    stream = iter(documents)
-    first = list(islice(stream, 1))
-    if not isinstance(documents, Reader):
-        return chain(first, stream), {}
-    if not first and not documents.unchanged:
-        why = "; ".join(documents.summary()) if documents.skipped else "it holds no text"
-        raise InputError(f"there are no documents in {', '.join(documents.paths)}: {why}")
-    return chain(first, stream), documents.index_settings
-
-
-class ReadingOptions:
-    """A source of no documents, which only brings a reader's options to be remembered."""
-
-    def __init__(self, reader: Reader) -> None:
-        self.options_used = reader.options_used
-
-    def __iter__(self) -> Iterator[Document]:
-        return iter(())
-
-
-def remember_reading(settings: IndexSettings, documents: Iterable[Document]) -> bool:
-    """Store the options that a reader used, after its pass. Returns whether any is new."""
-    before = settings.reading
-    if isinstance(documents, Reader | ReadingOptions):
-        settings.reading = before | documents.options_used
-    return settings.reading != before
 
 
 def store_options(stats: IndexStats, options: QueryOptions) -> None:

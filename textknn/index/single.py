@@ -7,22 +7,17 @@ import re
 import shutil
 import tempfile
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
 from textknn.errors import StorageError
 from textknn.index.base import BaseIndex, RebuildPlan
-from textknn.index.setup import peek_settings, remember_reading, store_options
-from textknn.indexer.batcher import DocumentBatcher
-from textknn.indexer.edits import Edit
+from textknn.index.setup import store_options
+from textknn.indexer.copying import from_bytes, to_bytes
 from textknn.indexer.index_file import IndexFile
-from textknn.indexer.ingest import Ingest
 from textknn.indexer.rebuild import rebuild
 from textknn.indexer.writer import Writer
-from textknn.model.document import Document
-from textknn.model.results import Changes
-from textknn.readers import Reader
 from textknn.search.file_searcher import FileSearcher
 from textknn.settings import QueryOptions
 from textknn.vote.calibration import calibrate, is_due
@@ -30,7 +25,7 @@ from textknn.vote.calibration import calibrate, is_due
 if TYPE_CHECKING:
     from textknn.embeddings import Embedder, EmbeddingModel
 
-_SHARD_FILE = re.compile(r"\d{6,}-\d{3}-[0-9a-f]{16}\.db")
+_SHARD_FILE = re.compile(r"\d{6,}-(\d{3}-[0-9a-f]{16}\.db|[0-9a-f]{16}\.catalogue)")
 
 
 def _remove_folder(folder: str, owner: int) -> None:
@@ -100,9 +95,15 @@ class Index(BaseIndex):
             self._cleanup()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process opens the same file."""
+        """Another process opens the same file. A temporary index's pickle holds all of it."""
         options: Any = self._requested | {"memory": self.memory, "threads": self.budget.threads}
+        if self._cleanup:
+            return functools.partial(Index, **options), (), to_bytes(self.path)
         return functools.partial(Index, **options), (self.path,)
+
+    def __setstate__(self, data: bytes) -> None:
+        self._file.close()
+        from_bytes(data, self.path)
 
     def __repr__(self) -> str:
         return f"Index({str(self.path)!r})"
@@ -130,43 +131,11 @@ class Index(BaseIndex):
                 calibrate(FileSearcher(writer.snapshot), writer.settings, self.budget, self.workers)
             writer.commit()
 
-    def _add_documents(
-        self,
-        documents: Iterable[Document],
-        replace: bool,
-        sync: bool,
-        dry_run: bool,
-        progress: Callable[[int], object] | None,
-    ) -> Changes:
-        reader = documents if isinstance(documents, Reader) else None
-        with self._change(create=True, dry_run=dry_run) as writer, contextlib.ExitStack() as stack:
-            ingest = Ingest(writer, replace)
-            if reader:
-                reader.skip_if(ingest.is_unchanged)
-                stack.callback(reader.skip_if, None)
-            stream, exported = peek_settings(documents)
-            settings = writer.settings
-            writer.changed |= self._adopt_settings(settings, writer.manifest.documents, exported)
-            writer.limit(self.budget)
-            batcher = DocumentBatcher(
-                stream, settings.regression, self.budget.batch_bytes, progress
-            )
-            ingest.add(batcher, None if dry_run else self._embedder(settings))
-            sources, unread = (reader.sources, reader.unread) if reader else ((), {})
-            changes = ingest.finish(sources, sync, unread)
-            changes.skipped = batcher.blank
-            writer.changed |= remember_reading(settings, documents)
-        return changes
-
     def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
         with self._change() as writer:
             settings, embedder = plan(writer.settings)
-            writer.limit(self.budget)
+            writer.own_texts.limit(self.budget)
             rebuild(writer, settings, embedder, progress)
-
-    def _edit(self, edit: Edit, dry_run: bool) -> int:
-        with self._change(dry_run=dry_run) as writer:
-            return edit.apply(writer)
 
     def configure(self, **options: Unpack[QueryOptions]) -> None:
         with self._change() as writer:

@@ -1,16 +1,16 @@
 """Documents as callers give them, checked and cut into batches."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
 from textknn import limits
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
-from textknn.model.document import PROVENANCES, Document, Stamp, place_of
+from textknn.model.document import PROVENANCES, Document, Stamp
 from textknn.model.labels import StoredLabel, as_text, sqlite_safe, to_stored
-from textknn.model.vectors import encode, hashes_of
+from textknn.model.vectors import encode
 from textknn.segments.segment import BATCH_DOCS
 from textknn.settings import whole_number
 
@@ -20,24 +20,8 @@ _LABEL_BYTES = 16  # One of several labels takes about as much memory as this mu
 _PLAIN_LABELS = [{str}, {int}, {float}, {tuple}, {str, tuple}, {np.str_}, {np.int64}]
 
 
-class Batch(NamedTuple):
-    """Checked documents, as one list for each field."""
-
-    texts: list[bytes]
-    labels: list[StoredLabel]
-    ids: list[str | None]
-    sources: list[str | None]
-    files: list[str | None]
-    rows: list[int | None]
-    picked: list[str | None]
-    stamps: list[Stamp | None]
-
-    def take(self, positions: Sequence[int]) -> "Batch":
-        return Batch._make([column[at] for at in positions] for column in self)
-
-    def signed_hashes(self) -> list[int]:
-        """The hashes of the texts, as SQLite stores them."""
-        return hashes_of(self.texts).view(np.int64).tolist()
+# Checked documents, as one list for each field of `Document`. The texts are in UTF-8.
+Batch = dict[str, list[Any]]
 
 
 def _checked_id(given: Any) -> str | None:
@@ -56,28 +40,28 @@ def _cleaned(names: list[Any]) -> list[str | None]:
     return names
 
 
-def _checked(cells: list[Any], regression: bool) -> Batch:
-    texts, labels, ids, sources, files, rows, picked, stamps = (
-        cells[at::_WIDTH] for at in range(_WIDTH)
-    )
+def _checked_labels(labels: list[Any], regression: bool) -> list[StoredLabel]:
     if set(map(type, labels)) in _PLAIN_LABELS:  # Mixed types are not safe as keys: 1 == True.
         stored = {label: to_stored(label, regression) for label in set(labels)}
-        checked = list(map(stored.__getitem__, labels))
-    else:
-        checked = [to_stored(label, regression) for label in labels]
-    if set(map(type, rows)) - {int, type(None)}:
-        rows = [None if row is None else whole_number("row", row) for row in rows]
-    if set(map(type, ids)) != {type(None)}:
-        ids = [None if given is None else _checked_id(given) for given in ids]
-    if picked.count(None) < len(picked) and any(
-        kind not in (None, *PROVENANCES) for kind in picked
-    ):
+        return list(map(stored.__getitem__, labels))
+    return [to_stored(label, regression) for label in labels]
+
+
+def _checked(cells: list[Any], regression: bool) -> Batch:
+    batch = {name: cells[at::_WIDTH] for at, name in enumerate(Document._fields)}
+    batch["label"] = _checked_labels(batch["label"], regression)
+    if set(map(type, batch["row"])) - {int, type(None)}:
+        batch["row"] = [row if row is None else whole_number("row", row) for row in batch["row"]]
+    if set(map(type, batch["id"])) != {type(None)}:
+        batch["id"] = [None if given is None else _checked_id(given) for given in batch["id"]]
+    if any(batch["provenance"]) and any(p not in (None, *PROVENANCES) for p in batch["provenance"]):
         raise InputError(f"its `provenance` must be None or one of {', '.join(PROVENANCES)}")
-    if any(stamps) and set(map(type, stamps)) - {Stamp, type(None)}:
+    if any(batch["stamp"]) and set(map(type, batch["stamp"])) - {Stamp, type(None)}:
         raise InputError("its `stamp` must be one that a reader gave, or None")
-    return Batch(
-        encode(texts), checked, ids, _cleaned(sources), _cleaned(files), rows, picked, stamps
-    )
+    if batch["checked"].count(None) < len(batch["checked"]):
+        batch["checked"] = [1 if checked else None for checked in batch["checked"]]
+    cleaned = {name: _cleaned(batch[name]) for name in ("source", "file")}
+    return batch | cleaned | {"text": encode(batch["text"])}
 
 
 class DocumentBatcher:
@@ -145,17 +129,3 @@ class DocumentBatcher:
                 cells, room = [], self._batch_bytes
         if cells:
             yield self._batch(cells)
-
-
-def require_new_ids(
-    given: Iterable[tuple[str | None, str | None, int | None]], used: set[str | None]
-) -> None:
-    """Refuse an id, given with its file and row, that the run has used already."""
-    for name, file, row in given:
-        if name is not None and name in used:
-            place = place_of(file, row)
-            raise InputError(
-                f"{place + ': ' if place else ''}the id {name!r} is given twice: "
-                "each document needs its own"
-            )
-        used.add(name)

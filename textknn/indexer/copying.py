@@ -75,7 +75,7 @@ def copy_texts(file: IndexFile, source: IndexStats, batches: Iterable[VectorBatc
                     manifest.next_text_id += count
                     yield NumberedBatch(manifest.next_text_id - np.arange(count, 0, -1), texts)
 
-        writer.inverted.add(numbered())
+        writer.own_texts.inverted.add(numbered())
         for number, entry in labels.entries.items():
             entry.spellings[source.labels[number].name] = entry.texts
         manifest.documents, manifest.multi_label_documents = manifest.texts, int(source.multi_label)

@@ -1,111 +1,104 @@
-"""Selecting stored documents by text, id or label, and forgetting or relabelling them."""
+"""Selecting stored documents by text, id, label or path, and forgetting or relabelling them."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from textknn.errors import UsageError
 from textknn.indexer.writer import Writer
 from textknn.model.labels import as_text, label_key, names_in, to_stored
 from textknn.model.vectors import encode, hashes_of
-from textknn.segments.snapshot import Snapshot
-from textknn.storage import documents
+from textknn.storage import documents, origins
 from textknn.storage.connection import IN_LIST, as_list
 from textknn.storage.documents import ROWS_PER_BATCH, Row
-from textknn.util.iterables import batched, require_iterable
+from textknn.util.iterables import batched
 
 _HASH_AS_ID = re.compile("[0-9a-f]{16}")
 
-Selection = Iterator[tuple[int, list[Row]]]  # Batches of rows, each with its snapshot's position.
+
+def _with_hashes(writer: Writer, hashes: np.ndarray) -> Iterator[list[Row]]:
+    return documents.of_texts(writer.connection, writer.texts.text_ids(hashes).tolist())
 
 
-def _with_hashes(snapshots: Sequence[Snapshot], hashes: np.ndarray) -> Selection:
-    for position, snapshot in enumerate(snapshots):
-        for rows in documents.of_texts(snapshot.connection, snapshot.text_ids(hashes).tolist()):
-            yield position, rows
-
-
-def _with_ids(snapshots: Sequence[Snapshot], ids: Iterable[Any]) -> Selection:
+def _with_ids(writer: Writer, ids: Iterable[Any]) -> Iterator[list[Row]]:
     """An id that no document has may be a text hash, which names the copies that have no id."""
     for batch in map(set, documents.in_batches(map(as_text, ids))):
-        for position, snapshot in enumerate(snapshots):
-            rows = documents.with_ids(snapshot.connection, list(batch))
-            batch.difference_update(row.id for row in rows)
-            yield position, rows
+        rows = documents.with_ids(writer.connection, list(batch))
+        batch.difference_update(row.id for row in rows)
+        yield rows
         hashes = [int(name, 16) for name in batch if _HASH_AS_ID.fullmatch(name)]
-        for position, rows in _with_hashes(snapshots, np.array(hashes, np.uint64)):
-            yield position, [row for row in rows if row.id is None]
+        for rows in _with_hashes(writer, np.array(hashes, np.uint64)):
+            yield [row for row in rows if row.id is None]
 
 
-def _with_label(snapshot: Snapshot, label: Any) -> Iterator[list[Row]]:
-    stored = to_stored(label, snapshot.stats.settings.regression)
+def _with_label(writer: Writer, label: Any) -> Iterator[list[Row]]:
+    stored = to_stored(label, writer.settings.regression)
     if isinstance(stored, float):
-        yield from documents.batches(snapshot.connection, "value = ?", [stored])
+        yield from documents.batches(writer.connection, "value = ?", [stored])
         return
-    labels = snapshot.label_dictionary
+    if not names_in(stored):
+        yield from documents.batches(writer.connection, "label = ?", [stored])
+    labels = writer.label_dictionary
     wanted = set(map(label_key, names_in(stored)))
     numbers = [labels.numbers[key] for key in wanted & labels.numbers.keys()]
     if spellings := [name for number in numbers for name in labels.entries[number].spellings]:
         condition = f"label {IN_LIST} OR label LIKE '[%'"
-        for rows in documents.batches(snapshot.connection, condition, [as_list(spellings)]):
+        for rows in documents.batches(writer.connection, condition, [as_list(spellings)]):
             yield [row for row in rows if wanted & set(map(label_key, names_in(row.stored_label)))]
 
 
 @dataclass(frozen=True)
-class Edit:
-    """Forgets or relabels the documents that have some texts, some ids or a label."""
+class Selection:
+    """The documents that have one of some texts or ids, a label, or that came from some paths."""
 
-    texts: Iterable[str] | None
-    ids: Iterable[Any] | None
-    label: Any
-    relabels: bool = False
-    to: Any = None
+    texts: Iterable[str] | None = None
+    ids: Iterable[Any] | None = None
+    label: Any = None
+    paths: Iterable[str] = ()
 
-    def checked(self) -> Self:
-        if (self.texts is not None) + (self.ids is not None) + (self.label is not None) != 1:
-            raise UsageError("name the documents by one of `texts=`, `ids=` and `label=`")
-        for name, given in ("texts", self.texts), ("ids", self.ids):
-            require_iterable(name, () if given is None else given)
-        return self
-
-    def select(self, snapshots: Sequence[Snapshot], batch_bytes: int) -> Selection:
-        """The documents that it names, in one file or in all shards. This only reads."""
-        if self.relabels:  # A bad label is refused even if no document is found.
-            to_stored(self.to, snapshots[0].stats.settings.regression)
+    def rows(self, writer: Writer, batch_bytes: int) -> Iterator[list[Row]]:
+        """The rows in batches, which the caller may change or delete as they come."""
+        for path in self.paths:
+            for numbers in origins.documents_at(writer.connection, path):
+                yield documents.with_numbers(writer.connection, numbers)
         if self.texts is not None:
             for batch in batched(self.texts, ROWS_PER_BATCH, batch_bytes):
-                yield from _with_hashes(snapshots, hashes_of(encode(batch)))
-        elif self.ids is not None:
-            yield from _with_ids(snapshots, self.ids)
-        else:
-            for position, snapshot in enumerate(snapshots):
-                yield from ((position, rows) for rows in _with_label(snapshot, self.label))
+                yield from _with_hashes(writer, hashes_of(encode(batch)))
+        if self.ids is not None:
+            yield from _with_ids(writer, self.ids)
+        if self.label is not None:
+            yield from _with_label(writer, self.label)
 
-    def _relabelled(self, rows: list[Row], regression: bool) -> list[Row]:
-        """A document that was selected by one of its labels keeps its others."""
-        new = to_stored(self.to, regression)
-        if self.label is None or regression:
-            return [row.labelled(new) for row in rows]
-        dropped = set(map(label_key, names_in(to_stored(self.label, False))))
-        relabelled = []
-        for row in rows:
-            others = [name for name in names_in(row.stored_label) if label_key(name) not in dropped]
-            relabelled.append(row.labelled(to_stored(others + names_in(new), False)))
-        return relabelled
 
-    def apply(self, writer: Writer, selected: Iterable[list[Row]] | None = None) -> int:
-        """Change the selected rows, by default all that it names. Returns how many they were."""
-        if selected is None:
-            selected = (r for _, r in self.select([writer.snapshot], writer.budget.batch_bytes))
-        count = 0
-        for rows in filter(None, selected):
-            if self.relabels:
-                new = self._relabelled(rows, writer.settings.regression)
-                writer.update(list(zip(rows, new, strict=True)))
-            else:
-                writer.delete(rows)
-            count += len(rows)
-        return count
+def forget(writer: Writer, which: Selection, batch_bytes: int) -> int:
+    """Delete the selected documents. Returns how many they were."""
+    count = 0
+    for rows in filter(None, which.rows(writer, batch_bytes)):
+        writer.delete(rows)
+        count += len(rows)
+    return count
+
+
+def relabel(writer: Writer, which: Selection, to: Any, checked: bool, batch_bytes: int) -> int:
+    """Give the selected documents another label. Returns how many they were.
+
+    If they were selected by a label, that one is renamed, and they keep their others.
+    """
+    regression, count = writer.settings.regression, 0
+    new = to_stored(to, regression)  # A bad label is refused even if no document is found.
+
+    def relabelled(row: Row) -> Row:
+        if which.label is None:
+            return row.labelled(new)._replace(checked=1 if checked else None)
+        if regression:
+            return row.labelled(new)
+        dropped = set(map(label_key, names_in(to_stored(which.label, False))))
+        others = [name for name in names_in(row.stored_label) if label_key(name) not in dropped]
+        return row.labelled(to_stored(others + names_in(new), False))
+
+    for rows in which.rows(writer, batch_bytes):
+        writer.update([(row, relabelled(row)) for row in rows])
+        count += len(rows)
+    return count

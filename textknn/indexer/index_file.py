@@ -5,6 +5,7 @@ import functools
 import os
 from collections.abc import Iterator
 
+from textknn import legacy
 from textknn.indexer.writer import Writer
 from textknn.segments.manifest import Manifest, stored_checksum, write_manifest
 from textknn.segments.snapshot import Snapshot, State
@@ -44,13 +45,14 @@ class IndexFile:
     def _state(self, connection: Connection) -> State:
         checksum, latest = stored_checksum(connection), self._latest
         if latest is None or latest[0] != checksum:
-            latest = self._latest = checksum, State.read(connection)
+            latest = self._latest = checksum, legacy.read_state(connection)
             evict_others(self._cache, latest[1].manifest.all_arrays)
         return latest[1]
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[Snapshot]:
         with self.database.reading() as connection:
+            legacy.read_in_place(connection)
             yield Snapshot(connection, self._cache, self._state(connection))
 
     @contextlib.contextmanager
@@ -59,21 +61,22 @@ class IndexFile:
         writer = None
         try:
             with self.database.writing(create) as connection:
-                version = schema.format_version(connection)
-                schema.upgrade(connection, version)
-                if not version:
+                if not schema.format_version(connection):
+                    schema.create(connection)
                     write_manifest(connection, Manifest())
-                writer = Writer(connection, self._cache, self._budget, self._workers)
+                legacy.migrate(connection)
+                snapshot = Snapshot(connection, self._cache, legacy.read_state(connection))
+                writer = Writer(snapshot, self._budget, self._workers)
                 yield writer
         finally:
-            if writer and writer.inverted.was_large:
+            if writer and writer.own_texts.inverted.was_large:
                 self._cache.resize(self._budget.read_cache)
                 self.database.close()  # This frees SQLite's temporary file.
 
     def compact(self, wait_seconds: float) -> None:
         """Rewrite the file without what was forgotten, and leave none of that in the WAL."""
         with self.writing() as writer:
-            writer.inverted.compact()
+            writer.own_texts.inverted.compact()
             writer.changed = True
             writer.commit()
             connection = writer.connection

@@ -1,258 +1,336 @@
-"""One run of `index`. New texts stream into segments, and returning rows wait for the run's end."""
+"""One run of `index`. New documents stream in, and rows that may be known wait for its end."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from itertools import compress, groupby
-from typing import TYPE_CHECKING, Any, NamedTuple
+import functools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import compress
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from textknn.analysis.tokenizer import tokenize
-from textknn.indexer.batcher import Batch, require_new_ids
-from textknn.indexer.identity import is_outdated
-from textknn.indexer.upsert import Upserts
+from textknn.errors import InputError
+from textknn.indexer import identity
+from textknn.indexer.batcher import Batch, DocumentBatcher
+from textknn.indexer.matching import Match, Matcher
+from textknn.indexer.texts import NewTexts
 from textknn.indexer.writer import Writer
-from textknn.kernels.csr import Csr
-from textknn.kernels.hashtable import factorize, positions_in
-from textknn.model.document import Stamp
-from textknn.model.labels import StoredLabel, sqlite_safe
+from textknn.kernels.hashtable import factorize
+from textknn.model.document import Stamp, place_of
+from textknn.model.labels import sqlite_safe
 from textknn.model.results import Changes
-from textknn.model.vectors import VectorBatch, hashes_of, no_embeddings
-from textknn.segments.inverted import SMALL_ENTRIES
-from textknn.segments.segment import NumberedBatch
-from textknn.segments.targets import as_targets, target_of
-from textknn.storage import docstore, documents, origins
+from textknn.model.source import Source, SourceReport
+from textknn.model.vectors import hashes_of
+from textknn.storage import documents, origins
+from textknn.storage.connection import IN_LIST, as_list
+from textknn.storage.documents import Row
 from textknn.storage.origins import NO_SOURCE, PIPE, Origin
+from textknn.util.iterables import batched
 
 if TYPE_CHECKING:
     from textknn.embeddings import Embedder
 
-
-class NewTexts(NamedTuple):
-    """Distinct texts on their way into a segment."""
-
-    text_ids: np.ndarray
-    hashes: np.ndarray
-    targets: Csr
-    texts: list[bytes]
-    embeddings: np.ndarray
+_CACHED_TERMS = 256
 
 
-def write_texts(writer: Writer, batches: Iterable[NewTexts], to_docstore: bool) -> None:
-    """Tokenise texts on the threads, and add them to the segments."""
-
-    def analyze(new: NewTexts) -> tuple[NumberedBatch, list[docstore.Block]]:
-        bags = tokenize(new.texts, writer.settings.analysis)
-        texts = VectorBatch(new.hashes, new.targets, bags, new.embeddings)
-        blocks = docstore.pack(int(new.text_ids[0]), new.texts) if to_docstore else []
-        return NumberedBatch(new.text_ids, texts), blocks
-
-    def analyzed() -> Iterator[NumberedBatch]:
-        huge = 2 * writer.budget.batch_bytes + 2**22
-        for batch, blocks in writer.workers.map(
-            analyze,
-            (new for new in batches if new.texts),
-            ahead=2 * writer.workers.threads + 1,  # One thread is often building a segment.
-            # The calling thread takes a small batch, which is not worth handing over, and also a
-            # huge text, since several of those at once would not fit in memory.
-            is_small=lambda new: not SMALL_ENTRIES <= sum(map(len, new.texts)) <= huge,
-        ):
-            writer.connection.insert("texts", blocks)
-            yield batch
-
-    writer.inverted.add(analyzed())
+def _where(chosen: np.ndarray, batch: Batch) -> Batch:
+    if chosen.all():
+        return batch
+    flags = chosen.tolist()
+    return {name: list(compress(cells, flags)) for name, cells in batch.items()}
 
 
-def _where(chosen: np.ndarray, cells: list[Any]) -> list[Any]:
-    return cells if chosen.all() else list(compress(cells, chosen.tolist()))
+def _confirmed(batch: Batch) -> Batch:
+    given = batch["provenance"]
+    return batch | {"provenance": ["confirmation" if each == "answer" else each for each in given]}
+
+
+def _may_be_unread(path: str | None, unread: Collection[str]) -> bool:
+    """Whether a path in a source is one that could not be read, or lies in one."""
+    if not unread or path is None:
+        return bool(unread)
+    parts = path.split("/")
+    return any("/".join(parts[:end]) in unread for end in range(len(parts) + 1))
 
 
 class Ingest:
-    """Adds batches of documents in one transaction. Call `add`, and then `finish`.
+    """Adds documents in one transaction. Without `replace`, every row is a new document."""
 
-    Without `replace`, every row is a new document.
-    """
-
-    def __init__(self, writer: Writer, replace: bool) -> None:
-        self._writer, self._sql, self._replace = writer, writer.connection, replace
+    def __init__(self, writer: Writer, replace: bool, sync: bool) -> None:
+        self._writer, self._sql = writer, writer.connection
+        self._replace, self._sync = replace, sync
         self._first_text_id = writer.manifest.next_text_id
-        self._first_number = writer.next_document_number()
-        self._next_number = self._first_number
-        self._last_old_source = self._sql.value("SELECT max(number) FROM sources") or 0
-        self._sources: dict[str | None, int] = {None: NO_SOURCE}
-        self._upserts = Upserts(writer, self._first_number)
-        self._texts_before = writer.manifest.texts
+        self._first_number = self._next_number = writer.next_document_number()
         self._labels_before = set(writer.label_dictionary.entries)
-        # The hashes of the newest text ids, which are not in a written segment yet.
-        self._unwritten = np.empty(0, np.uint64)
+        self._last_old_source = self._sql.value("SELECT max(number) FROM sources") or 0
+        self._sources: dict[str | None, int] = {}  # The number of each source of this run.
+        self._matcher = Matcher(self._sql, self._first_number)
+        self._counts: Counter[str] = Counter()
+        self._left_behind: dict[str, int] = {}
+        # A waiting row's text is stored in the index only if a document comes to have it.
+        self._sql.run("CREATE TEMP TABLE IF NOT EXISTS unstored (hash INTEGER PRIMARY KEY, text)")
 
     def _source(self, path: str | None) -> int:
         if path not in self._sources:
-            self._sources[path] = origins.add_source(self._sql, path)
+            self._sources[path] = origins.source_number(self._sql, path)
         return self._sources[path]
+
+    @functools.cached_property
+    def _missing(self) -> dict[int, str | None]:
+        """The sources whose paths no longer exist, with the inodes that they had."""
+        query = "SELECT number, path, inode FROM sources WHERE path != ? AND number <= ?"
+        known = self._sql.run(query, [PIPE, self._last_old_source])
+        return {number: inode for number, path, inode in known if origins.inode_of(path) is None}
 
     def is_unchanged(self, source: str, stamp: Stamp) -> bool:
         """Whether a file need not be read again. If so, its document is counted as unchanged."""
-        existing = origins.with_stamp(self._sql, source, stamp) if self._replace else ()
-        return any(
-            self._upserts.leave_unchanged(n, self._source(sqlite_safe(source))) for n in existing
-        )
+        cells = origins.stamp_cells(stamp)
+        return self._replace and self._matcher.match_unread(self._source(source), *cells)
 
-    def _check_ids(self, batch: Batch) -> dict[str | None, documents.Row]:
-        """Refuse an id that is given twice. Returns the earlier documents that the ids replace."""
-        ids = [name for name in batch.ids if name is not None]
+    def _as_rows(self, batch: Batch) -> Batch:
+        """The batch, with the further columns of `Row` and `Origin`. A new text's id is 0."""
+        count, hashes = len(batch["text"]), hashes_of(batch["text"])
+        self._next_number += count
+        numbers = list(range(self._next_number - count, self._next_number))
+        source_of = {path: self._source(path) for path in dict.fromkeys(batch["source"])}
+        rows: Batch = batch | {
+            "number": numbers,
+            "value": [None] * count,
+            "text_id": self._writer.texts.text_ids(hashes).tolist(),
+            "text_hash": hashes.view(np.int64).tolist(),
+            "source": list(map(source_of.__getitem__, batch["source"])),
+            "said_label": batch["label"],
+        }
+        if self._writer.settings.regression:
+            rows["label"], rows["value"] = rows["value"], rows["label"]
+        if any(batch["id"]):
+            pairs = zip(batch["id"], rows["text_hash"], strict=True)
+            rows["said_text"] = [name and text_hash for name, text_hash in pairs]
+        if any(batch["stamp"]):
+            cells = list(map(origins.stamp_cells, batch["stamp"]))
+            rows |= documents.as_columns(cells, Stamp._fields)
+        return rows
+
+    def _known_ids(self, rows: Batch) -> set[str | None]:
+        """Refuse an id that is given twice. Returns those that earlier documents keep."""
+        ids = list(filter(None, rows["id"]))
         existing = documents.with_ids(self._sql, ids)
         used = {row.id for row in existing if row.number >= self._first_number}
-        used.update(self._upserts.noted_ids(ids))
-        require_new_ids(zip(batch.ids, batch.files, batch.rows, strict=True), used)
-        if not self._replace:  # Both are kept, and the id goes to the newer.
-            self._writer.update([(row, row._replace(id=None)) for row in existing])
-            return {}
-        return {row.id: row for row in existing}
+        used.update(self._matcher.waiting_ids(ids))
+        for name, file, row in zip(rows["id"], rows["file"], rows["row"], strict=True):
+            if name is not None and name in used:
+                place = place_of(file, row)
+                raise InputError(
+                    f"{place + ': ' if place else ''}the id {name!r} is given twice: "
+                    "each document needs its own"
+                )
+            used.add(name)
+        if self._replace:
+            return {row.id for row in existing}
+        learned = set(compress(rows["id"], (each != "answer" for each in rows["provenance"])))
+        self._writer.update([(row, row._replace(id=None)) for row in existing if row.id in learned])
+        return set()  # Both documents are kept, and the id goes to the newer.
 
-    def _without_outdated(self, batch: Batch, by_id: dict[str | None, documents.Row]) -> Batch:
-        """Leave out the rows that repeat a text which another source has replaced since."""
-        hashes = batch.signed_hashes()
-        differing = {
-            position: (old.number, self._source(batch.sources[position]))
-            for position, old in enumerate(map(by_id.get, batch.ids))
-            if old and old.text_id and old.text_hash != hashes[position]
-        }
-        origins_of = self._upserts.reassign_and_get_origins(list(differing.values()))
-        wanted = np.ones(len(hashes), np.bool_)
-        for position, (document, source) in differing.items():
-            origin = origins_of[document].get(source)
-            if origin and is_outdated(origin, batch.labels[position], hashes[position]):
-                if origin.text_hash != hashes[position]:  # Format 1 did not record it.
-                    origins.write(self._sql, [origin._replace(text_hash=hashes[position])])
-                self._upserts.leave_unchanged(document, source)
-                wanted[position] = False
-        self._upserts.note_ids(_where(~wanted, batch.ids))
-        return Batch._make(_where(wanted, column) for column in batch)
+    def _is_stored(self, rows: Batch) -> np.ndarray:
+        """For each row, whether the index had its text before this run."""
+        text_ids = np.array(rows["text_id"])
+        return (text_ids > 0) & (text_ids < self._first_text_id)
 
-    def _number_texts(self, batch: Batch) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each row's text hash and text id, and whether it is the first to give a new text."""
-        manifest, first_id = self._writer.manifest, self._writer.manifest.next_text_id
-        hashes = hashes_of(batch.texts)
-        distinct, positions = factorize(hashes)
-        text_ids = self._writer.snapshot.text_ids(distinct)
-        # The texts of earlier batches may have ids but no segment yet, so look among those too.
-        unwritten = (first_id - self._first_text_id) - (manifest.texts - self._texts_before)
-        self._unwritten = self._unwritten[len(self._unwritten) - unwritten :]
-        recent = positions_in(self._unwritten, distinct).astype(np.int64)
-        text_ids = np.where(recent < unwritten, first_id - unwritten + recent, text_ids)
-        new = np.flatnonzero(text_ids == 0)
-        text_ids[new] = first_id + np.arange(len(new))
-        manifest.next_text_id += len(new)
-        self._unwritten = np.concatenate((self._unwritten, distinct[new]))
-        # `factorize` numbers values by first appearance, so a new maximum marks a first occurrence.
-        is_first = np.diff(np.maximum.accumulate(positions), prepend=-1) > 0
-        return hashes, text_ids[positions], is_first & (text_ids[positions] >= first_id)
-
-    def _must_wait(self, batch: Batch, text_ids: np.ndarray, ids: Collection[Any]) -> np.ndarray:
+    def _must_wait(self, rows: Batch) -> np.ndarray:
         """For each row, whether it may be a document that the index has."""
-        waits = text_ids < self._first_text_id
-        if ids:
-            waits |= np.array([name in ids for name in batch.ids], np.bool_)
-        if any(batch.stamps):
-            sources = np.array(list(map(self._source, batch.sources)))
-            waits |= (sources <= self._last_old_source) & list(map(bool, batch.stamps))
-        return waits & self._replace
+        waits = self._is_stored(rows)
+        if any(rows["id"]) and (known := self._known_ids(rows)):
+            waits |= [name in known for name in rows["id"]]
+        if "content" in rows:
+            may_be_known = np.array(rows["source"]) <= self._last_old_source
+            is_file = [content is not None for content in rows["content"]]
+            waits |= (may_be_known | bool(self._missing)) & is_file
+        waits &= self._replace
+        if "answer" in rows["provenance"]:  # An answer is only ever matched, and is never added.
+            waits |= [provenance == "answer" for provenance in rows["provenance"]]
+        return waits
 
-    def _insert(self, columns: documents.RowColumns, batch: Batch) -> None:
-        """Store new documents, with their origins."""
-        documents.insert(self._sql, columns)
-        self._writer.count_documents(batch.labels, 1)
-        numbers = columns[0]
-        self._upserts.outcomes["added"] += len(numbers)
-        if any(batch.stamps):
-            sources = map(self._source, batch.sources)
-            stamps = map(origins.stamp_cells, batch.stamps)
-            rows = zip(numbers, sources, batch.labels, stamps, strict=True)
-            origins.write(self._sql, [Origin(n, s, label, None, *st) for n, s, label, st in rows])
-            return
-        end = 0
-        for path, group in groupby(batch.sources):
-            start, end = end, end + len(list(group))
-            self._sql.run(
-                "INSERT OR FAIL INTO origins (document, source, said) SELECT number, ?, "
-                "ifnull(label, value) FROM documents WHERE number BETWEEN ? AND ?",
-                [self._source(path), numbers[start], numbers[end - 1]],
-            )
+    def _number_texts(self, rows: Batch) -> NewTexts:
+        """Give ids to the rows' new texts, in place. Returns those texts."""
+        text_ids, hashes = np.array(rows["text_id"]), np.array(rows["text_hash"]).view(np.uint64)
+        lacking = np.flatnonzero(text_ids == 0)
+        distinct, positions = factorize(hashes[lacking])
+        numbered = self._writer.texts.number(distinct)
+        text_ids[lacking] = numbered[positions]
+        rows["text_id"] = text_ids.tolist()
+        # `factorize` numbers values by first appearance, so a new maximum marks a first occurrence.
+        is_first = np.zeros(len(hashes), np.bool_)
+        is_first[lacking] = np.diff(np.maximum.accumulate(positions), prepend=-1) > 0
+        copies = text_ids[~is_first].tolist(), hashes[~is_first].view(np.int64).tolist()
+        self._writer.touch(zip(*copies, strict=True))
+        first = _where(is_first, {name: rows[name] for name in ("said_label", "text")})
+        return NewTexts(numbered, distinct, first["said_label"], first["text"])
 
-    def _store_or_defer(self, batch: Batch, embedder: "Embedder | None") -> NewTexts:
-        """Store a batch's rows, or have them wait. Returns the texts that are new to the index."""
-        by_id = self._check_ids(batch) if any(batch.ids) else {}
-        if by_id:
-            batch = self._without_outdated(batch, by_id)
-        hashes, text_ids, is_new = self._number_texts(batch)
-        waits = self._must_wait(batch, text_ids, by_id)
-        signed = hashes.view(np.int64)
-        numbers = list(range(self._next_number, self._next_number + len(hashes)))
-        self._next_number += len(hashes)
-        labels: list[list[Any]] = [batch.labels, [None] * len(hashes)]  # As `label` and `value`.
-        if self._writer.settings.regression:
-            labels.reverse()
-        columns: list[list[Any]] = [numbers, batch.ids, *labels, batch.files, batch.rows]
-        columns += text_ids.tolist(), signed.tolist(), batch.picked
+    def _insert(self, rows: Batch) -> NewTexts:
+        """Store rows that are certainly new documents. Returns the texts that are new too."""
+        new = self._number_texts(rows)
+        documents.insert(self._sql, rows)
+        said = {name: rows[name] for name in Origin._fields if name in rows}
+        self._sql.insert_columns("origins", said | {"document": rows["number"]})
+        self._writer.count_documents(rows["said_label"], 1)
+        self._counts["added"] += len(rows["number"])
+        return new
 
-        if not waits.all():
-            direct = Batch._make(_where(~waits, column) for column in batch)
-            self._insert([_where(~waits, column) for column in columns], direct)
-            repeats = ~waits & ~is_new
-            touched = zip(text_ids[repeats].tolist(), signed[repeats].tolist(), strict=True)
-            self._writer.touch(touched)
-        if waits.any():
-            sources = list(map(self._source, _where(waits, batch.sources)))
-            waiting = [_where(waits, column) for column in columns]
-            self._upserts.add(waiting, sources, _where(waits, batch.stamps))
+    def _read(self, batches: Iterable[Batch], report: SourceReport) -> Iterator[NewTexts]:
+        for batch in batches:
+            for source in set(batch["source"]) if self._sync else ():
+                report.require_unread_known(source, any(batch["stamp"]))
+            rows = self._as_rows(batch)
+            waits = self._must_wait(rows)
+            if waits.any():
+                waiting = _where(waits, rows)
+                self._matcher.add(waiting)
+                texts = zip(waiting["text_hash"], waiting["text"], strict=True)
+                unstored = list(compress(texts, (~self._is_stored(waiting)).tolist()))
+                self._sql.insert("unstored", unstored, on_conflict="IGNORE")
+            if not waits.all():
+                yield self._insert(_where(~waits, rows))
 
-        texts = _where(is_new, batch.texts)
-        targets = self._targets(_where(is_new, batch.labels))
-        embeddings = no_embeddings(len(texts))
-        if embedder and texts:
-            embeddings = embedder.embed(texts, self._writer.workers)
-        return NewTexts(text_ids[is_new], hashes[is_new], targets, texts, embeddings)
+    def _unstored(self, text_hash: int) -> bytes | None:
+        return self._sql.value("SELECT text FROM unstored WHERE hash = ?", [text_hash])
 
-    def _targets(self, labels: list[StoredLabel]) -> Csr:
-        positions = {label: position for position, label in enumerate(dict.fromkeys(labels))}
-        dictionary = self._writer.label_dictionary
-        distinct = as_targets([target_of({label: 1}, dictionary) for label in positions])
-        return distinct.take(np.fromiter(map(positions.__getitem__, labels), np.int64, len(labels)))
+    def _resemblance(self) -> Callable[[int, int], float]:
+        @functools.lru_cache(_CACHED_TERMS)
+        def terms(text_hash: int) -> np.ndarray:
+            if (text := self._unstored(text_hash)) is not None:
+                return tokenize([text], self._writer.settings.analysis).terms
+            return self._writer.texts.terms(text_hash)
 
-    def add(self, batches: Iterable[Batch], embedder: "Embedder | None") -> None:
-        """Take in all the rows of the run. An index with embeddings needs its `embedder`."""
-        new = (self._store_or_defer(batch, embedder) for batch in batches)
-        write_texts(self._writer, new, to_docstore=self._writer.settings.keep_text)
+        return lambda old, new: identity.resemblance(terms(old), terms(new))
 
-    def finish(
-        self, sources: Iterable[str], sync: bool, unread: Mapping[str, Collection[str]]
+    def _with_texts(self, rows: list[Row]) -> Iterator[NewTexts]:
+        """Store the texts that these rows lack, and give the rows their text ids, in place."""
+        lacking = [at for at, row in enumerate(rows) if not row.text_id]
+        texts = (self._unstored(rows[at].text_hash) or b"" for at in lacking)
+        for some in batched(
+            texts, documents.ROWS_PER_BATCH, self._writer.own_texts.budget.batch_bytes
+        ):
+            positions, lacking = lacking[: len(some)], lacking[len(some) :]
+            hashes = np.array([rows[at].text_hash for at in positions])
+            batch: Batch = {
+                "text": some,
+                "text_hash": hashes.tolist(),
+                "text_id": self._writer.texts.text_ids(hashes.view(np.uint64)).tolist(),
+                "said_label": [rows[at].stored_label for at in positions],
+            }
+            yield self._number_texts(batch)
+            for at, text_id in zip(positions, batch["text_id"], strict=True):
+                rows[at] = rows[at]._replace(text_id=text_id)
+
+    def _apply(self, matches: list[Match]) -> Iterator[NewTexts]:
+        numbers = [match.document for match in matches if match.document]
+        before = {old.number: old for old in documents.with_numbers(self._sql, numbers)}
+        origins_of = origins.of_documents(self._sql, numbers)
+        after: dict[int, Row] = {}  # Two sources may give one document, so changes add up here.
+        said, withdrawn, news = [], [], []
+        for row, origin, number, is_repeat in matches:
+            old, own = after.get(number or 0) or before.get(number or 0), origins_of[number or 0]
+            last, new = own.get(origin.source), row
+            if row.provenance == "answer":
+                is_vouched_for = last and old and (old.provenance or old.checked)
+                self._counts["unchanged" if is_vouched_for else "unconfirmed"] += 1
+                if last and not is_vouched_for and origin.content is not None:
+                    withdrawn.append(last)  # It was learned before it was known to be an answer.
+                continue
+            if old:
+                new = identity.updated(old, row, origin.source, own)
+                if row.id is None and identity.is_news(row, last):
+                    news.append(new.text_id)
+                # A document that other sources give keeps its text for them, unless it has an id.
+                is_shared = not own.keys() <= {origin.source, NO_SOURCE} and row.id is None
+                if is_repeat or (is_shared and new.text_hash != old.text_hash):
+                    new = new._replace(number=row.number, id=None, file=row.file, row=row.row)
+                    withdrawn += [last] if last and not is_repeat else []
+            self._counts[identity.outcome(old, new) if old and not is_repeat else "added"] += 1
+            after[new.number] = new
+            if origin._replace(document=new.number) != last:
+                said.append(origin._replace(document=new.number))
+        rows = list(after.values())
+        yield from self._with_texts(rows)
+        self._writer.update([(before[row.number], row) for row in rows if row.number in before])
+        self._writer.insert([row for row in rows if row.number not in before])
+        origins.write(self._sql, said)
+        for source in {origin.source for origin in withdrawn}:
+            self._withdraw(source, [o.document for o in withdrawn if o.source == source])
+        self._matcher.note_news(news)
+
+    def _relabel_other_copies(self) -> None:
+        """A text's new label is also that of its copies, which would otherwise outvote it."""
+        for some in self._matcher.other_copies():
+            olds = {o.number: o for o in documents.with_numbers(self._sql, [s[0] for s in some])}
+            changes = [
+                (olds[number], olds[number].labelled(label))
+                for number, _, label in some
+                if not identity.agree(olds[number].stored_label, label)
+            ]
+            self._writer.update(changes)
+            self._counts["relabelled"] += len(changes)
+            for number, source, label in some:
+                query = "UPDATE origins SET said_label = ? WHERE document = ? AND source = ?"
+                self._sql.run(query, [label, number, source])
+
+    def _match(self, report: SourceReport) -> Iterator[NewTexts]:
+        inodes = {}
+        for path in dict.fromkeys([*map(sqlite_safe, report.sources or ()), *self._sources]):
+            if path not in (None, PIPE) and (inode := origins.inode_of(str(path))):
+                inodes[self._source(path)] = inode
+                query = "UPDATE sources SET inode = ?1 WHERE number = ?2 AND inode IS NOT ?1"
+                self._sql.run(query, [inode, self._source(path)])
+        missing = self._missing if inodes else {}
+        self._left_behind = self._matcher.match(
+            inodes.keys(), missing.keys(), missing | inodes, self._resemblance()
+        )
+        self._counts["unchanged"] += self._matcher.unchanged
+        for matches in self._matcher.matches():
+            yield from self._apply(matches)
+        self._relabel_other_copies()
+
+    def _withdraw(self, source: int, numbers: list[int]) -> int:
+        """Record that a source no longer gives these documents. Returns how many that removes."""
+        parameters = [as_list(numbers), source]
+        self._sql.run(f"DELETE FROM origins WHERE document {IN_LIST} AND +source = ?", parameters)
+        orphans = f"number {IN_LIST} AND NOT EXISTS (SELECT 1 FROM origins WHERE document = number)"
+        rows = documents.select(self._sql, orphans, parameters[:1])
+        self._writer.delete(rows)
+        return len(rows)
+
+    def _count_gone(self, report: SourceReport) -> None:
+        unread = {sqlite_safe(s): set(map(sqlite_safe, p)) for s, p in report.unread.items()}
+        for path, source in self._sources.items():
+            # Nothing is gone from a pipe, since the next pipe has nothing to do with it.
+            for some in self._matcher.gone(source) if path not in (None, PIPE) else ():
+                missed = unread.get(str(path), ())
+                gone = [number for number, inside in some if not _may_be_unread(inside, missed)]
+                self._counts["gone"] += len(gone)
+                self._counts["removed"] += self._withdraw(source, gone) if self._sync else 0
+
+    def run(
+        self, batches: DocumentBatcher, source: Source, embedder: "Embedder | None", confirm: bool
     ) -> Changes:
-        """Match the waiting rows, and find the documents that have left their sources.
+        """Take in all the rows of the run, which come from `source`."""
 
-        Args:
-            sources: The sources that were read, including any that gave no rows.
-            sync: Remove what has left them.
-            unread: For each source, the paths in it that may exist but were not read.
-        """
-        self._upserts.resolve()
-        # A document that was moved in from another shard has no text until a row gives it one.
-        self._writer.delete(documents.select(self._sql, "text = 0"))
-        missed = {sqlite_safe(path): set(map(sqlite_safe, paths)) for path, paths in unread.items()}
-        # Nothing is gone from a pipe, since the next pipe has nothing to do with it.
-        paths = {*map(sqlite_safe, sources), *self._sources} - {None, PIPE} if self._replace else ()
-        numbers = {origins.source_number(self._sql, path): path for path in paths}
-        unread_by_source = {
-            number: missed.get(str(path), ()) for number, path in numbers.items() if number
-        }
-        gone, removed = self._upserts.gone(unread_by_source, sync)
+        def new_texts() -> Iterator[NewTexts]:
+            yield from self._read(map(_confirmed, batches) if confirm else batches, source.report)
+            yield from self._match(source.report)
+
+        self._writer.texts.add(new_texts(), embedder)
+        if self._replace:
+            self._count_gone(source.report)
         origins.drop_unused_sources(self._sql, self._sources.values())
-        self._upserts.clear()
+        self._matcher.clear()
+        self._sql.run("DELETE FROM unstored")
+        self._counts["skipped"] += batches.blank + source.report.skipped
+        self._counts["unconfirmed"] += source.report.unconfirmed
         labels = self._writer.label_dictionary
         new = (labels.entries[number] for number in labels.entries.keys() - self._labels_before)
         return Changes(
-            **self._upserts.outcomes,
-            gone=gone,
-            removed=removed,
+            **self._counts,
             spellings=labels.variants(),
             new_labels=sorted(entry.name for entry in new if entry.spellings.total()),
+            left_behind=self._left_behind,
         )

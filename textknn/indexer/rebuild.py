@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from textknn.indexer.ingest import NewTexts, write_texts
+from textknn.indexer.texts import PreparedTexts
 from textknn.indexer.writer import Writer
 from textknn.model.stats import IndexSettings
 from textknn.model.vectors import no_embeddings
@@ -36,14 +36,15 @@ def rebuild(
     manifest.value_sums = "0", "0"
     for entry in writer.label_dictionary.entries.values():
         entry.texts = 0
-    vars(writer.settings).update(vars(settings))
-    writer.changed = True
+    writer.take_settings(settings)
 
-    def texts_of(reader: SegmentReader) -> Iterator[NewTexts]:
+    def texts_of(reader: SegmentReader) -> Iterator[PreparedTexts]:
         live = np.flatnonzero(~reader.is_deleted())
         live = live[np.argsort(reader.text_ids(live))]  # This is the docstore's order.
         stored = docstore.read_texts(writer.connection, reader.text_ids(live).tolist())
-        for batch in batched((text for _, text in stored), BATCH_DOCS, writer.budget.batch_bytes):
+        for batch in batched(
+            (text for _, text in stored), BATCH_DOCS, writer.own_texts.budget.batch_bytes
+        ):
             doc_ids, live = live[: len(batch)], live[len(batch) :]
             _, before = next(reader.fetch(doc_ids, with_bags=False, embeddings=True))
             if embedder:
@@ -53,9 +54,9 @@ def rebuild(
             else:
                 embeddings = no_embeddings(len(batch))
             text_ids, texts = reader.text_ids(doc_ids), list(map(str.encode, batch))
-            yield NewTexts(text_ids, before.hashes, before.targets, texts, embeddings)
+            yield PreparedTexts(text_ids, before.hashes, before.targets, texts, embeddings)
             if progress:
                 progress(len(batch))
         chunks.delete(*reader.segment.all_arrays)  # The new segments reuse these pages.
 
-    write_texts(writer, (new for reader in old for new in texts_of(reader)), to_docstore=False)
+    writer.own_texts.write((new for reader in old for new in texts_of(reader)), to_docstore=False)

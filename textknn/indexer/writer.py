@@ -6,16 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from textknn.model.labels import StoredLabel, names_in
-from textknn.segments.inverted import InvertedIndex
+from textknn.indexer.texts import ChangedTexts, FileTexts, TextStore
+from textknn.model.labels import StoredLabel, is_label_set, names_in
+from textknn.model.stats import IndexSettings
 from textknn.segments.manifest import write_manifest
-from textknn.segments.segment import NumberedBatch
 from textknn.segments.snapshot import Snapshot, State
-from textknn.segments.targets import as_targets, target_at, target_of
 from textknn.settings import Budget
-from textknn.storage import docstore, documents, origins
-from textknn.storage.cache import Cache
-from textknn.storage.connection import Connection
+from textknn.storage import documents, origins
 from textknn.storage.documents import ROWS_PER_BATCH, Row
 from textknn.util.threads import ThreadPool
 
@@ -27,31 +24,30 @@ _TEMPORARY_TABLES = (
 
 
 class Writer:
-    """Inserts, updates and deletes documents. `flush` then updates the segments to match.
+    """Changes the catalogue of documents. `flush` then brings their texts up to date.
 
     Attributes:
         snapshot: Reads the transaction's own state. Its stats are those of the last flush.
+        texts: Where the texts are kept: in this file, unless it is the catalogue of shards.
         changed: Whether the manifest must be written.
     """
 
-    def __init__(
-        self, connection: Connection, cache: Cache, budget: Budget, workers: ThreadPool
-    ) -> None:
-        self.connection, self.workers = connection, workers
-        self.snapshot = Snapshot(connection, cache, State.read(connection))
-        self.manifest, self.settings = self.snapshot.manifest, self.snapshot.manifest.settings
-        self.label_dictionary = self.snapshot.label_dictionary
-        self.limit(budget)
+    texts: TextStore
+
+    def __init__(self, snapshot: Snapshot, budget: Budget, workers: ThreadPool) -> None:
+        self.snapshot, self.connection, self.workers = snapshot, snapshot.connection, workers
+        self.manifest, self.label_dictionary = snapshot.manifest, snapshot.label_dictionary
+        self.texts = self.own_texts = FileTexts(snapshot, budget, workers)
         self.changed = False
         for table in _TEMPORARY_TABLES:
-            connection.run(f"CREATE TEMP TABLE IF NOT EXISTS {table}")
+            self.connection.run(f"CREATE TEMP TABLE IF NOT EXISTS {table}")
 
-    def limit(self, budget: Budget) -> None:
-        """Set the budget. This is possible until the first text is added or deleted."""
-        self.budget = budget
-        self.inverted = InvertedIndex(
-            self.snapshot.chunks, self.manifest, self.label_dictionary, budget, self.workers
-        )
+    @property
+    def settings(self) -> IndexSettings:
+        return self.manifest.settings
+
+    def take_settings(self, settings: IndexSettings) -> None:
+        self.manifest.settings, self.changed = settings, True
 
     def next_document_number(self) -> int:
         return (self.connection.value("SELECT max(number) FROM documents") or 0) + 1
@@ -59,11 +55,10 @@ class Writer:
     def count_documents(self, labels: Iterable[StoredLabel], sign: int) -> None:
         """Add documents with these labels to the totals, or with a sign of -1 subtract them."""
         for stored, count in Counter(labels).items():
-            names = names_in(stored)
-            for name in names:
+            for name in names_in(stored):
                 self.label_dictionary.entry(name).spellings[name] += sign * count
             self.manifest.documents += sign * count
-            self.manifest.multi_label_documents += sign * count * (len(names) > 1)
+            self.manifest.multi_label_documents += sign * count * is_label_set(stored)
             self.changed = True
 
     def touch(self, texts: Iterable[tuple[int, int]]) -> None:
@@ -90,47 +85,25 @@ class Writer:
         self._remove(rows)
         origins.delete(self.connection, [row.number for row in rows])
 
-    def _touched(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _touched(self) -> Iterator[ChangedTexts]:
         query = f"SELECT * FROM temp.touched WHERE text_id > ? ORDER BY 1 LIMIT {ROWS_PER_BATCH}"
         last = 0
         while rows := self.connection.run(query, [last]):
             text_ids, hashes = np.array(rows, np.int64).T.copy()
             last = rows[-1][0]
-            yield text_ids, hashes.view(np.uint64)
-
-    def _delete_changed(self) -> Iterator[NumberedBatch]:
-        """Delete each touched text whose target has changed, and yield those to add back."""
-        for text_ids, hashes in self._touched():
             counts = documents.label_counts(self.connection, text_ids.tolist())
             documents.note_repeats(self.connection, {t: c.total() for t, c in counts.items()})
-            targets = {t: target_of(c, self.label_dictionary) for t, c in counts.items()}
-            if self.settings.keep_text:
-                gone = (text_id for text_id, target in targets.items() if not target)
-                docstore.erase_texts(self.connection, gone, self.workers)
-            for reader, found, doc_ids in list(self.snapshot.locate(hashes)):
-                stored_targets = reader.targets(doc_ids)
-                differs = [
-                    target_at(stored_targets, row) != targets[text_id]
-                    for row, text_id in enumerate(text_ids[found].tolist())
-                ]
-                if not any(differs):
-                    continue
-                for batch in self.inverted.delete_texts(reader, doc_ids[differs]):
-                    new = as_targets([targets[text_id] for text_id in batch.text_ids.tolist()])
-                    if len(staying := np.flatnonzero(new.lengths)):
-                        texts = batch.texts._replace(targets=new).take(staying)
-                        yield NumberedBatch(batch.text_ids[staying], texts)
+            yield ChangedTexts(text_ids, hashes.view(np.uint64), list(counts.values()))
 
     def flush(self) -> None:
-        """Update the segments, labels and stats, so that `snapshot` reads as the commit will."""
+        """Update the texts, labels and stats, so that `snapshot` reads as the commit will."""
         if not self.changed:
             return
-        self.inverted.add(self._delete_changed())
+        self.texts.flush(self._touched())
         self.connection.run("DELETE FROM temp.touched")
-        self.inverted.flush()
         self.label_dictionary.save(self.connection)
         self.manifest.labels_checksum = self.label_dictionary.checksum
-        self.manifest.picked = documents.picked_counts(self.connection)
+        self.manifest.provenances = documents.provenance_counts(self.connection)
         if self.settings.regression:
             lowest = documents.value_beside(self.connection, -math.inf, above=True)
             highest = documents.value_beside(self.connection, math.inf, above=False)

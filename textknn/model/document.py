@@ -17,6 +17,8 @@ PROVENANCES = ("correction", "confirmation", *PICKS, "description", "answer")
 class Stamp(NamedTuple):
     """Identifies the file or mail message that a document was read from, whatever text it gave.
 
+    A row of a table has only a path.
+
     Attributes:
         path: The file's path inside its source, with `/` between the parts. It is empty if the
             source is that file.
@@ -26,8 +28,8 @@ class Stamp(NamedTuple):
     """
 
     path: str
-    content: int
-    version: int
+    content: int | None = None
+    version: int = 0
 
 
 class Document(NamedTuple):
@@ -47,8 +49,9 @@ class Document(NamedTuple):
             as a `correction`, as a `confirmation` of the label that it had, or to a `random` or
             `hard` pick. A `description` is a label's name or an account of it. An `answer` is
             textknn's own, and is never learned.
-        stamp: Set by the readers for a whole file or a mail message. With it, the index recognises
-            the file when it is read again, even if it then gives another text.
+        stamp: Set by the readers. With it, the index recognises a file when it is read again, even
+            if it then gives another text.
+        checked: Whether a person has corrected or confirmed the label since it was first given.
     """
 
     text: str
@@ -59,6 +62,7 @@ class Document(NamedTuple):
     row: int | None = None
     provenance: str | None = None
     stamp: Stamp | None = None
+    checked: int | None = None
 
     @property
     def place(self) -> str | None:

@@ -74,16 +74,21 @@ def _number(label: Any) -> float:
 
 
 def to_stored(label: Any, regression: bool) -> StoredLabel:
-    """Check a label. Several names, or one that starts with `[`, become a sorted JSON array."""
+    """Check a label. A set of names, or one name that starts with `[`, becomes a JSON array."""
     if regression:
         return _number(label)
     given = sorted(map(_name, label if _is_several(label) else [label]))
     if len(given) > 2 and set(given) <= {"0", "1"}:
         raise InputError("its labels are a row of 0s and 1s: give the names of those that apply")
     names = sorted({label_key(name): name for name in reversed(given) if name}.values())
-    if not names:
+    if given and not names:
         raise InputError("it has no label: give it one, or leave it out")
     return names[0] if len(names) == 1 and names[0][0] != "[" else _json_array(names)
+
+
+def is_label_set(stored: StoredLabel) -> bool:
+    """Whether a document has several labels or none, which only a multi-label index can hold."""
+    return isinstance(stored, str) and len(names_in(stored)) != 1
 
 
 def names_in(stored: StoredLabel) -> list[str]:

@@ -106,12 +106,15 @@ class Changes:
     """How many documents were affected by adding some, and in what way.
 
     Attributes:
-        replaced: Their id came back with another text.
+        replaced: Their id or their file came back with another text.
         skipped: They had no text, or the reader could not use them.
+        unconfirmed: Their labels are textknn's own answers, so they were not learned.
         gone: They are no longer in a source that was read again.
         removed: They were gone, and `sync` removed them because no other source has them.
         spellings: Each label that is spelled in several ways, with the other ways.
         new_labels: The labels that the index did not have before.
+        left_behind: Sources that no longer exist, some of whose documents this run has taken over,
+            with how many others they still have.
     """
 
     added: int = 0
@@ -119,10 +122,12 @@ class Changes:
     relabelled: int = 0
     replaced: int = 0
     skipped: int = 0
+    unconfirmed: int = 0
     gone: int = 0
     removed: int = 0
     spellings: dict[str, list[str]] = field(default_factory=dict)
     new_labels: list[str] = field(default_factory=list, compare=False)
+    left_behind: dict[str, int] = field(default_factory=dict)
 
     def counts(self) -> dict[str, int]:
         """The numbers of documents, by what happened to them."""

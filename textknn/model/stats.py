@@ -46,13 +46,6 @@ class IndexSettings:
     calibrated_on: int = 0
     changes: int = 0
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> "IndexSettings":
-        """The settings in a manifest. Format 1 calls the query options `choices`."""
-        renamed = {"query_options" if n == "choices" else n: v for n, v in fields.items()}
-        renamed.setdefault("analyzer_version", 1)
-        return cls(**renamed)
-
     @property
     def analysis(self) -> Analysis:
         """The analyser's name and version, which is what `tokenize` and `locate` take."""

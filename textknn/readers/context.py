@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 from textknn.errors import InputError, MissingExtraError
 from textknn.model.document import Document, Label, Stamp, place_of
-from textknn.readers.report import ReadReport, display_path
+from textknn.model.source import IsUnchanged
+from textknn.readers.report import ReadReport
 from textknn.readers.stamps import hash_of, version_of
+from textknn.util.display import display_path
 
 STANDARD_INPUT = "-"
 NO_LABELS = "holds no labels"
@@ -61,9 +63,9 @@ class ReadOptions(NamedTuple):
     """The arguments of `read`, which describes them.
 
     Attributes:
-        remembered: The options that an index was built with; see `Reader.use_defaults`. A table
+        remembered: The options that an index was built with; see `Source.prepare`. A table
             prefers those columns if it has them and the caller named none.
-        is_unchanged: See `Reader.skip_if`.
+        is_unchanged: See `Source.for_index`.
     """
 
     labelled: bool = True
@@ -82,7 +84,7 @@ class ReadOptions(NamedTuple):
     threads: int | None = None
     memory: int | str | None = None
     remembered: Mapping[str, Any] = {}
-    is_unchanged: Callable[[str, Stamp], bool] | None = None
+    is_unchanged: IsUnchanged | None = None
 
     def value_of(self, name: str) -> Any:
         """An option as the caller gave it, or else as the index remembers it."""
@@ -256,7 +258,8 @@ class ReadContext(NamedTuple):
             repeat(self.file),
             rows,
             picked or repeat(None),
-            repeat(stamp),
+            repeat(stamp or (Stamp(self.path) if self.path and self.options.labelled else None)),
+            repeat(None),
         )
         documents = list(map(_new_document, fields))
         if not self.options.labelled or (all(texts) and all(labels or ())):

@@ -164,7 +164,7 @@ class FiledFiles:
     def provenance(self, source: str, stamp: Stamp, text: str | None = None) -> str | None:
         folder, name = _location(source, stamp)
         for archive, inside in self._archives_above(source, folder):
-            if provenance := archive.provenance(f"{inside}/{name}", stamp.content, text):
+            if provenance := archive.provenance(f"{inside}/{name}", stamp.content or 0, text):
                 return provenance
         return None
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_intdigest
 
 from textknn.errors import InputError
-from textknn.readers.report import display_path
+from textknn.util.display import display_path
 
 RECORD = ".textknn-filed"
 

@@ -3,13 +3,14 @@
 import contextlib
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, repeat, starmap
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice, repeat, starmap
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
 from textknn.errors import InputError, UsageError
-from textknn.model.document import Document, Label, Stamp
+from textknn.model.document import Document, Label
+from textknn.model.source import IsUnchanged, Source
 from textknn.readers.containers.folders import (
     THE_INDEX,
     Excluded,
@@ -34,9 +35,9 @@ from textknn.readers.formats import FORMATS, by_extension
 from textknn.readers.layout import require_labels
 from textknn.readers.pipeline import with_texts
 from textknn.readers.pipes import Pipes
-from textknn.readers.report import ReadReport, display_path
+from textknn.readers.report import ReadReport
 from textknn.settings import whole_number
-from textknn.util.display import printable
+from textknn.util.display import display_path, printable
 
 Path: TypeAlias = str | os.PathLike[str]
 
@@ -132,10 +133,10 @@ def read(
         threads=threads,
         memory=memory,
     )
-    return Reader(_paths(sources), label, options, _paths(exclude))
+    return Reader(as_paths(sources), label, options, as_paths(exclude))
 
 
-def _paths(given: Path | Iterable[Path]) -> list[str]:
+def as_paths(given: Path | Iterable[Path]) -> list[str]:
     try:
         paths = [given] if isinstance(given, str | os.PathLike) else given
         return [os.fsdecode(path) for path in paths]
@@ -157,7 +158,7 @@ class SourceFile(NamedTuple):
     reason: str | None
 
 
-class Reader:
+class Reader(Source):
     """The documents of some sources. Each iteration reads them anew, and starts a new summary.
 
     Attributes:
@@ -171,7 +172,6 @@ class Reader:
         self._label = label
         self._options = options
         self.excluded = exclude
-        self.report = ReadReport()
         self._pipes = Pipes()
         self._check(paths)
         # A source that is named twice is read once.
@@ -179,6 +179,7 @@ class Reader:
         self.paths = list(by_real_path.values())
         self._source_of = {path: self._source(path) for path in self.paths}
         self.sources = list(dict.fromkeys(self._source_of.values()))
+        self.report: ReadReport = ReadReport(self.sources)
 
     def _source(self, path: str) -> str:
         """All pipes count as standard input. Each table of a database is a source of its own."""
@@ -206,7 +207,7 @@ class Reader:
                 raise InputError(f"{name} is the index itself: give the documents to read")
 
     def __iter__(self) -> Iterator[Document]:
-        return chain.from_iterable(map(attrgetter("documents"), self._batches()))
+        return _documents(self._batches(self._options))
 
     def bursts(self) -> Iterator[Iterator[Document]]:
         """The documents, in runs that each end where a slow pipe keeps the reader waiting.
@@ -214,7 +215,7 @@ class Reader:
         Answering each run before asking for the next answers a slow pipe line by line. Files are
         one run. No run is empty.
         """
-        batches = self._batches(in_bursts=True)
+        batches = self._batches(self._options, in_bursts=True)
 
         def burst(first: DocumentBatch) -> Iterator[list[Document]]:
             for batch in chain([first], batches):
@@ -246,7 +247,7 @@ class Reader:
 
     def _each_file(self) -> Iterator[tuple[str, ReadContext, Batches]]:
         """Each file gets a report of its own, which tells why it was skipped."""
-        for path, context in self.start_pass():
+        for path, context in self._start_pass(self._options):
             if self._source_of[path] == STANDARD_INPUT:
                 raise UsageError(f"{context.file} is a pipe: give files or folders")
             if not os.path.isdir(path):
@@ -261,18 +262,10 @@ class Reader:
                     found = read_files([entry], folder._replace(context=own), excluded)
                     yield entry.path.removeprefix(working_folder), own.child(entry.name), found
 
-    def use_defaults(
-        self,
-        remembered: Mapping[str, Any],
-        *,
-        threads: int | None = None,
-        memory: int | str | None = None,
+    def prepare(
+        self, index: Path, remembered: Mapping[str, Any], threads: int, memory: int
     ) -> None:
-        """Reads as an index was built, and within its budget, where the caller did not say.
-
-        Args:
-            remembered: The `options_used` of the readers that built the index.
-        """
+        self.exclude(index)
         given = self._options
         self._options = given._replace(
             remembered=dict(remembered),
@@ -280,31 +273,14 @@ class Reader:
             memory=given.memory or memory,
         )
 
-    def skip_if(self, is_unchanged: Callable[[str, Stamp], bool] | None) -> None:
-        """Leaves out a costly file if `is_unchanged(source, stamp)`. None undoes this."""
-        self._options = self._options._replace(is_unchanged=is_unchanged)
-
-    @property
-    def options_used(self) -> dict[str, Any]:
-        """The options that an index should remember from the last pass. They fit in JSON."""
-        used = dict(self.report.options_used)
-        for name in "attachments", "ocr", "label_depth":
-            if (given := getattr(self._options, name)) is not None:
-                used[name] = given
-        return used
-
-    @property
-    def unread(self) -> dict[str, set[str]]:
-        """By source, the paths in it that were not read in the last pass, but may still exist.
-
-        A path can be that of a folder or an archive, and then stands for all that is in it.
-        """
-        return self.report.unread
-
-    @property
-    def unchanged(self) -> int:
-        """How many files `skip_if` has left out so far."""
-        return self.report.unchanged
+    def for_index(self, is_unchanged: IsUnchanged) -> Iterator[Document]:
+        """An empty source is refused, since it is more likely unmounted or mistyped than meant."""
+        documents = _documents(self._batches(self._options._replace(is_unchanged=is_unchanged)))
+        first = list(islice(documents, 1))
+        if not first and not self.report.unchanged and not self.report.unconfirmed:
+            why = "; ".join(self.summary()) if self.skipped else "it holds no text"
+            raise InputError(f"there are no documents in {', '.join(self.paths)}: {why}")
+        return chain(first, documents)
 
     def possible_texts(self) -> Iterator[str]:
         """The texts under which these sources may have been indexed, for forgetting them.
@@ -324,12 +300,12 @@ class Reader:
         """Each document with the table row it was made of, if any. Needs `labelled=False`."""
         if self._options.labelled:
             raise UsageError("rows can be written back only from read(..., labelled=False)")
-        for documents, records, _ in self._batches():
+        for documents, records, _ in self._batches(self._options):
             yield from zip(documents, records() if records else repeat(None), strict=False)
 
     def exclude(self, path: Path) -> None:
         """Adds to the paths that are never opened."""
-        self.excluded += _paths(path)
+        self.excluded += as_paths(path)
         self._check(self.paths)
 
     def uses(self, path: str) -> bool:
@@ -346,20 +322,18 @@ class Reader:
         """How many files and rows have been left out so far."""
         return self.report.skipped
 
-    @property
-    def index_settings(self) -> dict[str, Any]:
-        """The settings in a file from `textknn export`, once its first document is read."""
-        return self.report.index_settings
-
     def summary(self) -> list[str]:
         """Lines for the user: which columns were taken, and what was skipped and why."""
         return [printable(line) for line in self.report.lines()]
 
-    def start_pass(self) -> list[tuple[str, ReadContext]]:
+    def _start_pass(self, options: ReadOptions) -> list[tuple[str, ReadContext]]:
         """Starts a new summary, and returns each source's path and context."""
-        self.report = ReadReport()
+        self.report = ReadReport(self.sources)
+        for name in "attachments", "ocr", "label_depth":
+            if (given := getattr(options, name)) is not None:
+                self.report.options_used[name] = given
         is_alone = len(self.paths) == 1
-        common = ReadContext(self._options, self.report, None, "", self._label, is_alone=is_alone)
+        common = ReadContext(options, self.report, None, "", self._label, is_alone=is_alone)
         contexts = []
         for path, source in self._source_of.items():
             # A label given to a pipe is a correction. With no source, it applies every time.
@@ -369,10 +343,10 @@ class Reader:
             contexts.append((path, context))
         return contexts
 
-    def _batches(self, in_bursts: bool = False) -> Batches:
+    def _batches(self, options: ReadOptions, in_bursts: bool = False) -> Batches:
         self._pipes.start_pass(in_bursts)
-        sources = chain.from_iterable(starmap(self._read_source, self.start_pass()))
-        batches = with_texts(sources, self._options, self._pipes.is_waiting)
+        sources = chain.from_iterable(starmap(self._read_source, self._start_pass(options)))
+        batches = with_texts(sources, options, self._pipes.is_waiting)
         return map(FiledFiles(self.excluded).marked, batches)
 
     def _read_source(self, path: str, context: ReadContext) -> Batches:
@@ -390,6 +364,10 @@ class Reader:
                 return
             with stream:
                 yield from read_file(Content.of_file(stream, context.file), context)
+
+
+def _documents(batches: Batches) -> Iterator[Document]:
+    return chain.from_iterable(map(attrgetter("documents"), batches))
 
 
 def _sole_document(batches: Batches, context: ReadContext) -> DocumentBatch:

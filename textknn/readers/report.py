@@ -1,20 +1,13 @@
 """What one pass over the sources decided and left out."""
 
-import os
 from collections import defaultdict
 from itertools import chain
-from typing import Any
+
+from textknn.model.source import SourceReport
+from textknn.util.display import display_path
 
 _PLACES_SHOWN = 3
 _NOTES_SHOWN = 20
-
-
-def display_path(path: str) -> str:
-    """A file name as text that can be stored, whatever its bytes and the locale are."""
-    if path.isascii():
-        return path
-    errors = "surrogatepass" if os.name == "nt" else "surrogateescape"
-    return path.encode("utf-8", errors).decode("utf-8", "backslashreplace")
 
 
 class _Places:
@@ -33,25 +26,18 @@ class _Places:
         return ", ".join(self.first) + (f" and {rest:,} more" if rest else "")
 
 
-class ReadReport:
+class ReadReport(SourceReport):
     """The notes and the skipped files and rows of one pass. Only a few of each are named.
 
     Attributes:
-        index_settings: The settings in a file from `textknn export`.
-        options_used: What an index should remember, by the name of `read`'s argument.
         from_spreadsheet: Whether a workbook was read, or an encoding that spreadsheets write.
         separator: That of the last delimited table.
-        unread: See `Reader.unread`.
-        unchanged: How many files were left out because the index has them as they are.
     """
 
-    def __init__(self) -> None:
-        self.index_settings: dict[str, Any] = {}
-        self.options_used: dict[str, Any] = {}
+    def __init__(self, sources: list[str] | None = None) -> None:
+        super().__init__(sources)
         self.from_spreadsheet = False
         self.separator = ","
-        self.unread: dict[str, set[str]] = {}
-        self.unchanged = 0
         self._notes: dict[str, _Places] = defaultdict(_Places)
         self._skips: dict[str, _Places] = defaultdict(_Places)
         self._left_out: dict[str, _Places] = defaultdict(_Places)
@@ -68,6 +54,7 @@ class ReadReport:
 
     def skip(self, reason: str, place: str) -> None:
         self._skips[reason].add([place])
+        self.skipped += 1
 
     def leave_out(self, part: str, place: str) -> None:
         """Counts a part of a document that was not read, such as an attachment."""
@@ -79,14 +66,8 @@ class ReadReport:
             self._errors.append(message)
 
     def merge(self, later: "ReadReport") -> None:
-        """Adds the report on another split of the sources."""
-        self.from_spreadsheet |= later.from_spreadsheet
-        for name, value in later.options_used.items():
-            # Splits that chose different columns leave nothing to remember.
-            self.options_used[name] = value if self.options_used.get(name, value) == value else None
-        self.unchanged += later.unchanged
-        for source, paths in later.unread.items():
-            self.unread.setdefault(source, set()).update(paths)
+        """Adds the notes and the skipped files of a report on one file."""
+        self.skipped += later.skipped
         self._other_notes.count += later._other_notes.count
         for remark, places in later._notes.items():
             self._places_of(remark).add(places.first, places.count)
@@ -102,10 +83,6 @@ class ReadReport:
 
     def count(self, reason: str) -> int:
         return self._skips.get(reason, _Places()).count
-
-    @property
-    def skipped(self) -> int:
-        return sum(places.count for places in self._skips.values())
 
     def lines(self) -> list[str]:
         lines = [f"{places}: {remark}" for remark, places in self._notes.items()]

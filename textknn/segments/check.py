@@ -1,6 +1,7 @@
 """Verifying a whole index: every checksum, and that its parts agree with each other."""
 
 from collections import Counter
+from collections.abc import Callable
 
 import numpy as np
 
@@ -30,7 +31,7 @@ def _digest(terms: np.ndarray, counts: Csr) -> int:
     return int(((mixed ^ mixed >> np.uint64(29)) * counts.values.astype(np.uint64)).sum())
 
 
-def _check_storage(snapshot: Snapshot) -> None:
+def check_storage(snapshot: Snapshot) -> None:
     connection, arrays = snapshot.connection, snapshot.manifest.all_arrays
     verdict = connection.value("PRAGMA main.integrity_check(1)")
     _require(snapshot, verdict == "ok", ascii(verdict)[1:-1][:100])
@@ -43,17 +44,15 @@ def _check_storage(snapshot: Snapshot) -> None:
     _require(snapshot, stored == sum(array.chunks for array in arrays), "it has stray chunks")
 
 
-def _check_documents(snapshot: Snapshot) -> None:
+def check_documents(snapshot: Snapshot, text_ids_of: Callable[[np.ndarray], np.ndarray]) -> None:
+    """Check the documents that a file lists. `text_ids_of` finds their texts, given the hashes."""
     labels: Counter[str] = Counter()
-    total = 0
-    for rows in documents.batches(snapshot.connection):
-        text_ids = snapshot.text_ids(np.array([row.text_hash for row in rows]).view(np.uint64))
+    for rows in snapshot.rows():
+        text_ids = text_ids_of(np.array([row.text_hash for row in rows]).view(np.uint64))
         _require(snapshot, text_ids.tolist() == [row.text_id for row in rows], "a text is missing")
         labels.update(name for row in rows for name in names_in(row.stored_label))
-        total += len(rows)
     for entry in snapshot.label_dictionary.entries.values():
         labels.subtract(entry.spellings)
-    _require(snapshot, total == snapshot.stats.documents, "its documents are miscounted")
     _require(snapshot, not any(labels.values()), "its labels are miscounted")
     strays = "SELECT 1 FROM origins WHERE document NOT IN (SELECT number FROM documents) LIMIT 1"
     _require(snapshot, not snapshot.connection.value(strays), "a source holds a missing document")
@@ -62,8 +61,8 @@ def _check_documents(snapshot: Snapshot) -> None:
 def _check_texts(snapshot: Snapshot, batch: NumberedBatch) -> None:
     """A segment's targets agree with the documents, and its hashes with the docstore."""
     text_ids, texts = batch.text_ids.tolist(), batch.texts
-    labels = documents.label_counts(snapshot.connection, text_ids)
-    documents.check_counts(snapshot.connection, {t: each.total() for t, each in labels.items()})
+    labels = documents.label_counts(snapshot.catalogue, text_ids)
+    documents.check_counts(snapshot.catalogue, {t: each.total() for t, each in labels.items()})
     for row, text_id in enumerate(text_ids):
         target = target_of(labels[text_id], snapshot.label_dictionary)
         _require(snapshot, target_at(texts.targets, row) == target, "a text has the wrong label")
@@ -90,8 +89,8 @@ def _check_postings(snapshot: Snapshot, reader: SegmentReader, max_entries: int)
 
 def check(snapshot: Snapshot, budget: Budget) -> None:
     """Raise `DamagedIndexError` for the first fault."""
-    _check_storage(snapshot)
-    _check_documents(snapshot)
+    check_storage(snapshot)
+    check_documents(snapshot, snapshot.text_ids)
     stats, most = snapshot.stats, budget.batch_entries // 8
     balance, sizes = 0, np.zeros(len(stats.sizes))
     for reader in snapshot.segments:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -15,13 +15,6 @@ from textknn.storage.chunks import ChunkedArray
 from textknn.storage.connection import Connection, checksum
 from textknn.storage.sstable import SSTable
 
-_FORMAT_1_NAMES = {
-    "profile": "settings",
-    "layers": "count_deltas",
-    "next_column": "next_array_id",
-    "next_serial": "next_text_id",
-}
-
 
 @dataclass
 class Manifest:
@@ -33,7 +26,7 @@ class Manifest:
     labels_checksum: int = 0
     documents: int = 0
     multi_label_documents: int = 0
-    picked: dict[str, int] = field(default_factory=dict)  # distinct texts, by how they were picked
+    provenances: dict[str, int] = field(default_factory=dict)  # how many distinct texts have each
     # Under regression: the sum of the texts' values and of their squares, as exact hex integers.
     value_sums: tuple[str, str] = ("0", "0")
     value_range: tuple[float, float] = (0.0, 0.0)
@@ -60,9 +53,8 @@ class Manifest:
             yield self.next_array_id - 1
 
 
-def _parse(kind: Any, stored: Any) -> Any:
-    """A named tuple from its JSON: an object, or in format 1 a list of its fields in order."""
-    fields = stored if type(stored) is dict else dict(zip(kind._fields, stored, strict=False))
+def _parse(kind: Any, fields: dict[str, Any]) -> Any:
+    """A named tuple from its JSON."""
     if kind is ChunkedArray:
         return ChunkedArray(**fields)
     kinds = kind.__annotations__
@@ -89,20 +81,19 @@ def stored_checksum(connection: Connection) -> int:
     return connection.value("SELECT checksum FROM manifest")
 
 
-def read_manifest(connection: Connection) -> Manifest:
+def read_manifest(connection: Connection, upgrade: Callable[[Any], Any]) -> Manifest:
+    """`upgrade` takes the JSON of any format's manifest, and gives that of the current one."""
     rows = connection.run("SELECT checksum, state FROM manifest")
     if len(rows) != 1 or rows[0][0] != checksum(str(rows[0][1]).encode()):
         raise connection.damaged("its settings fail their checksum")
     try:
-        state = orjson.loads(rows[0][1])
-        if "profile" in state:
-            state = {_FORMAT_1_NAMES.get(name, name): value for name, value in state.items()}
-        state["settings"] = IndexSettings.from_json(state["settings"])
+        state = upgrade(orjson.loads(rows[0][1]))
+        state["settings"] = IndexSettings(**state["settings"])
         state["segments"] = [_parse(Segment, segment) for segment in state["segments"]]
         state["count_deltas"] = [_parse(SSTable, delta) for delta in state["count_deltas"]]
         _check_sizes(manifest := Manifest(**state))
         return manifest
-    except (ValueError, TypeError, LookupError) as error:
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         raise connection.damaged(f"its settings cannot be read: {error}") from error
 
 

@@ -13,7 +13,7 @@ from textknn.model.document import Document
 from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.segments import term_counts
-from textknn.segments.manifest import Manifest, read_manifest
+from textknn.segments.manifest import Manifest
 from textknn.segments.postings import decode_posting_list
 from textknn.segments.segment import SegmentReader
 from textknn.storage import docstore, documents, sstable
@@ -63,21 +63,26 @@ class State(NamedTuple):
             manifest.multi_label_documents > 0,
             (int(total, 16), int(squares, 16)),
             manifest.value_range,
-            manifest.picked,
+            manifest.provenances,
         )
         return cls(manifest, label_dictionary, stats)
 
-    @classmethod
-    def read(cls, connection: Connection) -> "State":
-        manifest = read_manifest(connection)
-        return cls.of(manifest, LabelDictionary(connection, manifest.labels_checksum))
-
 
 class Snapshot:
-    """One version of an index, as the transaction that is open on `connection` sees it."""
+    """One version of an index file, as the transaction that is open on `connection` sees it.
 
-    def __init__(self, connection: Connection, cache: Cache, state: State) -> None:
-        self.connection = connection
+    Attributes:
+        catalogue: The connection to the documents of its texts. A shard's are in another file.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        cache: Cache,
+        state: State,
+        catalogue: Connection | None = None,
+    ) -> None:
+        self.connection, self.catalogue = connection, catalogue or connection
         self.chunks = ChunkStore(connection, cache)
         self.manifest, self.label_dictionary, self.stats = state
 
@@ -121,6 +126,12 @@ class Snapshot:
             text_ids[found] = reader.text_ids(doc_ids)
         return text_ids
 
+    def terms(self, text_hash: int) -> np.ndarray:
+        """The terms of a stored text, given its signed hash."""
+        for reader, _, doc_ids in self.locate(np.array([text_hash]).view(np.uint64)):
+            return reader.bags(reader.records(doc_ids)).terms
+        raise self.connection.damaged("a text is missing")
+
     def fetch(
         self,
         hashes: np.ndarray,
@@ -148,18 +159,13 @@ class Snapshot:
             lowest = np.sort(np.concatenate((lowest, hashes)))[:count]
         return lowest
 
-    def hashes_with(self, kind: str) -> np.ndarray:
-        return documents.hashes_with(self.connection, kind)
+    def hashes_with(self, provenance: str) -> np.ndarray:
+        return documents.hashes_with(self.connection, provenance)
 
     def _document_maker(self) -> Callable[[documents.Row, str], Document]:
         """A function from a row and its text to a document. It caches the labels' shown names."""
         shown = functools.lru_cache(_CACHED_LABELS)(self.label_dictionary.shown)
-
-        def document(row: documents.Row, text: str) -> Document:
-            label = shown(row.stored_label)
-            return Document(text, label, row.id, None, row.file, row.row, row.picked)
-
-        return document
+        return lambda row, text: row.document(text, shown(row.stored_label))
 
     def _texts(self, text_ids: Sequence[int], wanted: bool = True) -> Iterator[tuple[int, str]]:
         if wanted and self.stats.settings.keep_text:
@@ -173,7 +179,7 @@ class Snapshot:
         pairs = zip(self.text_ids(hashes).tolist(), hashes.tolist(), strict=True)
         held = {pair for pair in pairs if pair[0]}
         hash_of = dict(held)
-        found, document = read(self.connection, list(hash_of)), self._document_maker()
+        found, document = read(self.catalogue, list(hash_of)), self._document_maker()
         for text_id, text in self._texts(list(hash_of), characters != 0):
             rows, counts = zip(*found[text_id], strict=True)
             if rows[0].text_hash % 2**64 != hash_of[text_id] or len(held) != len(hash_of):
@@ -197,17 +203,28 @@ class Snapshot:
         described = self._described(hashes, characters, documents.examples)
         return {h: (representative(some, counts), sum(counts)) for h, some, counts in described}
 
-    def documents(self) -> Iterator[Document]:
-        given, document = 0, self._document_maker()
+    def with_texts(self, rows: Sequence[documents.Row]) -> Iterator[Document]:
+        """The documents of some rows whose texts are here.
+
+        Copies of a text come out together, so that one block is unpacked at a time.
+        """
+        waiting = sorted(rows, key=lambda row: (row.text_id, row.number), reverse=True)
+        document = self._document_maker()
+        for text_id, text in self._texts([row.text_id for row in rows]):
+            while waiting and waiting[-1].text_id == text_id:
+                yield document(waiting.pop(), text)
+
+    def rows(self) -> Iterator[list[documents.Row]]:
+        """The rows of all the documents that this file lists, in batches."""
+        given = 0
         for rows in documents.batches(self.connection):
-            # Copies of a text come out together, so that one block is unpacked at a time.
-            waiting = sorted(rows, key=lambda row: (row.text_id, row.number), reverse=True)
-            for text_id, text in self._texts([row.text_id for row in rows]):
-                while waiting and waiting[-1].text_id == text_id:
-                    yield document(waiting.pop(), text)
+            yield rows
             given += len(rows)
         if given != self.stats.documents:
             raise self.connection.damaged("some of its documents are missing")
+
+    def documents(self) -> Iterator[Document]:
+        return chain.from_iterable(map(self.with_texts, self.rows()))
 
     def postings(self, term: int) -> Iterator[tuple[np.ndarray, list[int]]]:
         """The hashes of the texts that have a term, with its counts, a segment at a time."""

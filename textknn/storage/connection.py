@@ -6,7 +6,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path, PurePath
 from typing import Any
@@ -16,6 +16,8 @@ import orjson
 from xxhash import xxh3_64_intdigest
 
 from textknn.errors import DamagedIndexError, StorageError, TextKNNError, damaged
+
+Parameters = Sequence[Any] | Mapping[str, Any]
 
 BUSY_SECONDS = 60
 _ROWS_PER_INSERT = 1024
@@ -67,7 +69,7 @@ class Connection:
         self.immutable = immutable
         self.path = path
         self.is_writing = self.is_closed = False
-        self.format_version = 0  # `schema.format_version` sets it.
+        self.documents = "documents"  # In an earlier format, a query stands in for this table.
         self._lock = threading.Lock()
         uri = file_uri(path) + ("?immutable=1" if immutable else "?mode=rw")
         with _opening, self.translated():
@@ -102,7 +104,7 @@ class Connection:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise self._translate(error) from error
 
-    def run(self, statement: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    def run(self, statement: str, parameters: Parameters = ()) -> list[Any]:
         try:
             with self._lock:
                 if self.is_closed:
@@ -111,12 +113,12 @@ class Connection:
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             raise self._translate(error) from error
 
-    def stream(self, query: str, parameters: Sequence[Any] = ()) -> Iterator[Any]:
+    def stream(self, query: str, parameters: Parameters = ()) -> Iterator[Any]:
         """A query's rows one by one. This takes no lock, so no other thread may be using it."""
         with self.translated():
             yield from self.sqlite.execute(query, parameters)
 
-    def value(self, statement: str, parameters: Sequence[Any] = ()) -> Any:
+    def value(self, statement: str, parameters: Parameters = ()) -> Any:
         rows = self.run(statement, parameters)
         return rows[0][0] if rows else None
 
@@ -135,7 +137,7 @@ class Connection:
             values = list(chain.from_iterable(rows))
             self._insert(f"INSERT OR {on_conflict} INTO {table}", values, len(rows[0]))
 
-    def insert_columns(self, table: str, columns: dict[str, Sequence[Any]]) -> None:
+    def insert_columns(self, table: str, columns: Mapping[str, Sequence[Any]]) -> None:
         """Insert rows given as columns. Empty columns are left out, as binding None is slow."""
         filled = {
             name: cells

@@ -6,7 +6,7 @@ A forgotten text is left as an empty one.
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 import numpy as np
 
@@ -36,13 +36,15 @@ def _compress(blocks: Sequence[tuple[int, Sequence[bytes]]]) -> list[Block]:
     return rows
 
 
-def pack(first_text_id: int, texts: Sequence[bytes]) -> list[Block]:
+def pack(text_ids: np.ndarray, texts: Sequence[bytes]) -> list[Block]:
+    """Blocks of these texts. A block ends when it is full, or where the text ids jump."""
     sizes = np.fromiter(map(len, texts), np.int64, len(texts))
-    bounds = spans(sizes + 4, _BLOCK_BYTES)
-    return _compress([(first_text_id + start, texts[start:end]) for start, end in bounds])
+    jumps = np.flatnonzero(np.diff(text_ids) != 1) + 1
+    cuts = sorted({*jumps.tolist(), *chain(*spans(sizes + 4, _BLOCK_BYTES))})
+    return _compress([(int(text_ids[start]), texts[start:end]) for start, end in pairwise(cuts)])
 
 
-def _fetch(connection: Connection, text_id: int) -> tuple[Block, int]:
+def fetch_block(connection: Connection, text_id: int) -> tuple[Block, int]:
     """The block that should hold a text, and the text id at which the next block starts."""
     query = (
         "SELECT *, (SELECT min(number) FROM texts WHERE number > ?1) FROM texts "
@@ -57,7 +59,7 @@ def _fetch(connection: Connection, text_id: int) -> tuple[Block, int]:
 def _by_block(connection: Connection, text_ids: Iterable[int]) -> Iterator[_Wanted]:
     waiting = sorted(set(text_ids), reverse=True)
     while waiting:
-        block, end = _fetch(connection, waiting[-1])
+        block, end = fetch_block(connection, waiting[-1])
         positions = [waiting.pop() - block[0]]
         while waiting and waiting[-1] < end:
             positions.append(waiting.pop() - block[0])

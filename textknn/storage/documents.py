@@ -2,32 +2,30 @@
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from operator import ge, itemgetter
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from textknn.model.document import place_of
+from textknn.model.document import Document, Label, place_of
 from textknn.model.labels import StoredLabel
 from textknn.storage.connection import IN_LIST, Connection, as_list
 
 Item = TypeVar("Item")
+Columns = Mapping[str, Sequence[Any]]  # Rows, as one list for each field.
 
 ROWS_PER_BATCH = 4096
 _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
-RowColumns = Sequence[Sequence[Any]]  # Rows, as one list for each field of `Row`.
-
-
-# The column of each field of `Row`. Format 1 lacks the last.
-_SQL_COLUMNS = ("number", "id", "label", "value", "file", "row", "text", "key", "picked")
-
 
 class Row(NamedTuple):
-    """A document's row, less its checksum."""
+    """A stored document. These fields are the columns of its table, which also has a checksum.
+
+    A field that `Document` has too is copied between the two by its name.
+    """
 
     number: int
     id: str | None
@@ -37,7 +35,8 @@ class Row(NamedTuple):
     row: int | None
     text_id: int
     text_hash: int  # It is signed, as SQLite needs.
-    picked: str | None = None
+    provenance: str | None
+    checked: int | None
 
     @property
     def stored_label(self) -> StoredLabel:
@@ -47,6 +46,19 @@ class Row(NamedTuple):
         if isinstance(stored, float):
             return self._replace(value=stored)
         return self._replace(label=stored)
+
+    def document(self, text: str, label: Label) -> Document:
+        return Document(text, label, *_document_fields((*self, None)))
+
+
+# A field of `Document` that is not stored is taken from the None after the row's end.
+_document_fields = itemgetter(
+    *(Row._fields.index(name) if name in Row._fields else -1 for name in Document._fields[2:])
+)
+_SQL_TYPES = {int: "INTEGER", float: "REAL", str: "TEXT"}
+COLUMN_DEFINITIONS = ", ".join(
+    f"{name} {_SQL_TYPES[(*get_args(kind), kind)[0]]}" for name, kind in Row.__annotations__.items()
+).replace("INTEGER", "INTEGER PRIMARY KEY", 1)
 
 
 def _hashed(cells: Sequence[Any]) -> np.ndarray:
@@ -58,14 +70,15 @@ def _hashed(cells: Sequence[Any]) -> np.ndarray:
     return np.fromiter(map(hashes.__getitem__, cells), np.uint64, len(cells))
 
 
-def _checksums(columns: RowColumns) -> list[int]:
+def _checksums(columns: Columns) -> list[int]:
     """The checksum of each row, computed a column at a time. docs/format.md defines it."""
-    numbers, ids, labels, values, files, rows, text_ids, text_hashes, picked = columns
-    whole = np.array([numbers, [row or 0 for row in rows], text_ids, text_hashes], np.int64).view(
-        np.uint64
-    )
-    state = np.zeros(len(numbers), np.uint64)
-    for hashes in (*whole, *map(_hashed, (ids, labels, values)), _hashed(files) ^ _hashed(picked)):
+    rows = [row or 0 for row in columns["row"]]
+    whole = np.array([columns["number"], rows, columns["text_id"], columns["text_hash"]], np.int64)
+    named = [_hashed(columns[name]) for name in ("id", "label", "value")]
+    # A null adds nothing to this part, so a new field leaves the checksums of older rows valid.
+    rest = _hashed(columns["file"]) ^ _hashed(columns["provenance"]) ^ _hashed(columns["checked"])
+    state = np.zeros(len(rows), np.uint64)
+    for hashes in (*whole.view(np.uint64), *named, rest):
         state = (state ^ hashes) * _MULTIPLIER
         state ^= state >> np.uint64(32)
     return (state >> np.uint64(17)).tolist()
@@ -76,18 +89,20 @@ def in_batches(items: Iterable[Item], size: int | None = None) -> Iterator[list[
     return iter(lambda: list(islice(left, size or ROWS_PER_BATCH)), [])
 
 
-def as_columns(rows: Sequence[Sequence[Any]], width: int = len(Row._fields)) -> list[list[Any]]:
-    return [list(map(itemgetter(position), rows)) for position in range(width)]
+def as_columns(
+    rows: Sequence[Sequence[Any]], names: Sequence[str] = Row._fields
+) -> dict[str, list[Any]]:
+    return {name: list(map(itemgetter(at), rows)) for at, name in enumerate(names)}
 
 
 def select(connection: Connection, condition: str, parameters: Sequence[Any] = ()) -> list[Row]:
-    fields = ", ".join((*_SQL_COLUMNS[:-1], "NULL" if connection.format_version == 1 else "picked"))
-    rows = connection.run(f"SELECT {fields}, checksum FROM documents WHERE {condition}", parameters)
-    *columns, stored = as_columns(rows, len(Row._fields) + 1)
+    names = *Row._fields, "checksum"
+    query = f"SELECT {', '.join(names)} FROM {connection.documents} WHERE {condition}"
+    columns = as_columns(connection.run(query, parameters), names)
     # Damage can give a cell any type.
     with contextlib.suppress(TypeError, ValueError, OverflowError):
-        if not rows or _checksums(columns) == stored:
-            return list(map(Row, *columns))
+        if not columns["checksum"] or _checksums(columns) == columns["checksum"]:
+            return list(map(Row, *map(columns.__getitem__, Row._fields)))
     raise connection.damaged("a document's row fails its checksum")
 
 
@@ -113,19 +128,16 @@ def with_numbers(connection: Connection, numbers: Sequence[int]) -> list[Row]:
     return select(connection, f"number {IN_LIST} ORDER BY number", [as_list(numbers)])
 
 
-def hashes_with(connection: Connection, kind: str) -> np.ndarray:
-    """The sorted hashes of the texts that have a document which was picked in this way."""
-    query = "SELECT DISTINCT key FROM documents WHERE picked = ?"
-    rows = connection.run(query, [kind]) if connection.format_version > 1 else []
-    return np.sort(np.array([key for (key,) in rows], np.int64).view(np.uint64))
+def hashes_with(connection: Connection, provenance: str) -> np.ndarray:
+    """The sorted hashes of the texts that have a document of this provenance."""
+    query = f"SELECT DISTINCT text_hash FROM {connection.documents} WHERE provenance = ?"
+    return np.sort(np.array(connection.run(query, [provenance]), np.int64).view(np.uint64).ravel())
 
 
-def picked_counts(connection: Connection) -> dict[str, int]:
-    """How many distinct texts were picked in each way."""
-    query = (
-        "SELECT picked, count(DISTINCT key) FROM documents WHERE picked NOT NULL GROUP BY picked"
-    )
-    return dict(connection.run(query))
+def provenance_counts(connection: Connection) -> dict[str, int]:
+    """How many distinct texts have each provenance."""
+    query = "SELECT provenance, count(DISTINCT text_hash) FROM documents WHERE provenance NOT NULL"
+    return dict(connection.run(f"{query} GROUP BY provenance"))
 
 
 def value_beside(connection: Connection, value: float, above: bool) -> float | None:
@@ -135,19 +147,15 @@ def value_beside(connection: Connection, value: float, above: bool) -> float | N
     return rows[0].value if rows else None
 
 
-def of_texts(
-    connection: Connection, text_ids: Iterable[int], condition: str = "1"
-) -> Iterator[list[Row]]:
+def of_texts(connection: Connection, text_ids: Iterable[int]) -> Iterator[list[Row]]:
     """The documents of these texts in batches, however many copies one text has."""
-    left, limit = list(text_ids), f"AND {condition} ORDER BY text, number LIMIT {ROWS_PER_BATCH}"
-    while rows := select(connection, f"text {IN_LIST} {limit}", [as_list(left)]):
+    left, limit = list(text_ids), f"ORDER BY text_id, number LIMIT {ROWS_PER_BATCH}"
+    while rows := select(connection, f"text_id {IN_LIST} {limit}", [as_list(left)]):
         yield rows
         if len(rows) < ROWS_PER_BATCH:
             return
         last = rows[-1]
-        yield from batches(
-            connection, f"text = ? AND {condition}", [last.text_id], after=last.number
-        )
+        yield from batches(connection, "text_id = ?", [last.text_id], after=last.number)
         left = [text_id for text_id in left if text_id > last.text_id]
 
 
@@ -197,7 +205,7 @@ def check_counts(connection: Connection, found: dict[int, int]) -> None:
 def counted_copies_of(connection: Connection, text_ids: Sequence[int]) -> dict[int, list[Row]]:
     """All the documents of each text."""
     copies = defaultdict(list)
-    for row in select(connection, f"text {IN_LIST}", [as_list(text_ids)]):
+    for row in select(connection, f"text_id {IN_LIST}", [as_list(text_ids)]):
         copies[row.text_id].append(row)
     # A damaged SQL index may give one row twice, in place of another or beside it.
     if any(len(rows) != len(set(rows)) for rows in copies.values()):
@@ -206,8 +214,8 @@ def counted_copies_of(connection: Connection, text_ids: Sequence[int]) -> dict[i
     return copies
 
 
-def insert(connection: Connection, columns: RowColumns) -> None:
-    named = dict(zip(_SQL_COLUMNS, columns, strict=True))
+def insert(connection: Connection, columns: Columns) -> None:
+    named = {name: columns[name] for name in Row._fields}
     connection.insert_columns("documents", named | {"checksum": _checksums(columns)})
 
 

@@ -36,20 +36,20 @@ class LabelDictionary:
         if connection and self.checksum != expected_checksum:
             raise connection.damaged("its labels fail their checksum")
         self.entries = {
-            number: LabelEntry(Counter(orjson.loads(spellings)), texts)
-            for number, _, _, texts, spellings in self._rows
+            number: LabelEntry(Counter({name: 0, **orjson.loads(spellings)}), texts)
+            for number, name, _, texts, spellings in self._rows
         }
         self.numbers = {label_key(name): number for number, name, *_ in self._rows}
         self._lowest_free = 1
 
     @classmethod
     def merged(cls, dictionaries: Iterable["LabelDictionary"]) -> Self:
-        """The labels of several shards, under one numbering."""
+        """The labels of a catalogue and its shards, under one numbering."""
         merged = cls()
         for dictionary in dictionaries:
             for entry in dictionary._in_use().values():
                 total = merged.entry(entry.name)
-                total.spellings += entry.spellings
+                total.spellings.update(entry.spellings)
                 total.texts += entry.texts
         return merged
 
@@ -58,7 +58,8 @@ class LabelDictionary:
         return checksum(ascii(self._rows).encode()) if self._rows else 0
 
     def _in_use(self) -> dict[int, LabelEntry]:
-        return {n: entry for n, entry in sorted(self.entries.items()) if entry.spellings.total()}
+        """A shard's labels have texts but no documents, and its catalogue's the reverse."""
+        return {n: e for n, e in sorted(self.entries.items()) if e.spellings.total() or e.texts}
 
     def sizes(self) -> dict[int, LabelSize]:
         return {
@@ -67,7 +68,7 @@ class LabelDictionary:
 
     def assign(self, name: str, number: int) -> None:
         """Give a new label this number."""
-        self.numbers[label_key(name)], self.entries[number] = number, LabelEntry()
+        self.numbers[label_key(name)], self.entries[number] = number, LabelEntry(Counter({name: 0}))
 
     def number(self, name: str) -> int:
         """The label's number. A new label gets the lowest free one."""

@@ -1,65 +1,70 @@
-"""The `sources` and `origins` tables: which sources gave each document, and in what form."""
+"""The `sources` and `origins` tables: which sources give each document, and what each last said."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import starmap
+from pathlib import Path
 from typing import NamedTuple
 
 from textknn.model.document import Stamp
 from textknn.model.labels import StoredLabel, sqlite_safe
 from textknn.storage.connection import IN_LIST, Connection, as_list
-from textknn.storage.documents import ROWS_PER_BATCH, Row
+from textknn.storage.documents import ROWS_PER_BATCH
+from textknn.util.display import display_path
 
 NO_SOURCE = 0  # The source number of documents that have no source.
 PIPE = "-"  # The source path that all pipes share.
+UNKNOWN_TEXT = 0  # As `Origin.said_text`: the source gave some earlier text, which is not known.
 
 
 class Origin(NamedTuple):
-    """How one source last gave one document.
+    """What one source last said of one document. The document's own label may be a correction.
 
     Attributes:
-        label: The label that it gave. The document's own differs after a correction.
-        text_hash: The text that it gave, if the document has had another since. Otherwise None.
-        path, content, version: The `Stamp` that it gave, as `stamp_cells` stores it, or None.
+        said_text: The hash of the text, for a row with an id. Another source may replace it.
+        path, content, version: The row's `Stamp`, as `stamp_cells` stores it.
     """
 
     document: int
     source: int
-    label: StoredLabel
-    text_hash: int | None = None
-    path: str | None = None
-    content: int | None = None
-    version: int | None = None
+    said_label: StoredLabel
+    said_text: int | None
+    path: str | None
+    content: int | None
+    version: int | None
 
 
-Origins = dict[int, Origin]  # One document's origins, by source.
-
-
-def stamp_cells(stamp: Stamp | None) -> tuple[str, int, int] | tuple[None, None, None]:
+def stamp_cells(stamp: Stamp | None) -> tuple[str, int | None, int | None]:
     """A stamp as SQLite can store it, with signed integers."""
-    if stamp is None:
-        return None, None, None
+    if stamp is None or stamp.content is None:
+        return sqlite_safe(stamp.path) if stamp else "", None, None
     return sqlite_safe(stamp.path), stamp.content - 2**63, stamp.version - 2**63
 
 
-def source_number(connection: Connection, path: str | None) -> int | None:
-    """The number of the source with this path, or None if the index does not know it."""
+def source_number(connection: Connection, path: str | None) -> int:
+    """The number of the source with this path, which is added if it is new."""
     if path is None:
         return NO_SOURCE
+    connection.run("INSERT OR IGNORE INTO sources (path) VALUES (?)", [sqlite_safe(path)])
     return connection.value("SELECT number FROM sources WHERE path = ?", [sqlite_safe(path)])
 
 
-def source_path(connection: Connection, number: int) -> str | None:
-    return connection.value("SELECT path FROM sources WHERE number = ?", [number])
+def inode_of(path: str) -> str | None:
+    """What a rename keeps of a file or folder. None if there is none at the path.
 
-
-def add_source(connection: Connection, path: str | None) -> int:
-    """The number of the source with this path, which is added if it is new."""
-    number = source_number(connection, path)
-    if number is None:
-        connection.run("INSERT INTO sources (path) VALUES (?)", [sqlite_safe(str(path))])
-        return connection.value("SELECT last_insert_rowid()")
-    return number
+    A table of a database is a source of its own, whose path is the file's with `[table]` after it.
+    """
+    ends = [len(path), *(at for at, c in enumerate(path) if c == "[" and path.endswith("]"))]
+    for end in ends:
+        try:
+            status = os.lstat(path[:end])
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except (OSError, ValueError):  # It may be there, although it cannot be looked at.
+            return ""
+        return f"{status.st_dev}:{status.st_ino}"
+    return None
 
 
 def drop_unused_sources(connection: Connection, numbers: Iterable[int]) -> None:
@@ -70,64 +75,55 @@ def drop_unused_sources(connection: Connection, numbers: Iterable[int]) -> None:
     )
 
 
-def of_documents(connection: Connection, numbers: Sequence[int]) -> dict[int, Origins]:
-    """The origins of each of these documents. Format 1 has only the first three fields."""
-    found: dict[int, Origins] = defaultdict(dict)
+def of_documents(connection: Connection, numbers: Sequence[int]) -> dict[int, dict[int, Origin]]:
+    """The origins of each of these documents, by source."""
+    found: dict[int, dict[int, Origin]] = defaultdict(dict)
     query = f"SELECT * FROM origins WHERE document {IN_LIST}"
     for origin in starmap(Origin, connection.run(query, [as_list(numbers)])):
         found[origin.document][origin.source] = origin
     return found
 
 
-def with_origins(connection: Connection, rows: Sequence[Row]) -> list[tuple[Row, Origins]]:
-    """Each document, together with its origins."""
-    found = of_documents(connection, [row.number for row in rows])
-    return [(row, found[row.number]) for row in rows]
+def _places(connection: Connection, path: str) -> Iterator[tuple[int, str]]:
+    """Each source that a path lies in or holds, with the part of the source that it stands for."""
+    given = Path(os.path.abspath(path))
+    real = Path(os.path.realpath(given))
+    # Any folder above it may be a source, and may have been reached through a link.
+    above = {
+        (display_path(os.path.realpath(parent)), display_path(p.relative_to(parent).as_posix()))
+        for p in (given, real)
+        for parent in p.parents
+    }
+    whole = display_path(str(real))
+    for number, source in connection.run("SELECT number, path FROM sources"):
+        is_its_table = source.startswith(f"{whole}[") and source.endswith("]")
+        if is_its_table or os.path.join(source, "").startswith(os.path.join(whole, "")):
+            yield number, ""
+        yield from ((number, inside) for folder, inside in above if folder == source)
 
 
-def documents_of(
-    connection: Connection, source: int, before: int, condition: str
-) -> Iterator[list[int]]:
-    """The numbers below `before` of a source's documents, newest first and in batches."""
-    query = (
-        f"SELECT document FROM origins WHERE source = ? AND document < ? AND {condition} "
-        f"ORDER BY document DESC LIMIT {ROWS_PER_BATCH}"
-    )
-    while numbers := [number for (number,) in connection.run(query, [source, before])]:
-        yield numbers
-        before = numbers[-1]
+def documents_at(connection: Connection, path: str) -> Iterator[list[int]]:
+    """The documents that were read from a file or a folder, which need not exist any more.
 
-
-def unstamped_files(connection: Connection, source: int) -> Iterator[str]:
-    """The files of the documents that a source gave without a stamp, as the user typed them."""
-    unstamped = "path IS NULL" if connection.format_version > 1 else "1"
-    query = (
-        "SELECT DISTINCT file FROM origins JOIN documents ON number = document "
-        f"WHERE source = ? AND file IS NOT NULL AND {unstamped}"
-    )
-    return (file for (file,) in connection.stream(query, [source]))
-
-
-def with_stamp(connection: Connection, source: str, stamp: Stamp) -> list[int]:
-    """The documents whose text a source read from this very file, in the same way."""
-    if connection.format_version < 2:
-        return []
-    query = (
-        "SELECT document FROM origins WHERE source = (SELECT number FROM sources WHERE path = ?) "
-        "AND path = ? AND content = ? AND version = ? AND text_hash IS NULL"
-    )
-    rows = connection.run(query, [sqlite_safe(source), *stamp_cells(stamp)])
-    return [number for (number,) in rows]
+    The caller must delete each batch before it asks for the next.
+    """
+    for source, inside in _places(connection, path):
+        # All that starts with `inside/` sorts before `inside0`.
+        parts = ["path = :path", "path > :path || '/' AND path < :path || '0'"] if inside else ["1"]
+        for part in parts:
+            query = f"SELECT document FROM origins WHERE source = :source AND {part} LIMIT :most"
+            values = {"source": source, "path": inside, "most": ROWS_PER_BATCH}
+            while found := connection.run(query, values):
+                yield [number for (number,) in found]
 
 
 def write(connection: Connection, origins: Sequence[Origin]) -> None:
     connection.insert("origins", origins, on_conflict="REPLACE")
 
 
-def delete(connection: Connection, numbers: Sequence[int], source: int | None = None) -> None:
-    """Delete the origins of these documents: those of one source, or else all."""
-    which = f"FROM origins WHERE document {IN_LIST} AND +source = ifnull(?, source)"
-    parameters = [as_list(numbers), source]
+def delete(connection: Connection, numbers: Sequence[int]) -> None:
+    """Delete the origins of these documents, and the sources that have none left."""
+    which, parameters = f"FROM origins WHERE document {IN_LIST}", [as_list(numbers)]
     sources = connection.run(f"SELECT DISTINCT source {which}", parameters)
     connection.run(f"DELETE {which}", parameters)
     drop_unused_sources(connection, (number for (number,) in sources))

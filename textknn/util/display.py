@@ -1,5 +1,6 @@
-"""Users' text and labels in a form that is safe to show on one line of a terminal."""
+"""Users' text, labels and paths in a form that is safe to show on one line of a terminal."""
 
+import os
 import re
 
 UNSURE = "unsure"
@@ -13,6 +14,14 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return _CONTROLS.sub("\ufffd", _DIRECTION_MARKS.sub("", _BREAKS.sub(" ", text)))
+
+
+def display_path(path: str) -> str:
+    """A file name as text that can be stored, whatever its bytes and the locale are."""
+    if path.isascii():
+        return path
+    errors = "surrogatepass" if os.name == "nt" else "surrogateescape"
+    return path.encode("utf-8", errors).decode("utf-8", "backslashreplace")
 
 
 def label_text(label: str | float | tuple[str, ...] | None) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
-from typing import Any
+from typing import Any, AnyStr
 
 from textknn.errors import UsageError
 
@@ -17,13 +17,15 @@ def require_iterable(name: str, values: Any) -> Iterable[Any]:
     return values
 
 
-def batched(texts: Iterable[str], max_texts: int, max_characters: int) -> Iterator[list[str]]:
+def batched(texts: Iterable[AnyStr], max_texts: int, max_characters: int) -> Iterator[list[AnyStr]]:
     left = iter(texts)
     while True:
         batch, room = [], max_characters
         for text in islice(left, max_texts):
             batch.append(text)
-            room -= len(text) if isinstance(text, str) else 0  # Other types are refused later.
+            room -= (
+                len(text) if isinstance(text, (str, bytes)) else 0
+            )  # The rest are refused later.
             if room <= 0:
                 break
         if not batch:

@@ -55,7 +55,7 @@ def write_answers(
             spool.append((cells, values, record and (document.text, document.id)))
         earlier = theirs.pop(MARK, None)
         ours = free_names(columns, theirs, "predicted")
-        text_columns = reader.options_used.get("text_columns") or []
+        text_columns = reader.report.options_used.get("text_columns") or []
         guessed = _named("label", theirs) if not earlier and label_is_guess(theirs) else None
         likely = [earlier.get("label_column", "")] if earlier else [labels.column, "label"]
         own = next(filter(None, (_named(n, theirs.keys() - {guessed}) for n in likely)), None)
@@ -101,7 +101,7 @@ def write_picks(
     """
     format = output_format(path)
     check_output(path, reader=reader, overwrite=False)
-    text_columns = list(reader.options_used.get("text_columns") or ["text"])
+    text_columns = list(reader.report.options_used.get("text_columns") or ["text"])
     with failures_named(path), Spool(path) as spool:
         is_filled: dict[str, bool] = {}
         ours = {labels.column: None}

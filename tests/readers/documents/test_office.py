@@ -162,7 +162,7 @@ def test_a_file_that_takes_its_worker_down_costs_only_itself(tmp_path, monkeypat
     assert pairs(reader) == [("after", "x")]
     (line,) = reader.summary()
     assert fault in line.split(":")[0] and line.endswith("a.pdf")
-    assert reader.unread == {str(tmp_path): {"a.pdf"}}
+    assert reader.report.unread == {str(tmp_path): {"a.pdf"}}
     assert workers() == others
 
 

@@ -106,7 +106,7 @@ def test_a_table_in_a_label_folder_does_not_change_how_the_next_run_reads_its_ne
     workbook(tmp_path / "money/b.xlsx", sheet=[["Description"], ["pay me now"], ["many thanks"]])
     reader = read(tmp_path)
     first = list(reader)
-    reader.use_defaults(reader.options_used)
+    reader.prepare("index.db", reader.report.options_used, 1, 2**29)
     assert list(reader) == first and len(first) == 3
 
 

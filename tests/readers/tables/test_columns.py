@@ -19,7 +19,7 @@ TICKETS = "ask,detail,queue,label\n" + "".join(
 
 
 def remembering(found, **saved):
-    found.use_defaults(saved)
+    found.prepare("index.db", saved, 1, 2**29)
     return found
 
 
@@ -33,21 +33,24 @@ def test_remembered_columns_win_when_a_file_has_them(reader):
     named = reader(TICKETS, text_columns=["ask", "detail"], label_column="queue")
     expected = pairs(named)
     assert expected[0] == ("help\nmy card is number 0", "card")
-    assert pairs(remembering(reader(TICKETS), **named.options_used)) == expected
-    other = remembering(reader("text,label\nfine,a\n"), **named.options_used)
-    assert pairs(other) == [("fine", "a")] and other.options_used == {}
+    assert pairs(remembering(reader(TICKETS), **named.report.options_used)) == expected
+    other = remembering(reader("text,label\nfine,a\n"), **named.report.options_used)
+    assert pairs(other) == [("fine", "a")] and other.report.options_used == {}
     overruled = reader(TICKETS, text_columns="detail", label_column="ask")
-    assert pairs(remembering(overruled, **named.options_used))[0] == ("my card is number 0", "help")
+    assert pairs(remembering(overruled, **named.report.options_used))[0] == (
+        "my card is number 0",
+        "help",
+    )
 
 
 def test_the_id_column_and_the_separator_are_remembered(reader):
     content = "key,text,tags\n7,one,a+b\n"
     named = reader(content, id_column="key", label_separator="+")
     assert [d[:3] for d in named] == [("one", ("a", "b"), "7")]
-    assert list(remembering(reader(content), **named.options_used)) == list(named)
-    assert [d.id for d in remembering(reader(content, id_column=""), **named.options_used)] == [
-        None
-    ]
+    assert list(remembering(reader(content), **named.report.options_used)) == list(named)
+    assert [
+        d.id for d in remembering(reader(content, id_column=""), **named.report.options_used)
+    ] == [None]
 
 
 def test_tables_with_different_columns_are_read_alike_the_next_time(tmp_path):
@@ -153,7 +156,7 @@ def test_a_column_of_guesses_must_be_named_each_time(reader):
     checked = reader(content, label_column="predicted_label")
     assert pairs(checked) == [("some words", "a")]
     with pytest.raises(InputError, match="`label_column=`"):
-        list(remembering(reader(content), **checked.options_used))
+        list(remembering(reader(content), **checked.report.options_used))
 
 
 def test_an_empty_description_does_not_hide_the_prose_beside_it(reader):

@@ -80,7 +80,7 @@ def test_an_export_brings_its_ids_and_settings(reader):
     rows = reader(f"{json.dumps(first)}\n" + '{"text": "b", "label": "y", "id": "7"}\n')
     documents = iter(rows)
     assert next(documents)[:3] == ("a", "x", None)
-    assert rows.index_settings == {"analyzer": "chars"}
+    assert rows.report.index_settings == {"analyzer": "chars"}
     assert next(documents)[:3] == ("b", "y", "7")
 
 

@@ -19,8 +19,7 @@ from textknn.readers.layout import (
     require_labels,
     visible,
 )
-from textknn.readers.report import display_path
-from textknn.util.display import printable
+from textknn.util.display import display_path, printable
 
 ReadFile = Callable[[Content, ReadContext, Format | None], Batches]
 

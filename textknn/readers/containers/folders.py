@@ -1,8 +1,7 @@
 """Walks a folder on disk, in the order of its names."""
 
 import os
-import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 from operator import attrgetter
 
@@ -17,7 +16,7 @@ from textknn.readers.dispatch import is_open_database, read_file, read_open_data
 from textknn.readers.formats import recognise
 from textknn.readers.layout import Folder, is_hidden
 from textknn.readers.placements import RECORD
-from textknn.readers.report import display_path
+from textknn.util.display import display_path
 
 THE_INDEX = "the index itself"
 
@@ -58,25 +57,15 @@ class Excluded:
         return suspect and self.holds(entry.path)
 
 
-def read_folder(
-    top: str, context: ReadContext, excluded: Excluded, share: int = 0, shares: int = 1
-) -> Batches:
-    """With several `shares`, each walks the whole folder and reads the names that hash to it."""
-
-    def is_ours(name: str) -> bool:
-        return shares == 1 or zlib.crc32(os.fsencode(name)) % shares == share
-
-    for folder, files in walk(top, context, excluded, is_ours):
+def read_folder(top: str, context: ReadContext, excluded: Excluded) -> Batches:
+    for folder, files in walk(top, context, excluded):
         yield from read_files(files, folder, excluded)
 
 
 def walk(
-    top: str,
-    context: ReadContext,
-    excluded: Excluded,
-    is_ours: Callable[[str], bool] = lambda name: True,
+    top: str, context: ReadContext, excluded: Excluded
 ) -> Iterator[tuple[Folder, list[os.DirEntry[str]]]]:
-    """Each folder, with those of its entries that are not folders and that `is_ours` accepts."""
+    """Each folder, with those of its entries that are not folders."""
     top = absolute(top)
     # Folders can nest deeper than Python recurses, so this uses a stack.
     pending: list[tuple[str, Folder, tuple[str, ...]]] = [(top, Folder(context), ())]
@@ -88,8 +77,7 @@ def walk(
         except OSError as error:
             if path == top:
                 raise InputError(f"cannot read {context.file}: {error.strerror}") from error
-            if is_ours(os.path.basename(path)):
-                folder.context.leave_unread(f"cannot be opened: {error.strerror}")
+            folder.context.leave_unread(f"cannot be opened: {error.strerror}")
             continue
         if path == top:
             folder = Folder.top(context, subfolders, [entry.name for entry in files])
@@ -98,14 +86,14 @@ def walk(
         wals = (entry for entry in files if entry.name.endswith(("-wal", "-journal")))
         names = {wal.name.rpartition("-")[0] for wal in wals if not excluded.holds_entry(wal)}
         databases = {name for name in names if is_open_database(os.path.join(path, name))}
-        yield folder._replace(databases=databases), [file for file in files if is_ours(file.name)]
+        yield folder._replace(databases=databases), files
         for name in reversed(subfolders):
             inner = os.path.join(path, name)
             hidden = folder.hides_folder(name)
             reason = "hidden" if hidden else _why_avoid(inner, ancestors, excluded)
             if not reason:
                 pending.append((inner, folder.enter(name), ancestors))
-            elif is_ours(name):
+            else:
                 folder.context.child(name).leave_unread(reason)
 
 

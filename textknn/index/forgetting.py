@@ -1,0 +1,48 @@
+"""Turning the arguments of `forget` and `relabel` into a selection of documents."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeAlias
+
+from textknn.errors import UsageError
+from textknn.indexer.edits import Selection
+from textknn.readers import Reader, read
+from textknn.readers.context import UnreadableError
+from textknn.readers.reader import as_paths
+from textknn.storage.origins import PIPE
+from textknn.util.iterables import require_iterable
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+def check_selection(**arguments: Any) -> Selection:
+    """The selection by the one argument that is not None."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    if len(given) != 1:
+        names = ", ".join(f"`{name}=`" for name in arguments)
+        raise UsageError(f"name the documents by one of {names}")
+    for name in given.keys() & {"texts", "ids"}:
+        require_iterable(name, given[name])
+    return Selection(**given)
+
+
+def selection_at(
+    paths: Paths, reading: Mapping[str, Any], prepare: Callable[[Reader], object]
+) -> Selection:
+    """What was indexed from these paths, and the texts or ids that they hold now."""
+    paths = as_paths(paths)
+    there = [path for path in paths if path == PIPE or os.path.exists(path)]
+    reader = read(*there, **{**reading, "labelled": False})
+    prepare(reader)
+    on_disk = [path for path in paths if path != PIPE]
+    if reading.get("id_column"):
+        ids = (each.id for each in reader if each.id is not None)
+        return Selection(ids=_as_far_as_readable(ids), paths=on_disk)
+    return Selection(texts=_as_far_as_readable(reader.possible_texts()), paths=on_disk)
+
+
+def _as_far_as_readable(found: Iterable[str]) -> Iterator[str]:
+    """A file that has since been damaged or encrypted is still forgotten by its path."""
+    with contextlib.suppress(UnreadableError):
+        yield from found
