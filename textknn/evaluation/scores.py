@@ -132,6 +132,7 @@ class Scorer:
 
     def __init__(self, stats: IndexStats, threshold: float = 0.0) -> None:
         self.regression, self.multi_label = stats.settings.regression, stats.multi_label
+        self._empty_set = stats.empty_set
         self._ordinal, self._mean = stats.settings.ordinal, stats.mean
         self.documents = self.unsure = self._right = 0
         self.mean_copies = 1.0  # How many copies the average document's text has.
@@ -190,6 +191,8 @@ class Scorer:
             errors = {"rmse": rmse, "mae": _share(self._absolute_error, self.documents)}
             return errors | exact if self._ordinal else errors
         true, predicted, both = self._by_label
+        if self._empty_set:  # F1 is about the labels that apply, and this one stands for none.
+            true, predicted, both = (np.delete(c, self._empty_set) for c in self._by_label)
         seen = true + predicted > 0
         f1_by_label = 2 * both[seen] / (true + predicted)[seen]
         macro = {"macro_f1": _share(math.fsum(f1_by_label), len(f1_by_label))}

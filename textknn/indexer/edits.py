@@ -38,8 +38,6 @@ def _with_label(writer: Writer, label: Any) -> Iterator[list[Row]]:
     if isinstance(stored, float):
         yield from documents.batches(writer.connection, "value = ?", [stored])
         return
-    if not names_in(stored):
-        yield from documents.batches(writer.connection, "label = ?", [stored])
     labels = writer.label_dictionary
     wanted = set(map(label_key, names_in(stored)))
     numbers = [labels.numbers[key] for key in wanted & labels.numbers.keys()]

@@ -18,6 +18,8 @@ from textknn.errors import InputError, LimitError
 # A comma before exactly three digits is left alone, since it may separate thousands.
 _DECIMAL_COMMA = re.compile(r",(?=(?:\d\d?|\d{4,})\s*$)")
 _SCALARS = str, bytes, numbers.Number, enum.Enum
+# The label of a document that has none. It is stored, counted and voted for like any other.
+EMPTY_SET = "[]"
 StoredLabel = str | float  # A label as its document's row stores it.
 
 
@@ -83,18 +85,19 @@ def to_stored(label: Any, regression: bool) -> StoredLabel:
     names = sorted({label_key(name): name for name in reversed(given) if name}.values())
     if given and not names:
         raise InputError("it has no label: give it one, or leave it out")
+    names = [name for name in names if name != EMPTY_SET]
     return names[0] if len(names) == 1 and names[0][0] != "[" else _json_array(names)
 
 
 def is_label_set(stored: StoredLabel) -> bool:
     """Whether a document has several labels or none, which only a multi-label index can hold."""
-    return isinstance(stored, str) and len(names_in(stored)) != 1
+    return stored == EMPTY_SET or len(names_in(stored)) > 1
 
 
 def names_in(stored: StoredLabel) -> list[str]:
     if isinstance(stored, float):
         return []
-    return orjson.loads(stored) if stored[0] == "[" else [stored]
+    return (orjson.loads(stored) if stored[0] == "[" else None) or [stored]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textknn.analysis import ANALYZER_VERSION, Analysis
+from textknn.model.labels import EMPTY_SET
 from textknn.settings import QueryConfig, QueryOptions, resolve
 
 VALUE_SCALE = 2**96  # Regression targets are scaled by this, and then summed as integers.
@@ -140,6 +141,11 @@ class IndexStats:
         """Each label's name, at its number."""
         numbers = range(max(self.labels, default=0) + 1)
         return [self.labels[number].name if number in self.labels else None for number in numbers]
+
+    @functools.cached_property
+    def empty_set(self) -> int:
+        """The number of the label that documents with no labels have, or 0 if there are none."""
+        return self.names.index(EMPTY_SET) if EMPTY_SET in self.names else 0
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:

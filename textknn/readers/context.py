@@ -266,7 +266,7 @@ class ReadContext(NamedTuple):
             return documents
         usable = []
         for document in documents:
-            if document.text and document.label:
+            if document.text and (document.label or document.label == ()):
                 usable.append(document)
             else:
                 self.skip("no label" if document.text else "no text", document.row)

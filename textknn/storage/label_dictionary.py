@@ -10,7 +10,7 @@ import orjson
 from textknn import limits
 from textknn.errors import LimitError
 from textknn.model.document import Label
-from textknn.model.labels import StoredLabel, label_key, names_in
+from textknn.model.labels import EMPTY_SET, StoredLabel, label_key, names_in
 from textknn.model.stats import LabelSize
 from textknn.storage.connection import IN_LIST, Connection, as_list, checksum
 
@@ -91,6 +91,8 @@ class LabelDictionary:
         """A document's label, as the index spells it."""
         if isinstance(stored, float):
             return stored
+        if stored == EMPTY_SET:
+            return ()
         names = [self.entries[self.numbers[label_key(name)]].name for name in names_in(stored)]
         return names[0] if len(names) == 1 else tuple(sorted(names))
 

@@ -27,4 +27,4 @@ def display_path(path: str) -> str:
 def label_text(label: str | float | tuple[str, ...] | None) -> str:
     if isinstance(label, float):
         return f"{label:.6g}"
-    return ", ".join(label) if isinstance(label, tuple) else label or ""
+    return ", ".join(label) or "[]" if isinstance(label, tuple) else label or ""

@@ -21,6 +21,7 @@ class _Batch(NamedTuple):
     probabilities: np.ndarray
     names: list[str | None]
     applies: np.ndarray | None  # `Tally.applies`, in a multi-label index.
+    is_empty: np.ndarray  # For each text, whether the answer is that no label applies.
     regression: bool
     explanations: Sequence[Neighbors] | None
 
@@ -29,7 +30,8 @@ class Answer:
     """What an index makes of one text.
 
     Attributes:
-        label: The winning label. It is None when the answer is unsure, and under regression.
+        label: The winning label. It is None when the answer is unsure or is that no label applies,
+            and under regression.
         confidence: The probability that the winning label is right, or 0 when there is none.
     """
 
@@ -74,6 +76,11 @@ class Answer:
         return [name for name, applies in self._by_label(self._batch.applies).items() if applies]
 
     @property
+    def is_empty(self) -> bool:
+        """Whether the answer is that no label applies, which differs from being unsure."""
+        return bool(self._batch.is_empty[self._row])
+
+    @property
     def value(self) -> float | None:
         """The estimate, under regression. It is None when the answer is unsure."""
         _, values = self._batch.tally.votes.row(self._row)
@@ -98,6 +105,8 @@ class Answer:
             record = dict.fromkeys(record) | {"value": self.value}
         if self._batch.applies is not None:
             record["labels"] = self.labels
+        if self.is_empty:
+            record["is_empty"] = True
         if top:
             likeliest = list(self.probabilities.items())[:top]
             record["top"] = [{"label": name, "confidence": chance} for name, chance in likeliest]
@@ -144,5 +153,8 @@ def as_answers(
         tally.applies(True) if stats.multi_label else None,
         stats.settings.regression,
     )
-    batch = _Batch(tally, probabilities.of_labels, names, applies, regression, explanations)
-    return Answers(batch, np.where(confidences >= min_confidence, tally.winners, 0), confidences)
+    winners = np.where(confidences >= min_confidence, tally.winners, 0)
+    is_empty = winners == (stats.empty_set or -1)
+    shares = probabilities.of_labels
+    batch = _Batch(tally, shares, names, applies, is_empty, regression, explanations)
+    return Answers(batch, np.where(is_empty, 0, winners), confidences)

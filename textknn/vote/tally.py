@@ -166,6 +166,30 @@ def _estimates(near: Neighborhood, voters: Voters, stats: IndexStats, config: Qu
     return Csr(offsets_of(is_answered), columns, estimates[is_answered])
 
 
+def _with_empty_answers(tally: Tally, empty_set: int) -> Tally:
+    """Let the empty set of labels win wherever no label applies, and drop it everywhere else.
+
+    Its support lies as far above the threshold as the best label's lies below.
+    """
+    count, rows = len(tally.winners), tally.votes.entry_rows
+    is_label = tally.votes.columns != empty_set
+    best = np.zeros(count)
+    np.maximum.at(best, rows[is_label], tally.support.values[is_label])
+    empty = np.flatnonzero((best <= LABEL_THRESHOLD) & (tally.votes.lengths > 0))
+    lead = np.where(tally.is_stored, 1 - best, 2 * LABEL_THRESHOLD - best)[empty]
+    rows = np.concatenate((empty, rows[is_label]))
+    columns = np.concatenate((np.full_like(empty, empty_set), tally.votes.columns[is_label]))
+    votes = np.concatenate((lead / tally.scale[empty], tally.votes.values[is_label]))
+    support = np.concatenate((lead, tally.support.values[is_label]))
+    order = np.lexsort((-votes, support <= LABEL_THRESHOLD, columns != empty_set, rows))
+    offsets = offsets_of(np.bincount(rows, minlength=count))
+    ranked = Csr(offsets, columns[order].astype(np.uint32), votes[order])
+    winners = np.where(ranked.lengths > 0, np.append(ranked.columns, 0)[offsets[:-1]], 0)
+    return tally._replace(
+        votes=ranked, support=ranked._replace(values=support[order]), winners=winners
+    )
+
+
 def count_votes(
     near: Neighborhood, voters: Voters, stats: IndexStats, config: QueryConfig
 ) -> Tally:
@@ -182,4 +206,5 @@ def count_votes(
     _count(voters, near.rows, near.own_rows, targets, len(stats.labels), sums, tally)
     votes = votes.trimmed()
     support = votes._replace(values=tally.support.values[: len(votes.values)].copy())
-    return Tally(votes, support, *by_query)
+    tally = Tally(votes, support, *by_query)
+    return _with_empty_answers(tally, stats.empty_set) if stats.empty_set else tally

@@ -36,7 +36,9 @@ class AnswerColumns:
         """The cells of an `Answer`."""
         if self.regression:
             return [answer.value]
-        label = tuple(answer.labels) or None if self.multi_label else answer.label
+        label = answer.label
+        if self.multi_label and (answer.labels or answer.is_empty):
+            label = tuple(answer.labels)
         values = [label, round(answer.confidence, 4)]
         if self.top:
             ranked = list(answer.probabilities.items())[self._ranks.start - 1 : self.top]
