@@ -1,8 +1,11 @@
 """What a person sees in a PDF file or a picture: filled forms, whole words, and scans."""
 
+import random
 import subprocess
+import unicodedata
 
 import office_files as files
+import pypdfium2
 import pytest
 from office_files import WHOLE_PAGE, pdf_of_pages, printed
 from PIL import Image
@@ -70,6 +73,24 @@ def test_spaced_letters_and_loose_accents_make_words(tmp_path, shown, text, matr
     assert outcome(tmp_path, pdf_of_pages([page])) == text
 
 
+def test_mending_words_loses_no_letter_wherever_the_glyphs_stand(tmp_path):
+    letters = "abc ˆˇ¨`´لاب\u05d0कि्ก"
+    pairs = b" ".join(b"<%02x> <%04x>" % (65 + n, ord(c)) for n, c in enumerate(letters))
+    pairs = b"%d beginbfchar %b endbfchar" % (len(letters), pairs)
+    names = b"<</Length %d>>stream\n%b\nendstream" % (len(pairs), pairs)
+    font = b"/Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica/ToUnicode 4 0 R>>>>"
+    rng, pages = random.Random(0), []
+    for _ in range(300):
+        codes = rng.choices(rng.sample(range(len(letters)), 4), k=rng.randint(1, 12))
+        steps = (b"(%c) %d" % (65 + n, rng.choice([0, 0, -300, 400, 900, -3000])) for n in codes)
+        pages.append(b"BT /F 12 Tf 200 400 Td [%b] TJ ET" % b" ".join(steps))
+    data = pdf_of_pages(pages, [names], font=font)
+    unmended = "".join(page.get_textpage().get_text_range() for page in pypdfium2.PdfDocument(data))
+    mended = unicodedata.normalize("NFD", outcome(tmp_path, data))
+    for letter in "abcلاب\u05d0कि्ก":
+        assert mended.count(letter) == unmended.count(letter) > 0
+
+
 def test_a_page_printed_by_a_browser_keeps_its_words_in_other_scripts(tmp_path):
     lines = {
         "dir=rtl": "نرجو إبلاغ الموظفين بموعد الاجتماع قبل نهاية الأسبوع",
@@ -90,7 +111,7 @@ def test_a_page_printed_by_a_browser_keeps_its_words_in_other_scripts(tmp_path):
 
 SCANS = {
     "short stamp": WHOLE_PAGE + at(50, 30, ["Made with a scanner app"]),
-    "long stamp": WHOLE_PAGE + at(50, 130, [SENTENCE * 2] * 12),
+    "long stamp": WHOLE_PAGE + at(50, 125, [SENTENCE * 2] * 12),
     "stamp in the middle": WHOLE_PAGE + at(150, 400, [SENTENCE] * 4),
     "receipt": b"q 306 0 0 396 100 300 cm /X0 Do Q " + at(50, 30, ["Made with a scanner app"]),
     "wrapped and scaled": b"q 612 0 0 792 0 0 cm /X1 Do Q " + at(50, 50, [SENTENCE] * 3),
@@ -106,6 +127,12 @@ def over_a_picture(*pages, text=BILL):
 @pytest.mark.parametrize("kind", SCANS)
 def test_a_page_that_is_mostly_picture_is_a_scan_whatever_its_stamp(tmp_path, kind):
     assert outcome(tmp_path, over_a_picture(SCANS[kind])).startswith("skipped 1 (a scan")
+
+
+def test_ocr_leaves_out_a_stamp_in_the_margin_but_no_other_text(tmp_path):
+    program("tesseract")
+    page = SCANS["long stamp"] + at(50, 500, ["Paid in cash"], 12) + at(50, 700, ["Reminder"], 24)
+    assert outcome(tmp_path, over_a_picture(page), ocr=True) == f"{BILL}\nReminder\nPaid in cash"
 
 
 def test_text_over_a_picture_is_read_if_it_is_the_page_s_own(tmp_path):

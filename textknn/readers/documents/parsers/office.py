@@ -98,17 +98,13 @@ def _odt_margins(package: zipfile.ZipFile) -> Iterable[str]:
     if "styles.xml" not in package.namelist():
         return []
     styles = ElementTree.fromstring(package.read("styles.xml"))
-    for name in "s", "tab", "line-break":
-        for space in styles.iter(_ODF_TEXT + name):
-            space.text = " "
-    return dict.fromkeys(
-        "".join(line.itertext())
-        for page in styles.iter(_ODF_STYLE + "master-page")
-        for margin in page
-        if margin.get(_ODF_STYLE + "display") != "false"
-        for line in margin.iter()
-        if line.tag in (_ODF_TEXT + "p", _ODF_TEXT + "h")
-    )
+    for name, gap in ("s", " "), ("tab", " "), ("line-break", " "), ("p", "\n"), ("h", "\n"):
+        for element in styles.iter(_ODF_TEXT + name):
+            element.text, element.tail = gap + (element.text or ""), gap + (element.tail or "")
+    margins = (margin for page in styles.iter(_ODF_STYLE + "master-page") for margin in page)
+    shown = (margin for margin in margins if margin.get(_ODF_STYLE + "display") != "false")
+    lines = (line for margin in shown for line in "".join(margin.itertext()).split("\n"))
+    return dict.fromkeys(" ".join(line.split()) for line in lines)
 
 
 def _anydoc_text(data: bytes) -> str:

@@ -23,6 +23,7 @@ _CAPTION_CHARACTERS = 100
 # Stamps keep to the margins, or are small. Text that covers this share of a page, away from its
 # edges, is the page's own, and the picture behind it is stationery. It takes about six lines.
 _BODY_SHARE = 0.05
+_STAMP_POINTS = 14  # Larger text in a margin is a heading.
 _SAMPLED_CHARACTERS = 60
 _TYPED_FIELDS = (raw.FPDF_FORMFIELD_TEXTFIELD, raw.FPDF_FORMFIELD_COMBOBOX)
 _LISTS = (raw.FPDF_FORMFIELD_LISTBOX, raw.FPDF_FORMFIELD_COMBOBOX)
@@ -41,7 +42,7 @@ def read_pdf(file: str | bytes, ocr: bool) -> Reply:
                 text, is_scan = _read_page(page)
                 if is_scan:
                     scans += 1
-                    text = _recognised(page) if ocr else text
+                    text = (_recognised(page, is_stamped=bool(text)) or text) if ocr else text
                 elif text:
                     typed_pages += 1
                     typed_characters += len(text)
@@ -119,8 +120,7 @@ def _is_picture(page: Any, characters: Any, text: str) -> bool:
         return raw.FPDFPage_CountObjects(page) > 0
     left, bottom, right, top = page.get_bbox()
     width, height = right - left, top - bottom
-    middle = (left + width / 10, bottom + height / 6, right - width / 10, top - height / 6)
-    body = 0.0
+    middle, body = _middle(page), 0.0
     for line in map(characters.get_rect, range(characters.count_rects())):
         body += _overlap(line, middle)
         if body > _BODY_SHARE * width * height:
@@ -132,6 +132,13 @@ def _is_picture(page: Any, characters: Any, text: str) -> bool:
     # A scanner that has recognised the text lays it invisibly over the picture.
     modes = map(raw.FPDFTextObj_GetTextRenderMode, page.get_objects([raw.FPDF_PAGEOBJ_TEXT]))
     return raw.FPDF_TEXTRENDERMODE_INVISIBLE not in modes
+
+
+def _middle(page: Any) -> tuple[float, ...]:
+    """The page without its margins."""
+    left, bottom, right, top = page.get_bbox()
+    side, end = (right - left) / 10, (top - bottom) / 6
+    return left + side, bottom + end, right - side, top - end
 
 
 def _box_on_page(drawn: Any) -> tuple[float, ...]:
@@ -182,9 +189,15 @@ def _string(getter: Callable[..., int], *arguments: Any) -> str:
     return bytes(buffer).decode("utf-16-le", "replace").rstrip("\0").strip()
 
 
-def _recognised(page: Any) -> str:
+def _recognised(page: Any, is_stamped: bool) -> str:
+    """A stamp in the margin is left out, or all scans from one scanner would look alike."""
     from .ocr import MAX_PIXELS, recognise
 
+    middle = _middle(page)
+    for drawn in page.get_objects([raw.FPDF_PAGEOBJ_TEXT]) if is_stamped else ():
+        left, bottom, right, top = box = _box_on_page(drawn)
+        if min(right - left, top - bottom) < _STAMP_POINTS and not _overlap(box, middle):
+            raw.FPDFTextObj_SetTextRenderMode(drawn, raw.FPDF_TEXTRENDERMODE_INVISIBLE)
     width, height = page.get_size()
     scale = min(_OCR_DOTS_PER_POINT, (MAX_PIXELS / (width * height)) ** 0.5)
     return recognise(page.render(scale, grayscale=True).to_pil())

@@ -34,6 +34,7 @@ _LAM, _ALLAH = "\u0644", "\u0627\u0644\u0644\u0647"
 # Gaps, as shares of the font's size. A space between words is about 0.25 wide.
 _TOUCHING = 0.1
 _WORD_GAP = 0.15
+_STEP_BACK = 2  # The pen moves back less than this within a word.
 _LOOSELY_SET = 0.03
 _WIDEST_LETTER_SPACING = 0.6
 
@@ -80,7 +81,7 @@ def page_text(characters: Any) -> str:
             return found[0]
         for repair in needed:
             line = repair(line)
-        return "".join(letter.text for letter in line)
+        return _spelt(line)
 
     if any(sign.search(text) for sign in repairs):
         # The text above leaves some characters out, so its positions are not those of the page.
@@ -113,6 +114,10 @@ def _letter(characters: Any, at: int, text: str) -> _Letter:
     return _Letter(text, is_guessed, is_unnamed, origin, left, right, size, drawing)
 
 
+def _spelt(letters: Line) -> str:
+    return "".join(letter.text for letter in letters)
+
+
 def _gap(before: _Letter, after: _Letter) -> float:
     return (after.left - before.right) / after.size
 
@@ -138,7 +143,8 @@ def _place_accents(line: Line) -> Line:
         if accent.text not in _ACCENTS:
             continue
         for near in at + 1, at - 1, at + 2:
-            base = line[near] if 0 <= near < len(line) else accent
+            if not 0 <= near < len(line) or (base := line[near]).text in _ACCENTS:
+                continue
             if base.text.isalpha() and base.left < (accent.left + accent.right) / 2 < base.right:
                 marked = base.text.replace("ı", "i") + _ACCENTS[accent.text]
                 line[near] = base._replace(text=unicodedata.normalize("NFC", marked))
@@ -194,16 +200,16 @@ def _join_syllables(drawings: dict[int, _Drawing], line: Line) -> Line:
     for address, drawn in groupby(letters, lambda letter: letter.drawing):
         place, overhang, _ = drawings[address]
         syllable = syllables.setdefault(place, [])
-        if not syllable or syllable[0].drawing == address:
-            syllable += (letter._replace(right=letter.right + overhang) for letter in drawn)
+        more = [letter._replace(right=letter.right + overhang) for letter in drawn]
+        if _spelt(more) != _spelt(syllable) or syllable[0].drawing == address:
+            syllable += more
     mended: Line = []
     end = -math.inf
     for place in sorted(syllables):
         for at, letter in enumerate(syllables[place]):
             gap = (letter.left - end) / letter.size
-            is_apart = not -2 < gap < _WORD_GAP or (
-                not at and drawings[letter.drawing].follows_space
-            )
+            follows_space = at == 0 and drawings[letter.drawing].follows_space
+            is_apart = follows_space or not -_STEP_BACK < gap < _WORD_GAP
             is_apart &= not unicodedata.category(letter.text).startswith("M")
             if is_apart and mended and " " not in (letter.text, mended[-1].text):
                 mended.append(letter._replace(text=" ", is_guessed=True))
@@ -233,7 +239,7 @@ def _join_spaced_letters(line: Line) -> Line:
 def _order_right_to_left(line: Line) -> Line:
     """PDFium gives some Arabic and Hebrew words backwards, and the letters of most ligatures."""
     # The strokes that stretch a word in justified Arabic are glyphs with no character.
-    line = [letter for letter in line if not letter.is_unnamed]
+    line = [letter for letter in line if letter.text == " " or not letter.is_unnamed]
     ordered: Line = []
     for is_word, run in groupby(line, lambda letter: bool(_RIGHT_TO_LEFT.match(letter.text))):
         if not is_word:
@@ -243,6 +249,5 @@ def _order_right_to_left(line: Line) -> Line:
         for _, glyph in groupby(from_the_right, lambda one: (one.origin, one.right)):
             letters = list(glyph)
             # A ligature that Unicode has a character for comes in the right order.
-            spelt = "".join(letter.text for letter in letters)
-            ordered += letters if spelt.startswith((_LAM, _ALLAH)) else letters[::-1]
+            ordered += letters if _spelt(letters).startswith((_LAM, _ALLAH)) else letters[::-1]
     return ordered
