@@ -1,9 +1,13 @@
 """An index of each released format opens whole. fixtures/make.py writes the fixtures, once."""
 
 import contextlib
+import itertools
 import json
 import lzma
 import os
+import runpy
+import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -15,13 +19,14 @@ from helpers import ROOT, outcome
 
 import textknn
 from textknn import Changes, Index, StorageError
-from textknn.cluster import ShardedIndex
 from textknn.storage.connection import file_uri
 from textknn.storage.schema import FORMAT_VERSION
 
 FIXTURES = ROOT / "tests" / "fixtures"
 VERSIONS = range(1, FORMAT_VERSION)  # A format gets its fixture when it is released.
 KINDS = ["plain.db", "chars.db", "multi.db", "regression.db", "shards"]
+EVERY_INDEX = [*itertools.product(VERSIONS, KINDS), (2, "embeddings.db"), (2, "embeddings-shards")]
+opened = runpy.run_path(str(FIXTURES / "make.py"))["open_index"]
 
 
 def unpack(version, folder):
@@ -32,13 +37,10 @@ def unpack(version, folder):
     return json.loads((folder / "answers.json").read_text())
 
 
-def opened(path):
-    return ShardedIndex(path, client=False) if path.is_dir() else Index(path)
-
-
 def assert_recorded_answers(index, recorded):
     queries = recorded["queries"]
-    found = zip(index.classify_many(queries), index.neighbors_many(queries, 3), strict=True)
+    by_words = index.neighbors_many(queries, 3, word_share=1)  # That is what was recorded.
+    found = zip(index.classify_many(queries), by_words, strict=True)
     for (answer, near), expected in zip(found, recorded[index.path.name], strict=True):
         numbers = [answer.value or 0, answer.confidence or 0, *(n.similarity for n in near)]
         assert json.loads(json.dumps(answer.label)) == expected["label"]
@@ -57,8 +59,7 @@ def layout(path):
         } | {"version": db.execute("PRAGMA user_version").fetchone()}
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("version", VERSIONS)
+@pytest.mark.parametrize(("version", "kind"), EVERY_INDEX)
 def test_it_gives_the_recorded_answers_and_takes_a_change(version, kind, tmp_path):
     recorded = unpack(version, tmp_path)
     with opened(tmp_path / kind) as index:
@@ -126,6 +127,81 @@ def test_format_1_files_that_are_read_better_keep_their_corrections(sources, tmp
     }
     assert [word for word in labels if labels[word] == "corrected"] == ["spam0", "ham1", "spam8"]
     assert sources.add_documents(textknn.read(folder), sync=True) == Changes(unchanged=6)
+
+
+def test_a_format_1_folder_that_has_moved_gains_no_duplicates(sources, tmp_path):
+    moved = (tmp_path / "mail").rename(tmp_path / "post")
+    (moved / "ham" / "2.eml").unlink()
+    changes = sources.add_documents(textknn.read(moved, attachments=True), sync=True)
+    assert changes == Changes(replaced=5, gone=1, removed=1)
+    assert sources.info().labels["corrected"] == 3
+
+
+@pytest.mark.parametrize("name", ["sources.db", "sources-shards"])
+def test_format_2_keeps_its_corrections_picks_and_sources(tmp_path, monkeypatch, name):
+    unpack(2, tmp_path)  # The shards' sources seem to have moved here, and the file's have not.
+    monkeypatch.chdir(tmp_path)
+    with opened(tmp_path / name) as index:
+        before = sorted(index.documents(), key=repr)
+        assert {d.text: d.picked for d in before if d.picked} == {
+            "lunch today": "random",
+            "win big": "hard",
+        }
+        index.compact()
+        after = sorted(index.documents(), key=repr)
+        assert [d._replace(checked=None) for d in after] == before
+        assert [d.label for d in after if d.checked] == ["corrected"] * 3
+        assert index.stats.provenances == {"random": 1, "hard": 1}
+        read = textknn.read
+        for reader in read("mail", "tables", "picks.csv"), read("junk.mbox", label="spam"):
+            changes = index.add_documents(reader, sync=True)
+            assert (changes.added, changes.relabelled, changes.gone) == (0, 0, 0)
+        assert index.add_documents(read("jan.csv", id_column="id")) == Changes(unchanged=2)
+        assert (index.info().labels["corrected"], len(index)) == (3, len(before))
+        shutil.rmtree("tables")
+        assert index.forget(paths="tables/east.csv") == 1
+        index.check()
+
+
+KILLED = """
+import os, sys
+from textknn import Index
+from textknn.cluster import ShardedIndex
+from textknn.storage.connection import Connection
+
+path, left, run = sys.argv[1], int(sys.argv[2]), Connection.run
+
+def dying(*arguments):
+    global left
+    if (left := left - 1) == 0:
+        os.kill(os.getpid(), 9)
+    return run(*arguments)
+
+Connection.run = dying
+index = ShardedIndex(path, client=False) if os.path.isdir(path) else Index(path)
+index.add(["zebra crossing"], ["new"])
+print(-left)
+"""
+
+
+@pytest.mark.parametrize("kind", ["plain.db", "shards"])
+@pytest.mark.parametrize("version", VERSIONS)
+def test_a_kill_during_the_migration_loses_nothing(version, kind, tmp_path, trials):
+    def add(folder, statements):
+        recorded = unpack(version, folder)
+        command = [sys.executable, "-c", KILLED, folder / kind, str(statements)]
+        variables = os.environ | {"TMPDIR": str(tmp_path)}
+        return recorded, subprocess.run(command, capture_output=True, env=variables)
+
+    total, kills = int(add(tmp_path / "whole", 0)[1].stdout), trials(2, 30)
+    for statements in range(total // (kills + 1), total - 20, total // (kills + 1)):
+        recorded, run = add(folder := tmp_path / str(statements), statements)
+        assert run.returncode == -signal.SIGKILL
+        with opened(folder / kind) as index:
+            index.check()
+            assert_recorded_answers(index, recorded)
+            assert index.add(["zebra crossing"], ["new"]).added == 1
+            index.check()
 
 
 def test_a_format_1_file_is_not_taken_for_one_whose_path_ends_alike(sources, tmp_path):

@@ -147,6 +147,7 @@ def with_catalogue(plan: WritePlan, num_shards: int) -> ShardManifest:
         for shard in range(num_shards):
             with files[shard].transaction() as writer:
                 legacy.move_documents(writer.snapshot, catalogue.snapshot)
+        legacy.store_corrections(catalogue.connection, catalogue.label_dictionary.numbers)
     return plan.manifest.with_parts({number: file.written.part for number, file in files.items()})
 
 

@@ -3,7 +3,7 @@
 Such an index is read in place, and is migrated inside the transaction of its first change.
 """
 
-from textknn.legacy.migration import MAY_BE_ITS_FILE, migrate
+from textknn.legacy.migration import MAY_BE_ITS_FILE, migrate, store_corrections
 from textknn.legacy.reading import folder_fields, read_in_place, read_state
 from textknn.legacy.shards import move_documents
 
@@ -14,4 +14,5 @@ __all__ = [
     "move_documents",
     "read_in_place",
     "read_state",
+    "store_corrections",
 ]

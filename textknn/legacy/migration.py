@@ -1,6 +1,7 @@
 """Bringing the tables of an index file from an earlier format to the current one."""
 
 import os
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from textknn.model.labels import label_key, names_in
@@ -92,9 +93,9 @@ def _to_format_3(db: "Database", connection: Connection) -> None:
     db.execute("DROP TABLE old_origins")
 
 
-def _store_corrections(connection: Connection) -> None:
+def store_corrections(connection: Connection, labels: Collection[str]) -> None:
     """Mark each document whose label differs from a source's, unless that label was renamed."""
-    labels = {label_key(name) for (name,) in connection.run("SELECT name FROM labels")}
+    known = set(map(label_key, labels))
     differs = "FROM origins WHERE document = number AND said_label IS NOT ifnull(label, value)"
     for rows in documents.batches(connection, f"EXISTS (SELECT 1 {differs})"):
         query = f"SELECT document, said_label FROM origins WHERE document {IN_LIST}"
@@ -104,7 +105,7 @@ def _store_corrections(connection: Connection) -> None:
             current[number]._replace(checked=1)
             for number, label in said
             if label != current[number].stored_label
-            and labels.issuperset(map(label_key, names_in(label)))
+            and known.issuperset(map(label_key, names_in(label)))
         }
         documents.delete(connection, corrected)
         documents.insert(connection, documents.as_columns(list(corrected)))
@@ -122,4 +123,4 @@ def migrate(connection: Connection) -> None:
         if version == 1:
             _to_format_2(db)
         _to_format_3(db, connection)
-    _store_corrections(connection)
+    store_corrections(connection, [name for (name,) in connection.run("SELECT name FROM labels")])
