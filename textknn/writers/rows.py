@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from textknn.model.document import Document
 from textknn.readers import Reader
-from textknn.readers.tables.marks import PICKED, Mark, heading_key, label_is_guess
-from textknn.readers.tables.profile import MARK
+from textknn.readers.tables.marks import MARK, PICKED, Mark, heading_key
+from textknn.readers.tables.sniffing.added_columns import label_is_guess
 from textknn.writers.cells import cell_text
 from textknn.writers.files import check_output, failures_named
 from textknn.writers.marks import Spool, exact_copies, write_marked

@@ -9,9 +9,10 @@ from textknn.errors import InputError
 from textknn.readers.content import Content
 from textknn.readers.context import Batches, ReadContext, UnsupportedError
 from textknn.readers.decoding import text_blocks
-from textknn.readers.tables.grid import block_of, column_names
+from textknn.readers.tables.grid import block_of
 from textknn.readers.tables.labels import QUOTED
 from textknn.readers.tables.rows import NumberedRows, Table, take_sample
+from textknn.readers.tables.sniffing.shape import column_names
 
 _ATTRIBUTE = re.compile(rf"@attribute\s+({QUOTED}|[^\s{{]+)", re.IGNORECASE)
 _CELL = re.compile(rf",\s*+({QUOTED}(?=\s*+(?:,|$))|[^,]*+)")

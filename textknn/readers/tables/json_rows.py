@@ -15,11 +15,11 @@ from textknn.errors import InputError
 from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_document_size, numbered
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.decoding import text_chunks
-from textknn.readers.tables.columns import ColumnChoice
 from textknn.readers.tables.label_studio import is_task, task_as_row
 from textknn.readers.tables.marks import PICKED
-from textknn.readers.tables.profile import SAMPLE_ROWS, is_column_name
 from textknn.readers.tables.rows import NumberedRows, RowBlock, Table, take_sample
+from textknn.readers.tables.sniffing.columns import ColumnChoice
+from textknn.readers.tables.sniffing.profile import SAMPLE_ROWS, is_column_name
 from textknn.util.unicode import without_surrogates
 
 SETTINGS_KEY = "textknn"

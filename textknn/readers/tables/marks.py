@@ -6,22 +6,20 @@ since. Every row has its own, so rows can be sorted, filtered and deleted. docs/
 keys, and `writers/marks.py` writes them.
 """
 
-import contextlib
 import json
 import math
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from textknn.model.document import PICKS, Label
+from textknn.model.document import Label
 from textknn.model.labels import label_key
 from textknn.readers.tables.labels import CellError, as_typed, parsed
-from textknn.readers.tables.profile import MARK, folded
 from textknn.util.unicode import without_surrogates
 
-Sample = Mapping[str, Sequence[Any]]  # Each column's first cells, by its name.
 Mark = dict[str, Any]
 
+MARK = "textknn_row"
 PICKED = "picked"
 
 _KEY_TYPES = {
@@ -36,14 +34,8 @@ _KEY_TYPES = {
     "answer_separator": str,
     "stored": str | float | int | list,
 }
-_PLAIN_PICK = {"text_columns": ["text"], "label_column": "label"}
-_OPTIONS = ("text_columns", "label_column", "label_separator", "id_column")
 # A long mark goes on in numbered columns. Version 0.2 spread the mark over the other three names.
 _MARK_COLUMN = re.compile(rf"({MARK}|textknn_columns|exact_text|exact_id)(?:_(\d+))?")
-_GUESS = re.compile(r"predicted_.+|confidence(_\d+)?")
-_BESIDE_CONFIDENCE = re.compile(r"label_\d+|margin")
-_CONFIDENCE = re.compile(r"confidence|predicted_confidence(_\d+)?")
-_PREDICTED_LABEL = re.compile(r"predicted_label(_\d+)?")
 # How spreadsheets write what they have taken for a date or a time.
 _MONTH = re.compile(r"jan|feb|m[aä]r|apr|ma[yi]|jun|jul|aug|sep|o[ck]t|nov|de[cz]")
 _DATE = re.compile(
@@ -54,11 +46,6 @@ _SPREADSHEET_PRECISION = 1e-5  # A CSV file gets a number as it is shown, with s
 _DAMAGED = "is no longer what textknn wrote: restore that cell"
 
 
-def holds_only(cells: Sequence[Any] | None, values: Collection[str]) -> bool:
-    filled = [str(cell).strip() for cell in cells or () if cell not in (None, "")]
-    return bool(filled) and all(cell in values for cell in filled)
-
-
 class MarkColumns(NamedTuple):
     """The columns that hold a table's marks, each with the kind that its name gives it."""
 
@@ -66,7 +53,9 @@ class MarkColumns(NamedTuple):
 
     @classmethod
     def among(cls, names: Iterable[str]) -> "MarkColumns":
-        found = {name: match for name in names if (match := _MARK_COLUMN.fullmatch(folded(name)))}
+        found = {
+            name: match for name in names if (match := _MARK_COLUMN.fullmatch(heading_key(name)))
+        }
         in_order = sorted(found, key=lambda name: int(found[name][2] or 1))
         return cls({name: found[name][1] for name in in_order})
 
@@ -101,7 +90,7 @@ def _json_value(cell: Any) -> Any:
 
 def heading_key(name: object) -> str:
     """Headings with the same key are one column, also if an apostrophe has disarmed one."""
-    return folded(str(name)).removeprefix("'")
+    return " ".join(str(name).casefold().split()).removeprefix("'")
 
 
 def unescaped(cell: Any, name: str, mark: Mark) -> Any:
@@ -110,7 +99,7 @@ def unescaped(cell: Any, name: str, mark: Mark) -> Any:
     return cell.removeprefix("'") if is_escaped and isinstance(cell, str) else cell
 
 
-def _answers_in(mark: Mark) -> dict[str, Label | None]:
+def answers_in(mark: Mark) -> dict[str, Label | None]:
     """What textknn left in each of a row's cells for labels, by heading key. The newest is last."""
     return {heading_key(name): _as_label(left) for name, left in mark.get("answers", {}).items()}
 
@@ -128,7 +117,7 @@ def given_label(
     Args:
         cells: For each column that can hold its label: the name, the cell, and what that reads as.
     """
-    answers = _answers_in(mark)
+    answers = answers_in(mark)
     newest = next(reversed(answers.values()), None)
     changed = own = kept = None
     for name, cell, label in cells:
@@ -183,54 +172,3 @@ def _is_date_of(date: str, written: str) -> bool:
 def _name_keys(label: Label) -> list[str]:
     names = label if isinstance(label, tuple) else [label]
     return sorted(label_key(as_typed(name)) for name in names)
-
-
-class AddedColumns:
-    """What a table's first rows show about the columns that textknn added to it.
-
-    Attributes:
-        marks: The columns of its marks.
-        picked: The column that says how `pick` chose each row, if there is one.
-        options: The arguments of `read` that its marks state.
-        answers: The columns whose cells for labels the marks record.
-        is_audit: Whether it is from `audit`.
-        label_is_guess: Whether `label` holds guesses, with no mark to tell them from changes.
-        names: The added columns. None is taken for text or labels unless the caller names it.
-    """
-
-    def __init__(self, sample: Sample) -> None:
-        by_key = {heading_key(name): name for name in reversed(list(sample))}
-        self.marks = MarkColumns.among(sample)
-        marks = []
-        for cells in zip(*map(sample.__getitem__, self.marks.kinds), strict=True):
-            with contextlib.suppress(CellError):  # Reading the row will name it.
-                marks.append(self.marks.mark(cells))
-        first = next((mark for mark in marks if mark.keys() - {"text", "id"}), {})
-        self.picked = by_key.get(PICKED)
-        if not (self.picked and holds_only(sample[self.picked], PICKS)):
-            self.picked = None
-        self.options: dict[str, Any] = {}
-        if first or self.picked:
-            plain = {"text_columns": ["text"]} if first else _PLAIN_PICK
-            self.options = plain | {name: first[name] for name in _OPTIONS if name in first}
-            self.options["text_columns"] = list(map(str, self.options["text_columns"]))
-        recorded = dict.fromkeys(key for mark in marks for key in _answers_in(mark))
-        self.answers = [by_key[key] for key in recorded if key in by_key]
-        self.is_audit = "stored" in first
-        self.label_is_guess = not self.options and label_is_guess(sample)
-        guesses = [key for key in by_key if _GUESS.fullmatch(key)]
-        if "confidence" in by_key:
-            guesses += filter(_BESIDE_CONFIDENCE.fullmatch, by_key)
-        guesses += ["label"] * self.label_is_guess
-        self.names = {*self.marks.kinds, *map(by_key.get, guesses), self.picked} - {None}
-
-
-def label_is_guess(columns: Iterable[str]) -> bool:
-    """Whether `label` comes with a confidence, as it does from `classify_frame` or another tool."""
-    names = list(map(heading_key, columns))
-    if "label" not in names:
-        return False
-    after = names[names.index("label") + 1 :]
-    confidences = sum(bool(_CONFIDENCE.fullmatch(name)) for name in names)
-    predictions = sum(bool(_PREDICTED_LABEL.fullmatch(name)) for name in names)
-    return confidences > predictions or any(map(_CONFIDENCE.fullmatch, after[:1]))

@@ -7,8 +7,8 @@ from typing import Any
 from textknn.errors import MissingExtraError
 from textknn.readers.content import BLOCK_BYTES, Content, failures_named, numbered
 from textknn.readers.context import Batches, ReadContext
-from textknn.readers.tables.profile import SAMPLE_ROWS
 from textknn.readers.tables.rows import RowBlock, Table
+from textknn.readers.tables.sniffing.profile import SAMPLE_ROWS
 
 _BATCH_BYTES = 4 * 2**20
 

@@ -10,10 +10,10 @@ from textknn.errors import InputError
 from textknn.model.document import PICKS, Label, normalize_text
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode
-from textknn.readers.tables.columns import ANSWER, ColumnChoice, choose_columns
 from textknn.readers.tables.labels import CellError, as_typed, is_set, labels_in, labels_of
-from textknn.readers.tables.marks import Mark, MarkColumns, given_label, unescaped
-from textknn.readers.tables.profile import MARK, SAMPLE_ROWS
+from textknn.readers.tables.marks import MARK, Mark, MarkColumns, given_label, unescaped
+from textknn.readers.tables.sniffing.columns import ANSWER, ColumnChoice, choose_columns
+from textknn.readers.tables.sniffing.profile import SAMPLE_ROWS
 
 _SAMPLE_BLOCKS = 16
 _EXACT_IN_A_FLOAT = 2**53

@@ -14,9 +14,10 @@ from textknn import limits
 from textknn.errors import InputError, LimitError
 from textknn.readers.content import BLOCK_BYTES, Content, numbered
 from textknn.readers.context import Batches, ReadContext, UnsupportedError
-from textknn.readers.tables.grid import block_of, column_names
-from textknn.readers.tables.profile import SAMPLE_ROWS
+from textknn.readers.tables.grid import block_of
 from textknn.readers.tables.rows import Table
+from textknn.readers.tables.sniffing.profile import SAMPLE_ROWS
+from textknn.readers.tables.sniffing.shape import column_names
 
 _BUSY_SECONDS = 30
 _STEPS_BETWEEN_SIGNALS = 1_000_000

@@ -10,10 +10,10 @@ from textknn.readers.context import Batches, ReadContext
 from textknn.readers.report import ReadReport
 from textknn.readers.tables.delimited import read_csv
 from textknn.readers.tables.grid import open_grid, whole_spreadsheet
-from textknn.readers.tables.header import Cells, filled_width, named_header
 from textknn.readers.tables.labels import as_typed
 from textknn.readers.tables.rows import NumberedRows
 from textknn.readers.tables.sheets import Sheet, is_delimited, open_sheets
+from textknn.readers.tables.sniffing.header import Cells, filled_width, named_header
 
 _BLOCK_ROWS = 1_000
 _BLOCK_CELLS = 500_000

@@ -1,12 +1,12 @@
 """Guesses which columns hold the text and the labels: by their names, else by their cells."""
 
-from textknn.readers.tables.profile import (
+from textknn.readers.tables.marks import heading_key
+from textknn.readers.tables.sniffing.profile import (
     BODIES,
     SAMPLE_ROWS,
     TITLES,
     ColumnProfile,
     LabelRank,
-    folded,
 )
 
 _ROWS_TO_JUDGE_REPEATS = 10
@@ -19,7 +19,7 @@ def guess_texts(columns: list[ColumnProfile], has_label: bool) -> list[str]:
     # A title is recognised by its name alone, so a row's text does not depend on the other rows.
     bodies = [c for c in usable if c.words in (["description"], ["body"]) and not c.repeats]
     titles = [c for c in usable if c.words[-1] in TITLES or (bodies and c.words == ["summary"])]
-    chosen = [c for c in columns if folded(c.name) == "text" and not c.is_nested]
+    chosen = [c for c in columns if heading_key(c.name) == "text" and not c.is_nested]
     if not chosen:
         if titles and bodies:  # These are tickets or posts, on which others wrote the comments.
             usable = [c for c in usable if c.words[-1] not in ("comment", "comments")]
@@ -82,7 +82,7 @@ def _could_be_labels(column: ColumnProfile) -> bool:
 
 def is_text_table(texts: list[ColumnProfile], others: list[ColumnProfile]) -> bool:
     """Whether each row is a text, and not a line of a budget or an invoice."""
-    if any(folded(column.name) == "text" for column in texts):
+    if any(heading_key(column.name) == "text" for column in texts):
         return True
     figures = [c for c in others if c.is_numeric and not (c.is_flag or c.is_bookkeeping)]
     names = {column.words[-1] for column in texts} & (BODIES | TITLES)

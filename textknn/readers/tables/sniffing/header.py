@@ -5,9 +5,8 @@ from collections import Counter
 from textknn import limits
 from textknn.errors import InputError
 from textknn.readers.context import ReadContext
-from textknn.readers.tables.profile import (
-    MARK,
-    folded,
+from textknn.readers.tables.marks import MARK, heading_key
+from textknn.readers.tables.sniffing.profile import (
     is_asked_for,
     is_column_name,
     is_number,
@@ -72,7 +71,7 @@ def _is_data(rows: list[Cells], position: int, context: ReadContext) -> bool:
 def marked_header(rows: list[Cells]) -> int | None:
     """The position of the header of a table that textknn wrote."""
     top = enumerate(rows[:_PREAMBLE_ROWS])
-    return next((position for position, row in top if MARK in map(folded, row)), None)
+    return next((position for position, row in top if MARK in map(heading_key, row)), None)
 
 
 def named_header(rows: list[Cells], context: ReadContext) -> int | None:

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 from textknn.errors import InputError
 from textknn.readers.context import ReadContext
-from textknn.readers.tables.infer_columns import guess_labels, guess_texts, is_text_table
 from textknn.readers.tables.labels import UNNAMED, is_vector, parsed
-from textknn.readers.tables.marks import AddedColumns, MarkColumns, Sample, heading_key, holds_only
-from textknn.readers.tables.profile import ColumnProfile, is_number
+from textknn.readers.tables.marks import MarkColumns, heading_key
+from textknn.readers.tables.sniffing.added_columns import AddedColumns, Sample, holds_only
+from textknn.readers.tables.sniffing.infer_columns import guess_labels, guess_texts, is_text_table
+from textknn.readers.tables.sniffing.profile import ColumnProfile, is_number
 
 ANSWER = "answer"  # Annotation tools record here whether the row's label was accepted.
 

@@ -7,9 +7,9 @@ from unicodedata import normalize
 
 from textknn.readers.context import ReadContext
 from textknn.readers.tables.labels import FLAGS
+from textknn.readers.tables.marks import heading_key
 
 SAMPLE_ROWS = 1_000
-MARK = "textknn_row"  # The column that textknn adds to every table that it writes; see marks.py.
 
 
 def _names(listed: str) -> frozenset[str]:
@@ -49,10 +49,6 @@ def word_count(cell: str) -> int:
     return len(_WORD.findall(cell, 0, 200))
 
 
-def folded(name: str) -> str:
-    return " ".join(name.casefold().split())
-
-
 def _words(name: str) -> list[str]:
     return [word.casefold() for word in _NAME_WORD.findall(name)] or [""]
 
@@ -62,7 +58,7 @@ def is_asked_for(cell: str, context: ReadContext) -> bool:
     options = context.options
     texts = options.text_columns or options.remembered.get("text_columns") or ()
     asked = [*texts, options.value_of("label_column"), options.value_of("id_column")]
-    return any(name and not name.isdecimal() and folded(name) == folded(cell) for name in asked)
+    return heading_key(cell) in {heading_key(n) for n in asked if n and not n.isdecimal()}
 
 
 def is_column_name(cell: str, context: ReadContext) -> bool:
