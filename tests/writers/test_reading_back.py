@@ -91,7 +91,7 @@ def test_any_texts_ids_and_answers_read_back(format, rows):
     ]
 
 
-@pytest.mark.parametrize("heading", [str, str.upper, str.title])
+@pytest.mark.parametrize("heading", [str, str.upper, lambda name: name.replace("_", " ").title()])
 @pytest.mark.parametrize("format", FORMATS)
 def test_only_what_a_person_filled_in_or_changed_is_theirs(format, heading):
     texts = ["@desk kept", "changed", "filled", "left empty", "emptied", "respelled"]

@@ -289,3 +289,9 @@ def test_arff(reader):
         list(reader(ARFF + "one, two,ham\n", "notes.arff"))
     with pytest.raises(InputError, match="sparse ARFF"):
         list(reader(ARFF + "{0 one}\n", "notes.arff"))
+
+
+@pytest.mark.parametrize("first, rows", [("Anliegen", 6), ("Thanks!", 7), ("no thanks", 7)])
+def test_one_word_above_a_single_column_of_longer_texts_is_its_heading(reader, first, rows):
+    content = first + "".join(f"\nmy parcel number {n} is late" for n in range(6))
+    assert len(list(reader(content, labelled=False))) == rows

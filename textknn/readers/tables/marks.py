@@ -89,14 +89,14 @@ def _json_value(cell: Any) -> Any:
 
 
 def heading_key(name: object) -> str:
-    """Headings with the same key are one column, also if an apostrophe has disarmed one."""
-    return " ".join(str(name).casefold().split()).removeprefix("'")
+    """Headings with the same key are one column, whatever their case, spaces or apostrophe."""
+    return "_".join(str(name).casefold().split()).removeprefix("'")
 
 
 def unescaped(cell: Any, name: str, mark: Mark) -> Any:
     """A cell without the apostrophe that kept it from being a formula."""
     is_escaped = "escaped" in mark and heading_key(name) in map(heading_key, mark["escaped"])
-    return cell.removeprefix("'") if is_escaped and isinstance(cell, str) else cell
+    return cell.lstrip(" ").removeprefix("'") if is_escaped and isinstance(cell, str) else cell
 
 
 def answers_in(mark: Mark) -> dict[str, Label | None]:

@@ -17,6 +17,7 @@ Cells = list[str]
 
 _PREAMBLE_ROWS = 30
 _HEADING_WORDS = 4
+_ROWS_UNDER_A_LONE_HEADING = 5
 
 
 def filled(row: Cells) -> int:
@@ -123,7 +124,13 @@ def _looks_like_header(rows: list[Cells], position: int, context: ReadContext) -
     numbered = list(map(str, range(len(headings))))
     if len(headings) > 1 and headings in (numbered, ["", *numbered[:-1]]):
         return True  # pandas numbers the columns that have no names.
-    if len(headings) == 1 or any(map(is_number, headings)) or _is_data(rows, position, context):
+    if len(headings) == 1:  # A text can be one word too, but seldom the first and no other.
+        below = _below(rows, position, 0)
+        is_word = word_count(headings[0]) == 1 and headings[0].replace("_", "").isalpha()
+        return (
+            is_word and len(below) >= _ROWS_UNDER_A_LONE_HEADING and min(map(word_count, below)) > 1
+        )
+    if any(map(is_number, headings)) or _is_data(rows, position, context):
         return False
     brief = max(map(word_count, headings)) <= _HEADING_WORDS
     # A survey's headings are its questions. Any other sentence is data, whatever its label is.
