@@ -7,7 +7,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, cycle, islice
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from textknn.cluster import query, tasks
 from textknn.cluster.folder import ShardFolder
@@ -20,12 +20,12 @@ from textknn.cluster.texts import ShardTexts
 from textknn.cluster.worker import without_dask
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex, RebuildPlan
-from textknn.index.setup import store_options
 from textknn.indexer.writer import Writer
+from textknn.model.stats import IndexStats
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Hits
 from textknn.segments.check import check_documents, check_storage
-from textknn.settings import Budget, QueryOptions, whole_number
+from textknn.settings import Budget, whole_number
 from textknn.util.iterables import require_iterable
 from textknn.util.threads import ThreadPool
 from textknn.vote.calibration import calibrate, is_due
@@ -86,7 +86,7 @@ class ShardedIndex(BaseIndex):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same folder, with the same scheduler if one was given."""
-        options: dict[str, Any] = {"memory": self.memory, "threads": self.budget.threads}
+        options: dict[str, Any] = {"memory": self._given_memory, "threads": self.budget.threads}
         options |= self._requested | {"shards": self._shards, "client": self._pool.address}
         return partial(ShardedIndex, **options), (self.path,)
 
@@ -222,11 +222,11 @@ class ShardedIndex(BaseIndex):
                     progress(done.texts_changed)
             self._commit(change, written)
 
-    def configure(self, **options: Unpack[QueryOptions]) -> None:
+    def _change_settings(self, change: Callable[[IndexStats], None]) -> None:
         with self._plan() as plan:
             with self._reading(plan.manifest) as searcher:
                 stats = dataclasses.replace(searcher.stats, settings=plan.manifest.settings)
-            store_options(stats, options)
+            change(stats)
             self._commit(plan, {})
 
     def compact(self, wait: float = 60.0) -> None:

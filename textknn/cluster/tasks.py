@@ -96,7 +96,10 @@ class Rewrite:
     def transaction(self) -> Iterator[Writer]:
         with self.copy() as file, file.writing(create=True) as writer:
             # The file takes the index's settings, but counts its own changes.
-            writer.take_settings(dataclasses.replace(self._plan.manifest.settings, changes=0))
+            settings = dataclasses.replace(self._plan.manifest.settings, changes=0)
+            if self._number != CATALOGUE:
+                settings.adaptation = None  # It is large, and a shard has no use for it.
+            writer.take_settings(settings)
             yield writer
             writer.flush()
             writer.commit()

@@ -300,9 +300,9 @@ class BaseIndex(abc.ABC):
         """
         stats, documents = self.stats, self.documents()
         settings = {"textknn": stats.settings.exported()}
-        for document in (
-            documents if label is None else inspection.with_label(documents, label, stats)
-        ):
+        if label is not None:
+            documents = inspection.with_label(documents, label, stats)
+        for document in documents:
             given = _given(id=document.id, picked=document.picked)
             given |= {} if document.picked else _given(provenance=document.provenance)
             yield {"text": document.text, "label": document.label, **given, **settings}
@@ -411,12 +411,16 @@ class BaseIndex(abc.ABC):
             progress: Called with the size of each batch of the sample as it is embedded.
         """
         self.prepare_reader(pool)
-        adaptation = fit_adaptation(pool, self.embedder, self.workers, progress)
-        self._requested["adaptation"] = adaptation.stored()
-        try:
-            self.add([], [])
-        finally:
-            del self._requested["adaptation"]
+        embedder = self.embedder
+        adaptation = fit_adaptation(pool, embedder, self.workers, progress)
+        if not self._settings_and_size()[1]:
+            self.add([], [])  # This creates the index, and records its model.
+
+        def store(stats: IndexStats) -> None:
+            assert embedder
+            setup.store_adaptation(stats, adaptation, embedder.record)
+
+        self._change_settings(store)
         return adaptation.texts
 
     def forget(
@@ -502,8 +506,12 @@ class BaseIndex(abc.ABC):
         self._requested, self._model = requested, (None, None)
 
     @abc.abstractmethod
+    def _change_settings(self, change: Callable[[IndexStats], None]) -> None:
+        """Commit what `change` does to the settings of the stats that it is given."""
+
     def configure(self, **options: Unpack[QueryOptions]) -> None:
         """Store these query options, in place of any before. They apply unless others are given."""
+        self._change_settings(lambda stats: setup.store_options(stats, options))
 
     @abc.abstractmethod
     def compact(self, wait: float = 60.0) -> None:

@@ -42,7 +42,7 @@ class Shortlist:
     """
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._heap: list[tuple[float, int]] = []  # Negated, so that the worst entry is on top.
         self._offsets: dict[int, int] = {}
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -50,7 +50,7 @@ class Shortlist:
 
     def offer(self, score: float, candidate: Candidate, key: int | None = None) -> None:
         key = candidate.text_hash if key is None else key
-        entry, is_full = (-score, -key), len(self._heap) == self._size
+        entry, is_full = (-score, -key), len(self._heap) == self.size
         if (is_full and entry < self._heap[0]) or key in self._offsets:
             return
         if is_full:

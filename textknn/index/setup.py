@@ -5,7 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from textknn.analysis import ANALYZER_VERSION
-from textknn.errors import UsageError
+from textknn.errors import ModelError, UsageError
 from textknn.model.stats import IndexSettings, IndexStats
 from textknn.settings import QueryConfig, QueryOptions, check_choice, check_options, resolve
 from textknn.vote.adaptation import Adaptation
@@ -25,6 +25,16 @@ def store_options(stats: IndexStats, options: QueryOptions) -> None:
     has_threshold = "min_confidence" in settings.query_options
     if not has_threshold or before | ignored != settings.query_options | ignored:
         settings.changes += stats.texts
+
+
+def store_adaptation(stats: IndexStats, adaptation: Adaptation, model: dict[str, Any]) -> None:
+    """Replace the adaptation by one that was fitted to this model's embeddings."""
+    settings = stats.settings
+    if (settings.embedding_model or {}).get("fingerprint") != model["fingerprint"]:
+        raise ModelError("the index's embedding model changed while it was adapted: adapt it again")
+    if settings.adaptation != adaptation.stored():
+        settings.adaptation = adaptation.stored()
+        settings.changes += stats.texts  # This forces a new calibration.
 
 
 def embedder_for(requested: "EmbeddingModel | None", recorded: Any) -> "Embedder | None":
@@ -82,9 +92,6 @@ def adopt_settings(
         _change_model(settings, exported.get("embedding_model"))
         settings.adaptation = exported.get("adaptation", settings.adaptation)
         Adaptation.of(settings)  # This refuses one that is damaged.
-    if "adaptation" in requested:
-        settings.adaptation = requested.pop("adaptation")
-        settings.changes += num_documents  # This forces a new calibration.
     model = requested.pop("embeddings", None)
     for name, value in requested.items():
         if value != getattr(settings, name) and num_documents and name != "ordinal":

@@ -9,17 +9,16 @@ import tempfile
 import weakref
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any
 
 from textknn.errors import StorageError
 from textknn.index.base import BaseIndex, RebuildPlan
-from textknn.index.setup import store_options
 from textknn.indexer.copying import from_bytes, to_bytes
 from textknn.indexer.index_file import IndexFile
 from textknn.indexer.rebuild import rebuild
 from textknn.indexer.writer import Writer
+from textknn.model.stats import IndexStats
 from textknn.search.file_searcher import FileSearcher
-from textknn.settings import QueryOptions
 from textknn.vote.calibration import calibrate, is_due
 
 if TYPE_CHECKING:
@@ -45,8 +44,8 @@ class Index(BaseIndex):
         keep_text: False keeps only the bags of words: no snippets and no export.
         regression: Whether labels are numbers to estimate, rather than classes.
         ordinal: Regression whose answers are rounded to the values seen, such as stars.
-        embeddings: Also store a sentence embedding for each text: True for the default model, an
-            ONNX model's name or folder, or a function from a list of texts to their vectors.
+        embeddings: Also store a sentence embedding for each text: True for the default model,
+            another's name or folder, or a function from a list of texts to their vectors.
         memory: What the whole process should stay within, as bytes or like `"512MB"`.
         threads: How many threads work at once. By default one for each core, if memory allows.
 
@@ -96,7 +95,10 @@ class Index(BaseIndex):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file. A temporary index's pickle holds all of it."""
-        options: Any = self._requested | {"memory": self.memory, "threads": self.budget.threads}
+        options: Any = self._requested | {
+            "memory": self._given_memory,
+            "threads": self.budget.threads,
+        }
         if self._cleanup:
             return functools.partial(Index, **options), (), to_bytes(self.path)
         return functools.partial(Index, **options), (self.path,)
@@ -137,9 +139,9 @@ class Index(BaseIndex):
             writer.own_texts.limit(self.budget)
             rebuild(writer, settings, embedder, progress)
 
-    def configure(self, **options: Unpack[QueryOptions]) -> None:
+    def _change_settings(self, change: Callable[[IndexStats], None]) -> None:
         with self._change() as writer:
-            store_options(writer.snapshot.stats, options)
+            change(writer.snapshot.stats)
             writer.changed = True
 
     def compact(self, wait: float = 60.0) -> None:

@@ -6,6 +6,7 @@ nearest labelled text, and the next pick is the one that adds the most cover. A 
 less the larger its margin is.
 """
 
+import functools
 import heapq
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -19,10 +20,12 @@ from textknn.labelling.vectors import ROWS_AT_A_TIME, TextVectors
 from textknn.search.batching import in_batches
 from textknn.search.fetching import fetch_in_batches
 from textknn.search.queries import tokenize_queries
-from textknn.settings import QueryOptions
+from textknn.settings import QueryConfig, QueryOptions
+from textknn.vote.mixing import word_share
 from textknn.vote.predict import max_queries, predict
 
 CANDIDATES = 2_000  # How many texts are compared at once. Their similarities take 16 MB.
+_FEW_TEXTS = 5  # for each label, on average
 _NEARBY = 4  # Cover is measured against this many of each candidate's nearest stored texts.
 _MARGIN_SCALE = 0.25  # A candidate counts for `exp(-margin / _MARGIN_SCALE)`.
 
@@ -40,26 +43,36 @@ def shortlist_candidates(
 ) -> None:
     """Keep the pool's smallest margins, or a random sample while there are no margins yet.
 
-    The margins are by words alone, so that a model runs on the shortlist and not on the pool.
+    The pool's margins are by words alone, so that a model does not run on all of it. Words say
+    little while the labels have few texts, so they then keep twice as many for the whole vote.
     """
+    embedder = blind.index.embedder  # This comes first, since the model's memory is in the budget.
     stats, budget = blind.stats, blind.index.budget
     if not stats or len(stats.labels) < 2:
         for candidate in pool:
             shortlist.offer(draw_order(candidate.text_hash), candidate)
         return
-    config = stats.config(options | {"word_share": 1})
 
-    def classify(texts: list[str]) -> list[_Margin]:
+    def classify(config: QueryConfig, texts: list[str]) -> list[_Margin]:
         with blind.snapshot() as searcher:
-            queries = tokenize_queries(texts, searcher.stats.settings.analysis)
+            analysis = searcher.stats.settings.analysis
+            queries = tokenize_queries(texts, analysis, embedder.embed if embedder else None)
             (found,) = predict(searcher, queries, [config], budget.batch_entries)
         return list(map(_Margin, found.tally.margins.tolist()))
 
-    def classify_many(texts: Iterable[str]) -> Iterator[_Margin]:
+    def keep(candidates: Iterable[Candidate], config: QueryConfig, kept: Shortlist) -> None:
         size = max_queries(stats, 2 * config.k, budget.batch_entries)
-        return in_batches(classify, texts, size, budget.batch_bytes, blind.index.workers)
+        limits = size, budget.batch_bytes, blind.index.workers
+        work = functools.partial(classify, config)
+        smallest_margins(candidates, lambda texts: in_batches(work, texts, *limits), kept)
 
-    smallest_margins(pool, classify_many, shortlist)
+    vote, by_words = stats.config(options), stats.config(options | {"word_share": 1})
+    if word_share(vote, stats) == 1 or stats.texts_per_label >= _FEW_TEXTS:
+        keep(pool, by_words, shortlist)
+        return
+    with Shortlist(2 * shortlist.size) as longer:
+        keep(pool, by_words, longer)
+        keep(longer, vote, shortlist)
 
 
 class FacilityLocation:

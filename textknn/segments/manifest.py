@@ -88,6 +88,11 @@ def read_manifest(connection: Connection, upgrade: Callable[[Any], Any]) -> Mani
         raise connection.damaged("its settings fail their checksum")
     try:
         state = upgrade(orjson.loads(rows[0][1]))
+        if (expected := state["settings"].get("adaptation")) is not None:
+            ((data,),) = connection.run("SELECT data FROM adaptation")
+            if checksum(data.encode()) != expected:
+                raise ValueError("its adaptation fails its checksum")
+            state["settings"]["adaptation"] = data
         state["settings"] = IndexSettings(**state["settings"])
         state["segments"] = [_parse(Segment, segment) for segment in state["segments"]]
         state["count_deltas"] = [_parse(SSTable, delta) for delta in state["count_deltas"]]
@@ -97,8 +102,19 @@ def read_manifest(connection: Connection, upgrade: Callable[[Any], Any]) -> Mani
         raise connection.damaged(f"its settings cannot be read: {error}") from error
 
 
+def _write_adaptation(connection: Connection, data: str | None) -> Any:
+    """Store it in a row of its own, which a commit seldom rewrites. Returns its checksum."""
+    digest = checksum(data.encode()) if data else None
+    connection.run("DELETE FROM adaptation WHERE checksum IS NOT ?", [digest])
+    if data and not connection.run("SELECT 1 FROM adaptation"):
+        connection.insert("adaptation", [(digest, data)])
+    return digest
+
+
 def write_manifest(connection: Connection, manifest: Manifest) -> None:
-    manifest = dataclasses.replace(manifest, commit=os.urandom(8).hex())
+    digest = _write_adaptation(connection, manifest.settings.adaptation)
+    settings = dataclasses.replace(manifest.settings, adaptation=digest)
+    manifest = dataclasses.replace(manifest, settings=settings, commit=os.urandom(8).hex())
     state = orjson.dumps(manifest, default=lambda named_tuple: named_tuple._asdict())
     connection.run("DELETE FROM manifest")
     connection.insert("manifest", [(checksum(state), state.decode())])

@@ -11,6 +11,7 @@ PAGE_BYTES = 16_384
 # A new file is made without sqlite-utils, whose import brings in pandas where that is installed.
 _DEFINITIONS = (
     "TABLE manifest (checksum INTEGER, state TEXT)",
+    "TABLE adaptation (checksum INTEGER, data TEXT)",
     """TABLE labels (
         number INTEGER PRIMARY KEY, name TEXT, documents INTEGER, texts INTEGER, spellings TEXT
     )""",

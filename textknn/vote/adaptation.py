@@ -23,10 +23,10 @@ _SMALLEST_CLUSTER = 3  # A smaller one is dropped, since its centre is nearly on
 _ITERATIONS = 6
 _NEAREST_CLUSTERS = 12
 _TEMPERATURE = 0.1  # The nearest clusters are weighted by a softmax of their cosines.
-# The length of the step, with a full sample and one text a label. A smaller sample shows the
-# clusters less well, so its step is shorter in proportion.
-_STEP = 6.0
-_FADING = 0.75  # The step is divided by the mean number of texts a label, to this power.
+_CLOSE = 0.5  # A cluster with a lower cosine than this pulls with less than its weight.
+# The length of the step, with a full sample and one text a label. It is divided by the root of the
+# texts a label. A smaller sample shows the clusters less well, so its step is in proportion.
+_STEP = 2.0
 FADED_AT = 32  # From this many texts a label, the embeddings are compared as they are.
 _ROWS_AT_A_TIME = 256
 
@@ -94,7 +94,7 @@ class Adaptation(NamedTuple):
             weights = np.exp(to_nearest / _TEMPERATURE)
             weights /= weights.sum(axis=1, keepdims=True)
             # A text that is unlike the whole sample must not be drawn into some cluster of it.
-            weights *= step * to_nearest.clip(0) ** 2
+            weights *= step * (to_nearest / _CLOSE).clip(0, 1) ** 2
             for rank in range(count):
                 rows += weights[:, rank, None] * directions[nearest[:, rank]]
             moved.append(quantize(rows))
@@ -111,10 +111,14 @@ def _parsed(stored: str, dimensions: int) -> Adaptation:
     return Adaptation(min(int.from_bytes(data[:4], "little"), SAMPLE_TEXTS), mean, centers)
 
 
+def is_adapted(stats: IndexStats) -> bool:
+    """Whether the vote adapts embeddings, which it does only while the labels have few texts."""
+    return bool(stats.settings.adaptation) and stats.texts_per_label < FADED_AT
+
+
 def as_compared(embeddings: np.ndarray, stats: IndexStats) -> Embeddings:
-    """Embeddings as the vote compares them, which is adapted while the labels have few texts."""
-    examples = stats.texts_per_label
-    if examples < FADED_AT and len(embeddings) and (adaptation := Adaptation.of(stats.settings)):
-        step = _STEP * adaptation.texts / SAMPLE_TEXTS / examples**_FADING
+    """Embeddings as the vote compares them."""
+    if is_adapted(stats) and len(embeddings) and (adaptation := Adaptation.of(stats.settings)):
+        step = _STEP * adaptation.texts / SAMPLE_TEXTS / stats.texts_per_label**0.5
         embeddings = adaptation.moved(embeddings, step)
     return Embeddings.of(embeddings)

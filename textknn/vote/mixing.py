@@ -13,11 +13,14 @@ from textknn.kernels.jit import kernel
 from textknn.model.stats import IndexStats
 from textknn.search.searcher import Hits
 from textknn.settings import QueryConfig
+from textknn.vote.adaptation import is_adapted
 from textknn.vote.tally import LABEL_THRESHOLD, Tally
 
 # Words say little when the labels have few examples. So their default share rises from 0.2, at a
 # mean of 5 texts a label, to 0.4 at 100, on a logarithmic scale.
 _DEFAULT_SHARES, _TEXTS_PER_LABEL = (0.2, 0.4), (5, 100)
+# Adapting draws similar embeddings together. Words tell them apart, so their share rises sooner.
+_ADAPTED_TEXTS_PER_LABEL = (1, 100)
 
 
 def word_share(config: QueryConfig, stats: IndexStats) -> float:
@@ -27,7 +30,8 @@ def word_share(config: QueryConfig, stats: IndexStats) -> float:
     if config.word_share is not None:
         return config.word_share
     examples = stats.texts_per_label
-    return round(float(np.interp(np.log(examples), np.log(_TEXTS_PER_LABEL), _DEFAULT_SHARES)), 2)
+    rise = _ADAPTED_TEXTS_PER_LABEL if is_adapted(stats) else _TEXTS_PER_LABEL
+    return round(float(np.interp(np.log(examples), np.log(rise), _DEFAULT_SHARES)), 2)
 
 
 def require_embeddings(stats: IndexStats, configs: Iterable[QueryConfig]) -> None:
