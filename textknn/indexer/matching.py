@@ -206,8 +206,10 @@ class Matcher:
             ) AS moved WHERE (origins.document, origins.source) = (moved.document, moved.source)"""
         )
         origins.drop_unused_sources(self._sql, (old for _, old, _ in shares))
-        left = f"""SELECT path, (SELECT count(*) FROM origins WHERE source = number)
-            FROM sources WHERE number {IN_LIST}"""
+        left = f"""SELECT sources.path, count(*) FROM sources JOIN origins ON source = number
+            WHERE number {IN_LIST} AND NOT EXISTS (SELECT 1 FROM origins AS other
+                WHERE other.document = origins.document AND other.source != origins.source)
+            GROUP BY number"""
         return dict(self._sql.run(left, [as_list([old for _, old, _ in shares])]))
 
     def _match_repeats(self) -> None:
