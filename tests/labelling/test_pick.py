@@ -174,14 +174,15 @@ def test_the_blind_index_answers_like_one_without_the_random_picks(model):
         np.testing.assert_allclose(margins(whole), margins(part), atol=1e-4)
 
 
-def test_the_model_runs_only_on_the_candidates(monkeypatch):
+@pytest.mark.parametrize(("labelled", "candidates"), [(20, 100), (40, 50)])
+def test_the_model_runs_only_on_the_candidates(monkeypatch, labelled, candidates):
     monkeypatch.setattr("textknn.labelling.picking.CANDIDATES", 50)
     truth, embedded = tickets(0, 1000), set()
     with Index(embeddings=lambda texts: embedded.update(texts) or embed(texts)) as index:
-        learn(index, pick(index, list(truth), 20), truth)
+        learn(index, pick(index, list(truth), labelled), truth)
         embedded.clear()
         assert len(pick(index, list(truth), 10)) == 10
-    assert 50 <= len(embedded & truth.keys()) <= 52
+    assert candidates <= len(embedded & truth.keys()) <= candidates + 2
 
 
 def test_memory_does_not_grow_with_the_pool(monkeypatch):

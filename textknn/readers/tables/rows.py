@@ -91,6 +91,8 @@ def _documents(block: RowBlock, columns: ColumnChoice, context: ReadContext) -> 
         labels, provenances = cells.marked_labels(columns, marks)
     elif context.needs_labels:
         labels = cells.labels(columns.labels, columns)
+    if columns.is_export and context.options.labelled and not marks:
+        provenances = [kind or None for kind in cells.strings("provenance", str.strip)]
     if columns.picked and context.options.labelled:
         kinds = map(str.lower, cells.strings(columns.picked, str.strip))
         provenances = [
