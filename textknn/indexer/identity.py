@@ -35,8 +35,9 @@ def is_news(row: Row, last: Origin | None) -> bool:
 
 def updated(old: Row, row: Row, source: int, origins: dict[int, Origin]) -> Row:
     """The document after `source` has given it as `row`. `origins` are the document's own."""
-    last, new = origins.get(source), old._replace(id=old.id or row.id)
-    if last is None or source == NO_SOURCE or last.said_text not in (row.text_hash, UNKNOWN_TEXT):
+    last, new = origins.get(source), old if old.id or not row.id else old._replace(id=row.id)
+    repeats_text = last and source != NO_SOURCE and last.said_text in (row.text_hash, UNKNOWN_TEXT)
+    if row.text_hash != old.text_hash and not repeats_text:
         new = new._replace(text_id=row.text_id, text_hash=row.text_hash)
     if is_news(row, last):
         is_personal = row.checked or row.provenance in _FROM_A_PERSON

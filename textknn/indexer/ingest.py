@@ -248,8 +248,8 @@ class Ingest:
                     withdrawn += [last] if last and not is_repeat else []
             self._counts[identity.outcome(old, new) if old and not is_repeat else "added"] += 1
             after[new.number] = new
-            if origin._replace(document=new.number) != last:
-                said.append(origin._replace(document=new.number))
+            if (current := Origin(new.number, *origin[1:])) != last:
+                said.append(current)
         rows = list(after.values())
         yield from self._with_texts(rows)
         self._writer.update([(before[row.number], row) for row in rows if row.number in before])

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _TEMPORARY_TABLES = (
     "spill (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB)",
     "touched (text_id INTEGER PRIMARY KEY, text_hash INTEGER)",
 )
+_text_and_label = attrgetter("text_id", "label", "value")
 
 
 class Writer:
@@ -65,24 +67,30 @@ class Writer:
         """Note the id and hash of texts whose documents have changed."""
         self.connection.insert("temp.touched", sorted(set(texts)), on_conflict="IGNORE")
 
-    def insert(self, rows: Sequence[Row]) -> None:
-        documents.insert(self.connection, documents.as_columns(rows))
-        self.count_documents((row.stored_label for row in rows), 1)
+    def _count(self, rows: Sequence[Row], sign: int) -> None:
+        self.count_documents((row.stored_label for row in rows), sign)
         self.touch((row.text_id, row.text_hash) for row in rows)
 
-    def _remove(self, rows: Sequence[Row]) -> None:
-        documents.delete(self.connection, rows)
-        self.count_documents((row.stored_label for row in rows), -1)
-        self.touch((row.text_id, row.text_hash) for row in rows)
+    def insert(self, rows: Sequence[Row]) -> None:
+        documents.insert(self.connection, documents.as_columns(rows))
+        self._count(rows, 1)
 
     def update(self, changes: Sequence[tuple[Row, Row]]) -> None:
         """Replace each pair's first row by its second, which has the same number."""
         if changes := [(old, new) for old, new in changes if old != new]:
-            self._remove([old for old, _ in changes])
-            self.insert([new for _, new in changes])
+            documents.delete(self.connection, [old for old, _ in changes])
+            documents.insert(self.connection, documents.as_columns([new for _, new in changes]))
+            # A row that has only moved, as all do below a new one, changes nothing in the segments.
+            voting = [
+                pair for pair in changes if _text_and_label(pair[0]) != _text_and_label(pair[1])
+            ]
+            self._count([old for old, _ in voting], -1)
+            self._count([new for _, new in voting], 1)
+            self.changed = True
 
     def delete(self, rows: Sequence[Row]) -> None:
-        self._remove(rows)
+        documents.delete(self.connection, rows)
+        self._count(rows, -1)
         origins.delete(self.connection, [row.number for row in rows])
 
     def _touched(self) -> Iterator[ChangedTexts]:
