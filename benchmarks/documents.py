@@ -1,14 +1,15 @@
 """Indexing and filing an archive of PDF, Word, OpenDocument and RTF files.
 
-python benchmarks/documents.py CORPORA [--archive 1000] [--inbox 300] [--peer PYTHON]
+python benchmarks/documents.py CORPORA [--archive N] [--inbox N] [--peer PYTHON] [--keep FOLDER]
 
 The files are written from posts of CORPORA/20ng. PYTHON is an interpreter that has scikit-learn and
 markitdown[pdf,docx]. markitdown cannot read OpenDocument, and passes RTF through unconverted, so
-the peer's time is a lower bound.
+the peer's time is a lower bound. With --keep, the archive is written to FOLDER once, and reused.
 """
 
 import argparse
 import random
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -97,12 +98,16 @@ def main() -> None:
     parser.add_argument("--archive", type=int, default=1_000)
     parser.add_argument("--inbox", type=int, default=300)
     parser.add_argument("--peer")
+    parser.add_argument("--keep", type=Path)
     given = parser.parse_args()
     corpus = corpora.load(given.corpora / "20ng")
     old, new = sample(corpus.train, given.archive), sample(corpus.test, given.inbox)
     with tempfile.TemporaryDirectory() as work:
         archive, inbox, db = (Path(work, name) for name in ("archive", "inbox", "index.db"))
-        write_files(archive, old, by_label=True)
+        kept = (given.keep or Path(work, "kept")) / str(given.archive) / "archive"
+        if not kept.exists():
+            write_files(kept, old, by_label=True)
+        shutil.copytree(kept, archive)
         truth = write_files(inbox, new, by_label=False)
         plain = plain_accuracy(old, new)  # This also compiles the kernels.
 
@@ -117,7 +122,7 @@ def main() -> None:
         row("the same without starting Python", f"{second_call / first_call:.2f}", "")
         if given.peer:
             peer = command(_PEER, archive, program=[given.peer, "-c"]).seconds
-            row("times as fast as markitdown and scikit-learn", f"{peer / first:.1f}", "2 or more")
+            row("times as fast as markitdown and scikit-learn", f"{peer / first:.1f}", "15 or more")
 
         command("file", inbox, "--to", archive, "--db", db, "--min-confidence", 0, "--quiet")
         right = sum((archive / label / name).exists() for name, label in truth.items())

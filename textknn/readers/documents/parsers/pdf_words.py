@@ -25,8 +25,9 @@ _ACCENTS = dict(
         strict=True,
     )
 )
-_LOOSE_ACCENT = re.compile(f"[{''.join(_ACCENTS)}]")
-_SPACED_LETTERS = re.compile(r" [^\W\d] [^\W\d] ")
+# The first accent is also a quotation mark, so it is a sign only before a vowel.
+_LOOSE_ACCENT = re.compile(f"[{''.join(_ACCENTS)}](?:(?<!`)|(?= ?[aeiouıAEIOU]))")
+_SPACED_LETTERS = re.compile(r" [^\W\d] [^\W\d] [^\W\d]\b")
 _RIGHT_TO_LEFT = re.compile("[\u05b0-\u05f2\u0620-\u065f\u066e-\u06d3\u06d5-\u06ef]")
 _SYLLABIC = re.compile("[\u0900-\u0eff\u1000-\u109f\u1780-\u17ff]")  # India and South-East Asia
 _LAM, _ALLAH = "\u0644", "\u0627\u0644\u0644\u0647"
@@ -84,9 +85,9 @@ def page_text(characters: Any) -> str:
         return _spelt(line)
 
     if any(sign.search(text) for sign in repairs):
-        # The text above leaves some characters out, so its positions are not those of the page.
-        count = characters.count_chars()
-        text = "".join(chr(raw.FPDFText_GetUnicode(characters, at)) for at in range(count))
+        if len(text) != (count := characters.count_chars()):
+            # The text leaves some characters out, so its positions are not those of the page.
+            text = "".join(chr(raw.FPDFText_GetUnicode(characters, at)) for at in range(count))
         text = re.sub(r"[^\r\n\x02\ufffe]+", mended, text)
         text = text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore")
     return _SOFT_HYPHEN.sub("", text).replace("\0", "").strip()
