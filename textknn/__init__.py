@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from textknn.filing import Filed, file_documents, undo_filing
     from textknn.frames import classify_frame
     from textknn.index.single import Index
+    from textknn.index.splitting import split_label
     from textknn.labelling import Session, discover, keywords, pick
     from textknn.labelling.review import classify_table
     from textknn.model.results import Changes, Info, Neighbor, Neighbors
@@ -52,6 +53,7 @@ _HOMES = {
     "undo_filing": "filing",
     "read": "readers",
     "read_descriptions": "readers.descriptions",
+    "split_label": "index.splitting",
     "tune": "evaluation.tuning",
     "tune_threshold": "evaluation.threshold",
 }
@@ -85,6 +87,7 @@ __all__ = [
     "pick",
     "read",
     "read_descriptions",
+    "split_label",
     "tune",
     "tune_threshold",
     "undo_filing",

@@ -273,12 +273,37 @@ def forget(
     _report(console, "forgotten", count, dry_run)
 
 
+def _split(
+    options: IndexOptions,
+    label: str | None,
+    parts: tuple[str, ...],
+    dry_run: bool,
+    console: Console,
+) -> None:
+    if label is None:
+        raise click.UsageError("--split needs the label to split, as --from")
+    with console.progress("splitting") as advance:
+        counts = textknn.split_label(
+            options.open(), label, parts, dry_run=dry_run, progress=advance
+        )
+    kept = counts.pop(label, 0)
+    console.note(*(f"  {count:,} to {part}" for part, count in counts.items()))
+    _report(console, "relabelled", sum(counts.values()), dry_run)
+    if not dry_run:
+        console.note("no person chose these labels, so `evaluate` does not score their documents")
+    if kept:
+        console.note(f"{kept:,} share no word with the parts, and stay: relabel or forget them")
+
+
 @click.command()
 @click.option(
     "--to", metavar="LABEL", multiple=True, required=True, help="The new label, or labels."
 )
 @single("--from", "label", metavar="LABEL", help="The label to rename or merge.")
 @click.option("--id", "ids", metavar="ID", multiple=True, help="The document to correct.")
+@click.option(
+    "--split", is_flag=True, help="Give each document only the nearest of the --to labels."
+)
 @with_dry_run
 @with_index
 @with_console
@@ -286,11 +311,12 @@ def relabel(
     to: tuple[str, ...],
     label: str | None,
     ids: tuple[str, ...],
+    split: bool,
     dry_run: bool,
     index_options: IndexOptions,
     console: Console,
 ) -> None:
-    """Rename or merge a label, or correct a document.
+    """Rename, merge or split a label, or correct a document.
 
     `neighbors` and `audit` show ids. Indexing the same source again does not undo this.
 
@@ -298,9 +324,13 @@ def relabel(
     Examples:
       textknn relabel --from junk --to spam
       textknn relabel --id 4711 --to ham
+      textknn relabel --from billing --split --to refunds --to fees
     """
     if bool(ids) == (label is not None):
         raise click.UsageError("name the documents by one of --from and --id")
+    if split:
+        _split(index_options, label, to, dry_run, console)
+        return
     new = to[0] if len(to) == 1 else to
     with console.progress("relabelling"):
         count = index_options.open().relabel(to=new, ids=ids or None, label=label, dry_run=dry_run)

@@ -36,13 +36,13 @@ def with_label(documents: Iterable[Document], label: Any, stats: IndexStats) -> 
     if stats.settings.regression:
         value = to_stored(label, regression=True)
         return (document for document in documents if document.label == value)
-    wanted = _keys(label)
+    wanted = label_keys(label)
     if not wanted <= {label_key(each.name) for each in stats.labels.values()}:
         raise InputError(f"no document has the label {label!r}: `textknn info` lists the labels")
-    return (document for document in documents if wanted & _keys(document.label))
+    return (document for document in documents if wanted & label_keys(document.label))
 
 
-def _keys(label: Any) -> set[str]:
+def label_keys(label: Any) -> set[str]:
     return set(map(label_key, names_in(to_stored(label, regression=False))))
 
 

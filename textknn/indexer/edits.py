@@ -1,7 +1,8 @@
 """Selecting stored documents by text, id, label or path, and forgetting or relabelling them."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,6 +80,29 @@ def forget(writer: Writer, which: Selection, batch_bytes: int) -> int:
     return count
 
 
+def _renamed(row: Row, old: Any, new: list[str]) -> Row:
+    """The row with one of its labels replaced by others."""
+    dropped = set(map(label_key, names_in(to_stored(old, False))))
+    others = [name for name in names_in(row.stored_label) if label_key(name) not in dropped]
+    return row.labelled(to_stored(others + new, False))
+
+
+def split(writer: Writer, label: Any, part_of: Callable[[int], str | None]) -> Counter[str | None]:
+    """Replace a label by the part that each text hash is given, if any. Returns their counts."""
+    counts: Counter[str | None] = Counter()
+    for rows in _with_label(writer, label):
+        examples = [
+            (row, part_of(row.text_hash)) for row in rows if row.provenance != "description"
+        ]
+        counts.update(part for _, part in examples)
+        # The parts are textknn's own answers, which the user has accepted as a whole.
+        accepted: Any = {"provenance": "confirmation", "checked": None}
+        moved = [(row, _renamed(row, label, [part])) for row, part in examples if part]
+        writer.update([(old, new._replace(**accepted)) for old, new in moved])
+        writer.delete([row for row in rows if row.provenance == "description"])
+    return counts
+
+
 def relabel(writer: Writer, which: Selection, to: Any, checked: bool, batch_bytes: int) -> int:
     """Give the selected documents another label. Returns how many they were.
 
@@ -92,9 +116,7 @@ def relabel(writer: Writer, which: Selection, to: Any, checked: bool, batch_byte
             return row.labelled(new)._replace(checked=1 if checked else None)
         if regression:
             return row.labelled(new)
-        dropped = set(map(label_key, names_in(to_stored(which.label, False))))
-        others = [name for name in names_in(row.stored_label) if label_key(name) not in dropped]
-        return row.labelled(to_stored(others + names_in(new), False))
+        return _renamed(row, which.label, names_in(new))
 
     for rows in which.rows(writer, batch_bytes):
         writer.update([(row, relabelled(row)) for row in rows])
