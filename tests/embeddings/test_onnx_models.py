@@ -1,5 +1,6 @@
 """The real default model, from the hub's cache and from folders. The first run downloads it."""
 
+import csv
 import json
 import os
 import pickle
@@ -317,8 +318,15 @@ def test_the_manual(default, tmp_path, monkeypatch, capsys):
     (tmp_path / "tickets.csv").write_text("\n".join(rows))
     page = (ROOT / "docs" / "embeddings.md").read_text()
     commands = "".join(re.findall(r"```sh\n(.*?)```", page, re.DOTALL))
-    results = [invoke(*shlex.split(line)) for line in re.findall("^textknn (.*)", commands, re.M)]
-    assert [result.exit_code for result in results] == [0] * 4
+    (tmp_path / "labels.txt").write_text("theft\nweather\n")
+    new = [f"{text} on day {day}" for day in range(30) for text in TEXTS]
+    (tmp_path / "new.csv").write_text("\n".join(["text", *new]))
+    lines = re.findall("^textknn (.*)", commands, re.M)
+    results = [invoke(*shlex.split(line, comments=True)) for line in lines]
+    assert [result.exit_code for result in results] == [0] * 7
+    assert json.loads(results[2].stdout)["neighbors"][0]["text"] == TEXTS[0]
+    with open("labelled.csv", encoding="utf-8-sig") as file:
+        assert [row["predicted_label"] for row in csv.DictReader(file)] == LABELS * 30
     assert results[1].stdout.startswith("theft")
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
     assert capsys.readouterr().out == "z\n"
