@@ -3,8 +3,8 @@
 import pytest
 from tickets import TOPICS, embed, tickets
 
-from textknn import Document, Index, InputError, UsageError, audit, evaluate
-from textknn.labelling import Session, cover, pick
+from textknn import Document, Index, InputError, UsageError, audit, evaluate, read
+from textknn.labelling import Session, cover, learn_pool_labels, pick
 
 
 def play(session, truth, count):
@@ -23,7 +23,8 @@ def contents(index):
 def test_answers_are_stored_at_once_and_a_restart_resumes(tmp_path, model):
     truth, path = tickets(0, 200), tmp_path / "new.db"
     with Index(path, embeddings=model) as index, Session(index, list(truth)) as session:
-        assert session.next() == session.next() and not path.exists()
+        assert session.next() == session.next()
+        assert path.exists() == bool(model)  # Only adapting to the pool has stored anything.
         first = play(session, truth, 12)
         with Index(path, embeddings=model) as other:
             assert contents(other) == sorted((i.text, truth[i.text], None, i.picked) for i in first)
@@ -131,7 +132,7 @@ def test_suspects_are_corrected_and_restored():
         assert suspect not in session.suspects()
 
 
-def test_random_picks_and_copies_that_disagree_are_not_offered_as_suspects():
+def test_random_picks_are_withheld_and_copies_that_disagree_are_answered_together():
     truth = tickets(0, 100)
     copied, drawn, plain = [text for text in truth if truth[text] == "login"][:3]
     with Index() as index, Session(index) as session:
@@ -140,7 +141,77 @@ def test_random_picks_and_copies_that_disagree_are_not_offered_as_suspects():
         index.forget([drawn])
         index.add_documents([Document(drawn, "crash", provenance="random")])
         assert {copied, drawn, plain} <= {each.snippet for each in audit(index).suspects}
-        assert {each.text for each in session.suspects()} & {copied, drawn, plain} == {plain}
+        offered = {each.text: each for each in session.suspects()}
+        assert offered.keys() & {copied, drawn, plain} == {copied, plain} and session.withheld == 1
+        assert offered[copied].has_twins and not offered[plain].has_twins
+        session.answer(offered[copied].key, "login")
+        assert [d.label for d in index.documents() if d.text == copied] == ["login"] * 4
+        assert not session.can_undo
+        index.relabel(texts=[plain], to="billing")
+        with pytest.raises(UsageError, match="changed elsewhere"):
+            session.answer(offered[plain].key, "crash")
+        assert plain not in [each.text for each in session.suspects()]
+
+
+def test_undo_spares_a_later_change_and_reaches_the_steps_before_it():
+    truth = tickets(0, 20)
+    with Index() as index, Session(index, list(truth)) as session:
+        first, second = play(session, truth, 2)
+        index.relabel(texts=[second.text], to="from elsewhere")
+        assert [each.labels for each in session.recent()] == [
+            ["from elsewhere"],
+            [truth[first.text]],
+        ]
+        with pytest.raises(UsageError, match="changed elsewhere"):
+            session.undo()
+        assert session.undo() == "text" and index.info().labels == {"from elsewhere": 1}
+        with pytest.raises(UsageError):
+            session.revise(first.key, "a")
+
+
+def test_a_revised_random_pick_stays_random():
+    truth = tickets(0, 50)
+    with Index() as index, Session(index, list(truth)) as session:
+        drawn = play(session, truth, 6)[4]
+        session.revise(drawn.key, "other")
+        assert (drawn.text, "other", None, "random") in contents(index) and len(index) == 6
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "given", "learned"),
+    [
+        ("label", ["a", "", "b"], None, 2),
+        ("label", ["a", "a", "b"], None, 3),
+        ("label", ["", "", ""], None, 0),
+        ("label", ["a", "", "b"], "", 0),
+        ("Category", ["a", "", "b"], None, 2),
+        ("Category", ["a", "a", "b"], None, 0),
+        ("tags", ["a", "", "b"], None, 0),
+        ("team", ["a", "", "b"], None, 0),
+        ("team", ["a", "a", "b"], "team", 3),
+    ],
+)
+def test_which_labels_of_a_pool_are_used(tmp_path, column, cells, given, learned):
+    rows = "".join(f"{text},{cell}\n" for text, cell in zip(tickets(0, 3), cells, strict=True))
+    (path := tmp_path / "pool.csv").write_text(f"text,{column}\n{rows}")
+    with Index() as index:
+        notes = learn_pool_labels(index, str(path), label_column=given)
+        assert (len(index), len(notes)) == (learned, bool(learned))
+        with Session(index, read(path, labelled=False)) as session:
+            assert session.progress().remaining == 3 - learned
+
+
+def test_a_downloaded_table_as_the_pool_teaches_nothing_and_undoes_no_rename(tmp_path):
+    truth, path, answered = tickets(0, 30), tmp_path / "pool.csv", tmp_path / "answered.csv"
+    path.write_text("text\n" + "\n".join(truth))
+    with Index() as index:
+        with Session(index, read(path, labelled=False)) as session:
+            first = play(session, truth, 8)[0]
+            session.write_table(answered)
+            session.rename(truth[first.text], "renamed")
+        before = contents(index)
+        learn_pool_labels(index, str(answered))
+        assert contents(index) == before
 
 
 def test_naming_a_group_labels_the_chosen_examples():

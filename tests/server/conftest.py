@@ -1,7 +1,7 @@
 import socket
 
 import pytest
-from browsers import PHONE
+from browsers import PHONE, Tab, firefox
 from helpers import CORPORA
 from playwright.sync_api import expect, sync_playwright
 from programs import program
@@ -62,7 +62,7 @@ def behind_nginx(index, tmp_path_factory):
 @pytest.fixture(scope="module")
 def chromium():
     path = program("chromium", "chromium-browser")
-    expect.set_options(timeout=60_000)
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
 
@@ -81,3 +81,16 @@ def page(chromium):
         assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     assert not errors
     assert len({url.split("/")[2] for url in requested}) == 1
+
+
+@pytest.fixture(scope="module")
+def firefox_tab(tmp_path_factory):
+    with firefox(tmp_path_factory.mktemp("profile")) as tab:
+        yield tab
+
+
+@pytest.fixture(params=["chromium", "firefox"])
+def tab(request):
+    if request.param == "chromium":
+        return Tab.of(request.getfixturevalue("page"))
+    return request.getfixturevalue("firefox_tab")

@@ -1,6 +1,7 @@
 """The page's view for trying one text, in Chromium at phone width."""
 
 import pytest
+from browsers import Tab
 from playwright.sync_api import expect
 from services import TOKEN, served
 
@@ -35,12 +36,13 @@ def classify(page, text, label=None):
 
 
 def correct(page, label):
+    Tab.of(page).settle()
     page.get_by_role("combobox", name="Label").fill(label)
-    page.get_by_role("button", name="Save").click()
+    page.get_by_role("button", name="Save", exact=True).click()
 
 
 def status(page):
-    return expect(page.locator("#try-status"))
+    return expect(page.locator("#status"))
 
 
 def labels_of(index, text):
@@ -52,7 +54,7 @@ def test_the_answer_is_explained(page, link):
     classify(page, "your prize to claim", "spam")
     expect(page.locator("#confidence")).to_contain_text("% confidence")
     expect(page.locator("#vote")).to_contain_text("10 neighbours voted: 0.")
-    expect(page.locator("#try .choices span").nth(1)).to_contain_text("%")  # The runner-up.
+    expect(page.locator("#choices span").nth(1)).to_contain_text("%")  # The runner-up.
     marks = page.locator(".passage").first.locator("mark")
     expect(marks).to_have_text(["Claim", "your", "PRIZE"])
     shades = marks.evaluate_all("all => all.map(mark => +mark.style.getPropertyValue('--share'))")
@@ -126,12 +128,13 @@ def test_a_typo_is_asked_about_and_a_save_can_be_undone(page, link, stored):
     for text in "a new text", "your lunch at 1":
         classify(page, text)
         correct(page, "bliling")
-        expect(page.get_by_role("dialog")).to_contain_text("Did you mean “billing”?")
+        expect(page.get_by_role("dialog")).to_contain_text("Use “billing”")
         page.keyboard.press("Escape")
         assert list(stored.export()) == before
         correct(page, "bliling")
-        page.keyboard.press("Enter")
+        page.get_by_role("button", name="Use").click()
         status(page).to_have_text("Saved as billing.")
+        classify(page, text, "billing")
         assert labels_of(stored, text) == ["billing"]
         page.get_by_role("button", name="Undo").click()
         status(page).to_have_text("Undone.")
@@ -142,13 +145,12 @@ def test_a_save_that_cannot_be_undone_is_asked_about(page, link, stored):
     stored.add(["prize lunch"] * 2, ["ham", "spam"], replace=False)
     page.goto(link)
     classify(page, "prize lunch")
-    with page.expect_event("dialog") as asked:
-        page.once("dialog", lambda dialog: dialog.dismiss())
-        correct(page, "billing")
-    assert "all 2 stored copies" in asked.value.message
-    assert labels_of(stored, "prize lunch") == ["ham", "spam"]
-    page.once("dialog", lambda dialog: dialog.accept())
     correct(page, "billing")
+    expect(page.get_by_role("dialog")).to_contain_text("all 2 stored copies")
+    page.get_by_role("button", name="Cancel").click()
+    assert labels_of(stored, "prize lunch") == ["ham", "spam"]
+    correct(page, "billing")
+    page.get_by_role("button", name="Relabel them").click()
     status(page).to_have_text("Saved as billing.")
     assert labels_of(stored, "prize lunch") == ["billing"] * 2
 
@@ -163,7 +165,7 @@ def test_several_labels(page, link, stored):
     status(page).to_contain_text("+ billing.")
     assert labels_of(stored, "prize lunch") == [("billing", "ham", "spam")]
     page.get_by_role("button", name="spam", pressed=True).click()
-    page.get_by_role("button", name="Save").click()
+    page.get_by_role("button", name="Save these").click()
     status(page).to_have_text("Saved as billing + ham.")
 
 
@@ -184,9 +186,8 @@ def test_the_token_is_asked_for_and_the_link_unlocks_an_open_tab(page, link):
     page.get_by_label("Token").fill("wröng ✗")
     page.keyboard.press("Enter")
     expect(page.get_by_role("alert")).to_contain_text("That token is wrong")
-    classify(page, "prize")
     page.goto(link)  # Only the fragment differs, so the page is not loaded again.
-    expect(page.locator("#label")).to_have_text("spam")
+    classify(page, "prize", "spam")
     expect(page.get_by_role("alert")).to_be_hidden()
 
 
@@ -201,3 +202,50 @@ def test_behind_nginx(page, behind_nginx, prefix):
     status(page).to_have_text("Saved as spam.")
     page.keyboard.press("Control+z")
     status(page).to_have_text("Undone.")
+
+
+def test_undo_leaves_another_clients_later_correction(page, link, stored):
+    page.goto(link)
+    classify(page, "prize draw", "spam")
+    correct(page, "spam")
+    status(page).to_have_text("Saved as spam.")
+    stored.relabel(texts=["prize draw"], to="ham")
+    page.get_by_role("button", name="Undo").click()
+    expect(page.get_by_role("alert")).to_contain_text("changed elsewhere")
+    assert labels_of(stored, "prize draw") == ["ham"]
+
+
+def test_a_save_waits_for_a_new_token(page, stored):
+    with served(stored) as first:
+        page.goto(f"{first.url}/#token={TOKEN}")
+        classify(page, "prize draw", "spam")
+    with served(stored, port=int(first.url.rpartition(":")[2]), token="new"):
+        correct(page, "billing")
+        expect(page.get_by_role("alert")).to_contain_text("That token is wrong")
+        page.get_by_label("Token").fill("new")
+        page.keyboard.press("Enter")
+        status(page).to_have_text("Saved as billing.")
+    assert labels_of(stored, "prize draw") == ["billing"]
+
+
+def test_a_save_that_the_majority_outvotes_says_so(page, link, stored):
+    stored.configure(vote="majority", k=5)
+    page.goto(link)
+    classify(page, "your lunch", "ham")
+    correct(page, "billing")
+    expect(page.locator("#stored")).to_contain_text("stored as billing. The majority vote counts")
+    expect(page.locator("#label")).to_have_text("ham")
+
+
+def test_a_small_label_that_wins_with_fewer_votes_is_explained(page):
+    with Index() as index:
+        index.add([f"filler{n}" for n in range(200)], ["large"] * 200)
+        index.add(["apple", "pear one two three four five six seven"], ["large", "small"])
+        with served(index) as server:
+            page.goto(f"{server.url}/#token={TOKEN}")
+            classify(page, "apple pear", "small")
+            vote = page.locator("#vote").inner_text()
+            scores = index.classify("apple pear").scores
+    assert vote.index("for large") < vote.index("for small")
+    assert "small has 1 document and large has 201" in vote
+    assert f"{scores['small']:.2f} for small against {scores['large']:.2f} for large" in vote

@@ -8,9 +8,9 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from services import client_for, served
+from services import SIGNED, client_for, served
 
-from textknn.server import limits, operations
+from textknn.server import limits, operations, protocol
 
 MB = 2**20
 HEAD = b"POST /classify HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
@@ -55,11 +55,12 @@ def test_json_values_are_limited_and_commas_in_a_text_are_not(client):
     assert client.post("/classify", json={"text": '",[{' * 100_000}).status_code == 200
 
 
-def test_a_client_that_hangs_up_frees_its_reservation(client, server):
-    for _ in range(3):
+def test_a_client_that_hangs_up_frees_its_place(client, server):
+    for _ in range(70):
         with connection(server, HEAD % MB + padded(100_000)):
             pass
-    assert client.post("/classify", content=padded(MB)).status_code == 200
+    replies = (client.post("/classify", content=padded(MB)) for _ in range(100))
+    assert any(reply.status_code == 200 for reply in replies)
 
 
 def test_failed_requests_leave_no_body_behind(client, server):
@@ -79,17 +80,21 @@ def test_failed_requests_leave_no_body_behind(client, server):
         gc.enable()
 
 
-def test_large_bodies_take_turns_and_wait_while_their_queue_moves(index, monkeypatch):
+@pytest.mark.parametrize(
+    "body",
+    [b'{"texts": ["prize"]}'.ljust(MB), b'{"texts": ["prize"], "top": 20000}'],
+    ids=["body", "reply"],
+)
+def test_large_requests_take_turns(index, monkeypatch, body):
     classify, one_at_a_time = operations.Service._classify, threading.Lock()
 
     def alone(service, query):
         assert one_at_a_time.acquire(blocking=False)
-        time.sleep(0.5)  # The last of eight waits for longer than six timeouts.
+        time.sleep(0.1)
         one_at_a_time.release()
         return classify(service, query)
 
     monkeypatch.setattr(operations.Service, "_classify", alone)
-    body = b'{"texts": ["prize"]}'.ljust(MB)
     with (
         served(index, max_body=MB, timeout=0.5) as server,
         client_for(server.url) as client,
@@ -99,23 +104,51 @@ def test_large_bodies_take_turns_and_wait_while_their_queue_moves(index, monkeyp
         assert [reply.status_code for reply in replies] == [200] * 8
 
 
-def test_stalled_uploads_hold_up_no_small_request_and_their_queue_is_short(
-    client, server, monkeypatch
-):
-    monkeypatch.setattr(limits, "_MAX_WAITING", 2)
-    with contextlib.ExitStack() as stack:
-        start = HEAD % MB + padded(100_000)
-        lines = [stack.enter_context(connection(server, start)) for _ in range(4)]
-        (refused,) = select.select(lines, [], [], 60)[0]  # One has the budget, and two wait.
+def test_stalled_uploads_hold_up_nobody_until_they_fill_every_place(index, monkeypatch):
+    monkeypatch.setattr(limits, "_MAX_LARGE_REQUESTS", 3)
+    start = HEAD % MB + padded(100_000)
+    with (
+        served(index, timeout=600) as server,
+        client_for(server.url) as client,
+        contextlib.ExitStack() as stack,
+    ):
+        lines = [stack.enter_context(connection(server, start)) for _ in range(2)]
+        assert client.post("/classify", content=padded(15 * MB)).status_code == 200
+        lines += [stack.enter_context(connection(server, start)) for _ in range(2)]
+        refused = select.select(lines, [], [], 60)[0][0]
         assert refused.recv(MB).startswith(b"HTTP/1.1 503")
         assert client.post("/classify", content=padded(100)).status_code == 200
+
+
+def test_a_large_write_that_waits_holds_up_no_label(server, client, index, monkeypatch):
+    has_begun, may_end = threading.Event(), threading.Event()
+
+    def wait(**given):
+        has_begun.set()
+        return int(may_end.wait(60))
+
+    monkeypatch.setattr(index, "forget", wait)
+    with ThreadPoolExecutor(1) as pool:
+        body = b'{"ids": ["a"]}'.ljust(MB)
+        write = pool.submit(client.post, "/forget", content=body, headers=SIGNED)
+        assert has_begun.wait(60)
+        assert client.post("/classify", content=padded(MB)).is_success and not write.done()
+        may_end.set()
+        assert write.result().json() == {"forgotten": 1}
+
+
+def test_too_many_connections_are_told_so(index, monkeypatch):
+    monkeypatch.setattr(protocol, "_MAX_CONNECTIONS", 1)
+    with served(index) as server, connection(server), client_for(server.url) as client:
+        reply = client.get("/health")
+        assert (reply.status_code, "connections" in reply.json()["error"]) == (503, True)
 
 
 @pytest.mark.parametrize(
     ("sent", "reply"),
     [
         (b"", b""),
-        (b"POST /classify HTTP/1.1\r\nHost: local", b""),
+        (b"POST /classify HTTP/1.1\r\nHost: local", b"HTTP/1.1 408"),
         (b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\nGET /hea", b"HTTP/1.1 200"),
         (HEAD % 99 + b"{", b"HTTP/1.1 408"),
         (HEAD % MB + padded(100_000), b"HTTP/1.1 408"),
@@ -140,25 +173,23 @@ def test_many_stalled_uploads_are_not_waited_for_one_by_one(impatient):
         start = HEAD % (15 * MB) + padded(100_000)
         lines = [stack.enter_context(connection(impatient, start)) for _ in range(30)]
         statuses = [line.recv(MB).split()[1] for line in lines]
-    assert set(statuses) == {b"408", b"503"}
-    assert statuses.count(b"408") < 15
+    assert set(statuses) == {b"408"}
 
 
 def test_endless_headers_are_closed(server):
     with connection(server) as line:
         with contextlib.suppress(ConnectionError):
             line.sendall(b"GET /health HTTP/1.1\r\nHost: localhost\r\nA: %b\r\n\r\n" % (b"a" * MB))
-        assert until_closed(line) == b""
+        assert until_closed(line)[:12] in (b"HTTP/1.1 431", b"")  # A reset may overtake the reply.
+    with connection(server, b"GET /health HTTP/1.1\r\nA: " + b"a" * 66_000) as line:
+        assert until_closed(line).startswith(b"HTTP/1.1 431")
 
 
-def test_an_unread_reply_is_dropped_and_frees_its_reservation(impatient):
+def test_an_unread_reply_holds_up_nobody_and_is_dropped(impatient):
     message = b"Subject: a\n\n".ljust(15 * MB)
-    with (
-        connection(
-            impatient, HEAD.replace(b"classify", b"filter") % len(message) + message
-        ) as line,
-        client_for(impatient.url) as client,
-    ):
-        replies = (client.post("/filter", content=message) for _ in range(5))
-        assert any(reply.status_code == 200 for reply in replies)
+    request = HEAD.replace(b"classify", b"filter") % len(message) + message
+    with connection(impatient, request) as line, client_for(impatient.url) as client:
+        assert line.recv(12) == b"HTTP/1.1 200"
+        assert client.post("/filter", content=message).content.endswith(message[-MB:])
+        time.sleep(3.5)  # Six timeouts, and a little.
         assert 0 < len(until_closed(line)) < len(message)

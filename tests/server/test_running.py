@@ -94,8 +94,20 @@ def test_a_server_that_stops_leaves_its_successors_socket(index, tmp_path):
         assert (tmp_path / "s").is_socket()
 
 
+def test_systemd_is_told_once_the_socket_answers(index, tmp_path, monkeypatch):
+    monkeypatch.setenv("NOTIFY_SOCKET", str(tmp_path / "notify"))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(tmp_path / "notify"))
+        manager.settimeout(60)
+        with served(index, socket=tmp_path / "s"), client_for(path=tmp_path / "s") as client:
+            assert manager.recv(99) == b"READY=1"
+            assert client.get("/health").is_success
+
+
 def test_the_systemd_unit(tmp_path):
     unit = examples("http.md", "systemd")
+    # The unit makes all else read-only, so the caches must be in the folder that it is given.
+    assert "Type=notify" in unit and "HF_HOME=/var/cache/textknn/" in unit
     command = shlex.split(re.search("ExecStart=(.*)", unit.replace("\\\n", ""))[1])
     assert serve.make_context("serve", command[2:]).params["socket_group"] == "vmail"
     (tmp_path / "textknn.service").write_text(unit.replace(command[0], sys.executable))

@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import textknn
 from textknn import mail
@@ -21,7 +23,7 @@ from textknn.cli.options import (
     with_required_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.cli.start import start_labelling, with_describe
+from textknn.cli.start import start_labelling, with_describe, with_pool_adapting
 from textknn.errors import TextKNNError
 from textknn.server import defaults
 
@@ -207,10 +209,25 @@ def serve(
         server.run(lambda: console.note(f"serving {index_options.db} at {addresses}"))
 
 
+def _as_given(names: Iterable[str]) -> Iterator[str]:
+    """Those of this command's options that the user gave, as words for another command."""
+    context, wanted = click.get_current_context(), set(names)
+    for option in context.command.params:
+        name = str(option.name)
+        if name in wanted and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            value = context.params[name]
+            if isinstance(value, bool):
+                yield (option.opts if value else option.secondary_opts)[0]
+                continue
+            for each in value if isinstance(value, tuple) else [value]:
+                yield from (option.opts[0], str(each))
+
+
 @click.command()
 @with_required_sources
 @click.option("--embeddings", is_flag=True, help="Start a new index with sentence embeddings.")
 @with_describe
+@with_pool_adapting
 @_with_listening
 @with_query_options
 @with_reading
@@ -219,6 +236,7 @@ def label(
     sources: tuple[str, ...],
     embeddings: bool,
     describe: str | None,
+    no_adapt: bool,
     listening: dict[str, Any],
     query_options: dict[str, Any],
     reading: dict[str, Any],
@@ -227,12 +245,14 @@ def label(
     """Label texts in the browser, the most useful ones first.
 
     Each answer is stored in the index at once, and the index is created if there is none. Stop
-    with Ctrl+C; the same command resumes. The server also answers as `serve` does.
+    with Ctrl+C; the same command resumes. Labels that the table already has are used, unless
+    --label-column is ''. The server also answers as `serve` does.
 
     \b
     Example:
       textknn label tickets.csv
     """
+    from textknn.labelling import learn_pool_labels
     from textknn.server import Server
 
     console = Console()
@@ -240,16 +260,23 @@ def label(
     reader = index_options.read(sources, labelled=False, **reading)
     with Server(index, **listening) as server:
         start_labelling(index, describe, console)
+        console.note(*learn_pool_labels(index, *sources, **reading))
         with console.progress("reading") as advance:
-            session = textknn.Session(index, reader, progress=advance, **query_options)
+            session = textknn.Session(
+                index, reader, adapt=not no_adapt, progress=advance, **query_options
+            )
         with session:
             console.note(*reader.summary())
             index.add([], [])  # Adding nothing creates the index.
             # A guess about the pool must not change how an index's own sources are read.
             if reading["text_columns"] or not len(index):
                 index.remember_columns(reader)
+            given = _as_given([*reading, *query_options, "db", "embedding_model"])
+            command = ["textknn", "classify", *sources, *given, "-o", session.table_name or ""]
+            ending = [f"to label the whole table: {shlex.join(command)}"] * bool(session.table_name)
             announcement = f"labelling into {index_options.db} at {server.link}"
-            server.run(lambda: console.note(announcement), session)
+            server.run(lambda: console.note(*ending, announcement), session)
+            console.note(*ending)
 
 
 COMMANDS = (filter_mail, serve, label)

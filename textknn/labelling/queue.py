@@ -89,10 +89,13 @@ class PickQueue:
         assert self._cover is not None
         return int(self._cover.hashes[self._cover.best()])
 
-    def choose(self) -> tuple[int, str] | None:
-        """The hash of the text to label next, and how it was picked. None if the pool is done."""
+    def choose(self, only_random: bool = False) -> tuple[int, str] | None:
+        """The hash of the text to label next, and how it was picked. None if the pool is done.
+
+        With `only_random`, hard picks come only once the random reserve is used up.
+        """
         random = next((each for each in self._reserved if each not in self._done), None)
-        is_due = random is not None and random_due(stats_of(self._blind.index), 1)
+        is_due = random is not None and (only_random or random_due(stats_of(self._blind.index), 1))
         if not is_due and (hard := self._best_candidate()) is not None:
             return hard, "hard"
         return None if random is None else (random, "random")

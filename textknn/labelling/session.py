@@ -1,23 +1,30 @@
 """`Session`: the labelling loop one text at a time, as the page of `textknn label` runs it."""
 
+import contextlib
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
 from typing import NamedTuple, Self, Unpack
 
-import numpy as np
-
 from textknn.errors import UsageError
-from textknn.evaluation.auditing import audit
-from textknn.evaluation.threshold import estimate
+from textknn.evaluation.threshold import Estimate, estimate
 from textknn.index.base import BaseIndex
+from textknn.labelling.changes import LabelChange, copies_of, hash_of, names_of
+from textknn.labelling.checking import Suspect, SuspectList, find_suspects, settle
 from textknn.labelling.discovery import discover
 from textknn.labelling.pool import is_reserved, read_pool, stats_of
+from textknn.labelling.progress import Advice, Point, Progress, advise
 from textknn.labelling.queue import PickQueue
-from textknn.model.document import Document, Label
+from textknn.labelling.review import classify_table
+from textknn.model.document import Document
 from textknn.model.stats import MIN_RANDOM_PICKS
-from textknn.model.vectors import encode, hashes_of
+from textknn.readers import Reader
 from textknn.settings import QueryOptions, check_options
+from textknn.storage.origins import PIPE
 
+_TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 _SUGGESTIONS = 9  # One for each number key.
 _POINT_EVERY = 10  # The curve gains a point after this many changes.
 _LIST_EVERY = 50  # Suspects and groups are looked for again after this many.
@@ -40,15 +47,12 @@ class Item(NamedTuple):
     suggestions: list[tuple[str, float]]
 
 
-class Suspect(NamedTuple):
-    """A stored document whose `labels` the rest of the index disputes. It has no probabilities."""
+class Answered(NamedTuple):
+    """A text that was labelled in this session, with the labels that it has now."""
 
     key: str
     text: str
-    id: str
-    place: str | None
     labels: list[str]
-    suggestions: Sequence[tuple[str, None]]
 
 
 class Group(NamedTuple):
@@ -58,37 +62,6 @@ class Group(NamedTuple):
     size: int
     keywords: list[str]
     examples: list[tuple[str, str]]
-
-
-class Point(NamedTuple):
-    """The estimates when the index held `labelled` documents. `low` and `high` bound accuracy."""
-
-    labelled: int
-    accuracy: float
-    low: float
-    high: float
-    coverage: float
-
-
-class Progress(NamedTuple):
-    """How far the labelling has come.
-
-    Attributes:
-        labelled: The documents in the index.
-        answered: The texts that were labelled in this session.
-        remaining: The texts that are still to be labelled, of the `pool` that the session holds.
-        curve: It starts once `random_labelled` has reached `random_needed`.
-        precision: A point's coverage is the share of texts that are answered at this precision.
-    """
-
-    labelled: int
-    answered: int
-    remaining: int
-    pool: int
-    curve: list[Point]
-    random_labelled: int
-    random_needed: int
-    precision: float
 
 
 class _Step(NamedTuple):
@@ -103,10 +76,6 @@ def _text_key(text_hash: int) -> str:
     return f"{text_hash:016x}"
 
 
-def _names(label: Label) -> list[str]:
-    return list(label) if isinstance(label, tuple) else [str(label)]
-
-
 class Session:
     """Hands out the texts of a pool one at a time, and stores each answer at once.
 
@@ -118,6 +87,7 @@ class Session:
         pool: Texts or documents, which are read at once. Of more than 100,000 new texts, a
             uniform sample of that size is kept.
         precision: The precision at which the curve shows coverage.
+        adapt: Whether a new index with embeddings is adapted to the pool.
         progress: Called with the number of documents as they are read.
         **options: See `QueryOptions`.
 
@@ -135,25 +105,30 @@ class Session:
         pool: Iterable[Document | str] = (),
         *,
         precision: float = 0.95,
+        adapt: bool = True,
         progress: Callable[[int], object] | None = None,
         **options: Unpack[QueryOptions],
     ) -> None:
         check_options(options)
-        candidates = read_pool(index, pool, progress)
+        candidates = read_pool(index, pool, progress, adapt=adapt)
         stats = stats_of(index)
         self._is_regression = bool(stats and stats.settings.regression)
         if self._is_regression and next(candidates, None):
             raise UsageError("a regression index has no labels to choose from: use `textknn pick`")
         self._index, self._options, self._precision = index, options, precision
+        self._source = pool if isinstance(pool, Reader) and PIPE not in pool.sources else None
         self._queue = PickQueue(index, candidates, options)
         self._current: tuple[int, str] | None = None
         self._steps: list[_Step] = []
         self._handled: set[str] = set()  # The keys of the suspects and groups that are dealt with.
-        self._suspects: dict[str, Suspect] = {}
+        self._suspects = SuspectList({}, 0)
         self._groups: dict[str, Group] = {}
         self._listed_at: dict[str, int] = {}  # For each list, `_changes` when it was made.
         self._curve: list[Point] = []
-        self._answered = self._changes = 0
+        self._estimate = Estimate(0)
+        self._advice = Advice("starting")
+        self._answered: dict[int, None] = {}  # The hashes of the labelled texts, in order.
+        self._changes = 0
 
     def close(self) -> None:
         """Let go of the pool. The index stays open."""
@@ -166,14 +141,12 @@ class Session:
         self.close()
 
     def _is_stored(self, text_hash: int) -> bool:
-        if not stats_of(self._index):
-            return False
-        with self._index.snapshot() as searcher:
-            return bool(searcher.representatives(np.array([text_hash], np.uint64), 0))
+        return bool(copies_of(self._index, text_hash))
 
     def next(self) -> Item | None:
         """The text to label, which stays the same until it is answered or skipped."""
-        while current := self._current or self._queue.choose():
+        is_measuring = self._advice.stage == "measuring"
+        while current := self._current or self._queue.choose(only_random=is_measuring):
             if not self._is_stored(current[0]):
                 break
             self._queue.remove(current[0])  # It was labelled elsewhere in the meantime.
@@ -212,24 +185,29 @@ class Session:
             )
             for text_hash, picked in picks.items()
         ]
-        self._index.add_documents(list(self._with_free_ids(documents)))
+        with LabelChange(self._index, list(picks)) as change:
+            self._index.add_documents(list(self._with_free_ids(documents)))
 
-        def update(queue_change: Callable[[int], None], sign: int) -> None:
+        def update(queue_change: Callable[[int], None]) -> None:
             for text_hash in picks:
                 queue_change(text_hash)
             self._queue.refresh(next(iter(picks)))
-            self._answered += sign * len(picks)
             self._changes += len(picks)
 
         def revert() -> None:
-            self._index.forget([document.text for document in documents])
-            update(self._queue.restore, -1)
+            change.undo()
+            for text_hash in picks:
+                del self._answered[text_hash]
+            update(self._queue.restore)
 
-        update(self._queue.remove, 1)
+        self._answered |= dict.fromkeys(picks)
+        update(self._queue.remove)
         return revert
 
     def _finish_text(self, key: str, labels: Sequence[str] | None) -> None:
         """Label the current text, or with no labels, skip it."""
+        if self._current is None:
+            self.next()  # A page that outlived a restart may still show the right text.
         current = self._current
         if current is None or key != _text_key(current[0]):
             raise UsageError("that text is no longer the one to label: ask for the next one")
@@ -252,23 +230,67 @@ class Session:
 
     def answer(self, key: str, labels: str | Sequence[str]) -> None:
         """Label the current text, or correct or confirm a suspect."""
-        if key not in self._suspects or key in self._handled:
+        if key not in self._suspects.by_key or key in self._handled:
             self._finish_text(key, labels)
             return
-        suspect = self._suspects[key]
-        if {*([labels] if isinstance(labels, str) else labels)} == set(suspect.labels):
-            self._handle("suspect", key)
-            return
-        self._index.relabel(ids=[suspect.id], to=labels)
+        try:
+            change = settle(self._index, self._suspects.by_key[key], labels)
+        except UsageError:
+            self._listed_at.pop("suspects", None)
+            raise
         self._changes += 1
-        self._handle(
-            "suspect", key, lambda: self._index.relabel(ids=[suspect.id], to=suspect.labels)
+        self._handle("suspect", key, change.undo)
+        if self._suspects.by_key[key].has_twins:
+            self._steps.clear()
+
+    def recent(self, count: int = 10) -> list[Answered]:
+        """The texts that were labelled last in this session, the latest first."""
+        found = (
+            Answered(key := _text_key(text_hash), self.text(key), names_of(copy.label))
+            for text_hash in reversed(self._answered)
+            for copy in copies_of(self._index, text_hash)[:1]
         )
+        return list(islice(found, count))
+
+    def revise(self, key: str, labels: str | Sequence[str]) -> None:
+        """Change an earlier answer of this session. Those after it stay, and `undo` applies."""
+        text_hash = self._pool_hash(key)
+        with LabelChange(self._index, [text_hash]) as change:
+            if text_hash not in self._answered or not change.before:
+                raise UsageError("that answer is no longer stored")
+            self._index.relabel(ids={each.id for each in change.before}, to=labels)
+        self._queue.refresh(text_hash)
+        self._changes += 1
+        self._steps.append(_Step("text", key, change.undo))
+
+    def _pool_hash(self, key: str) -> int:
+        with contextlib.suppress(ValueError):
+            if (text_hash := int(key, 16)) in self._queue.texts:
+                return text_hash
+        raise UsageError("the pool has no such text")
+
+    def text(self, key: str) -> str:
+        """The whole text of an item, an answer, a suspect or a group's example."""
+        if key in self._suspects.by_key:
+            return self._suspects.by_key[key].text
+        return self._queue.texts[self._pool_hash(key)].document.text
+
+    def rename(self, label: str, to: str) -> int:
+        """Rename a label, or merge it into another. Returns how many documents had it.
+
+        The steps before this can no longer be undone, since that could bring the old name back.
+        """
+        count = self._index.relabel(label=label, to=to)
+        if not count:
+            raise UsageError("that label no longer exists")
+        self._steps.clear()
+        self._listed_at.clear()
+        return count
 
     def skip(self, key: str) -> None:
         """Pass over the current text, a suspect or a group for the rest of this session."""
-        if key not in self._handled and (key in self._suspects or key in self._groups):
-            self._handle("suspect" if key in self._suspects else "group", key)
+        if key not in self._handled and (key in self._suspects.by_key or key in self._groups):
+            self._handle("group" if key in self._groups else "suspect", key)
         else:
             self._finish_text(key, None)
 
@@ -277,10 +299,18 @@ class Session:
         return bool(self._steps)
 
     def undo(self) -> str | None:
-        """Take back the last step. Returns its kind, `text`, `suspect` or `group`, or None."""
+        """Take back the last step. Returns its kind, `text`, `suspect` or `group`, or None.
+
+        Raises:
+            UsageError: Its text has been changed elsewhere since. That change stays.
+        """
         if not self._steps:
             return None
-        self._steps[-1].revert()
+        try:
+            self._steps[-1].revert()
+        except UsageError:  # It can never be undone now, and must not block the steps before it.
+            self._steps.pop()
+            raise
         step = self._steps.pop()
         self._handled.discard(step.key)
         return step.kind
@@ -293,18 +323,36 @@ class Session:
         return True
 
     def progress(self) -> Progress:
-        """The counts, and the curve of this session's estimates."""
+        """The counts, the curve of this session's estimates, and whether it pays to go on."""
         stats = stats_of(self._index)
-        labelled = stats.documents if stats else 0
+        labelled = stats.documents - stats.provenances.get("description", 0) if stats else 0
         self._curve = [point for point in self._curve if point.labelled <= labelled]
         if stats and self._is_stale("curve", _POINT_EVERY if self._curve else 1):
-            found = estimate(self._index, self._precision, **self._options)
+            self._estimate = found = estimate(self._index, self._precision, **self._options)
             if found.accuracy is not None and found.accuracy_interval is not None:
                 point = Point(labelled, found.accuracy, *found.accuracy_interval, found.coverage)
                 self._curve = [*(p for p in self._curve if p.labelled < labelled), point]
-        counts = labelled, self._answered, len(self._queue), len(self._queue.texts)
+        counts = labelled, len(self._answered), len(self._queue), len(self._queue.texts)
         random = stats.provenances.get("random", 0) if stats else 0
-        return Progress(*counts, self._curve, random, MIN_RANDOM_PICKS, self._precision)
+        self._advice = advise(labelled, self._estimate)
+        return Progress(
+            *counts, self._curve, random, MIN_RANDOM_PICKS, self._precision, self._advice
+        )
+
+    @property
+    def table_name(self) -> str | None:
+        """A file name for `write_table`, or None if the pool cannot be read again, as a pipe's."""
+        if not (self._source and self._source.paths):
+            return None
+        first = Path(self._source.paths[0]).resolve()
+        suffix = first.suffix.lower()
+        return f"{first.stem}-labelled{suffix if suffix in _TABLE_SUFFIXES else '.csv'}"
+
+    def write_table(self, path: str | os.PathLike[str]) -> None:
+        """Write every row of the pool with its label, as `classify_table` does."""
+        if self._source is None:
+            raise UsageError("only a pool that is read from files can be written back")
+        classify_table(self._index, self._source, path, **self._options)
 
     def _needs_listing(self, name: str, listed: Iterable[str]) -> bool:
         """Whether to make a list again: after many changes, or after any if it is used up."""
@@ -313,32 +361,26 @@ class Session:
             return False
         return self._is_stale(name, _LIST_EVERY if set(listed) - self._handled else 1)
 
-    def _find_suspects(self, count: int) -> Iterator[Suspect]:
-        found = audit(self._index, count, **self._options).suspects
-        with self._index.snapshot() as searcher:
-            # Reviewing only those random picks that the index gets wrong would raise its estimates.
-            random = set(searcher.hashes_with("random").tolist())
-            for each in (each for each in found if each.text_hash not in random):
-                hashes = np.array([each.text_hash], np.uint64)
-                copies = searcher.describe(hashes, None).get(each.text_hash, [])
-                # A hash names all the copies that lack an id. If their labels differ, a correction
-                # would overwrite them all, and undo could not bring them back.
-                labels = {copy.label for copy in copies if copy.id is None}
-                if copies and not (each.id == _text_key(each.text_hash) and len(labels) > 1):
-                    suggestions = [(name, None) for name in _names(each.suggested)]
-                    named = f"suspect-{each.id}", copies[0].text, each.id, each.place
-                    yield Suspect(*named, _names(each.label), suggestions)
-
     def suspects(self, count: int = 20) -> list[Suspect]:
         """The documents that `audit` finds likeliest to be mislabelled, less those dealt with.
 
-        Random picks are not offered, nor are copies without ids whose labels differ.
+        Confirmed documents are not offered again. See `withheld` for the others that are not.
         """
-        if self._needs_listing("suspects", self._suspects):
-            self._suspects = {key: s for key, s in self._suspects.items() if key in self._handled}
-            for suspect in self._find_suspects(2 * count + len(self._handled)):
-                self._suspects.setdefault(suspect.key, suspect)
-        return [s for key, s in self._suspects.items() if key not in self._handled][:count]
+        listed = self._suspects.by_key
+        if self._needs_listing("suspects", listed):
+            found = find_suspects(self._index, count + len(self._handled), self._options)
+            handled = {key: s for key, s in listed.items() if key in self._handled}
+            self._suspects = found._replace(by_key=found.by_key | handled)
+        return [s for key, s in self._suspects.by_key.items() if key not in self._handled][:count]
+
+    @property
+    def withheld(self) -> int:
+        """How many suspects `suspects` last left out, because they are random picks."""
+        return self._suspects.random
+
+    def handled(self, kind: str) -> int:
+        """How many items of this kind, `suspect` or `group`, were answered or skipped."""
+        return sum(key.startswith(kind) for key in self._handled)
 
     def groups(self, count: int = 10) -> list[Group]:
         """The groups that `discover` finds in the rest of the pool, less those dealt with."""
@@ -348,9 +390,8 @@ class Session:
             self._groups = {key: g for key, g in self._groups.items() if key in self._handled}
             for each in found.groups:
                 texts = [document.text for document in each.examples]
-                hashes = hashes_of(encode(texts)).tolist()
                 # A named example is a hard pick, so it must not come from the random reserve.
-                pairs = zip(hashes, texts, strict=True)
+                pairs = zip(map(hash_of, texts), texts, strict=True)
                 if examples := [(_text_key(h), text) for h, text in pairs if not is_reserved(h)]:
                     key = f"group-{examples[0][0]}"
                     self._groups.setdefault(key, Group(key, each.size, each.keywords, examples))

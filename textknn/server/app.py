@@ -1,14 +1,14 @@
 """The ASGI application: what happens to every request, and the page's files."""
 
-import asyncio
 import contextlib
+import os
 import time
 import traceback
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import PurePath
-from typing import Any
+from typing import IO, Any
 
 import orjson
 from pydantic import ValidationError
@@ -22,7 +22,7 @@ from starlette.types import Receive, Scope, Send
 from textknn.errors import InputError, LimitError, TextKNNError, UsageError
 from textknn.server import openapi
 from textknn.server.access import Access, Level, log
-from textknn.server.limits import BodyReader, check_json_size
+from textknn.server.limits import SMALL_BYTES, Gate, check_json_size, spool
 from textknn.server.monitoring import Monitor
 from textknn.server.operations import JSON, Operation
 
@@ -75,64 +75,89 @@ def _error_reply(request: Request, error: Exception) -> Response:
     return _error(500, "an unexpected failure: the server's log shows where")
 
 
+@dataclass
+class _FileReply:
+    """A reply that waits in a file, and is sent as fast as the client reads it."""
+
+    file: IO[bytes]
+    media_type: str
+    status_code = 200
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        size = {"content-length": str(self.file.seek(0, os.SEEK_END))}
+        headers = Response(None, 200, _HEADERS | size, self.media_type).raw_headers
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        self.file.seek(0)
+        while chunk := self.file.read(SMALL_BYTES):
+            await send({"type": "http.response.body", "body": chunk, "more_body": True})
+        await send({"type": "http.response.body"})
+
+
 @dataclass(eq=False)
 class _Endpoint:
     """Checks, reads, runs, answers and counts the requests for one operation."""
 
     operation: Operation
     access: Access
-    bodies: BodyReader
+    gate: Gate
     monitor: Monitor
-    large_reply_lock: asyncio.Lock
 
     async def _body(self, request: Request, held: contextlib.AsyncExitStack) -> Any:
-        if self.operation.body is None:
+        """The parsed body. If it or its reply is large, the request's turn is added to `held`."""
+        operation, turn = self.operation, self.gate.turn(self.operation.level)
+        if operation.body is None:
             return None
-        data = await self.bodies.read(request, held)
-        request.state.body_bytes = len(data)
-        if self.operation.media_type != JSON:
-            return bytes(data)
+        with spool() as received:
+            await self.gate.receive(request, received)
+            if request.state.is_large:
+                await held.enter_async_context(turn)
+            data = received.read()
+        if operation.media_type != JSON:
+            return data
         check_json_size(data)
-        body = self.operation.body.model_validate_json(data)
+        body = operation.body.model_validate_json(data)
         if body.shows_documents:
             self.access.check(request, Level.DOCUMENTS)
-        if body.reply_rows > _LARGE_REPLY_ROWS:
-            await held.enter_async_context(self.large_reply_lock)
+        if body.reply_rows > _LARGE_REPLY_ROWS and not request.state.is_large:
+            self.gate.admit_as_large(request)
+            await held.enter_async_context(turn)
         return body
 
-    async def _response(self, request: Request, held: contextlib.AsyncExitStack) -> Response:
+    async def _response(self, request: Request) -> Response | _FileReply:
         operation = self.operation
-        request.state.has_token = self.access.has_token(request)
-        try:
-            self.access.check(request, operation.level)
+        self.access.check(request, operation.level)
+        async with contextlib.AsyncExitStack() as held:
             reply = await operation.run(request, await self._body(request, held))
-            content = orjson.dumps(reply) if operation.media_type == JSON else reply
-            return Response(content, 200, _HEADERS, operation.media_type)
-        except Exception as error:
-            response = _error_reply(request, error)
-            error.__traceback__ = None  # Its frames hold the body, in a reference cycle.
-            return response
+            if operation.media_type == JSON:
+                reply = orjson.dumps(reply)
+            if not isinstance(reply, bytes):
+                file = request.state.until_sent.enter_context(reply)
+            elif len(reply) > SMALL_BYTES:
+                file = request.state.until_sent.enter_context(spool())
+                file.write(reply)
+            else:
+                return Response(reply, 200, _HEADERS, operation.media_type)
+        return _FileReply(file, operation.media_type)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        started = time.perf_counter()
-        async with contextlib.AsyncExitStack() as held:
-            response = await self._response(Request(scope, receive), held)
-            status, headers = response.status_code, response.raw_headers
-            self.monitor.count_request(self.operation.path, status, time.perf_counter() - started)
-            await send({"type": "http.response.start", "status": status, "headers": headers})
-            await send({"type": "http.response.body", "body": response.body, "more_body": True})
-            # This waits until the client has read the reply, so that its memory stays reserved.
-            await send({"type": "http.response.body"})
+        started, request = time.perf_counter(), Request(scope, receive)
+        request.state.has_token, request.state.is_large = self.access.has_token(request), False
+        with contextlib.ExitStack() as request.state.until_sent:
+            try:
+                response = await self._response(request)
+            except Exception as error:
+                response = _error_reply(request, error)
+                error.__traceback__ = None  # Its frames hold the body, in a reference cycle.
+            seconds = time.perf_counter() - started
+            self.monitor.count_request(self.operation.path, response.status_code, seconds)
+            await response(scope, receive, send)
 
 
 def create_app(
-    operations: Sequence[Operation], access: Access, bodies: BodyReader, monitor: Monitor
+    operations: Sequence[Operation], access: Access, gate: Gate, monitor: Monitor
 ) -> Starlette:
-    large_reply_lock = asyncio.Lock()  # Replies are built in memory, so large ones take turns.
     routes = [
-        Route(
-            op.path, _Endpoint(op, access, bodies, monitor, large_reply_lock), methods=[op.method]
-        )
+        Route(op.path, _Endpoint(op, access, gate, monitor), methods=[op.method])
         for op in operations
     ]
     description = orjson.dumps(openapi.describe(operations))

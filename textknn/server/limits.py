@@ -1,155 +1,114 @@
-"""Bounds the memory and the time that clients can take up, however many or slow they are."""
+"""The one gate that bounds the memory of requests, however many, large or slow they are.
+
+A small request passes at once. A large one is received into a temporary file, waits for its turn to
+be in memory, and leaves its reply in a file too. So a turn lasts only as long as the server's own
+work, and a client that sends or reads slowly holds up nobody.
+"""
 
 import asyncio
 import contextlib
 import ctypes
 import re
 import sys
-from collections.abc import AsyncIterator, Callable
+import tempfile
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import IO, TypeVar
 
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from textknn.server.access import Level
 
 Result = TypeVar("Result")
 
-MAX_CONNECTIONS = 512
-_SMALL_BYTES = 64 * 2**10  # The most that headers may take, and a body without a reservation.
-_LARGE_BYTES = 2**20
-_MAX_WAITING = 64
-_TRANSFER_TIMEOUTS = 6  # A whole body or reply may take this many times as long as one pause.
+SMALL_BYTES = 64 * 2**10  # The most of its headers, body or reply that a request keeps in memory.
+TRANSFER_TIMEOUTS = 6  # A whole body or reply may take this many times as long as one pause.
+_MAX_LARGE_REQUESTS = 64
 _MAX_JSON_VALUES = 200_000
 _JSON_STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?')
 
 _large_requests = ThreadPoolExecutor(1, "textknn-large")
 
 
-class TimedProtocol(HttpToolsProtocol):
-    """uvicorn's HTTP protocol, with the limits on headers and on unread replies that it lacks."""
-
-    _header_timer: asyncio.TimerHandle
-    _reply_timer: asyncio.TimerHandle | None = None
-    _header_bytes: int | None = None  # None except while headers are arriving.
-
-    def _abort_after(self, timeouts: int) -> asyncio.TimerHandle:
-        return self.loop.call_later(timeouts * self.timeout_keep_alive, self.transport.abort)
-
-    def connection_made(self, transport: Any) -> None:
-        super().connection_made(transport)
-        self._header_timer = self._abort_after(1)
-
-    def on_message_begin(self) -> None:
-        super().on_message_begin()
-        self._header_bytes = 0
-
-    def data_received(self, data: bytes | memoryview) -> None:
-        super().data_received(data)
-        if self._header_bytes is not None:
-            self._header_bytes += len(data)
-            if self._header_bytes > _SMALL_BYTES:
-                self.transport.abort()
-
-    def on_headers_complete(self) -> None:
-        self._header_bytes = None
-        self._header_timer.cancel()
-        super().on_headers_complete()
-
-    def on_response_complete(self) -> None:
-        super().on_response_complete()
-        if self.cycle.response_complete:  # Otherwise the next request has already arrived.
-            # After an early refusal, many clients read the reply only once they have sent the body.
-            self._header_timer = self._abort_after(
-                _TRANSFER_TIMEOUTS if self.cycle.more_body else 1
-            )
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._reply_timer = self._abort_after(_TRANSFER_TIMEOUTS)
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        if self._reply_timer:
-            self._reply_timer.cancel()
+def spool() -> IO[bytes]:
+    """A buffer that moves to an unnamed file once it is large."""
+    return tempfile.SpooledTemporaryFile(SMALL_BYTES)
 
 
-class BodyReader:
-    """Reads request bodies within one memory budget.
+@dataclass
+class Gate:
+    """What the requests to one server share.
 
-    A body that outgrows `_SMALL_BYTES` reserves its full size before any more of it is read. While
-    it waits for room, its bytes stay with the client. Small requests never wait.
-
-    Args:
-        max_bytes: The largest body. The budget is half as much again, so that one body of this
-            size does not hold up all the others.
+    Attributes:
+        max_bytes: The largest body.
         timeout: The seconds for which a client may pause.
     """
 
-    def __init__(self, max_bytes: int, timeout: float) -> None:
-        self._max_bytes, self._timeout = max_bytes, timeout
-        self._free = max_bytes * 3 // 2
-        self._waiting = 0
-        self._last_body_size = 0  # The size of the latest large body, or 0 if a body stalled since.
-        self._released = asyncio.Event()
+    max_bytes: int
+    timeout: float
+    _large: int = 0
+    # A write may wait long for another process, and requests for labels must not wait with it.
+    _turns: dict[Level, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
 
-    @contextlib.asynccontextmanager
-    async def _reserved(self, size: int) -> AsyncIterator[None]:
-        self._waiting += 1
-        try:
-            max_wait = _TRANSFER_TIMEOUTS * self._timeout if self._waiting <= _MAX_WAITING else 0
-            async with asyncio.timeout(max_wait) as deadline:
-                while size > self._free:
-                    self._released.clear()
-                    await self._released.wait()
-                    # Keep waiting while bodies like this one get served, but not behind stalls.
-                    if 2 * self._last_body_size >= size and not deadline.expired():
-                        deadline.reschedule(asyncio.get_running_loop().time() + max_wait)
-        except TimeoutError:
+    @contextlib.contextmanager
+    def _place(self) -> Iterator[None]:
+        """One of the places for large requests, whose number bounds the temporary files."""
+        if self._large >= _MAX_LARGE_REQUESTS:
             cause = "the server is busy with other large requests: try again soon"
-            raise HTTPException(503, cause, {"Retry-After": "5"}) from None
-        finally:
-            self._waiting -= 1
-        self._free -= size
+            raise HTTPException(503, cause, {"Retry-After": "5"})
+        self._large += 1
         try:
             yield
         finally:
-            self._free += size
-            self._released.set()
+            self._large -= 1
 
-    async def _receive(self, chunks: AsyncIterator[bytes], body: bytearray, limit: int) -> bool:
-        """Add to the body until it ends, which returns True, or is over the limit."""
+    def admit_as_large(self, request: Request) -> None:
+        """Give a request a place until its reply is sent, unless it has one."""
+        if not request.state.is_large:
+            request.state.until_sent.enter_context(self._place())
+            request.state.is_large = True
+
+    def turn(self, level: Level) -> asyncio.Lock:
+        """What a large request holds while it is in memory."""
+        return self._turns[level]
+
+    async def _chunks(self, request: Request) -> AsyncIterator[bytes]:
+        stream, clock = request.stream(), asyncio.get_running_loop().time
+        deadline = clock() + TRANSFER_TIMEOUTS * self.timeout
         try:
-            async with asyncio.timeout(_TRANSFER_TIMEOUTS * self._timeout):
-                while len(body) <= limit:
-                    async with asyncio.timeout(self._timeout):
-                        if not (chunk := await anext(chunks, b"")):
-                            return True
-                    body += chunk
+            while True:
+                async with asyncio.timeout_at(min(deadline, clock() + self.timeout)):
+                    chunk = await anext(stream, b"")
+                if not chunk:
+                    return
+                yield chunk
         except TimeoutError:
-            self._last_body_size = 0
             cause = "the body came too slowly: send it again"
             raise HTTPException(408, cause, {"Connection": "close"}) from None
         except ClientDisconnect:
             raise HTTPException(400, "the body was cut short: send it again") from None
-        return False
 
-    async def read(self, request: Request, held: contextlib.AsyncExitStack) -> bytearray:
-        """The body. Its reservation lasts until `held` closes, to cover the work and the reply."""
-        size = int(request.headers.get("content-length", self._max_bytes))
-        chunks, body = request.stream(), bytearray()
-        if size <= self._max_bytes:
-            if await self._receive(chunks, body, min(_SMALL_BYTES, size)):
-                return body
-            await held.enter_async_context(self._reserved(size))
-            if await self._receive(chunks, body, size):
-                self._last_body_size = size
-                return body
-        raise HTTPException(
-            413,
-            f"the body is over the server's max-body limit of {self._max_bytes:,} bytes: "
-            "send less at a time",
-        )
+    def _check_size(self, size: int) -> None:
+        if size > self.max_bytes:
+            raise HTTPException(
+                413,
+                f"the body is over the server's max-body limit of {self.max_bytes:,} bytes: "
+                "send less at a time",
+            )
+
+    async def receive(self, request: Request, body: IO[bytes]) -> None:
+        """Copy the request's body into a `spool`, and rewind that."""
+        self._check_size(int(request.headers.get("content-length", 0)))
+        async for chunk in self._chunks(request):
+            size = body.tell() + len(chunk)
+            self._check_size(size)
+            if size > SMALL_BYTES:
+                self.admit_as_large(request)
+            body.write(chunk)
+        body.seek(0)
 
 
 async def run_on_thread(request: Request, work: Callable[[], Result]) -> Result:
@@ -158,17 +117,17 @@ async def run_on_thread(request: Request, work: Callable[[], Result]) -> Result:
     glibc keeps what a thread has freed for that thread to reuse, so the peaks of several threads
     would add up. Large requests therefore share one thread, which first returns freed memory.
     """
-    if request.state.body_bytes <= _LARGE_BYTES:
+    if not request.state.is_large:
         return await asyncio.to_thread(work)
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "malloc_trim"):
         _large_requests.submit(libc.malloc_trim, 0)
     return await asyncio.wrap_future(_large_requests.submit(work))
 
 
-def check_json_size(body: bytearray) -> None:
+def check_json_size(body: bytes) -> None:
     """Refuse millions of tiny values, which take up to 30 times their size once parsed."""
 
-    def has_too_many(data: bytes | bytearray) -> bool:
+    def has_too_many(data: bytes) -> bool:
         return len(data) > _MAX_JSON_VALUES and sum(map(data.count, b",[{")) > _MAX_JSON_VALUES
 
     if has_too_many(body) and has_too_many(_JSON_STRING.sub(b"", body, _MAX_JSON_VALUES)):

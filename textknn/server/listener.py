@@ -20,7 +20,9 @@ from textknn.server.access import Access, is_loopback
 from textknn.server.app import create_app
 from textknn.server.labelling import LabellingService
 from textknn.server.operations import Service
-from textknn.server.sockets import tcp_socket, unix_socket
+from textknn.server.protocol import TimedProtocol
+from textknn.server.sockets import notify_systemd, tcp_socket, unix_socket
+from textknn.server.trial import TrialService
 from textknn.settings import parse_size
 
 if TYPE_CHECKING:
@@ -77,7 +79,7 @@ class Server:
             raise UsageError("`socket_group=` applies to a Unix socket: give `socket=` too")
         self.new_token = None if token else secrets.token_urlsafe(24)
         self._access = Access(str(token or self.new_token), is_loopback(host), private)
-        self._bodies = limits.BodyReader(parse_size(max_body), timeout)
+        self._gate = limits.Gate(parse_size(max_body), timeout)
         self._index, self._timeout = index, timeout
         self.url = self.link = None
         self._sockets = []
@@ -114,22 +116,23 @@ class Server:
             running.callback(writer.shutdown, cancel_futures=True)
             service = Service(self._index, writer)
             service.warm_up()
-            operations = service.operations() + labelling.operations()
+            trial = TrialService(self._index, writer)
+            operations = service.operations() + labelling.operations() + trial.operations()
             config = uvicorn.Config(
-                create_app(operations, self._access, self._bodies, service.monitor),
-                http=limits.TimedProtocol,
+                create_app(operations, self._access, self._gate, service.monitor),
+                http=TimedProtocol,
                 lifespan="off",
                 ws="none",
                 log_config=None,
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
-                limit_concurrency=limits.MAX_CONNECTIONS,
                 timeout_keep_alive=self._timeout,  # type: ignore[arg-type]
                 timeout_graceful_shutdown=_SECONDS_TO_FINISH,
             )
             self._uvicorn = uvicorn.Server(config)
             on_ready()
+            notify_systemd()
             self._uvicorn.run(self._sockets)
 
     def stop(self) -> None:

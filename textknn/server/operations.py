@@ -43,7 +43,8 @@ class Operation(NamedTuple):
     """One path of the service. It is a POST if it has a body, and otherwise a GET.
 
     Attributes:
-        run: Takes the request and its parsed body, and returns the reply.
+        run: Takes the request and its parsed body, and returns the reply. Unless the media type is
+            JSON, that is bytes, or an open file which is closed once it is sent.
         body: The body's model, or `bytes` if the media type is not JSON.
         reply: The reply's type, for the OpenAPI description. None leaves the operation out of it.
         parameters: The model of the query string, for the description.

@@ -1,7 +1,8 @@
-"""Opens the sockets that the service listens on."""
+"""Opens the sockets that the service listens on, and tells systemd when they are ready."""
 
 import contextlib
 import os
+import re
 import shutil
 import socket
 from collections.abc import Iterator
@@ -67,3 +68,11 @@ def unix_socket(path: Path, group: str | None) -> Iterator[socket.socket]:
                 f"cannot listen on {path}: {error.strerror or error}; check `socket=`{cure}"
             ) from error
         yield listener
+
+
+def notify_systemd() -> None:
+    """Say that the service is ready, if a unit of `Type=notify` started it. See sd_notify(3)."""
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        # A leading @ stands for Linux's abstract namespace. Serving matters more than this notice.
+        with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as line:
+            line.sendto(b"READY=1", re.sub("^@", "\0", address))

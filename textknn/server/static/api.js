@@ -8,41 +8,59 @@ const TOKEN_KEY = `textknn token for ${location.pathname}`;
 /** The latest reply from /info, with `names` for its labels, largest first. */
 export const index = { names: [], settings: {} };
 
+const waiting = []; // Resumes each request that was refused for its token.
+
+/** Keeps the token, and returns whether a request was waiting for it. */
 export function setToken(token) {
   sessionStorage.setItem(TOKEN_KEY, token.trim());
+  const resumed = waiting.splice(0);
+  clearProblem();
+  for (const resume of resumed) resume();
+  return resumed.length > 0;
 }
 
-export async function call(path, body, signal) {
+function askForToken(refused) {
+  const cause = refused ? "That token is wrong." : "This page needs the server's token.";
+  byId("problem").textContent =
+    `${cause} Open the link that textknn printed, or enter the token here. Your last step waits until then.`;
+  byId("unlock").hidden = false;
+  byId("token").focus();
+  return new Promise((resume) => waiting.push(resume));
+}
+
+/** The response to a request. One that lacks the right token is sent again once there is a new one. */
+export async function send(path, body, signal) {
+  const token = sessionStorage.getItem(TOKEN_KEY);
   // A header cannot hold other characters, and a token with one is wrong in any case.
-  const token = sessionStorage.getItem(TOKEN_KEY)?.replace(/[^!-~]/g, "?");
+  const signature = token && { Authorization: `Bearer ${token.replace(/[^!-~]/g, "?")}` };
   const response = await fetch(path, {
     method: body ? "POST" : "GET",
-    headers: { "Content-Type": "application/json", ...(token && { Authorization: `Bearer ${token}` }) },
+    headers: { "Content-Type": "application/json", ...signature },
     body: JSON.stringify(body),
     signal,
   }).catch(() => {
     throw new Error("The server does not answer: check that textknn is still running.");
   });
+  if (response.ok) return response;
+  if (response.status === 401 || response.status === 403) {
+    if (token === sessionStorage.getItem(TOKEN_KEY)) await askForToken(token);
+    return send(path, body, signal);
+  }
   const reply = await response.json().catch(() => null); // A proxy's own errors are not JSON.
-  if (response.ok && reply) return reply;
-  const isLocked = response.status === 401 || response.status === 403;
-  const lock = token ? "That token is wrong." : "This page needs the server's token.";
-  const message = isLocked
-    ? `${lock} Open the link that textknn printed, or enter the token here.`
-    : (reply?.error ?? `The request failed with status ${response.status}.`);
-  throw Object.assign(new Error(message), { status: response.status, isLocked });
+  const message = reply?.error ?? `The request failed with status ${response.status}.`;
+  throw Object.assign(new Error(message), { status: response.status });
 }
 
+export const call = async (path, body, signal) => (await send(path, body, signal)).json();
+
 export function clearProblem() {
+  if (waiting.length) return; // The request for the token must stay.
   byId("problem").textContent = "";
   byId("unlock").hidden = true;
 }
 
 export function showProblem(error, outcome = "") {
   byId("problem").textContent = `${outcome} ${error.message}`.trim();
-  byId("unlock").hidden = !error.isLocked;
-  if (error.isLocked) byId("token").focus();
-  byId("problem").scrollIntoView({ block: "nearest" });
 }
 
 /** Unless the request itself was refused, a change may still have been stored. */

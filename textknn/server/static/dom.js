@@ -23,8 +23,20 @@ export const counted = (number, noun) => `${count(number)} ${noun}${number === 1
 export const percent = (share) => `${Math.floor(share * 100 + 1e-9)}%`;
 
 export function labelText(label) {
-  return typeof label === "number" ? String(Number(label.toPrecision(6))) : [label].flat().join(" + ");
+  if (typeof label === "number") return String(Number(label.toPrecision(6)));
+  return [label].flat().join(" + ") || "no label";
+}
+
+export const button = (children, onclick, properties = {}) =>
+  element("button", children, { type: "button", onclick, ...properties });
+
+/** Says in the bar what has just happened. */
+export function setStatus(text) {
+  byId("status").textContent = text;
 }
 
 /** Whether a key press belongs to a text field, and so is not a shortcut. */
 export const isTyping = ({ target }) => target.closest("textarea, input:not([type=checkbox])") !== null;
+
+/** Whether a key press belongs to an input method. Safari marks the closing Enter only by its code. */
+export const isComposing = (event) => event.isComposing || event.keyCode === 229;

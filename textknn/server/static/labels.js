@@ -1,7 +1,8 @@
-// Searching the index's labels, and asking before a new one is made.
+// Finding the labels that a typed name may mean.
 
 import { index } from "./api.js";
-import { byId } from "./dom.js";
+
+const COMPARED_CHARACTERS = 100;
 
 /** Names with the same key are one label. The index's `label_key` also folds ß and final sigma. */
 export const keyOf = (name) => name.trim().toLowerCase().normalize("NFC");
@@ -12,18 +13,6 @@ const loosely = (name) => keyOf(name).normalize("NFD").replace(/\p{Mn}/gu, "").r
 export function findLabel(name) {
   const key = keyOf(name);
   return index.names.find((known) => keyOf(known) === key);
-}
-
-/** The labels that hold every typed word: the exact one, then those that start so, then the rest. */
-export function searchLabels(typed) {
-  const [exact, query] = [findLabel(typed), loosely(typed)];
-  const words = query.split(" ");
-  const rank = ([name, loose]) => (name === exact ? 0 : loose.startsWith(query) ? 1 : 2);
-  return index.names
-    .map((name) => [name, loosely(name)])
-    .filter(([, loose]) => words.every((word) => loose.includes(word)))
-    .sort((a, b) => rank(a) - rank(b))
-    .map(([name]) => name);
 }
 
 /** Edit distance, in which swapping two neighbouring letters is one edit. */
@@ -40,37 +29,28 @@ function distance(a, b) {
   return above[b.length];
 }
 
-function nearestLabel(name) {
-  const typed = loosely(name).slice(0, 100);
-  let [nearest, edits] = [undefined, Infinity];
-  for (const known of index.names) {
-    const apart = distance(typed, loosely(known).slice(0, 100));
-    if (apart < edits) [nearest, edits] = [known, apart];
-  }
-  return { nearest, isClose: edits <= Math.min(typed.length / 3, 3) };
+/** Whether two spellings are a slip apart: one edit for every four letters, and three at most. */
+function isSlip(typed, known) {
+  const allowed = Math.min(Math.floor((typed.length + 1) / 4), 3);
+  return Math.abs(typed.length - known.length) <= allowed && distance(typed, known) <= allowed;
 }
 
-/**
- * The label to use for a typed name, or null if the user cancels. A new one is asked about.
- * @param passedOver Labels that the search offered for this name, which the user did not want.
- */
-export async function confirmLabel(name, passedOver) {
-  const known = findLabel(name);
-  if (known !== undefined) return known;
-  const { nearest, isClose } = nearestLabel(name);
-  const isLikelyTypo = isClose && !passedOver.includes(nearest);
-  const [dialog, use, create] = ["new-label", "use-nearest", "create"].map(byId);
-  byId("new-label-question").textContent = `“${name}” is not a label yet`;
-  byId("new-label-note").textContent =
-    nearest === undefined ? "" : isLikelyTypo ? `Did you mean “${nearest}”?` : `The nearest is “${nearest}”.`;
-  use.textContent = `Use “${nearest}”`;
-  use.hidden = nearest === undefined;
-  create.textContent = `Create “${name}”`;
-  use.classList.toggle("primary", isLikelyTypo);
-  create.classList.toggle("primary", !isLikelyTypo);
-  dialog.returnValue = "";
-  dialog.showModal();
-  (isLikelyTypo ? use : create).focus();
-  await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
-  return { nearest, create: name }[dialog.returnValue] ?? null;
+/** How well a label fits, from 0 for the best, or null if it does not. Both are written loosely. */
+function fit(typed, known) {
+  const [words, knownWords] = [typed.split(" "), known.split(" ")];
+  if (known.startsWith(typed)) return 0;
+  if (words.every((word) => knownWords.some((other) => other.startsWith(word)))) return 1;
+  if (words.every((word) => known.includes(word))) return 2;
+  const isMeant = (word) => known.includes(word) || knownWords.some((other) => isSlip(word, other));
+  return isSlip(typed, known) || words.every(isMeant) ? 3 : null;
+}
+
+/** The label of this name, then those that hold its words, then those that it may be a slip for. */
+export function searchLabels(typed) {
+  const [exact, query] = [findLabel(typed), loosely(typed).slice(0, COMPARED_CHARACTERS)];
+  return index.names
+    .map((name) => [name, name === exact ? -1 : fit(query, loosely(name))])
+    .filter(([, rank]) => rank !== null)
+    .sort((a, b) => a[1] - b[1])
+    .map(([name]) => name);
 }

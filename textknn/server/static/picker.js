@@ -1,22 +1,30 @@
-// The control for choosing labels: the likeliest on number keys, and a search among the rest.
+// The control for choosing labels: the likeliest on number keys, and a search among the rest. There
+// is one, which moves to the view that needs it.
 
 import { index } from "./api.js";
-import { byId, element, isTyping, labelText, percent, withShare } from "./dom.js";
-import { confirmLabel, findLabel, keyOf, searchLabels } from "./labels.js";
+import { button, byId, element, isTyping, labelText, percent, withShare } from "./dom.js";
+import { findLabel } from "./labels.js";
+import { hold, isBusy, isTooSoon, refuse } from "./pace.js";
+import { search } from "./search.js";
 
-export const NUMBER_KEYS = 9;
-const SHOWN_MATCHES = 6;
+const NUMBER_KEYS = 9;
+const DIGIT_MS = 500; // A digit waits this long, since it may be the start of a name such as `2fa`.
+const MANY_DOCUMENTS = 20;
 
-/** What typed text may mean, as options with a `text` to show and the `labels` to choose. */
-function interpret(typed) {
-  const parts = typed.split(",").map((part) => part.trim()).filter(Boolean);
-  if (!parts.length) return [];
-  const whole = parts.length === 1 && findLabel(typed) === undefined ? parts[0] : typed.trim();
-  const options = searchLabels(whole).slice(0, SHOWN_MATCHES).map((name) => ({ text: name, labels: [name] }));
-  if (findLabel(whole) !== undefined) return options;
-  if (parts.length > 1) options.push({ text: `${parts.length} labels: ${labelText(parts)}`, labels: parts });
-  return [...options, { text: `New label “${whole}”`, labels: [whole] }];
+const [form, several] = [byId("picker"), byId("several")];
+let offer = null; // The arguments of `show`, while the picker is shown.
+let choices = []; // The buttons, as {label, key, chance, button}.
+let selected = new Set();
+let pressed = null; // The digits of the last moment, as {digits, choice, earlierSelection, timer}.
+
+/** Whether documents have one and a half labels or more on average. One such answer proves nothing. */
+function usuallyHasSeveral() {
+  const labels = Object.values(index.labels).reduce((sum, documents) => sum + documents, 0);
+  return index.documents >= MANY_DOCUMENTS && labels >= 1.5 * index.documents;
 }
+
+/** Whether some label starts with this character, which then cannot be a shortcut. */
+const startsLabel = (character) => index.names.some((name) => name.startsWith(character));
 
 /** A label without a probability is either an audit's suggestion (null) or no suggestion at all. */
 function chanceText(chance) {
@@ -24,173 +32,194 @@ function chanceText(chance) {
   return chance < 0.01 ? "<1%" : percent(chance);
 }
 
-export class Picker {
-  #choices = []; // The buttons' labels, as {label, chance, isStored}.
-  #selected = new Set();
-  #options = []; // What the search offers.
-  #active = 0;
-  #wasSwitched = false; // Whether the user has set "Several labels" by hand.
-  #shown = 0; // Counts the texts shown, so that a slow choice cannot land on the next one.
-
-  /**
-   * @param home The element that has the focus while shortcuts are in use.
-   * @param save Called with the chosen labels; under regression, with the typed number.
-   */
-  constructor(container, home, save) {
-    container.append(byId("picker").content.cloneNode(true));
-    const part = (selector) => container.querySelector(selector);
-    Object.assign(this, { container, home, save, list: part(".choices"), matches: part(".matches") });
-    Object.assign(this, { input: part(".search input"), several: part(".several input") });
-    this.matches.id = `${container.id}-matches`;
-    this.input.setAttribute("aria-controls", this.matches.id);
-    this.input.addEventListener("input", () => this.#search(this.input.value));
-    this.input.addEventListener("keydown", (event) => this.#onSearchKey(event));
-    this.several.addEventListener("change", () => {
-      this.#wasSwitched = true;
-      this.#drawChoices();
-    });
-    part("form").addEventListener("submit", (event) => {
-      event.preventDefault();
-      this.#submit();
-    });
-  }
-
-  /**
-   * @param suggestions Pairs of a label and its probability, best first.
-   * @param stored The labels that the text has now. They stay selected, so that none is dropped unseen.
-   */
-  show(suggestions, stored = []) {
-    const chances = new Map(suggestions);
-    const others = index.names.length <= NUMBER_KEYS ? index.names : [];
-    const likeliest = [...new Set([...chances.keys(), ...others])].slice(0, NUMBER_KEYS);
-    const missing = stored.filter((label) => !likeliest.includes(label));
-    const labels = [...likeliest.slice(0, Math.max(NUMBER_KEYS - missing.length, 0)), ...stored];
-    this.#choices = [...new Set(labels)].map((label) => ({
-      label,
-      chance: chances.get(label),
-      isStored: stored.includes(label),
-    }));
-    this.#selected = new Set(stored);
-    this.#shown++;
-    this.several.checked ||= stored.length > 1 || Boolean(index.multi_label && !this.#wasSwitched);
-    this.several.parentElement.hidden = Boolean(index.regression);
-    const prompt = this.#choices.length ? "Find or add a label" : "Type your first label";
-    this.input.placeholder = index.regression ? "The right number" : prompt;
-    this.#drawChoices();
-  }
-
-  /** Handles a key that was pressed anywhere in the view. */
-  onKey(event) {
-    if (isTyping(event) || event.ctrlKey || event.metaKey || event.altKey) return;
-    const { key, target } = event;
-    // Some layouts need Shift for digits, so the key's position counts as well.
-    const digit = key.match(/^[1-9]$/)?.[0] ?? event.code.match(/^Digit([1-9])$/)?.[1];
-    if (/^\p{L}$/u.test(key) && !digit) return this.input.focus(); // The letter then lands in it.
-    if (index.regression) return digit && this.input.focus();
-    if (key === "/") this.input.focus();
-    else if (key === "+") this.several.click();
-    else if (key === "Enter" && !target.closest("button, a")) this.#submit();
-    else if (digit) this.list.children[digit - 1]?.firstChild.click();
-    else return;
-    event.preventDefault();
-  }
-
-  clearSearch() {
-    this.#search((this.input.value = ""));
-  }
-
-  #drawChoices() {
-    const button = ({ label, chance, isStored }, position) => {
-      const key = position < NUMBER_KEYS ? String(position + 1) : "";
-      const note = [isStored && "stored", chanceText(chance)].filter(Boolean);
-      const made = element(
-        "button",
-        [
-          element("kbd", [key], { ariaHidden: "true", hidden: !key }),
-          element("bdi", [label]),
-          element("span", [note.join(" · ")], { className: "quiet" }),
-        ],
-        { type: "button", ariaKeyShortcuts: key, onclick: () => this.#press(label, made) },
-      );
-      if (this.several.checked) made.ariaPressed = this.#selected.has(label);
-      return element("li", [withShare(made, chance ?? 0)]);
-    };
-    this.list.replaceChildren(...this.#choices.map(button));
-  }
-
-  #press(label, button) {
-    if (!this.several.checked) return this.#finish([label]);
-    if (!this.#selected.delete(label)) this.#selected.add(label);
-    button.ariaPressed = this.#selected.has(label);
-  }
-
-  #search(typed) {
-    this.#options = index.regression ? [] : interpret(typed);
-    const option = ({ text, labels }, position) =>
-      element("li", [text], {
-        role: "option",
-        id: `${this.matches.id}-${position}`,
-        onclick: () => this.#choose(labels, !this.several.checked),
-      });
-    this.matches.replaceChildren(...this.#options.map(option));
-    this.matches.hidden = !this.#options.length;
-    this.input.ariaExpanded = !this.matches.hidden;
-    this.#activate(0);
-  }
-
-  #activate(position) {
-    const items = [...this.matches.children];
-    this.#active = (position + items.length) % items.length;
-    items.forEach((item, other) => (item.ariaSelected = other === this.#active));
-    this.input.setAttribute("aria-activedescendant", items[this.#active]?.id ?? "");
-    items[this.#active]?.scrollIntoView({ block: "nearest" });
-  }
-
-  #onSearchKey(event) {
-    if (event.isComposing) return;
-    const option = this.#options[this.#active];
-    if (event.key === "ArrowDown") this.#activate(this.#active + 1);
-    else if (event.key === "ArrowUp") this.#activate(this.#active - 1);
-    else if (event.key === "Enter" && option) this.#choose(option.labels, !this.several.checked);
-    else if (event.key === "Escape") this.#leaveSearch();
-    else return;
-    event.preventDefault();
-  }
-
-  #leaveSearch() {
-    this.clearSearch();
-    this.home.focus({ preventScroll: true });
-  }
-
-  #submit() {
-    const [typed, option] = [this.input.value.trim(), this.#options[this.#active]];
-    if (index.regression && typed) this.#finish(typed);
-    else if (option) this.#choose(option.labels, true);
-    else if (this.several.checked && this.#selected.size) this.#finish([...this.#selected]);
-    else this.input.focus();
-  }
-
-  /** Takes labels from the search, and either saves or adds them to the selection. */
-  async #choose(names, isLast) {
-    const [shown, chosen] = [this.#shown, new Map()];
-    const offered = this.#options.map((option) => option.text);
-    for (const name of names) {
-      const label = chosen.get(keyOf(name)) ?? (await confirmLabel(name, offered));
-      if (label === null || shown !== this.#shown) return this.input.focus();
-      chosen.set(keyOf(label), label);
-    }
-    if (!this.several.checked) return this.#finish([...chosen.values()]);
-    for (const label of chosen.values()) {
-      this.#selected.add(label);
-      if (!this.#choices.some((choice) => choice.label === label)) this.#choices.push({ label });
-    }
-    this.#drawChoices();
-    if (isLast) this.#finish([...this.#selected]);
-    else this.#leaveSearch();
-  }
-
-  #finish(labels) {
-    this.#leaveSearch();
-    this.save(labels);
-  }
+function addChoice(label) {
+  const digit = String(choices.length + 1);
+  const key = choices.length < NUMBER_KEYS && !startsLabel(digit) ? digit : "";
+  const chance = new Map(offer.suggestions).get(label);
+  const note = [offer.stored.includes(label) && "stored", chanceText(chance)].filter(Boolean).join(" · ");
+  const parts = [
+    element("kbd", [key], { ariaHidden: "true", hidden: !key }),
+    element("bdi", [label]),
+    element("span", [note], { className: "quiet" }),
+  ];
+  const onclick = (event) => {
+    forgetDigits();
+    if (!several.checked) return save([label]);
+    toggle(label);
+    if (event.detail) goHome(); // Otherwise Enter would press this button again, instead of saving.
+  };
+  const made = withShare(button(parts, onclick, { ariaKeyShortcuts: key }), chance ?? 0);
+  choices.push({ label, key, button: made });
+  byId("choices").append(element("li", [made]));
 }
+
+/** Draws the one state that Save and Enter act on, so that what looks selected is selected. */
+function drawSelection() {
+  for (const choice of choices) {
+    choice.button.ariaPressed = several.checked ? selected.has(choice.label) : null;
+    choice.button.classList.toggle("due", choice === pressed?.choice);
+  }
+  byId("selection").hidden = !several.checked;
+  byId("selected").textContent = selected.size ? `Selected: ${labelText([...selected])}` : "Nothing is selected.";
+  byId("save-selected").textContent = selected.size ? "Save these" : "Save with no label";
+  byId("save-selected").hidden = !selected.size && !index.multi_label;
+}
+
+function toggle(label) {
+  if (!selected.delete(label)) selected.add(label);
+  drawSelection();
+}
+
+function goHome() {
+  search.clear();
+  offer.home.focus({ preventScroll: true });
+}
+
+/** @param isTyped Whether the user typed it, which shows that they did not press something twice. */
+function save(labels, isTyped = false) {
+  if (isTyped ? isBusy() : isTooSoon()) return refuse();
+  goHome();
+  offer.save(labels);
+}
+
+/** Takes an option of the search, and either saves it or adds it to the selection. */
+function take({ labels, isFinal }, savesSelection) {
+  if (!several.checked || isFinal) return save(labels, true);
+  for (const label of labels) {
+    selected.add(label);
+    if (!choices.some((choice) => choice.label === label)) addChoice(label);
+  }
+  drawSelection();
+  if (savesSelection) return save([...selected], true);
+  goHome();
+}
+
+/** What Enter and the Save button do. With several labels, Enter in the search only selects. */
+async function submit(savesSelection) {
+  if (index.regression && search.typed) return save(search.typed, true);
+  if (search.isOpen) {
+    const [asked, option] = [offer, await search.meant()];
+    // The answer to a question must not land on a text that has come since.
+    return option && asked === offer ? take(option, savesSelection) : search.field.focus();
+  }
+  if (several.checked && selected.size) save([...selected]);
+  else search.field.focus();
+}
+
+function forgetDigits() {
+  const was = pressed;
+  clearTimeout(was?.timer);
+  pressed = null;
+  if (was) drawSelection();
+  return was;
+}
+
+function actOnDigit() {
+  const { choice } = forgetDigits();
+  if (choice) save([choice.label]);
+}
+
+function onDigit(choice) {
+  const { digits = "", earlierSelection = new Set(selected) } = forgetDigits() ?? {};
+  pressed = { digits: digits + choice.key, earlierSelection, timer: setTimeout(actOnDigit, DIGIT_MS) };
+  if (isTooSoon()) refuse();
+  else if (several.checked) toggle(choice.label);
+  else pressed.choice = choice;
+  drawSelection();
+}
+
+/** Moves to the search, where the key then lands. Digits just before it were part of the name. */
+function startTyping() {
+  if (pressed) {
+    selected = pressed.earlierSelection;
+    search.field.value += forgetDigits().digits;
+  }
+  search.field.focus();
+}
+
+function onKey(event) {
+  const { key, target } = event;
+  const isChord = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+  if (!offer || isTyping(event) || isChord) return;
+  const choice = choices.find((each) => each.key === key);
+  const isText = [...key].length === 1 || key === "Dead" || key === "Process";
+  if (choice && (several.checked || !pressed) && !search.typed) onDigit(choice);
+  else if (key === "Enter" && pressed?.choice) actOnDigit();
+  else if (key === "Enter" && !target.closest("button, a")) submit(true);
+  else if (key === "Escape" || key === "Backspace") forgetDigits();
+  else if (!isText || (key === " " && !pressed)) return;
+  else if (pressed || index.regression || startsLabel(key)) return startTyping();
+  else if (key === "+") several.click();
+  else if (key === "/") search.field.focus();
+  else return startTyping();
+  event.preventDefault();
+}
+
+/** In Check, `y` and `yes` keep the stored labels, whatever label they resemble. */
+function keepOptions(typed) {
+  const isYes = offer.isCheck && /^y(es)?$/i.test(typed) && findLabel(typed) === undefined;
+  return isYes ? [{ text: `Keep “${labelText(offer.stored)}”`, labels: offer.stored, isExact: true, isFinal: true }] : [];
+}
+
+several.addEventListener("change", () => {
+  forgetDigits();
+  selected = new Set(offer.stored);
+  drawSelection();
+});
+form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  submit(true);
+});
+byId("save-selected").addEventListener("click", () => (search.isOpen ? submit(true) : save([...selected])));
+byId("all-labels").addEventListener("click", () => (byId("matches").hidden ? search.listAll() : search.clear()));
+addEventListener("pointerdown", forgetDigits);
+
+export const picker = {
+  onKey,
+  /** Drops a digit that has not been acted on yet, and returns whether there was one. */
+  cancelDigit: () => Boolean(forgetDigits()?.choice),
+
+  /**
+   * @param given `home` has the focus while shortcuts are in use. `save` is called with the chosen
+   *   labels or, under regression, the typed number. `suggestions` are pairs of a label and its
+   *   probability, best first, and `stored` are the labels that the text has now. `keepsOrder`
+   *   leaves the buttons where they are, and `isCheck` says that the stored labels are in question.
+   */
+  show(container, given) {
+    forgetDigits();
+    const { suggestions, stored, keepsOrder, isCheck } = (offer = given);
+    const earlier = keepsOrder ? choices.map((choice) => choice.label) : [];
+    const ranked = new Set([...earlier, ...suggestions.map(([label]) => label), ...index.names]);
+    const likeliest = [...ranked].filter((label) => Object.hasOwn(index.labels, label)).slice(0, NUMBER_KEYS);
+    choices = [];
+    byId("choices").replaceChildren();
+    new Set([...likeliest, ...stored]).forEach(addChoice);
+    // Stored labels start selected, so that none is dropped unseen. Guesses never do.
+    selected = new Set(stored);
+    several.checked = stored.length > 1 || usuallyHasSeveral();
+    drawSelection();
+    byId("several-switch").hidden = index.regression;
+    byId("all-labels").hidden = index.names.length <= NUMBER_KEYS;
+    const prompt = choices.length ? "Find or add a label" : "Type your first label";
+    search.field.placeholder = index.regression ? "The right number" : prompt;
+    search.attach({
+      choose(option) {
+        take(option, false);
+        hold(); // The list has closed, so other buttons are under the pointer.
+      },
+      enter: () => submit(false),
+      leave: goHome,
+      extraOptions: keepOptions,
+      expectsNewLabels: !isCheck,
+    });
+    if (form.parentElement !== container) container.append(form);
+    form.hidden = false;
+  },
+
+  hide() {
+    forgetDigits();
+    search.clear();
+    offer = null;
+    form.hidden = true;
+  },
+};

@@ -1,11 +1,12 @@
 // The three views that offer one item at a time: a text to label, a suspect label to check, or a
 // group of texts to name.
 
-import { call, clearProblem, index, refreshIndex, showFailedChange, showProblem } from "./api.js";
-import { showProgress } from "./curve.js";
-import { byId, counted, element, labelText } from "./dom.js";
-import { findLabel } from "./labels.js";
-import { Picker } from "./picker.js";
+import { call, clearProblem, refreshIndex, showFailedChange, showProblem } from "./api.js";
+import { button, byId, counted, element, labelText, setStatus } from "./dom.js";
+import { change, hold, isTooSoon, refuse } from "./pace.js";
+import { picker } from "./picker.js";
+import { refreshProgress } from "./progress.js";
+import { search } from "./search.js";
 
 const KINDS = {
   text: {
@@ -14,9 +15,9 @@ const KINDS = {
     done: "Every text has been labelled or skipped.",
   },
   suspect: {
-    task: "Is the stored label right?",
+    task: "Which label is right?",
     waiting: "Looking for labels that may be wrong…",
-    done: "No label looks wrong.",
+    done: "No label is left to check.",
   },
   group: {
     task: "What do these have in common?",
@@ -25,123 +26,149 @@ const KINDS = {
   },
 };
 
-const [section, card, status] = ["queue", "item", "queue-status"].map(byId);
-const picker = new Picker(byId("queue-picker"), card, answer);
-let kind = "text";
-let item = null;
-let step = ""; // Names the last step that this tab has seen, which is the only one it may undo.
+const [section, card] = [byId("queue"), byId("item")];
+// The server's last reply. Its `step` is the last that this tab has seen, and the only one it may undo.
+let state = { kind: "text", item: null };
+let revised = null; // The earlier answer that is being changed, which is shown instead of the item.
 let latest = 0; // Numbers the requests, so that only the last one's reply is shown.
-let progressRequests = 0;
 
-const isBusy = () => section.ariaBusy === "true";
+const wholeText = async (key) => (await call("labelling/text", { kind: state.kind, key })).text;
 
-function showItem(state) {
-  ({ kind, item, step } = state);
-  const isSuspect = kind === "suspect" && item;
-  byId("task").textContent = isSuspect ? `Is “${labelText(item.labels)}” right?` : KINDS[kind].task;
-  byId("amount").textContent = item ? state.amount : "";
-  byId("undo").disabled = !state.can_undo;
-  byId("skip").disabled = picker.container.hidden = !item;
-  const absence = state.problem ? "Reload the page to go on." : KINDS[kind][state.isWaiting ? "waiting" : "done"];
-  byId("item-text").textContent = item?.text ?? absence;
-  byId("item-notes").textContent = item?.notes.join(" · ") ?? "";
-  const example = ([key, text]) => {
-    const box = element("input", [], { type: "checkbox", checked: true, value: key });
-    return element("li", [element("label", [box, element("span", [text], { dir: "auto" })])]);
+/** The start of a text and, if there is more, a button that shows the rest in its place. */
+function openable({ key, text, is_cut }) {
+  const shown = element("span", [text], { dir: "auto" });
+  const open = async () => {
+    shown.textContent = await wholeText(key);
+    card.focus({ preventScroll: true });
   };
-  byId("examples").replaceChildren(...(item?.examples ?? []).map(example));
+  if (is_cut) shown.append("… ", button(["Show all"], () => open().catch(showProblem), { className: "link" }));
+  return shown;
+}
+
+function exampleItem(example) {
+  const box = element("input", [], { type: "checkbox", checked: true, value: example.key });
+  return element("li", [element("label", [box, openable(example)])]);
+}
+
+function recentItem(answer) {
+  const parts = [element("span", [answer.text], { dir: "auto" }), element("bdi", [labelText(answer.labels)])];
+  const revise = async () => {
+    const text = await wholeText(answer.key);
+    revised = { ...answer, text, is_cut: false, notes: ["The answers after this one stay as they are."] };
+    setStatus("");
+    search.clear();
+    showItem();
+    hold();
+  };
+  return element("li", [button(parts, () => revise().catch(showProblem))]);
+}
+
+function notesOf(item) {
+  const { kind, done, left, withheld } = state;
+  const notes = item?.notes ?? [];
+  if (kind === "text" || done === undefined) return notes.join(" · ");
+  const amount = [`${done} done, ${left}${left >= 100 ? " or more" : ""} to go`, ...notes].join(" · ");
+  if (kind !== "suspect" || !withheld) return amount;
+  return (
+    `${amount}. The index also disputes ${counted(withheld, "random pick")}. Those are not offered, because ` +
+    "mending only the ones that it gets wrong would flatter its accuracy. `textknn audit` lists them."
+  );
+}
+
+function showItem() {
+  const [{ kind, problem, isWaiting, withheld }, item] = [state, revised ?? state.item];
+  const isCheck = kind === "suspect" && Boolean(item);
+  byId("task").textContent = revised ? "Change your answer" : KINDS[kind].task;
+  Object.assign(byId("undo"), { hidden: Boolean(revised), disabled: !state.can_undo });
+  Object.assign(byId("skip"), { hidden: false, disabled: !item });
+  byId("skip").firstChild.textContent = revised ? "Cancel " : "Skip ";
+  const end = kind === "suspect" && !withheld && !state.done ? "No label looks wrong." : KINDS[kind].done;
+  const absence = problem ? "Reload the page to go on." : isWaiting ? KINDS[kind].waiting : end;
+  byId("item-text").replaceChildren(item ? openable(item) : absence);
+  byId("item-notes").textContent = notesOf(item);
+  byId("examples").replaceChildren(...(item?.examples ?? []).map(exampleItem));
+  byId("keep").hidden = !isCheck;
+  if (isCheck) byId("keep").textContent = `Keep “${labelText(item.labels)}”`;
+  byId("recent").replaceChildren(...(state.recent ?? []).map(recentItem));
+  byId("history").hidden = !state.recent?.length;
   card.dataset.kind = item ? kind : "none";
   card.scrollTop = 0;
-  picker.show(item?.suggestions ?? [], item?.labels);
+  const offer = { home: card, save: answer, suggestions: item?.suggestions ?? [], stored: item?.labels ?? [], isCheck };
+  if (item) picker.show(byId("queue-picker"), offer);
+  else picker.hide();
   // Someone who has begun to type the next label keeps the search field.
-  if (!picker.input.value) card.focus({ preventScroll: true });
+  if (!search.typed) card.focus({ preventScroll: true });
+  // A card that is taller than the window must show its start.
   card.scrollIntoView({ block: "nearest" });
-  // A group may be taller than the window, and must not push the question and Skip out of it.
-  byId("task").parentElement.scrollIntoView({ block: "nearest" });
+  if (card.getBoundingClientRect().top < byId("bar").getBoundingClientRect().bottom) card.scrollIntoView();
 }
 
-/** Updates the counts and the curve, without delaying the next item. Requests do not pile up. */
-async function refreshProgress() {
-  if (progressRequests++) return;
-  try {
-    const [progress] = await Promise.all([call("labelling/progress"), refreshIndex()]);
-    showProgress(progress);
-  } catch (error) {
-    byId("curve-note").textContent = `These figures may be out of date. ${error.message}`;
-  }
-  const isStale = progressRequests > 1;
-  progressRequests = 0;
-  if (isStale) refreshProgress();
-}
-
-/** Sends a request whose reply is the next item, and shows that. Keys do nothing meanwhile. */
+/** Sends a request whose reply is the next item, and shows that. */
 async function advance(path, body) {
   const request = ++latest;
-  section.ariaBusy = "true";
-  try {
-    const state = await call(`labelling/${path}`, body);
-    if (request !== latest) return;
-    index.names.push(...(body.labels ?? []).filter((label) => findLabel(label) === undefined));
-    if (state.kind !== kind) location.hash = state.kind; // An undo went back to another view.
-    showItem(state);
-    if (state.problem) showProblem(new Error(state.problem), "The next item could not be loaded:");
-    refreshProgress();
-    return state;
-  } finally {
-    if (request === latest) section.ariaBusy = "false";
-  }
+  const reply = await call(`labelling/${path}`, { kind: state.kind, ...body });
+  await refreshIndex().catch(showProblem);
+  if (request !== latest || section.hidden) return reply;
+  if (reply.kind !== state.kind) location.hash = reply.kind; // An undo went back to another view.
+  [state, revised] = [reply, null];
+  showItem();
+  if (state.problem) showProblem(new Error(state.problem), "The next item could not be loaded:");
+  refreshProgress();
+  return reply;
 }
 
 /** Takes one step. `describe` turns the reply into the words that confirm it. */
-async function act(path, body, describe) {
-  if (isBusy()) {
-    status.textContent = "Your next choice came too early, and was not used.";
-    return;
-  }
-  clearProblem();
-  status.textContent = "";
-  try {
-    const state = await advance(path, { kind, ...body });
-    if (state) status.textContent = `${describe(state)} ${status.textContent}`.trim();
-  } catch (error) {
-    showFailedChange(error);
-    // Another tab may have answered this item, so show the current one.
-    if (error.status === 400) await advance("next", { kind }).catch(showProblem);
-  }
+function act(path, body, describe) {
+  change(async () => {
+    clearProblem();
+    try {
+      return describe(await advance(path, body));
+    } catch (error) {
+      showFailedChange(error);
+      // Another tab may have answered this item, so show the current one.
+      if (error.status === 400) await advance("next").catch(showProblem);
+    }
+  });
 }
 
 function answer(labels) {
-  if (!item) return;
+  const name = labelText(labels);
+  if (revised) return act("revise", { key: revised.key, labels }, () => `Changed to ${name}.`);
+  const { kind, item } = state;
   const examples = [...byId("examples").querySelectorAll(":checked")].map((box) => box.value);
   if (kind === "group" && !examples.length) return showProblem(new Error("Tick at least one example."));
-  const subject = ({ kind, saved }) => (kind === "group" ? ` ${counted(saved, "text")}` : "");
-  act("answer", { key: item.key, labels, examples }, (state) => `Saved${subject(state)} as ${labelText(labels)}.`);
+  const isKept = item.labels?.length === labels.length && labels.every((label) => item.labels.includes(label));
+  const subject = (saved) => (kind === "group" ? ` ${counted(saved, "text")}` : "");
+  act("answer", { key: item.key, labels, examples }, ({ saved }) =>
+    isKept ? `Confirmed ${name}.` : `Saved${subject(saved)} as ${name}.`,
+  );
 }
 
 function skip() {
-  picker.clearSearch();
-  if (item) act("skip", { key: item.key }, () => "Skipped.");
+  if (isTooSoon()) return refuse();
+  search.clear();
+  if (revised) {
+    revised = null;
+    showItem();
+    hold();
+  } else if (state.item) act("skip", { key: state.item.key }, () => "Skipped.");
 }
 
 function undo() {
-  picker.clearSearch();
-  if (!byId("undo").disabled) act("undo", { step }, () => "Undone.");
+  search.clear();
+  if (state.can_undo && !revised) act("undo", { step: state.step }, () => "Undone.");
 }
 
-byId("skip").addEventListener("click", skip);
-byId("undo").addEventListener("click", undo);
+byId("keep").addEventListener("click", () => (isTooSoon() ? refuse() : answer(state.item.labels)));
 
 export const queue = {
   section,
   undo,
   skip,
-  onKey: (event) => item && picker.onKey(event),
-  async open(name) {
-    if (name !== kind || !item) {
-      status.textContent = "";
-      picker.clearSearch();
-      showItem({ kind: name, item: null, isWaiting: true });
-    }
-    await advance("next", { kind });
+  async open(kind) {
+    if (kind !== state.kind) setStatus("");
+    [state, revised] = [{ kind, item: null, isWaiting: true }, null];
+    showItem();
+    await advance("next");
   },
 };

@@ -1,0 +1,80 @@
+"""How far the labelling has come, and whether it pays to go on."""
+
+import math
+from typing import Literal, NamedTuple
+
+from textknn.evaluation.threshold import Estimate
+from textknn.model.stats import MIN_RANDOM_PICKS
+
+Stage = Literal["starting", "learning", "measuring", "finished"]
+
+NEXT_LABELS = 100  # A gain is stated for this many more labels.
+_WORTHWHILE_GAIN = 0.01
+_WORTHWHILE_COVERAGE = 0.1
+
+
+class Point(NamedTuple):
+    """The estimates when the index held `labelled` documents. `low` and `high` bound accuracy."""
+
+    labelled: int
+    accuracy: float
+    low: float
+    high: float
+    coverage: float
+
+
+class Advice(NamedTuple):
+    """What more labels would bring.
+
+    Attributes:
+        stage: `starting` while nothing can be measured, and `learning` while accuracy may still
+            rise. Then `measuring` if more random labels would let the index answer many more
+            texts, and at last `finished`.
+        gain: How much accuracy the next 100 labels can be expected to add, at best.
+        random: How many more random labels the first estimate needs, or else `coverage` does.
+        coverage: The coverage that those would probably give.
+    """
+
+    stage: Stage
+    gain: float | None = None
+    random: int = 0
+    coverage: float | None = None
+
+
+class Progress(NamedTuple):
+    """How far the labelling has come.
+
+    Attributes:
+        labelled: The documents in the index.
+        answered: The texts that were labelled in this session.
+        remaining: The texts that are still to be labelled, of the `pool` that the session holds.
+        curve: It starts once `random_labelled` has reached `random_needed`.
+        precision: A point's coverage is the share of texts that are answered at this precision.
+    """
+
+    labelled: int
+    answered: int
+    remaining: int
+    pool: int
+    curve: list[Point]
+    random_labelled: int
+    random_needed: int
+    precision: float
+    advice: Advice
+
+
+def likely_gain(labelled: int, lowest_accuracy: float) -> float:
+    """The accuracy that the next labels can be expected to add, at best.
+
+    Errors seldom fall faster than the square root of the number of labels grows. The slope of the
+    measured curve is no substitute, because it rests on too few random picks to show a point.
+    """
+    return (1 - lowest_accuracy) * (1 - math.sqrt(labelled / (labelled + NEXT_LABELS)))
+
+
+def advise(labelled: int, found: Estimate) -> Advice:
+    """Whether to go on. It depends on the index alone, so a restart does not change it."""
+    if found.accuracy_interval is None:
+        return Advice("starting", random=max(MIN_RANDOM_PICKS - found.documents, 1))
+    gain = likely_gain(labelled, found.accuracy_interval[0])
+    return Advice("learning" if gain >= _WORTHWHILE_GAIN else "finished", gain)

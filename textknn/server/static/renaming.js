@@ -1,0 +1,58 @@
+// The "Labels" view: every label with its size, to be renamed or merged.
+
+import { call, clearProblem, index, refreshIndex, showFailedChange } from "./api.js";
+import { ask } from "./dialog.js";
+import { button, byId, counted, element, withShare } from "./dom.js";
+import { findLabel } from "./labels.js";
+import { change } from "./pace.js";
+
+async function rename(label, typed) {
+  await refreshIndex(); // A label that was made elsewhere must not be merged with unasked.
+  const other = findLabel(typed);
+  const isMerge = other !== undefined && other !== label;
+  const to = isMerge ? other : typed;
+  const note = `Its ${counted(index.labels[label] ?? 0, "document")} will be labelled “${to}”. This cannot be undone.`;
+  if (isMerge && !(await ask(`Merge “${label}” into “${to}”?`, note, [{ text: "Merge", value: true }]))) return;
+  await change(async () => {
+    clearProblem();
+    await call("labelling/rename", { label, to });
+    await refreshIndex();
+    showLabels(to);
+    return isMerge ? `Merged ${label} into ${to}.` : `Renamed ${label} to ${to}.`;
+  });
+}
+
+function edit(item, label) {
+  const field = element("input", [], { value: label, required: true, dir: "auto", ariaLabel: `New name for ${label}` });
+  field.setAttribute("list", "label-names");
+  const cancel = () => showLabels(label);
+  const onsubmit = (event) => {
+    event.preventDefault();
+    if (field.value.trim() === label) cancel();
+    else rename(label, field.value.trim()).catch(showFailedChange);
+  };
+  const parts = [field, element("button", ["Save"], { className: "primary" }), button(["Cancel"], cancel)];
+  const onkeydown = (event) => {
+    if (event.key === "Escape" && !event.isComposing) cancel();
+  };
+  item.replaceChildren(element("form", parts, { className: "row", onsubmit, onkeydown }));
+  field.focus();
+  field.select();
+}
+
+/** Lists the labels by name, so that near-twins stand together, and puts the focus on one. */
+function showLabels(focused) {
+  const names = index.names.toSorted((a, b) => a.localeCompare(b));
+  const items = names.map((label) => {
+    const size = element("span", [counted(index.labels[label], "document")], { className: "quiet small" });
+    const start = button(["Rename"], () => edit(item, label), { ariaLabel: `Rename ${label}` });
+    const item = element("li", [element("bdi", [label]), size, start], { className: "row" });
+    return withShare(item, index.labels[label] / index.labels[index.names[0]]);
+  });
+  byId("task").textContent = counted(names.length, "label");
+  byId("label-list").replaceChildren(...items);
+  byId("label-names").replaceChildren(...names.map((value) => element("option", [], { value })));
+  items[names.indexOf(focused)]?.lastChild.focus();
+}
+
+export const renaming = { section: byId("labels"), open: () => showLabels() };
