@@ -51,8 +51,8 @@ def _write_durably(path: Path, data: bytes) -> None:
 class ShardFolder:
     """The folder at a path, which need not exist yet."""
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.name = os.fspath(path)
+    def __init__(self, path: str | os.PathLike[str], name: str = "") -> None:
+        self.name = name or os.fspath(path)
         self.path = Path(path).resolve()
 
     def _missing(self) -> MissingIndexError:

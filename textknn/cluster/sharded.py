@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain, cycle, islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from textknn.cluster import query, tasks
@@ -27,6 +28,7 @@ from textknn.search.searcher import Hits
 from textknn.segments.check import check_documents, check_storage
 from textknn.settings import Budget, whole_number
 from textknn.util.iterables import require_iterable
+from textknn.util.links import Followed
 from textknn.util.threads import ThreadPool
 from textknn.vote.calibration import calibrate, is_due
 from textknn.vote.requests import Request
@@ -73,10 +75,17 @@ class ShardedIndex(BaseIndex):
             raise UsageError(f"`shards=` must be at most {MAX_SHARDS}, not {shards}")
         self._worker_memory = self.memory
         self.budget = without_dask(self.budget)
-        self._folder = ShardFolder(path)
-        self.path = self._folder.path
+        self._followed = Followed(path, lambda place: ShardFolder(place, os.fspath(path)))
         self._pool = Pool(client, self.budget.threads)
         self._shard_cache = ShardCache(self.budget.read_cache // (1 if client is False else 2))
+
+    @property
+    def _folder(self) -> ShardFolder:
+        return self._followed.get()
+
+    @property
+    def path(self) -> Path:
+        return self._folder.path
 
     def close(self) -> None:
         """Let go of caches, and of a cluster or a connection that this object made."""

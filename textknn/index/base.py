@@ -60,8 +60,6 @@ def _given(**values: Any) -> dict[str, Any]:
 class BaseIndex(abc.ABC):
     """Classifies with an index and changes it. A subclass says where it is stored."""
 
-    path: Path
-
     def __init__(
         self,
         memory: int | str | None,
@@ -86,6 +84,11 @@ class BaseIndex(abc.ABC):
         # The record of the embedding model that was last used, and that model's embedder.
         self._model: tuple[Any, Embedder | None] = None, None
         setup.embedder_for(embeddings, None)  # This refuses an argument of the wrong type.
+
+    @property
+    @abc.abstractmethod
+    def path(self) -> Path:
+        """Where the index is now, with links followed."""
 
     @abc.abstractmethod
     def snapshot(self) -> AbstractContextManager[Searcher]:

@@ -78,13 +78,16 @@ class Index(BaseIndex):
             self._cleanup = weakref.finalize(self, _remove_folder, folder, os.getpid())
             path = Path(folder, "index.db")
         self._file = IndexFile(path, self.budget, self.workers)
-        self.path = self._file.database.path
         if _SHARD_FILE.fullmatch(self.path.name) and self.path.with_name("manifest.json").exists():
             raise StorageError(
                 f"{os.fspath(path)} is one shard of an index: name its folder, {self.path.parent}"
             )
         if self._cleanup:
             self.add([], [])
+
+    @property
+    def path(self) -> Path:
+        return self._file.database.path
 
     def close(self) -> None:
         """Let go of the file. A temporary index is deleted."""

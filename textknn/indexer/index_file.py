@@ -17,6 +17,7 @@ from textknn.storage.connection import Connection
 from textknn.storage.database import Database
 from textknn.storage.locks import wait_for_readers
 from textknn.storage.transactions import checkpoint
+from textknn.util.links import Followed
 from textknn.util.threads import ThreadPool
 
 _QUIET_WAIT_SECONDS = 2.0
@@ -32,10 +33,15 @@ class IndexFile:
         workers: ThreadPool,
         scratch: bool = False,
     ) -> None:
-        self.database = Database(path, scratch)
+        self._database = Followed(path, lambda place: Database(place, scratch, os.fspath(path)))
         self._budget, self._workers = budget, workers
         self._cache = Cache(budget.read_cache)
         self._latest: tuple[int, State] | None = None
+
+    @property
+    def database(self) -> Database:
+        """The file that the path leads to now, so that a link can be pointed at a new index."""
+        return self._database.get()
 
     def limit(self, budget: Budget) -> None:
         """Keep to a smaller budget from now on."""

@@ -49,8 +49,8 @@ class Database:
     A scratch database has one user and is worthless after a crash, so it has no lock or journal.
     """
 
-    def __init__(self, path: str | os.PathLike[str], scratch: bool = False) -> None:
-        self.name = os.fspath(path)
+    def __init__(self, path: str | os.PathLike[str], scratch: bool = False, name: str = "") -> None:
+        self.name = name or os.fspath(path)
         self.path = Path(path).resolve()
         self._scratch = scratch
         self._draft = Path(f"{self.path}-new")  # Where the first run builds the index.
