@@ -111,7 +111,7 @@ def table(task: Task, model: Any) -> Iterator[tuple[str, float]]:
                 command("classify", pool, "-o", output, *shared),
             ]
         with output.open(encoding="utf-8-sig", newline="") as file:
-            answers = [each["predicted_label"] for each in csv.DictReader(file)]
+            answers = [each["label"] for each in csv.DictReader(file)]
     yield "Seconds", sum(cost.seconds for cost in costs)
     yield "Peak MB", max(cost.megabytes for cost in costs)
     yield "Accuracy", task._replace(test=task.pool).accuracy(answers)

@@ -326,7 +326,7 @@ def test_the_manual(default, tmp_path, monkeypatch, capsys):
     assert [result.exit_code for result in results] == [0] * 7
     assert json.loads(results[2].stdout)["neighbors"][0]["text"] == TEXTS[0]
     with open("labelled.csv", encoding="utf-8-sig") as file:
-        assert [row["predicted_label"] for row in csv.DictReader(file)] == LABELS * 30
+        assert [row["label"] for row in csv.DictReader(file)] == LABELS * 30
     assert results[1].stdout.startswith("theft")
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {})
     assert capsys.readouterr().out == "z\n"

@@ -124,8 +124,14 @@ class IndexStats:
         """One line that says so, if confidence is held down by too few random picks."""
         fitted, random = self.settings.calibrated_on, self.provenances.get("random", 0)
         has_enough = max(fitted, random) >= MIN_RANDOM_PICKS
-        if has_enough or self.settings.regression or not self.provenances.get("hard"):
+        is_starting = self.provenances.get("hard") or self.provenances.get("description")
+        if has_enough or self.settings.regression or not is_starting:
             return None
+        if not self.examples:
+            return (
+                "names alone cannot tell how often an answer is right, so confidence is low and "
+                "only ranks the answers: label some texts with `textknn pick` or `textknn label`"
+            )
         return (
             f"confidence is rough, because it rests on {random} of the {MIN_RANDOM_PICKS} random "
             "picks that it needs: label more with `textknn pick` or `textknn label`"

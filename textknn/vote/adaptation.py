@@ -26,7 +26,7 @@ _TEMPERATURE = 0.1  # The nearest clusters are weighted by a softmax of their co
 _CLOSE = 0.5  # A cluster with a lower cosine than this pulls with less than its weight.
 # The length of the step, with a full sample and one text a label. It is divided by the root of the
 # texts a label. A smaller sample shows the clusters less well, so its step is in proportion.
-_STEP = 2.0
+_STEP = 2.5
 FADED_AT = 32  # From this many texts a label, the embeddings are compared as they are.
 _ROWS_AT_A_TIME = 256
 
