@@ -419,6 +419,7 @@ def test_the_walk_through_in_the_manual(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "corpora").symlink_to(CORPORA)
     page = (ROOT / "docs/filing.md").read_text()
+    page = re.sub(r"## One archive.*?\n## ", "", page, flags=re.DOTALL)  # See test_manifests.py.
     outputs = []
     for block in re.findall(r"^```sh\n(.*?)^```", page, re.DOTALL | re.MULTILINE):
         for words in filter(

@@ -122,17 +122,26 @@ class Pending(NamedTuple):
     needs_workers: bool
 
 
+class Manifest(NamedTuple):
+    """A table whose rows name files, and the folder at which a relative path in it starts."""
+
+    context: "ReadContext"
+    folder: str
+
+
 class DocumentBatch(NamedTuple):
     """Documents travel in lists, so that the layers above a reader cost nothing per row.
 
     Attributes:
         records: For a table, returns the user's own rows, by column name.
         pending: In place of documents, one that has no text yet.
+        manifest: Set while the documents' texts are still the paths that a table gives.
     """
 
     documents: list[Document]
     records: Callable[[], Iterable[dict[str, Any]]] | None = None
     pending: Pending | None = None
+    manifest: Manifest | None = None
 
 
 Batches = Iterator[DocumentBatch]

@@ -1,5 +1,6 @@
 """What the names in a folder or an archive mean: labels, Maildirs, and things to leave out."""
 
+import os
 import re
 from collections.abc import Collection
 from typing import NamedTuple
@@ -30,6 +31,13 @@ def is_hidden(name: str) -> bool:
 
 def visible(names: Collection[str]) -> list[str]:
     return [name for name in names if not is_hidden(name)]
+
+
+def named_path(folder: str, cell: str) -> str:
+    """The file that a table's cell names. The table may have been written on Windows."""
+    start = "" if folder == "." else folder
+    path = os.path.join(start, os.path.expanduser(cell) if cell.startswith("~/") else cell)
+    return path if "\\" not in path or os.path.exists(path) else path.replace("\\", "/")
 
 
 def is_maildir(folders: Collection[str]) -> bool:

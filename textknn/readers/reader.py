@@ -20,6 +20,7 @@ from textknn.readers.containers.folders import (
     same_file,
     walk,
 )
+from textknn.readers.containers.manifests import sole_document, with_named_files
 from textknn.readers.content import Content
 from textknn.readers.context import (
     STANDARD_INPUT,
@@ -235,7 +236,7 @@ class Reader(Source):
         def batches() -> Batches:
             for path, context, file_batches in self._each_file():
                 under_way.append((path, context.report))
-                yield _sole_document(file_batches, context)
+                yield sole_document(file_batches, context)
 
         for batch in with_texts(batches(), self._options):
             path, report = under_way.popleft()
@@ -300,7 +301,7 @@ class Reader(Source):
         """Each document with the table row it was made of, if any. Needs `labelled=False`."""
         if self._options.labelled:
             raise UsageError("rows can be written back only from read(..., labelled=False)")
-        for documents, records, _ in self._batches(self._options):
+        for documents, records, *_ in self._batches(self._options):
             yield from zip(documents, records() if records else repeat(None), strict=False)
 
     def exclude(self, path: Path) -> None:
@@ -346,8 +347,12 @@ class Reader(Source):
     def _batches(self, options: ReadOptions, in_bursts: bool = False) -> Batches:
         self._pipes.start_pass(in_bursts)
         sources = chain.from_iterable(starmap(self._read_source, self._start_pass(options)))
-        batches = with_texts(sources, options, self._pipes.is_waiting)
-        return map(FiledFiles(self.excluded).marked, batches)
+
+        def extracted(batches: Batches) -> Batches:
+            filed = FiledFiles(self.excluded)
+            return map(filed.marked, with_texts(batches, options, self._pipes.is_waiting))
+
+        return with_named_files(sources, Excluded(self.excluded), extracted)
 
     def _read_source(self, path: str, context: ReadContext) -> Batches:
         if self._source_of[path] == STANDARD_INPUT:
@@ -368,16 +373,3 @@ class Reader(Source):
 
 def _documents(batches: Batches) -> Iterator[Document]:
     return chain.from_iterable(map(attrgetter("documents"), batches))
-
-
-def _sole_document(batches: Batches, context: ReadContext) -> DocumentBatch:
-    """The batch of a file that is one document. Any other file is skipped, and read no further."""
-    batch = next((batch for batch in batches if batch.documents or batch.pending), None)
-    if batch is None:
-        return DocumentBatch([])
-    pending = batch.pending
-    place = pending.context.place(pending.row) if pending else batch.documents[0].place
-    if place == context.file:
-        return batch
-    context.skip("a table, mailbox or archive, not one document")
-    return DocumentBatch([])

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import starmap
 from pathlib import Path
 from typing import NamedTuple
@@ -100,6 +101,10 @@ def _places(connection: Connection, path: str) -> Iterator[tuple[int, str]]:
         if is_its_table or os.path.join(source, "").startswith(os.path.join(whole, "")):
             yield number, ""
         yield from ((number, inside) for folder, inside in above if folder == source)
+        # A table that names files keeps the path that leads from itself to each, such as ../1.pdf.
+        with suppress(ValueError):  # On Windows, no path leads to another drive.
+            if (way := Path(os.path.relpath(whole, source)).as_posix()).startswith("../"):
+                yield number, way
 
 
 def documents_at(connection: Connection, path: str) -> Iterator[list[int]]:

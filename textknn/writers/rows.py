@@ -52,7 +52,7 @@ def write_answers(
         for document, record, values in rows:
             cells = {"id": document.id or document.place} if record is None else record
             theirs.update(cells)
-            spool.append((cells, values, record and (document.text, document.id)))
+            spool.append((cells, values, record and _to_keep(document, record)))
         earlier = theirs.pop(MARK, None)
         ours = free_names(columns, theirs, "predicted")
         text_columns = reader.report.options_used.get("text_columns") or []
@@ -110,7 +110,7 @@ def write_picks(
             for name, value in cells.items():
                 is_filled[name] = is_filled.get(name, False) or bool(cell_text(value))
             ours |= dict.fromkeys(guesses)
-            spool.append((cells, guesses | {PICKED: document.picked}, (document.text, document.id)))
+            spool.append((cells, guesses | {PICKED: document.picked}, _to_keep(document, record)))
         ours[PICKED] = None
         is_filled.pop(MARK, None)
         names = _kept_names(is_filled or dict.fromkeys(text_columns, False), ours)
@@ -120,10 +120,16 @@ def write_picks(
         def marked() -> Iterator[tuple[Row, Mark]]:
             for cells, added, text_and_id in spool:
                 row = {new: cells.get(old) for old, new in names.items()} | ours | added
-                yield row, stated | exact_copies(row, text_and_id, text_columns, format)
+                exact = exact_copies(row, text_and_id, text_columns, format) if text_and_id else {}
+                yield row, stated | exact
 
         header = [*names.values(), *ours]
         write_marked(path, header, marked(), **_dialect(reader))
+
+
+def _to_keep(document: Document, record: Row | None) -> tuple[str, str | None] | None:
+    """The text and id that a row must give back. One that names a file gives its text that way."""
+    return None if record and document.row is None else (document.text, document.id)
 
 
 def _named(wanted: str, names: Iterable[str]) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from textknn.errors import InputError
 from textknn.model.document import PICKS, Label, normalize_text
-from textknn.readers.context import Batches, DocumentBatch, ReadContext
+from textknn.readers.context import Batches, DocumentBatch, Manifest, ReadContext
 from textknn.readers.decoding import decode
 from textknn.readers.tables.labels import CellError, as_typed, is_set, labels_in, labels_of
 from textknn.readers.tables.marks import MARK, Mark, MarkColumns, given_label, unescaped
@@ -76,7 +76,7 @@ def _documents(block: RowBlock, columns: ColumnChoice, context: ReadContext) -> 
     texts = parts[0]
     if len(parts) > 1:
         texts = ["\n".join(filter(None, row)) for row in zip(*parts, strict=True)]
-    if marks and columns.has_marked_text:
+    if marks and columns.has_marked_text and not columns.folder:
         texts = [mark.get("text", text) for mark, text in zip(marks, texts, strict=True)]
     ids = None
     if columns.id is not None:
@@ -100,7 +100,8 @@ def _documents(block: RowBlock, columns: ColumnChoice, context: ReadContext) -> 
             for kind, provenance in zip(kinds, provenances or repeat(None), strict=False)
         ]
     documents = context.documents(texts, block.numbers, labels, ids, provenances)
-    return DocumentBatch(documents, block.records)
+    manifest = Manifest(context, columns.folder) if columns.folder else None
+    return DocumentBatch(documents, block.records, manifest=manifest)
 
 
 def _as_written(block: RowBlock, marks: list[Mark], columns: MarkColumns) -> RowBlock:

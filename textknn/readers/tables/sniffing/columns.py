@@ -13,6 +13,7 @@ from textknn.readers.context import ReadContext
 from textknn.readers.tables.labels import UNNAMED, is_vector, parsed
 from textknn.readers.tables.marks import MarkColumns, heading_key
 from textknn.readers.tables.sniffing.added_columns import AddedColumns, Sample, holds_only
+from textknn.readers.tables.sniffing.file_columns import folder_of_files, guess_file_column
 from textknn.readers.tables.sniffing.infer_columns import guess_labels, guess_texts, is_text_table
 from textknn.readers.tables.sniffing.profile import ColumnProfile, is_number
 
@@ -39,6 +40,7 @@ class ColumnChoice(NamedTuple):
         answered: Whether only the rows whose `ANSWER` is "accept" count.
         is_export: Whether ids and labels are to be taken exactly as they are.
         is_text_table: False if the text columns are only the best of a sheet of figures.
+        folder: If the text column names files, the folder at which their paths start.
     """
 
     texts: list[str]
@@ -52,6 +54,7 @@ class ColumnChoice(NamedTuple):
     answered: bool = False
     is_export: bool = False
     is_text_table: bool = True
+    folder: str | None = None
 
 
 def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
@@ -75,13 +78,15 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
             "for a table that can be filled in and indexed"
         )
     if not texts:
-        texts = guess_texts(free, has_label=bool(labels) or added.label_is_guess)
+        has_label = bool(labels) or added.label_is_guess
+        texts = guess_file_column(free, context) or guess_texts(free, has_label)
         if not texts:
             question = _question("no column of text", "`text_columns=`", names, context)
             raise NoTextColumnError(*question.args)
         text_profiles = [column for column in free if column.name in texts]
         free = [column for column in free if column.name not in texts]
         is_table = is_text_table(text_profiles, free)
+    folder = folder_of_files(texts[0], sample[texts[0]], context) if len(texts) == 1 else None
     answers = [name for name in added.answers if name in labels or not options.label_column]
     if labels != _find_labels(added.options.get("label_column"), names):
         labels = [name for name in labels if name not in answers]
@@ -108,6 +113,7 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         has_marked_text=not options.text_columns or texts == _find(saved_texts, names),
         answered=answered and options.labelled and ANSWER not in labels,
         is_text_table=is_table,
+        folder=folder,
     )
     _describe(columns, context)
     if not (added.is_audit and options.labelled):
@@ -214,7 +220,7 @@ def _check_labels(
 
 
 def _describe(columns: ColumnChoice, context: ReadContext) -> None:
-    parts = [f"text from {_listed(columns.texts)}"]
+    parts = [f"text from {'the files in ' if columns.folder else ''}{_listed(columns.texts)}"]
     if context.needs_labels:
         parts.append(f"label from {_listed([*dict.fromkeys([*columns.labels, *columns.answers])])}")
     elif context.in_folder and columns.labels and context.label:
