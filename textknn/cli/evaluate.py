@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import textknn
+from textknn.cli.command import READING, command, refuse_unused
 from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import (
     IndexOptions,
     count_option,
     min_confidence_option,
     output_option,
-    single,
     with_console,
     with_index,
     with_query_options,
@@ -77,7 +77,7 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
     )
 
 
-@click.command()
+@command()
 @with_sources
 @count_option("--folds", type=click.IntRange(2), help="Cross-validate on N folds.")
 @click.option(
@@ -89,7 +89,7 @@ def _show_evaluation(result: "Evaluation", console: Console) -> None:
 @count_option("--sample", help="Leave out only N texts, one at a time.")
 @click.option("--baselines", is_flag=True, help="Also score three simpler learners.")
 @click.option("--report", metavar="FILE.html", help="Write a page of plots and the worst mistakes.")
-@single("--label", metavar="LABEL", help="Every test document has this label.")
+@click.option("--label", metavar="LABEL", help="Every test document has this label.")
 @min_confidence_option(help="Count answers below this confidence as unsure, and so as wrong.")
 @with_query_options
 @with_reading
@@ -121,8 +121,8 @@ def evaluate(
     """
     from textknn.writers.files import check_output, open_output
 
-    if label and not sources:
-        raise click.UsageError("--label is for test data: give a SOURCE")
+    if not sources:
+        refuse_unused("without a SOURCE", "--label", READING)
     reader = index_options.read(sources, label=label, **reading)
     if report and not report.lower().endswith((".html", ".htm")):
         raise click.UsageError(f"a report is a web page: end its name in .html, unlike {report}")
@@ -242,7 +242,7 @@ def _show_threshold(result: "Threshold", console: Console) -> None:
     )
 
 
-@click.command()
+@command()
 @with_sources
 @click.option(
     "--precision",
@@ -283,7 +283,9 @@ def tune(
       textknn tune --vote majority --dry-run
       textknn tune --precision 0.95 test.csv
     """
-    if sources and not precision:
+    if not sources:
+        refuse_unused("without a SOURCE", READING)
+    elif not precision:
         raise click.UsageError("test data is for choosing a threshold: give --precision too")
     index = index_options.open()
     reader = index_options.read(sources, **reading)
@@ -325,7 +327,7 @@ def _show_groups(found: "Audit", console: Console) -> None:
     console.results(records, rows, ("group", "id", "label", "text", "from"))
 
 
-@click.command()
+@command()
 @count_option("--top", default=20, help="The most documents, and the most groups, to list.")
 @click.option("--duplicates", is_flag=True, help="List the groups of near-duplicates instead.")
 @output_option(help="Also write both lists to a new .csv, .xlsx or .jsonl file, to edit and index.")

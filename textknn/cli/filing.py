@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import textknn
+from textknn.cli.command import READING, SEARCH, command, refuse_unused
 from textknn.cli.console import Console, plural
 from textknn.cli.flags import with_flags
 from textknn.cli.options import (
@@ -15,6 +16,7 @@ from textknn.cli.options import (
     with_query_options,
     with_sources,
 )
+from textknn.cli.reading import with_encoding, with_ocr
 from textknn.errors import TextKNNError
 from textknn.util.display import UNSURE, display_path
 
@@ -49,21 +51,24 @@ def _summarise(results: list["Filed"], action: str, console: Console) -> None:
         )
 
 
-@click.command()
+@command()
 @with_sources
 @click.option("--to", metavar="FOLDER", help="The folder that holds a folder for each label.")
 @click.option("--copy", is_flag=True, help="Copy the files, and leave the originals.")
 @click.option("-r", "--recursive", is_flag=True, help="Also file what is in subfolders.")
 @min_confidence_option(
-    help="Leave a file below this confidence.  [default: the stored one, else 0.8]"
+    help="Leave a file where it is unless textknn is this sure, from 0 to 1.  "
+    "[default: the stored one, else 0.8]"
 )
 @click.option("--dry-run", is_flag=True, help="Only show where the files would go.")
 @click.option("--undo", is_flag=True, help="Take back the last run.")
 @click.option(
-    "--journal", metavar="FOLDER", help="Where runs are recorded.  [default: beside the index]"
+    "--journal",
+    metavar="FOLDER",
+    help="Where moves are noted, for --undo.  [default: beside the index]",
 )
-@click.option("--ocr/--no-ocr", default=None, help="Read scans.  [default: as the index did]")
-@click.option("--encoding", metavar="NAME", help="[default: detected]")
+@with_ocr
+@with_encoding
 @with_query_options
 @with_index
 @with_console
@@ -94,9 +99,10 @@ def file(
       textknn file inbox --to archive
       textknn file --undo
     """
-    if undo and (sources or copy or recursive):
-        raise click.UsageError("--undo takes back a whole run: give it no SOURCE, --copy or -r")
+    if undo and sources:
+        raise click.UsageError("--undo takes back a whole run: give it no SOURCE")
     if undo:
+        refuse_unused("with --undo", "--copy", "-r", "--min-confidence", READING, SEARCH)
         results = textknn.undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
     elif sources and to:
         with console.progress("classifying") as advance:

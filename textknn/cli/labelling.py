@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import textknn
+from textknn.cli.command import command
 from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import (
     IndexOptions,
@@ -16,7 +17,7 @@ from textknn.cli.options import (
     with_required_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.cli.start import start_labelling, with_describe, with_pool_adapting
+from textknn.cli.start import start_labelling, with_describe, with_embeddings, with_pool_adapting
 from textknn.util.display import label_text
 
 if TYPE_CHECKING:
@@ -32,18 +33,19 @@ def _pick_row(record: dict[str, Any]) -> list[str]:
     return [record["id"], record["picked"], label_text(record["predicted_label"]), text]
 
 
-@click.command()
+@command()
 @with_required_sources
 @count_option("-n", "count", default=100, help="How many rows to pick.")
 @count_option(
     "--random",
     type=click.IntRange(0),
-    help="How many of them to draw at random, for honest estimates.  [default: one in five]",
+    help="How many of them to draw at random, which is how accuracy is measured.  "
+    "[default: one in five]",
 )
 @output_option(
     help="Write the rows, with a label column to fill in, to a new .csv, .tsv, .xlsx or .jsonl."
 )
-@click.option("--embeddings", is_flag=True, help="Start a new index with sentence embeddings.")
+@with_embeddings
 @with_describe
 @with_pool_adapting
 @with_query_options
@@ -65,9 +67,9 @@ def pick(
 ) -> None:
     """Choose the rows that are most worth labelling next.
 
-    It needs no index yet. Fill in the label column of the output, index that file, and pick again.
-    Rows that you leave empty are skipped. Keep the `picked` column: it marks the random rows, on
-    which estimates of accuracy rest.
+    SOURCE is a spreadsheet, a folder or a mailbox. Fill in the label column of the output, give
+    that file to `textknn index`, and pick again. Rows that you leave empty are skipped. Keep the
+    `picked` column: it marks the random rows, on which estimates of accuracy rest.
 
     \b
     Examples:
@@ -145,7 +147,7 @@ def _discovery_notes(found: "Discovery") -> list[str]:
     return notes
 
 
-@click.command()
+@command()
 @with_required_sources
 @count_option("--top", default=10, help="The most groups to show.")
 @with_query_options
@@ -179,7 +181,7 @@ def discover(
     console.note(*pool.summary(), *_discovery_notes(found))
 
 
-@click.command()
+@command()
 @click.argument("labels", metavar="[LABEL]...", nargs=-1)
 @count_option("--top", default=10, help="The most words for each label.")
 @with_index

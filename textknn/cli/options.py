@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from textknn import settings
+from textknn.cli.command import INDEX, OUTPUT, SEARCH, shared_option
 from textknn.cli.console import Console
 from textknn.readers import Reader, read
 
@@ -88,17 +89,7 @@ def option_group(
     return decorate
 
 
-def single(*names: str, **details: Any) -> Command:
-    """An option that is refused if given twice, where click would silently keep the last value."""
-
-    def the_one(context: click.Context, option: click.Parameter, values: Sequence[str]) -> Any:
-        if len(values) > 1:
-            raise click.BadParameter("it can be given only once")
-        return values[0] if values else None
-
-    return click.option(*names, multiple=True, callback=the_one, **details)
-
-
+single = click.option
 # Each of these takes the remaining arguments of `click.option`, such as the help text.
 count_option = functools.partial(
     click.option, type=click.IntRange(1), metavar="N", show_default=True
@@ -109,71 +100,83 @@ min_confidence_option = functools.partial(
 output_option = functools.partial(click.option, "-o", "--output", metavar="FILE")
 
 
-def _choice(name: str, values: Sequence[str], meaning: str) -> Command:
-    return click.option(name, type=click.Choice(values), help=meaning)
-
-
+_index_option = functools.partial(shared_option, INDEX)
 with_index = option_group(
     "index_options",
     IndexOptions,
-    db=click.option(
+    db=_index_option(
         "--db",
         metavar="PATH",
         envvar="TEXTKNN_DB",
         default="textknn.db",
-        help="The index: a file, or a folder of shards.  [default: $TEXTKNN_DB, else textknn.db]",
+        help="The index: the file that keeps what textknn has learned, or a folder of shards.  "
+        "[default: $TEXTKNN_DB, else textknn.db]",
     ),
-    memory=click.option(
+    memory=_index_option(
         "--memory",
         metavar="SIZE",
-        help=f"The memory that the whole process may use.  [default: {settings.DEFAULT_MEMORY}]",
+        help=f"How much memory to use at most.  [default: {settings.DEFAULT_MEMORY}]",
     ),
-    threads=count_option(
-        "--threads", help="[default: one for each core, as far as --memory allows]"
+    threads=_index_option(
+        "--threads",
+        type=click.IntRange(1),
+        metavar="N",
+        help="How many processor cores to use.  [default: all, as far as --memory allows]",
     ),
-    scheduler=click.option(
-        "--scheduler",
-        metavar="ADDRESS",
-        help="The Dask scheduler for a sharded index.  [default: a local cluster]",
-    ),
-    embedding_model=click.option(
+    embedding_model=_index_option(
         "--embedding-model",
         metavar="NAME",
-        help="A sentence model, by Hugging Face name or folder, or a function, as "
+        help="The model that compares texts by meaning: a Hugging Face name, a folder, or "
         "package.module:function.  [default: the index's own]",
+    ),
+    scheduler=_index_option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Only for an index in shards: its Dask scheduler.  [default: a local cluster]",
     ),
 )
 
 with_console = option_group(
     "console",
     Console,
-    as_json=click.option("--json", "as_json", is_flag=True, help="Write JSON Lines."),
-    quiet=click.option("-q", "--quiet", is_flag=True, help="No notes and no progress."),
+    as_json=shared_option(
+        OUTPUT, "--json", "as_json", is_flag=True, help="Write JSON Lines, for programs to read."
+    ),
+    quiet=shared_option(OUTPUT, "-q", "--quiet", is_flag=True, help="No notes and no progress."),
 )
 
 
+_search_option = functools.partial(shared_option, SEARCH)
+
+
+def _choice(name: str, values: Sequence[str], meaning: str) -> Command:
+    return _search_option(name, type=click.Choice(values), help=meaning)
+
+
 _SEARCH = {
-    "k": count_option("-k", help="How many neighbours."),
-    "weighting": _choice("--weighting", settings.WEIGHTINGS, "How a query's terms are weighted."),
+    "k": _search_option(
+        "-k", type=click.IntRange(1), metavar="N", help="How many of the nearest texts to use."
+    ),
+    "weighting": _choice("--weighting", settings.WEIGHTINGS, "Which words count for more."),
     "metric": _choice("--metric", settings.METRICS, "How nearness is measured."),
-    "norm": _choice("--norm", settings.NORMS, "How a distance scales the vectors first."),
-    "fast": click.option(
+    "norm": _choice("--norm", settings.NORMS, "How a distance allows for a text's length."),
+    "fast": _search_option(
         "--fast/--exact",
         default=None,
         help="On a large index, read a fixed number of postings for each text.  [default: exact]",
     ),
 }
-_SEARCH["word_share"] = click.option(
+_SEARCH["word_share"] = _search_option(
     "--word-share",
     type=click.FloatRange(0, 1),
     metavar="F",
-    help="How much words count beside embeddings. 1 uses words alone.",
+    help="How much shared words count beside meaning, from 0 to 1. 1 uses words alone.",
 )
 with_search = option_group("query_options", dict, **_SEARCH)
 with_query_options = option_group(
     "query_options",
     dict,
-    vote=_choice("--vote", [*settings.VOTES], "How neighbours vote."),
+    vote=_choice("--vote", [*settings.VOTES], "How the nearest texts decide on a label."),
     **_SEARCH,
 )
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
+from textknn.cli.command import READING, command, refuse_unused
 from textknn.cli.console import Console, counting, one_line
 from textknn.cli.options import (
     IndexOptions,
@@ -56,6 +57,7 @@ def _queries(
     if texts and sources:
         raise click.UsageError("give either SOURCE or --text, not both")
     if texts:
+        refuse_unused("with --text", READING)
         return [Document(text, id=str(number)) for number, text in enumerate(texts, 1)]
     if not sources and sys.stdin and sys.stdin.isatty():
         click.echo("reading the text from the terminal; end it with Ctrl-D", err=True)
@@ -176,12 +178,12 @@ def _show(
         console.table(_explanation(answer), header)
 
 
-@click.command()
+@command()
 @with_sources
 @_with_texts
 @count_option("--top", help="Show the N likeliest labels.")
 @min_confidence_option(
-    help="Answer unsure below this confidence.  [default: the one stored by `tune`, else 0]"
+    help="Answer unsure below this confidence, from 0 to 1.  [default: the stored one, else 0]"
 )
 @click.option("--explain", is_flag=True, help="Show the neighbours, their votes and shared words.")
 @count_option("--least-sure", help="Show only the N documents whose two best labels are closest.")
@@ -235,10 +237,12 @@ def classify(
         raise click.UsageError(
             "--review chooses a source's rows: leave out --text and --least-sure"
         )
-    if output and least_sure and top:
-        raise click.UsageError("the least sure rows come with three guesses each: leave out --top")
-    if random is not None and not review:
-        raise click.UsageError("--random is for a review: give --review a file")
+    if output and least_sure:
+        refuse_unused(
+            "on the least sure rows, which get three guesses", "--top", "--min-confidence"
+        )
+    if not review:
+        refuse_unused("without --review", "--random")
     drawn = REVIEW_RANDOM if random is None else random
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
@@ -291,6 +295,8 @@ def classify(
             else:
                 rows = answered_rows(index, queries, review, drawn, explain=listed, **given)
                 show([((row.document, row.answer) for row in rows)])
+    if output:
+        console.results([{"wrote": [path for path in (output, review) if path]}])
     if output and not least_sure:
         console.note(f"wrote {output}")
     if to_label := review or (least_sure and output):
@@ -310,7 +316,7 @@ def _show_neighbors(name: str, near: "Neighbors", metric: str, console: Console)
     console.table((row if console.is_terminal else [*row, name] for row in rows), header)
 
 
-@click.command()
+@command()
 @with_sources
 @_with_texts
 @click.option("--full-text", is_flag=True, help="Give whole texts. With --json, they are exact.")

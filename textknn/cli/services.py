@@ -1,6 +1,7 @@
 """The mail filter and the commands that start the HTTP service."""
 
 import contextlib
+import functools
 import os
 import shlex
 import sys
@@ -12,6 +13,7 @@ from click.core import ParameterSource
 
 import textknn
 from textknn import mail
+from textknn.cli.command import SERVER, Subcommand, command, shared_option
 from textknn.cli.console import Console, print_error
 from textknn.cli.options import (
     IndexOptions,
@@ -23,7 +25,7 @@ from textknn.cli.options import (
     with_required_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.cli.start import start_labelling, with_describe, with_pool_adapting
+from textknn.cli.start import start_labelling, with_describe, with_embeddings, with_pool_adapting
 from textknn.errors import TextKNNError
 from textknn.server import defaults
 
@@ -80,7 +82,7 @@ def _cause(error: BaseException) -> str:
     return str(error) if isinstance(error, TextKNNError | OSError) else f"unexpected {error!r}"
 
 
-class _FilterCommand(click.Command):
+class _FilterCommand(Subcommand):
     """Handles its own failures: the usual statuses, 1 and 2, would be taken for verdicts."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -133,34 +135,35 @@ def filter_mail(
     delivery.send(mail.stamp(message, verdict))
 
 
+_server_option = functools.partial(shared_option, SERVER)
 _with_listening = option_group(
     "listening",
     dict,
-    host=click.option(
+    host=_server_option(
         "--host",
         metavar="ADDRESS",
         help=f"Where to listen. Any but loopback needs a token.  [default: {defaults.HOST}]",
     ),
-    port=click.option(
+    port=_server_option(
         "--port",
         type=click.IntRange(0, 65535),
         metavar="N",
         help=f"0 takes any free port.  [default: {defaults.PORT}]",
     ),
-    token=click.option(
+    token=_server_option(
         "--token",
         envvar="TEXTKNN_TOKEN",
         metavar="SECRET",
         help="What a request must show to see stored texts or to write. Other users can see a "
         "command line, so set the variable instead.  [default: $TEXTKNN_TOKEN, else a new one]",
     ),
-    private=click.option(
+    private=_server_option(
         "--private", is_flag=True, help="Labels need the token too, even from this machine."
     ),
 )
 
 
-@click.command()
+@command()
 @_with_listening
 @click.option(
     "--socket",
@@ -223,9 +226,9 @@ def _as_given(names: Iterable[str]) -> Iterator[str]:
                 yield from (option.opts[0], str(each))
 
 
-@click.command()
+@command()
 @with_required_sources
-@click.option("--embeddings", is_flag=True, help="Start a new index with sentence embeddings.")
+@with_embeddings
 @with_describe
 @with_pool_adapting
 @_with_listening
@@ -244,9 +247,9 @@ def label(
 ) -> None:
     """Label texts in the browser, the most useful ones first.
 
-    Each answer is stored in the index at once, and the index is created if there is none. Stop
-    with Ctrl+C; the same command resumes. Labels that the table already has are used, unless
-    --label-column is ''. The server also answers as `serve` does.
+    SOURCE is a spreadsheet, a folder or a mailbox. Open the address that this prints. Each answer
+    is saved at once. Stop with Ctrl+C; the same command resumes. Labels that the table already has
+    are used, unless --label-column is ''. The server also answers as `serve` does.
 
     \b
     Example:
@@ -272,8 +275,8 @@ def label(
             if reading["text_columns"] or not len(index):
                 index.remember_columns(reader)
             given = _as_given([*reading, *query_options, "db", "embedding_model"])
-            command = ["textknn", "classify", *sources, *given, "-o", session.table_name or ""]
-            ending = [f"to label the whole table: {shlex.join(command)}"] * bool(session.table_name)
+            words = ["textknn", "classify", *sources, *given, "-o", session.table_name or ""]
+            ending = [f"to label the whole table: {shlex.join(words)}"] * bool(session.table_name)
             announcement = f"labelling into {index_options.db} at {server.link}"
             server.run(lambda: console.note(*ending, announcement), session)
             console.note(*ending)

@@ -6,19 +6,24 @@ import click
 
 import textknn
 from textknn.cli.console import Console, plural
-from textknn.cli.options import single
 
 if TYPE_CHECKING:
     from textknn.index.base import BaseIndex
     from textknn.model.results import Changes
 
-with_describe = single(
+with_describe = click.option(
     "--describe",
     metavar="FILE",
     help="The labels: a name on each line, or a table with the columns label and description.",
 )
+with_embeddings = click.option(
+    "--embeddings",
+    is_flag=True,
+    help="Have a new index compare texts by meaning too, so that it needs fewer examples. This "
+    "downloads a language model once.",
+)
 with_pool_adapting = click.option(
-    "--no-adapt", is_flag=True, help="Do not adapt a new index's embeddings to these texts."
+    "--no-adapt", is_flag=True, help="Do not fit the language model to these texts first."
 )
 
 

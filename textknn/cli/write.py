@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import textknn
+from textknn.cli.command import READING, command, refuse_unused
 from textknn.cli.console import Console, megabytes, plural
 from textknn.cli.options import (
     IndexOptions,
     count_option,
     option_group,
-    single,
     with_console,
     with_dry_run,
     with_index,
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from textknn.model.results import Changes, Info
     from textknn.model.stats import IndexStats
 
+_LABEL_OPTIONS = "--label-column", "--label-separator", "--label-depth", "--id-column"
 _LABELS_SHOWN = 25
 _NEW_LABELS_SHOWN = 10
 _with_model = option_group(
@@ -38,7 +39,7 @@ _with_model = option_group(
         default=None,
         help="Also store each text's sentence embedding. The model is downloaded once.",
     ),
-    prompt=single(
+    prompt=click.option(
         "--embedding-prompt",
         "prompt",
         metavar="TEXT",
@@ -120,10 +121,10 @@ def _hints(changes: "Changes", info: "Info", stats: "IndexStats") -> Iterator[st
         yield f"{plural(len(changes.new_labels), 'new label')}: {shown}"
 
 
-@click.command()
+@command()
 @with_sources
 @with_describe
-@single("--label", metavar="LABEL", help="Give every document this label.")
+@click.option("--label", metavar="LABEL", help="Give every document this label.")
 @click.option("--sync", is_flag=True, help="Remove what has left these sources.")
 @click.option("--append", is_flag=True, help="Keep both when a text or an id comes back.")
 @click.option("--confirm", is_flag=True, help="Learn textknn's own answers too: you checked them.")
@@ -171,8 +172,9 @@ def index(
 
     if not (sources or describe or model["adapt"]):
         raise click.UsageError("give a SOURCE, or the labels with --describe")
-    if not sources and (sync or append or label is not None):
-        raise click.UsageError("--label, --sync and --append need a SOURCE")
+    if not sources:
+        unread = _LABEL_OPTIONS if model["adapt"] else [READING]
+        refuse_unused("without a SOURCE", "--label", "--sync", "--append", "--confirm", *unread)
     reader = index_options.read(sources, label=label, **reading) if sources else None
     given = {name: value for name, value in settings.items() if value}  # The rest are the index's.
     given["embeddings"] = _model_choice(model, index_options.embedding_model)
@@ -224,10 +226,10 @@ def _report(console: Console, done: str, count: int, dry_run: bool) -> None:
     console.results([{done: count}])
 
 
-@click.command()
+@command()
 @with_sources
 @click.option("--id", "ids", metavar="ID", multiple=True, help="The document with this id.")
-@single("--label", metavar="LABEL", help="Every document with this label.")
+@click.option("--label", metavar="LABEL", help="Every document with this label.")
 @click.option("--text", "texts", metavar="TEXT", multiple=True, help="Those with this text.")
 @with_dry_run
 @with_reading
@@ -256,6 +258,8 @@ def forget(
     """
     if bool(sources) + bool(ids) + bool(texts) + (label is not None) != 1:
         raise click.UsageError("name the documents by one of SOURCE, --id, --label and --text")
+    if not sources:
+        refuse_unused("without a SOURCE", READING)
     with console.progress("forgetting"):
         count = index_options.open().forget(
             texts or None,
@@ -295,11 +299,11 @@ def _split(
         console.note(f"{kept:,} share no word with the parts, and stay: relabel or forget them")
 
 
-@click.command()
+@command()
 @click.option(
     "--to", metavar="LABEL", multiple=True, required=True, help="The new label, or labels."
 )
-@single("--from", "label", metavar="LABEL", help="The label to rename or merge.")
+@click.option("--from", "label", metavar="LABEL", help="The label to rename or merge.")
 @click.option("--id", "ids", metavar="ID", multiple=True, help="The document to correct.")
 @click.option(
     "--split", is_flag=True, help="Give each document only the nearest of the --to labels."
@@ -340,7 +344,7 @@ def relabel(
     _report(console, "relabelled", count, dry_run)
 
 
-@click.command()
+@command()
 @click.option(
     "--wait",
     type=click.FloatRange(0),
@@ -369,7 +373,7 @@ def compact(wait: float, index_options: IndexOptions, console: Console) -> None:
     console.results([{"bytes_before": before, "bytes": after}])
 
 
-@click.command()
+@command()
 @click.option("--analyzer", type=click.Choice(ANALYZERS), help="Change what a term is.")
 @_with_model
 @click.option("--no-adapt", is_flag=True, help="Drop the adaptation.")
@@ -397,8 +401,10 @@ def rebuild(
     """
     if no_adapt and model["adapt"]:
         raise click.UsageError("--adapt and --no-adapt exclude each other")
-    if any(reading.values()) and not model["adapt"]:
-        raise click.UsageError("the options for reading apply only to --adapt")
+    if model["adapt"]:
+        refuse_unused("on the unlabelled texts of --adapt", *_LABEL_OPTIONS)
+    else:
+        refuse_unused("without --adapt", READING)
     opened = index_options.open(embeddings=_model_choice(model, index_options.embedding_model))
     adapt: Any = False if no_adapt else None
     if model["adapt"]:
