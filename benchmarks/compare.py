@@ -5,9 +5,11 @@
 Each system runs in a process of its own. It warms up on a small index, so that imports and
 compilation are not counted; then it indexes a JSON Lines file and classifies the test texts.
 The systems take turns at that, so that a slow moment of the machine does not fall on one alone.
+With --keep, only classifying is timed, and a later run reuses the peers' models.
 """
 
 import argparse
+import math
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -22,10 +24,13 @@ import corpora
 
 _WARM_UP = 2_000
 _PROBE = 100
-_SECONDS_A_PASS = 4  # a system too slow for all test texts in this time gets only the first ones
 _SECONDS_A_TURN = 0.3  # a quick system repeats its pass for this long
 _SECONDS_OF_INDEXING = 6
-_TURNS = 7
+_OURS = {
+    "textknn": "default vote",
+    "textknn-fast": "--fast",
+    "textknn-weighted": "weighted vote, k = 15",
+}
 
 
 class Result(NamedTuple):
@@ -37,30 +42,33 @@ class Result(NamedTuple):
     tested: int
 
 
-def run(name: str, data: Path) -> Iterator[Result | None]:
+def run(name: str, corpus: str, data: Path, given: argparse.Namespace) -> Iterator[Result | None]:
     """Gives None after indexing and after each turn, and then the result."""
 
     def indexed(source: str) -> tuple[object, float]:
         system = SYSTEMS[name](Path(tempfile.mkdtemp(dir=data)))
+        if given.keep:
+            system.index_once(data / source, given.keep / f"{corpus}-{name}")
+            return system, math.nan
         return system, seconds(lambda: system.index(data / source))
 
     texts, truth = map(list, zip(*rows(data / "test.jsonl"), strict=True))
     is_knn = SYSTEMS[name].is_knn  # the others are for context; fastText can train only once
-    if is_knn:
+    if is_knn and not given.keep:
         indexed("warm-up.jsonl")[0].classify(texts[:_PROBE])
     system, first = indexed("train.jsonl")
     system.classify(texts[:_PROBE])
     probe = seconds(lambda: system.classify(texts[_PROBE : 2 * _PROBE]))
-    tested = min(len(texts), max(2 * _PROBE, int(_SECONDS_A_PASS * _PROBE / probe)))
+    tested = min(len(texts), max(2 * _PROBE, int(given.pass_seconds * _PROBE / probe)))
     found, passes = [], []
     yield None
-    for _ in range(_TURNS):
+    for _ in range(given.turns):
         before = len(passes)
         while sum(passes[before:]) < _SECONDS_A_TURN:
             del found[1:]
             passes.append(seconds(lambda: found.append(system.classify(texts[:tested]))))
         yield None
-    megabytes, disk = peak_megabytes(), system.disk()
+    megabytes, disk = peak_megabytes(), 0 if given.keep else system.disk()
     builds = [first]
     while is_knn and len(builds) < 5 and sum(builds) < _SECONDS_OF_INDEXING:
         builds.append(indexed("train.jsonl")[1])
@@ -69,7 +77,8 @@ def run(name: str, data: Path) -> Iterator[Result | None]:
     yield Result(statistics.median(builds), rate, megabytes, disk, right / tested, tested)
 
 
-def compare(corpus: corpora.Corpus, names: list[str], limit: float) -> dict[str, Result]:
+def compare(corpus: corpora.Corpus, given: argparse.Namespace) -> dict[str, Result]:
+    names, limit = given.systems, given.limit
     print(f"\n### {corpus.name}")
     header("System", "Index, s", "Classify, docs/s", "Peak MB", "Disk MB", "Accuracy, %")
     results, unfinished = {}, False
@@ -78,9 +87,9 @@ def compare(corpus: corpora.Corpus, names: list[str], limit: float) -> dict[str,
         write_rows(data / "train.jsonl", *corpus.train)
         write_rows(data / "test.jsonl", *corpus.test)
         write_rows(data / "warm-up.jsonl", *(part[:_WARM_UP] for part in corpus.train))
-        runs = (steps_apart(run, name, data, limit=limit) for name in names)
+        runs = (steps_apart(run, name, corpus.name, data, given, limit=limit) for name in names)
         systems = [running.enter_context(closing(steps)) for steps in runs]
-        for _ in range(_TURNS + 2):
+        for _ in range(given.turns + 2):
             last = [next(steps, None) for steps in systems]
     for name, result in zip(names, last, strict=True):
         if result is None:
@@ -96,27 +105,31 @@ def compare(corpus: corpora.Corpus, names: list[str], limit: float) -> dict[str,
     return {} if unfinished else results
 
 
-def ratios(results: dict[str, dict[str, Result]]) -> dict[str, tuple[str, float, float]]:
-    """For each corpus: the fastest k-NN peer, and our two votes' speeds as multiples of its."""
+Ratios = dict[str, tuple[str, dict[str, float]]]
+
+
+def ratios(results: dict[str, dict[str, Result]]) -> Ratios:
+    """For each corpus: the fastest k-NN peer, and our speeds as multiples of its."""
     table = {}
     for corpus, by_name in results.items():
-        peers = [n for n in by_name if SYSTEMS[n].is_knn and not n.startswith("textknn")]
-        if peers and {"textknn", "textknn-weighted"} <= by_name.keys():
+        if peers := [n for n in by_name if SYSTEMS[n].is_knn and not n.startswith("textknn")]:
             best = max(peers, key=lambda name: by_name[name].rate)
-            ours = (by_name[n].rate / by_name[best].rate for n in ("textknn", "textknn-weighted"))
-            table[corpus] = (best, *ours)
+            ours = {_OURS[n]: by_name[n].rate / by_name[best].rate for n in _OURS if n in by_name}
+            table[corpus] = best, ours
     return table
 
 
-def draw(table: dict[str, tuple[str, float, float]], path: str) -> None:
+def draw(table: Ratios, path: str) -> None:
     from matplotlib import rcParams
     from matplotlib.figure import Figure
 
     rcParams["svg.fonttype"] = "none"
     axes = Figure((7.5, 0.7 * len(table) + 1), layout="constrained").subplots()
-    for column, name in ((1, "default vote, k = 64"), (2, "weighted vote, k = 15")):
-        places = [place + 0.4 * column - 0.6 for place in range(len(table))]
-        bars = axes.barh(places, [line[column] for line in table.values()], 0.38, label=name)
+    names = next(iter(table.values()))[1]
+    height = 0.8 / len(names)
+    for number, name in enumerate(names):
+        places = [place - 0.4 + height * (number + 0.5) for place in range(len(table))]
+        bars = axes.barh(places, [ours[name] for _, ours in table.values()], height, label=name)
         axes.bar_label(bars, fmt=" %.1fx")
     axes.set_yticks(range(len(table)), [f"{name}\nvs {line[0]}" for name, line in table.items()])
     axes.axvline(1, color="black", linewidth=1)
@@ -134,16 +147,22 @@ def main() -> None:
     parser.add_argument("--systems", nargs="+", choices=SYSTEMS, default=list(SYSTEMS))
     parser.add_argument("--limit", type=float, default=120, help="seconds for a system to index")
     parser.add_argument("--chart", help="a file to draw the ratios in")
+    parser.add_argument("--keep", type=Path, help="a folder to keep the peers' models in")
+    parser.add_argument("--turns", type=int, default=7)
+    parser.add_argument(
+        "--pass-seconds", type=float, default=4, help="a slower system gets only the first texts"
+    )
     given = parser.parse_args()
     results = {}
     for corpus in corpora.find(given.folder, given.names):
         if isinstance(corpus.train[1][0], str):  # the peers take one label a document
-            results[corpus.name] = compare(corpus, given.systems, given.limit)
+            results[corpus.name] = compare(corpus, given)
     if table := ratios(results):
-        header("Corpus", "Fastest k-NN peer", "Default vote", "Weighted vote, k = 15")
-        for name, (peer, *ours) in table.items():
-            row(name, peer, *(f"{ratio:.1f}x" for ratio in ours))
-        means = (statistics.geometric_mean(line[n] for line in table.values()) for n in (1, 2))
+        names = next(iter(table.values()))[1]
+        header("Corpus", "Fastest k-NN peer", *names)
+        for name, (peer, ours) in table.items():
+            row(name, peer, *(f"{ratio:.1f}x" for ratio in ours.values()))
+        means = (statistics.geometric_mean(ours[n] for _, ours in table.values()) for n in names)
         row("Geometric mean", "", *(f"{mean:.1f}x" for mean in means))
         if given.chart:
             draw(table, given.chart)

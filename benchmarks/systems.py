@@ -42,6 +42,13 @@ class System:
         """Peers that work in memory are saved here, outside the timing."""
         return size_of(self.folder) or len(pickle.dumps(self.__dict__))
 
+    def index_once(self, path: Path, kept: Path) -> None:
+        """Load what an earlier run has kept, or else index and keep that."""
+        if not kept.exists():
+            self.index(path)
+            kept.write_bytes(pickle.dumps(self))
+        vars(self).update(vars(pickle.loads(kept.read_bytes())), folder=self.folder)
+
     def _read(self, path: Path) -> list[str]:
         texts, labels = zip(*rows(path), strict=True)
         self.names, self.codes = np.unique(labels, return_inverse=True)
@@ -68,6 +75,13 @@ class TextKNN(System):
 
     def classify(self, texts: Sequence[str]) -> Sequence[Any]:
         return [answer.label for answer in self.model.classify_many(texts, **self.options or {})]
+
+    def index_once(self, path: Path, kept: Path) -> None:
+        self.index(path)  # This is the code under test, so nothing of an earlier run is used.
+
+
+class TextKNNFast(TextKNN):
+    options: Any = {"fast": True}  # noqa: RUF012
 
 
 class TextKNNWeighted(TextKNN):
@@ -220,6 +234,15 @@ class FastText(System):
         found, _ = self.model.predict(list(map(self._line, texts)))
         return [self.names[int(label.removeprefix("__label__"))] for (label,) in found]
 
+    def index_once(self, path: Path, kept: Path) -> None:
+        import fasttext
+
+        if not kept.exists():
+            self.index(path)
+            self.model.save_model(str(kept))
+        self._read(path)
+        self.model = fasttext.load_model(str(kept))
+
     def disk(self) -> int:
         self.model.save_model(str(self.folder / "model.bin"))
         return size_of(self.folder)
@@ -227,6 +250,7 @@ class FastText(System):
 
 SYSTEMS: dict[str, type[System]] = {
     "textknn": TextKNN,
+    "textknn-fast": TextKNNFast,
     "textknn-weighted": TextKNNWeighted,
     "textknn-1-thread": TextKNNOneThread,
     "scikit-learn": ScikitLearn,
