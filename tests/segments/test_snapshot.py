@@ -17,8 +17,8 @@ def test_a_representative_is_chosen_as_if_from_all_the_copies():
         index.add(["same"] * 6 + ["other"], list("abbcabc"), ids=list("7654321"))
         hashes = hashes_of(encode(["same", "absent", "other"]))
         with index.snapshot() as searcher:
-            copies = searcher.snapshot.describe(hashes, 3)
-            found = searcher.snapshot.representatives(hashes, 3)
+            copies = searcher.describe(hashes, 3)
+            found = searcher.representatives(hashes, 3)
     assert found == {h: (representative(each), len(each)) for h, each in copies.items()}
     assert sorted((d.text, d.label, d.id, count) for d, count in found.values()) == [
         ("oth", "c", "1", 1),

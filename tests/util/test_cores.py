@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from textknn.util.cores import usable_cores
+from textknn.util.cores import usable_cores, usable_memory
 
 
 @pytest.mark.parametrize(
@@ -23,3 +23,12 @@ def test_a_containers_cpu_quota_limits_the_cores(files, cores, tmp_path, monkeyp
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path, tmp_path / "membership") == cores
+
+
+@pytest.mark.parametrize("name", ["pods/memory.max", "memory/pods/memory.limit_in_bytes"])
+def test_a_containers_memory_limit_counts(name, tmp_path):
+    (tmp_path / "membership").write_text("0::/pods/one\n")
+    (tmp_path / name).parent.mkdir(parents=True)
+    for limit, is_limited in ("5000\n", True), ("max\n", False):
+        (tmp_path / name).write_text(limit)
+        assert (usable_memory(tmp_path, tmp_path / "membership") == 5000) == is_limited

@@ -77,6 +77,8 @@ class ShardedSearcher:
         self.catalogues = catalogues
         self.shards, self.stats, self._label_numbers = shards, totals.stats, totals.label_numbers
         self.run_search: Callable[[Search], Hits] = lambda search: search.run(shards)
+        for shard, numbers in zip(shards, totals.label_numbers, strict=False):
+            shard.label_numbers = numbers
 
     def _renumber(self, shard: int, by_label: Csr) -> Csr:
         if self.stats.settings.regression:
@@ -90,7 +92,7 @@ class ShardedSearcher:
     def text_ids(self, hashes: np.ndarray) -> np.ndarray:
         text_ids = np.zeros(len(hashes), np.int64)
         for shard, own in self._by_shard(hashes):
-            text_ids[own] = self.shards[shard].snapshot.text_ids(hashes[own])
+            text_ids[own] = self.shards[shard].text_ids(hashes[own])
         return text_ids
 
     def term_counts(self, terms: np.ndarray) -> Csr:
@@ -152,7 +154,7 @@ class ShardedSearcher:
         for rows in chain.from_iterable(catalogue.rows() for catalogue in self.catalogues):
             hashes = np.array([row.text_hash for row in rows]).view(np.uint64)
             for shard, positions in self._by_shard(hashes):
-                yield from self.shards[shard].snapshot.with_texts([rows[at] for at in positions])
+                yield from self.shards[shard].with_texts([rows[at] for at in positions])
 
     def postings(self, term: int) -> Iterator[tuple[np.ndarray, list[int]]]:
         return chain.from_iterable(shard.postings(term) for shard in self.shards)

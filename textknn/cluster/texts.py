@@ -61,7 +61,7 @@ class ShardTexts(TextStore):
 
     def terms(self, text_hash: int) -> np.ndarray:
         (shard,) = self._shard_of(np.array([text_hash]).view(np.uint64))
-        return self._shards.shards[shard].snapshot.terms(text_hash)
+        return self._shards.shards[shard].terms(text_hash)
 
     def _spill(self, batches: Iterable[tuple[Any, ...]]) -> Path:
         def blocks() -> Iterator[tuple[int, Any]]:

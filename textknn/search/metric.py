@@ -1,4 +1,4 @@
-"""Every metric and norm as one kind of score, so that one search serves them all.
+"""Every metric and norm as one kind of score, so that their hits are ranked and merged alike.
 
     score = overlap(query, text) - size(text) / 2        distance = size(query) - 2 * score
 
@@ -16,6 +16,8 @@ from textknn.kernels.csr import Csr, row_entries
 from textknn.kernels.jit import kernel
 from textknn.kernels.tf import sublinear_tf
 from textknn.settings import NORMS, QueryConfig
+
+QUERY_UNITS = 2.0**46  # Overlaps are summed as integers. This one stands for the query's length.
 
 
 @kernel
@@ -46,19 +48,22 @@ class Metric(NamedTuple):
         """Whether every vector has size 1. The score is then just the overlap, from 0 to 1."""
         return self.norm == ("l1" if self.manhattan else "l2")
 
+    @property
+    def is_cosine(self) -> bool:
+        return self.unit_sized and not self.manhattan
+
     def vectors(self, counts: Csr, weights: np.ndarray) -> Csr:
         """Each entry's `1 + ln(tf)` times its weight, with each row scaled by the norm."""
         values = np.empty(len(weights))
         _scale(counts, weights, NORMS.index(self.norm), values)
         return counts._replace(values=values)
 
+    def sizes(self, vectors: Csr) -> np.ndarray:
+        return vectors.row_sums(vectors.values if self.manhattan else vectors.values**2)
+
     def distances(self, vectors: Csr, scores: np.ndarray) -> np.ndarray:
-        if self.unit_sized:
-            distances = 2 - 2 * scores
-        else:
-            sizes = vectors.row_sums(vectors.values if self.manhattan else vectors.values**2)
-            distances = sizes[:, None] - 2 * scores
-        distances = np.maximum(distances, 0)
+        sizes = 2 if self.unit_sized else self.sizes(vectors)[:, None]
+        distances = np.maximum(sizes - 2 * scores, 0)
         return distances if self.manhattan else np.sqrt(distances)
 
     def similarities(self, vectors: Csr, scores: np.ndarray) -> np.ndarray:

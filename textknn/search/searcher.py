@@ -20,10 +20,14 @@ class QueryVectors(NamedTuple):
     vectors: Csr  # A float64 row for each query. Its columns are positions in `terms`.
     excluded: Csr  # For each query, the columns are the hashes of texts that must not be hits.
     hidden: np.ndarray | None = None  # The sorted hashes of texts that are a hit for no query.
+    # A row of uint32 label numbers for each query. A text that has just one label is then a hit
+    # only if the row lists it. Only a search by cosine takes these.
+    routes: np.ndarray | None = None
 
     def take(self, rows: np.ndarray | slice) -> "QueryVectors":
         vectors, excluded = take_rows(self.vectors, rows), take_rows(self.excluded, rows)
-        return self._replace(vectors=vectors, excluded=excluded)
+        routes = None if self.routes is None else self.routes[rows]
+        return self._replace(vectors=vectors, excluded=excluded, routes=routes)
 
 
 class Hits(NamedTuple):

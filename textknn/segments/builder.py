@@ -14,7 +14,7 @@ from textknn.kernels.tf import sublinear_tf
 from textknn.model.vectors import concat_batches
 from textknn.segments.forward import encode_records
 from textknn.segments.postings import encode_postings
-from textknn.segments.segment import NumberedBatch, Segment
+from textknn.segments.segment import NumberedBatch, Segment, sole_labels
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkStore
 from textknn.storage.sstable import MemTable
@@ -90,7 +90,10 @@ def build_segment(parts: list[NumberedBatch], count: CountTerms | None = None) -
     del postings
     norms = np.empty((3, len(hashes)))
     _norms(counts, norms)
+    labels = sole_labels(targets)
     fields = {
+        "labels": labels,
+        "label_set": np.flatnonzero(np.bincount(labels)).astype(np.uint32),
         "ranked_terms": terms[by_rank],
         "text_ids": text_ids[doc_order],
         "embeddings": ordered,

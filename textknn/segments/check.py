@@ -79,6 +79,8 @@ def _check_postings(snapshot: Snapshot, reader: SegmentReader, max_entries: int)
     rebuilt = build_segment(list(reader.read(all_docs, max_entries)))
     pairs = [(getattr(segment.postings, n), a) for n, a in rebuilt.postings._asdict().items()]
     pairs += [(getattr(segment, norm), rebuilt.arrays[norm]) for norm in ("l1", "l2", "peak")]
+    if segment.labels.size:  # Older formats lack these.
+        pairs += [(getattr(segment, n), rebuilt.arrays[n]) for n in ("labels", "label_set")]
     for stored, expected in pairs:
         found = snapshot.chunks.read(stored, expected.dtype.type)
         # Another machine's logarithm may differ in its last bit.

@@ -12,6 +12,7 @@ from textknn.segments.builder import build_segment
 from textknn.segments.manifest import Manifest
 from textknn.segments.merge_policy import choose_merge
 from textknn.segments.segment import MAX_SEGMENT_DOCS, NumberedBatch, Segment, SegmentReader
+from textknn.segments.sorting import LabelBuckets
 from textknn.segments.term_counts import deltas_of, merge_range, read_ranges
 from textknn.settings import Budget
 from textknn.storage import sstable
@@ -137,10 +138,19 @@ class InvertedIndex:
         kept = [delta for delta in self._manifest.count_deltas if delta not in deltas]
         self._manifest.count_deltas[:] = [*kept, merged]
 
-    def _merge_segments(self, segments: Sequence[Segment]) -> None:
-        """Rewrite segments into as few as will hold them, without their deleted texts."""
-        scans = (SegmentReader(self._chunks, s).scan(self.batch_entries) for s in segments)
-        self._write((batch for scan in scans for batch in scan), counted=False)
+    def _merge_segments(
+        self, segments: Sequence[Segment], buckets: LabelBuckets | None = None
+    ) -> None:
+        """Rewrite segments into as few as will hold them, without their deleted texts.
+
+        With `buckets`, the texts are sorted by label on the way.
+        """
+        readers, most = [SegmentReader(self._chunks, s) for s in segments], self.batch_entries
+        if buckets:
+            batches = buckets.in_order(readers, self._spill, self._numbers, most)
+        else:
+            batches = (batch for reader in readers for batch in reader.scan(most))
+        self._write(batches, counted=False)
         for segment in segments:
             self._manifest.segments.remove(segment)
             self._chunks.delete(*segment.all_arrays)
@@ -168,10 +178,14 @@ class InvertedIndex:
         )
 
     def compact(self) -> None:
-        """Merge all deltas, and all segments that have tombstones or are under half full."""
+        """Merge all deltas, and all segments that have tombstones, are small or mix many labels."""
         self.make_room()
         if len(self._manifest.count_deltas) > 1:
             self._merge_deltas(self._chunks, list(self._manifest.count_deltas))
-        loose = [s for s in self._manifest.segments if s.num_deleted or self._fullness(s) < 0.5]
+        segments = self._manifest.segments
+        readers = [SegmentReader(self._chunks, segment) for segment in segments]
+        buckets = LabelBuckets(readers)
+        unsorted = {reader.segment for reader in readers if buckets.is_unsorted(reader)}
+        loose = [s for s in segments if s.num_deleted or self._fullness(s) < 0.5 or s in unsorted]
         if len(loose) > 1 or any(segment.num_deleted for segment in loose):
-            self._merge_segments(loose)
+            self._merge_segments(loose, buckets if unsorted else None)

@@ -34,6 +34,9 @@ class Segment(NamedTuple):
     entries: int  # the number of postings, those of deleted texts included
     num_deleted: int
     embeddings: ChunkedArray = ChunkedArray(0, 0, 0)  # int8: a row for each doc id, or empty
+    # uint32: each doc's `sole_labels`, and the distinct ones among them. Older formats lack both.
+    labels: ChunkedArray = ChunkedArray(0, 0, 0)
+    label_set: ChunkedArray = ChunkedArray(0, 0, 0)
 
     @property
     def num_docs(self) -> int:
@@ -46,6 +49,14 @@ class Segment(NamedTuple):
     @property
     def all_arrays(self) -> list[ChunkedArray]:
         return [*self.postings, *self.forward, *(f for f in self if isinstance(f, ChunkedArray))]
+
+
+def sole_labels(targets: Csr) -> np.ndarray:
+    """Each text's label, or 0 if it has several, or a value."""
+    labels = np.zeros(targets.n_rows, np.uint32)
+    has_one = targets.lengths == 1
+    labels[has_one] = targets.columns[targets.offsets[:-1][has_one]]
+    return labels
 
 
 class NumberedBatch(NamedTuple):
@@ -90,6 +101,22 @@ class SegmentReader:
 
     def targets(self, doc_ids: np.ndarray) -> Csr:
         return self.records(doc_ids).targets
+
+    def labels(self) -> np.ndarray:
+        """The `sole_labels` of all the docs."""
+        segment = self.segment
+        if segment.labels.size == 4 * segment.num_docs:
+            return self.chunks.load(segment.labels, np.uint32)
+        (labels,) = self.chunks.derived((segment.text_ids, "labels"), self._labels_from_records)
+        return labels
+
+    def _labels_from_records(self) -> tuple[np.ndarray]:
+        return (sole_labels(self.targets(np.arange(self.segment.num_docs))),)
+
+    def label_set(self) -> np.ndarray:
+        """The distinct `labels`, in order. They take far less reading."""
+        stored = self.segment.label_set
+        return self.chunks.load(stored, np.uint32) if stored.size else np.unique(self.labels())
 
     def bags(self, records: Records) -> Bags:
         decoded = decode_terms(records, self.segment.ranked_terms.size // 8)

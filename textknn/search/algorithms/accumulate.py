@@ -1,4 +1,4 @@
-"""The exact top k of one segment for a batch of queries, by term-at-a-time scoring.
+"""The exact top k by cosine of one segment for a batch of queries, by term-at-a-time scoring.
 
 Each term adds an integer to a doc's accumulator, so the sums are exact, and do not depend on the
 order of the terms or on how the docs are divided into segments. For each query:
@@ -10,6 +10,7 @@ order of the terms or on how the docs are divided into segments. For each query:
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numba import int64
@@ -18,16 +19,17 @@ from textknn.kernels import simd
 from textknn.kernels.arrays import fill
 from textknn.kernels.csr import Csr
 from textknn.kernels.jit import inlined, kernel
+from textknn.kernels.processes import trial_call_of
 from textknn.kernels.tf import sublinear_tf
 from textknn.search.algorithms.bound_scan import bound_scan
-from textknn.search.algorithms.buffers import Buffers, Mode, QueryLists, Scales, Scorer, list_at
+from textknn.search.algorithms.buffers import Buffers, QueryLists, Scales, Scorer, list_at
 from textknn.search.algorithms.maxscore import maxscore
-from textknn.search.algorithms.rescore import product, term_overlap
+from textknn.search.algorithms.rescore import product
+from textknn.search.metric import QUERY_UNITS
 from textknn.search.searcher import Hits, QueryVectors
 from textknn.segments import postings
 from textknn.storage.sstable import ByteRanges
 
-_QUERY_UNITS = 2.0**46  # The integer that stands for a query's own length.
 _PREFETCHED_LISTS = 2
 _U16_PER_CACHE_LINE = 32
 _U64_PER_CACHE_LINE = 8
@@ -37,20 +39,18 @@ _BUCKETS = 64  # Terms are sorted into buckets by weight, four buckets to each p
 @inlined
 def _bucket(weight: float) -> np.uint64:
     """Bucket 0 has the heaviest weights. A float's high bits are roughly its logarithm."""
-    steps = (np.float64(_QUERY_UNITS).view(np.int64) - np.float64(weight).view(np.int64)) >> 50
+    steps = (np.float64(QUERY_UNITS).view(np.int64) - np.float64(weight).view(np.int64)) >> 50
     return np.uint64(min(max(int64(steps), 0), _BUCKETS - 1))
 
 
 @kernel
-def _bucket_sort(
-    vectors: Csr, manhattan: bool, starts: np.ndarray, units: np.ndarray, ordered: Csr
-) -> None:
+def _bucket_sort(vectors: Csr, starts: np.ndarray, units: np.ndarray, ordered: Csr) -> None:
     for query in range(len(units)):
         start, end = vectors.offsets[query], vectors.offsets[query + 1]
         size = 0.0
         for weight in vectors.values[start:end]:
-            size += weight if manhattan else weight * weight
-        unit = _QUERY_UNITS / (size if manhattan else math.sqrt(size)) if size > 0 else 0.0
+            size += weight * weight
+        unit = QUERY_UNITS / math.sqrt(size) if size > 0 else 0.0
         units[query] = unit
         fill(starts, 0, _BUCKETS, 0)
         for weight in vectors.values[start:end]:
@@ -65,21 +65,35 @@ def _bucket_sort(
             ordered.columns[at], ordered.values[at] = vectors.columns[entry], weight
 
 
-def heaviest_first(queries: QueryVectors, manhattan: bool) -> tuple[QueryVectors, np.ndarray]:
-    """The queries scaled to integer units, and each query's `Scorer.units`.
+class ScaledQueries(NamedTuple):
+    """Queries in integer units, each with its terms roughly in order of falling weight.
 
-    Each query's terms are put roughly in order of falling weight. The order affects only speed.
+    The order affects only speed.
     """
-    vectors = queries.vectors
-    ordered, units = Csr.with_lengths(vectors.lengths, np.float64), np.empty(vectors.n_rows)
-    _bucket_sort(vectors, manhattan, np.empty(_BUCKETS, np.int64), units, ordered)
-    return queries._replace(vectors=ordered), units
+
+    vectors: Csr
+    units: np.ndarray  # Each query's `Scorer.units`.
+    excluded: Csr  # This and the next are as in `QueryVectors`.
+    routes: np.ndarray
+
+    @classmethod
+    def of(cls, queries: QueryVectors) -> "ScaledQueries":
+        vectors, routes = queries.vectors, queries.routes
+        if routes is None:
+            routes = np.empty((vectors.n_rows, 0), np.uint32)
+        ordered, units = Csr.with_lengths(vectors.lengths, np.float64), np.empty(vectors.n_rows)
+        _bucket_sort(vectors, np.empty(_BUCKETS, np.int64), units, ordered)
+        return cls(ordered, units, queries.excluded, routes)
 
 
-@inlined
-def _add(scorer: Scorer, doc_id: int, weight: float, value: float) -> None:
-    in_bounds = min(doc_id, len(scorer.hashes) - 1)
-    scorer.buffers.accumulators[doc_id] += term_overlap(scorer, in_bounds, weight, value)
+class SegmentArrays(NamedTuple):
+    """What a search reads of one segment. All but `lists` are as in `Scorer`."""
+
+    lists: ByteRanges  # A posting list for each of the queries' terms.
+    u16: np.ndarray
+    hashes: np.ndarray
+    labels: np.ndarray
+    scales: Scales
 
 
 @inlined
@@ -93,20 +107,13 @@ def _add_list(scorer: Scorer, lists: QueryLists, term: int) -> None:
     found, weight = list_at(lists, term), lists.weights[term]
     while postings.has_large_tf(u16, found):
         doc_id, large_tf, found = postings.pop_large_tf(u16, found)
-        _add(scorer, doc_id, weight, sublinear_tf(large_tf))
-    if scorer.mode.manhattan:
-        for doc_id in u16[postings.singles(found)]:
-            _add(scorer, doc_id, weight, 1.0)
-        for number in range(postings.num_pairs(found)):
-            doc_id, tf = postings.pair(u16, found, number)
-            _add(scorer, doc_id, weight, values[tf])
-    else:  # These are the hottest loops of a search, so they do not test the mode.
-        amount = product(weight, 1.0)
-        for doc_id in u16[postings.singles(found)]:
-            accumulators[doc_id] += amount
-        for number in range(postings.num_pairs(found)):
-            doc_id, tf = postings.pair(u16, found, number)
-            accumulators[doc_id] += product(weight, values[tf])
+        accumulators[doc_id] += product(weight, sublinear_tf(large_tf))
+    amount = product(weight, 1.0)
+    for doc_id in u16[postings.singles(found)]:
+        accumulators[doc_id] += amount
+    for number in range(postings.num_pairs(found)):
+        doc_id, tf = postings.pair(u16, found, number)
+        accumulators[doc_id] += product(weight, values[tf])
 
 
 @inlined
@@ -154,34 +161,44 @@ def _find_lists(
 
 @kernel
 def score_segment(
-    queries: QueryVectors,
-    units: np.ndarray,
-    lists: ByteRanges,
-    u16: np.ndarray,
-    hashes: np.ndarray,
-    scales: Scales,
-    mode: Mode,
+    queries: ScaledQueries,
+    rows: np.ndarray,
+    segment: SegmentArrays,
+    count_candidates: bool,
     buffers: Buffers,
     hits: Hits,
 ) -> None:
-    """Merge a segment's best docs into the hits. `lists` has a posting list for each query term."""
-    vectors, width = queries.vectors, len(scales.scale)
-    for query, unit in enumerate(units):
-        start, end = vectors.offsets[query], vectors.offsets[query + 1]
-        for term in vectors.columns[end : vectors.offsets[min(query + 2, len(units))]]:
+    """Merge a segment's best docs into the hits, for those of the queries that `rows` lists."""
+    vectors, (lists, u16, hashes, labels, scales) = queries.vectors, segment
+    for position, query in enumerate(rows):
+        coming = rows[min(position + 1, len(rows) - 1)]
+        for term in vectors.columns[vectors.offsets[coming] : vectors.offsets[coming + 1]]:
             simd.prefetch(lists.payload, lists.starts[term])
+        start, end = vectors.offsets[query], vectors.offsets[query + 1]
         terms, weights = vectors.columns[start:end], vectors.values[start:end]
-        num_sparse, num_dense = _find_lists(terms, weights, lists, u16, width, buffers)
-        if not unit or (mode.unit_sized and not num_sparse + num_dense):
+        num_sparse, num_dense = _find_lists(terms, weights, lists, u16, len(scales.scale), buffers)
+        if not num_sparse + num_dense:
             continue
         start, end = queries.excluded.offsets[query], queries.excluded.offsets[query + 1]
-        segment = lists.payload, u16, hashes, queries.excluded.columns[start:end], scales
-        scorer = Scorer(query, unit, num_sparse, num_dense, mode, *segment, buffers, hits)
+        unit, excluded = queries.units[query], queries.excluded.columns[start:end]
+        own = query, unit, excluded, queries.routes[query], num_sparse, num_dense, count_candidates
+        scorer = Scorer(*own, lists.payload, u16, hashes, labels, scales, buffers, hits)
         for rank in range(0, hits.found[query], _U64_PER_CACHE_LINE):
             simd.prefetch(hits.scores[query], rank)
             simd.prefetch(hits.hashes[query], rank)
         # Damaged norms can end a search early. Its pending docs must not pass to the next one.
         buffers.pending.num_pending[0] = buffers.pending.num_scored[0] = 0
         _add_lists(scorer)
-        if not mode.unit_sized or mode.count_candidates or not maxscore(scorer):
+        if count_candidates or not maxscore(scorer):
             bound_scan(scorer)
+
+
+@trial_call_of(score_segment)
+def _score_no_query() -> None:
+    rows, hashes, labels = (np.empty(0, kind) for kind in (np.int64, np.uint64, np.uint32))
+    excluded, routes = Csr(rows, hashes, hashes), labels.reshape(0, 0)
+    queries = ScaledQueries(Csr.empty(0, np.float64), np.empty(0), excluded, routes)
+    lists = ByteRanges(np.empty(0, np.uint8), rows, rows)
+    scales = Scales(np.empty(0), np.empty(0, np.float32))
+    segment = SegmentArrays(lists, postings.as_u16(lists.payload), hashes, labels, scales)
+    score_segment(queries, rows, segment, False, Buffers.sized(0, 0), Hits.none(0, 1))

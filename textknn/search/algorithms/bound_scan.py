@@ -19,7 +19,6 @@ from textknn.search.algorithms.rescore import (
     dense_offset,
     has_k_hits,
     high_unit,
-    term_size,
     threshold,
     upper_bound,
 )
@@ -39,9 +38,9 @@ _ROUNDING = 7  # Adding this to a 16-bit weight makes up for the bits that its p
 @inlined
 def _skip_light_lists(scorer: Scorer, allowance: float) -> tuple[int, float]:
     """How many dense lists to add, and the most that the lighter ones could add to any score."""
-    kept, size, max_size = scorer.num_dense, 0.0, term_size(allowance * scorer.units, scorer)
-    while kept and scorer.mode.unit_sized and not scorer.mode.count_candidates:
-        larger = size + term_size(scorer.buffers.dense.weights[kept - 1], scorer)
+    kept, size, max_size = scorer.num_dense, 0.0, (allowance * scorer.units) ** 2
+    while kept and not scorer.count_candidates:
+        larger = size + scorer.buffers.dense.weights[kept - 1] ** 2
         if larger >= max_size:
             break
         kept, size = kept - 1, larger
@@ -52,10 +51,6 @@ def _skip_light_lists(scorer: Scorer, allowance: float) -> tuple[int, float]:
 def _round_weights(scorer: Scorer, margin: float) -> None:
     """Give the dense lists low-precision weights that are never below the true ones."""
     weights, bounds = scorer.buffers.dense.weights[: scorer.num_dense], scorer.buffers.bounds
-    if scorer.mode.manhattan:
-        for term, weight in enumerate(weights):
-            bounds.weights32[term] = weight / scorer.units * margin
-        return
     for first in range(0, scorer.num_dense, _GROUP):
         total = 0.0
         for weight in weights[first : first + _GROUP]:
@@ -83,11 +78,9 @@ def _finish(scorer: Scorer, scan: _Scan, at: int, dense: Lanes, num_marked: int)
     scales, unit = scorer.scales, float32(high_unit(scorer) * scan.margin)
     sparse = simd.load_high(scorer.buffers.accumulators, scan.start + at)
     overlap = simd.multiply_add(sparse, unit, dense)
-    bound = simd.multiply(overlap, simd.load(scales.factor32, scan.start + at))
-    if scorer.mode.count_candidates:
+    bound = simd.multiply(overlap, simd.load(scales.scale32, scan.start + at))
+    if scorer.count_candidates:
         scorer.hits.candidates[scorer.query] += simd.count_bits(simd.at_least(bound, MIN_SCORE))
-    if not scorer.mode.unit_sized:
-        bound = simd.add(bound, simd.load(scales.offset32, scan.start + at))
     simd.store(scan.values, at, bound)
     return mark(scorer, num_marked, at, bound, scan.low) if scan.marks else -1
 
@@ -107,7 +100,7 @@ def _add_sums(
 
 
 @inlined
-def _bound_products(scorer: Scorer, scan: _Scan) -> int:
+def _bound_block(scorer: Scorer, scan: _Scan) -> int:
     """Bound a block's scores, without the skipped lists. Returns `score_block`'s `num_marked`."""
     payload, bounds, marked = scorer.payload, scorer.buffers.bounds, 0
     for group in range(0, max(scan.kept, 1), _GROUP):
@@ -132,22 +125,6 @@ def _bound_products(scorer: Scorer, scan: _Scan) -> int:
 
 
 @inlined
-def _bound_minima(scorer: Scorer, scan: _Scan) -> int:
-    """The same as `_bound_products`, for Manhattan distance."""
-    weights, marked = scorer.buffers.bounds.weights32, 0
-    for at in range(0, len(scan.values), FLOATS):
-        doc_id = scan.start + at
-        step = simd.multiply(simd.load(scorer.scales.scale32, doc_id), scan.margin / DENSE_STEPS)
-        bound = simd.floats(0.0)
-        for term in range(scan.kept):
-            simd.prefetch(scorer.payload, dense_offset(scorer, term) + doc_id + _TILE)
-            codes = simd.load(scorer.payload, dense_offset(scorer, term) + doc_id)
-            bound = simd.add(bound, simd.minimum(simd.multiply(codes, step), weights[term]))
-        marked = _finish(scorer, scan, at, bound, marked)
-    return marked
-
-
-@inlined
 def bound_scan(scorer: Scorer) -> None:
     """Complete the hits, and leave the accumulators empty."""
     width, accumulators = len(scorer.scales.scale), scorer.buffers.accumulators
@@ -161,10 +138,7 @@ def bound_scan(scorer: Scorer) -> None:
         values = scorer.buffers.bounds.values[: end - start]
         kept, slack = _skip_light_lists(scorer, _SKIPPED_SHARE * threshold(scorer))
         scan = _Scan(start, values, kept, margin, not is_first, min_value(scorer, slack))
-        if scorer.mode.manhattan:
-            marked = _bound_minima(scorer, scan)
-        else:
-            marked = _bound_products(scorer, scan)
+        marked = _bound_block(scorer, scan)
         block = Block(values, slack, accumulators[start:], start)
         score_block(scorer, block, marked, end == width)
         fill(accumulators, start, end, EMPTY)

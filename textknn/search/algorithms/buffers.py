@@ -10,7 +10,6 @@ from textknn.kernels.jit import inlined
 from textknn.kernels.simd import FLOATS
 from textknn.kernels.tf import sublinear_tfs
 from textknn.search.algorithms.topk import CandidateBuffer
-from textknn.search.metric import Metric
 from textknn.search.searcher import Hits
 from textknn.segments.postings import PostingList, padded
 from textknn.segments.segment import MAX_SEGMENT_DOCS, SegmentReader
@@ -21,50 +20,23 @@ MAX_PENDING = 256
 EMPTY = 2**32 - 1
 
 
-class Mode(NamedTuple):
-    """What kind of search this is. `Metric` explains the first two."""
-
-    manhattan: bool
-    unit_sized: bool
-    count_candidates: bool
-
-
 class Scales(NamedTuple):
-    """For each doc of a segment, its score is `overlap * scale + offset`.
+    """For each doc of a segment, its score is its overlap times its scale.
 
-    The float32 arrays serve for bounds. A deleted doc and the padding can never reach a threshold.
+    A deleted doc and the padding have a scale of 0, so they can never reach a threshold.
     """
 
     scale: np.ndarray
-    offset: np.ndarray  # Empty for a unit-sized metric, as is `offset32`.
-    scale32: np.ndarray
-    factor32: np.ndarray  # `scale32`; or 1 under Manhattan, whose overlaps are scaled already.
-    offset32: np.ndarray  # Rounded up.
+    scale32: np.ndarray  # The same as float32, for the bounds.
 
     @classmethod
-    def of(
-        cls, reader: SegmentReader, metric: Metric, hidden: np.ndarray | None = None
-    ) -> "Scales":
-        """The texts with the `hidden` hashes count as deleted."""
-        segment, num_docs = reader.segment, reader.segment.num_docs
-        norm = {"l1": segment.l1, "l2": segment.l2, "max": segment.peak}.get(metric.norm)
-        norms = reader.chunks.read(norm, np.float64) if norm else np.ones(num_docs)
-        is_deleted = reader.is_deleted()
-        if hidden is not None:
-            is_deleted[reader.find(hidden, ascending=True)[1]] = True
-        scale = np.zeros(padded(num_docs))
-        np.divide(1, norms, out=scale[:num_docs], where=~is_deleted & (norms >= 1))
-        offset = np.zeros(0 if metric.unit_sized else len(scale))
-        offset32 = offset.astype(np.float32)
-        if not metric.unit_sized:
-            sizes = reader.chunks.read(segment.l1 if metric.manhattan else segment.l2, np.float64)
-            offset[:num_docs] = -0.5 * (sizes * scale[:num_docs]) ** (1 if metric.manhattan else 2)
-            offset32[:] = offset * (1 - 1e-6)
-            offset32[num_docs:] = offset32[:num_docs][is_deleted] = -np.inf
+    def of(cls, reader: SegmentReader, is_deleted: np.ndarray) -> "Scales":
+        norms = reader.chunks.read(reader.segment.l2, np.float64)
+        scale = np.zeros(padded(len(norms)))
+        np.divide(1, norms, out=scale[: len(norms)], where=~is_deleted & (norms >= 1))
         scale32 = aligned_zeros(len(scale), np.float32)
         scale32[:] = scale
-        factor32 = np.sign(scale32) if metric.manhattan else scale32
-        return cls(scale, offset, scale32, factor32, offset32)
+        return cls(scale, scale32)
 
 
 class QueryLists(NamedTuple):
@@ -110,7 +82,7 @@ class Bounds(NamedTuple):
     peaks: np.ndarray  # The highest bound in each of some interleaved groups of those docs.
     masks: np.ndarray  # For each SIMD vector with a doc worth scoring, a bit for each such doc.
     mask_starts: np.ndarray  # Where those vectors start.
-    weights32: np.ndarray  # One for each group of dense lists; under Manhattan, for each list.
+    weights32: np.ndarray  # One for each group of dense lists.
     weights16: np.ndarray  # Each dense list's share of its group's weight.
 
 
@@ -160,13 +132,15 @@ class Scorer(NamedTuple):
 
     query: int
     units: float  # Overlaps are summed as integers. This integer stands for an overlap of 1.
+    excluded: np.ndarray  # This and the next are the query's rows of those in `QueryVectors`.
+    route: np.ndarray
     num_sparse: int  # How many of `buffers.sparse` are in use.
     num_dense: int
-    mode: Mode
+    count_candidates: bool
     payload: np.ndarray  # The segment's posting lists, as bytes.
     u16: np.ndarray  # The same memory, as uint16.
     hashes: np.ndarray  # Each doc's text hash.
-    excluded: np.ndarray
+    labels: np.ndarray  # Each doc's `sole_labels`. It is empty if the route allows every doc.
     scales: Scales
     buffers: Buffers
     hits: Hits

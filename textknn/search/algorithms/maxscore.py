@@ -13,7 +13,6 @@ from textknn.search.algorithms.buffers import EMPTY, QueryLists, Scorer, list_at
 from textknn.search.algorithms.rescore import (
     has_k_hits,
     high_unit,
-    term_size,
     threshold,
     upper_bound,
 )
@@ -42,7 +41,7 @@ def _take(scorer: Scorer, count: int, doc_id: np.uint16) -> int:
     at, in_bounds = np.uint64(count), min(np.uint64(doc_id), np.uint64(len(scorer.hashes) - 1))
     accumulator, accumulators[doc_id] = accumulators[doc_id], EMPTY
     gathered.doc_ids[at], gathered.accumulators[at] = in_bounds, accumulator
-    scorer.buffers.bounds.values[at] = scorer.scales.factor32[in_bounds]
+    scorer.buffers.bounds.values[at] = scorer.scales.scale32[in_bounds]
     return count + 1
 
 
@@ -89,7 +88,7 @@ def _is_promising(scorer: Scorer, dense_size: float) -> bool:
     if not postings_left > 0:
         return False
     for term in range(scorer.num_sparse - 1, -1, -1):
-        size += term_size(sparse.weights[term], scorer)
+        size += sparse.weights[term] * sparse.weights[term]
         max_scores[term] = upper_bound(size, scorer)
         postings_left -= (sparse.ends[term] - sparse.starts[term]) * (max_scores[term] >= expected)
     return postings_left > 0
@@ -101,8 +100,9 @@ def maxscore(scorer: Scorer) -> bool:
     buffers, width = scorer.buffers, len(scorer.scales.scale)
     sparse, gathered, dense_size = buffers.sparse, buffers.gathered, 0.0
     for weight in buffers.dense.weights[: scorer.num_dense]:
-        dense_size += term_size(weight, scorer)
-    if not _is_promising(scorer, dense_size):
+        dense_size += weight * weight
+    # Without k hits, the threshold is estimated from docs that a route may turn out to drop.
+    if (len(scorer.labels) and not has_k_hits(scorer)) or not _is_promising(scorer, dense_size):
         return False
 
     # The k-th score will be at least `low`. Without k hits, it comes from the gathered docs.

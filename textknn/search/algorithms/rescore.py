@@ -20,32 +20,18 @@ def product(weight: float, value: float) -> int:
 
 
 @inlined
-def term_overlap(scorer: Scorer, doc_id: int, weight: float, value: float) -> int:
-    """What one term adds to one doc's accumulator."""
-    if scorer.mode.manhattan:
-        return int64(min(weight, value * scorer.scales.scale[doc_id] * scorer.units) + 0.5)
-    return product(weight, value)
-
-
-@inlined
 def dense_offset(scorer: Scorer, term: int) -> int:
     """Where in the payload the bytes of one of the query's dense lists start."""
     return dense_start(list_at(scorer.buffers.dense, term), len(scorer.scales.scale))
 
 
 @inlined
-def term_size(weight: float, scorer: Scorer) -> float:
-    """What a term adds to the size of its query, as `Metric` defines it."""
-    return weight if scorer.mode.manhattan else weight * weight
+def upper_bound(squares: float, scorer: Scorer) -> float:
+    """The most that some terms can add to a score, given the sum of their weights' squares.
 
-
-@inlined
-def upper_bound(size: float, scorer: Scorer) -> float:
-    """The most that terms of this total size can add to a unit-sized doc's score.
-
-    For a dot product, this is the Cauchy-Schwarz inequality.
+    This is the Cauchy-Schwarz inequality.
     """
-    return (size if scorer.mode.manhattan else math.sqrt(size)) / scorer.units
+    return math.sqrt(squares) / scorer.units
 
 
 @inlined
@@ -62,9 +48,8 @@ def has_k_hits(scorer: Scorer) -> bool:
 @inlined
 def threshold(scorer: Scorer) -> float:
     """What a doc's bound must reach to be worth scoring: the k-th score, less float32's error."""
-    lowest = MIN_SCORE if scorer.mode.unit_sized else -1e30
     score = scorer.hits.scores[scorer.query, -1]
-    return max(score - 1e-6 * abs(score) - 1e-9, lowest) if has_k_hits(scorer) else lowest
+    return max(score - 1e-6 * abs(score) - 1e-9, MIN_SCORE) if has_k_hits(scorer) else MIN_SCORE
 
 
 @inlined
@@ -75,35 +60,49 @@ def should_rescore(scorer: Scorer, num_pending: int) -> bool:
 
 
 @inlined
+def _keep_routed(scorer: Scorer, num_pending: int) -> int:
+    """Drop the pending docs whose labels the query is not routed to. Returns how many are left."""
+    pending, kept = scorer.buffers.pending, 0
+    for at, doc_id in enumerate(pending.doc_ids[:num_pending]):
+        pending.doc_ids[kept], pending.overlaps[kept] = doc_id, pending.overlaps[at]
+        label = scorer.labels[doc_id]
+        is_kept = label == 0
+        for routed in scorer.route:
+            is_kept |= label == routed
+        kept += is_kept
+    return kept
+
+
+@inlined
 def rescore(scorer: Scorer, num_pending: int, is_last: bool) -> None:
     """Add the dense lists for the pending docs, and pass those that score well on to the hits.
 
     Docs are scored several at a time, so that their cache misses overlap. They may wait in a buffer
     before they join the hits, until the call that has `is_last`.
     """
-    pending, mode, hits = scorer.buffers.pending, scorer.mode, scorer.hits
+    pending, hits = scorer.buffers.pending, scorer.hits
+    if len(scorer.labels):
+        num_pending = _keep_routed(scorer, num_pending)
     doc_ids, overlaps, scales = pending.doc_ids[:num_pending], pending.overlaps, scorer.scales
     for term in range(scorer.num_dense):
         codes = scorer.payload[dense_offset(scorer, term) :]
         weight = scorer.buffers.dense.weights[term]
         for at, doc_id in enumerate(doc_ids):
-            overlaps[at] += term_overlap(scorer, doc_id, weight, DENSE_VALUES[codes[doc_id]])
+            overlaps[at] += product(weight, DENSE_VALUES[codes[doc_id]])
 
-    # Most docs fall short. The float32 factors are in the CPU's cache, so they filter first.
-    if mode.unit_sized and has_k_hits(scorer):
+    # Most docs fall short. The float32 scales are in the CPU's cache, so they filter first.
+    if has_k_hits(scorer):
         needed, kept = np.float32(threshold(scorer) * scorer.units), np.uint64(0)
         for at, doc_id in enumerate(doc_ids):
             doc_ids[kept], overlaps[kept] = doc_id, overlaps[at]
-            kept += np.uint64(np.float32(overlaps[at]) * scales.factor32[doc_id] >= needed)
+            kept += np.uint64(np.float32(overlaps[at]) * scales.scale32[doc_id] >= needed)
         doc_ids = doc_ids[: np.int64(kept)]
 
     kth_score = hits.scores[scorer.query, -1] if has_k_hits(scorer) else -np.inf
     scored, size = pending.scored, pending.num_scored[0]
     for at, doc_id in enumerate(doc_ids):
-        score = overlaps[at] / scorer.units * (1.0 if mode.manhattan else scales.scale[doc_id])
-        if not mode.unit_sized:
-            score += scales.offset[doc_id]
-        score, text_hash = round_score(score), scorer.hashes[doc_id]
+        score = round_score(overlaps[at] / scorer.units * scales.scale[doc_id])
+        text_hash = scorer.hashes[doc_id]
         scored.scores[np.uint64(size)], scored.hashes[np.uint64(size)] = score, text_hash
         is_kept = score >= kth_score
         for excluded in scorer.excluded:

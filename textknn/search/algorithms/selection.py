@@ -39,9 +39,8 @@ def num_wanted(scorer: Scorer) -> int:
 
 @inlined
 def min_value(scorer: Scorer, slack: float) -> float:
-    """What a doc's value must reach. A value of 0 is never enough for a unit-sized metric."""
-    low = threshold(scorer) - slack
-    return float32(max(low, MIN_SCORE) if scorer.mode.unit_sized else low)
+    """What a doc's value must reach. A value of 0 is never enough."""
+    return float32(max(threshold(scorer) - slack, MIN_SCORE))
 
 
 @inlined
