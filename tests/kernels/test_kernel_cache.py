@@ -1,5 +1,7 @@
 import importlib.util
+import os
 import pkgutil
+import subprocess
 import sys
 import types
 from pathlib import Path
@@ -9,8 +11,12 @@ import numpy as np
 import pytest
 
 import textknn
-from textknn.kernels import cache, jit
+from textknn.kernels import cache, cpu, jit, processes
 from textknn.kernels.jit import inlined, kernel
+from textknn.search.algorithms import accumulate
+from textknn.vote import ridge
+
+pytestmark = pytest.mark.skipif(not jit.IS_TESTED_NUMBA, reason="numba keeps its own cache")
 
 SOURCE = """
 @inlined
@@ -26,7 +32,8 @@ def outer(x):
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     """Defines a kernel afresh, as a new process would. Gives its result and if it was cached."""
-    monkeypatch.setattr(cache, "cache_folder", lambda: tmp_path)
+    monkeypatch.setattr(cache, "cache_folders", lambda: [tmp_path])
+    monkeypatch.setattr(processes, "_trial_calls", {})
 
     def define_and_call(factor=2, first=0, source=SOURCE):
         other = types.ModuleType("textknn.other")
@@ -74,3 +81,48 @@ def test_no_kernel_calls_another():
                 parts += [item for part in parts if type(part) is tuple for item in part]
                 called.update(filter(numba.extending.is_jitted, parts))
     assert kernels and called and not kernels & called
+
+
+def test_a_folder_that_another_user_filled_is_read(run, tmp_path, monkeypatch):
+    run()
+    (own := tmp_path / "own").mkdir()
+    monkeypatch.setattr(cache, "cache_folders", lambda: [tmp_path, own])
+    monkeypatch.setattr(cache, "writable_folder", lambda: own)
+    assert run() == (20, True) and not any(own.iterdir())
+
+
+def test_the_trial_calls_have_the_types_of_the_real_ones():
+    """Otherwise another process would compile a kernel that this one cannot use."""
+    with textknn.Index() as index:
+        index.add(["a b", "b c"], ["x", "y"])
+        index.classify("b")
+    accumulate._score_no_query()
+    ridge._vote_for_no_query()
+    assert len(accumulate.score_segment.signatures) == len(ridge._ridge.signatures) == 1
+
+
+def loaded_from_cache(folder, before="", **variables):
+    """Whether a new process finds a small kernel in the cache."""
+    program = f"""{before}
+import numpy
+from textknn.kernels import tf
+assert tf.sublinear_tfs(numpy.ones(1, numpy.uint32)) == 1
+print(bool(tf._sublinear_tfs.stats.cache_hits))"""
+    variables = os.environ | variables | {"NUMBA_CACHE_DIR": str(folder)}
+    return subprocess.check_output([sys.executable, "-c", program], env=variables) == b"True\n"
+
+
+def test_a_kernel_for_a_family_of_cpus_serves_its_members_and_no_other(tmp_path):
+    name, features = list(cpu.FAMILIES.items())[-1]
+    assert not loaded_from_cache(tmp_path, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)
+    if features:
+        assert loaded_from_cache(tmp_path, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES=features)
+        assert not loaded_from_cache(tmp_path, NUMBA_CPU_NAME="nehalem", NUMBA_CPU_FEATURES="")
+    else:
+        assert loaded_from_cache(tmp_path)
+
+
+def test_another_version_of_numba_uses_its_own_cache(tmp_path):
+    other = "import numba; numba.__version__ = '0.99.0'"
+    assert [loaded_from_cache(tmp_path, other) for _ in range(2)] == [False, True]
+    assert list(tmp_path.rglob("*.nbi"))

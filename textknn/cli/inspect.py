@@ -89,4 +89,20 @@ def export(label: str | None, index_options: IndexOptions, console: Console) -> 
         console.records(counting(index.export(label), advance))
 
 
-COMMANDS = (info, postings, check, export)
+@click.command("compile")
+@with_console
+def compile_ahead(console: Console) -> None:
+    """Compile now what the first run would, also for other CPUs.
+
+    \b
+    Example, in a Dockerfile:
+      RUN textknn compile
+    """
+    from textknn.index.compiling import compile_kernels
+
+    with console.progress("compiling"):
+        families = compile_kernels()
+    console.results([{"cpus": families}], [[f"compiled for {', '.join(['this CPU', *families])}"]])
+
+
+COMMANDS = (info, postings, check, export, compile_ahead)

@@ -2,7 +2,7 @@
 
 numba's own cache checks only the file that defines a kernel, so it goes stale when a constant or a
 callee in another file changes. Here, each compiled kernel is one file, named after a hash of all
-the code and constants that went into it.
+the code and constants that went into it. It also loads more quickly. It uses numba's private API.
 """
 
 import contextlib
@@ -21,22 +21,37 @@ from llvmlite import binding
 from numba.core import caching, compiler, serialize
 from xxhash import xxh3_64_digest, xxh3_128_hexdigest
 
+from textknn.kernels import cpu, processes
+
 _CHECKSUM_BYTES = 8
 _PACKAGE = Path(__file__).parent
 
 
+def _is_writable(folder: Path) -> bool:
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    return os.access(folder, os.W_OK)
+
+
 @functools.cache
-def cache_folder() -> Path | None:
-    """The first writable folder. The files are pickles, so it is never a shared temporary one."""
+def cache_folders() -> list[Path]:
+    """The folders to load kernels from. They end with the first one that can be written.
+
+    Those before it may have been filled by another user, such as root in a container's image. The
+    files are pickles, so none of the folders is a shared temporary one.
+    """
     user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    folders = []
     for root in (os.environ.get("NUMBA_CACHE_DIR"), _PACKAGE / "__pycache__", user_cache):
         if root and os.path.isabs(root):
-            folder = Path(root, "textknn")
-            with contextlib.suppress(OSError):
-                folder.mkdir(parents=True, exist_ok=True)
-                if os.access(folder, os.W_OK):
-                    return folder
-    return None
+            folders.append(Path(root, "textknn"))
+            if _is_writable(folders[-1]):
+                break
+    return folders
+
+
+def writable_folder() -> Path | None:
+    return next(filter(_is_writable, cache_folders()), None)
 
 
 def _code_parts(code: types.CodeType, function: Any) -> Iterator[Any]:
@@ -90,29 +105,40 @@ class KernelCache(caching.NullCache):
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         self._function, self._options = function, options
 
-    def _path(self, folder: Path, signature: Any, codegen: Any) -> Path:
-        name = f"{self._function.__module__}.{self._function.__name__}"
-        toolchain = sys.implementation.cache_tag, numba.__version__, codegen.magic_tuple()
+    def _file_name(self, signature: Any, target: tuple[str, str, str]) -> str:
+        """A target is the platform, the CPU's name and the CPU's features."""
+        toolchain = sys.implementation.cache_tag, numba.__version__, target
         key = _describe((self._function, signature, self._options, toolchain), set())
-        return folder / f"{name}-{xxh3_128_hexdigest(key.encode())}"
+        digest = xxh3_128_hexdigest(key.encode())
+        return f"{self._function.__module__}.{self._function.__name__}-{digest}"
+
+    def _load(self, signature: Any, context: Any) -> Any:
+        """The kernel for this very CPU or else for its family; or None if neither file is whole."""
+        own, family = context.codegen().magic_tuple(), cpu.own_family()
+        for target in [own, (own[0], *family)] if family else [own]:
+            name = self._file_name(signature, target)
+            for folder in cache_folders():
+                with contextlib.suppress(OSError):
+                    data = (folder / name).read_bytes()
+                    payload = data[_CHECKSUM_BYTES:]
+                    if data[:_CHECKSUM_BYTES] == xxh3_64_digest(payload):
+                        return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+        return None
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """The compiled kernel, or None if its file is missing or damaged.
+        """The compiled kernel, or None if numba has to compile it.
 
         numba would refresh the context first, which imports the whole compiler and scipy.
         """
-        if folder := cache_folder():
-            with contextlib.suppress(OSError):
-                data = self._path(folder, signature, context.codegen()).read_bytes()
-                payload = data[_CHECKSUM_BYTES:]
-                if data[:_CHECKSUM_BYTES] == xxh3_64_digest(payload):
-                    return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
-        return None
+        processes.wait_for(self._function)
+        if (loaded := self._load(signature, context)) is None and writable_folder():
+            processes.start_slow_kernels()
+        return loaded
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         """A partly written file fails its checksum, so there is no need to write it atomically."""
-        if (folder := cache_folder()) and not compiled.library.has_dynamic_globals:
+        if (folder := writable_folder()) and not compiled.library.has_dynamic_globals:
             payload = serialize.dumps(_without_bitcode(compiled))
             with contextlib.suppress(OSError):  # A full disk only costs the next process some time.
-                path = self._path(folder, signature, compiled.codegen)
+                path = folder / self._file_name(signature, compiled.codegen.magic_tuple())
                 path.write_bytes(xxh3_64_digest(payload) + payload)

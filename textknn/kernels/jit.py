@@ -1,5 +1,6 @@
 """The decorators that compile kernels with numba."""
 
+import contextlib
 import logging
 from collections.abc import Callable
 from typing import Any
@@ -7,26 +8,32 @@ from typing import Any
 import numba
 from numba.core import event
 
-from textknn.kernels.cache import KernelCache, cache_folder
+# textknn's own cache and its quicker compiling use numba's private API, so they are used only with
+# the version that they were tested on. Any other version compiles and caches in numba's usual way.
+IS_TESTED_NUMBA = numba.__version__.startswith("0.68.")
+if IS_TESTED_NUMBA:
+    from textknn.kernels import cache, inlining
+
+KERNELS: list[Any] = []  # Those of all the modules that have been imported.
 
 # Kernels never allocate, so they can do without numba's reference counts on every array and slice.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class _FirstUseNotice(event.Listener):
-    """Logs one line when the cache is empty, because the first run then takes much longer."""
+    """Logs one line when the first kernel of a process is not cached, as the rest will not be."""
 
     def __init__(self) -> None:
         self._is_first = True
 
     def on_start(self, started: Any) -> None:
-        # Every numba function in the process comes here. One that `exec` made has no module.
-        if self._is_first and str(started.data["dispatcher"].__module__).startswith("textknn."):
-            self._is_first, folder = False, cache_folder()
-            if folder is None or not any(folder.glob("textknn.*")):
+        if self._is_first and started.data["dispatcher"] in KERNELS:
+            self._is_first = False
+            if not any(kernel.signatures for kernel in KERNELS):
                 how_often = "every time, until NUMBA_CACHE_DIR names a writable folder"
+                is_kept = not IS_TESTED_NUMBA or cache.writable_folder()
                 logging.getLogger("textknn").info(
-                    "compiling for this machine, %s; please wait", "once" if folder else how_often
+                    "compiling for this machine, %s; please wait", "once" if is_kept else how_often
                 )
 
     def on_end(self, ended: Any) -> None:
@@ -42,10 +49,16 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
     The cache keeps too little of a kernel for another to call it, so shared code is `inlined`.
     """
     compiled = numba.njit(**_OPTIONS)(function)
-    compiled._cache = KernelCache(function, _OPTIONS)
+    if IS_TESTED_NUMBA:
+        compiled._cache = cache.KernelCache(function, _OPTIONS)
+    else:
+        with contextlib.suppress(RuntimeError):  # numba has found no folder that it can write.
+            compiled.enable_caching()
+    KERNELS.append(compiled)
     return compiled
 
 
 def inlined(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a function that only kernels call."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    compile_with = inlining.njit if IS_TESTED_NUMBA else numba.njit
+    return compile_with(function, forceinline=True, no_cpython_wrapper=True, **_OPTIONS)

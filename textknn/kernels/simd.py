@@ -7,11 +7,12 @@ Loads and stores here check no bounds.
 import functools
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from textknn.kernels import cpu
 from textknn.kernels.llvm import Vector, fold, lane_numbers, lanewise, pointer, spread
 
 Lanes = Any  # How a kernel annotates a SIMD value, which has no Python type.
@@ -21,7 +22,7 @@ DOUBLES = 16
 SHORTS = 32
 # AVX-512 has four times the register space of AVX2 or NEON. Without it, a loop that keeps many sums
 # in registers must keep fewer or narrower ones, or they spill to memory.
-HAS_AVX512 = binding.get_host_cpu_features().get("avx512f", False)
+HAS_AVX512 = "+avx512f" in cpu.FEATURES
 NARROW_DOUBLES = DOUBLES if HAS_AVX512 else DOUBLES // 2
 
 _FLOATS = Vector(types.float32, FLOATS)

@@ -15,6 +15,7 @@ from textknn.kernels import simd
 from textknn.kernels.arrays import aligned_zeros, fill
 from textknn.kernels.csr import Csr
 from textknn.kernels.jit import inlined, kernel
+from textknn.kernels.processes import trial_call_of
 from textknn.kernels.simd import DOUBLES, FLOATS
 from textknn.kernels.tf import sublinear_tf
 from textknn.limits import DOCUMENT_TERMS, RIDGE_NEIGHBORS
@@ -70,6 +71,19 @@ class _Buffers(NamedTuple):
     solution: np.ndarray
     ranks: np.ndarray  # For each row of the system, its neighbour's rank among the hits.
     rows: np.ndarray  # For each row of the system, its neighbour's row among the vectors.
+
+    @classmethod
+    def sized(cls, k: int) -> "_Buffers":
+        # A row has an odd number of vectors, as rows a power of two apart would share cache sets.
+        width = (-(-k // DOUBLES) | 1) * DOUBLES
+        return cls(
+            aligned_zeros((k + BLOCK) * width, np.float64),
+            np.empty(k + -k % FLOATS, np.uint32),
+            np.empty(width),
+            np.empty((2, width)),
+            aligned_zeros(width, np.float64),
+            *np.empty((2, width), np.uint32),
+        )
 
 
 @inlined
@@ -186,16 +200,14 @@ def ridge_weights(
     counts, k = near.weighted.counts, near.rows.shape[1]
     copied = Csr(counts.offsets, near.query_terms(), counts.values.copy())
     queries = weight_in_place(copied, compared.term_weights)
-    # An odd number of vectors to a row, because rows a power of two apart would share cache sets.
-    width = (-(-k // DOUBLES) | 1) * DOUBLES
-    buffers = _Buffers(
-        aligned_zeros((k + BLOCK) * width, np.float64),
-        np.empty(k + -k % FLOATS, np.uint32),
-        np.empty(width),
-        np.empty((2, width)),
-        aligned_zeros(width, np.float64),
-        *np.empty((2, width), np.uint32),
-    )
     panel = Panel.sized(compared.vectors, len(compared.term_weights) - 1)
     inputs = compared, near.rows, found, queries, counts.values, near.weighted.weights.values, mix
-    _ridge(*inputs, panel, buffers, weights, similarities)
+    _ridge(*inputs, panel, _Buffers.sized(k), weights, similarities)
+
+
+@trial_call_of(_ridge)
+def _vote_for_no_query() -> None:
+    vectors, by_entry, by_hit = Csr.empty(0, np.float32), np.empty(0), np.empty((0, 1))
+    hits = NeighborVectors(vectors, by_entry, by_hit), by_hit.astype(np.uint32), vectors.offsets[:0]
+    queries = vectors, vectors.columns, by_entry
+    _ridge(*hits, *queries, WORDS_ONLY, Panel.sized(vectors, 0), _Buffers.sized(1), by_hit, by_hit)
