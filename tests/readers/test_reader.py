@@ -196,7 +196,6 @@ def test_key_value_folders_are_columns(tmp_path, files, options, labels):
 def test_files_pairs_each_real_path_with_its_document_or_a_reason(tmp_path):
     odd = os.fsdecode(b"b\xff.txt")
     made = {
-        ".hidden": b"x",
         "a.pdf": office_files.pdf("one"),
         odd: b"two",
         "c.csv": b"text\nonly row\n",
@@ -205,13 +204,11 @@ def test_files_pairs_each_real_path_with_its_document_or_a_reason(tmp_path):
         "notes": b"three",
         "notes-journal": b"four",
     }
-    reader = read(write(tmp_path, made), labelled=False)
+    reader = read(*map(write(tmp_path, made).joinpath, made), labelled=False)
     found = [
         (path, document.text if document else reason) for path, document, reason in reader.files()
     ]
     several = "a table, mailbox or archive, not one document"
     outcomes = ["one", "two", several, "encrypted", several, "three", "four"]
-    assert found == [
-        (str(tmp_path / n), what) for n, what in zip([*made][1:], outcomes, strict=True)
-    ]
-    assert reader.skipped == 4
+    assert found == [(str(tmp_path / n), what) for n, what in zip(made, outcomes, strict=True)]
+    assert reader.skipped == 3

@@ -12,14 +12,19 @@ from textknn.errors import StorageError, UsageError
 from textknn.filing.inbox import BEING_WRITTEN, Filed, InboxFile, classify_files, list_inbox
 from textknn.filing.journal import Entry, Journal, Version, same_bytes
 from textknn.filing.names import LabelFolders, numbered_paths
-from textknn.filing.record import add_placements, change_placements
 from textknn.index.base import BaseIndex
 from textknn.readers import read
 from textknn.readers.containers.folders import Excluded
-from textknn.readers.placements import Placement, read_placements, unrecorded_placements
+from textknn.readers.placements import (
+    Placement,
+    default_journal,
+    read_placements,
+    unrecorded_placements,
+)
 from textknn.settings import QueryOptions
 from textknn.util.display import UNSURE
 from textknn.writers.files import remove
+from textknn.writers.placements import add_placements, change_placements
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -82,8 +87,7 @@ def file_documents(
 
 
 def _journal(index: BaseIndex, folder: AnyPath | None) -> Journal:
-    path = Path(index.path).resolve()
-    return Journal(path.with_name(f".{path.name}-filing") if folder is None else Path(folder))
+    return Journal(default_journal(index.path) if folder is None else Path(folder))
 
 
 class _Filer:
@@ -92,7 +96,7 @@ class _Filer:
     def __init__(
         self, index: BaseIndex, target: Path, journal: Journal, copy: bool, dry_run: bool
     ) -> None:
-        self._index_path = Path(index.path).resolve()
+        self._index_path = index.path
         self._real_target = Path(os.path.realpath(target))
         self._journal = journal
         self._copy = copy
@@ -182,11 +186,13 @@ class _Filer:
 
     def _place(self, file: InboxFile, entry: Entry) -> None:
         """The record comes first, since a file that it lacked would be taken for a person's."""
-        placed = _placement(entry)._replace(
+        journal = self._journal.folder.resolve()
+        placed = Placement.of_entry(entry._asdict())._replace(
             content=file.content,
             sketch=file.sketch,
             filed_at=int(time.time()) - 1,  # A file system's clock may lag.
             folder_inode=os.stat(os.path.dirname(entry.destination)).st_ino,
+            journal=None if journal == default_journal(self._index_path) else str(journal),
         )
         add_placements(entry.target, [placed])
         try:
@@ -194,10 +200,6 @@ class _Filer:
         except (OSError, StorageError):
             self._withdrawn.add(placed)
             raise
-
-
-def _placement(entry: Entry) -> Placement:
-    return Placement.at(entry.target, entry.destination, entry.size, entry.modified)
 
 
 def _real(path: str) -> str:
@@ -280,18 +282,10 @@ def _undo(entry: Entry, journal: Journal, dry_run: bool) -> Filed:
 def _tidy(entries: list[Entry], results: list[Filed]) -> None:
     """Takes the files that have gone back out of the record, and removes the folders they made."""
     target = entries[0].target
-    undone = {
-        (placed.folder, placed.name, placed.size, placed.modified)
-        for placed, result in zip(map(_placement, entries), results, strict=True)
-        if result.destination
-    }
-
-    def unless_undone(placed: Placement) -> Placement | None:
-        is_undone = (placed.folder, placed.name, placed.size, placed.modified) in undone
-        return None if is_undone else placed
-
+    pairs = zip(entries, results, strict=True)
+    undone = {Placement.of_entry(e._asdict()).key for e, result in pairs if result.destination}
     with contextlib.suppress(StorageError):  # A stale placement only withholds an example.
-        change_placements(target, unless_undone)
+        change_placements(target, lambda placed: None if placed.key in undone else placed)
         if not any(placed.folder for placed in read_placements(target)):
             change_placements(target, lambda placed: None)
     for folder in reversed([folder for entry in entries for folder in entry.created]):

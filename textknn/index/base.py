@@ -15,6 +15,7 @@ from textknn.errors import MissingIndexError, StorageError, UsageError
 from textknn.index import inspection, setup
 from textknn.index.adapting import fit_adaptation
 from textknn.index.describing import Descriptions, plan_descriptions, stored_descriptions
+from textknn.index.filing_traces import FilingTraces
 from textknn.index.forgetting import Paths, check_selection, selection_at
 from textknn.index.selection import Shortlist, new_candidates, smallest_margins
 from textknn.indexer import edits
@@ -369,7 +370,7 @@ class BaseIndex(abc.ABC):
         with self._change(create=True, dry_run=dry_run) as writer:
             settings, before = writer.settings, copy.copy(writer.settings)
             ingest = Ingest(writer, replace, sync)
-            stream = source.for_index(ingest.is_unchanged)
+            stream = source.for_index(ingest.is_unchanged, None if confirm else ingest.holds)
             first = list(islice(stream, 1))  # The first row of an export brings its settings.
             exported = source.report.index_settings
             setup.adopt_settings(settings, self._requested, writer.manifest.documents, exported)
@@ -438,7 +439,8 @@ class BaseIndex(abc.ABC):
     ) -> int:
         """Remove the documents with these texts, ids or paths, or this label. Returns how many.
 
-        They stop counting at once. `compact` then clears the last traces from the file.
+        They stop counting at once. `compact` then clears the last traces from the file. A filed
+        file is also taken out of the journal, and counts even if it was never learned.
 
         Args:
             paths: Files and folders, which need not exist any more. This removes what was indexed
@@ -449,7 +451,11 @@ class BaseIndex(abc.ABC):
         if paths is not None:
             which = selection_at(paths, reading or {}, self.prepare_reader)
         with self._change(dry_run=dry_run) as writer:
-            return edits.forget(writer, which, self.budget.batch_bytes)
+            traces = FilingTraces(self.path, which.paths)
+            note = traces.note_learned if traces.exist else None
+            return edits.forget(writer, which, self.budget.batch_bytes, note) + traces.erase(
+                dry_run
+            )
 
     def relabel(
         self,

@@ -71,10 +71,17 @@ class Selection:
             yield from _with_label(writer, self.label)
 
 
-def forget(writer: Writer, which: Selection, batch_bytes: int) -> int:
-    """Delete the selected documents. Returns how many they were."""
+def forget(
+    writer: Writer,
+    which: Selection,
+    batch_bytes: int,
+    note_files: Callable[[list[tuple[str, int]]], object] | None,
+) -> int:
+    """Delete the selected documents, and tell `note_files` their files. Returns their number."""
     count = 0
     for rows in filter(None, which.rows(writer, batch_bytes)):
+        if note_files:
+            note_files(origins.files_of(writer.connection, [row.number for row in rows]))
         writer.delete(rows)
         count += len(rows)
     return count

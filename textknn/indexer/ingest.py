@@ -87,6 +87,11 @@ class Ingest:
         cells = origins.stamp_cells(stamp)
         return self._replace and self._matcher.match_unread(self._source(source), *cells)
 
+    def holds(self, stamp: Stamp) -> bool:
+        """Whether any document was read from a file with these bytes."""
+        content = origins.stamp_cells(stamp)[1]
+        return bool(self._sql.run("SELECT 1 FROM origins WHERE content = ? LIMIT 1", [content]))
+
     def _as_rows(self, batch: Batch) -> Batch:
         """The batch, with the further columns of `Row` and `Origin`. A new text's id is 0."""
         count, hashes = len(batch["text"]), hashes_of(batch["text"])
@@ -231,8 +236,10 @@ class Ingest:
         for row, origin, number, is_repeat in matches:
             old, own = after.get(number or 0) or before.get(number or 0), origins_of[number or 0]
             last, new = own.get(origin.source), row
-            if row.provenance == "answer":
-                is_vouched_for = last and old and (old.provenance or old.checked)
+            is_vouched_for = last and old and (old.provenance or old.checked)
+            if row.provenance == "answer" and is_vouched_for and origin.content is not None:
+                row = new = row._replace(provenance=None)  # It follows its file like any other.
+            elif row.provenance == "answer":
                 self._counts["unchanged" if is_vouched_for else "unconfirmed"] += 1
                 if last and not is_vouched_for and origin.content is not None:
                     withdrawn.append(last)  # It was learned before it was known to be an answer.

@@ -132,7 +132,8 @@ def _reviewed(
             candidate = Candidate(text_hash, document, record)
             if random and is_reserved(text_hash) and (not answer.stored or text_hash in reviewed):
                 drawn.offer(turn_of(text_hash), candidate)
-            if answer.label is None and answer.value is None and not answer.stored:
+            is_answered = answer.labels or answer.is_empty or answer.value is not None
+            if not (is_answered or answer.stored):
                 unsure.offer(position, candidate)
         hard = [key for key in unsure.ranked_keys() if key not in drawn]
         order = mixed(hard, drawn.ranked_keys())

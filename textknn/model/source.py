@@ -11,6 +11,8 @@ from textknn.util.iterables import require_iterable
 
 # Given a source's path and a file's stamp, whether the index has what reading it would give.
 IsUnchanged = Callable[[str, Stamp], bool]
+# Whether the index has a document from a file with the same bytes.
+Holds = Callable[[Stamp], bool]
 
 
 @dataclass
@@ -76,8 +78,13 @@ class Source:
     ) -> None:
         """Keep out of an index's files, and read as it was built where the caller did not say."""
 
-    def for_index(self, is_unchanged: IsUnchanged) -> Iterator[Document]:
-        """The documents to learn. A file that is costly to read is left out if it is unchanged."""
+    def for_index(
+        self, is_unchanged: IsUnchanged, holds: Holds | None = None
+    ) -> Iterator[Document]:
+        """The documents to learn. A file that is costly to read is left out if it is unchanged.
+
+        With `holds`, so is one that is textknn's own answer, unless the index holds it.
+        """
         return map(_to_read_again, self)
 
     def with_records(self) -> Iterator[tuple[Document, dict[str, Any] | None]]:
@@ -104,7 +111,9 @@ class _Derived(Source):
     def __iter__(self) -> Iterator[Document]:
         return self._derive(self._parent)
 
-    def for_index(self, is_unchanged: IsUnchanged) -> Iterator[Document]:
+    def for_index(
+        self, is_unchanged: IsUnchanged, holds: Holds | None = None
+    ) -> Iterator[Document]:
         return map(_to_read_again, self._derive(self._parent.for_index(lambda *_: False)))
 
     @property

@@ -112,6 +112,7 @@ class Pending(NamedTuple):
         work: Takes a `TextExtractor`, and returns the text.
         size: The bytes that `work` holds in memory.
         needs_workers: Whether it may wait on a worker process, and so is worth a thread.
+        provenance: That of its label, if the file itself shows it.
     """
 
     context: "ReadContext"
@@ -120,6 +121,7 @@ class Pending(NamedTuple):
     stamp: Stamp | None
     size: int
     needs_workers: bool
+    provenance: str | None = None
 
 
 class Manifest(NamedTuple):
@@ -255,7 +257,7 @@ class ReadContext(NamedTuple):
         rows: Sequence[int | None],
         labels: Sequence[Label | None] | None = None,
         ids: Sequence[str | None] | None = None,
-        picked: Sequence[str | None] | None = None,
+        provenances: Sequence[str | None] | None = None,
         stamp: Stamp | None = None,
     ) -> list[Document]:
         """Makes documents from columns. If labels are wanted, skips rows with no text or label."""
@@ -266,7 +268,7 @@ class ReadContext(NamedTuple):
             repeat(self.source),
             repeat(self.file),
             rows,
-            picked or repeat(None),
+            provenances or repeat(None),
             repeat(stamp or (Stamp(self.path) if self.path and self.options.labelled else None)),
             repeat(None),
         )

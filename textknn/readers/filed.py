@@ -13,9 +13,11 @@ from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
 from textknn.model.document import Document, Stamp
-from textknn.readers.context import DocumentBatch
+from textknn.model.source import Holds
+from textknn.readers.context import Batches, DocumentBatch, Pending
 from textknn.readers.placements import (
     Placement,
+    found_in,
     overlap,
     read_placements,
     unrecorded_placements,
@@ -84,15 +86,14 @@ class _Archive:
             if self._by_path[f"{folder}/{placed.name}"] is not placed
             or not os.path.exists(f"{home}/{placed.name}")
         ]
-        files = (f"{top}/{name}" for top, _, names in os.walk(home) for name in names)
-        present = set(map(_version, files)) if strays else set()
-        return [p for p in strays if p.sketch and (p.size, p.modified) not in present]
+        renamed = found_in(strays, Path(home).rglob("*"))
+        return [placed for placed in strays if placed.sketch and placed not in renamed]
 
-    def provenance(self, path: str, content: int, text: str | None) -> str | None:
+    def provenance(self, path: str, content: int | None, text: str | None) -> str | None:
         """That of the file at this path in the archive. Without its text, an edit hides it."""
         folders = set(map(str, PurePosixPath(path).parents))
         version = functools.partial(_version, f"{self.root}/{path}")
-        same = self._by_content.get(content, [])
+        same = self._by_content.get(content, []) if content else []
         alike = self._by_version.get(version(), []) if self._by_version and not same else []
         for placed in same or alike:
             homes = self._homes_of(placed) if placed.folder else None
@@ -106,8 +107,6 @@ class _Archive:
         if same:
             return "hard"
         named = self._by_path.get(path)
-        if named and not named.sketch:
-            return "answer"
         if text is not None and self._is_edited(named, folders, version()[1], text):
             return "answer"
         return "correction" if any(path.endswith(f"/{p.name}") for p in alike) else None
@@ -116,6 +115,8 @@ class _Archive:
         self, named: Placement | None, folders: set[str], modified: float, text: str
     ) -> bool:
         """Whether a file is a placed one with changes. `named` was placed under its name."""
+        if named and not named.sketch:
+            return True
         strays = (p for f in folders & self._by_folder.keys() for p in self._strays_in(f))
         candidates = [(p.sketch, _OVERLAP_UNDER_ANOTHER) for p in strays if p.filed_at <= modified]
         if named:
@@ -167,6 +168,23 @@ class FiledFiles:
             if provenance := archive.provenance(f"{inside}/{name}", stamp.content or 0, text):
                 return provenance
         return None
+
+    def without_answers(self, batches: Batches, holds: Holds) -> Batches:
+        """Counts and leaves out the answers whose texts would be extracted only to be dropped."""
+        for batch in batches:
+            pending = batch.pending
+            if pending and pending.stamp and self._is_answer(pending) and not holds(pending.stamp):
+                pending.context.report.unconfirmed += 1
+                batch = DocumentBatch([])
+            yield batch
+
+    def _is_answer(self, pending: Pending) -> bool:
+        source, stamp = pending.context.source, pending.stamp
+        if pending.row is not None or not (source and stamp):
+            return pending.provenance == "answer"
+        if stamp.path and not os.path.isdir(source):  # A table names it, and gives it its label.
+            return False
+        return (self.provenance(source, stamp) or pending.provenance) == "answer"
 
     def marked(self, batch: DocumentBatch) -> DocumentBatch:
         """The batch with its files marked. They all lie in one folder, which is seldom filed to."""

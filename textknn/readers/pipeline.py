@@ -102,4 +102,5 @@ def _finished(pending: Pending, extracted: Extracted) -> DocumentBatch:
         context.report.leave_out(what, context.place(row))
     if not extracted.text and row is None:
         context.mark_unread()
-    return context.one_document(extracted.text, stamp, row)
+    provenances = [pending.provenance]
+    return DocumentBatch(context.documents([extracted.text], [row], None, None, provenances, stamp))

@@ -8,13 +8,15 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
 from textknn.errors import InputError
+from textknn.readers.stamps import hash_of
 from textknn.util.display import display_path
 
 RECORD = ".textknn-filed"
@@ -36,6 +38,7 @@ class Placement(NamedTuple):
         size, modified: Its size and time of modification, which a new name does not change.
         filed_at: When it was filed.
         folder_inode: By this, the folder is known after it has been renamed.
+        journal: The journal that names the file too, unless that is beside the index.
     """
 
     folder: str | None = None
@@ -46,12 +49,19 @@ class Placement(NamedTuple):
     modified: float = 0
     filed_at: float = 0
     folder_inode: int | None = None
+    journal: str | None = None
 
     @classmethod
-    def at(cls, archive: str, path: str, size: int, modified: float) -> "Placement":
-        """The placement of a file with this absolute path, before its contents are known."""
-        folder, _, name = display_path(Path(path).relative_to(archive).as_posix()).rpartition("/")
-        return cls(folder, name, size=size, modified=modified)
+    def of_entry(cls, entry: Mapping[str, Any]) -> "Placement":
+        """As much of a placement as an entry of the journal tells."""
+        path = Path(entry["destination"]).relative_to(entry["target"])
+        folder, _, name = display_path(path.as_posix()).rpartition("/")
+        return cls(folder, name, size=entry["size"], modified=entry["modified"])
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What it has in common with its entry in the journal."""
+        return self.folder, self.name, self.size, self.modified
 
     def line(self) -> bytes:
         return json.dumps({k: v for k, v in self._asdict().items() if v is not None}).encode()
@@ -73,6 +83,25 @@ def read_placements(archive: str) -> list[Placement]:
     return placements
 
 
+def found_in(placements: Iterable[Placement], files: Iterable[Path]) -> set[Placement]:
+    """The placements whose files are among these, unchanged but for their names."""
+    by_version = defaultdict(list)
+    for placed in placements:
+        by_version[placed.size, placed.modified].append(placed)
+    found: set[Placement] = set()
+    for file in files if by_version else ():
+        with contextlib.suppress(OSError):
+            status = file.stat()
+            if alike := by_version.get((status.st_size, status.st_mtime)):
+                content = hash_of([file.read_bytes()])
+                found.update(placed for placed in alike if placed.content in (content, None))
+    return found
+
+
+def default_journal(index: Path) -> Path:
+    return index.with_name(f".{index.name}-filing")
+
+
 def unrecorded_placements(journal: Path) -> Iterator[tuple[str, Placement]]:
     """What version 0.2 filed, each with its archive. It wrote only the journal for `--undo`."""
     for run in sorted(journal.glob("*.jsonl")):
@@ -80,8 +109,7 @@ def unrecorded_placements(journal: Path) -> Iterator[tuple[str, Placement]]:
             with contextlib.suppress(ValueError, TypeError, KeyError):
                 entry = json.loads(line)
                 if "recorded" not in entry:
-                    where = entry["target"], entry["destination"]
-                    yield where[0], Placement.at(*where, entry["size"], entry["modified"])
+                    yield entry["target"], Placement.of_entry(entry)
 
 
 def word_sketch(text: str) -> int:

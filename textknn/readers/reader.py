@@ -10,15 +10,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from textknn.errors import InputError, UsageError
 from textknn.model.document import Document, Label
-from textknn.model.source import IsUnchanged, Source
+from textknn.model.source import Holds, IsUnchanged, Source
 from textknn.readers.containers.folders import (
-    THE_INDEX,
     Excluded,
-    absolute,
-    read_files,
     read_folder,
     same_file,
-    walk,
 )
 from textknn.readers.containers.manifests import sole_document, with_named_files
 from textknn.readers.content import Content
@@ -230,38 +226,24 @@ class Reader(Source):
                 self._pipes.start_burst()
 
     def files(self) -> Iterator[SourceFile]:
-        """Each file on disk that is not hidden, with its document if it is exactly one."""
+        """Each source, which must be a file, with its document if it is exactly one."""
         under_way: deque[tuple[str, ReadReport]] = deque()
 
         def batches() -> Batches:
-            for path, context, file_batches in self._each_file():
-                under_way.append((path, context.report))
-                yield sole_document(file_batches, context)
+            for path, context in self._start_pass(self._options):
+                if self._source_of[path] == STANDARD_INPUT:
+                    raise UsageError(f"{context.file} is a pipe: give files or folders")
+                # Each file gets a report of its own, which tells why it was skipped.
+                own = context._replace(report=ReadReport(), in_folder=True)
+                under_way.append((path, own.report))
+                yield sole_document(self._read_source(path, own), own)
 
         for batch in with_texts(batches(), self._options):
             path, report = under_way.popleft()
             self.report.merge(report)
             document = next(iter(batch.documents), None)
-            reason = report.why_skipped()
-            if reason not in ("hidden", THE_INDEX):
-                yield SourceFile(path, document, None if document else reason or "no text")
-
-    def _each_file(self) -> Iterator[tuple[str, ReadContext, Batches]]:
-        """Each file gets a report of its own, which tells why it was skipped."""
-        for path, context in self._start_pass(self._options):
-            if self._source_of[path] == STANDARD_INPUT:
-                raise UsageError(f"{context.file} is a pipe: give files or folders")
-            if not os.path.isdir(path):
-                own = context._replace(report=ReadReport(), in_folder=True)
-                yield path, own, self._read_source(path, own)
-                continue
-            excluded = Excluded(self.excluded)
-            working_folder = absolute(path).removesuffix(path)
-            for folder, entries in walk(path, context, excluded):
-                for entry in entries:
-                    own = folder.context._replace(report=ReadReport())
-                    found = read_files([entry], folder._replace(context=own), excluded)
-                    yield entry.path.removeprefix(working_folder), own.child(entry.name), found
+            reason = None if document else report.why_skipped() or "no text"
+            yield SourceFile(path, document, reason)
 
     def prepare(
         self, index: Path, remembered: Mapping[str, Any], threads: int, memory: int
@@ -274,9 +256,12 @@ class Reader(Source):
             memory=given.memory or memory,
         )
 
-    def for_index(self, is_unchanged: IsUnchanged) -> Iterator[Document]:
+    def for_index(
+        self, is_unchanged: IsUnchanged, holds: Holds | None = None
+    ) -> Iterator[Document]:
         """An empty source is refused, since it is more likely unmounted or mistyped than meant."""
-        documents = _documents(self._batches(self._options._replace(is_unchanged=is_unchanged)))
+        options = self._options._replace(is_unchanged=is_unchanged)
+        documents = _documents(self._batches(options, holds=holds))
         first = list(islice(documents, 1))
         if not first and not self.report.unchanged and not self.report.unconfirmed:
             why = "; ".join(self.summary()) if self.skipped else "it holds no text"
@@ -344,12 +329,15 @@ class Reader(Source):
             contexts.append((path, context))
         return contexts
 
-    def _batches(self, options: ReadOptions, in_bursts: bool = False) -> Batches:
+    def _batches(
+        self, options: ReadOptions, in_bursts: bool = False, holds: Holds | None = None
+    ) -> Batches:
         self._pipes.start_pass(in_bursts)
         sources = chain.from_iterable(starmap(self._read_source, self._start_pass(options)))
 
         def extracted(batches: Batches) -> Batches:
             filed = FiledFiles(self.excluded)
+            batches = filed.without_answers(batches, holds) if holds else batches
             return map(filed.marked, with_texts(batches, options, self._pipes.is_waiting))
 
         return with_named_files(sources, Excluded(self.excluded), extracted)

@@ -85,6 +85,16 @@ def of_documents(connection: Connection, numbers: Sequence[int]) -> dict[int, di
     return found
 
 
+def files_of(connection: Connection, numbers: Sequence[int]) -> list[tuple[str, int]]:
+    """The path and the `Stamp.content` of each file that gives one of these documents."""
+    found = connection.run(
+        "SELECT sources.path, origins.path, content FROM origins JOIN sources ON number = source "
+        f"WHERE document {IN_LIST} AND content IS NOT NULL",
+        [as_list(numbers)],
+    )
+    return [(str(Path(source, path)), content + 2**63) for source, path, content in found]
+
+
 def _places(connection: Connection, path: str) -> Iterator[tuple[int, str]]:
     """Each source that a path lies in or holds, with the part of the source that it stands for."""
     given = Path(os.path.abspath(path))

@@ -43,8 +43,8 @@ def test_json_reads_the_same_however_it_was_saved(reader, form):
 def test_labels_are_strings_as_typed(reader):
     labels = ["1", "1.0", "7.5", "true", '" 007 "', '["a", 2, "a"]', "0", "null", "NaN", "[]"]
     rows = reader("".join(f'{{"text": "x", "label": {label}}}\n' for label in labels))
-    assert [row.label for row in rows] == ["1", "1", "7.5", "true", "007", ("a", "2"), "0"]
-    assert rows.skipped == 3
+    assert [row.label for row in rows] == ["1", "1", "7.5", "true", "007", ("a", "2"), "0", ()]
+    assert rows.skipped == 2
 
 
 @pytest.mark.parametrize("wrap", ["{}", "[{}]"])

@@ -114,7 +114,8 @@ def test_columns_of_0_and_1_are_labels(reader, no, yes):
             [*rows, [9, "none of them apply", no, no, no], ["", "Total", 3, 2, 2]],
         )
     )
-    assert pairs(found) == EXPECTED and found.skipped == 2
+    unlabelled = [("none of them apply", ())] if no else []  # Empty cells say nothing.
+    assert pairs(found) == EXPECTED + unlabelled and found.skipped == 2 - len(unlabelled)
 
 
 def test_columns_of_0_and_1_beside_another_candidate_must_be_named(reader):

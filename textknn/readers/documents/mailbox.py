@@ -7,6 +7,7 @@ from operator import methodcaller
 from textknn.readers.content import Content, byte_blocks, check_document_size
 from textknn.readers.context import Batches, DocumentBatch, Pending, ReadContext
 from textknn.readers.documents.mail import as_delivered
+from textknn.readers.documents.verdicts import mail_provenance
 from textknn.readers.formats import EMLX_COUNT, ENVELOPE
 
 _NEXT_MESSAGE = re.compile(rb"\n" + ENVELOPE)
@@ -27,7 +28,12 @@ def _batches(raw: bytes, row: int | None, context: ReadContext) -> Batches:
     if not context.is_unchanged(stamp):
         needs_workers = bool(context.options.value_of("attachments"))
         work = methodcaller("message", raw)
-        yield DocumentBatch([], pending=Pending(context, work, row, stamp, len(raw), needs_workers))
+        provenance = None
+        # A single message that is named or piped is a person's choice.
+        if stamp and isinstance(context.label, str) and (context.in_folder or row):
+            provenance = mail_provenance(raw, context.label, f"{context.source}/{context.path}")
+        pending = Pending(context, work, row, stamp, len(raw), needs_workers, provenance)
+        yield DocumentBatch([], pending=pending)
 
 
 def _without_emlx_wrapping(data: bytes) -> bytes:

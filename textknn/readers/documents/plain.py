@@ -68,7 +68,7 @@ def read_fasttext(content: Content, context: ReadContext) -> Batches:
         if context.needs_labels:
             found = [tuple(dict.fromkeys(filter(None, piece[1::2]))) for piece in pieces]
             several = several or any(len(names) > 1 for names in found)
-            labels = [names if several or not names else names[0] for names in found]
+            labels = [(names if several else names[0]) if names else None for names in found]
         yield DocumentBatch(context.documents(texts, numbers, labels))
 
 

@@ -116,9 +116,11 @@ def _winners(scores: dict[Any, Any]) -> tuple[str, ...]:
     return tuple(name for name, score in scores.items() if name and score >= enough)
 
 
-def is_set(cell: Any) -> bool:
-    """Whether a cell says that its column's label applies."""
-    flag = FLAGS.get(as_typed(cell).strip().lower() or "0")
+def is_set(cell: Any) -> bool | None:
+    """Whether a cell says that its column's label applies. None if it is empty."""
+    if not (text := as_typed(cell).strip().lower()):
+        return None
+    flag = FLAGS.get(text)
     if flag is None:
         raise CellError(f"holds {cell!r:.40} among 0s and 1s: correct it, or give `label_column=`")
     return flag

@@ -199,7 +199,8 @@ class _CellReader(NamedTuple):
     def labels(self, names: list[str], columns: ColumnChoice) -> list[Label | None]:
         if len(names) > 1:
             flags = [self._each(name, self.block.column(name), is_set) for name in names]
-            return [tuple(compress(names, row)) for row in zip(*flags, strict=True)]
+            rows = zip(*flags, strict=True)
+            return [None if set(row) == {None} else tuple(compress(names, row)) for row in rows]
         (name,) = names
         values = self.block.column(name)
         separator = None if columns.label_separator == "none" else columns.label_separator
