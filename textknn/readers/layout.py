@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Collection
 from typing import NamedTuple
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from textknn.errors import InputError
@@ -34,10 +35,14 @@ def visible(names: Collection[str]) -> list[str]:
 
 
 def named_path(folder: str, cell: str) -> str:
-    """The file that a table's cell names. The table may have been written on Windows."""
+    """The file that a table's cell names. Windows and macOS each have their own way to spell it."""
     start = "" if folder == "." else folder
-    path = os.path.join(start, os.path.expanduser(cell) if cell.startswith("~/") else cell)
-    return path if "\\" not in path or os.path.exists(path) else path.replace("\\", "/")
+    cell = os.path.expanduser(cell) if cell.startswith("~/") else cell
+    slashed = cell.replace("\\", "/")
+    spellings = dict.fromkeys([cell, slashed, normalize("NFC", slashed), normalize("NFD", slashed)])
+    # Names are taken to be UTF-8 on disk, whatever the locale is.
+    paths = [os.path.join(start, os.fsdecode(one.encode(errors="replace"))) for one in spellings]
+    return next(filter(os.path.exists, paths), paths[1 if slashed != cell else 0])
 
 
 def is_maildir(folders: Collection[str]) -> bool:

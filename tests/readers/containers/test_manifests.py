@@ -55,6 +55,12 @@ def test_the_files_are_read_however_the_table_names_them(manifest, monkeypatch):
         assert pairs(read(f"deep/{name}")) == KINDS
 
 
+def test_an_accent_may_be_spelt_either_way(tmp_path):
+    write(tmp_path, {"caf\u00e9.txt": b"one", "the\u0301.txt": b"two"})
+    save(tmp_path / "m.csv", [("cafe\u0301.txt", "a"), ("th\u00e9.txt", "b")], ["file", "label"])
+    assert pairs(read(tmp_path / "m.csv")) == [("one", "a"), ("two", "b")]
+
+
 def test_a_table_that_has_the_texts_keeps_them(manifest):
     save(manifest, ROWS, ["file", "body", "label"])
     assert pairs(read(manifest)) == [row[1:] for row in ROWS]

@@ -71,6 +71,13 @@ def test_a_stray_cell_changes_no_row(tmp_path, writer, stray):
     assert any("hidden sheet" in line and "[secret]" in line for line in reader.summary())
 
 
+@pytest.mark.parametrize("writer", [xlsx, xls, ods])
+def test_columns_are_numbered_from_the_first_that_is_used(tmp_path, writer):
+    name = f"a.{writer.__name__}"
+    write(tmp_path, {name: writer({(r + 2, c + 3): value for (r, c), value in CELLS.items()})})
+    assert pairs(read(tmp_path / name, text_columns=1, label_column=2)) == READ
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="It asks /proc for the peak memory.")
 def test_a_stray_cell_takes_no_memory(tmp_path):
     for number, (writer, stray) in enumerate(STRAYS):

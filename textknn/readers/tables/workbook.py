@@ -73,18 +73,24 @@ def _header(sheet: Sheet, context: ReadContext) -> set[str]:
 
 
 def _blocks(sheet: Sheet, context: ReadContext) -> Iterator[NumberedRows[Cells]]:
-    """The rows as text. A stray cell moves up to the table, so that it makes no row wide."""
-    edge = 0
+    """The rows as text, from the first column that is used.
+
+    A stray cell moves to just after the table's last column, so that it makes no row wide.
+    """
+    start = end = 0
     with failures_named(context.file):
         for rows, numbers in numbered(_in_blocks(sheet.rows())):
-            if not edge:
-                used = sorted({at for row in rows for at, cell in enumerate(row) if cell})
-                for column in used:
-                    if not edge or column - edge < _STRAY_COLUMNS:
-                        edge = column + 1
+            if not end:
+                for column in sorted({at for row in rows for at, cell in enumerate(row) if cell}):
+                    if not end:
+                        start, end = column, column + 1
+                    elif column - end < _STRAY_COLUMNS:
+                        end = column + 1
             for row in rows:
-                if len(row) > edge + _STRAY_COLUMNS:
-                    row[edge:] = filter(None, row[edge:])
+                if len(row) > end + _STRAY_COLUMNS or any(row[:start]):
+                    strays = filter(None, row[:start] + row[end:])
+                    row[end:] = [*[""] * (end - len(row)), *strays]
+                del row[:start]
             yield rows, numbers
 
 
