@@ -2,8 +2,9 @@
 
 python benchmarks/label_page.py CORPORA [--corpus arxiv] [--pool 100000] [--presses 60]
 
-The index starts with a few hundred labelled texts. Each press of the key 1 stores the likeliest
-label, and the clock stops at the first frame that has the next text.
+The index starts with a few hundred labelled texts. The key 1 and then Enter store the likeliest
+label, and the clock stops at the first frame that has the next text. Without Enter, the page first
+waits half a second to see whether the digit starts a name.
 """
 
 import argparse
@@ -39,7 +40,7 @@ def main() -> None:
     parser.add_argument("--pool", type=int, default=100_000)
     parser.add_argument("--labelled", type=int, default=300)
     parser.add_argument("--presses", type=int, default=60)
-    parser.add_argument("--pause", type=float, default=0.3, help="seconds to read each text")
+    parser.add_argument("--pause", type=float, default=0.6, help="seconds to read each text")
     options = parser.parse_args()
     (corpus,) = find(options.corpora, [options.corpus])
     texts = corpus.train[0][: options.pool]
@@ -53,12 +54,13 @@ def main() -> None:
         start = time.perf_counter()
         with serving("label", pool, "--db", index.path) as service:
             page.goto(f"http://{LOOPBACK}:{service.port}/#token={TOKEN}")
-            page.locator("#queue .choices button").first.wait_for(timeout=600_000)
+            page.locator("#choices button").first.wait_for(timeout=600_000)
             first = time.perf_counter() - start
             for _ in range(options.presses):
                 time.sleep(options.pause)
                 page.evaluate(START_CLOCK)
                 page.keyboard.press("1")
+                page.keyboard.press("Enter")
                 waits.append(page.evaluate("window.waited"))
             peak = service.peak_megabytes()
         with Index(index.path) as index:

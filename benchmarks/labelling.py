@@ -2,8 +2,8 @@
 
     python benchmarks/labelling.py CORPORA [PART...]
 
-The parts are `accuracy`, `intervals`, `discovery`, `memory`, `answers` and `lines`; by default,
-all. The last two are timings. The others take some minutes each, and run the embedding model.
+The parts are `accuracy`, `intervals`, `ending`, `discovery`, `memory`, `answers` and `lines`; by
+default, all. The last two are timings. The others take some minutes each.
 """
 
 import functools
@@ -115,6 +115,23 @@ def intervals(folder: str, methods: Any = ("words", "embeddings")) -> None:
             row(method, done, *cells, "17 of 20")
 
 
+def ending(folder: str) -> None:
+    """When the page says that accuracy has levelled off, and what the next 500 labels then add."""
+    header("Corpus", "Levelled off at", "Accuracy, %", "Points for each 100 more", "Target")
+    names = "sms", "r8", "stackoverflow", "trec6", "mr", "banking77", "clinc150"
+    for corpus in corpora.find(folder, names):
+        with Index() as index:
+            rounds = by_picks(index, draw_pool(corpus, 0), POOL)
+            for _ in rounds:
+                with Session(index) as session:
+                    if session.progress().advice.stage in ("measuring", "finished"):
+                        break
+            done, before = len(index), 100 * accuracy_on(index, corpus.test)
+            more = len(list(islice(rounds, 5)))
+            gain = (100 * accuracy_on(index, corpus.test) - before) / max(more, 1)
+        row(corpus.name, done, f"{before:.1f}", f"{gain:.2f}", "under 1")
+
+
 def groups_found(corpus: corpora.Corpus, method: str, seed: int) -> int:
     """How many of the first five groups are, by more than half, one withheld label."""
     withheld = set(random.Random(seed).sample(sorted(set(corpus.train[1])), 5))
@@ -192,7 +209,9 @@ def lines(folder: str) -> None:
     row(*(f"{figure:.3f}" for figure in (times[0], statistics.median(times), max(times))), 0.1)
 
 
-PARTS = {part.__name__: part for part in (accuracy, intervals, discovery, memory, answers, lines)}
+PARTS = {
+    part.__name__: part for part in (accuracy, intervals, ending, discovery, memory, answers, lines)
+}
 
 if __name__ == "__main__":
     for part in sys.argv[2:] or PARTS:

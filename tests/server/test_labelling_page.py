@@ -251,6 +251,8 @@ def test_described_labels_are_offered_from_the_first_text(page, tmp_path):
             page.keyboard.type("fees, charges and rates\n")
             expect(page.locator("#status")).to_have_text("Saved as Fees, charges and rates.")
             assert stored(index)["zzz"] == names[0]
+            page.get_by_role("link", name="Labels").click()
+            expect(page.locator("#label-list li").first).to_contain_text("2FA0 documents")
 
 
 def test_an_earlier_answer_is_changed_and_the_later_ones_stay(page):

@@ -233,3 +233,11 @@ def test_the_examples_in_the_docs(server, tmp_path):
     shown = run_shell(script, tmp_path, TEXTKNN_TOKEN=TOKEN, no_proxy="*")
     assert shown.startswith('{"label":"spam"')
     assert shown.endswith('{"forgotten":1}')
+
+
+def test_neighbours_can_have_their_whole_texts(client, index, monkeypatch):
+    asked = {"text": "claim your prize", "k": 3, "full_text": True}
+    found = client.post("/neighbors", json=asked, headers=SIGNED).json()["neighbors"]
+    assert len(found) == 3 and {n["text"] for n in found} <= {d.text for d in index.documents()}
+    monkeypatch.setattr("textknn.server.operations._MAX_REPLY_CHARACTERS", 10)
+    assert client.post("/neighbors", json=asked, headers=SIGNED).status_code == 413

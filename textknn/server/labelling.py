@@ -129,6 +129,7 @@ class LabellingService:
             ("revise", self._revise, Choice),
             ("skip", self._skip, Skip),
             ("undo", self._undo, Undo),
+            ("descriptions", self._descriptions, None),
             ("rename", self._rename, Renaming),
             ("progress", self._progress, None),
         ]
@@ -202,6 +203,10 @@ class LabellingService:
         kind = self._session.undo()
         log_write(request, undone=int(kind is not None))
         return self._state_after_step(kind) if kind else self._state(undo.kind)
+
+    def _descriptions(self, request: Request, _: None) -> dict[str, Any]:
+        found = self._index.descriptions()
+        return {"descriptions": [(d.label, d.text[:_EXAMPLE_CHARACTERS]) for d in found]}
 
     def _rename(self, request: Request, renaming: Renaming) -> dict[str, int]:
         count = self._session.rename(renaming.label, renaming.to)

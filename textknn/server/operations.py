@@ -21,6 +21,7 @@ from textknn.vote.passages import show_passages
 
 JSON = "application/json"
 _MAX_REPLY_ROWS = 100_000  # A reply is built in memory.
+_MAX_REPLY_CHARACTERS = 16_000_000
 _MAX_BATCHED_CHARACTERS = 200_000  # A longer text would delay the others in its batch.
 
 
@@ -86,7 +87,7 @@ class Service:
                 "/neighbors",
                 documents,
                 self.neighbors,
-                schemas.Search,
+                schemas.NeighborSearch,
                 neighbors,
                 "Find neighbours",
             ),
@@ -147,11 +148,19 @@ class Service:
         self.monitor.count_answers(records)
         return _one_or_many(query, records)
 
-    async def neighbors(self, request: Request, search: schemas.Search) -> dict[str, Any]:
+    async def neighbors(self, request: Request, search: schemas.NeighborSearch) -> dict[str, Any]:
         def find() -> list[dict[str, Any]]:
             self._check_reply_size(search, search.k or 1)  # The default k suits any request.
-            found = self._index.neighbors_many(search.all_texts, **search.options())
-            return [neighbors.record() for neighbors in found]
+            records, characters = [], 0
+            for neighbors in self._index.neighbors_many(search.all_texts, **search.options()):
+                characters += sum(len(neighbor.text or "") for neighbor in neighbors)
+                if characters > _MAX_REPLY_CHARACTERS:
+                    raise LimitError(
+                        f"the whole texts come to over {_MAX_REPLY_CHARACTERS:,} characters: "
+                        "send fewer texts, or lower k"
+                    )
+                records.append(neighbors.record())
+            return records
 
         return _one_or_many(search, await run_on_thread(request, find))
 

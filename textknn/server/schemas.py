@@ -1,5 +1,6 @@
 """The bodies of requests and replies. Requests are checked against these; both are published."""
 
+import sys
 from collections.abc import Iterable
 from typing import Annotated, Any, Generic, Literal, NotRequired, Self, TypeVar
 
@@ -50,6 +51,7 @@ class _SearchOptions(Body):
     metric: str | None = _one_of(settings.METRICS)
     norm: str | None = _one_of(settings.NORMS)
     fast: bool | None = Field(None, description="Read a fixed number of postings for each text.")
+    word_share: Share | None = Field(None, description="How much words count beside embeddings.")
 
     def options(self) -> dict[str, Any]:
         """The library's arguments among the fields. Those left out take the stored values."""
@@ -58,12 +60,11 @@ class _SearchOptions(Body):
 
 class _VoteOptions(_SearchOptions):
     vote: str | None = _one_of(settings.VOTES)
-    word_share: Share | None = Field(None, description="How much words count beside embeddings.")
     min_confidence: Share | None = Field(None, description="Below this, the answer is unsure.")
 
 
 class Search(_SearchOptions):
-    """One `text`, or many `texts`, whose neighbours are wanted."""
+    """One `text`, or many `texts`."""
 
     text: str | None = None
     texts: list[str] | None = Field(None, max_length=MAX_TEXTS, fail_fast=True)
@@ -79,6 +80,16 @@ class Search(_SearchOptions):
     @property
     def reply_rows(self) -> int:
         return len(self.all_texts) * (self.k or _USUAL_K)
+
+
+class NeighborSearch(Search):
+    """One `text`, or many `texts`, whose neighbours are wanted."""
+
+    full_text: bool = Field(False, description="Also give each neighbour's whole `text`.")
+
+    @property
+    def reply_rows(self) -> int:
+        return sys.maxsize if self.full_text else super().reply_rows  # A text may be of any size.
 
 
 class Query(Search, _VoteOptions):
@@ -140,6 +151,7 @@ class Neighbor(TypedDict):
     snippet: str
     copies: int
     identical: bool
+    text: NotRequired[str]
     distance: NotRequired[float]
     file: NotRequired[str]
     row: NotRequired[int]

@@ -1,6 +1,7 @@
 """An evaluation as one HTML page, with no script and nothing to fetch."""
 
 import math
+import time
 from typing import Any
 
 import jinja2
@@ -29,4 +30,5 @@ def render_report(result: object) -> str:
     environment.globals.update(Axis=Axis, ConfusionMatrix=ConfusionMatrix, log=math.log)
     environment.filters.update(label=label_text, count="{:,}".format, percent="{:.1%}".format)
     environment.filters.update(zip=zip, interval=interval_text)
-    return environment.get_template("report.html").render(result=result, titles=TITLES)
+    now = time.strftime("%Y-%m-%d %H:%M %Z")
+    return environment.get_template("report.html").render(result=result, titles=TITLES, now=now)

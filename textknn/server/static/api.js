@@ -74,5 +74,5 @@ export async function refreshIndex() {
   const names = Object.keys(info.labels).sort((a, b) => info.labels[b] - info.labels[a]);
   Object.assign(index, info, { names });
   const kinds = info.regression ? "with numbers" : `under ${counted(names.length, "label")}`;
-  byId("holdings").textContent = `${counted(info.documents, "document")} ${kinds}`;
+  byId("holdings").textContent = `${counted(info.documents - info.descriptions, "document")} ${kinds}`;
 }

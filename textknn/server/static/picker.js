@@ -142,10 +142,12 @@ function onKey(event) {
   const isChord = (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
   if (!offer || isTyping(event) || isChord) return;
   const choice = choices.find((each) => each.key === key);
+  const areButtonsShown = byId("matches").hidden;
   const isText = [...key].length === 1 || key === "Dead" || key === "Process";
-  if (choice && (several.checked || !pressed) && !search.typed) onDigit(choice);
+  if (choice && (several.checked || !pressed) && areButtonsShown) onDigit(choice);
   else if (key === "Enter" && pressed?.choice) actOnDigit();
   else if (key === "Enter" && !target.closest("button, a")) submit(true);
+  else if (key === "Escape" && !areButtonsShown) goHome();
   else if (key === "Escape" || key === "Backspace") forgetDigits();
   else if (!isText || (key === " " && !pressed)) return;
   else if (pressed || index.regression || startsLabel(key)) return startTyping();
@@ -189,7 +191,9 @@ export const picker = {
     forgetDigits();
     const { suggestions, stored, keepsOrder, isCheck } = (offer = given);
     const earlier = keepsOrder ? choices.map((choice) => choice.label) : [];
-    const ranked = new Set([...earlier, ...suggestions.map(([label]) => label), ...index.names]);
+    // Labels that nothing suggests are offered if all fit, or if there would be no buttons at all.
+    const others = index.names.length <= NUMBER_KEYS || !suggestions.length ? index.names : [];
+    const ranked = new Set([...earlier, ...suggestions.map(([label]) => label), ...others]);
     const likeliest = [...ranked].filter((label) => Object.hasOwn(index.labels, label)).slice(0, NUMBER_KEYS);
     choices = [];
     byId("choices").replaceChildren();

@@ -68,10 +68,10 @@ function notesOf(item) {
   const notes = item?.notes ?? [];
   if (kind === "text" || done === undefined) return notes.join(" · ");
   const amount = [`${done} done, ${left}${left >= 100 ? " or more" : ""} to go`, ...notes].join(" · ");
-  if (kind !== "suspect" || !withheld) return amount;
+  if (kind !== "suspect" || !withheld || item) return amount;
   return (
     `${amount}. The index also disputes ${counted(withheld, "random pick")}. Those are not offered, because ` +
-    "mending only the ones that it gets wrong would flatter its accuracy. `textknn audit` lists them."
+    "mending only the ones that it gets wrong would flatter its accuracy. The audit command lists them."
   );
 }
 

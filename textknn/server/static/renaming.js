@@ -6,17 +6,27 @@ import { button, byId, counted, element, withShare } from "./dom.js";
 import { findLabel } from "./labels.js";
 import { change } from "./pace.js";
 
+let descriptions = []; // Pairs of a label and a text that describes it. Each is stored as a document.
+
+async function refresh() {
+  [{ descriptions }] = await Promise.all([call("labelling/descriptions"), refreshIndex()]);
+}
+
+const describing = (label) => descriptions.filter(([name]) => name === label).map(([, text]) => text);
+
+const sizeOf = (label) => (index.labels[label] ?? 0) - describing(label).length;
+
 async function rename(label, typed) {
-  await refreshIndex(); // A label that was made elsewhere must not be merged with unasked.
+  await refresh(); // A label that was made elsewhere must not be merged with unasked.
   const other = findLabel(typed);
   const isMerge = other !== undefined && other !== label;
   const to = isMerge ? other : typed;
-  const note = `Its ${counted(index.labels[label] ?? 0, "document")} will be labelled “${to}”. This cannot be undone.`;
+  const note = `Its ${counted(sizeOf(label), "document")} will be labelled “${to}”. This cannot be undone.`;
   if (isMerge && !(await ask(`Merge “${label}” into “${to}”?`, note, [{ text: "Merge", value: true }]))) return;
   await change(async () => {
     clearProblem();
     await call("labelling/rename", { label, to });
-    await refreshIndex();
+    await refresh();
     showLabels(to);
     return isMerge ? `Merged ${label} into ${to}.` : `Renamed ${label} to ${to}.`;
   });
@@ -44,10 +54,11 @@ function edit(item, label) {
 function showLabels(focused) {
   const names = index.names.toSorted((a, b) => a.localeCompare(b));
   const items = names.map((label) => {
-    const size = element("span", [counted(index.labels[label], "document")], { className: "quiet small" });
+    const note = [counted(sizeOf(label), "document"), ...describing(label)].join(" · ");
+    const named = element("p", [element("bdi", [label]), element("span", [note], { className: "quiet small" })]);
     const start = button(["Rename"], () => edit(item, label), { ariaLabel: `Rename ${label}` });
-    const item = element("li", [element("bdi", [label]), size, start], { className: "row" });
-    return withShare(item, index.labels[label] / index.labels[index.names[0]]);
+    const item = element("li", [named, start], { className: "row" });
+    return withShare(item, sizeOf(label) / index.labels[index.names[0]]);
   });
   byId("task").textContent = counted(names.length, "label");
   byId("label-list").replaceChildren(...items);
@@ -55,4 +66,10 @@ function showLabels(focused) {
   items[names.indexOf(focused)]?.lastChild.focus();
 }
 
-export const renaming = { section: byId("labels"), open: () => showLabels() };
+export const renaming = {
+  section: byId("labels"),
+  async open() {
+    await refresh();
+    if (!renaming.section.hidden) showLabels();
+  },
+};
