@@ -249,3 +249,18 @@ def test_a_small_label_that_wins_with_fewer_votes_is_explained(page):
     assert vote.index("for large") < vote.index("for small")
     assert "small has 1 document and large has 201" in vote
     assert f"{scores['small']:.2f} for small against {scores['large']:.2f} for large" in vote
+
+
+def test_a_text_can_be_stored_with_no_label(page, link, stored):
+    stored.add(["prize lunch"], [["spam", "ham"]])
+    page.goto(link)
+    classify(page, "prize lunch", "ham + spam")
+    for label in "ham", "spam":
+        page.get_by_role("button", name=label, pressed=True).click()
+    page.keyboard.press("Enter")  # Only the button saves an empty selection.
+    assert labels_of(stored, "prize lunch") == [("ham", "spam")]
+    page.get_by_role("button", name="Save with no label").click()
+    expect(page.locator("#label")).to_have_text("no label")
+    assert labels_of(stored, "prize lunch") == [()]
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator("#label")).to_have_text("ham + spam")

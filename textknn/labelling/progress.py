@@ -40,6 +40,23 @@ class Advice(NamedTuple):
     random: int = 0
     coverage: float | None = None
 
+    def in_words(self) -> str:
+        """The advice as a sentence or two for the person who labels."""
+        random = f"{self.random:,} more random text{'' if self.random == 1 else 's'}"
+        if self.gain is None:
+            return f"The estimates start after {random}. About one text in five is drawn at random."
+        forecast = f" About {random} would raise coverage to {self.coverage or 0:.0%}."
+        if self.stage == "learning":
+            points = f"up to {self.gain * 100:.1f} points of accuracy"
+            keep_going = f"More labels may still pay: another {NEXT_LABELS} could add {points}."
+            return keep_going + (forecast if self.coverage else "")
+        if self.stage == "measuring":
+            return f"Accuracy has levelled off, so only random texts are worth labelling.{forecast}"
+        return (
+            "You can stop here: more labels no longer pay. "
+            f"Another {NEXT_LABELS} would probably add less than a point of accuracy."
+        )
+
 
 class Progress(NamedTuple):
     """How far the labelling has come.

@@ -225,4 +225,5 @@ class LabellingService:
     def _progress(self, request: Request, _: None) -> dict[str, Any]:
         progress = self._session.progress()
         curve = [point._asdict() for point in progress.curve]
-        return progress._asdict() | {"curve": curve, "advice": progress.advice._asdict()}
+        advice = {"advice": progress.advice._asdict(), "words": progress.advice.in_words()}
+        return progress._asdict() | {"curve": curve} | advice

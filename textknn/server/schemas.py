@@ -176,6 +176,7 @@ class Answer(TypedDict):
     confidence: float | None
     margin: float | None
     labels: NotRequired[list[str]]
+    is_empty: NotRequired[bool]
     value: NotRequired[float | None]
     top: NotRequired[list[dict[Literal["label", "confidence"], str | float]]]
     candidates: NotRequired[int]

@@ -36,22 +36,7 @@ function drawCurve(points) {
   ];
 }
 
-function adviceText({ stage, gain, random, coverage }, precision) {
-  const points = Math.round(gain * 100);
-  const level = "Another 100 would probably add less than a point of accuracy.";
-  const needed = counted(random, "more random text");
-  const forecast = coverage ? ` About ${needed} would raise coverage to ${percent(coverage)}.` : "";
-  return {
-    starting: `The estimates start after ${needed}. About one text in five is drawn at random.`,
-    learning: `More labels may still pay: another 100 could add up to ${counted(points, "point")} of accuracy.${forecast}`,
-    measuring:
-      `Accuracy has levelled off, but showing ${percent(precision)} precision takes more evidence.${forecast} ` +
-      "Only random texts come from now on.",
-    finished: `You can stop here: more labels no longer pay. ${level}`,
-  }[stage];
-}
-
-function showProgress({ labelled, pool, remaining, curve, precision, advice }) {
+function showProgress({ labelled, pool, remaining, curve, precision, advice, words }) {
   const last = curve.at(-1);
   byId("labelled").textContent = count(labelled);
   byId("remaining").textContent = pool ? `${counted(remaining, "text")} left` : "";
@@ -64,7 +49,7 @@ function showProgress({ labelled, pool, remaining, curve, precision, advice }) {
       `${percent(precision)} precision.` +
       (last.coverage ? "" : " It stays at 0% until there is enough evidence for that.")
     : "";
-  const text = remaining ? adviceText(advice, precision) : "No text is left to label.";
+  const text = remaining ? words : "No text is left to label.";
   const isOver = pool > 0 && (!remaining || advice.stage === "finished");
   byId("advice").textContent = pool && !isOver ? text : "";
   byId("finish-text").textContent = text;

@@ -19,9 +19,10 @@ function clearAnswer() {
   picker.hide();
 }
 
-function describeConfidence({ label, confidence }) {
+function describeConfidence({ label, confidence, is_empty }) {
   if (!confidence) return "";
-  const threshold = label === null ? `, under the threshold of ${percent(index.settings.min_confidence)}` : "";
+  const isUnsure = label === null && !is_empty;
+  const threshold = isUnsure ? `, under the threshold of ${percent(index.settings.min_confidence)}` : "";
   return `${percent(confidence)} confidence${threshold}`;
 }
 
@@ -34,7 +35,7 @@ function describeStored({ stored, is_stored_answer }, answered) {
 }
 
 function showAnswer(text, answer, keepsOrder) {
-  const label = answer.value ?? (answer.label === null ? null : (answer.labels ?? answer.label));
+  const label = answer.value ?? (answer.labels?.length || answer.is_empty ? answer.labels : answer.label);
   const answered = label === null ? "unsure" : labelText(label).replace(/^unsure$/, '"unsure"');
   byId("label").textContent = answered;
   byId("confidence").textContent = describeConfidence(answer);
