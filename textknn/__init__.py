@@ -1,106 +1,28 @@
-"""An out-of-core k-nearest-neighbour text classifier in one SQLite file."""
+"""An out-of-core k-nearest-neighbour text classifier in one SQLite file.
+
+The public names are listed once, in `__init__.pyi`. Each is imported when it is first used, so that
+`textknn --help` does not wait for numba.
+"""
 
 import importlib
-from typing import TYPE_CHECKING, Any
+import os
+import re
 
-from textknn.errors import (
-    DamagedIndexError,
-    InputError,
-    LimitError,
-    MissingExtraError,
-    MissingIndexError,
-    ModelError,
-    StorageError,
-    TextKNNError,
-    UsageError,
-)
-from textknn.model.document import Document
+__version__ = "0.3.0"
 
-if TYPE_CHECKING:
-    from textknn.evaluation.auditing import audit
-    from textknn.evaluation.evaluating import evaluate
-    from textknn.evaluation.threshold import tune_threshold
-    from textknn.evaluation.tuning import tune
-    from textknn.filing import Filed, file_documents, undo_filing
-    from textknn.frames import classify_frame
-    from textknn.index.single import Index
-    from textknn.index.splitting import split_label
-    from textknn.labelling import Session, discover, keywords, pick
-    from textknn.labelling.review import classify_table
-    from textknn.model.results import Changes, Info, Neighbor, Neighbors
-    from textknn.readers import read
-    from textknn.readers.descriptions import read_descriptions
-    from textknn.vote.answers import Answer
-
-# Imported on first use, so that `textknn --help` does not wait for numba.
-_HOMES = {
-    "Answer": "vote.answers",
-    "Changes": "model.results",
-    "Filed": "filing",
-    "Index": "index.single",
-    "Info": "model.results",
-    "Neighbor": "model.results",
-    "Neighbors": "model.results",
-    "Session": "labelling",
-    "discover": "labelling",
-    "keywords": "labelling",
-    "pick": "labelling",
-    "classify_table": "labelling.review",
-    "audit": "evaluation.auditing",
-    "classify_frame": "frames",
-    "evaluate": "evaluation.evaluating",
-    "file_documents": "filing",
-    "undo_filing": "filing",
-    "read": "readers",
-    "read_descriptions": "readers.descriptions",
-    "split_label": "index.splitting",
-    "tune": "evaluation.tuning",
-    "tune_threshold": "evaluation.threshold",
-}
-
-__all__ = [
-    "Answer",
-    "Changes",
-    "DamagedIndexError",
-    "Document",
-    "Filed",
-    "Index",
-    "Info",
-    "InputError",
-    "LimitError",
-    "MissingExtraError",
-    "MissingIndexError",
-    "ModelError",
-    "Neighbor",
-    "Neighbors",
-    "Session",
-    "StorageError",
-    "TextKNNError",
-    "UsageError",
-    "audit",
-    "classify_frame",
-    "classify_table",
-    "discover",
-    "evaluate",
-    "file_documents",
-    "keywords",
-    "pick",
-    "read",
-    "read_descriptions",
-    "split_label",
-    "tune",
-    "tune_threshold",
-    "undo_filing",
-]
+with open(os.path.join(os.path.dirname(__file__), "__init__.pyi"), encoding="utf-8") as _stub:
+    _IMPORTS = re.findall(r"^from (textknn\.\S+) import (\w+)", _stub.read(), re.MULTILINE)
+_HOMES = {name: module for module, name in _IMPORTS}
+__all__ = sorted(_HOMES)
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name == "metrics":
         return importlib.import_module("textknn.metrics")
     if name not in _HOMES:
         raise AttributeError(f"module 'textknn' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"textknn.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(_HOMES[name]), name)
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__", "metrics"]

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 import click
 
+from textknn import __version__
 from textknn.cli import evaluate, filing, inspect, labelling, query, services, write
 from textknn.cli.console import print_error
 from textknn.errors import TextKNNError, UsageError
@@ -70,7 +71,7 @@ class _Program(click.Group):
 
 
 @click.group("textknn", cls=_Program, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="textknn")
+@click.version_option(__version__, prog_name="textknn")
 def main() -> None:
     """Label texts by their nearest neighbours, from an index in one SQLite file.
 

@@ -4,12 +4,13 @@ import dataclasses
 
 import click
 
+from textknn.cli.command import command
 from textknn.cli.console import Console, counting, megabytes
-from textknn.cli.options import IndexOptions, single, with_console, with_index
+from textknn.cli.options import IndexOptions, with_console, with_index
 from textknn.util.display import label_text
 
 
-@click.command()
+@command()
 @with_index
 @with_console
 def info(index_options: IndexOptions, console: Console) -> None:
@@ -40,7 +41,7 @@ def info(index_options: IndexOptions, console: Console) -> None:
     console.results([dataclasses.asdict(contents)], ((name, str(value)) for name, value in rows))
 
 
-@click.command()
+@command()
 @click.argument("word")
 @with_index
 @with_console
@@ -56,7 +57,7 @@ def postings(word: str, index_options: IndexOptions, console: Console) -> None:
     console.results((p._asdict() for p in found), rows, ("id", "label", "times", "from"))
 
 
-@click.command()
+@command()
 @with_index
 @with_console
 def check(index_options: IndexOptions, console: Console) -> None:
@@ -71,8 +72,8 @@ def check(index_options: IndexOptions, console: Console) -> None:
     console.results([{"ok": True}], [["ok"]])
 
 
-@click.command()
-@single("--label", metavar="LABEL", help="Only the documents with this label.")
+@command()
+@click.option("--label", metavar="LABEL", help="Only the documents with this label.")
 @with_index
 @with_console
 def export(label: str | None, index_options: IndexOptions, console: Console) -> None:
@@ -89,7 +90,7 @@ def export(label: str | None, index_options: IndexOptions, console: Console) -> 
         console.records(counting(index.export(label), advance))
 
 
-@click.command("compile")
+@command("compile")
 @with_console
 def compile_ahead(console: Console) -> None:
     """Compile now what the first run would, also for other CPUs.

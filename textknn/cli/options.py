@@ -89,7 +89,6 @@ def option_group(
     return decorate
 
 
-single = click.option
 # Each of these takes the remaining arguments of `click.option`, such as the help text.
 count_option = functools.partial(
     click.option, type=click.IntRange(1), metavar="N", show_default=True

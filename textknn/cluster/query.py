@@ -12,7 +12,7 @@ from typing import TypeVar
 from textknn.cluster import worker
 from textknn.cluster.manifest import ShardManifest
 from textknn.cluster.pool import Pool
-from textknn.cluster.searcher import Search
+from textknn.cluster.searcher import ShardSearch
 from textknn.search.algorithms.topk import merged
 from textknn.search.searcher import Hits
 from textknn.vote.requests import Request
@@ -20,12 +20,14 @@ from textknn.vote.requests import Request
 Result = TypeVar("Result")
 
 
-def search_shards(manifest: ShardManifest, memory: int, search: Search, which: slice) -> Hits:
+def search_shards(manifest: ShardManifest, memory: int, search: ShardSearch, which: slice) -> Hits:
     with worker.shard_cache(memory).reading(manifest) as searcher:
         return search.run(searcher.shards[which])
 
 
-def search_on_workers(pool: Pool, manifest: ShardManifest, memory: int, search: Search) -> Hits:
+def search_on_workers(
+    pool: Pool, manifest: ShardManifest, memory: int, search: ShardSearch
+) -> Hits:
     """Deal the shards into groups, and have each group's own workers search it."""
     workers = list(pool.threads())
     count = max(min(len(manifest.shards), len(workers)), 1)
@@ -41,7 +43,7 @@ def answer_batch(
 ) -> bytes:
     """The pickled results. If `locally`, this worker searches every shard itself."""
 
-    def fan_out(search: Search) -> Hits:
+    def fan_out(search: ShardSearch) -> Hits:
         from distributed import worker_client
 
         with worker_client() as client:  # The worker runs other tasks while this one waits.

@@ -52,7 +52,7 @@ class Totals:
         )
 
 
-class Search(NamedTuple):
+class ShardSearch(NamedTuple):
     """A call of a `Searcher` method that returns hits, in a form that can be sent to a worker."""
 
     method: str
@@ -76,7 +76,7 @@ class ShardedSearcher:
     ) -> None:
         self.catalogues = catalogues
         self.shards, self.stats, self._label_numbers = shards, totals.stats, totals.label_numbers
-        self.run_search: Callable[[Search], Hits] = lambda search: search.run(shards)
+        self.run_search: Callable[[ShardSearch], Hits] = lambda search: search.run(shards)
         for shard, numbers in zip(shards, totals.label_numbers, strict=False):
             shard.label_numbers = numbers
 
@@ -108,10 +108,12 @@ class ShardedSearcher:
         self, queries: QueryVectors, config: QueryConfig, count_candidates: bool = False
     ) -> Hits:
         arguments = queries, config, count_candidates
-        return self.run_search(Search("search", queries.vectors.n_rows, arguments))
+        return self.run_search(ShardSearch("search", queries.vectors.n_rows, arguments))
 
     def search_embeddings(self, queries: np.ndarray, excluded: Csr, k: int) -> Hits:
-        return self.run_search(Search("search_embeddings", len(queries), (queries, excluded, k)))
+        return self.run_search(
+            ShardSearch("search_embeddings", len(queries), (queries, excluded, k))
+        )
 
     def fetch(
         self,

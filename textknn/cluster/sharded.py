@@ -14,7 +14,7 @@ from textknn.cluster import query, tasks
 from textknn.cluster.folder import ShardFolder
 from textknn.cluster.manifest import CATALOGUE, MAX_SHARDS, ShardManifest
 from textknn.cluster.pool import ClientArgument, Pool
-from textknn.cluster.searcher import Search, ShardedSearcher
+from textknn.cluster.searcher import ShardedSearcher, ShardSearch
 from textknn.cluster.shard_cache import ShardCache
 from textknn.cluster.tasks import WritePlan, Written
 from textknn.cluster.texts import ShardTexts
@@ -113,7 +113,7 @@ class ShardedIndex(BaseIndex):
         with self._shard_cache.reading(manifest) as searcher:
             shards = searcher.shards
 
-            def run_search(search: Search) -> Hits:
+            def run_search(search: ShardSearch) -> Hits:
                 if not self._pool.is_worth_using(search.num_queries >= _MANY_QUERIES):
                     return search.run(shards)
                 return query.search_on_workers(self._pool, manifest, self._worker_memory, search)

@@ -15,6 +15,7 @@ from textknn.index.base import BaseIndex
 from textknn.kernels.csr import Csr, stack
 from textknn.model.document import Document, Label
 from textknn.model.results import shown_id
+from textknn.model.tabular import Cells, Tabular, cells_of
 from textknn.model.vectors import VectorBatch
 from textknn.search.copies import near_copies
 from textknn.search.fetching import hashes_with_any
@@ -67,8 +68,8 @@ class Duplicate(NamedTuple):
         return _record(self)
 
 
-@dataclass
-class Audit:
+@dataclass(repr=False)
+class Audit(Tabular):
     """What an audit found.
 
     Attributes:
@@ -84,6 +85,9 @@ class Audit:
     suspects: list[Suspect]
     groups: list[list[Duplicate]]
     group_sizes: list[int]
+
+    def _cells(self) -> Cells:
+        return cells_of(self.suspects, "id", "label", "suggested", "score", "snippet", "place")
 
 
 def _margins_against(truth: Csr, votes: Csr) -> np.ndarray:

@@ -18,7 +18,7 @@ from textknn.evaluation.batches import (
 )
 from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.results import Evaluation
-from textknn.evaluation.scores import RepeatCounter, Scorer
+from textknn.evaluation.scores import RepeatCounter, ScoreKeeper
 from textknn.evaluation.splits import (
     stratified_splits,
     with_example_left,
@@ -85,10 +85,10 @@ class _Evaluator:
         ks = ks_to_try(config.voting, stats.texts, DEFAULT_SAMPLE) if by_k else []
         # A batch holds the voters for every k at once.
         self._texts, self._voters = texts, sum({config.k, *ks})
-        self._scorer = Scorer(stats, self._threshold)
-        self._exact_search = Scorer(stats)
-        self._by_k = {k: Scorer(stats) for k in sorted({*ks, config.k}) if ks}
-        self._baselines: dict[str, Scorer] = defaultdict(lambda: Scorer(stats))
+        self._scorer = ScoreKeeper(stats, self._threshold)
+        self._exact_search = ScoreKeeper(stats)
+        self._by_k = {k: ScoreKeeper(stats) for k in sorted({*ks, config.k}) if ks}
+        self._baselines: dict[str, ScoreKeeper] = defaultdict(lambda: ScoreKeeper(stats))
         self._mistakes = WorstMistakes(texts.labels)
         self._repeats = RepeatCounter()
         self._notes: list[str] = []

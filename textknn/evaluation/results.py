@@ -1,11 +1,13 @@
 """What `evaluate` returns."""
 
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any
 
 from textknn.evaluation.mistakes import Mistake
 from textknn.evaluation.scores import TITLES, CalibrationBin, Confusion, Coverage, LabelScore
 from textknn.evaluation.statistics import Interval, interval_text
+from textknn.model.tabular import Cells, Tabular, cells_of
 from textknn.settings import QueryConfig
 
 _CONFUSIONS = 10
@@ -20,8 +22,8 @@ def as_json(value: Any) -> Any:
     return list(map(as_json, value)) if isinstance(value, list | tuple) else value
 
 
-@dataclass
-class Evaluation:
+@dataclass(repr=False)
+class Evaluation(Tabular):
     """An index's scores. Shares run from 0 to 1. A field that does not apply is None or empty.
 
     Attributes:
@@ -128,6 +130,14 @@ class Evaluation:
         return {
             n: as_json(value) for n, value in values if n in always or value not in (None, [], {})
         }
+
+    def _cells(self) -> Cells:
+        return cells_of(self.labels, "label", "documents", "precision", "recall", "f1")
+
+    def _repr_html_(self) -> str:
+        frame = f'<iframe sandbox width="100%" height="600" srcdoc="{escape(self.html())}">'
+        report = f"<details><summary>Plots and mistakes</summary>{frame}</iframe></details>"
+        return super()._repr_html_() + report
 
     def html(self) -> str:
         """One self-contained page. `evaluate(..., by_k=True)` adds the plot against k."""

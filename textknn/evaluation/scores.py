@@ -123,7 +123,7 @@ class _ConfidenceBins:
         self.sums += [np.bincount(bins, w, len(self.edges)) for w in (None, confidences, is_right)]
 
 
-class Scorer:
+class ScoreKeeper:
     """Counts predictions against the true labels, a batch at a time.
 
     Args:

@@ -29,6 +29,7 @@ from textknn.index.base import BaseIndex
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.document import Document
 from textknn.model.stats import MIN_RANDOM_PICKS
+from textknn.model.tabular import Cells, Tabular
 from textknn.search.searcher import Searcher
 from textknn.settings import (
     QueryConfig,
@@ -54,8 +55,8 @@ class LabelPrecision(NamedTuple):
     precision_interval: Interval
 
 
-@dataclass
-class Threshold:
+@dataclass(repr=False)
+class Threshold(Tabular):
     """What `tune_threshold` found.
 
     Attributes:
@@ -80,6 +81,9 @@ class Threshold:
     stored: bool = False
     notes: list[str] = field(default_factory=list)
 
+    def _cells(self) -> Cells:
+        return LabelPrecision._fields, self.short_labels
+
     def record(self) -> dict[str, Any]:
         """The fields as a dict for JSON."""
         return {name: as_json(value) for name, value in vars(self).items()}
@@ -95,7 +99,7 @@ class Estimate(NamedTuple):
     coverage: float = 0.0
 
 
-class _Answers(NamedTuple):
+class _ScoredTexts(NamedTuple):
     """One row for each distinct text. The last two are shares of the text's copies."""
 
     hashes: np.ndarray
@@ -105,7 +109,7 @@ class _Answers(NamedTuple):
     winner_is_right: np.ndarray
     is_exact: np.ndarray  # Whether the answer has exactly the right labels.
 
-    def distinct(self, limit: int) -> "_Answers":
+    def distinct(self, limit: int) -> "_ScoredTexts":
         """The rows of the lowest hashes, with those of the same text merged."""
         _, first, rows = np.unique(self.hashes, return_index=True, return_inverse=True)
         copies = np.bincount(rows, self.copies)
@@ -115,7 +119,7 @@ class _Answers(NamedTuple):
         )
         return take_rows(merged, slice(0, limit))
 
-    def at_least(self, threshold: float) -> "_Answers":
+    def at_least(self, threshold: float) -> "_ScoredTexts":
         return take_rows(self, np.flatnonzero((self.winners > 0) & (self.confidences >= threshold)))
 
     def threshold(self, precision: float) -> float | None:
@@ -130,13 +134,13 @@ def _classify(
     texts: LabelledTexts,
     limit: int,
     progress: Callable[[int], object] | None = None,
-) -> _Answers:
+) -> _ScoredTexts:
     """The answers for at most `limit` distinct texts, which are those with the lowest hashes."""
 
-    def classify(batch: LabelledBatch) -> _Answers:
+    def classify(batch: LabelledBatch) -> _ScoredTexts:
         max_entries, hashes = index.budget.batch_entries, batch.queries.hashes
         (found,) = predict(searcher, batch.queries, [config], max_entries)
-        answers = _Answers(
+        answers = _ScoredTexts(
             hashes,
             np.ones(len(hashes)),
             calibrated(searcher, found.tally, config, max_entries).of_winners,
@@ -147,7 +151,7 @@ def _classify(
         # A test document that the index has learned says nothing about new ones.
         return take_rows(answers, ~is_stored(searcher, hashes)) if batch.documents else answers
 
-    kept = _Answers(np.empty(0, np.uint64), *np.empty((5, 0), np.int64))
+    kept = _ScoredTexts(np.empty(0, np.uint64), *np.empty((5, 0), np.int64))
     for answers in texts.map(classify, config.k):
         kept = stack_rows([kept, answers]).distinct(limit)
         if progress:
@@ -155,7 +159,7 @@ def _classify(
     return kept
 
 
-def _short_labels(answers: _Answers, names: list[str], target: float) -> list[LabelPrecision]:
+def _short_labels(answers: _ScoredTexts, names: list[str], target: float) -> list[LabelPrecision]:
     answered = np.bincount(answers.winners)
     shares = np.bincount(answers.winners, answers.winner_is_right) / np.maximum(answered, 1)
     short = [
@@ -166,7 +170,7 @@ def _short_labels(answers: _Answers, names: list[str], target: float) -> list[La
     return sorted(short, key=lambda one: (one.precision, -one.answered, one.label))
 
 
-def _why_none(answers: _Answers, target: float) -> str:
+def _why_none(answers: _ScoredTexts, target: float) -> str:
     failure = (
         f"no threshold gives a precision of {target:g} with {1 - RISK:.0%} confidence "
         f"on these {len(answers.hashes):,} texts"

@@ -13,6 +13,7 @@ from textknn.evaluation.statistics import Interval
 from textknn.index.base import BaseIndex
 from textknn.kernels.csr import Csr
 from textknn.model.stats import IndexStats
+from textknn.model.tabular import Cells, Tabular, cells_of
 from textknn.search.searcher import Searcher
 from textknn.settings import (
     VOTES,
@@ -58,8 +59,8 @@ class CandidateScore(NamedTuple):
     z: float
 
 
-@dataclass
-class Tuning:
+@dataclass(repr=False)
+class Tuning(Tabular):
     """What `tune` found.
 
     Attributes:
@@ -79,12 +80,16 @@ class Tuning:
     sample: int = 0
     improved: bool = False
     stored: bool = False
-    winner: CandidateScore | None = None
-    default: CandidateScore | None = None
+    winner: CandidateScore | None = field(default=None, repr=False)
+    default: CandidateScore | None = field(default=None, repr=False)
     candidates: list[CandidateScore] = field(default_factory=list, repr=False)
     analyzers: list[AnalyzerScore] = field(default_factory=list, repr=False)
     better_analyzer: str | None = None
     notes: list[str] = field(default_factory=list)
+
+    def _cells(self) -> Cells:
+        tuned = (f"settings.{name}" for name in QueryConfig._fields if name in _TUNED)
+        return cells_of(self.candidates, *tuned, *CandidateScore._fields[1:])
 
     def record(self) -> dict[str, Any]:
         """The fields as a dict for JSON."""

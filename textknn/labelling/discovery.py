@@ -25,6 +25,7 @@ from textknn.labelling.terms import commonest, marking_scores, spellings, terms_
 from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors
 from textknn.model.document import Document
 from textknn.model.stats import MIN_RANDOM_PICKS
+from textknn.model.tabular import Cells, Tabular, short_repr
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.vote.held_out import LabelledBatch
 from textknn.vote.predict import predict
@@ -57,6 +58,9 @@ class Group(NamedTuple):
     examples: list[Document]
     nearest_label: str | None
 
+    def __repr__(self) -> str:
+        return short_repr(self)
+
     def record(self) -> dict[str, Any]:
         """The group as a dict for JSON."""
         texts = [document.text[:COMPARED_CHARACTERS] for document in self.examples]
@@ -71,8 +75,8 @@ class Shift(NamedTuple):
     share: float
 
 
-@dataclass
-class Discovery:
+@dataclass(repr=False)
+class Discovery(Tabular):
     """What `discover` found.
 
     Attributes:
@@ -91,6 +95,16 @@ class Discovery:
     usual_poor_share: float | None
     groups: list[Group]
     shifts: list[Shift]
+
+    def _facts(self) -> dict[str, Any]:
+        shifts = {label: f"from {usual:.1%} to {now:.1%}" for label, usual, now in self.shifts}
+        return super()._facts() | {"shifts": shifts or "none"}
+
+    def _cells(self) -> Cells:
+        rows = (
+            (g.size, g.keywords, g.nearest_label, g.examples[0].text, g.ids) for g in self.groups
+        )
+        return ("size", "keywords", "nearest_label", "example", "ids"), rows
 
     def records(self) -> list[dict[str, Any]]:
         """A dict for each group, for JSON Lines. The first also has the other attributes.

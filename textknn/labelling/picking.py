@@ -20,6 +20,7 @@ from textknn.labelling.pool import (
     stats_of,
 )
 from textknn.model.document import Document, Label
+from textknn.model.tabular import ResultList, short_repr
 from textknn.readers import Reader
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.writers.files import check_output
@@ -44,6 +45,9 @@ class Pick(NamedTuple):
     predicted_label: Label | None = None
     confidence: float | None = None
     alternatives: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        return short_repr(self)
 
     def record(self) -> dict[str, Any]:
         """The pick as a dict for JSON."""
@@ -145,7 +149,7 @@ def pick(
     adapt: bool = True,
     progress: Callable[[int], object] | None = None,
     **options: Unpack[QueryOptions],
-) -> list[Pick]:
+) -> ResultList[Pick]:
     """Choose the documents that are most worth labelling next.
 
     Most picks are `hard`: the index is unsure of them, and they resemble many other such texts.
@@ -203,4 +207,5 @@ def pick(
     if chosen and output is not None and isinstance(pool, Reader):
         labels = label_format(index, label_column, label_separator)
         write_chosen(index, pool, output, chosen, labels, options)
-    return list(_with_predictions(index, chosen, options))
+    columns = "document.id", "document.place", "document.text", "document.picked", *Pick._fields[1:]
+    return ResultList(_with_predictions(index, chosen, options), *columns)

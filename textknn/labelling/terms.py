@@ -19,6 +19,7 @@ from textknn.kernels.rows import stack_rows, take_rows
 from textknn.labelling.pool import draw_order
 from textknn.model.labels import as_text, label_key
 from textknn.model.stats import IndexStats
+from textknn.model.tabular import ResultList
 from textknn.model.vectors import TEXT_COUNT, VectorBatch
 from textknn.search.searcher import Searcher
 from textknn.settings import whole_number
@@ -89,12 +90,20 @@ class LabelKeywords(NamedTuple):
     texts: int
     keywords: list[Keyword]
 
+    @property
+    def words(self) -> list[str]:
+        """The keywords without their shares."""
+        return [keyword.word for keyword in self.keywords]
+
+    def __repr__(self) -> str:
+        return f"LabelKeywords(label={self.label!r}, texts={self.texts}, words={self.words[:10]})"
+
     def record(self) -> dict[str, Any]:
         """The keywords as a dict for JSON. The three lists run in parallel."""
         return {
             "label": self.label,
             "texts": self.texts,
-            "keywords": [keyword.word for keyword in self.keywords],
+            "keywords": self.words,
             "shares": [keyword.share for keyword in self.keywords],
             "shares_elsewhere": [keyword.share_elsewhere for keyword in self.keywords],
         }
@@ -191,7 +200,7 @@ def keywords(
     top: int = 10,
     *,
     progress: Callable[[int], object] | None = None,
-) -> list[LabelKeywords]:
+) -> ResultList[LabelKeywords]:
     """The words that mark each label, spelled as its texts write them.
 
     A word that has nothing to do with the label, such as a name from a signature, is a leak: the
@@ -234,7 +243,8 @@ def keywords(
             size = stats.labels[label].texts
             shares = inside / size, (overall - inside) / (stats.texts - size)
             words[label].setdefault(word, Keyword(word, *shares))
-    return [
+    by_label = (
         LabelKeywords(stats.labels[n].name, stats.labels[n].texts, [*words[n].values()])
         for n in numbers
-    ]
+    )
+    return ResultList(by_label, "label", "texts", "words")

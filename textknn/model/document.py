@@ -5,6 +5,7 @@ from itertools import zip_longest
 from typing import Any, NamedTuple, TypeAlias
 
 from textknn.errors import UsageError
+from textknn.model.tabular import short_repr
 from textknn.util.iterables import require_iterable
 
 Label: TypeAlias = str | float | tuple[str, ...]
@@ -63,6 +64,9 @@ class Document(NamedTuple):
     provenance: str | None = None
     stamp: Stamp | None = None
     checked: int | None = None
+
+    def __repr__(self) -> str:
+        return short_repr(self)
 
     @property
     def place(self) -> str | None:

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import Any, NamedTuple
 
 from textknn.model.document import Label
+from textknn.model.tabular import Cells, ResultList, Tabular, cells_of, short_repr
 
 
 def shown_id(given: str | None, text_hash: int) -> str:
@@ -13,7 +14,7 @@ def shown_id(given: str | None, text_hash: int) -> str:
     return f"{text_hash:016x}" if given is None else given
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, repr=False)
 class Neighbor:
     """A stored text near a query. Copies of a text are one neighbour.
 
@@ -51,10 +52,18 @@ class Neighbor:
         default=None, repr=False, compare=False
     )
 
+    def __repr__(self) -> str:
+        return short_repr(self)
+
     @property
     def words(self) -> list[tuple[str, float]] | None:
         """In an explanation, the query's words that it holds, with shares of the overlap."""
         return self.make_words() if self.make_words else None
+
+    @property
+    def shared_words(self) -> str | None:
+        """Those words as one text."""
+        return None if self.words is None else " ".join(word for word, _ in self.words)
 
     def record(self) -> dict[str, Any]:
         """The neighbour as a dict for JSON, without the fields that do not apply."""
@@ -70,7 +79,7 @@ _RECORDED = (
 _recorded_values = attrgetter(*_RECORDED)
 
 
-class Neighbors(list[Neighbor]):
+class Neighbors(ResultList[Neighbor]):
     """Neighbours, nearest first.
 
     Attributes:
@@ -80,9 +89,17 @@ class Neighbors(list[Neighbor]):
     """
 
     def __init__(self, candidates: int = 0, texts: int = 0) -> None:
-        super().__init__()
+        super().__init__((), "id", "label", "similarity", "snippet", "file", "row", "copies")
         self.candidates, self.texts = candidates, texts
         self.other_votes: list[float] = []
+
+    def _facts(self) -> dict[str, Any]:
+        return {"candidates": self.candidates, "texts": self.texts}
+
+    def _cells(self) -> Cells:
+        optional = "distance", "vote", "shared_words", "text"
+        present = [name for name in optional if self and getattr(self[0], name) is not None]
+        return cells_of(self, *self._columns, *present)
 
     def record(self) -> dict[str, Any]:
         """The list as a dict for JSON."""
@@ -101,8 +118,8 @@ class Posting(NamedTuple):
     place: str | None
 
 
-@dataclass
-class Changes:
+@dataclass(repr=False)
+class Changes(Tabular):
     """How many documents were affected by adding some, and in what way.
 
     Attributes:
@@ -129,13 +146,19 @@ class Changes:
     new_labels: list[str] = field(default_factory=list, compare=False)
     left_behind: dict[str, int] = field(default_factory=dict)
 
+    def _facts(self) -> dict[str, Any]:
+        return {name: v for name, v in super()._facts().items() if name not in self.counts()}
+
+    def _cells(self) -> Cells:
+        return ("change", "documents"), self.counts().items()
+
     def counts(self) -> dict[str, int]:
         """The numbers of documents, by what happened to them."""
         return {name: value for name, value in vars(self).items() if isinstance(value, int)}
 
 
-@dataclass
-class Info:
+@dataclass(repr=False)
+class Info(Tabular):
     """What an index holds.
 
     Attributes:
@@ -159,3 +182,9 @@ class Info:
     embedding_model: str | None = None
     adapted_to: int = 0
     descriptions: int = 0
+
+    def _facts(self) -> dict[str, Any]:
+        return super()._facts() | {"labels": len(self.labels)}
+
+    def _cells(self) -> Cells:
+        return ("label", "documents"), self.labels.items()

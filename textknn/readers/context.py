@@ -105,7 +105,7 @@ class Extracted(NamedTuple):
     left_out: list[str]
 
 
-class Pending(NamedTuple):
+class PendingText(NamedTuple):
     """A document whose text is still to be extracted, which `pipeline.with_texts` does.
 
     Attributes:
@@ -142,7 +142,7 @@ class DocumentBatch(NamedTuple):
 
     documents: list[Document]
     records: Callable[[], Iterable[dict[str, Any]]] | None = None
-    pending: Pending | None = None
+    pending: PendingText | None = None
     manifest: Manifest | None = None
 
 

@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 
 from textknn.model.document import Document, Stamp
 from textknn.model.source import Holds
-from textknn.readers.context import Batches, DocumentBatch, Pending
+from textknn.readers.context import Batches, DocumentBatch, PendingText
 from textknn.readers.placements import (
     Placement,
     found_in,
@@ -178,7 +178,7 @@ class FiledFiles:
                 batch = DocumentBatch([])
             yield batch
 
-    def _is_answer(self, pending: Pending) -> bool:
+    def _is_answer(self, pending: PendingText) -> bool:
         source, stamp = pending.context.source, pending.stamp
         if pending.row is not None or not (source and stamp):
             return pending.provenance == "answer"

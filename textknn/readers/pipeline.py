@@ -10,7 +10,7 @@ from textknn.readers.context import (
     Batches,
     DocumentBatch,
     Extracted,
-    Pending,
+    PendingText,
     ReadOptions,
     UnreadableError,
     never_waiting,
@@ -92,7 +92,7 @@ class _Pipeline:
             return DocumentBatch([])
 
 
-def _finished(pending: Pending, extracted: Extracted) -> DocumentBatch:
+def _finished(pending: PendingText, extracted: Extracted) -> DocumentBatch:
     context, row, stamp = pending.context, pending.row, pending.stamp
     if stamp and any(reason != UNREAD_ATTACHMENT for reason in extracted.left_out):
         stamp = stamp._replace(version=0)  # An attachment failed, so the next run tries again.

@@ -1,11 +1,11 @@
 """The OpenAPI description, generated from the table of operations."""
 
 from collections.abc import Sequence
-from importlib.metadata import version
 from typing import Any
 
 from pydantic import TypeAdapter
 
+from textknn import __version__
 from textknn.server.access import Level
 from textknn.server.operations import JSON, Operation
 from textknn.server.schemas import Failure
@@ -49,7 +49,7 @@ def describe(operations: Sequence[Operation]) -> dict[str, Any]:
     paths = {operation.path: path(operation) for operation in operations if operation.reply}
     return {
         "openapi": "3.1.0",
-        "info": {"title": "textknn", "version": version("textknn")},
+        "info": {"title": "textknn", "version": __version__},
         "servers": [{"url": "."}],  # Relative, so that it holds under a proxy's path prefix.
         "paths": paths,
         "components": {

@@ -9,6 +9,8 @@ import numpy as np
 
 from textknn.model.results import Neighbors
 from textknn.model.stats import IndexStats
+from textknn.model.tabular import Cells, Tabular
+from textknn.util.display import UNSURE, label_text
 from textknn.vote.confidence import Probabilities
 from textknn.vote.predict import Predictions
 from textknn.vote.tally import Tally
@@ -26,7 +28,7 @@ class _Batch(NamedTuple):
     explanations: Sequence[Neighbors] | None
 
 
-class Answer:
+class Answer(Tabular):
     """What an index makes of one text.
 
     Attributes:
@@ -113,6 +115,16 @@ class Answer:
         if self.neighbors is not None:
             record |= self.neighbors.record()
         return record
+
+    def _facts(self) -> dict[str, Any]:
+        if self._batch.regression:
+            return {"value": self.value}
+        label = label_text(tuple(self.labels)) if self.labels or self.is_empty else UNSURE
+        return {"label": label, "confidence": self.confidence}
+
+    def _cells(self) -> Cells:
+        rows = zip(self.scores, self.probabilities.values(), self.scores.values(), strict=True)
+        return ("label", "probability", "score"), rows
 
     def _compared(self) -> tuple[object, ...]:
         return self.label, self.confidence, self.value, self.scores

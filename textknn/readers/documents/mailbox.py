@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from operator import methodcaller
 
 from textknn.readers.content import Content, byte_blocks, check_document_size
-from textknn.readers.context import Batches, DocumentBatch, Pending, ReadContext
+from textknn.readers.context import Batches, DocumentBatch, PendingText, ReadContext
 from textknn.readers.documents.mail import as_delivered
 from textknn.readers.documents.verdicts import mail_provenance
 from textknn.readers.formats import EMLX_COUNT, ENVELOPE
@@ -32,7 +32,7 @@ def _batches(raw: bytes, row: int | None, context: ReadContext) -> Batches:
         # A single message that is named or piped is a person's choice.
         if stamp and isinstance(context.label, str) and (context.in_folder or row):
             provenance = mail_provenance(raw, context.label, f"{context.source}/{context.path}")
-        pending = Pending(context, work, row, stamp, len(raw), needs_workers, provenance)
+        pending = PendingText(context, work, row, stamp, len(raw), needs_workers, provenance)
         yield DocumentBatch([], pending=pending)
 
 

@@ -5,7 +5,13 @@ from operator import methodcaller
 
 from textknn import limits
 from textknn.readers.content import Content
-from textknn.readers.context import Batches, DocumentBatch, Pending, ReadContext, UnreadableError
+from textknn.readers.context import (
+    Batches,
+    DocumentBatch,
+    PendingText,
+    ReadContext,
+    UnreadableError,
+)
 
 # A worker opens a larger file itself, so that it never has to fit in this process.
 _SENT_BYTES = 2**20
@@ -46,4 +52,4 @@ def _read(content: Content, context: ReadContext, format_name: str) -> Batches:
     stamp = context.stamp(chunks, format_name)
     if not context.is_unchanged(stamp):
         work = methodcaller("document", file, format_name)
-        yield DocumentBatch([], pending=Pending(context, work, None, stamp, len(file), True))
+        yield DocumentBatch([], pending=PendingText(context, work, None, stamp, len(file), True))
