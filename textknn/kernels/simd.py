@@ -174,11 +174,6 @@ def store(_: Any, array: Any, at: Any, value: Any) -> Any:
 
 
 @intrinsic
-def add(_: Any, left: Any, right: Any) -> Any:
-    return lanewise(left, (left, right), lambda builder, a, b: builder.fadd(a, b))
-
-
-@intrinsic
 def multiply(_: Any, left: Any, right: Any) -> Any:
     return lanewise(left, (left, right), lambda builder, a, b: builder.fmul(a, b))
 

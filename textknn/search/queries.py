@@ -35,6 +35,7 @@ class TokenizedQueries(NamedTuple):
             It is None for new texts.
         embeddings: Gives the embeddings of some rows. It is called only for the queries that
             words do not settle, because running the model is slow.
+        routes: As in `QueryVectors`.
     """
 
     hashes: np.ndarray
@@ -42,10 +43,20 @@ class TokenizedQueries(NamedTuple):
     excluded: Csr
     withheld: Csr | None
     embeddings: Callable[[np.ndarray], np.ndarray] | None
+    routes: np.ndarray | None = None
 
     @property
     def is_blank(self) -> np.ndarray:
         return self.hashes == _BLANK
+
+    def take(self, rows: np.ndarray) -> "TokenizedQueries":
+        """These queries alone, without any routes."""
+        counts, withheld, embed = self.bags.counts, self.withheld, self.embeddings
+        if withheld is not None:
+            entries = counts._replace(values=np.arange(len(counts.values))).take(rows).values
+            withheld = withheld.take(entries)
+        own = self.hashes[rows], self.bags.take(rows), self.excluded.take(rows), withheld
+        return TokenizedQueries(*own, (lambda some: embed(rows[some])) if embed else None)
 
 
 def _hash_lists(offsets: np.ndarray, hashes: np.ndarray) -> Csr:
@@ -139,6 +150,6 @@ def weight_queries(
         # Such a query must get no neighbours, so its vector is cleared.
         shares_a_term = counts.row_sums(known * counts.values) > 0
         vectors.values[~shares_a_term[counts.entry_rows]] = 0
-    queries = QueryVectors(terms, vectors, tokenized.excluded)
+    queries = QueryVectors(terms, vectors, tokenized.excluded, routes=tokenized.routes)
     by_entry = counts._replace(values=weights)
     return WeightedQueries(tokenized.hashes, counts, by_entry, queries, withheld is not None)

@@ -34,7 +34,7 @@ class TermCounts(NamedTuple):
 
 
 @inlined
-def _text_count(counts: Csr, row: int) -> int:
+def text_count(counts: Csr, row: int) -> int:
     for entry in row_entries(counts, row):
         if counts.columns[entry] == TEXT_COUNT:
             return counts.values[entry]
@@ -44,7 +44,7 @@ def _text_count(counts: Csr, row: int) -> int:
 @kernel
 def _text_counts(counts: TermCounts, df: np.ndarray) -> None:
     for term, row in enumerate(counts.rows):
-        df[term] = max(_text_count(counts.stored, row) - _text_count(counts.withheld, term), 0)
+        df[term] = max(text_count(counts.stored, row) - text_count(counts.withheld, term), 0)
 
 
 def _frequencies(counts: TermCounts) -> np.ndarray:

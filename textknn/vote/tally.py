@@ -39,6 +39,7 @@ class Tally(NamedTuple):
         winners: Each winning label's number, or 0.
         margins: The winner's votes less the runner-up's.
         scale, is_stored: As in `Voters`.
+        is_settled: Whether `fast` answered without a search. The votes are then probabilities.
     """
 
     votes: Csr
@@ -47,6 +48,7 @@ class Tally(NamedTuple):
     margins: np.ndarray
     scale: np.ndarray
     is_stored: np.ndarray
+    is_settled: np.ndarray
 
     def applies(self, multi_label: bool) -> np.ndarray:
         """For each entry of the votes, whether its label is part of the answer."""
@@ -194,7 +196,8 @@ def count_votes(
     near: Neighborhood, voters: Voters, stats: IndexStats, config: QueryConfig
 ) -> Tally:
     targets, count, width = near.texts.targets, len(voters.scale), len(stats.names)
-    by_query = np.zeros(count, np.int64), np.zeros(count), voters.scale, voters.is_stored
+    flags = voters.is_stored, np.zeros(count, np.bool_)
+    by_query = np.zeros(count, np.int64), np.zeros(count), voters.scale, *flags
     if stats.settings.regression:
         estimates = _estimates(near, voters, stats, config)
         return Tally(estimates, estimates, *by_query)
