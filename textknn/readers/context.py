@@ -15,6 +15,7 @@ from textknn.readers.stamps import hash_of, version_of
 from textknn.util.display import display_path
 
 STANDARD_INPUT = "-"
+_NEEDS_OCR = "`ocr=True` would read"
 NO_LABELS = "holds no labels"
 
 # Document's own constructor is a Python function, which would double the cost of a row.
@@ -45,6 +46,10 @@ class UnsupportedError(UnreadableError):
 
     def __str__(self) -> str:
         return "{} is {}, which textknn does not read: {}".format(*self.args)
+
+
+class TextlessError(UnsupportedError):
+    """A file is plainly of a kind that has no text, such as a shortcut or a video."""
 
 
 class UnlabelledError(InputError):
@@ -218,7 +223,12 @@ class ReadContext(NamedTuple):
             raise error
         if not (reason := getattr(error, "reason", None)):
             self.report.add_error(str(error))
-        self.leave_unread(reason or "unreadable in whole or in part")
+        # Whatever was once learned from such a file, such as a scanner's stamp, is not its text.
+        is_scan = str(reason).endswith(_NEEDS_OCR) and self.options.value_of("ocr") is None
+        if is_scan or isinstance(error, TextlessError):
+            self.skip(str(reason))
+        else:
+            self.leave_unread(reason or "unreadable in whole or in part")
 
     @contextmanager
     def giving_up_on_error(self) -> Iterator[None]:

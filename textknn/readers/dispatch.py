@@ -8,7 +8,7 @@ from contextlib import suppress
 from pkgutil import resolve_name
 
 from textknn.readers.content import Content, unix_line_ends
-from textknn.readers.context import Batches, ReadContext, UnlabelledError, UnsupportedError
+from textknn.readers.context import Batches, ReadContext, TextlessError, UnlabelledError
 from textknn.readers.formats import BY_NAME, Format, recognise
 from textknn.readers.layout import partition_label
 
@@ -31,7 +31,7 @@ def read_file(content: Content, context: ReadContext, known: Format | None = Non
             context = context._replace(label=partition_label(context))
         found = _choose(found, known, content.head, context)
         if found.kind == "unsupported":
-            raise UnsupportedError(context.file, *found.refusal)
+            raise TextlessError(context.file, *found.refusal)
         if found.kind in ("text", "document") and context.needs_labels:
             raise UnlabelledError(context.file)
         read = _function(f"{__package__}.{found.reader}")

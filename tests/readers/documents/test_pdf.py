@@ -209,3 +209,14 @@ def test_a_scan_is_neither_learned_nor_filed_by_its_stamp(tmp_path):
         assert filed().startswith("a scan")
         program("tesseract")
         assert filed(ocr=True, memory="4GB") == "House"
+
+
+@pytest.mark.parametrize(("ocr", "removed"), [(None, 1), (False, 0)])
+def test_sync_removes_a_scan_s_stamp_unless_ocr_may_have_read_it(tmp_path, ocr, removed):
+    (folder := tmp_path / "archive" / "bills").mkdir(parents=True)
+    (folder / "note.txt").write_text("a plain note")
+    (folder / "scan.pdf").write_text("Scanned with a phone")
+    with Index() as index:
+        index.add_documents(read(folder.parent))
+        (folder / "scan.pdf").write_bytes(files.scanned_pdf("Invoice for the roof"))
+        assert index.add_documents(read(folder.parent, ocr=ocr), sync=True).removed == removed
