@@ -1,15 +1,18 @@
-"""The options that start an index before there are examples: the labels' names, and adapting."""
+"""The options that start an index: its embedding model, the labels' names, and adapting."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import click
 
 import textknn
 from textknn.cli.console import Console, plural
+from textknn.cli.options import option_group
 
 if TYPE_CHECKING:
     from textknn.index.base import BaseIndex
-    from textknn.model.results import Changes
+    from textknn.model.results import Changes, Info
+    from textknn.model.stats import IndexStats
 
 with_describe = click.option(
     "--describe",
@@ -25,6 +28,50 @@ with_embeddings = click.option(
 with_pool_adapting = click.option(
     "--no-adapt", is_flag=True, help="Do not fit the language model to these texts first."
 )
+with_model = option_group(
+    "model",
+    dict,
+    embeddings=click.option(
+        "--embeddings/--no-embeddings",
+        default=None,
+        help="Also store each text's sentence embedding. The model is downloaded once.",
+    ),
+    prompt=click.option(
+        "--embedding-prompt",
+        "prompt",
+        metavar="TEXT",
+        help="What --embedding-model wants before each text, such as 'query: '.",
+    ),
+    adapt=click.option(
+        "--adapt",
+        metavar="SOURCE",
+        multiple=True,
+        help="Adapt the embeddings to these unlabelled texts. It implies --embeddings.",
+    ),
+)
+
+
+def model_choice(model: dict[str, Any], named: str | None) -> Any:
+    """The `embeddings=` that the options ask for. `named` is that of --embedding-model."""
+    is_implied = named is not None or bool(model["adapt"])
+    if is_implied and model["embeddings"] is False:
+        raise click.UsageError("--no-embeddings excludes --embedding-model and --adapt")
+    if model["prompt"] is None:
+        return named or is_implied or model["embeddings"]
+    if named is None:
+        raise click.UsageError("--embedding-prompt needs --embedding-model")
+    from textknn.embeddings import Prompted
+
+    return Prompted(named, model["prompt"])
+
+
+def adaptation_lines(info: "Info", stats: "IndexStats") -> Iterator[str]:
+    from textknn.vote.adaptation import FADED_AT
+
+    if info.adapted_to:
+        yield f"the embeddings are adapted to {plural(info.adapted_to, 'text')}"
+    if info.adapted_to and stats.texts_per_label >= FADED_AT:
+        yield f"that changes no answer while there are {FADED_AT} or more texts a label"
 
 
 def unlabelled(reading: dict[str, Any]) -> dict[str, Any]:

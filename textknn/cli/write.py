@@ -13,14 +13,20 @@ from textknn.cli.console import Console, megabytes, plural
 from textknn.cli.options import (
     IndexOptions,
     count_option,
-    option_group,
     with_console,
     with_dry_run,
     with_index,
     with_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.cli.start import describe_labels, unlabelled, with_describe
+from textknn.cli.start import (
+    adaptation_lines,
+    describe_labels,
+    model_choice,
+    unlabelled,
+    with_describe,
+    with_model,
+)
 from textknn.errors import InputError
 from textknn.settings import ANALYZERS
 
@@ -31,50 +37,6 @@ if TYPE_CHECKING:
 _LABEL_OPTIONS = "--label-column", "--label-separator", "--label-depth", "--id-column"
 _LABELS_SHOWN = 25
 _NEW_LABELS_SHOWN = 10
-_with_model = option_group(
-    "model",
-    dict,
-    embeddings=click.option(
-        "--embeddings/--no-embeddings",
-        default=None,
-        help="Also store each text's sentence embedding. The model is downloaded once.",
-    ),
-    prompt=click.option(
-        "--embedding-prompt",
-        "prompt",
-        metavar="TEXT",
-        help="What --embedding-model wants before each text, such as 'query: '.",
-    ),
-    adapt=click.option(
-        "--adapt",
-        metavar="SOURCE",
-        multiple=True,
-        help="Adapt the embeddings to these unlabelled texts. It implies --embeddings.",
-    ),
-)
-
-
-def _model_choice(model: dict[str, Any], named: str | None) -> Any:
-    """The `embeddings=` that the options ask for. `named` is that of --embedding-model."""
-    is_implied = named is not None or bool(model["adapt"])
-    if is_implied and model["embeddings"] is False:
-        raise click.UsageError("--no-embeddings excludes --embedding-model and --adapt")
-    if model["prompt"] is None:
-        return named or is_implied or model["embeddings"]
-    if named is None:
-        raise click.UsageError("--embedding-prompt needs --embedding-model")
-    from textknn.embeddings import Prompted
-
-    return Prompted(named, model["prompt"])
-
-
-def _adaptation_lines(info: "Info", stats: "IndexStats") -> Iterator[str]:
-    from textknn.vote.adaptation import FADED_AT
-
-    if info.adapted_to:
-        yield f"the embeddings are adapted to {plural(info.adapted_to, 'text')}"
-    if info.adapted_to and stats.texts_per_label >= FADED_AT:
-        yield f"that changes no answer while there are {FADED_AT} or more texts a label"
 
 
 def _summary(changes: "Changes", sync: bool) -> list[str]:
@@ -133,7 +95,7 @@ def _hints(changes: "Changes", info: "Info", stats: "IndexStats") -> Iterator[st
 @click.option("--regression", is_flag=True, help="The labels are numbers to estimate.")
 @click.option("--ordinal", is_flag=True, help="Regression, rounded to the values seen.")
 @click.option("--analyzer", type=click.Choice(ANALYZERS), help="What a term is.  [default: words]")
-@_with_model
+@with_model
 @count_option("--shards", help="Make --db a folder of N shards, on Dask.")
 @with_reading
 @with_index
@@ -177,12 +139,12 @@ def index(
         refuse_unused("without a SOURCE", "--label", "--sync", "--append", "--confirm", *unread)
     reader = index_options.read(sources, label=label, **reading) if sources else None
     given = {name: value for name, value in settings.items() if value}  # The rest are the index's.
-    given["embeddings"] = _model_choice(model, index_options.embedding_model)
+    given["embeddings"] = model_choice(model, index_options.embedding_model)
     opened = index_options.open(keep_text=False if no_text else None, **given)
     changes = Changes()
     with contextlib.ExitStack() as stack:
         # All else is read and checked first, so that a fault in it changes nothing.
-        labels = textknn.read_descriptions(describe) if describe else []
+        labels = textknn.read_descriptions(describe) if describe is not None else []
         if labels and reader is not None:
             opened.describe(labels, dry_run=True)
         if model["adapt"]:
@@ -209,7 +171,7 @@ def index(
         if model["adapt"] and not dry_run:
             with console.progress("adapting") as advance:
                 opened.adapt(sample, progress=advance)
-            console.note(*_adaptation_lines(opened.info(), opened.stats))
+            console.note(*adaptation_lines(opened.info(), opened.stats))
     record = dataclasses.asdict(changes)
     if dry_run:
         console.note("this was a dry run: nothing has changed")
@@ -375,7 +337,7 @@ def compact(wait: float, index_options: IndexOptions, console: Console) -> None:
 
 @command()
 @click.option("--analyzer", type=click.Choice(ANALYZERS), help="Change what a term is.")
-@_with_model
+@with_model
 @click.option("--no-adapt", is_flag=True, help="Drop the adaptation.")
 @with_reading
 @with_index
@@ -405,7 +367,7 @@ def rebuild(
         refuse_unused("on the unlabelled texts of --adapt", *_LABEL_OPTIONS)
     else:
         refuse_unused("without --adapt", READING)
-    opened = index_options.open(embeddings=_model_choice(model, index_options.embedding_model))
+    opened = index_options.open(embeddings=model_choice(model, index_options.embedding_model))
     adapt: Any = False if no_adapt else None
     if model["adapt"]:
         adapt = index_options.read(model["adapt"], **unlabelled(reading))
@@ -416,7 +378,7 @@ def rebuild(
     used = f"embeddings by {info.embedding_model}" if info.embedding_model else "no embeddings"
     console.note(*adapt.summary() if model["adapt"] else ())
     console.note(f"rebuilt {plural(info.texts, 'text')}, with {info.analyzer} and {used}")
-    console.note(*_adaptation_lines(info, opened.stats))
+    console.note(*adaptation_lines(info, opened.stats))
     if was_adapted and not info.adapted_to:
         console.note("the adaptation is dropped: --adapt makes a new one")
     if info.settings.get("min_confidence"):

@@ -46,6 +46,8 @@ def read_descriptions(path: str | os.PathLike[str]) -> list[tuple[str, str]]:
         # A name may hold a comma, unless the file's own name or its header says that it is a table.
         table = r"[,;|\t]" if named else r"(?i)\S\t+\S|^\W*label\W+description\W*$"
         if any(re.search(table, line) for line, _ in found):
+            if not os.path.isfile(path):
+                raise InputError("a table of labels cannot come from a pipe: save it to a file")
             found = _from_table(path, "csv")
         elif found and found[0][0].strip(' "').casefold() in ("label", "labels"):
             del found[0]
