@@ -43,6 +43,12 @@ class Neighborhood(NamedTuple):
             return self
         return self._replace(hits=self.hits.top(k), rows=np.ascontiguousarray(self.rows[:, :k]))
 
+    def first(self, count: int) -> "Neighborhood":
+        """The first few queries, with all the texts."""
+        span = slice(0, count)
+        weighted, hits = self.weighted.take(span), take_rows(self.hits, span)
+        return Neighborhood(weighted, hits, self.texts, self.rows[span], self.own_rows[span])
+
     def query_terms(self) -> np.ndarray:
         """For each entry of the queries, its term's position among the terms of `texts`.
 
@@ -71,6 +77,26 @@ def fetch_filtered(
     return concat_batches(parts), omitted
 
 
+def _query_limit(max_entries: int) -> int:
+    return max(int(max_entries * _QUERY_COST_FACTOR), _MIN_QUERY_COST)
+
+
+def _oversized(near: Neighborhood, max_entries: int) -> list[int]:
+    """The queries whose hits have too many distinct terms, though all the texts fit in memory."""
+    (terms, counts), most = near.texts.bags, _query_limit(max_entries) // memory_cost(0, 1)
+    if len(near.rows) == 1 or len(terms) <= most:
+        return []
+
+    def distinct_terms(query: int) -> int:
+        is_held = np.zeros(len(terms), np.bool_)
+        for row in near.rows[query, : near.hits.found[query]].tolist():
+            is_held[counts.row(row)[0]] = True
+        return int(np.count_nonzero(is_held))
+
+    entries = np.append(counts.lengths, 0)[near.rows].sum(axis=1)
+    return [q for q in np.flatnonzero(entries > most).tolist() if distinct_terms(q) > most]
+
+
 def _fetch_hits(
     searcher: Searcher,
     weighted: WeightedQueries,
@@ -82,13 +108,12 @@ def _fetch_hits(
     count, omitted = len(weighted.hashes), 0
     own_hashes = weighted.hashes[: 0 if weighted.is_held_out else count]
     hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
-    query_limit = max(int((max_entries or 0) * _QUERY_COST_FACTOR), _MIN_QUERY_COST)
     texts: VectorBatch | None
     if max_entries is None:
         texts = fetch_all(searcher, hashes, embeddings=embeddings)
     elif count > 1:
         texts = fetch_within(searcher, hashes, embeddings, int(max_entries * _BATCH_COST_FACTOR))
-    elif not (texts := fetch_within(searcher, hashes, embeddings, query_limit)):
+    elif not (texts := fetch_within(searcher, hashes, embeddings, _query_limit(max_entries))):
         own_terms = weighted.queries.terms[weighted.counts.columns]
         is_own = functools.partial(np.isin, test_elements=own_terms)
         texts, omitted = fetch_filtered(searcher, hashes, is_own, embeddings)
@@ -100,11 +125,6 @@ def _fetch_hits(
     rows = rows[: hits.hashes.size].reshape(hits.hashes.shape)
     if ((rows == absent) & hits.is_filled).any():
         raise DamagedIndexError("the index is damaged (a hit has no text): run `textknn check`")
-    if count > 1 and memory_cost(0, len(texts.bags.terms)) > query_limit:
-        # The batch fits, but one of its queries may have too many terms among its hits.
-        most_terms = np.append(texts.bags.counts.lengths, 0)[rows].sum(axis=1).max()
-        if memory_cost(0, most_terms) > query_limit:
-            return None
     return Neighborhood(weighted, hits, texts, rows, own_rows, omitted)
 
 
@@ -125,14 +145,20 @@ def neighborhoods(
     if stats.entries > limit:
         expected = hits.hashes.size * _HIT_LENGTH * stats.entries / max(stats.texts, 1)
         step = math.ceil(count / (expected // limit + 1))
+    alone: set[int] = set()  # The queries that are known to need a neighbourhood of their own.
     while start < count:
-        span = slice(start, min(start + step, count))
+        end = min(start + step, count, *(max(q, start + 1) for q in alone if q >= start))
+        span = slice(start, end)
         some = weighted.take(span), take_rows(hits, span)
-        if near := _fetch_hits(searcher, *some, max_entries, embeddings):
+        if not (near := _fetch_hits(searcher, *some, max_entries, embeddings)):
+            step = math.ceil((end - start) / 2)
+            continue
+        if oversized := _oversized(near, max_entries or 0):
+            alone.update(start + query for query in oversized)
+            near = near.first(oversized[0])
+        elif end - start == step and 2 * near.texts.cost < limit and not near.omitted:
+            step *= 2
+        start += len(near.rows)
+        if len(near.rows):
             yield near
-            start = span.stop
-            if 2 * near.texts.cost < limit and not near.omitted:
-                step *= 2
-            del near  # This frees the texts before the next are fetched.
-        else:
-            step = math.ceil((span.stop - start) / 2)
+        del near  # This frees the texts before the next are fetched.
