@@ -189,6 +189,8 @@ def test_a_revised_random_pick_stays_random():
         ("tags", ["a", "", "b"], None, 0),
         ("team", ["a", "", "b"], None, 0),
         ("team", ["a", "a", "b"], "team", 3),
+        ("team", ["a", "", "b"], "2", 2),
+        ("team", ["", "", ""], "team", 0),
     ],
 )
 def test_which_labels_of_a_pool_are_used(tmp_path, column, cells, given, learned):
@@ -236,3 +238,11 @@ def test_naming_a_group_labels_the_chosen_examples():
             assert {pool[text] for text in texts} == {"parking"} and group not in session.groups()
             assert session.undo() == "group"
             assert contents(index) == before and group in session.groups()
+
+
+def test_a_pool_with_some_labels_still_adapts_a_new_index(tmp_path):
+    rows = [f"{text},{topic * (n < 5)}" for n, (text, topic) in enumerate(tickets(0, 200).items())]
+    (path := tmp_path / "pool.csv").write_text("\n".join(["text,label", *rows]))
+    with Index(tmp_path / "new.db", embeddings=embed) as index:
+        learn_pool_labels(index, str(path))
+        assert (len(index), index.info().adapted_to) == (5, 200)

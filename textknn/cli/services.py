@@ -263,7 +263,7 @@ def label(
     reader = index_options.read(sources, labelled=False, **reading)
     with Server(index, **listening) as server:
         start_labelling(index, describe, console)
-        console.note(*learn_pool_labels(index, *sources, **reading))
+        console.note(*learn_pool_labels(index, *sources, adapt=not no_adapt, **reading))
         with console.progress("reading") as advance:
             session = textknn.Session(
                 index, reader, adapt=not no_adapt, progress=advance, **query_options
