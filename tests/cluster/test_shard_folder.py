@@ -110,16 +110,16 @@ def test_where_locks_do_not_hold_an_overtaken_run_fails(pair, monkeypatch):
     _, index = pair()
     index.add(["w1"], ["first"])
     monkeypatch.setattr("portalocker.lock", lambda *_: None)
-    commit = index._folder.commit
+    commit = index._engine._folder.commit
 
     def overtaken(*state):
-        monkeypatch.setattr(index._folder, "commit", commit)
+        monkeypatch.setattr(index._engine._folder, "commit", commit)
         other = threading.Thread(target=index.add, args=(["w2"], ["quick"]))
         other.start()
         other.join()
         commit(*state)
 
-    monkeypatch.setattr(index._folder, "commit", overtaken)
+    monkeypatch.setattr(index._engine._folder, "commit", overtaken)
     with pytest.raises(StorageError, match="overtook"):
         index.add(["w3"], ["slow"])
     assert index.info().labels == {"first": 1, "quick": 1}

@@ -20,7 +20,8 @@ from textknn.cluster.tasks import WritePlan, Written
 from textknn.cluster.texts import ShardTexts
 from textknn.cluster.worker import without_dask
 from textknn.errors import UsageError
-from textknn.index.base import BaseIndex, RebuildPlan
+from textknn.index.base import BaseIndex
+from textknn.index.engine import Engine, RebuildPlan
 from textknn.indexer.writer import Writer
 from textknn.model.stats import IndexStats
 from textknn.search.batching import in_batches
@@ -42,34 +43,13 @@ _MANY_QUERIES = 64  # Fewer are not worth starting a local cluster for.
 _BATCHES_PER_THREAD = 2  # One is being answered while the next is being sent.
 
 
-class ShardedIndex(BaseIndex):
-    """An `Index` in a folder of shard files, with the same methods and the same answers.
-
-    This process and every worker must reach the folder at the same path. A change rewrites the
-    catalogue of documents and the shards that it touches, so make changes in batches.
-
-    Args:
-        path: The folder. The first documents added create it.
-        shards: How many shards a new index gets. It cannot change afterwards.
-        client: A `distributed.Client`, or a scheduler's address. Without one, a local cluster
-            starts when it is first needed, and ends with `close`. False uses no cluster: this
-            process does the work, one shard after another.
-        memory: What each process should stay within: this one, and every worker.
-        threads: How many one-thread workers a local cluster has. The default is as for `Index`.
-        **settings: `analyzer`, `embeddings` and the other settings of `Index`.
-    """
+class ShardedEngine(Engine):
+    """Runs an index in a folder of shards."""
 
     def __init__(
-        self,
-        path: str | os.PathLike[str],
-        *,
-        shards: int | None = None,
-        client: ClientArgument = None,
-        memory: int | str | None = None,
-        threads: int | None = None,
-        **settings: Any,
+        self, path: str | os.PathLike[str], shards: int | None, client: ClientArgument, **rest: Any
     ) -> None:
-        super().__init__(memory, threads, **settings)
+        super().__init__(**rest)
         self._shards = shards if shards is None else whole_number("shards", shards)
         if (self._shards or 0) > MAX_SHARDS:
             raise UsageError(f"`shards=` must be at most {MAX_SHARDS}, not {shards}")
@@ -88,23 +68,16 @@ class ShardedIndex(BaseIndex):
         return self._folder.path
 
     def close(self) -> None:
-        """Let go of caches, and of a cluster or a connection that this object made."""
         super().close()
         self._pool.close()
         self._shard_cache.cache.clear()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process opens the same folder, with the same scheduler if one was given."""
-        options: dict[str, Any] = {"memory": self._given_memory, "threads": self.budget.threads}
-        options |= self._requested | {"shards": self._shards, "client": self._pool.address}
-        return partial(ShardedIndex, **options), (self.path,)
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments() | {"shards": self._shards, "client": self._pool.address}
 
-    def __repr__(self) -> str:
-        return f"ShardedIndex({str(self.path)!r})"
-
-    def _set_aside(self, embedder: "Embedder") -> None:
+    def set_aside(self, embedder: "Embedder") -> None:
         """Every process may load the model. Dask's share comes out of what that leaves."""
-        super()._set_aside(embedder)
+        super().set_aside(embedder)
         self._worker_memory = self.budget.memory
         self.budget = without_dask(self.budget)
 
@@ -126,14 +99,14 @@ class ShardedIndex(BaseIndex):
         with self._folder.reading() as manifest, self._reading(manifest) as searcher:
             yield searcher
 
-    def _bytes_on_disk(self) -> int:
+    def bytes_on_disk(self) -> int:
         with self._folder.reading() as manifest:
             return sum(part.size for part in manifest.parts.values())
 
-    def _ask_many(
-        self, request: Request[Result], texts: Iterable[str], max_texts: int, budget: Budget
+    def ask_many(
+        self, request: Request[Result], texts: Iterable[str], max_texts: int
     ) -> Iterator[Result]:
-        ask_here = partial(super()._ask_many, budget=budget)
+        ask_here = super().ask_many
 
         def results(stream: Iterator[str]) -> Iterator[Result]:
             first = list(islice(stream, _MANY_QUERIES))
@@ -156,7 +129,7 @@ class ShardedIndex(BaseIndex):
         def answer(batch: list[str]) -> Iterable[Result]:
             with self._folder.reading() as manifest:
                 locally = min(len(threads), len(manifest.shards)) == 1
-                asked = self._with_model(request, manifest.settings)
+                asked = self.with_model(request, manifest.settings)
                 task = partial(query.answer_batch, manifest, memory, asked, batch, locally)
                 return pickle.loads(self._pool.result(self._pool.submit(task, [next_slot()])))
 
@@ -195,7 +168,7 @@ class ShardedIndex(BaseIndex):
         self._folder.commit(manifest, plan.run)
 
     @contextlib.contextmanager
-    def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[Writer]:
+    def change(self, create: bool = False, dry_run: bool = False) -> Iterator[Writer]:
         """This process changes the catalogue, and then the workers change the shards."""
         with self._plan(create) as plan:
             catalogue = tasks.Rewrite(plan, CATALOGUE)
@@ -218,7 +191,7 @@ class ShardedIndex(BaseIndex):
             written = self._pool.for_shards(texts.touched, tasks.build_shard, plan, *spills)
             self._commit(plan, written | {CATALOGUE: catalogue.written})
 
-    def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
+    def _rebuild_by(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
         with self._plan() as change:
             settings, embedder = plan(change.manifest.settings)
             manifest = dataclasses.replace(change.manifest, settings=settings)
@@ -231,14 +204,14 @@ class ShardedIndex(BaseIndex):
                     progress(done.texts_changed)
             self._commit(change, written)
 
-    def _change_settings(self, change: Callable[[IndexStats], None]) -> None:
+    def change_settings(self, change: Callable[[IndexStats], None]) -> None:
         with self._plan() as plan:
             with self._reading(plan.manifest) as searcher:
                 stats = dataclasses.replace(searcher.stats, settings=plan.manifest.settings)
             change(stats)
             self._commit(plan, {})
 
-    def compact(self, wait: float = 60.0) -> None:
+    def compact(self, wait: float) -> None:
         with self._plan() as plan:
             self._commit(plan, self._pool.for_shards(plan.manifest.parts, tasks.compact_part, plan))
         self._folder.delete_old_versions(wait)
@@ -251,3 +224,39 @@ class ShardedIndex(BaseIndex):
                 for catalogue in searcher.catalogues if manifest.catalogue else ():
                     check_storage(catalogue)
                     check_documents(catalogue, searcher.text_ids)
+
+
+class ShardedIndex(BaseIndex):
+    """An `Index` in a folder of shard files, with the same methods and the same answers.
+
+    This process and every worker must reach the folder at the same path. A change rewrites the
+    catalogue of documents and the shards that it touches, so make changes in batches.
+
+    Args:
+        path: The folder. The first documents added create it.
+        shards: How many shards a new index gets. It cannot change afterwards.
+        client: A `distributed.Client`, or a scheduler's address. Without one, a local cluster
+            starts when it is first needed, and ends with `close`. False uses no cluster: this
+            process does the work, one shard after another.
+        memory: What each process should stay within: this one, and every worker.
+        threads: How many one-thread workers a local cluster has. The default is as for `Index`.
+        **settings: `analyzer`, `embeddings` and the other settings of `Index`.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        shards: int | None = None,
+        client: ClientArgument = None,
+        memory: int | str | None = None,
+        threads: int | None = None,
+        **settings: Any,
+    ) -> None:
+        self._engine = ShardedEngine(
+            path, shards, client, memory=memory, threads=threads, **settings
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process opens the same folder, with the same scheduler if one was given."""
+        return partial(ShardedIndex, **self._engine.arguments()), (self.path,)

@@ -1,106 +1,69 @@
 """The public methods that an index in one file shares with an index in shards."""
 
-import abc
 import copy
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
 from itertools import chain, islice, tee
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
 
-from textknn.errors import MissingIndexError, StorageError, UsageError
+from textknn.errors import StorageError, UsageError
 from textknn.index import inspection, setup
 from textknn.index.adapting import fit_adaptation
 from textknn.index.describing import Descriptions, plan_descriptions, stored_descriptions
+from textknn.index.engine import Engine, given_values
 from textknn.index.filing_traces import FilingTraces
 from textknn.index.forgetting import Paths, check_selection, selection_at
 from textknn.index.selection import Shortlist, new_candidates, smallest_margins
 from textknn.indexer import edits
 from textknn.indexer.batcher import DocumentBatcher
 from textknn.indexer.ingest import Ingest
-from textknn.indexer.writer import Writer
 from textknn.model.document import Document, zip_documents
 from textknn.model.results import Changes, Info, Neighbors, Posting
-from textknn.model.source import Source, SourceReport
-from textknn.model.stats import IndexSettings, IndexStats
-from textknn.search.batching import in_batches
-from textknn.search.searcher import Searcher
+from textknn.model.stats import IndexStats
 from textknn.settings import (
-    MEMORY_FLOOR,
-    Budget,
     QueryOptions,
-    check_choice,
     whole_number,
 )
 from textknn.storage.origins import PIPE
-from textknn.util.threads import ThreadPool
 from textknn.vote.answers import Answer
 from textknn.vote.predict import max_queries
-from textknn.vote.requests import ClassifyRequest, NeighborsRequest, Request
+from textknn.vote.requests import ClassifyRequest, NeighborsRequest
 
 if TYPE_CHECKING:
-    from textknn.embeddings import Embedder, EmbeddingModel
-
-Result = TypeVar("Result")
-# From an index's settings, the settings after a rebuild and the model that it must run, if any.
-RebuildPlan = Callable[[IndexSettings], "tuple[IndexSettings, Embedder | None]"]
+    from textknn.embeddings import EmbeddingModel
 
 _TEXT_AS_HITS = 12  # Locating an explained text's words takes the memory of this many neighbours.
 _TERMS_AS_HIT = 32
 _DEFAULT_NEIGHBORS = 10
 
 
-def _given(**values: Any) -> dict[str, Any]:
-    """The values that are not None, by name."""
-    return {name: value for name, value in values.items() if value is not None}
+class BaseIndex:
+    """Classifies with an index and changes it. It is an `Index` or a `ShardedIndex`."""
 
+    _engine: Engine
 
-class BaseIndex(abc.ABC):
-    """Classifies with an index and changes it. A subclass says where it is stored."""
-
-    def __init__(
-        self,
-        memory: int | str | None,
-        threads: int | None,
-        analyzer: str | None = None,
-        keep_text: bool | None = None,
-        regression: bool | None = None,
-        ordinal: bool | None = None,
-        embeddings: "EmbeddingModel | None" = None,
-    ) -> None:
-        self.budget = Budget.of(memory, threads)
-        self.memory = self.budget.memory  # Unlike `budget`, this stays as it was given.
-        self._given_memory = memory
-        self.workers = ThreadPool(self.budget.threads)
-        self._requested = _given(
-            analyzer=analyzer and check_choice("analyzer", analyzer),
-            keep_text=keep_text,
-            regression=ordinal or regression,
-            ordinal=ordinal,
-            embeddings=embeddings,
-        )
-        # The record of the embedding model that was last used, and that model's embedder.
-        self._model: tuple[Any, Embedder | None] = None, None
-        setup.embedder_for(embeddings, None)  # This refuses an argument of the wrong type.
+    def __getattr__(self, name: str) -> Any:
+        moved = "snapshot stats embedder prepare_reader remember_columns budget workers memory"
+        if name in moved.split():
+            return getattr(self._engine, name)
+        raise AttributeError(name)
 
     @property
-    @abc.abstractmethod
     def path(self) -> Path:
-        """Where the index is now, with links followed."""
-
-    @abc.abstractmethod
-    def snapshot(self) -> AbstractContextManager[Searcher]:
-        """The index as it is now. Hold it briefly, since later changes cannot be checkpointed."""
-
-    @abc.abstractmethod
-    def _bytes_on_disk(self) -> int: ...
+        """The index's file or its folder of shards, with links followed."""
+        return self._engine.path
 
     def close(self) -> None:
-        """Let go of files, threads and caches."""
-        self.workers.close()
+        """Let go of files, threads and caches, and of a cluster that this object started.
+
+        A temporary index is deleted.
+        """
+        self._engine.close()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.path)!r})"
 
     def __enter__(self) -> Self:
         return self
@@ -108,88 +71,11 @@ class BaseIndex(abc.ABC):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    @property
-    def stats(self) -> IndexStats:
-        with self.snapshot() as searcher:
-            return searcher.stats
-
-    def _settings_and_size(self) -> tuple[IndexSettings, int]:
-        """The stored settings and the number of documents, also before there is an index."""
-        try:
-            stats = self.stats
-        except MissingIndexError:
-            return IndexSettings(), 0
-        return stats.settings, stats.documents
-
-    def _set_aside(self, embedder: "Embedder") -> None:
-        """Take the memory that the embedding model needs out of the budget.
-
-        A model that is too large for the default budget comes on top of it.
-        """
-        size = embedder.memory(self.budget.threads)
-        if self.memory - size < MEMORY_FLOOR and self._given_memory is None:
-            size = 0
-        elif self.memory - size < MEMORY_FLOOR:
-            least = (MEMORY_FLOOR + size) // 2**20 + 1
-            raise UsageError(f"with its embedding model, the index needs `memory={least}MB`")
-        self.budget = Budget(self.memory - size, self.budget.threads)
-
-    def _embedder(self, settings: IndexSettings) -> "Embedder | None":
-        """The embedder for the model that these settings record. It loads it on first use."""
-        record, embedder = self._model
-        if record != settings.embedding_model:
-            record = settings.embedding_model
-            requested = self._requested.get("embeddings") or None
-            embedder = setup.embedder_for(requested, record) if record else None
-            if embedder:
-                self._set_aside(embedder)
-            self._model = record, embedder
-        return embedder
-
-    @property
-    def embedder(self) -> "Embedder | None":
-        """What embeds texts for this index, or will once it has any. None for words alone."""
-        settings, num_documents = self._settings_and_size()
-        if not num_documents and "embeddings" in self._requested:
-            settings = dataclasses.replace(settings)
-            setup.adopt_settings(settings, self._requested, 0, {})
-        return self._embedder(settings)
-
-    def _with_model(self, request: Request[Result], settings: IndexSettings) -> Request[Result]:
-        embedder = self._embedder(settings)
-        if embedder and isinstance(request, ClassifyRequest | NeighborsRequest):
-            return dataclasses.replace(request, embed=embedder.embed)
-        return request
-
-    def prepare_reader(self, documents: Iterable[Any]) -> Source:
-        """The documents as a source that skips the index's own files, and reads as it was built.
-
-        Call it before reading. It needs no index yet.
-        """
-        source, reading = Source.of(documents), self._settings_and_size()[0].reading
-        source.prepare(self.path, reading, self.budget.threads, self.memory)
-        return source
-
-    def remember_columns(self, reader: Source) -> None:
-        """Prefer, from now on, the columns that a reader has read."""
-        self.add_documents(Source(report=SourceReport(options_used=reader.report.options_used)))
-
-    def _ask(self, request: Request[Result], texts: list[str]) -> Iterable[Result]:
-        with self.snapshot() as searcher:
-            request = self._with_model(request, searcher.stats.settings)
-            return request.answer(searcher, texts, self.budget.batch_entries)
-
-    def _ask_many(
-        self, request: Request[Result], texts: Iterable[str], max_texts: int, budget: Budget
-    ) -> Iterator[Result]:
-        work = functools.partial(self._ask, request)
-        return in_batches(work, texts, max_texts, budget.batch_bytes, self.workers)
-
     def classify(
         self, text: str, *, explain: bool | int = False, **options: Unpack[QueryOptions]
     ) -> Answer:
         """Label one text. The options are those of `classify_many`."""
-        (answer,) = self._ask(ClassifyRequest(options=options, explain=explain), [text])
+        (answer,) = self._engine.ask(ClassifyRequest(options=options, explain=explain), [text])
         return answer
 
     def classify_many(
@@ -203,20 +89,22 @@ class BaseIndex(abc.ABC):
                 lists only that many, those with the largest votes, which is quicker.
             **options: `min_confidence`, `k`, `vote` and the rest of `QueryOptions`.
         """
-        stats = self.stats
+        stats = self._engine.stats
         request = ClassifyRequest(options=options, explain=explain)
-        self._embedder(stats.settings)  # The model's memory decides the size of a batch.
+        self._engine.embedder_of(stats.settings)  # The model's memory decides the size of a batch.
         k = stats.config(options).k
-        most = max_queries(stats, k, self.budget.batch_entries)
+        most = max_queries(stats, k, self._engine.budget.batch_entries)
         if explain:
-            most = min(most, self.budget.described_hits // (request.explained(k) + _TEXT_AS_HITS))
-        return self._ask_many(self._with_model(request, stats.settings), texts, most, self.budget)
+            most = min(
+                most, self._engine.budget.described_hits // (request.explained(k) + _TEXT_AS_HITS)
+            )
+        return self._engine.ask_many(self._engine.with_model(request, stats.settings), texts, most)
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any
     ) -> Iterator[tuple[Document, Answer]]:
         """Each document, such as those of `textknn.read`, with its answer from `classify_many`."""
-        kept, sent = tee(self.prepare_reader(documents))
+        kept, sent = tee(self._engine.prepare_reader(documents))
         return zip(kept, self.classify_many(map(attrgetter("text"), sent), **options), strict=True)
 
     def least_sure(
@@ -228,13 +116,13 @@ class BaseIndex(abc.ABC):
         as hard picks, so that labelling them does not bias the estimates.
         """
         count = whole_number("count", count)
-        if self.stats.settings.regression:
+        if self._engine.stats.settings.regression:
             raise UsageError("regression has no margin between labels to be least sure of")
-        rows = ((document, None) for document in self.prepare_reader(documents))
+        rows = ((document, None) for document in self._engine.prepare_reader(documents))
         unexplained: dict[str, Any] = options | {"explain": False}
         classify_many = functools.partial(self.classify_many, **unexplained)
         with Shortlist(count) as closest:
-            smallest_margins(new_candidates(rows, self.snapshot), classify_many, closest)
+            smallest_margins(new_candidates(rows, self._engine.snapshot), classify_many, closest)
             picks = (each.document._replace(provenance="hard") for each in closest)
             return list(self.classify_documents(picks, **options))
 
@@ -250,41 +138,41 @@ class BaseIndex(abc.ABC):
             **options: `weighting`, `metric`, `norm` and `word_share`, as in `QueryOptions`.
         """
         chosen: Any = options | {"k": _DEFAULT_NEIGHBORS if k is None else k}
-        (neighbors,) = self._ask(NeighborsRequest(chosen, full_text), [text])
+        (neighbors,) = self._engine.ask(NeighborsRequest(chosen, full_text), [text])
         return neighbors
 
     def neighbors_many(
         self, texts: Iterable[str], k: int | None = None, *, full_text: bool = False, **options: Any
     ) -> Iterator[Neighbors]:
         """`neighbors` of each text, lazily and in order."""
-        k, stats = _DEFAULT_NEIGHBORS if k is None else whole_number("k", k), self.stats
+        k, stats = _DEFAULT_NEIGHBORS if k is None else whole_number("k", k), self._engine.stats
         chosen: Any = options | {"k": k}
-        request = self._with_model(NeighborsRequest(chosen, full_text), stats.settings)
+        request = self._engine.with_model(NeighborsRequest(chosen, full_text), stats.settings)
         voters = stats.config(chosen | {"k": None}).k
         # A whole text takes about as much memory as one more neighbour for every few of its terms.
         size = 1 + full_text * stats.entries // (_TERMS_AS_HIT * max(stats.texts, 1))
-        most = self.budget.described_hits // (min(k, max(stats.texts, 1)) * size)
-        most = min(most, max_queries(stats, 2 * max(k, voters), self.budget.batch_entries))
-        return self._ask_many(request, texts, most, self.budget)
+        most = self._engine.budget.described_hits // (min(k, max(stats.texts, 1)) * size)
+        most = min(most, max_queries(stats, 2 * max(k, voters), self._engine.budget.batch_entries))
+        return self._engine.ask_many(request, texts, most)
 
     def info(self) -> Info:
         """What the index holds, and its settings."""
-        return inspection.info(self.stats, self._bytes_on_disk())
+        return inspection.info(self._engine.stats, self._engine.bytes_on_disk())
 
     def __len__(self) -> int:
-        return self.stats.documents
+        return self._engine.stats.documents
 
     def __bool__(self) -> bool:
         return True  # Otherwise `__len__` would make an empty index false.
 
     def postings(self, word: str) -> Iterator[Posting]:
         """The posting list of one term: every stored text that holds it."""
-        with self.snapshot() as searcher:
-            yield from inspection.postings(searcher, word, self.budget.described_hits)
+        with self._engine.snapshot() as searcher:
+            yield from inspection.postings(searcher, word, self._engine.budget.described_hits)
 
     def documents(self) -> Iterator[Document]:
         """Every document, with its label as it stands now."""
-        with self.snapshot() as searcher:
+        with self._engine.snapshot() as searcher:
             if not searcher.stats.settings.keep_text:
                 raise StorageError(
                     "this index was built with `keep_text=False`, so it has no texts to give back: "
@@ -294,7 +182,7 @@ class BaseIndex(abc.ABC):
 
     def descriptions(self) -> list[Document]:
         """The documents that `describe` has stored."""
-        with self.snapshot() as searcher:
+        with self._engine.snapshot() as searcher:
             return stored_descriptions(searcher)
 
     def export(self, label: Any = None) -> Iterator[dict[str, Any]]:
@@ -302,21 +190,15 @@ class BaseIndex(abc.ABC):
 
         The first also has the index's settings, with any adaptation.
         """
-        stats, documents = self.stats, self.documents()
+        stats, documents = self._engine.stats, self.documents()
         settings = {"textknn": stats.settings.exported()}
         if label is not None:
             documents = inspection.with_label(documents, label, stats)
         for document in documents:
-            given = _given(id=document.id, picked=document.picked)
-            given |= {} if document.picked else _given(provenance=document.provenance)
+            given = given_values(id=document.id, picked=document.picked)
+            given |= {} if document.picked else given_values(provenance=document.provenance)
             yield {"text": document.text, "label": document.label, **given, **settings}
             settings = {}
-
-    @abc.abstractmethod
-    def _change(
-        self, create: bool = False, dry_run: bool = False
-    ) -> AbstractContextManager[Writer]:
-        """A transaction, which is committed when the block ends, unless it is a dry run."""
 
     def add(
         self,
@@ -361,23 +243,27 @@ class BaseIndex(abc.ABC):
         """
         if sync and not replace:
             raise UsageError("`sync=True` cannot be combined with `replace=False`: choose one")
-        source = self.prepare_reader(documents)
+        source = self._engine.prepare_reader(documents)
         if sync and PIPE in (source.report.sources or ()):
             raise UsageError(
                 "a pipe is new every time, so nothing can have left it: leave out `sync=True`, "
                 "or save it to a file and index that"
             )
-        with self._change(create=True, dry_run=dry_run) as writer:
+        with self._engine.change(create=True, dry_run=dry_run) as writer:
             settings, before = writer.settings, copy.copy(writer.settings)
             ingest = Ingest(writer, replace, sync)
             stream = source.for_index(ingest.is_unchanged, None if confirm else ingest.holds)
             first = list(islice(stream, 1))  # The first row of an export brings its settings.
             exported = source.report.index_settings
-            setup.adopt_settings(settings, self._requested, writer.manifest.documents, exported)
-            embedder = self._embedder(settings)  # The model's memory comes out of the budget.
-            writer.own_texts.limit(self.budget)
+            setup.adopt_settings(
+                settings, self._engine.requested, writer.manifest.documents, exported
+            )
+            embedder = self._engine.embedder_of(
+                settings
+            )  # The model's memory comes out of the budget.
+            writer.own_texts.limit(self._engine.budget)
             batcher = DocumentBatcher(
-                chain(first, stream), settings.regression, self.budget.batch_bytes, progress
+                chain(first, stream), settings.regression, self._engine.budget.batch_bytes, progress
             )
             changes = ingest.run(batcher, source, None if dry_run else embedder, confirm)
             settings.reading = settings.reading | source.report.options_used
@@ -394,8 +280,8 @@ class BaseIndex(abc.ABC):
             labels: Names, or a mapping from names to descriptions, or `read_descriptions(path)`.
             dry_run: Count what would change, and change nothing.
         """
-        settings, size = self._settings_and_size()
-        if self._requested.get("regression", settings.regression):
+        settings, size = self._engine.settings_and_size()
+        if self._engine.requested.get("regression", settings.regression):
             raise UsageError("regression has no labels to describe: leave out `describe=`")
         stored, names = (self.descriptions(), self.info().labels) if size else ([], {})
         documents, obsolete = plan_descriptions(labels, stored, names)
@@ -414,17 +300,17 @@ class BaseIndex(abc.ABC):
             pool: Texts or documents, such as `read(..., labelled=False)`, read once.
             progress: Called with the size of each batch of the sample as it is embedded.
         """
-        self.prepare_reader(pool)
-        embedder = self.embedder
-        adaptation = fit_adaptation(pool, embedder, self.workers, progress)
-        if not self._settings_and_size()[1]:
+        self._engine.prepare_reader(pool)
+        embedder = self._engine.embedder
+        adaptation = fit_adaptation(pool, embedder, self._engine.workers, progress)
+        if not self._engine.settings_and_size()[1]:
             self.add([], [])  # This creates the index, and records its model.
 
         def store(stats: IndexStats) -> None:
             assert embedder
             setup.store_adaptation(stats, adaptation, embedder.record)
 
-        self._change_settings(store)
+        self._engine.change_settings(store)
         return adaptation.texts
 
     def forget(
@@ -449,13 +335,13 @@ class BaseIndex(abc.ABC):
         """
         which = check_selection(texts=texts, ids=ids, label=label, paths=paths)
         if paths is not None:
-            which = selection_at(paths, reading or {}, self.prepare_reader)
-        with self._change(dry_run=dry_run) as writer:
+            which = selection_at(paths, reading or {}, self._engine.prepare_reader)
+        with self._engine.change(dry_run=dry_run) as writer:
             traces = FilingTraces(self.path, which.paths)
             note = traces.note_learned if traces.exist else None
-            return edits.forget(writer, which, self.budget.batch_bytes, note) + traces.erase(
-                dry_run
-            )
+            return edits.forget(
+                writer, which, self._engine.budget.batch_bytes, note
+            ) + traces.erase(dry_run)
 
     def relabel(
         self,
@@ -473,11 +359,8 @@ class BaseIndex(abc.ABC):
         already, marks it as `checked`. To take one back, give `checked=False`.
         """
         which = check_selection(texts=texts, ids=ids, label=label)
-        with self._change(dry_run=dry_run) as writer:
-            return edits.relabel(writer, which, to, checked, self.budget.batch_bytes)
-
-    @abc.abstractmethod
-    def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None: ...
+        with self._engine.change(dry_run=dry_run) as writer:
+            return edits.relabel(writer, which, to, checked, self._engine.budget.batch_bytes)
 
     def rebuild(
         self,
@@ -496,44 +379,24 @@ class BaseIndex(abc.ABC):
                 stays, unless the model changes.
             progress: Called with the size of each batch of texts that is done.
         """
-        requested = self._requested | _given(analyzer=analyzer, embeddings=embeddings)
-        if adapt is not None and adapt is not False:
-            self.prepare_reader(adapt)
-
-        def plan(old: IndexSettings) -> "tuple[IndexSettings, Embedder | None]":
-            new, embedder = setup.settings_for_rebuild(old, requested)
-            if embedder:
-                self._set_aside(embedder)
-            if adapt is False:
-                new.adaptation = None
-            elif adapt is not None:
-                model = embedder or self._embedder(new)
-                new.adaptation = fit_adaptation(adapt, model, self.workers, progress).stored()
-            return new, embedder
-
-        self._rebuild(plan, progress)
-        self._requested, self._model = requested, (None, None)
-
-    @abc.abstractmethod
-    def _change_settings(self, change: Callable[[IndexStats], None]) -> None:
-        """Commit what `change` does to the settings of the stats that it is given."""
+        self._engine.rebuild(adapt, progress, analyzer=analyzer, embeddings=embeddings)
 
     def configure(self, **options: Unpack[QueryOptions]) -> None:
         """Store these query options, in place of any before. They apply unless others are given."""
-        self._change_settings(lambda stats: setup.store_options(stats, options))
+        self._engine.change_settings(lambda stats: setup.store_options(stats, options))
 
-    @abc.abstractmethod
     def compact(self, wait: float = 60.0) -> None:
         """Give space back, and clear everything that was forgotten from the file's bytes.
 
         Raises:
             StorageError: A reader held an older state for more than `wait` seconds.
         """
+        self._engine.compact(wait)
 
-    @abc.abstractmethod
     def check(self) -> None:
         """Verify the whole index.
 
         Raises:
             DamagedIndexError: With the first fault found.
         """
+        self._engine.check()

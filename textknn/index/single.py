@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from textknn.errors import StorageError
-from textknn.index.base import BaseIndex, RebuildPlan
+from textknn.index.base import BaseIndex
+from textknn.index.engine import Engine, RebuildPlan
 from textknn.indexer.copying import from_bytes, to_bytes
 from textknn.indexer.index_file import IndexFile
 from textknn.indexer.rebuild import rebuild
@@ -30,6 +31,82 @@ _SHARD_FILE = re.compile(r"\d{6,}-(\d{3}-[0-9a-f]{16}\.db|[0-9a-f]{16}\.catalogu
 def _remove_folder(folder: str, owner: int) -> None:
     if os.getpid() == owner:  # A forked child must leave its parent's index alone.
         shutil.rmtree(folder, ignore_errors=True)
+
+
+class FileEngine(Engine):
+    """Runs an index in one file. Without a path, the file is temporary."""
+
+    def __init__(self, path: str | os.PathLike[str] | None, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.cleanup = None
+        if path is None:
+            folder = tempfile.mkdtemp(prefix="textknn-")
+            self.cleanup = weakref.finalize(self, _remove_folder, folder, os.getpid())
+            path = Path(folder, "index.db")
+        self._file = IndexFile(path, self.budget, self.workers)
+        if _SHARD_FILE.fullmatch(self.path.name) and self.path.with_name("manifest.json").exists():
+            raise StorageError(
+                f"{os.fspath(path)} is one shard of an index: name its folder, {self.path.parent}"
+            )
+
+    @property
+    def path(self) -> Path:
+        return self._file.database.path
+
+    def close(self) -> None:
+        super().close()
+        self._file.close()
+        if self.cleanup:
+            self.cleanup()
+
+    def restore(self, data: bytes) -> None:
+        """Replace the whole file by what `to_bytes` gave."""
+        self._file.close()
+        from_bytes(data, self.path)
+
+    @contextlib.contextmanager
+    def snapshot(self) -> Iterator[FileSearcher]:
+        with self._file.reading() as snapshot:
+            yield FileSearcher(snapshot)
+
+    def set_aside(self, embedder: "Embedder") -> None:
+        super().set_aside(embedder)
+        self._file.limit(self.budget)
+
+    def bytes_on_disk(self) -> int:
+        return self.path.stat().st_size
+
+    @contextlib.contextmanager
+    def change(self, create: bool = False, dry_run: bool = False) -> Iterator[Writer]:
+        with self._file.writing(create) as writer:
+            yield writer
+            if dry_run:
+                return
+            writer.flush()
+            if writer.changed and is_due(writer.snapshot.stats):
+                calibrate(FileSearcher(writer.snapshot), writer.settings, self.budget, self.workers)
+            writer.commit()
+
+    def _rebuild_by(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
+        with self.change() as writer:
+            settings, embedder = plan(writer.settings)
+            writer.own_texts.limit(self.budget)
+            rebuild(writer, settings, embedder, progress)
+
+    def change_settings(self, change: Callable[[IndexStats], None]) -> None:
+        with self.change() as writer:
+            change(writer.snapshot.stats)
+            writer.changed = True
+
+    def compact(self, wait: float) -> None:
+        self._file.compact(wait)
+
+    def check(self) -> None:
+        from textknn.segments.check import check
+
+        self._file.close()  # The check must read the file, and not the cache.
+        with self._file.reading() as snapshot:
+            check(snapshot, self.budget)
 
 
 class Index(BaseIndex):
@@ -59,6 +136,8 @@ class Index(BaseIndex):
         'spam'
     """
 
+    _engine: FileEngine
+
     def __init__(
         self,
         path: str | os.PathLike[str] | None = None,
@@ -71,88 +150,15 @@ class Index(BaseIndex):
         memory: int | str | None = None,
         threads: int | None = None,
     ) -> None:
-        super().__init__(memory, threads, analyzer, keep_text, regression, ordinal, embeddings)
-        self._cleanup = None
+        settings = analyzer, keep_text, regression, ordinal, embeddings
+        self._engine = FileEngine(path, memory, threads, *settings)
         if path is None:
-            folder = tempfile.mkdtemp(prefix="textknn-")
-            self._cleanup = weakref.finalize(self, _remove_folder, folder, os.getpid())
-            path = Path(folder, "index.db")
-        self._file = IndexFile(path, self.budget, self.workers)
-        if _SHARD_FILE.fullmatch(self.path.name) and self.path.with_name("manifest.json").exists():
-            raise StorageError(
-                f"{os.fspath(path)} is one shard of an index: name its folder, {self.path.parent}"
-            )
-        if self._cleanup:
             self.add([], [])
-
-    @property
-    def path(self) -> Path:
-        return self._file.database.path
-
-    def close(self) -> None:
-        """Let go of the file. A temporary index is deleted."""
-        super().close()
-        self._file.close()
-        if self._cleanup:
-            self._cleanup()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file. A temporary index's pickle holds all of it."""
-        options: Any = self._requested | {
-            "memory": self._given_memory,
-            "threads": self.budget.threads,
-        }
-        if self._cleanup:
-            return functools.partial(Index, **options), (), to_bytes(self.path)
-        return functools.partial(Index, **options), (self.path,)
+        reopen = functools.partial(Index, **self._engine.arguments())
+        return (reopen, (), to_bytes(self.path)) if self._engine.cleanup else (reopen, (self.path,))
 
     def __setstate__(self, data: bytes) -> None:
-        self._file.close()
-        from_bytes(data, self.path)
-
-    def __repr__(self) -> str:
-        return f"Index({str(self.path)!r})"
-
-    @contextlib.contextmanager
-    def snapshot(self) -> Iterator[FileSearcher]:
-        with self._file.reading() as snapshot:
-            yield FileSearcher(snapshot)
-
-    def _set_aside(self, embedder: "Embedder") -> None:
-        super()._set_aside(embedder)
-        self._file.limit(self.budget)
-
-    def _bytes_on_disk(self) -> int:
-        return self.path.stat().st_size
-
-    @contextlib.contextmanager
-    def _change(self, create: bool = False, dry_run: bool = False) -> Iterator[Writer]:
-        with self._file.writing(create) as writer:
-            yield writer
-            if dry_run:
-                return
-            writer.flush()
-            if writer.changed and is_due(writer.snapshot.stats):
-                calibrate(FileSearcher(writer.snapshot), writer.settings, self.budget, self.workers)
-            writer.commit()
-
-    def _rebuild(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:
-        with self._change() as writer:
-            settings, embedder = plan(writer.settings)
-            writer.own_texts.limit(self.budget)
-            rebuild(writer, settings, embedder, progress)
-
-    def _change_settings(self, change: Callable[[IndexStats], None]) -> None:
-        with self._change() as writer:
-            change(writer.snapshot.stats)
-            writer.changed = True
-
-    def compact(self, wait: float = 60.0) -> None:
-        self._file.compact(wait)
-
-    def check(self) -> None:
-        from textknn.segments.check import check
-
-        self._file.close()  # The check must read the file, and not the cache.
-        with self._file.reading() as snapshot:
-            check(snapshot, self.budget)
+        self._engine.restore(data)

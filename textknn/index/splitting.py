@@ -89,7 +89,7 @@ def split_label(
         # A text that another process has added in the meantime has no part.
         return parts[chosen[at]] if hashes[at] == text_hash and chosen[at] >= 0 else None
 
-    with index._change(dry_run=dry_run) as writer:
+    with index._engine.change(dry_run=dry_run) as writer:
         counts: Counter[str | None] = edits.split(writer, label, part_of)
     kept = {str(label): counts[None]} if counts[None] else {}
     return {part: counts[part] for part in parts} | kept
