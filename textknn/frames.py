@@ -122,7 +122,7 @@ def classify_frame(
             "collect a lazy frame first, or use textknn.cluster.classify_column for Dask"
         )
     table = as_frame(frame)
-    stats = index.stats
+    stats = index._engine.stats
     if isinstance(text_columns, str | int):
         text_columns = [text_columns]
     chosen = list(text_columns) or (table.columns if len(table.columns) == 1 else ())

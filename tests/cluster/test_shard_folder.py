@@ -84,7 +84,7 @@ def test_compact_waits_for_readers_and_leaves_no_trace(pair):
     def traces():
         return [path for path in index.path.rglob("*") if b"top-secret" in path.read_bytes()]
 
-    with index.snapshot() as earlier:
+    with index._engine.snapshot() as earlier:
         index.forget(ids=["top-secret"])
         with pytest.raises(StorageError, match="still being read"):
             index.compact(wait=0)

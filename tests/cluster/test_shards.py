@@ -97,7 +97,7 @@ def test_rebuild(filled):
         assert (filled[1].classify("1111").label is None) == (settings["embeddings"] is False)
     assert filled[1].info().analyzer == "pairs"
     assert contents(filled[1]) == before
-    assert sum(done) == 4 * filled[1].stats.texts
+    assert sum(done) == 4 * filled[1]._engine.stats.texts
     filled[1].check()
 
 
@@ -115,8 +115,8 @@ def test_picks_are_known_in_every_shard(pair):
     documents = [Document(TEXTS[n], LABELS[n], provenance=kinds[n % 3]) for n in range(300)]
 
     def picks(index):
-        with index.snapshot() as searcher:
-            return index.stats.provenances, searcher.hashes_with("random").tolist()
+        with index._engine.snapshot() as searcher:
+            return index._engine.stats.provenances, searcher.hashes_with("random").tolist()
 
     same(both, lambda index: index.add_documents(documents))
     counts, hashes = same(both, picks)

@@ -137,7 +137,7 @@ def test_a_malformed_record_is_refused(change):
 
 
 def stored_rows(index):
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         return {
             text_hash: row.tobytes()
             for batch in searcher.scan(500)
@@ -164,7 +164,7 @@ def test_embeddings_survive_changes_without_the_model_and_go_when_forgotten(tmp_
         index.compact()
         index.check()
         assert stored_rows(index) == expected_rows(texts[50:])
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             wanted = hashes_of(encode(texts[45:60]))
             found = fetch_all(searcher, wanted, False, embeddings=True)
             assert [expected[h] for h in found.hashes.tolist()] == list(

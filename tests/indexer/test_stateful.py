@@ -105,7 +105,7 @@ def test_single_adds_merge_by_themselves():
     with Index() as index:
         for number in range(200):
             index.add([f"word{number} shared"], ["ab"[number % 2]])
-        with index.snapshot() as snapshot:
+        with index._engine.snapshot() as snapshot:
             assert len(snapshot.manifest.segments) < 10
             assert len(snapshot.manifest.count_deltas) < 10
         assert index.classify("word199").label == "b"
@@ -142,7 +142,7 @@ def test_nothing_of_a_forgotten_document_is_left_after_compact(tmp_path):
     with Index(folder / "index.db") as index, Index(folder / "index.db") as reader:
 
         def found():
-            with index.snapshot() as snapshot:
+            with index._engine.snapshot() as snapshot:
                 blocks = snapshot.connection.run("SELECT data FROM texts")
             unpacked = b"".join(zstandard.decompress(block) for (block,) in blocks)
             # By another process: closing a descriptor of the file here would drop SQLite's locks.
@@ -154,7 +154,7 @@ def test_nothing_of_a_forgotten_document_is_left_after_compact(tmp_path):
         assert found() == traces
         index.forget(ids=["odd-id"])
         assert reader.classify("zqxjkv").label is None
-        with reader.snapshot(), pytest.raises(StorageError, match="still being read"):
+        with reader._engine.snapshot(), pytest.raises(StorageError, match="still being read"):
             index.compact(wait=0.1)
         index.compact()
         assert found() == []

@@ -124,7 +124,7 @@ def test_every_route_through_large_segments_finds_the_same_hits(seed, shrink):
         index.forget(texts[::40])
         del texts[::40], labels[::40]
         expected = [*ranked_hashes(Oracle(texts, labels), queries[:16], bool(manhattan))]
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             for k in 1, 15, 64, 300:
                 config = searcher.stats.config({"k": k, "vote": "weighted", **manhattan})
                 vectors = weight_queries(
@@ -212,7 +212,7 @@ def test_held_out_texts_leave_the_search_and_the_term_counts(vote):
     groups = [distinct[:1], distinct[1:4], distinct[4:6], distinct[6:7]]
     with Index() as index:
         index.add(texts, labels)
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             hashes = hashes_of(encode(distinct[:7]))
             stored, config = (
                 fetch_all(searcher, hashes, True),

@@ -39,8 +39,10 @@ def test_hidden_texts_are_as_if_they_had_never_been_added(
     ):
         whole.add(list(rows), rows.values())
         small.add(list(rest), rest.values())
-        request = ClassifyRequest(options, embed=whole.embedder and whole.embedder.embed)
-        with whole.snapshot() as searcher:
+        request = ClassifyRequest(
+            options, embed=whole._engine.embedder and whole._engine.embedder.embed
+        )
+        with whole._engine.snapshot() as searcher:
             view = without(searcher, Hidden.of(searcher, hashes_of(encode(gone)), 400))
             found = list(request.answer(view, queries, 10**6))
         expected = list(small.classify_many(queries, **options))

@@ -15,7 +15,7 @@ LABELS = "abcdefghijklmnop"
 
 
 def routed_hits(index, queries, routes, k):
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         stats = searcher.stats
         config = stats.config({"k": k})
         tokenized = tokenize_queries(queries, stats.settings.analysis)
@@ -52,7 +52,7 @@ def test_compact_sorts_by_label_once_and_changes_no_answer(shrink):
     queries = made_up(2, 40, words=2_000)[0]
 
     def layout():
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             return [(r.segment, len(r.label_set())) for r in searcher.segments]
 
     with Index() as index:

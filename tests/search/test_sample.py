@@ -11,8 +11,8 @@ def sampled(documents, count=1000, **options):
     """The sample's groups as lists of texts, and the sample."""
     with textknn.Index(**options) as index:
         index.add_documents(documents)
-        with index.snapshot() as searcher:
-            sample = independent_sample(searcher, count, index.budget.batch_entries)
+        with index._engine.snapshot() as searcher:
+            sample = independent_sample(searcher, count, index._engine.budget.batch_entries)
             groups = [sample.groups.row(row)[0] for row in range(len(sample))]
             shown = [searcher.representatives(group, None) for group in groups]
             texts = [

@@ -16,7 +16,7 @@ def test_a_representative_is_chosen_as_if_from_all_the_copies():
     with Index() as index:
         index.add(["same"] * 6 + ["other"], list("abbcabc"), ids=list("7654321"))
         hashes = hashes_of(encode(["same", "absent", "other"]))
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             copies = searcher.describe(hashes, 3)
             found = searcher.representatives(hashes, 3)
     assert found == {h: (representative(each), len(each)) for h, each in copies.items()}

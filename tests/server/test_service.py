@@ -123,8 +123,12 @@ def test_the_description_covers_the_replies(client):
     answer = client.post(
         "/classify", json={"text": "prize", "explain": True, "top": 1}, headers=SIGNED
     ).json()
-    assert set(schemas["Answer"]["required"]) <= set(answer) <= set(schemas["Answer"]["properties"])
-    fields, described = set(answer["neighbors"][0]), schemas["Neighbor"]
+    assert (
+        set(schemas["AnswerReply"]["required"])
+        <= set(answer)
+        <= set(schemas["AnswerReply"]["properties"])
+    )
+    fields, described = set(answer["neighbors"][0]), schemas["NeighborReply"]
     assert set(described["required"]) <= fields <= set(described["properties"])
 
 

@@ -77,7 +77,7 @@ def test_readers_that_always_overlap_do_not_make_the_wal_grow(index, monkeypatch
         with contextlib.ExitStack() as last:
             while not done.wait(0.03):
                 with last.pop_all():
-                    last.enter_context(index.snapshot())
+                    last.enter_context(index._engine.snapshot())
 
     with ThreadPoolExecutor(1) as pool:
         reader = pool.submit(overlap)
@@ -196,7 +196,7 @@ def test_a_failed_first_run_leaves_an_empty_file_as_it_was(tmp_path):
 
 
 def test_a_new_index_ignores_the_wal_of_a_deleted_one(index, tmp_path):
-    with index.snapshot():  # A reader keeps the change in the WAL.
+    with index._engine.snapshot():  # A reader keeps the change in the WAL.
         index.add(["old"], ["old"])
         shutil.copy(f"{index.path}-wal", tmp_path / "new.db-wal")
     create(tmp_path / "new.db", "new")
@@ -386,5 +386,5 @@ def test_an_index_that_appears_while_it_is_opened_is_not_taken_for_read_only(tmp
         with pytest.raises(MissingIndexError):
             len(index)
         then_appear(path, os.F_OK)
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             assert not searcher.connection.immutable

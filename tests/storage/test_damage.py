@@ -88,7 +88,7 @@ def edit(path, statement, *parameters):
 
 
 def test_forged_chunks_with_good_checksums_cannot_crash_a_kernel(original, copy, trials):
-    with Index(original) as index, index.snapshot() as snapshot:
+    with Index(original) as index, index._engine.snapshot() as snapshot:
         columns = [c for c in read_manifest(snapshot.connection).all_arrays if c.size]
     caught = Counter()
     for seed in range(trials(60, 600)):

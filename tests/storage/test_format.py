@@ -151,7 +151,7 @@ def test_format_2_keeps_its_corrections_picks_and_sources(tmp_path, monkeypatch,
         after = sorted(index.documents(), key=repr)
         assert [d._replace(checked=None) for d in after] == before
         assert [d.label for d in after if d.checked] == ["corrected"] * 3
-        assert index.stats.provenances == {"random": 1, "hard": 1}
+        assert index._engine.stats.provenances == {"random": 1, "hard": 1}
         read = textknn.read
         for reader in read("mail", "tables", "picks.csv"), read("junk.mbox", label="spam"):
             changes = index.add_documents(reader, sync=True)

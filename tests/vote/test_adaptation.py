@@ -64,7 +64,7 @@ def test_one_example_reaches_its_cluster(adapted):
 
 
 def test_the_step_follows_its_formula_whatever_the_batch(adapted):
-    adaptation = Adaptation.of(adapted.stats.settings)
+    adaptation = Adaptation.of(adapted._engine.stats.settings)
     rows = Embedder(model, None).embed(QUERIES[0])
     moved = adaptation.moved(rows, 1.5)
     centers = [unit(center.astype(float)) for center in adaptation.centers]
@@ -100,7 +100,7 @@ def test_it_fades_until_it_changes_nothing(adapted):
 
 
 def test_no_single_texts_embedding_is_kept(adapted):
-    adaptation = Adaptation.of(adapted.stats.settings)
+    adaptation = Adaptation.of(adapted._engine.stats.settings)
     centered = np.array([unit(unit(row) - adaptation.mean) for row in model(POOL)])
     assert max((centered @ unit(c.astype(float))).max() for c in adaptation.centers) < 0.95
 

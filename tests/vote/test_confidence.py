@@ -55,7 +55,7 @@ def test_a_passage_shows_where_a_neighbour_matched():
     with textknn.Index() as index:
         index.add([text, "the invoice is late"], ["delivery", "billing"])
         neighbors = index.classify("where is the lost parcel", explain=True).neighbors
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             show_passages(searcher, neighbors)
     (found,) = (neighbor for neighbor in neighbors if neighbor.label == "delivery")
     marked = {found.snippet[start:end].lower(): share for start, end, share in found.marks}

@@ -57,7 +57,7 @@ def test_a_forged_bag_that_repeats_a_term_cannot_overrun_an_explanation(tmp_path
     words = [f"w{number}" for number in range(5000)]
     with Index(tmp_path / "forged.db") as index:
         index.add([" ".join(words)], ["a"])
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             payload = searcher.manifest.segments[0].forward.payload
     with contextlib.closing(sqlite3.connect(index.path)) as connection, connection:
         where = f"WHERE number = {payload.first_row}"

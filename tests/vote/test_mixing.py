@@ -72,7 +72,7 @@ def test_a_held_out_text_does_not_find_itself_by_its_embedding():
     texts, labels = made_up(7, 60, **SHAPE)
     with textknn.Index(embeddings=Model()) as index:
         index.add(texts, labels, replace=False)
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             (batch,) = fetch_in_batches(searcher, searcher.lowest_hashes(12), 10**6)
             config = searcher.stats.config({"word_share": 0.4, "k": 9})
             rows = np.arange(12, dtype=np.uint32)

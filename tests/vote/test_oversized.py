@@ -32,7 +32,7 @@ def test_distinct_terms_count_for_more_in_a_fetch_than_repeated_ones(distinct, f
     texts = [f"t{n} " + " ".join(f"w{n * distinct}x{at}" for at in range(100)) for n in range(10)]
     with Index() as index:
         index.add(texts, ["a", "b"] * 5)
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             fetched = fetch_within(searcher, searcher.lowest_hashes(10), False, 1_600)
     assert (fetched is not None) == fits
 

@@ -22,7 +22,7 @@ def info(index_options: IndexOptions, console: Console) -> None:
     """
     index = index_options.open()
     contents = index.info()
-    if hint := index.stats.confidence_hint():
+    if hint := index._engine.stats.confidence_hint():
         console.note(hint)
     task = "multi-label" if contents.multi_label else "one label"
     rows = [

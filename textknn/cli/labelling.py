@@ -200,7 +200,7 @@ def keywords(
       textknn keywords spam --top 30
     """
     index = index_options.open()
-    with console.progress("scanning", index.stats.texts) as advance:
+    with console.progress("scanning", index._engine.stats.texts) as advance:
         found = textknn.keywords(index, labels or None, top, progress=advance)
     rows = (
         (each.label, ", ".join(f"{k.word} {k.share:.0%}" for k in each.keywords)) for each in found

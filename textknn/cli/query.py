@@ -91,7 +91,7 @@ def _bursts(
 @contextlib.contextmanager
 def _hint_at_fast(index: "BaseIndex", options: Any, console: Console) -> Iterator[None]:
     """Mention --fast once an exact search of a large index has gone on for a while."""
-    stats = index.stats
+    stats = index._engine.stats
     if stats.entries < LARGE_INDEX or options["fast"] is not None or stats.config(options).fast:
         yield
         return
@@ -246,8 +246,8 @@ def classify(
     drawn = REVIEW_RANDOM if random is None else random
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
-    index.prepare_reader(queries)
-    stats = index.stats
+    index._engine.prepare_reader(queries)
+    stats = index._engine.stats
     if not stats.documents:
         console.note(f"{index_options.db} is empty, so every answer is unsure")
     elif hint := stats.confidence_hint():
@@ -345,8 +345,8 @@ def neighbors(
     """
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
-    index.prepare_reader(queries)
-    metric = index.stats.config({"metric": query_options["metric"]}).metric
+    index._engine.prepare_reader(queries)
+    metric = index._engine.stats.config({"metric": query_options["metric"]}).metric
     query_options["full_text"] = full_text
     with (
         console.progress("searching", beside_results=True) as advance,

@@ -273,7 +273,7 @@ def label(
             index.add([], [])  # Adding nothing creates the index.
             # A guess about the pool must not change how an index's own sources are read.
             if reading["text_columns"] or not len(index):
-                index.remember_columns(reader)
+                index._engine.remember_columns(reader)
             given = _as_given([*reading, *query_options, "db", "embedding_model"])
             words = ["textknn", "classify", *sources, *given, "-o", session.table_name or ""]
             ending = [f"to label the whole table: {shlex.join(words)}"] * bool(session.table_name)

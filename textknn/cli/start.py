@@ -94,5 +94,5 @@ def start_labelling(index: "BaseIndex", describe: str | None, console: Console) 
     """Apply the --describe of `pick` and `label`, if it is given."""
     if describe is not None:
         describe_labels(index, textknn.read_descriptions(describe), console)
-        if not index.stats.examples and (hint := index.stats.embeddings_hint()):
+        if not index._engine.stats.examples and (hint := index._engine.stats.embeddings_hint()):
             console.note(hint)

@@ -149,7 +149,7 @@ def index(
             opened.describe(labels, dry_run=True)
         if model["adapt"]:
             pool = index_options.read(model["adapt"], **unlabelled(reading))
-            opened.prepare_reader(pool)
+            opened._engine.prepare_reader(pool)
             sample = stack.enter_context(sampled(pool))
             console.note(*pool.summary())
         if reader is not None:
@@ -171,7 +171,7 @@ def index(
         if model["adapt"] and not dry_run:
             with console.progress("adapting") as advance:
                 opened.adapt(sample, progress=advance)
-            console.note(*adaptation_lines(opened.info(), opened.stats))
+            console.note(*adaptation_lines(opened.info(), opened._engine.stats))
     record = dataclasses.asdict(changes)
     if dry_run:
         console.note("this was a dry run: nothing has changed")
@@ -179,7 +179,7 @@ def index(
         info = opened.info()
         record |= {"documents": info.documents, "labels": info.labels}
         console.note(f"{index_options.db} holds {plural(info.documents, 'document')}")
-        console.note(*_label_lines(info), *_hints(changes, info, opened.stats))
+        console.note(*_label_lines(info), *_hints(changes, info, opened._engine.stats))
     console.results([record])
 
 
@@ -371,14 +371,14 @@ def rebuild(
     adapt: Any = False if no_adapt else None
     if model["adapt"]:
         adapt = index_options.read(model["adapt"], **unlabelled(reading))
-    was_adapted = opened.stats.settings.adaptation
+    was_adapted = opened._engine.stats.settings.adaptation
     with console.progress("rebuilding") as advance:
         opened.rebuild(analyzer=analyzer, adapt=adapt, progress=advance)
     info = opened.info()
     used = f"embeddings by {info.embedding_model}" if info.embedding_model else "no embeddings"
     console.note(*adapt.summary() if model["adapt"] else ())
     console.note(f"rebuilt {plural(info.texts, 'text')}, with {info.analyzer} and {used}")
-    console.note(*adaptation_lines(info, opened.stats))
+    console.note(*adaptation_lines(info, opened._engine.stats))
     if was_adapted and not info.adapted_to:
         console.note("the adaptation is dropped: --adapt makes a new one")
     if info.settings.get("min_confidence"):

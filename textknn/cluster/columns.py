@@ -53,9 +53,9 @@ def classify_column(index: BaseIndex, column: Any, **options: Unpack[QueryOption
     if not hasattr(column, "map_partitions") or getattr(column, "ndim", None) != 1:
         raise UsageError('`column=` must be one column of a Dask DataFrame, such as frame["text"]')
     index.classify("", **options)  # Wrong options fail now, and not when the frame is computed.
-    stats = index.stats
+    stats = index._engine.stats
     fields = answer_fields(stats)
-    opener = partial(_open_here, index.path, index.memory, index.embedder)
+    opener = partial(_open_here, index.path, index._engine.memory, index._engine.embedder)
     task = partial(_classify_partition, opener, fields, options)
     # The version goes into the tasks' keys, so Dask never reuses answers from before a change.
     return column.map_partitions(task, stats.version, meta=answer_frame(column._meta, [], fields))

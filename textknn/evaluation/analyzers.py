@@ -61,11 +61,11 @@ def _temporary_index(
 ) -> Iterator[Searcher]:
     """An index of some of another's texts, with the settings and label numbers of `stats`."""
     # Two indexes are open at once, so this one gets half of the spare memory, less its labels'.
-    spare = index.budget.spare
+    spare = index._engine.budget.spare
     taken = spare // 2 + min(len(stats.labels) * _BYTES_PER_LABEL, spare // 4)
-    budget = replace(index.budget, memory=index.budget.memory - taken)
+    budget = replace(index._engine.budget, memory=index._engine.budget.memory - taken)
     with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
-        file = IndexFile(Path(folder, "index.db"), budget, index.workers)
+        file = IndexFile(Path(folder, "index.db"), budget, index._engine.workers)
         with contextlib.closing(file):
             copy_texts(file, stats, texts)
             with file.reading() as snapshot:
@@ -94,13 +94,15 @@ def compare_analyzers(
     queries = groups.columns[groups.offsets[:-1]]
     indexed = np.union1d(searcher.lowest_hashes(count), queries)
     groups = groups.keep(np.isin(groups.columns, indexed))
-    losses, max_entries = {}, index.budget.batch_entries
+    losses, max_entries = {}, index._engine.budget.batch_entries
     for analyzer in ANALYZERS:
         settings = replace(stats.settings, analyzer=analyzer, analyzer_version=ANALYZER_VERSION)
         texts = _reanalysed(searcher, indexed, settings)
         with _temporary_index(index, replace(stats, settings=settings), texts) as trained:
             work = functools.partial(text_losses, trained, [config], max_entries)
-            parts = map_held_out(trained, groups, work, config.k, max_entries, index.workers.map)
+            parts = map_held_out(
+                trained, groups, work, config.k, max_entries, index._engine.workers.map
+            )
             losses[analyzer] = np.concatenate([found[config] for found in parts])
     scores = []
     for analyzer, own in losses.items():

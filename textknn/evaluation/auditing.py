@@ -112,7 +112,12 @@ class _Findings(NamedTuple):
 
 class _Auditor:
     def __init__(self, searcher: Searcher, index: BaseIndex, config: QueryConfig, top: int) -> None:
-        self._searcher, self._budget, self._config, self._top = searcher, index.budget, config, top
+        self._searcher, self._budget, self._config, self._top = (
+            searcher,
+            index._engine.budget,
+            config,
+            top,
+        )
         self._labels = LabelEncoder(searcher.stats)
 
     def batches(self) -> Iterator[VectorBatch]:
@@ -216,18 +221,18 @@ def audit(
     """
     require_index(index)
     top = whole_number("top", top)
-    with index.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
+    with index._engine.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         require_texts(searcher.stats, 2, "an audit")
         auditor = _Auditor(searcher, index, searcher.stats.config(options), top)
         documents = disputed = 0
         suspects: list[Suspect] = []
-        for found in index.workers.map(auditor.examine, auditor.batches()):
+        for found in index._engine.workers.map(auditor.examine, auditor.batches()):
             documents, disputed = documents + int(found.copies.sum()), disputed + found.disputed
             suspects = sorted(suspects + found.worst, key=lambda s: (-s.score, s.text_hash))[:top]
             groups.add(found.hashes, found.copies, found.duplicates)
             if progress:
                 progress(int(found.copies.sum()))
-        largest = groups.largest(top, index.budget.spare // _BYTES_PER_LISTED_TEXT)
+        largest = groups.largest(top, index._engine.budget.spare // _BYTES_PER_LISTED_TEXT)
         return Audit(
             documents,
             disputed,

@@ -85,13 +85,15 @@ class LabelledTexts:
     ) -> None:
         """Without test data, it takes `count` stored texts, or as many as fit in the budget."""
         self._index, self._searcher, self._test = index, searcher, test
-        self._max_entries = index.budget.batch_entries
+        self._max_entries = index._engine.budget.batch_entries
         self.labels = LabelEncoder(searcher.stats)
         self.already_indexed = self._read = self._left_out = 0
         self.sample: Sample | None = None
         if test is None:
             count = count or max(self._max_entries // 8, DEFAULT_SAMPLE)
-            self.sample = independent_sample(searcher, count, self._max_entries, index.workers.map)
+            self.sample = independent_sample(
+                searcher, count, self._max_entries, index._engine.workers.map
+            )
 
     def _is_typical(self, document: Document) -> bool:
         is_typical = getattr(document, "provenance", None) not in UNSCORED
@@ -100,9 +102,11 @@ class LabelledTexts:
 
     def _test_batches(self, test: Iterable[Document], size: int) -> Iterator[LabelledBatch]:
         """The user's documents, which are checked as `Index.add` checks them."""
-        embed = embedder.embed if (embedder := self._index.embedder) else None
+        embed = embedder.embed if (embedder := self._index._engine.embedder) else None
         settings, typical = self._searcher.stats.settings, filter(self._is_typical, test)
-        for batch in DocumentBatcher(typical, settings.regression, self._index.budget.batch_bytes):
+        for batch in DocumentBatcher(
+            typical, settings.regression, self._index._engine.budget.batch_bytes
+        ):
             for start in range(0, len(batch["text"]), size):
                 span = slice(start, start + size)
                 texts = [text.decode() for text in batch["text"][span]]
@@ -118,7 +122,7 @@ class LabelledTexts:
 
     def map(self, work: Callable[[LabelledBatch], Result], k: int) -> Iterator[Result]:
         """The results of `work` for batches that are small enough for `k` neighbours each."""
-        searcher, map_work = self._searcher, self._index.workers.map
+        searcher, map_work = self._searcher, self._index._engine.workers.map
         if self.sample is None:
             size = batch_size(searcher.stats, k, self._max_entries)
             return map_work(work, self._test_batches(self._test or (), size))
@@ -181,7 +185,7 @@ def as_documents(
         if labels is not None:
             raise UsageError("labels came without their texts: give both")
         return None
-    index.prepare_reader(require_iterable("test", test))
+    index._engine.prepare_reader(require_iterable("test", test))
     return test if labels is None else zip_documents(test, labels, None)
 
 

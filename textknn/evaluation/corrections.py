@@ -24,7 +24,7 @@ def check_writable(index: BaseIndex, path: str | os.PathLike[str]) -> None:
     """Refuse a file that exists, or that `index` could not read back."""
     check_output(path, index=index.path, overwrite=False)
     output_format(path)
-    if not index.stats.settings.keep_text:
+    if not index._engine.stats.settings.keep_text:
         raise StorageError(
             "this index was built with `keep_text=False`, so there are no texts to write: "
             "relabel its documents by their ids"
@@ -55,7 +55,7 @@ def write_corrections(index: BaseIndex, found: Audit, path: str | os.PathLike[st
     """Write the suspects and then the near-duplicates to a new file."""
     check_writable(index, path)
     format = output_format(path)
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         stats = searcher.stats
         stated = {"label_column": "label", "label_separator": "," if stats.multi_label else "none"}
         if stats.settings.reading.get("id_column"):

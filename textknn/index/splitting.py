@@ -28,7 +28,7 @@ def _parts_of_texts(
     index: BaseIndex, label: Any, parts: list[str], progress: Callable[[int], object] | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sorted, signed hashes of the label's texts, and each one's part, or -1 if it has none."""
-    stats, embedder = index.stats, index.embedder
+    stats, embedder = index._engine.stats, index._engine.embedder
     numbers = {label_key(part): str(number) for number, part in enumerate(parts)}
     examples = (
         Document(document.text, numbers[key])
@@ -38,7 +38,10 @@ def _parts_of_texts(
     texts = (document.text for document in with_label(index.documents(), label, stats))
     hashes, chosen = [], []
     model = embedder.embed if embedder else None
-    resources: Any = {"memory": index.budget.memory, "threads": index.budget.threads}
+    resources: Any = {
+        "memory": index._engine.budget.memory,
+        "threads": index._engine.budget.threads,
+    }
     with Index(analyzer=stats.settings.analyzer, embeddings=model, **resources) as second:
         second.add_documents(examples, replace=False)
         for batch in batched(texts, _BATCH_TEXTS, _BATCH_CHARACTERS):
@@ -71,7 +74,7 @@ def split_label(
     Returns:
         How many documents went to each part, and how many kept `label`, if any did.
     """
-    stats = index.stats
+    stats = index._engine.stats
     spelled = {label_key(each.name): each.name for each in stats.labels.values()}
     keys = sorted(label_keys(list(require_iterable("into", into))))
     if stats.settings.regression or len(keys) < 2 or label_keys(label) & {*keys}:

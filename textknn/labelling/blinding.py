@@ -26,14 +26,14 @@ class BlindIndex:
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Searcher]:
-        with self.index.snapshot() as searcher:
+        with self.index._engine.snapshot() as searcher:
             if not searcher.stats.provenances.get("random"):
                 yield searcher
                 return
             latest, version = self._latest, searcher.stats.version
             if latest is None or latest[0] != version:
                 hashes = searcher.hashes_with("random")[:_MAX_HIDDEN]
-                hidden = Hidden.of(searcher, hashes, self.index.budget.batch_entries)
+                hidden = Hidden.of(searcher, hashes, self.index._engine.budget.batch_entries)
                 latest = self._latest = version, hidden
             yield without(searcher, latest[1])
 

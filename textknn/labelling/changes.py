@@ -34,7 +34,7 @@ def copies_of(index: BaseIndex, text_hash: int) -> list[Document]:
     """The stored documents that have this text. A label's description is not one of them."""
     if not stats_of(index):
         return []
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         found = searcher.describe(np.array([text_hash], np.uint64), None).get(text_hash, [])
     return [copy for copy in found if copy.provenance != "description"]
 

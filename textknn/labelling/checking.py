@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from textknn.errors import UsageError
-from textknn.evaluation import auditing
+from textknn.evaluation.auditing import Suspect, audit
 from textknn.index.base import BaseIndex
 from textknn.labelling.changes import (
     LabelChange,
@@ -20,7 +20,7 @@ from textknn.settings import QueryOptions
 _SPARE = 4  # An audit reads the whole index, so it is asked for more suspects than are wanted.
 
 
-class Suspect(NamedTuple):
+class SuspectItem(NamedTuple):
     """A stored document whose `labels` the rest of the index disputes. It has no probabilities.
 
     Attributes:
@@ -40,11 +40,11 @@ class Suspect(NamedTuple):
 class SuspectList(NamedTuple):
     """Suspects, the worst first, and the number of `random` picks that were left out."""
 
-    by_key: dict[str, Suspect]
+    by_key: dict[str, SuspectItem]
     random: int
 
 
-def _unchecked(index: BaseIndex, found: auditing.Suspect) -> Suspect | None:
+def _unchecked(index: BaseIndex, found: Suspect) -> SuspectItem | None:
     """The suspect as a person sees it, or None if one has already set or confirmed its label."""
     same_id = [each for each in stored_as(index, [found.text_hash]) if each.id == found.id]
     if all(each.checked for each in same_id):
@@ -52,7 +52,7 @@ def _unchecked(index: BaseIndex, found: auditing.Suspect) -> Suspect | None:
     text = copies_of(index, found.text_hash)[0].text
     suggestions = [(name, None) for name in names_of(found.suggested)]
     named = f"suspect-{found.id}", text, found.id, found.place
-    return Suspect(*named, names_of(found.label), suggestions, not can_restore(same_id))
+    return SuspectItem(*named, names_of(found.label), suggestions, not can_restore(same_id))
 
 
 def find_suspects(index: BaseIndex, count: int, options: QueryOptions) -> SuspectList:
@@ -61,11 +61,11 @@ def find_suspects(index: BaseIndex, count: int, options: QueryOptions) -> Suspec
     Random picks are left out, because mending only those that the index gets wrong would make it
     look more accurate than it is.
     """
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         random = set(searcher.hashes_with("random").tolist())
     top = _SPARE * count + len(random)
     while True:
-        found = auditing.audit(index, top, **options).suspects
+        found = audit(index, top, **options).suspects
         unchecked = (_unchecked(index, each) for each in found if each.text_hash not in random)
         offered = list(islice(filter(None, unchecked), count))
         if len(offered) == count or len(found) < top:
@@ -74,7 +74,7 @@ def find_suspects(index: BaseIndex, count: int, options: QueryOptions) -> Suspec
         top *= _SPARE
 
 
-def settle(index: BaseIndex, suspect: Suspect, labels: str | Sequence[str]) -> LabelChange:
+def settle(index: BaseIndex, suspect: SuspectItem, labels: str | Sequence[str]) -> LabelChange:
     """Correct a suspect or, with the labels that it has, confirm it."""
     with LabelChange(index, [hash_of(suspect.text)]) as change:
         if (suspect.id, suspect.labels) not in [(s.id, names_of(s.label)) for s in change.before]:

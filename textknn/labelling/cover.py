@@ -46,8 +46,10 @@ def shortlist_candidates(
     The pool's margins are by words alone, so that a model does not run on all of it. Words say
     little while the labels have few texts, so they then keep twice as many for the whole vote.
     """
-    embedder = blind.index.embedder  # This comes first, since the model's memory is in the budget.
-    stats, budget = blind.stats, blind.index.budget
+    embedder = (
+        blind.index._engine.embedder
+    )  # This comes first, since the model's memory is in the budget.
+    stats, budget = blind.stats, blind.index._engine.budget
     if not stats or len(stats.labels) < 2:
         for candidate in pool:
             shortlist.offer(draw_order(candidate.text_hash), candidate)
@@ -62,7 +64,7 @@ def shortlist_candidates(
 
     def keep(candidates: Iterable[Candidate], config: QueryConfig, kept: Shortlist) -> None:
         size = max_queries(stats, 2 * config.k, budget.batch_entries)
-        limits = size, budget.batch_bytes, blind.index.workers
+        limits = size, budget.batch_bytes, blind.index._engine.workers
         work = functools.partial(classify, config)
         smallest_margins(candidates, lambda texts: in_batches(work, texts, *limits), kept)
 
@@ -98,7 +100,7 @@ class FacilityLocation:
         self._covered[rows], self._weights[rows] = 0, 1
         if not self._blind.stats:
             return
-        max_entries = self._blind.index.budget.batch_entries
+        max_entries = self._blind.index._engine.budget.batch_entries
         nearby = []
         with self._blind.snapshot() as searcher:
             config = searcher.stats.config(self._options)

@@ -33,7 +33,7 @@ def is_reserved(text_hash: int) -> bool:
 def stats_of(index: BaseIndex) -> IndexStats | None:
     """The index's stats, or None if it has no documents or no file yet."""
     try:
-        stats = index.stats
+        stats = index._engine.stats
     except MissingIndexError:
         return None
     return stats if stats.texts else None
@@ -53,7 +53,7 @@ def reserve_order(index: BaseIndex) -> Callable[[int], float]:
     """
     start = 0.0
     if stats_of(index):
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             start = max(map(draw_order, searcher.hashes_with("random").tolist()), default=0.0)
     return lambda text_hash: (draw_order(text_hash) - start) % 1
 
@@ -72,7 +72,7 @@ def _adapting(index: BaseIndex, candidates: Iterable[Candidate]) -> Iterator[Can
 def _is_new(index: BaseIndex) -> bool:
     """Whether the index has no example and no adaptation yet."""
     try:
-        return not (index.stats.examples or index.stats.settings.adaptation)
+        return not (index._engine.stats.examples or index._engine.stats.settings.adaptation)
     except MissingIndexError:
         return True
 
@@ -92,15 +92,15 @@ def read_pool(
         adapt: If the index is new and has embeddings, adapt it to the pool when that ends.
     """
     require_index(index)
-    index.prepare_reader(require_iterable("pool", pool))
+    index._engine.prepare_reader(require_iterable("pool", pool))
     rows: Iterable[SourceRow]
     if records and isinstance(pool, Reader):
         rows = pool.with_records()
     else:
         rows = ((as_document(given, number), None) for number, given in enumerate(pool, 1))
-    snapshot = index.snapshot if stats_of(index) else None
+    snapshot = index._engine.snapshot if stats_of(index) else None
     candidates = new_candidates(rows, snapshot, progress)
-    is_due = adapt and _is_new(index) and index.embedder
+    is_due = adapt and _is_new(index) and index._engine.embedder
     return _adapting(index, candidates) if is_due else candidates
 
 

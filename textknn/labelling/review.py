@@ -67,7 +67,7 @@ def classify_table(
         for _ in rows:
             pass
         return
-    stats = index.stats
+    stats = index._engine.stats
     has_threshold = bool(stats.config(options).min_confidence)
     columns = AnswerColumns(stats.settings.regression, stats.multi_label, top, has_threshold)
     values = ((document, record, columns.values(answer)) for document, record, answer in rows)
@@ -85,7 +85,7 @@ def answered_rows(
     """Each row with its answer. After the last, any review is written; see `classify_table`."""
     if not isinstance(source, Reader):
         raise UsageError("a table is made of a source's rows: give them as `read(...)`")
-    index.prepare_reader(source)
+    index._engine.prepare_reader(source)
 
     def rows() -> Iterator[AnsweredRow]:
         kept, sent = tee(source.with_records())
@@ -118,7 +118,7 @@ def _reviewed(
     earlier reviews of a growing table have left, so their hard rows can be drawn again.
     """
     turn_of = reserve_order(index)
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         reviewed = {
             h for kind in ("hard", "correction") for h in searcher.hashes_with(kind).tolist()
         }
@@ -151,7 +151,7 @@ def write_least_sure(
     **options: Unpack[QueryOptions],
 ) -> int:
     """Writes the rows of `Index.least_sure` as hard picks, for a person to label. Counts them."""
-    if index.stats.settings.regression:
+    if index._engine.stats.settings.regression:
         raise UsageError("regression has no margin between labels to be least sure of")
     candidates = read_pool(index, source, progress, records=True)
     output_format(output)

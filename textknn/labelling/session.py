@@ -12,7 +12,7 @@ from textknn.errors import UsageError
 from textknn.evaluation.threshold import Estimate, estimate
 from textknn.index.base import BaseIndex
 from textknn.labelling.changes import LabelChange, copies_of, hash_of, names_of
-from textknn.labelling.checking import Suspect, SuspectList, find_suspects, settle
+from textknn.labelling.checking import SuspectItem, SuspectList, find_suspects, settle
 from textknn.labelling.discovery import discover
 from textknn.labelling.pool import is_reserved, read_pool, stats_of
 from textknn.labelling.progress import Advice, Point, Progress, advise
@@ -55,7 +55,7 @@ class Answered(NamedTuple):
     labels: list[str]
 
 
-class Group(NamedTuple):
+class PoolGroup(NamedTuple):
     """Similar texts of the pool that fit no label well. Each example is a key and a text."""
 
     key: str
@@ -122,7 +122,7 @@ class Session:
         self._steps: list[_Step] = []
         self._handled: set[str] = set()  # The keys of the suspects and groups that are dealt with.
         self._suspects = SuspectList({}, 0)
-        self._groups: dict[str, Group] = {}
+        self._groups: dict[str, PoolGroup] = {}
         self._listed_at: dict[str, int] = {}  # For each list, `_changes` when it was made.
         self._curve: list[Point] = []
         self._estimate = Estimate(0)
@@ -361,7 +361,7 @@ class Session:
             return False
         return self._is_stale(name, _LIST_EVERY if set(listed) - self._handled else 1)
 
-    def suspects(self, count: int = 20) -> list[Suspect]:
+    def suspects(self, count: int = 20) -> list[SuspectItem]:
         """The documents that `audit` finds likeliest to be mislabelled, less those dealt with.
 
         Confirmed documents are not offered again. See `withheld` for the others that are not.
@@ -382,7 +382,7 @@ class Session:
         """How many items of this kind, `suspect` or `group`, were answered or skipped."""
         return sum(key.startswith(kind) for key in self._handled)
 
-    def groups(self, count: int = 10) -> list[Group]:
+    def groups(self, count: int = 10) -> list[PoolGroup]:
         """The groups that `discover` finds in the rest of the pool, less those dealt with."""
         if self._needs_listing("groups", self._groups):
             rest = (candidate.document for candidate in self._queue.remaining())
@@ -394,7 +394,7 @@ class Session:
                 pairs = zip(map(hash_of, texts), texts, strict=True)
                 if examples := [(_text_key(h), text) for h, text in pairs if not is_reserved(h)]:
                     key = f"group-{examples[0][0]}"
-                    self._groups.setdefault(key, Group(key, each.size, each.keywords, examples))
+                    self._groups.setdefault(key, PoolGroup(key, each.size, each.keywords, examples))
         return [g for key, g in self._groups.items() if key not in self._handled][:count]
 
     def name_group(self, key: str, labels: str | Sequence[str], examples: Iterable[str]) -> int:

@@ -33,7 +33,7 @@ def _label_column(index: BaseIndex, pool: Reader, given: str | None) -> str | No
     That is the given column, the one that the index was built from, or one called `label`. Another
     name, such as `category`, counts only if the column is partly filled, and not in another scheme.
     """
-    index.prepare_reader(pool)
+    index._engine.prepare_reader(pool)
     records = (record for _, record in pool.with_records() if record)
     first = list(islice(records, SAMPLE_ROWS))
     names = list(dict.fromkeys(chain(*first)))
@@ -78,7 +78,7 @@ def learn_pool_labels(
     notes: list[str] = []
     for path in files if given != "" else ():
         if column := _label_column(index, read(path, labelled=False, **reading), given):
-            if adapt and not notes and index.embedder:
+            if adapt and not notes and index._engine.embedder:
                 pool = read(*files, labelled=False, **reading)
                 deque(read_pool(index, pool, None, adapt=True), maxlen=0)
             changes = index.add_documents(read(path, label_column=column, **reading))

@@ -214,10 +214,10 @@ def keywords(
     """
     require_index(index)
     top = whole_number("top", top)
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         stats = searcher.stats
         _check_index(stats)
-        max_entries = index.budget.batch_entries // 8
+        max_entries = index._engine.budget.batch_entries // 8
         numbers = _label_numbers(stats, labels)
         rates = np.zeros(len(stats.sizes))
         rates[numbers] = _TEXTS_PER_LABEL / stats.sizes[numbers]

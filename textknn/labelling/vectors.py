@@ -57,7 +57,7 @@ class TextVectors:
     ) -> None:
         stats = stats_of(index)
         by_words = stats and word_share(stats.config(options), stats) == 1
-        embedder = None if by_words else index.embedder
+        embedder = None if by_words else index._engine.embedder
         analysis = stats.settings.analysis if stats else Analysis("words", ANALYZER_VERSION)
         self.analysis = analysis
         hashes, bags, embeddings = [], [], []
@@ -65,7 +65,9 @@ class TextVectors:
             hashes.append(hashes_of(encode(batch)))
             bags.append(_beginnings(batch, analysis))
             embeddings.append(
-                embedder.embed(batch, index.workers) if embedder else no_embeddings(len(batch))
+                embedder.embed(batch, index._engine.workers)
+                if embedder
+                else no_embeddings(len(batch))
             )
         self.hashes, self.embeddings = np.concatenate(hashes), np.concatenate(embeddings)
         self.bags = join_bags(bags)

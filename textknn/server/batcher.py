@@ -15,7 +15,7 @@ class QueryBatcher:
 
     def __init__(self, index: BaseIndex) -> None:
         self._index = index
-        self._threads = asyncio.Semaphore(index.budget.threads)
+        self._threads = asyncio.Semaphore(index._engine.budget.threads)
         # For each set of options, the batch that has no thread yet: its texts and its task.
         self._open: dict[frozenset[Any], tuple[list[str], asyncio.Task[list[Answer]]]] = {}
 

@@ -22,8 +22,8 @@ from textknn.server.operations import Operation, check_index_exists, log_write
 from textknn.server.schemas import Body
 
 if TYPE_CHECKING:
-    from textknn.labelling.checking import Suspect
-    from textknn.labelling.session import Group, Item, Session
+    from textknn.labelling.checking import SuspectItem
+    from textknn.labelling.session import Item, PoolGroup, Session
 
 _SHOWN_CHARACTERS = 20_000
 _EXAMPLE_CHARACTERS = 160
@@ -68,7 +68,7 @@ def _excerpt(key: str, text: str, characters: int) -> dict[str, Any]:
     return {"key": key, "text": text[:characters], "is_cut": len(text) > characters}
 
 
-def _text_item(item: "Item | Suspect") -> dict[str, Any]:
+def _text_item(item: "Item | SuspectItem") -> dict[str, Any]:
     notes = [item.place or item.id]
     if getattr(item, "picked", None) == "random":
         notes.append("drawn at random, to measure accuracy")
@@ -81,7 +81,7 @@ def _text_item(item: "Item | Suspect") -> dict[str, Any]:
     }
 
 
-def _group_item(group: "Group") -> dict[str, Any]:
+def _group_item(group: "PoolGroup") -> dict[str, Any]:
     return {
         "key": group.key,
         "text": ", ".join(group.keywords),
@@ -142,7 +142,7 @@ class LabellingService:
 
     async def _views(self, request: Request, _: None) -> dict[str, Any]:
         """The views that apply, the one to open first, and the name of any table to download."""
-        settings = await asyncio.to_thread(lambda: self._index.stats.settings)
+        settings = await asyncio.to_thread(lambda: self._index._engine.stats.settings)
         labels = [] if settings.regression else ["labels"]
         suspects = ["suspect"] if settings.keep_text and labels else []
         if self._pool_session:

@@ -78,7 +78,7 @@ class Service:
         self.monitor = monitoring.Monitor()
 
     def operations(self) -> list[Operation]:
-        answers = schemas.Answer | schemas.Results[schemas.Answer]
+        answers = schemas.AnswerReply | schemas.Results[schemas.AnswerReply]
         neighbors = schemas.NeighborList | schemas.Results[schemas.NeighborList]
         public, labels, documents = Level
         return [
@@ -119,14 +119,17 @@ class Service:
         self._index.classify("qzxjv")  # Words cannot settle this, so an embedding model is loaded.
 
     def _check_reply_size(self, search: schemas.Search, rows_per_text: int) -> None:
-        if len(search.all_texts) * min(rows_per_text, self._index.stats.texts) > _MAX_REPLY_ROWS:
+        if (
+            len(search.all_texts) * min(rows_per_text, self._index._engine.stats.texts)
+            > _MAX_REPLY_ROWS
+        ):
             raise LimitError(
                 f"the reply would list over {_MAX_REPLY_ROWS:,} neighbours or labels: "
                 "send fewer texts, or lower k or top"
             )
 
     def _classify(self, query: schemas.Query) -> list[dict[str, Any]]:
-        stats = self._index.stats
+        stats = self._index._engine.stats
         if query.explain:
             config = stats.config({"k": query.k, "vote": query.vote, "metric": query.metric})
             self._check_reply_size(query, config.k)
@@ -134,7 +137,7 @@ class Service:
         records = []
         for answer in self._index.classify_many(query.all_texts, **query.options()):
             if answer.neighbors:
-                with self._index.snapshot() as searcher:
+                with self._index._engine.snapshot() as searcher:
                     show_passages(searcher, answer.neighbors)
             records.append(answer.record(query.top))
         return records

@@ -142,7 +142,7 @@ class Removal(Body):
         return self.require_one("texts", "ids", "label")
 
 
-class Neighbor(TypedDict):
+class NeighborReply(TypedDict):
     """A stored text near a query. Only an explanation has `vote` and the fields after it."""
 
     id: str
@@ -166,10 +166,10 @@ class NeighborList(TypedDict):
 
     candidates: int
     texts: int
-    neighbors: list[Neighbor]
+    neighbors: list[NeighborReply]
 
 
-class Answer(TypedDict):
+class AnswerReply(TypedDict):
     """A text's label. With `explain`, it also has the fields of a list of neighbours."""
 
     label: str | None
@@ -181,7 +181,7 @@ class Answer(TypedDict):
     top: NotRequired[list[dict[Literal["label", "confidence"], str | float]]]
     candidates: NotRequired[int]
     texts: NotRequired[int]
-    neighbors: NotRequired[list[Neighbor]]
+    neighbors: NotRequired[list[NeighborReply]]
 
 
 class Results(TypedDict, Generic[Result]):

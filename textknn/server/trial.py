@@ -65,7 +65,7 @@ class TrialService:
         from textknn.labelling.changes import can_restore, hash_of, stored_as
 
         answer = self._index.classify(text, explain=True)
-        with self._index.snapshot() as searcher:
+        with self._index._engine.snapshot() as searcher:
             show_passages(searcher, answer.neighbors or [])
         stored = stored_as(self._index, [hash_of(text)])
         return answer.record(_SUGGESTIONS) | {

@@ -273,7 +273,7 @@ def test_the_index_remembers_attachments(tmp_path):
     with Index() as index:
         index.add_documents(read(tmp_path / "archive", attachments=True))
         reader = read(tmp_path / "new.eml", labelled=False)
-        index.prepare_reader(reader)
+        index._engine.prepare_reader(reader)
         assert [index.classify(document.text).label for document in reader] == ["fine"]
 
 
