@@ -36,6 +36,7 @@ class Stored:
     label: str
     id: str | None
     said: dict = field(default_factory=dict)  # what each source last gave for it
+    was_at: Path = Path()  # the path that `--sync` took it from, if a caller's word kept it
 
 
 def resembles(one, other):
@@ -85,12 +86,18 @@ class Model:
     def move(self, old, new, rows):
         """Returns whether enough has come back for a renamed source to count as moved."""
         held = [d for d in self.documents if old in d.said]
-        back = [d for d in self.own_pairs(old, rows).values() if d in held]
-        if not back or 4 * len(back) < min(len(held), len(rows)):
+        pairs = self.own_pairs(old, rows).items()
+        unchanged = [d for number, d in pairs if d in held and d.text == rows[number].text]
+        if not unchanged or 4 * len(unchanged) < len(held):
             return False
         for document in held:
             document.said[new] = document.said.pop(old)
         return True
+
+    def withdraw(self, document, source):
+        file = document.said.pop(source).file
+        if CALLER in document.said:
+            document.was_at = Path(source, file or "")
 
     def index(self, source, rows, sync=False, unreadable=()):
         earlier, pairs = list(self.documents), self.own_pairs(source, rows)
@@ -114,7 +121,7 @@ class Model:
             said = document.said.get(source) if source is not CALLER else None
             others = document.said.keys() - {source, CALLER}
             if row.text != document.text and row.id is None and others:
-                del document.said[source]
+                self.withdraw(document, source)
                 self.documents.append(document := Stored(row.text, document.label, None))
             if not said or said.text != row.text or said.id is None:
                 document.text = row.text
@@ -129,7 +136,7 @@ class Model:
                 if source in document.said:
                     document.said[source] = document.said[source]._replace(label=document.label)
             if sync and source in document.said and document.said[source].file not in unreadable:
-                del document.said[source]
+                self.withdraw(document, source)
         self.documents = [d for d in self.documents if d.said]
 
     def forget(self, is_named):
@@ -291,7 +298,12 @@ class World:
 
         def is_named(document):
             file = Path(archive, document.said[archive].file if archive in document.said else "")
-            return document.text in texts or path in (file, file.parent)
+            return document.text in texts or path in (
+                file,
+                file.parent,
+                document.was_at,
+                document.was_at.parent,
+            )
 
         assert self.on_all(lambda index: index.forget(paths=path)) == self.model.forget(is_named)
 

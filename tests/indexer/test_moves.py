@@ -64,21 +64,55 @@ def test_a_file_whose_text_was_mapped_is_read_again(index, archive):
     assert index.add_documents(textknn.read(archive)) == Changes(replaced=5)
 
 
-@pytest.mark.parametrize("is_copied", [False, True])
-def test_a_moved_archive_is_synced_as_a_whole(index, archive, tmp_path, is_copied):
+@pytest.mark.parametrize("how", ["renamed", "copied", "linked", "made again"])
+def test_a_moved_archive_is_synced_as_a_whole(index, archive, tmp_path, how):
+    for number in 4, 5:
+        (archive / "b" / f"{number}.txt").write_text(f"{BODY} {number}")
     index.add_documents(textknn.read(archive))
     index.relabel(texts=[f"{BODY} 1"], to="corrected")
-    new = (
-        shutil.copytree(archive, tmp_path / "new")
-        if is_copied
-        else archive.rename(tmp_path / "new")
-    )
+    new = (shutil.copytree if how == "copied" else shutil.move)(archive, tmp_path / "new")
     shutil.rmtree(archive, ignore_errors=True)
+    if how == "linked":
+        archive.symlink_to(new)
+    elif how == "made again":
+        archive.mkdir()
     (new / "a" / "0.txt").unlink()
     (new / "a" / "1.txt").write_text(f"{BODY} 1 edited")
     changes = index.add_documents(textknn.read(new), sync=True)
-    assert changes == Changes(unchanged=2, replaced=1, gone=1, removed=1)
-    assert held(index) == {"1 edited": "corrected", "2": "b", "3": "b"}
+    assert changes == Changes(unchanged=4, replaced=1, gone=1, removed=1)
+    assert held(index) == {"1 edited": "corrected"} | dict.fromkeys("2345", "b")
+
+
+def test_a_new_batch_does_not_replace_a_deleted_one_whose_inode_it_has(index, archive, tmp_path):
+    table = write_jsonl(tmp_path / "jan.jsonl", [f"row {n}" for n in range(9)], "a" * 9)
+    index.add_documents(textknn.read(archive, table))
+    archive, table = archive.rename(tmp_path / "feb"), table.rename(tmp_path / "feb.jsonl")
+    for file in archive.glob("*/*"):
+        file.write_text(f"{BODY} february{file.stem}")
+    write_jsonl(table, ["row 0", "another"], "aa")
+    changes = index.add_documents(textknn.read(archive, table), sync=True)
+    assert (changes.added, changes.replaced, changes.removed, len(index)) == (5, 0, 0, 18)
+
+
+def test_a_corrected_file_that_sync_has_kept_is_still_forgotten_by_its_path(index, archive):
+    index.add_documents(textknn.read(archive))
+    index.add([f"{BODY} 0"], ["corrected"])
+    (archive / "a" / "0.txt").unlink()
+    assert index.add_documents(textknn.read(archive), sync=True).removed == 0
+    index.add([f"{BODY} 0"], ["corrected again"])
+    assert index.forget(paths=archive / "a" / "0.txt") == 1
+
+
+def test_forget_refuses_an_empty_path_and_a_broken_list_but_not_a_broken_source(index, tmp_path):
+    table = write_jsonl(tmp_path / "rows.jsonl", "xyz", "aab")
+    index.add_documents(textknn.read(table))
+    with pytest.raises(UsageError, match="empty"):
+        index.forget(paths="")
+    for path in table, tmp_path / "list.jsonl":
+        path.write_text('{"text": "x"}\n{broken\n')
+    with pytest.raises(textknn.InputError, match="not valid JSON"):
+        index.forget(paths=tmp_path / "list.jsonl")
+    assert index.forget(paths=table) == 3
 
 
 def test_a_missing_source_that_shares_a_little_keeps_the_rest_and_is_named(
@@ -109,7 +143,6 @@ def test_forget_goes_by_the_path_too(index, archive, change, monkeypatch):
         (archive / "a" / "0.txt").write_bytes(b"other words" if change == "edited" else b"%PDF-1.4")
     monkeypatch.chdir(archive / "b")
     assert index.forget(paths="../a/0.txt") == 1
-    assert index.forget(paths="../a/0.txt") == 0
     shutil.rmtree(archive / "a")
     assert index.forget(paths="../a/") == 2
     assert held(index).keys() == {"2", "3"}

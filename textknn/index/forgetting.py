@@ -1,14 +1,12 @@
 """Turning the arguments of `forget` and `relabel` into a selection of documents."""
 
-import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from textknn.errors import UsageError
 from textknn.indexer.edits import Selection
 from textknn.readers import Reader, read
-from textknn.readers.context import UnreadableError
 from textknn.readers.reader import as_paths
 from textknn.storage.origins import PIPE
 from textknn.util.iterables import require_iterable
@@ -32,17 +30,12 @@ def selection_at(
 ) -> Selection:
     """What was indexed from these paths, and the texts or ids that they hold now."""
     paths = as_paths(paths)
+    if "" in paths:  # An unset variable in a script must not stand for the working folder.
+        raise UsageError("a path is empty: name the file or folder to forget")
     there = [path for path in paths if path == PIPE or os.path.exists(path)]
     reader = read(*there, **{**reading, "labelled": False})
     prepare(reader)
-    on_disk = [path for path in paths if path != PIPE]
     if reading.get("id_column"):
         ids = (each.id for each in reader if each.id is not None)
-        return Selection(ids=_as_far_as_readable(ids), paths=on_disk)
-    return Selection(texts=_as_far_as_readable(reader.possible_texts()), paths=on_disk)
-
-
-def _as_far_as_readable(found: Iterable[str]) -> Iterator[str]:
-    """A file that has since been damaged or encrypted is still forgotten by its path."""
-    with contextlib.suppress(UnreadableError):
-        yield from found
+        return Selection(ids=ids, paths=paths)
+    return Selection(texts=reader.possible_texts(), paths=paths)

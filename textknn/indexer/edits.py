@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from textknn.errors import InputError
 from textknn.indexer.writer import Writer
 from textknn.model.labels import as_text, label_key, names_in, to_stored
 from textknn.model.vectors import encode, hashes_of
@@ -55,13 +56,22 @@ class Selection:
     texts: Iterable[str] | None = None
     ids: Iterable[Any] | None = None
     label: Any = None
-    paths: Iterable[str] = ()
+    paths: Sequence[str] = ()
 
     def rows(self, writer: Writer, batch_bytes: int) -> Iterator[list[Row]]:
         """The rows in batches, which the caller may change or delete as they come."""
-        for path in self.paths:
-            for numbers in origins.documents_at(writer.connection, path):
-                yield documents.with_numbers(writer.connection, numbers)
+        unknown = set(self.paths)
+        for path, numbers in origins.documents_at(writer.connection, self.paths):
+            unknown.discard(path)
+            yield documents.with_numbers(writer.connection, numbers)
+        # A file that has been damaged since it was indexed has just been found by its path.
+        try:
+            yield from self._by_content(writer, batch_bytes)
+        except InputError:
+            if unknown or not self.paths:
+                raise
+
+    def _by_content(self, writer: Writer, batch_bytes: int) -> Iterator[list[Row]]:
         if self.texts is not None:
             for batch in batched(self.texts, ROWS_PER_BATCH, batch_bytes):
                 yield from _with_hashes(writer, hashes_of(encode(batch)))

@@ -75,12 +75,16 @@ class Ingest:
             self._sources[path] = origins.source_number(self._sql, path)
         return self._sources[path]
 
-    @functools.cached_property
-    def _missing(self) -> dict[int, str | None]:
-        """The sources whose paths no longer exist, with the inodes that they had."""
+    def _missing(self, paths: Iterable[str | None]) -> dict[int, str | None]:
+        """The earlier sources that may have moved to these paths, with the inodes that they had.
+
+        Such a source is no longer at its own path, although something else may be.
+        """
+        here = {origins.inode_of(path) for path in paths if path and path != PIPE} - {None}
         query = "SELECT number, path, inode FROM sources WHERE path != ? AND number <= ?"
-        known = self._sql.run(query, [PIPE, self._last_old_source])
-        return {number: inode for number, path, inode in known if origins.inode_of(path) is None}
+        known = self._sql.run(query, [PIPE, self._last_old_source]) if here else []
+        now = ((number, inode, origins.inode_of(path)) for number, path, inode in known)
+        return {n: then for n, then, at in now if at is None or (then in here and at != then)}
 
     def is_unchanged(self, source: str, stamp: Stamp) -> bool:
         """Whether a file need not be read again. If so, its document is counted as unchanged."""
@@ -146,10 +150,8 @@ class Ingest:
         waits = self._is_stored(rows)
         if any(rows["id"]) and (known := self._known_ids(rows)):
             waits |= [name in known for name in rows["id"]]
-        if "content" in rows:
-            may_be_known = np.array(rows["source"]) <= self._last_old_source
-            is_file = [content is not None for content in rows["content"]]
-            waits |= (may_be_known | bool(self._missing)) & is_file
+        if "content" in rows and self._last_old_source:  # A file may be an edit of a known one.
+            waits |= [content is not None for content in rows["content"]]
         waits &= self._replace
         if "answer" in rows["provenance"]:  # An answer is only ever matched, and is never added.
             waits |= [provenance == "answer" for provenance in rows["provenance"]]
@@ -255,6 +257,8 @@ class Ingest:
                     withdrawn += [last] if last and not is_repeat else []
             self._counts[identity.outcome(old, new) if old and not is_repeat else "added"] += 1
             after[new.number] = new
+            if last and origin.source == NO_SOURCE:  # This keeps a path that `withdraw` has left.
+                origin = origin._replace(path=last.path)
             if (current := Origin(new.number, *origin[1:])) != last:
                 said.append(current)
         rows = list(after.values())
@@ -282,13 +286,14 @@ class Ingest:
                 self._sql.run(query, [label, number, source])
 
     def _match(self, report: SourceReport) -> Iterator[NewTexts]:
-        inodes = {}
-        for path in dict.fromkeys([*map(sqlite_safe, report.sources or ()), *self._sources]):
+        paths = dict.fromkeys([*map(sqlite_safe, report.sources or ()), *self._sources])
+        missing, inodes = self._missing(paths), {}
+        for path in paths:
             if path not in (None, PIPE) and (inode := origins.inode_of(str(path))):
                 inodes[self._source(path)] = inode
                 query = "UPDATE sources SET inode = ?1 WHERE number = ?2 AND inode IS NOT ?1"
                 self._sql.run(query, [inode, self._source(path)])
-        missing = self._missing if inodes else {}
+        missing = {number: inode for number, inode in missing.items() if number not in inodes}
         self._left_behind = self._matcher.match(
             inodes.keys(), missing.keys(), missing | inodes, self._resemblance()
         )
@@ -299,10 +304,9 @@ class Ingest:
 
     def _withdraw(self, source: int, numbers: list[int]) -> int:
         """Record that a source no longer gives these documents. Returns how many that removes."""
-        parameters = [as_list(numbers), source]
-        self._sql.run(f"DELETE FROM origins WHERE document {IN_LIST} AND +source = ?", parameters)
+        origins.withdraw(self._sql, source, numbers)
         orphans = f"number {IN_LIST} AND NOT EXISTS (SELECT 1 FROM origins WHERE document = number)"
-        rows = documents.select(self._sql, orphans, parameters[:1])
+        rows = documents.select(self._sql, orphans, [as_list(numbers)])
         self._writer.delete(rows)
         return len(rows)
 

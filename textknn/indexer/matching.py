@@ -5,6 +5,7 @@ with the stored documents once for each rule, from the surest to the least sure.
 once, and a document once for each source.
 """
 
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -52,8 +53,9 @@ class _Rule(NamedTuple):
 # Most rows of a source that is read again are exactly as they were, and need no further work.
 _IDENTICAL = _Rule(
     "text_id, source, id, said_label, said_text, file, row, path, content, version",
-    f"source != {NO_SOURCE} AND provenance IS NULL AND checked IS NULL",
-    "text_id NOT IN (SELECT text FROM repeats)",
+    f"source != {NO_SOURCE} AND provenance IS NULL AND checked IS NULL "
+    "AND text_id NOT IN (SELECT text FROM repeats)",
+    "1",
     has_copies=False,
 )
 _BY_ID = _Rule("id", "id IS NOT NULL", "id IS NOT NULL", has_copies=False)
@@ -88,9 +90,18 @@ _AT_ITS_PATH = f"""
     SELECT pending.number, pending.source, document FROM pending CROSS JOIN origins USING (path)
     WHERE pending.content IS NOT NULL AND pending.row IS NULL AND pending.id IS NULL
     AND {_UNMATCHED}
-    AND origins.source IN (SELECT pending.source UNION ALL SELECT value FROM json_each(:missing))
-    AND (origins.source = pending.source OR path != '')
+    AND origins.source IN (
+        SELECT pending.source
+        UNION ALL SELECT value FROM json_each(iif(pending.path = '', '[]', :missing))
+    )
 """
+_IS_NEW_TO_SOURCE = """NOT EXISTS (SELECT 1 FROM origins AS own
+    WHERE (own.document, own.source) = (matched.document, matched.source))"""
+# The matches whose document a missing source gave before, as the origin `former`.
+_FROM_MISSING = f"""FROM matched CROSS JOIN pending ON pending.number = matched.pending
+    CROSS JOIN origins AS former ON former.document = matched.document
+    WHERE +former.source IN (SELECT value FROM json_each(:missing))
+    AND {_HAS_PATH} AND {_IS_NEW_TO_SOURCE}"""
 
 
 class Match(NamedTuple):
@@ -173,44 +184,52 @@ class Matcher:
                 likeliest = [(*pair, True, 0) for score, *pair in sorted(scored)[::-1] if score]
                 self._sql.insert("matched", likeliest, on_conflict="IGNORE")
 
-    def _follow_moves(self, inodes: Mapping[int, Any]) -> dict[str, int]:
-        """Give the origins of a source that has moved to its new path.
+    def _moves(self, inodes: Mapping[int, Any]) -> list[tuple[int, int, bool]]:
+        """Each missing source whose documents another gives now, and whether it has moved there.
 
-        Returns the missing sources that only seem to have moved, with their remaining documents.
+        Only unchanged documents are evidence, because those of one template all look like edits.
+        Format 1 recorded too little to tell the two apart.
         """
-        is_new = """NOT EXISTS (SELECT 1 FROM origins AS own
-            WHERE (own.document, own.source) = (matched.document, matched.source))"""
-        taken = f"""FROM matched CROSS JOIN pending ON pending.number = matched.pending
-            CROSS JOIN origins AS former ON former.document = matched.document
-            WHERE {_IS_MISSING.replace("origins", "former")} AND {_HAS_PATH} AND {is_new}"""
-        shares = self._run(f"SELECT count(*), former.source, matched.source {taken} GROUP BY 2, 3")
-        both_sizes = """SELECT (SELECT count(*) FROM origins WHERE source = :old),
-            (SELECT count(*) FROM origins WHERE source = :new)
-            + (SELECT count(*) FROM pending WHERE source = :new)"""
-        for shared, old, new in sorted(shares, reverse=True):
-            sizes = self._run(both_sizes, old=old, new=new)[0]
+        shares = self._run(
+            f"""SELECT total(
+                former.content = pending.content OR (is_edit AND former.content IS NULL)
+                OR pending.text_id = (SELECT text_id FROM documents WHERE number = matched.document)
+            ), former.source, matched.source {_FROM_MISSING} GROUP BY 2, 3 ORDER BY 1 DESC"""
+        )
+        waiting = dict(self._run("SELECT source, count(*) FROM pending GROUP BY source"))
+        size = functools.partial(self._sql.value, "SELECT count(*) FROM origins WHERE source = ?")
+        moves = []
+        for unchanged, old, new in shares:
             # A new file may get a deleted one's inode, so that alone proves nothing.
-            was_renamed = inodes[old] and inodes[old] == inodes[new] and 4 * shared >= min(sizes)
-            if was_renamed or 2 * shared > max(sizes):
-                moving = {"old": old, "new": new}
-                self._run(
-                    "UPDATE OR IGNORE origins SET source = :new WHERE source = :old", **moving
+            was_renamed = inodes[old] == inodes[new] and 4 * unchanged >= size([old])
+            is_most = 2 * unchanged > max(size([old]), size([new]) + waiting[new])
+            moves.append((old, new, was_renamed or is_most))
+        return moves
+
+    def _follow_moves(self, inodes: Mapping[int, Any]) -> dict[str, int]:
+        """Give a missing source's origins to its new path. Returns `Changes.left_behind`."""
+        moves = self._moves(inodes)
+        for old, new, has_moved in moves:
+            if has_moved:
+                self._sql.run(
+                    "UPDATE OR IGNORE origins SET source = ? WHERE source = ?", [new, old]
                 )
-                self._run("DELETE FROM origins WHERE source = :old", **moving)
+                self._sql.run("DELETE FROM origins WHERE source = ?", [old])
         # Of a source that has not moved as a whole, only the rows that come back unchanged move.
-        self._run(f"DELETE FROM matched WHERE is_edit AND {is_new}")
+        self._run(f"DELETE FROM matched WHERE is_edit AND {_IS_NEW_TO_SOURCE}")
         self._run(
             f"""UPDATE OR IGNORE origins SET source = moved.new FROM (
-                SELECT former.document, former.source, matched.source AS new {taken}
+                SELECT former.document, former.source, matched.source AS new {_FROM_MISSING}
                 AND former.said_label = pending.said_label
             ) AS moved WHERE (origins.document, origins.source) = (moved.document, moved.source)"""
         )
-        origins.drop_unused_sources(self._sql, (old for _, old, _ in shares))
+        formers = [old for old, _, _ in moves]
+        origins.drop_unused_sources(self._sql, formers)
         left = f"""SELECT sources.path, count(*) FROM sources JOIN origins ON source = number
             WHERE number {IN_LIST} AND NOT EXISTS (SELECT 1 FROM origins AS other
                 WHERE other.document = origins.document AND other.source != origins.source)
             GROUP BY number"""
-        return dict(self._sql.run(left, [as_list([old for _, old, _ in shares])]))
+        return dict(self._sql.run(left, [as_list(formers)]))
 
     def _match_repeats(self) -> None:
         """A further copy of a row that its source gave before must share that row's correction."""
@@ -232,7 +251,7 @@ class Matcher:
         inodes: Mapping[int, Any],
         resemblance: Callable[[int, int], float],
     ) -> dict[str, int]:
-        """Pair the waiting rows. Returns what `Changes.missing` says.
+        """Pair the waiting rows. Returns what `Changes.left_behind` says.
 
         Args:
             present: The sources of this run that are files or folders.

@@ -56,6 +56,8 @@ def inode_of(path: str) -> str | None:
 
     A table of a database is a source of its own, whose path is the file's with `[table]` after it.
     """
+    if os.path.realpath(path) != path:  # A link was left where it, or a folder above it, has been.
+        return None
     ends = [len(path), *(at for at, c in enumerate(path) if c == "[" and path.endswith("]"))]
     for end in ends:
         try:
@@ -95,41 +97,76 @@ def files_of(connection: Connection, numbers: Sequence[int]) -> list[tuple[str, 
     return [(str(Path(source, path)), content + 2**63) for source, path, content in found]
 
 
-def _places(connection: Connection, path: str) -> Iterator[tuple[int, str]]:
+def _at_or_in(column: str, separator: str = "/") -> list[str]:
+    """Conditions that a column is :path, or lies in it. Each can use an index."""
+    after = chr(ord(separator) + 1)
+    return [
+        f"{column} = :path",
+        f"{column} > :path || '{separator}' AND {column} < :path || '{after}'",
+    ]
+
+
+def _places(
+    connection: Connection, path: str, manifests: list[tuple[int, str]]
+) -> Iterator[tuple[int, str]]:
     """Each source that a path lies in or holds, with the part of the source that it stands for."""
     given = Path(os.path.abspath(path))
     real = Path(os.path.realpath(given))
-    # Any folder above it may be a source, and may have been reached through a link.
-    above = {
-        (display_path(os.path.realpath(parent)), display_path(p.relative_to(parent).as_posix()))
-        for p in (given, real)
-        for parent in p.parents
-    }
     whole = display_path(str(real))
-    for number, source in connection.run("SELECT number, path FROM sources"):
-        is_its_table = source.startswith(f"{whole}[") and source.endswith("]")
-        if is_its_table or os.path.join(source, "").startswith(os.path.join(whole, "")):
-            yield number, ""
-        yield from ((number, inside) for folder, inside in above if folder == source)
-        # A table that names files keeps the path that leads from itself to each, such as ../1.pdf.
+    its_tables = f"{_at_or_in('path', '[')[1]} AND path LIKE '%]'"
+    for condition in *_at_or_in("path", os.sep), its_tables:
+        found = connection.run(f"SELECT number FROM sources WHERE {condition}", {"path": whole})
+        yield from ((number, "") for (number,) in found)
+    for spelling in {given, real}:  # A folder above it may have been reached through a link.
+        for parent in spelling.parents:
+            source = display_path(os.path.realpath(parent))
+            if number := connection.value("SELECT number FROM sources WHERE path = ?", [source]):
+                yield number, display_path(spelling.relative_to(parent).as_posix())
+    for number, source in manifests:
         with suppress(ValueError):  # On Windows, no path leads to another drive.
             if (way := Path(os.path.relpath(whole, source)).as_posix()).startswith("../"):
                 yield number, way
+    yield NO_SOURCE, Path(whole).as_posix()
 
 
-def documents_at(connection: Connection, path: str) -> Iterator[list[int]]:
-    """The documents that were read from a file or a folder, which need not exist any more.
+def documents_at(connection: Connection, paths: Iterable[str]) -> Iterator[tuple[str, list[int]]]:
+    """The documents that were read from files or folders, which need not exist any more.
 
-    The caller must delete each batch before it asks for the next.
+    They come in batches, each with its path. The caller must delete each before the next.
     """
-    for source, inside in _places(connection, path):
-        # All that starts with `inside/` sorts before `inside0`.
-        parts = ["path = :path", "path > :path || '/' AND path < :path || '0'"] if inside else ["1"]
-        for part in parts:
-            query = f"SELECT document FROM origins WHERE source = :source AND {part} LIMIT :most"
+    # A table that names files keeps the path that leads from itself to each, such as ../1.pdf.
+    manifests = connection.run(
+        "SELECT number, path FROM sources WHERE EXISTS "
+        f"(SELECT 1 FROM origins WHERE source = number AND {_at_or_in('origins.path')[1]})",
+        {"path": ".."},
+    )
+    for path in paths:
+        for source, inside in _places(connection, path, manifests):
             values = {"source": source, "path": inside, "most": ROWS_PER_BATCH}
-            while found := connection.run(query, values):
-                yield [number for (number,) in found]
+            for part in _at_or_in("path") if inside else ["1"]:
+                query = (
+                    f"SELECT document FROM origins WHERE source = :source AND {part} LIMIT :most"
+                )
+                while found := connection.run(query, values):
+                    yield path, [number for (number,) in found]
+
+
+def withdraw(connection: Connection, source: int, numbers: Sequence[int]) -> None:
+    """Delete one source's origins of these documents.
+
+    A document that a caller has given too will stay, so it keeps the whole path for `forget`.
+    """
+    values = {"source": source, "numbers": as_list(numbers), "separator": os.sep}
+    chosen = "document IN (SELECT value FROM json_each(:numbers))"
+    connection.run(
+        f"""UPDATE origins SET path = (
+            SELECT replace(sources.path, :separator, '/') || rtrim('/' || ifnull(own.path, ''), '/')
+            FROM origins AS own JOIN sources ON number = own.source
+            WHERE (own.document, own.source) = (origins.document, :source)
+        ) WHERE {chosen} AND +source = {NO_SOURCE}""",
+        values,
+    )
+    connection.run(f"DELETE FROM origins WHERE {chosen} AND +source = :source", values)
 
 
 def write(connection: Connection, origins: Sequence[Origin]) -> None:

@@ -29,7 +29,7 @@ _DEFINITIONS = (
         PRIMARY KEY (document, source)
     ) WITHOUT ROWID""",
     "INDEX idx_origins_path ON origins (source, path)",
-    "INDEX idx_origins_content ON origins (content) WHERE content IS NOT NULL",
+    "INDEX idx_origins_content ON origins (content, source, path) WHERE content IS NOT NULL",
     "TABLE texts (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB)",
     "TABLE chunks (number INTEGER PRIMARY KEY, checksum INTEGER, data BLOB)",
 )

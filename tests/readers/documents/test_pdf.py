@@ -215,7 +215,7 @@ def test_a_scan_is_neither_learned_nor_filed_by_its_stamp(tmp_path):
 def test_sync_removes_a_scan_s_stamp_unless_ocr_may_have_read_it(tmp_path, ocr, removed):
     (folder := tmp_path / "archive" / "bills").mkdir(parents=True)
     (folder / "note.txt").write_text("a plain note")
-    (folder / "scan.pdf").write_text("Scanned with a phone")
+    (folder / "scan.pdf").write_bytes(files.pdf("Scanned with a phone"))
     with Index() as index:
         index.add_documents(read(folder.parent))
         (folder / "scan.pdf").write_bytes(files.scanned_pdf("Invoice for the roof"))
