@@ -51,8 +51,7 @@ def test_the_readme_commands(clone):
     [("README.md", "spam\n"), ("docs/library.md", "prize"), ("docs/sources.md", "topics.jsonl:1")],
 )
 def test_the_python_examples(clone, capsys, name, printed):
-    for example in blocks(ROOT / name, "python"):
-        exec(example, {})
+    exec("\n".join(blocks(ROOT / name, "python")), {})
     assert printed in capsys.readouterr().out
 
 

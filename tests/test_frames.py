@@ -7,7 +7,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from helpers import made_up
-from services import examples
 
 import textknn
 from textknn import Index, TextKNNError, UsageError
@@ -113,7 +112,19 @@ def test_wrong_arguments_are_named(index):
         classify_frame(index, pd.DataFrame({"n": [1], "m": [2]}))
 
 
-def test_the_examples_in_the_docs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(examples("frames.md", "python"), {})
-    assert (tmp_path / "tickets.db").exists()
+@both_libraries
+@pytest.mark.parametrize("threshold", [0, 0.7])
+def test_top_gives_the_likeliest_labels(index, library, threshold):
+    frame = library.DataFrame({"text": QUERIES})
+    found = classify_frame(index, frame, top=4, min_confidence=threshold)
+    ranked = [[*answer.probabilities.items()] for answer in index.classify_many(QUERIES)]
+    assert ("label_1" in found.columns) == bool(threshold)
+    for rank in 2, 3, 4:
+        pairs = zip(cells(found, f"label_{rank}"), cells(found, f"confidence_{rank}"), strict=True)
+        assert [*pairs] == [each[rank - 1] if each[rank - 1 :] else (None, None) for each in ranked]
+
+
+@pytest.mark.parametrize("option", [{"explain": True}, {"top": 0}])
+def test_an_option_that_gives_no_column_is_refused(index, option):
+    with pytest.raises(UsageError, match=next(iter(option))):
+        classify_frame(index, pd.Series(["w1"]), **option)

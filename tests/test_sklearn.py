@@ -9,7 +9,6 @@ import pandas as pd
 import polars as pl
 import pytest
 from helpers import made_up
-from services import examples, like_the_repository
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
@@ -295,12 +294,6 @@ def test_a_failed_save_leaves_no_file(tmp_path):
     with pytest.raises(StorageError, match="no index"):
         model.save(tmp_path / "a")
     assert not list(tmp_path.iterdir())
-
-
-def test_the_examples_in_the_docs(tmp_path, monkeypatch):
-    monkeypatch.chdir(like_the_repository(tmp_path))
-    exec(examples("sklearn.md", "python"), {})
-    assert (tmp_path / "topics.db").exists()
 
 
 def test_a_pickle_without_the_newer_attributes_still_predicts():

@@ -1,9 +1,10 @@
-"""Classifying the rows of a pandas or polars data frame. docs/frames.md is its manual.
+"""Classifying the rows of a pandas or polars data frame. docs/library.md is its manual.
 
 Neither library is a dependency, so each is imported only when it made the caller's frame.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import cycle
 from typing import Any, Unpack
 
 import numpy as np
@@ -15,6 +16,7 @@ from textknn.readers.context import ReadContext, ReadOptions
 from textknn.readers.report import ReadReport
 from textknn.readers.tables.rows import RowBlock, Table
 from textknn.settings import QueryOptions
+from textknn.writers.answers import AnswerColumns
 from textknn.writers.rows import free_names
 
 _ROWS_AT_A_TIME = 8192
@@ -70,20 +72,25 @@ def frame_texts(
     return (document.text for batch in table.batches(context) for document in batch.documents)
 
 
-def answer_fields(stats: IndexStats) -> dict[str, type]:
-    """The attributes of `Answer` that become columns, with their types."""
-    if stats.settings.regression:
-        return {"value": float}
-    fields: dict[str, type] = {"label": str, "confidence": float, "margin": float}
-    return fields | {"labels": list} if stats.multi_label else fields
+def answer_columns(stats: IndexStats, top: int | None, options: QueryOptions) -> AnswerColumns:
+    """The columns for an index's answers. This refuses whatever is not a valid query option."""
+    has_threshold = bool(stats.config(options).min_confidence)
+    return AnswerColumns(stats.settings.regression, stats.multi_label, top, has_threshold)
 
 
-def answer_frame(frame: Any, answers: Iterable[Any], fields: dict[str, type]) -> Any:
+def answer_frame(frame: Any, answers: Iterable[Any], layout: AnswerColumns) -> Any:
     """A frame of the answers alone, of the same library as `frame` and with the same index."""
+    own: dict[str, type] = {"label": str, "confidence": float, "margin": float}
+    own |= {"labels": list} if layout.multi_label else {}
+    own = {"value": float} if layout.regression else own
+    fields = own | dict(zip(layout.ranked_names, cycle([str, float])))
     columns: dict[str, list[Any]] = {name: [] for name in fields}
     for answer in answers:
-        for name, cells in columns.items():
-            cells.append(getattr(answer, name))
+        row = [getattr(answer, name) for name in own] + (
+            layout.ranked(answer) if layout.top else []
+        )
+        for cells, cell in zip(columns.values(), row, strict=True):
+            cells.append(cell)
     if frame_library(frame) == "polars":
         import polars
 
@@ -99,6 +106,8 @@ def classify_frame(
     index: BaseIndex,
     frame: Any,
     text_columns: str | Iterable[Any] = (),
+    *,
+    top: int | None = None,
     **options: Unpack[QueryOptions],
 ) -> Any:
     """A copy of a pandas or polars frame, with each row's answer in new columns.
@@ -108,7 +117,9 @@ def classify_frame(
         frame: A DataFrame, or a Series of texts. Its index and its order of rows are kept.
         text_columns: The columns whose cells, joined, are the text. By default they are chosen
             as for a file, which prefers those that the index was built from.
-        **options: As in `classify_many`, such as `min_confidence`.
+        top: Also give this many of the likeliest labels, as `label_2`, `confidence_2` and so on.
+            Under a threshold they start at `label_1`, since `label` may then be missing.
+        **options: See `QueryOptions`.
 
     Returns:
         The frame with `label`, `confidence` and `margin`; also `labels` for a multi-label index;
@@ -127,7 +138,8 @@ def classify_frame(
         text_columns = [text_columns]
     chosen = list(text_columns) or (table.columns if len(table.columns) == 1 else ())
     texts = frame_texts(table, chosen, stats.settings.reading)
-    answers = answer_frame(table, index.classify_many(texts, **options), answer_fields(stats))
+    layout = answer_columns(stats, top, options)
+    answers = answer_frame(table, index.classify_many(texts, **options), layout)
     answers.columns = free_names(list(answers.columns), map(str, table.columns), "predicted")
     if library == "polars":
         return table.hstack(answers)

@@ -212,3 +212,20 @@ def test_files_pairs_each_real_path_with_its_document_or_a_reason(tmp_path):
     outcomes = ["one", "two", several, "encrypted", several, "three", "four"]
     assert found == [(str(tmp_path / n), what) for n, what in zip(made, outcomes, strict=True)]
     assert reader.skipped == 3
+
+
+@pytest.mark.parametrize(
+    ("source", "option", "is_used"),
+    [
+        ("rows.csv", {"table": "t"}, False),
+        ("rows.csv", {"lines": True}, False),
+        ("rows.csv", {"id_column": "label"}, True),
+        ("folder", {"text_columns": "body"}, False),
+        ("folder", {"lines": True}, True),
+    ],
+)
+def test_the_summary_names_an_option_that_applied_to_no_file(tmp_path, source, option, is_used):
+    write(tmp_path, {"rows.csv": b"text,label\nhello,a\n", "folder/a/1.txt": b"hello"})
+    reader = read(tmp_path / source, **option)
+    assert [document.text for document in reader] == ["hello"]
+    assert any(f"`{min(option)}=` had no effect" in line for line in reader.summary()) != is_used

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 from textknn.cluster import worker
 from textknn.cluster.sharded import ShardedIndex
 from textknn.errors import UsageError
-from textknn.frames import answer_fields, answer_frame, frame_texts
+from textknn.frames import answer_columns, answer_frame, frame_texts
 from textknn.index.base import BaseIndex
 from textknn.index.single import Index
 from textknn.settings import MEMORY_FLOOR, QueryOptions
+from textknn.writers.answers import AnswerColumns
 
 if TYPE_CHECKING:
     from textknn.embeddings import Embedder
@@ -28,7 +29,7 @@ def _open_here(path: Path, memory: int, embedder: "Embedder | None") -> BaseInde
 
 def _classify_partition(
     opener: "partial[BaseIndex]",
-    fields: dict[str, type],
+    layout: AnswerColumns,
     options: QueryOptions,
     column: Any,
     _: int,
@@ -36,16 +37,18 @@ def _classify_partition(
     """Each task searches the whole index itself, since the partitions are already spread out."""
     with opener() as index:
         texts = frame_texts(column.to_frame("text"), ["text"])
-        return answer_frame(column, index.classify_many(texts, **options), fields)
+        return answer_frame(column, index.classify_many(texts, **options), layout)
 
 
-def classify_column(index: BaseIndex, column: Any, **options: Unpack[QueryOptions]) -> Any:
+def classify_column(
+    index: BaseIndex, column: Any, *, top: int | None = None, **options: Unpack[QueryOptions]
+) -> Any:
     """Label a column of texts lazily, a partition at a time, on the workers that hold them.
 
     Args:
         index: An `Index` or a `ShardedIndex`, whose path the workers reach.
         column: A column of a Dask DataFrame. A missing text gets no label.
-        **options: As in `classify_many`, such as `min_confidence`.
+        top, **options: As in `classify_frame`.
 
     Returns:
         A Dask DataFrame with the column's index, and the columns that `classify_frame` adds.
@@ -54,8 +57,8 @@ def classify_column(index: BaseIndex, column: Any, **options: Unpack[QueryOption
         raise UsageError('`column=` must be one column of a Dask DataFrame, such as frame["text"]')
     index.classify("", **options)  # Wrong options fail now, and not when the frame is computed.
     stats = index._engine.stats
-    fields = answer_fields(stats)
+    layout = answer_columns(stats, top, options)
     opener = partial(_open_here, index.path, index._engine.memory, index._engine.embedder)
-    task = partial(_classify_partition, opener, fields, options)
+    task = partial(_classify_partition, opener, layout, options)
     # The version goes into the tasks' keys, so Dask never reuses answers from before a change.
-    return column.map_partitions(task, stats.version, meta=answer_frame(column._meta, [], fields))
+    return column.map_partitions(task, stats.version, meta=answer_frame(column._meta, [], layout))

@@ -3,10 +3,10 @@
 import copy
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain, islice, tee
+from itertools import chain, islice, starmap, tee
 from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
 
 from textknn.errors import StorageError, UsageError
 from textknn.index import inspection, setup
@@ -22,6 +22,7 @@ from textknn.indexer.ingest import Ingest
 from textknn.model.document import Document, zip_documents
 from textknn.model.results import Changes, Info, Neighbors, Posting
 from textknn.model.stats import IndexStats
+from textknn.model.tabular import ResultList
 from textknn.settings import (
     QueryOptions,
     whole_number,
@@ -37,6 +38,13 @@ if TYPE_CHECKING:
 _TEXT_AS_HITS = 12  # Locating an explained text's words takes the memory of this many neighbours.
 _TERMS_AS_HIT = 32
 _DEFAULT_NEIGHBORS = 10
+
+
+class AnsweredDocument(NamedTuple):
+    """A document and what the index makes of it."""
+
+    document: Document
+    answer: Answer
 
 
 class BaseIndex:
@@ -109,7 +117,7 @@ class BaseIndex:
 
     def least_sure(
         self, documents: Iterable[Document], count: int, **options: Any
-    ) -> list[tuple[Document, Answer]]:
+    ) -> ResultList[AnsweredDocument]:
         """The documents most worth labelling next: those whose top two votes are closest.
 
         Blank texts, repeats and texts that the index holds are passed over. The rest are marked
@@ -124,7 +132,9 @@ class BaseIndex:
         with Shortlist(count) as closest:
             smallest_margins(new_candidates(rows, self._engine.snapshot), classify_many, closest)
             picks = (each.document._replace(provenance="hard") for each in closest)
-            return list(self.classify_documents(picks, **options))
+            answered = starmap(AnsweredDocument, self.classify_documents(picks, **options))
+            columns = "document.id", "document.text", "answer.label", "answer.margin"
+            return ResultList(answered, *columns)
 
     def neighbors(
         self, text: str, k: int | None = None, *, full_text: bool = False, **options: Any
@@ -334,6 +344,8 @@ class BaseIndex:
             reading: Arguments for `textknn.read`. With an `id_column`, ids count in place of texts.
         """
         which = check_selection(texts=texts, ids=ids, label=label, paths=paths)
+        if paths is None and any((reading or {}).values()):
+            raise UsageError("`reading=` says how to read `paths=`: leave it out")
         if paths is not None:
             which = selection_at(paths, reading or {}, self._engine.prepare_reader)
         with self._engine.change(dry_run=dry_run) as writer:

@@ -20,8 +20,8 @@ from textknn.labelling.pool import (
     stats_of,
 )
 from textknn.model.document import Document, Label
+from textknn.model.source import Source
 from textknn.model.tabular import ResultList, short_repr
-from textknn.readers import Reader
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.writers.files import check_output
 from textknn.writers.rows import LabelFormat, write_picks
@@ -112,7 +112,7 @@ def _with_predictions(
 
 def write_chosen(
     index: BaseIndex,
-    pool: Reader,
+    pool: Source,
     path: str | os.PathLike[str],
     chosen: Iterable[tuple[Candidate, str]],
     labels: LabelFormat,
@@ -181,12 +181,13 @@ def pick(
     check_options(options)
     if random is not None and random != 0 and whole_number("random", random) > count:
         raise UsageError(f"`random={random}` is more than the {count} picks in all")
-    candidates = read_pool(index, pool, progress, records=output is not None, adapt=adapt)
+    source = Source.of(pool, "pool")
+    candidates = read_pool(index, source, progress, records=output is not None, adapt=adapt)
     if output is not None:
-        if not isinstance(pool, Reader):
+        if not source.paths:
             raise UsageError("`output=` writes a source's rows: give the pool as `read(...)`")
         output_format(output)
-        check_output(output, reader=pool, overwrite=False)
+        check_output(output, reader=source, overwrite=False)
     wanted = random_due(stats_of(index), count) if random is None else random
     turn_of = reserve_order(index)
 
@@ -204,8 +205,8 @@ def pick(
         hard = _hard_picks(blind, shortlist, count - min(wanted, len(reserve)), options)
         chosen = list(mixed(hard, list(islice(reserve, count - len(hard)))))
 
-    if chosen and output is not None and isinstance(pool, Reader):
+    if chosen and output is not None:
         labels = label_format(index, label_column, label_separator)
-        write_chosen(index, pool, output, chosen, labels, options)
+        write_chosen(index, source, output, chosen, labels, options)
     columns = "document.id", "document.place", "document.text", "document.picked", *Pick._fields[1:]
     return ResultList(_with_predictions(index, chosen, options), *columns)

@@ -9,17 +9,17 @@ uniform sample of the whole pool, and nothing has to be remembered between round
 import logging
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 
 from textknn.errors import MissingIndexError
 from textknn.evaluation.batches import require_index
 from textknn.index.adapting import FEWEST_TEXTS, as_document
 from textknn.index.base import BaseIndex
-from textknn.index.selection import Candidate, Shortlist, SourceRow, new_candidates
+from textknn.index.selection import Candidate, Shortlist, new_candidates
 from textknn.model.document import Document
+from textknn.model.source import Source
 from textknn.model.stats import IndexStats
-from textknn.readers import Reader
 from textknn.search.sample import draw_order
-from textknn.util.iterables import require_iterable
 from textknn.vote.adaptation import SAMPLE_TEXTS
 
 RANDOM_ONE_IN = 5
@@ -92,12 +92,9 @@ def read_pool(
         adapt: If the index is new and has embeddings, adapt it to the pool when that ends.
     """
     require_index(index)
-    index._engine.prepare_reader(require_iterable("pool", pool))
-    rows: Iterable[SourceRow]
-    if records and isinstance(pool, Reader):
-        rows = pool.with_records()
-    else:
-        rows = ((as_document(given, number), None) for number, given in enumerate(pool, 1))
+    source = index._engine.prepare_reader(Source.of(pool, "pool"))
+    given = source.with_records() if records else zip(source, repeat(None))
+    rows = ((as_document(each, number), row) for number, (each, row) in enumerate(given, 1))
     snapshot = index._engine.snapshot if stats_of(index) else None
     candidates = new_candidates(rows, snapshot, progress)
     is_due = adapt and _is_new(index) and index._engine.embedder

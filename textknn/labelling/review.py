@@ -12,8 +12,8 @@ from textknn.index.selection import Candidate, Shortlist, smallest_margins
 from textknn.labelling.picking import label_format, mixed, write_chosen
 from textknn.labelling.pool import is_reserved, read_pool, reserve_order
 from textknn.model.document import Document
+from textknn.model.source import Source
 from textknn.model.vectors import encode, hashes_of
-from textknn.readers import Reader
 from textknn.settings import QueryOptions, whole_number
 from textknn.vote.answers import Answer
 from textknn.writers.answers import REVIEW_RANDOM, AnswerColumns
@@ -35,7 +35,7 @@ class AnsweredRow(NamedTuple):
 
 def classify_table(
     index: BaseIndex,
-    source: Reader,
+    source: Source,
     output: AnyPath | None = None,
     *,
     review: AnyPath | None = None,
@@ -76,14 +76,14 @@ def classify_table(
 
 def answered_rows(
     index: BaseIndex,
-    source: Reader,
+    source: Source,
     review: AnyPath | None = None,
     random: int = REVIEW_RANDOM,
     progress: Progress = None,
     **options: Any,
 ) -> Iterator[AnsweredRow]:
     """Each row with its answer. After the last, any review is written; see `classify_table`."""
-    if not isinstance(source, Reader):
+    if not Source.of(source, "source").paths:
         raise UsageError("a table is made of a source's rows: give them as `read(...)`")
     index._engine.prepare_reader(source)
 
@@ -106,7 +106,7 @@ def answered_rows(
 
 def _reviewed(
     index: BaseIndex,
-    source: Reader,
+    source: Source,
     rows: Iterable[AnsweredRow],
     path: AnyPath,
     random: int,
@@ -143,7 +143,7 @@ def _reviewed(
 
 def write_least_sure(
     index: BaseIndex,
-    source: Reader,
+    source: Source,
     output: AnyPath,
     count: int,
     *,

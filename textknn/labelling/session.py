@@ -19,8 +19,8 @@ from textknn.labelling.progress import Advice, Point, Progress, advise
 from textknn.labelling.queue import PickQueue
 from textknn.labelling.review import classify_table
 from textknn.model.document import Document
+from textknn.model.source import Source
 from textknn.model.stats import MIN_RANDOM_PICKS
-from textknn.readers import Reader
 from textknn.settings import QueryOptions, check_options
 from textknn.storage.origins import PIPE
 
@@ -116,7 +116,9 @@ class Session:
         if self._is_regression and next(candidates, None):
             raise UsageError("a regression index has no labels to choose from: use `textknn pick`")
         self._index, self._options, self._precision = index, options, precision
-        self._source = pool if isinstance(pool, Reader) and PIPE not in pool.sources else None
+        source = Source.of(pool)
+        # A pipe or an iterator cannot be read again, so there is no whole table to write.
+        self._source = None if PIPE in (source.report.sources or [PIPE]) else source
         self._queue = PickQueue(index, candidates, options)
         self._current: tuple[int, str] | None = None
         self._steps: list[_Step] = []

@@ -29,6 +29,8 @@ class SourceReport:
         unconfirmed: How many files were left out because their labels are textknn's own answers.
         options_used: The reading options that an index should remember. They fit in JSON.
         index_settings: The settings in a file from `textknn export`, once its first row is read.
+        from_spreadsheet: Whether a workbook was read, or an encoding that spreadsheets write.
+        separator: That of the last delimited table.
     """
 
     sources: list[str] | None = None
@@ -38,6 +40,8 @@ class SourceReport:
     unconfirmed: int = 0
     options_used: dict[str, Any] = field(default_factory=dict)
     index_settings: dict[str, Any] = field(default_factory=dict)
+    from_spreadsheet: bool = False
+    separator: str = ","
 
     def require_unread_known(self, source: str | None, has_stamps: bool) -> None:
         """Refuse to sync a folder without knowing which of its files could not be read."""
@@ -56,12 +60,14 @@ class Source:
 
     Attributes:
         report: What the latest pass has found.
+        paths: The files and folders that it reads, as they were given, if that is known.
     """
 
     def __init__(
         self, documents: Iterable[Document] = (), report: SourceReport | None = None
     ) -> None:
         self._documents, self.report = documents, report or SourceReport()
+        self.paths: list[str] = []
 
     @staticmethod
     def of(documents: Iterable[Any], name: str = "documents") -> "Source":
@@ -91,22 +97,39 @@ class Source:
         """Each document with the table row that it was made of, if any."""
         return ((document, None) for document in self)
 
+    def uses(self, path: str) -> bool:
+        """Whether writing to `path` would harm what is read, or the index that reads it."""
+        return False
+
     def filter(self, keep: Callable[[Document], object]) -> "Source":
         """Only the documents that `keep` accepts. Under `sync`, the others are gone."""
-        return _Derived(self, lambda documents: filter(keep, documents))
+        return _Derived(self, keep, lambda document: document)
 
     def map(self, change: Callable[[Document], Document]) -> "Source":
         """Each document as `change` returns it."""
-        return _Derived(self, lambda documents: map(change, documents))
+        return _Derived(self, lambda document: True, change)
 
 
 class _Derived(Source):
-    """Another source, whose documents pass through a function. It reads every file each time."""
+    """Some documents of another source, perhaps changed. It reads every file each time."""
 
     def __init__(
-        self, parent: Source, derive: Callable[[Iterable[Document]], Iterator[Document]]
+        self,
+        parent: Source,
+        keep: Callable[[Document], object],
+        change: Callable[[Document], Document],
     ) -> None:
-        self._parent, self._derive = parent, derive
+        self._parent, self._keep, self._change, self.paths = parent, keep, change, parent.paths
+
+    def _derive(self, documents: Iterable[Document]) -> Iterator[Document]:
+        return map(self._change, filter(self._keep, documents))
+
+    def with_records(self) -> Iterator[tuple[Document, dict[str, Any] | None]]:
+        rows = self._parent.with_records()
+        return ((self._change(document), row) for document, row in rows if self._keep(document))
+
+    def uses(self, path: str) -> bool:
+        return self._parent.uses(path)
 
     def __iter__(self) -> Iterator[Document]:
         return self._derive(self._parent)

@@ -129,7 +129,7 @@ class PendingText(NamedTuple):
     provenance: str | None = None
 
 
-class Manifest(NamedTuple):
+class FileTable(NamedTuple):
     """A table whose rows name files, and the folder at which a relative path in it starts."""
 
     context: "ReadContext"
@@ -148,7 +148,7 @@ class DocumentBatch(NamedTuple):
     documents: list[Document]
     records: Callable[[], Iterable[dict[str, Any]]] | None = None
     pending: PendingText | None = None
-    manifest: Manifest | None = None
+    manifest: FileTable | None = None
 
 
 Batches = Iterator[DocumentBatch]

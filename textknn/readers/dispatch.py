@@ -34,6 +34,7 @@ def read_file(content: Content, context: ReadContext, known: Format | None = Non
             raise TextlessError(context.file, *found.refusal)
         if found.kind in ("text", "document") and context.needs_labels:
             raise UnlabelledError(context.file)
+        context.report.formats |= {found.name, found.kind}
         read = _function(f"{__package__}.{found.reader}")
         if found.kind == "archive":
             yield from read(content, context, read_file)
@@ -58,6 +59,7 @@ def is_open_database(path: str) -> bool:
 def read_open_database(path: str, context: ReadContext) -> Batches:
     from textknn.readers.tables.sqlite import read_database
 
+    context.report.formats |= {"sqlite", "table"}
     with context.giving_up_on_error():
         yield from read_database(os.path.realpath(path), context)
 

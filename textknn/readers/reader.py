@@ -38,6 +38,14 @@ from textknn.util.display import display_path, printable
 
 Path: TypeAlias = str | os.PathLike[str]
 
+# The options that apply to one format or kind of format, with what to call that.
+_TABLE_OPTIONS = "text_columns", "label_column", "label_separator", "id_column"
+_NEEDS = {
+    **dict.fromkeys(_TABLE_OPTIONS, ("table", "a table")),
+    **dict.fromkeys(["table", "sql"], ("sqlite", "a SQLite database")),
+    "lines": ("text", "plain text"),
+}
+
 
 def read(
     *sources: Path,
@@ -297,11 +305,14 @@ class Reader(Source):
     def uses(self, path: str) -> bool:
         """Whether `path` is a source, an existing file of a source folder, or excluded."""
         real_path = os.path.realpath(path)
+
+        def is_inside(folder: str) -> bool:
+            return real_path.startswith(os.path.join(os.path.realpath(folder), ""))
+
         for source in ("/dev/stdin" if given == STANDARD_INPUT else given for given in self.paths):
-            inside = real_path.startswith(os.path.join(os.path.realpath(source), ""))
-            if same_file(path, source) or (inside and os.path.exists(path)):
+            if same_file(path, source) or (is_inside(source) and os.path.exists(path)):
                 return True
-        return Excluded(self.excluded).holds(path)
+        return Excluded(self.excluded).holds(path) or any(map(is_inside, self.excluded))
 
     @property
     def skipped(self) -> int:
@@ -310,7 +321,12 @@ class Reader(Source):
 
     def summary(self) -> list[str]:
         """Lines for the user: which columns were taken, and what was skipped and why."""
-        return [printable(line) for line in self.report.lines()]
+        unused = [
+            f"`{name}=` had no effect, since no source is {what}"
+            for name, (format, what) in _NEEDS.items()
+            if getattr(self._options, name) and format not in self.report.formats
+        ]
+        return [printable(line) for line in [*self.report.lines(), *unused]]
 
     def _start_pass(self, options: ReadOptions) -> list[tuple[str, ReadContext]]:
         """Starts a new summary, and returns each source's path and context."""

@@ -30,14 +30,12 @@ class ReadReport(SourceReport):
     """The notes and the skipped files and rows of one pass. Only a few of each are named.
 
     Attributes:
-        from_spreadsheet: Whether a workbook was read, or an encoding that spreadsheets write.
-        separator: That of the last delimited table.
+        formats: The name and the kind of each format that was read.
     """
 
     def __init__(self, sources: list[str] | None = None) -> None:
         super().__init__(sources)
-        self.from_spreadsheet = False
-        self.separator = ","
+        self.formats: set[str] = set()
         self._notes: dict[str, _Places] = defaultdict(_Places)
         self._skips: dict[str, _Places] = defaultdict(_Places)
         self._left_out: dict[str, _Places] = defaultdict(_Places)
@@ -68,6 +66,7 @@ class ReadReport(SourceReport):
     def merge(self, later: "ReadReport") -> None:
         """Adds the notes and the skipped files of a report on one file."""
         self.skipped += later.skipped
+        self.formats |= later.formats
         self._other_notes.count += later._other_notes.count
         for remark, places in later._notes.items():
             self._places_of(remark).add(places.first, places.count)

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import IO
 
 from textknn.errors import StorageError, UsageError
-from textknn.readers import Reader
+from textknn.model.source import Source
 from textknn.readers.containers.folders import Excluded
 
 
 def check_output(
     path: str | os.PathLike[str],
     *,
-    reader: Reader | None = None,
+    reader: Source | None = None,
     index: str | os.PathLike[str] | None = None,
     argument: str = "output",
     overwrite: bool = True,
@@ -33,7 +33,7 @@ def check_output(
         overwrite: If false, also refuses a path that exists.
     """
     path = os.fspath(path)
-    indexes = [*(reader.excluded if reader else []), *([os.fspath(index)] if index else [])]
+    indexes = [os.fspath(index)] if index else []
     folders = Path(os.path.realpath(path)).parents
     if (
         Excluded(indexes).holds(path)

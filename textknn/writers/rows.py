@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from textknn.model.document import Document
-from textknn.readers import Reader
+from textknn.model.source import Source
 from textknn.readers.tables.marks import MARK, PICKED, Mark, heading_key
 from textknn.readers.tables.sniffing.added_columns import label_is_guess
 from textknn.writers.cells import cell_text
@@ -26,7 +26,7 @@ class LabelFormat(NamedTuple):
 
 
 def write_answers(
-    reader: Reader,
+    reader: Source,
     path: str | os.PathLike[str],
     rows: Iterable[tuple[Document, Row | None, Sequence[Any]]],
     columns: Sequence[str],
@@ -37,7 +37,7 @@ def write_answers(
 
     Args:
         reader: Where the documents come from.
-        rows: Each document, its row from `Reader.with_records`, and its new values, of which the
+        rows: Each document, its row from `Source.with_records`, and its new values, of which the
             first is the answer. A document that is no table's row gets an `id`.
         columns: The names of those values.
         labels: Where the user's own labels are, if the rows have that column.
@@ -83,7 +83,7 @@ def write_answers(
 
 
 def write_picks(
-    reader: Reader,
+    reader: Source,
     path: str | os.PathLike[str],
     picks: Iterable[tuple[Document, Row | None, Row]],
     labels: LabelFormat = LabelFormat(),  # noqa: B008
@@ -93,7 +93,7 @@ def write_picks(
     Args:
         reader: Where the documents came from.
         path: A file that does not exist yet, since one that does may hold labels.
-        picks: In the order wanted: a document, its row from `Reader.with_records`, and its guesses
+        picks: In the order wanted: a document, its row from `Source.with_records`, and its guesses
             by column name. Name those `predicted_...` or `confidence...`, which are never read as
             labels or text.
         labels: The column to fill in. If the user's rows have values in a column of that name,
@@ -166,7 +166,7 @@ def free_names(wanted: Sequence[str], theirs: Iterable[str], prefix: str) -> lis
     return names
 
 
-def _dialect(reader: Reader) -> dict[str, Any]:
+def _dialect(reader: Source) -> dict[str, Any]:
     """The input's separator and byte-order mark, which suit that user's spreadsheet."""
     separator = ";" if reader.report.separator == ";" else ","
     return {"separator": separator, "byte_order_mark": reader.report.from_spreadsheet}

@@ -9,7 +9,7 @@ from typing import Any
 from textknn.model.document import Document
 from textknn.readers.containers.folders import THE_INDEX, Excluded
 from textknn.readers.content import Content
-from textknn.readers.context import Batches, DocumentBatch, Manifest, ReadContext, ReadOptions
+from textknn.readers.context import Batches, DocumentBatch, FileTable, ReadContext, ReadOptions
 from textknn.readers.dispatch import is_open_database, read_file
 from textknn.readers.layout import named_path
 from textknn.util.display import display_path, printable
@@ -46,7 +46,7 @@ def with_named_files(
         yield _as_row(batch, *named) if named else batch
 
 
-def _context_of(path: str, row: Document, manifest: Manifest) -> ReadContext:
+def _context_of(path: str, row: Document, manifest: FileTable) -> ReadContext:
     """The file is read as if it lay in a label folder, without the options meant for the table."""
     table = manifest.context
     kept = ("labelled", "attachments", "ocr", "threads", "memory", "remembered")

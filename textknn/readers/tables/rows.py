@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from textknn.errors import InputError
 from textknn.model.document import PICKS, Label, normalize_text
-from textknn.readers.context import Batches, DocumentBatch, Manifest, ReadContext
+from textknn.readers.context import Batches, DocumentBatch, FileTable, ReadContext
 from textknn.readers.decoding import decode
 from textknn.readers.tables.labels import CellError, as_typed, is_set, labels_in, labels_of
 from textknn.readers.tables.marks import MARK, Mark, MarkColumns, given_label, unescaped
@@ -100,7 +100,7 @@ def _documents(block: RowBlock, columns: ColumnChoice, context: ReadContext) -> 
             for kind, provenance in zip(kinds, provenances or repeat(None), strict=False)
         ]
     documents = context.documents(texts, block.numbers, labels, ids, provenances)
-    manifest = Manifest(context, columns.folder) if columns.folder else None
+    manifest = FileTable(context, columns.folder) if columns.folder else None
     return DocumentBatch(documents, block.records, manifest=manifest)
 
 
