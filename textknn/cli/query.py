@@ -348,10 +348,7 @@ def neighbors(
     index._engine.prepare_reader(queries)
     metric = index._engine.stats.config({"metric": query_options["metric"]}).metric
     query_options["full_text"] = full_text
-    with (
-        console.progress("searching", beside_results=True) as advance,
-        _hint_at_fast(index, {"fast": query_options["fast"], "metric": metric}, console),
-    ):
+    with console.progress("searching", beside_results=True) as advance:
         for burst in _bursts(queries, reading, functools.partial(index.neighbors, **query_options)):
             kept, sent = tee(counting(burst, advance))
             nearest = index.neighbors_many((document.text for document in sent), **query_options)

@@ -50,7 +50,7 @@ class _SearchOptions(Body):
     weighting: str | None = _one_of(settings.WEIGHTINGS)
     metric: str | None = _one_of(settings.METRICS)
     norm: str | None = _one_of(settings.NORMS)
-    fast: bool | None = Field(None, description="Read a fixed number of postings for each text.")
+    fast: bool | None = Field(None, description="Classify clear texts without a search.")
     word_share: Share | None = Field(None, description="How much words count beside embeddings.")
 
     def options(self) -> dict[str, Any]:
