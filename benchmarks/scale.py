@@ -106,7 +106,8 @@ def main() -> None:
         for search in "--exact", "--fast":
             step(f"classify one {search}", db, "classify", work / "doc.txt", search)
         for number in _QUERIES:
-            (slow, before), (quick, after) = (classify(db, number, s) for s in ("--exact", "--fast"))
+            slow, before = classify(db, number, "--exact")
+            quick, after = classify(db, number, "--fast")
             note = f"{slow / quick:.1f}x; accuracy {before:.2f}% exact, {after:.2f}% fast"
             row(f"**{size:,} documents, {number:,} queries**", "", "", note)
     if given.changes:

@@ -102,7 +102,7 @@ class Searcher(Protocol):
         """The lowest text hashes: a random sample that does not depend on the index's history."""
 
     def hashes_with(self, provenance: str) -> np.ndarray:
-        """The sorted hashes of the texts that have a document of this provenance."""
+        """The sorted hashes of the texts with a document of this provenance, or a "checked" one."""
 
     def scan(self, max_entries: int) -> Iterator[VectorBatch]:
         """Every stored text, in batches."""

@@ -129,9 +129,12 @@ def with_numbers(connection: Connection, numbers: Sequence[int]) -> list[Row]:
 
 
 def hashes_with(connection: Connection, provenance: str) -> np.ndarray:
-    """The sorted hashes of the texts that have a document of this provenance."""
-    query = f"SELECT DISTINCT text_hash FROM {connection.documents} WHERE provenance = ?"
-    return np.sort(np.array(connection.run(query, [provenance]), np.int64).view(np.uint64).ravel())
+    """The sorted hashes of the texts with a document of this provenance, or a "checked" one."""
+    condition, values = "provenance = ?", [provenance]
+    if provenance == "checked":
+        condition, values = "checked NOT NULL", []
+    query = f"SELECT DISTINCT text_hash FROM {connection.documents} WHERE {condition}"
+    return np.sort(np.array(connection.run(query, values), np.int64).view(np.uint64).ravel())
 
 
 def provenance_counts(connection: Connection) -> dict[str, int]:

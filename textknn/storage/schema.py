@@ -20,6 +20,7 @@ _DEFINITIONS = (
     "UNIQUE INDEX idx_documents_id ON documents (id) WHERE id IS NOT NULL",
     "INDEX idx_documents_value ON documents (value) WHERE value IS NOT NULL",
     "INDEX idx_documents_provenance ON documents (provenance, text_hash) WHERE provenance NOT NULL",
+    "INDEX idx_documents_checked ON documents (text_hash) WHERE checked NOT NULL",
     "TABLE repeats (text INTEGER PRIMARY KEY, copies INTEGER)",
     "TABLE sources (number INTEGER PRIMARY KEY, path TEXT, inode TEXT)",
     "UNIQUE INDEX idx_sources_path ON sources (path)",
