@@ -18,12 +18,15 @@ from textknn.evaluation.auditing import audit as audit
 from textknn.evaluation.evaluating import evaluate as evaluate
 from textknn.evaluation.mistakes import Mistake as Mistake
 from textknn.evaluation.mistakes import MistakeNeighbor as MistakeNeighbor
+from textknn.evaluation.recall import Recall as Recall
+from textknn.evaluation.recall import tune_recall as tune_recall
 from textknn.evaluation.results import Evaluation as Evaluation
 from textknn.evaluation.scores import CalibrationBin as CalibrationBin
 from textknn.evaluation.scores import Confusion as Confusion
 from textknn.evaluation.scores import Coverage as Coverage
 from textknn.evaluation.scores import LabelScore as LabelScore
 from textknn.evaluation.threshold import LabelPrecision as LabelPrecision
+from textknn.evaluation.threshold import Outlook as Outlook
 from textknn.evaluation.threshold import Threshold as Threshold
 from textknn.evaluation.threshold import tune_threshold as tune_threshold
 from textknn.evaluation.tuning import CandidateScore as CandidateScore

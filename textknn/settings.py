@@ -4,7 +4,7 @@ import math
 import numbers
 import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypedDict
 
@@ -49,6 +49,7 @@ VOTES = {
 ANALYZERS = ("words", "pairs", "chars")
 WEIGHTINGS = ("class", "idf", "none")
 METRICS = ("cosine", "euclidean", "manhattan")
+BALANCED = "balanced"  # The label weights that make up for the labels' sizes.
 NORMS = ("l2", "l1", "max", "none")
 _CHOICES = {
     "analyzer": ANALYZERS,
@@ -81,6 +82,10 @@ class QueryOptions(TypedDict, total=False):
         fast: On a large index, read only a fixed number of postings for each query.
         word_share: In an index with embeddings, how much the words count, from 0 to 1. At 1, the
             embeddings are not used.
+        label_weights: A weight for each of some labels, by which its probability is multiplied
+            when the winner is chosen. Or `balanced`, for weights inverse to the labels' sizes.
+        familiar_only: Give a text that is like nothing in the index no label, and a confidence of
+            0. By default, that is done under any threshold if the index stores one.
     """
 
     k: int | None
@@ -91,6 +96,12 @@ class QueryOptions(TypedDict, total=False):
     min_confidence: float | None
     fast: bool | None
     word_share: float | None
+    label_weights: Mapping[str, float] | str | None
+    familiar_only: bool | None
+
+
+# These options decide what to make of a vote, and do not change it.
+DECISION_OPTIONS = ("min_confidence", "label_weights", "familiar_only")
 
 
 class QueryConfig(NamedTuple):
@@ -107,6 +118,8 @@ class QueryConfig(NamedTuple):
     min_confidence: float = 0.0
     fast: bool = False
     word_share: float | None = None
+    label_weights: tuple[tuple[str, float], ...] | str | None = None
+    familiar_only: bool | None = None
 
     @property
     def voting(self) -> Vote:
@@ -115,9 +128,8 @@ class QueryConfig(NamedTuple):
     def record(self) -> dict[str, Any]:
         """The fields as a dict, without the optional ones that are not in use."""
         unused = self._field_defaults.items()
-        return {
-            name: value for name, value in self._asdict().items() if (name, value) not in unused
-        }
+        used = {n: value for n, value in self._asdict().items() if (n, value) not in unused}
+        return {n: dict(value) if isinstance(value, tuple) else value for n, value in used.items()}
 
 
 def whole_number(name: str, value: Any) -> int:
@@ -147,12 +159,27 @@ def _check_flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def _check_weights(name: str, value: Any) -> dict[str, float] | str:
+    if isinstance(value, str) and value == BALANCED:
+        return value
+    if not isinstance(value, Mapping):
+        raise UsageError(
+            f"`{name}=` must be {BALANCED!r} or a weight for each label, not {value!r}"
+        )
+    for label, weight in value.items():
+        if not (isinstance(weight, numbers.Real) and 0 < float(weight) < math.inf):
+            raise UsageError(f"the weight of {label!r} must be a number above 0, not {weight!r}")
+    return {str(label): float(weight) for label, weight in value.items()}
+
+
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(QueryConfig._fields, check_choice),
     "k": whole_number,
     "min_confidence": check_share,
     "fast": _check_flag,
     "word_share": check_share,
+    "label_weights": _check_weights,
+    "familiar_only": _check_flag,
 }
 
 
@@ -169,7 +196,7 @@ def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryC
     # A stored option is dropped when the caller changes the option that it was chosen for.
     metric = given.get("metric", stored.get("metric", "cosine"))
     if metric != stored.get("metric", "cosine"):
-        stored = {name: stored[name] for name in stored.keys() & {"weighting", "min_confidence"}}
+        stored = {name: stored[name] for name in stored.keys() & {"weighting", *DECISION_OPTIONS}}
     stored.setdefault("vote", "ridge" if metric == "cosine" else "weighted")
     vote = given.get("vote", stored["vote"])
     if vote != stored["vote"]:
@@ -177,6 +204,8 @@ def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryC
     defaults = {"k": VOTES[vote].default_k(texts), "weighting": "class", "metric": metric}
     defaults["norm"] = "l1" if metric == "manhattan" else "l2"
     chosen: Any = defaults | stored | given | ({"norm": "l2"} if metric == "cosine" else {})
+    if isinstance(weights := chosen.get("label_weights"), dict):  # A config must be hashable.
+        chosen["label_weights"] = tuple(sorted(weights.items())) or None
     config = QueryConfig(**chosen)._replace(k=min(chosen["k"], max(texts, 1)))
 
     if config.voting.compares_neighbors:

@@ -19,6 +19,7 @@ from textknn.model.labels import label_key, sqlite_safe
 from textknn.model.results import Neighbor
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.util.iterables import require_iterable
+from textknn.vote.label_weights import label_weights
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -159,7 +160,7 @@ class _TextKNN(BaseEstimator):
     def _fitted(self, calibrated: bool = False) -> Index:
         """The index, with the current parameters stored. `calibrated` also refits confidence."""
         check_is_fitted(self)
-        settings = self.index_.stats.settings
+        settings = self.index_._engine.stats.settings
         options = self._query_options()
         if settings.query_options != check_options(options) or (calibrated and settings.changes):
             self.index_.configure(**options)
@@ -246,6 +247,8 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
         analyzer, embeddings, memory, threads: As in `textknn.Index`.
         unsure_label: What `predict` gives a text that shares no term with the training texts.
             By default, the most frequent class.
+        class_weight: A weight for each of some classes, by which its probability is multiplied.
+            Or `balanced`, for weights inverse to the classes' sizes.
 
     Attributes:
         classes_: The sorted classes, of the type that `y` had.
@@ -260,9 +263,21 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
     """
 
     unsure_label: Any = None
+    class_weight: dict[Any, float] | str | None = None
 
     _regression = False
     classes_: np.ndarray = field(init=False)
+
+    def _label_weights(self) -> dict[str, float] | str | None:
+        """`class_weight` by the index's labels. A class that has no text yet needs no weight."""
+        weights = self.class_weight
+        check_options({"label_weights": weights})
+        if not isinstance(weights, dict):
+            return weights
+        if unknown := [label for label in weights if label not in self._names]:
+            raise UsageError(f"`class_weight=` has {unknown[0]!r}, which is not one of the classes")
+        held = self.index_.info().labels
+        return {self._names[c]: weight for c, weight in weights.items() if self._names[c] in held}
 
     def _fit_classes(self, texts: Iterable[str], y: Any, classes: Any, reset: bool) -> Self:
         labels = _as_targets(y)
@@ -297,7 +312,7 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
 
     def predict(self, X: Iterable[str]) -> np.ndarray:
         """Each text's class."""
-        answers = self._fitted().classify_many(self._texts(X))
+        answers = self._fitted().classify_many(self._texts(X), label_weights=self._label_weights())
         if self.unsure_label is None:
             outcomes = self.classes_
             unsure = int(self._prior().argmax())
@@ -313,8 +328,14 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
 
     def predict_proba(self, X: Iterable[str]) -> np.ndarray:
         """Probabilities of the shape (texts, classes). With no evidence, the classes' shares."""
-        answers = self._fitted(calibrated=True).classify_many(self._texts(X))
-        columns, prior = self._columns(), self._prior()
+        index, options = self._fitted(calibrated=True), {"label_weights": self._label_weights()}
+        answers = index.classify_many(self._texts(X), label_weights=options["label_weights"])
+        columns, prior, stats = self._columns(), self._prior(), index._engine.stats
+        by_label = label_weights(stats, stats.config(cast(QueryOptions, options)))
+        weights = np.ones(len(prior))
+        weights[[columns[label.name] for label in stats.labels.values()]] = by_label[
+            [*stats.labels]
+        ]
 
         def row(probabilities: dict[str, float]) -> np.ndarray:
             if not probabilities:
@@ -323,6 +344,7 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
             rest = max(1 - sum(probabilities.values()), 0)
             shares = np.full(len(prior), rest / max(len(prior) - len(voted), 1))
             shares[voted] = list(probabilities.values())
+            shares *= weights
             shares[voted[0]] = shares.max() + 1e-12  # A tie then goes as it does in `predict`.
             return shares / shares.sum()
 
@@ -352,6 +374,6 @@ class TextKNNRegressor(RegressorMixin, _TextKNN):
     def predict(self, X: Iterable[str]) -> np.ndarray:
         """Each text's number. With no evidence, the mean of the distinct training texts'."""
         index = self._fitted()
-        mean = index.stats.mean
+        mean = index._engine.stats.mean
         values = (answer.value for answer in index.classify_many(self._texts(X)))
         return np.fromiter((mean if value is None else value for value in values), np.float64)

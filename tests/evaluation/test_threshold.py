@@ -4,8 +4,9 @@ from helpers import made_up
 from scipy.stats import binomtest
 
 from textknn import Document, Index, UsageError, evaluate, tune
-from textknn.evaluation.statistics import fewest_answers, lowest_threshold, wilson_interval
+from textknn.evaluation.statistics import wilson_interval
 from textknn.evaluation.threshold import estimate, tune_threshold
+from textknn.vote.threshold import fewest_answers, lowest_threshold
 
 
 def corpus(seed, count):
@@ -27,11 +28,11 @@ def test_the_interval_is_wilsons(right, total):
 
 
 @pytest.mark.parametrize("size", [60, 300, 3000])
-def test_no_threshold_passes_by_luck_more_than_once_in_twenty(size):
+def test_no_threshold_passes_by_luck_more_often_than_its_risk(size):
     """Every threshold is just under the target, which is the worst case for repeated tests."""
     rng = np.random.default_rng(size)
     found = [lowest_threshold(rng.random(size), rng.random(size) < 0.949, 0.95) for _ in range(400)]
-    assert sum(threshold is not None for threshold in found) <= 24
+    assert sum(threshold is not None for threshold in found) <= 32
 
 
 def test_the_threshold_is_close_to_the_true_one():
@@ -45,12 +46,12 @@ def test_the_threshold_is_close_to_the_true_one():
 
 def test_a_mistake_among_the_surest_answers_does_not_end_the_search():
     right = np.arange(2000) > 5
-    assert lowest_threshold(np.linspace(1, 0.5, 2000), right, 0.95) == 0
+    assert lowest_threshold(np.linspace(1, 0.5, 2000), right, 0.95) == 0.001
 
 
 def test_a_precision_takes_enough_answers_to_show():
     enough = fewest_answers(0.95)
-    assert lowest_threshold(np.full(enough, 0.9), np.ones(enough), 0.95) == 0
+    assert lowest_threshold(np.full(enough, 0.9), np.ones(enough), 0.95) == 0.001
     assert lowest_threshold(np.full(enough - 1, 0.9), np.ones(enough - 1), 0.95) is None
     assert lowest_threshold(np.empty(0), np.empty(0), 0.95) is None
 
@@ -61,7 +62,7 @@ def test_the_stored_threshold_gives_what_was_reported(index, shrink):
     index.add(*corpus(3, 50))  # Too few to refit confidence, so the stored fit lags.
     texts, labels = corpus(2, 800)
     result = tune_threshold(index, 0.95, texts, labels)
-    assert index.stats.settings.query_options == {
+    assert index._engine.stats.settings.query_options == {
         "k": 20,
         "weighting": "idf",
         "min_confidence": result.min_confidence,
@@ -91,7 +92,7 @@ def test_leave_one_out_agrees_with_evaluate_and_estimate(index):
     before, quick = evaluate(index), estimate(index, 0.95)
     result = tune_threshold(index, 0.95)
     after = evaluate(index)
-    assert quick == (
+    assert quick[:5] == (
         before.documents,
         before.accuracy,
         before.accuracy_interval,
@@ -109,7 +110,7 @@ def test_a_failure_or_a_dry_run_stores_nothing(index, options):
     result = tune_threshold(index, **options)
     assert not result.stored
     assert (result.min_confidence is None) == ("no threshold" in "".join(result.notes))
-    assert index.stats.settings.query_options == {"min_confidence": 0.25}
+    assert index._engine.stats.settings.query_options == {"min_confidence": 0.25}
 
 
 def test_learned_repeated_and_hard_test_documents_are_no_evidence(index):
@@ -126,23 +127,27 @@ def test_learned_repeated_and_hard_test_documents_are_no_evidence(index):
 def test_a_given_vote_is_stored_without_the_k_of_another(index):
     index.configure(k=200)
     threshold = tune_threshold(index, 0.85, vote="weighted").min_confidence
-    assert index.stats.settings.query_options == {"vote": "weighted", "min_confidence": threshold}
+    assert index._engine.stats.settings.query_options == {
+        "vote": "weighted",
+        "min_confidence": threshold,
+    }
 
 
 def test_a_stored_k_above_the_size_of_the_index_stays(index):
     index.configure(k=1000, vote="weighted")
     assert tune_threshold(index, 0.7, sample=100).stored
-    assert index.stats.settings.query_options["k"] == 1000
+    assert index._engine.stats.settings.query_options["k"] == 1000
 
 
 def test_tuning_does_not_void_a_stored_threshold(index):
     stored = {"k": 3, "vote": "majority", "min_confidence": 0.7}
     index.configure(**stored)
     refused = tune(index, sample=100, weighting="idf")
-    assert (refused.stored, index.stats.settings.query_options) == (False, stored)
+    assert (refused.stored, index._engine.stats.settings.query_options) == (False, stored)
     assert "`precision=P` `k=" in refused.notes[-1]
     assert tune(index, sample=100, weighting="idf", min_confidence=0).stored
-    assert index.stats.config({})[2::3] == ("idf", 0)
+    assert index._engine.stats.config({})[2:6:3] == ("idf", 0)
+    assert "min_confidence" not in index._engine.stats.settings.query_options
 
 
 def test_conflicting_copies_in_test_data_count_by_their_shares(index):
@@ -152,7 +157,8 @@ def test_conflicting_copies_in_test_data_count_by_their_shares(index):
         tune_threshold(index, 0.5, *zip(*order, strict=True), dry_run=True)
         for order in (rows, rows[::-1])
     )
-    accuracy = evaluate(index, texts, labels).accuracy
+    answers = zip(index.classify_many(texts, familiar_only=True), labels, strict=True)
+    accuracy = np.mean([answer.label == own for answer, own in answers if answer.label])
     assert (first.precision, second.precision) == pytest.approx([accuracy * 2 / 3] * 2)
 
 
@@ -164,12 +170,12 @@ def test_a_precision_must_be_a_share(index, precision):
 
 def test_regression_and_tiny_indexes_have_no_threshold():
     with Index(regression=True) as numbers, Index() as tiny:
-        assert estimate(tiny) == (0, None, None, None, 0)
+        assert estimate(tiny) == (0, None, None, None, 0, ())
         numbers.add(["a b", "b c"], [1, 2])
         tiny.add(["a b", "b c"], ["x", "y"])
         assert estimate(tiny).accuracy is estimate(numbers).accuracy is None
         assert "nothing can be measured" in tune_threshold(tiny, 0.95).notes[0]
         tiny.add(["a d", "c e"], ["x", "y"])
-        assert "at least 59" in tune_threshold(tiny, 0.95).notes[0]
+        assert "at least 52" in tune_threshold(tiny, 0.95).notes[0]
         with pytest.raises(UsageError, match="regression"):
             tune_threshold(numbers, 0.9)

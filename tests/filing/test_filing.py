@@ -138,8 +138,10 @@ def test_the_threshold_is_the_given_one_else_the_stored_one_else_cautious(index)
         return result.destination is not None
 
     assert not moves() and moves(min_confidence=0.1)
-    index.configure(min_confidence=0)
+    index.configure(min_confidence=0.1)
     assert moves(min_confidence=None) and not moves(min_confidence=0.9)
+    index.configure(min_confidence=0)  # This removes the threshold.
+    assert not moves() and moves(min_confidence=0)
 
 
 LABELS = [

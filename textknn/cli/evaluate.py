@@ -12,6 +12,7 @@ from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import (
     IndexOptions,
     count_option,
+    label_and_number,
     min_confidence_option,
     output_option,
     with_console,
@@ -25,6 +26,7 @@ from textknn.util.display import UNSURE, label_text
 if TYPE_CHECKING:
     from textknn.evaluation.analyzers import AnalyzerScore
     from textknn.evaluation.auditing import Audit
+    from textknn.evaluation.recall import Recall
     from textknn.evaluation.results import Evaluation
     from textknn.evaluation.threshold import Threshold
     from textknn.evaluation.tuning import CandidateScore, Tuning
@@ -208,8 +210,32 @@ def _show_tuning(result: "Tuning", console: Console) -> None:
     )
 
 
+def _show_recall(result: "Recall", console: Console) -> None:
+    from textknn.evaluation.statistics import interval_text
+
+    if console.as_json:
+        return
+    if not result.recall_interval:
+        console.table([("weight", "none")])
+        return
+    console.table(
+        [
+            ("weight", f"{result.weight:g}"),
+            ("recall", f"{result.recall:.4f}"),
+            ("95% interval", interval_text(result.recall_interval)),
+            ("precision", f"{result.precision:.4f}"),
+            ("texts", str(result.texts)),
+        ]
+    )
+    console.note(
+        f"without a weight, {result.label!r} has a recall of {result.unweighted_recall:.3f} and a "
+        f"precision of {result.unweighted_precision:.3f} ({result.scheme})"
+    )
+
+
 def _show_threshold(result: "Threshold", console: Console) -> None:
-    from textknn.evaluation.statistics import RISK, interval_text
+    from textknn.evaluation.statistics import interval_text
+    from textknn.vote.threshold import RISK
 
     if console.as_json:
         return
@@ -250,6 +276,9 @@ def _show_threshold(result: "Threshold", console: Console) -> None:
     metavar="P",
     help="Choose the confidence threshold instead, so that this share of the answers is right.",
 )
+@click.option(
+    "--recall", metavar="LABEL=R", help="Choose this label's weight instead, for this recall."
+)
 @count_option("--sample", help="Validate on at most N texts.  [default: 20000]")
 @min_confidence_option(help="Store this threshold with the settings. 0 removes the stored one.")
 @click.option("--dry-run", is_flag=True, help="Show the choice without storing it.")
@@ -260,6 +289,7 @@ def _show_threshold(result: "Threshold", console: Console) -> None:
 def tune(
     sources: tuple[str, ...],
     precision: float | None,
+    recall: str | None,
     min_confidence: float | None,
     sample: int | None,
     dry_run: bool,
@@ -268,7 +298,7 @@ def tune(
     index_options: IndexOptions,
     console: Console,
 ) -> None:
-    """Choose the settings, or a confidence threshold, and store them.
+    """Choose the settings, a confidence threshold or a label's weight, and store them.
 
     Without --precision, it chooses k, the vote, the weighting and the words' share by
     leave-one-out, and says if another analyser would do better. The defaults stay unless the gain
@@ -276,29 +306,39 @@ def tune(
 
     With --precision, it finds the lowest threshold that gives that precision, on the labelled
     test data in SOURCE or else by leave-one-out. classify, file and serve then use it.
+    With --recall, it finds the lowest weight that gives a label that recall, in the same way.
 
     \b
     Examples:
       textknn tune
       textknn tune --vote majority --dry-run
       textknn tune --precision 0.95 test.csv
+      textknn tune --recall urgent=0.9
     """
     if not sources:
         refuse_unused("without a SOURCE", READING)
-    elif not precision:
+    elif not (precision or recall):
         raise click.UsageError("test data is for choosing a threshold: give --precision too")
     index = index_options.open()
     reader = index_options.read(sources, **reading)
     options: Any = query_options | {"dry_run": dry_run, "min_confidence": min_confidence}
     if sample:
         options["sample"] = sample
-    result: Threshold | Tuning
+    result: Recall | Threshold | Tuning
+    test = reader if sources else None
+    if precision and recall:
+        raise click.UsageError("give --recall first, and then --precision in a second run")
     if precision:
         with console.progress("tuning") as advance:
-            test = reader if sources else None
             result = textknn.tune_threshold(index, precision, test, progress=advance, **options)
         console.note(*reader.summary())
         _show_threshold(result, console)
+    elif recall:
+        wanted = label_and_number(recall)
+        with console.progress("tuning") as advance:
+            result = textknn.tune_recall(index, *wanted, test, progress=advance, **options)
+        console.note(*reader.summary())
+        _show_recall(result, console)
     else:
         with console.progress("tuning") as advance:
             result = textknn.tune(index, progress=advance, **options)
@@ -361,7 +401,7 @@ def audit(
         write_corrections(index, found, output)
     (_show_groups if duplicates else _show_suspects)(found, console)
     examined = plural(found.documents, "document")
-    settings = index.stats.settings
+    settings = index._engine.stats.settings
     if settings.regression and not settings.ordinal:  # Hardly any estimate is exact.
         console.note(f"examined {examined}")
     else:

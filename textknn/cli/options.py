@@ -1,5 +1,6 @@
 """Options that several commands share. Each group reaches a command as one argument."""
 
+import contextlib
 import functools
 import logging
 import os
@@ -53,7 +54,7 @@ class IndexOptions:
     def open_for_labelling(self, embeddings: bool) -> "BaseIndex":
         """The index. `embeddings` gives a new one a model, and demands one of an existing index."""
         index = self.open(**{"embeddings": True} if embeddings and not self.embedding_model else {})
-        if embeddings and not index.embedder:
+        if embeddings and not index._engine.embedder:
             raise click.UsageError(
                 "the index has no embeddings: run `textknn rebuild --embeddings`"
             )
@@ -171,11 +172,41 @@ _SEARCH["word_share"] = _search_option(
     metavar="F",
     help="How much shared words count beside meaning, from 0 to 1. 1 uses words alone.",
 )
+
+
+def _label_weights(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> dict[str, float] | str | None:
+    if given == (settings.BALANCED,):
+        return settings.BALANCED
+    weights = dict(map(label_and_number, given))
+    if len(weights) < len(given):
+        raise click.BadParameter("give each label one weight")
+    return weights or None
+
+
+def label_and_number(given: str) -> tuple[str, float]:
+    """Read `LABEL=NUMBER`. The label may have an equals sign of its own."""
+    label, _, number = given.rpartition("=")
+    with contextlib.suppress(ValueError):
+        if label:
+            return label, float(number)
+    raise click.BadParameter(f"write a label and a number, as in spam=0.9, not {given!r}")
+
+
 with_search = option_group("query_options", dict, **_SEARCH)
 with_query_options = option_group(
     "query_options",
     dict,
     vote=_choice("--vote", [*settings.VOTES], "How the nearest texts decide on a label."),
+    label_weights=_search_option(
+        "--label-weight",
+        "label_weights",
+        metavar="LABEL=W",
+        multiple=True,
+        callback=_label_weights,
+        help="Make a label count W times as much; repeat it for others. Or give `balanced`.",
+    ),
     **_SEARCH,
 )
 

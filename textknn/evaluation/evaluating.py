@@ -32,7 +32,7 @@ from textknn.search.hiding import Hidden, without
 from textknn.search.queries import as_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryConfig, QueryOptions, whole_number
-from textknn.vote.calibration import calibrate, calibrated
+from textknn.vote.calibration import calibrate, calibrated, familiar_confidences, is_familiar_only
 from textknn.vote.held_out import LabelledBatch, batch_size, majority_labels
 from textknn.vote.predict import predict
 from textknn.vote.tally import Voters
@@ -48,6 +48,7 @@ class _Answers(NamedTuple):
 
     labels: Csr  # Empty where the confidence is under the config's threshold.
     confidences: np.ndarray
+    routed: np.ndarray  # The confidences that a threshold is compared with.
     voters: Voters
     by_k: dict[int, Csr]  # With no threshold, since confidence is fitted to one k.
 
@@ -60,8 +61,11 @@ def _answer(
     by_k = {config.k: found.labels for config, found in zip(configs, predictions, strict=True)}
     own, config = predictions[0], configs[0]
     confidences = calibrated(searcher, own.tally, config, max_entries).of_winners
-    is_sure = (confidences >= config.min_confidence)[own.labels.entry_rows]
-    return _Answers(own.labels.keep(is_sure), confidences, own.voters, by_k)
+    routed = confidences
+    if is_familiar_only(config._replace(min_confidence=1), searcher.stats):
+        routed = familiar_confidences(searcher, own, config, max_entries)
+    is_sure = (routed >= config.min_confidence)[own.labels.entry_rows]
+    return _Answers(own.labels.keep(is_sure), confidences, routed, own.voters, by_k)
 
 
 class _Evaluator:
@@ -105,8 +109,8 @@ class _Evaluator:
         self, trained: Searcher, map_batches: _MapBatches, baselines: bool, knn: bool = True
     ) -> None:
         """Score the answers of the index `trained`, of baselines fitted to it, or of both."""
-        max_entries = self._index.budget.batch_entries
-        models = fit_baselines(trained, self._index.budget) if baselines else {}
+        max_entries = self._index._engine.budget.batch_entries
+        models = fit_baselines(trained, self._index._engine.budget) if baselines else {}
         config = trained.stats.config(self._options)
         each_k = [config, *(config._replace(k=k) for k in self._by_k if k != config.k)]
         exact = [config._replace(fast=False)]
@@ -124,7 +128,7 @@ class _Evaluator:
                 continue
             answers = results[0]
             labels = answers.labels
-            self._scorer.add(batch.truth, labels, answers.confidences)
+            self._scorer.add(batch.truth, labels, answers.confidences, answers.routed)
             self._mistakes.add(batch, labels, answers.confidences, answers.voters)
             for k, scorer in self._by_k.items():
                 scorer.add(batch.truth, answers.by_k[k])
@@ -147,7 +151,7 @@ class _Evaluator:
         self, hashes: np.ndarray, work: Callable[[LabelledBatch], Any], k: int
     ) -> Iterator[Any]:
         """`work` for some stored texts, as if they were new."""
-        stats, max_entries = self._searcher.stats, self._index.budget.batch_entries
+        stats, max_entries = self._searcher.stats, self._index._engine.budget.batch_entries
         size = batch_size(stats, k, max_entries)
 
         def batches() -> Iterator[LabelledBatch]:
@@ -157,12 +161,12 @@ class _Evaluator:
                     queries = as_queries(texts.hashes, texts.bags, texts.embeddings)
                     yield LabelledBatch(queries, majority_labels(texts.targets, stats))
 
-        return self._index.workers.map(work, batches())
+        return self._index._engine.workers.map(work, batches())
 
     def score_splits(
         self, folds: int | None, holdout: float | None, baselines: bool, knn: bool = True
     ) -> None:
-        searcher, budget, sample = self._searcher, self._index.budget, self._texts.sample
+        searcher, budget, sample = self._searcher, self._index._engine.budget, self._texts.sample
         if self._texts.has_too_few or not sample:
             return
         # The hidden texts' term counts are held in memory, which limits the size of a fold.
@@ -178,7 +182,7 @@ class _Evaluator:
                 raise UsageError("the hold-out leaves no text to learn from: make it smaller")
             if len(tested):
                 if knn and not searcher.stats.settings.regression:
-                    calibrate(trained, trained.stats.settings, budget, self._index.workers)
+                    calibrate(trained, trained.stats.settings, budget, self._index._engine.workers)
                 self._score(trained, functools.partial(self._map_fold, tested), baselines, knn)
             del trained  # Its counts would otherwise stay in memory beside the next fold's.
 
@@ -203,6 +207,8 @@ class _Evaluator:
         notes = [*dict.fromkeys(self._notes), *texts.notes()]
         if self._baselines and len(stats.labels) > LINEAR_LABELS:
             notes.append(f"the linear baseline knows only the {LINEAR_LABELS} largest labels")
+        if stats.settings.promise and (hint := stats.confidence_hint()):
+            notes.append(hint)
         if hint := stats.embeddings_hint():
             notes.append(hint)
         return Evaluation(
@@ -272,7 +278,7 @@ def evaluate(
     scheme = "leave-one-out" if test is None else "test data"
     if folds or holdout:
         scheme = f"{folds} folds" if folds else f"a hold-out of {holdout:g}"
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         require_texts(searcher.stats, 1 if test is not None else folds or 2, f"scoring on {scheme}")
         texts = LabelledTexts(index, searcher, documents, sample)
         evaluator = _Evaluator(index, searcher, texts, options, by_k, progress)

@@ -142,8 +142,18 @@ class ScoreKeeper:
         self._tenths = _ConfidenceBins(_BIN_EDGES)
         self._by_threshold = _ConfidenceBins([*_THRESHOLDS, threshold])
 
-    def add(self, truth: Csr, predicted: Csr, confidences: np.ndarray | None = None) -> None:
-        """Count the answers to a batch's texts. Confusions and calibration need `confidences`."""
+    def add(
+        self,
+        truth: Csr,
+        predicted: Csr,
+        confidences: np.ndarray | None = None,
+        routed: np.ndarray | None = None,
+    ) -> None:
+        """Count the answers to a batch's texts.
+
+        Confusions and calibration need `confidences`. Coverage needs `routed`, which are the same
+        but for the texts that no threshold lets through.
+        """
         is_answered = predicted.lengths > 0
         self.documents += truth.n_rows
         self.unsure += int((~is_answered).sum())
@@ -157,7 +167,7 @@ class ScoreKeeper:
         self._right += int((f1_by_row(truth, predicted) == 1).sum())
         is_right = is_among(predicted, truth)
         self._count_labels(truth.columns, predicted.columns, predicted.columns[is_right])
-        if confidences is None:
+        if confidences is None or routed is None:
             return
         # A true label that was missed is paired with its document's strongest wrong label, or 0.
         wrong = predicted.keep(~is_right)
@@ -167,8 +177,8 @@ class ScoreKeeper:
         paired = np.where(is_among(truth, predicted), truth.columns, instead)
         self._cells.add(truth.columns.astype(np.int64) << 32 | paired)
         winner_is_right = is_among(first_labels(predicted), truth)
-        for bins in self._tenths, self._by_threshold:
-            bins.add(confidences[is_answered], winner_is_right)
+        self._tenths.add(confidences[is_answered], winner_is_right)
+        self._by_threshold.add(routed[is_answered], winner_is_right)
 
     def _interval(self, right: float, documents: float) -> Interval:
         """Copies of a text get the same answer, so they count for less: Kish's effective size."""

@@ -1,5 +1,6 @@
 """`tune_threshold`: the lowest `min_confidence` whose answers reach a given precision."""
 
+import math
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -18,20 +19,16 @@ from textknn.evaluation.batches import (
 )
 from textknn.evaluation.label_rows import f1_by_row
 from textknn.evaluation.results import as_json
-from textknn.evaluation.statistics import (
-    RISK,
-    Interval,
-    fewest_answers,
-    lowest_threshold,
-    wilson_interval,
-)
+from textknn.evaluation.statistics import Interval, wilson_interval
 from textknn.index.base import BaseIndex
+from textknn.index.setup import store_options
 from textknn.kernels.rows import stack_rows, take_rows
 from textknn.model.document import Document
-from textknn.model.stats import MIN_RANDOM_PICKS
+from textknn.model.stats import MIN_RANDOM_PICKS, IndexStats
 from textknn.model.tabular import Cells, Tabular
 from textknn.search.searcher import Searcher
 from textknn.settings import (
+    DECISION_OPTIONS,
     QueryConfig,
     QueryOptions,
     check_options,
@@ -39,11 +36,21 @@ from textknn.settings import (
     resolve,
     whole_number,
 )
-from textknn.vote.calibration import calibrated
+from textknn.vote.calibration import familiar_confidences
 from textknn.vote.held_out import LabelledBatch
 from textknn.vote.predict import predict
+from textknn.vote.threshold import RISK, fewest_answers, lowest_threshold
 
 _ESTIMATE_SAMPLE = 1_000
+_MORE_EVIDENCE = (1.5, 2, 4, 8, 16)  # An outlook is tried for these multiples of the texts.
+_WORTHWHILE_COVERAGE = 0.05
+
+
+class Outlook(NamedTuple):
+    """The share of texts that a threshold would probably answer, after more random labels."""
+
+    more_labels: int
+    coverage: float
 
 
 class LabelPrecision(NamedTuple):
@@ -67,6 +74,7 @@ class Threshold(Tabular):
         coverage: The share of the texts that are answered at the threshold.
         precision: The share of those answers whose top label is right.
         short_labels: The labels whose own precision is under the target, the lowest first.
+        outlook: What more random labels would bring, the fewest first. Empty if that is little.
         notes: Why there is no threshold, and which documents were left out.
     """
 
@@ -78,6 +86,7 @@ class Threshold(Tabular):
     precision: float | None = None
     precision_interval: Interval | None = None
     short_labels: list[LabelPrecision] = field(default_factory=list)
+    outlook: list[Outlook] = field(default_factory=list)
     stored: bool = False
     notes: list[str] = field(default_factory=list)
 
@@ -97,6 +106,7 @@ class Estimate(NamedTuple):
     accuracy_interval: Interval | None = None
     min_confidence: float | None = None
     coverage: float = 0.0
+    outlook: tuple[Outlook, ...] = ()
 
 
 class _ScoredTexts(NamedTuple):
@@ -126,6 +136,22 @@ class _ScoredTexts(NamedTuple):
         answered = self.at_least(0)
         return lowest_threshold(answered.confidences, answered.winner_is_right, precision)
 
+    def coverage(self, threshold: float | None) -> float:
+        return len(self.at_least(threshold).hashes) / len(self.hashes) if threshold else 0.0
+
+    def outlook(self, precision: float) -> list[Outlook]:
+        """What more texts like these would show. That they also teach the index is left out."""
+        answered, found = self.at_least(0), []
+        coverage = self.coverage(self.threshold(precision))
+        # Luck in a small sample will not be repeated, so confidence counts as much as outcome.
+        likely = (answered.winner_is_right + answered.confidences) / 2
+        for times in _MORE_EVIDENCE:
+            then = self.coverage(lowest_threshold(answered.confidences, likely, precision, times))
+            if then >= coverage + _WORTHWHILE_COVERAGE:
+                found.append(Outlook(math.ceil(len(self.hashes) * (times - 1) / 10) * 10, then))
+                coverage = then
+        return found
+
 
 def _classify(
     index: BaseIndex,
@@ -138,12 +164,12 @@ def _classify(
     """The answers for at most `limit` distinct texts, which are those with the lowest hashes."""
 
     def classify(batch: LabelledBatch) -> _ScoredTexts:
-        max_entries, hashes = index.budget.batch_entries, batch.queries.hashes
+        max_entries, hashes = index._engine.budget.batch_entries, batch.queries.hashes
         (found,) = predict(searcher, batch.queries, [config], max_entries)
         answers = _ScoredTexts(
             hashes,
             np.ones(len(hashes)),
-            calibrated(searcher, found.tally, config, max_entries).of_winners,
+            familiar_confidences(searcher, found, config, max_entries),
             found.tally.winners,
             batch.share_right(found.tally.winners),
             f1_by_row(batch.truth, found.labels) == 1,
@@ -182,6 +208,14 @@ def _why_none(answers: _ScoredTexts, target: float) -> str:
     return f"{failure}: label more" + (f", or ask for {best:g}" if best else "")
 
 
+def with_stored(stats: IndexStats, options: QueryOptions) -> Any:
+    """The options to store: those given, and the stored ones that they do not displace."""
+    stored = stats.settings.query_options
+    in_use = resolve(options, stored, sys.maxsize)  # A new vote, for one, drops the stored k.
+    kept = {n: v for n, v in stored.items() if n in DECISION_OPTIONS or getattr(in_use, n) == v}
+    return kept | check_options(options)
+
+
 def tune_threshold(
     index: BaseIndex,
     precision: float,
@@ -195,7 +229,8 @@ def tune_threshold(
 ) -> Threshold:
     """Store the lowest `min_confidence` whose precision is at least this, with 90% confidence.
 
-    If there is none, nothing is stored. The other stored options stay.
+    If there is none, nothing is stored. The other stored options stay. As the index changes, it
+    chooses the threshold again by itself, or says that it cannot.
 
     Args:
         index: The index.
@@ -214,8 +249,10 @@ def tune_threshold(
         raise UsageError("`precision=` must be between 0 and 1, such as 0.95")
     if "min_confidence" in given:
         raise UsageError("`min_confidence=` is what this finds: leave it out")
+    if "familiar_only" in given:
+        raise UsageError("a threshold holds only for familiar texts: leave out `familiar_only=`")
     documents = as_documents(index, test, labels)
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         stats = searcher.stats
         if stats.settings.regression:
             raise UsageError("regression has no confidence, so there is no threshold to find")
@@ -232,22 +269,26 @@ def tune_threshold(
     if texts.has_too_few:
         return result
     result.min_confidence = threshold = answers.threshold(precision)
+    result.outlook = answers.outlook(precision)
     if threshold is None:
         result.notes.append(_why_none(answers, precision))
+    if result.outlook:
+        steps = (f"{more:,} more would give {share:.0%}" for more, share in result.outlook)
+        result.notes.append(
+            f"labels on random texts would raise coverage: about {', '.join(steps)}"
+        )
+    if threshold is None:
         return result
 
     sure = answers.at_least(threshold)
-    result.coverage = len(sure.hashes) / result.texts
+    result.coverage = answers.coverage(threshold)
     result.precision = float(sure.winner_is_right.mean())
     result.precision_interval = wilson_interval(result.precision, len(sure.hashes))
     result.short_labels = _short_labels(sure, texts.labels.names, precision)
     if not dry_run:
-        # A given option can displace a stored one: a new vote drops the stored k.
-        stored = stats.settings.query_options
-        in_use = resolve(options, stored, sys.maxsize)
-        kept = {name: value for name, value in stored.items() if getattr(in_use, name) == value}
-        changed: Any = kept | given | {"min_confidence": threshold}
-        index.configure(**changed)
+        promise = {"precision": precision, "sample": sample if documents is None else None}
+        changed = with_stored(stats, options) | {"min_confidence": threshold}
+        index._engine.change_settings(lambda now: store_options(now, changed, promise))
         result.stored = True
     return result
 
@@ -259,7 +300,7 @@ def estimate(
 
     It classifies at most 1,000 typical texts by leave-one-out, and stores nothing.
     """
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         if searcher.stats.settings.regression:
             return Estimate(0)
         config = searcher.stats.config(options)
@@ -269,5 +310,5 @@ def estimate(
         answers = _classify(index, searcher, config, labelled, _ESTIMATE_SAMPLE)
     texts, accuracy = len(answers.hashes), float(answers.is_exact.mean())
     threshold = answers.threshold(precision)
-    coverage = 0.0 if threshold is None else len(answers.at_least(threshold).hashes) / texts
-    return Estimate(texts, accuracy, wilson_interval(accuracy, texts), threshold, coverage)
+    found = threshold, answers.coverage(threshold), tuple(answers.outlook(precision))
+    return Estimate(texts, accuracy, wilson_interval(accuracy, texts), *found)

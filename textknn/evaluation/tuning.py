@@ -16,6 +16,7 @@ from textknn.model.stats import IndexStats
 from textknn.model.tabular import Cells, Tabular, cells_of
 from textknn.search.searcher import Searcher
 from textknn.settings import (
+    DECISION_OPTIONS,
     VOTES,
     WEIGHTINGS,
     QueryConfig,
@@ -99,7 +100,7 @@ class Tuning(Tabular):
 def _fixed_options(given: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, and the stored ones that `tune` does not choose."""
     same_metric = given.get("metric") in (None, stored.get("metric", "cosine"))
-    kept = stored.keys() - _TUNED if same_metric else stored.keys() & {"min_confidence"}
+    kept = stored.keys() - _TUNED if same_metric else stored.keys() & DECISION_OPTIONS
     return {name: stored[name] for name in kept} | given
 
 
@@ -143,12 +144,12 @@ def _compare(
 ) -> dict[QueryConfig, PairedTest]:
     """Test each config against the first reference, dropping hopeless challengers in rounds."""
     tests = {config: PairedTest() for config in references + challengers}
-    start, k, max_entries = 0, max(config.k for config in tests), index.budget.batch_entries
+    start, k, max_entries = 0, max(config.k for config in tests), index._engine.budget.batch_entries
     while start < groups.n_rows:
         end = min(max(2 * start, _FIRST_ROUND), groups.n_rows)
         work = functools.partial(text_losses, searcher, references + challengers, max_entries)
         some = groups.slice_rows(start, end)
-        for losses in map_held_out(searcher, some, work, k, max_entries, index.workers.map):
+        for losses in map_held_out(searcher, some, work, k, max_entries, index._engine.workers.map):
             for config, own in losses.items():
                 tests[config].add(own, losses[references[0]])
             if progress:
@@ -181,7 +182,7 @@ def _analyzer_note(better: AnalyzerScore, result: Tuning) -> str:
 
 
 def _threshold_note(threshold: float, config: QueryConfig, stats: IndexStats) -> str:
-    chosen = config._replace(min_confidence=0.0).record()
+    chosen = config._replace(min_confidence=0.0, label_weights=None).record()
     if stats.settings.embedding_model and config.voting.compares_neighbors:
         chosen["word_share"] = word_share(config, stats)
     arguments = " ".join(f"`{name}={value!r}`" for name, value in chosen.items())
@@ -216,7 +217,7 @@ def tune(
     """
     require_index(index)
     sample, given = whole_number("sample", sample), check_options(options)
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         stats = searcher.stats
         require_texts(stats, 2, "tuning")
         before = stats.config({})

@@ -62,16 +62,17 @@ def file_documents(
         **options: See `QueryOptions`. Without a `min_confidence` here or in the index, it is
             `DEFAULT_MIN_CONFIDENCE`, since a misfiled document is hard to find again.
     """
-    stats = index.stats
+    stats = index._engine.stats
     target = Path(to)
     if stats.settings.regression:
         raise UsageError("a regression index gives numbers, not folders: file with one of labels")
     if target.exists() and not target.is_dir():
         raise UsageError(f"{target} is not a folder: give `to=` one")
     threshold = stats.config(options).min_confidence
-    is_stored = "min_confidence" in stats.settings.query_options
-    if options.get("min_confidence") is None and not is_stored:
-        threshold = DEFAULT_MIN_CONFIDENCE
+    if options.get("min_confidence") is None:
+        threshold = threshold or DEFAULT_MIN_CONFIDENCE
+    if options.get("familiar_only") is None:
+        options["familiar_only"] = threshold > 0
     given = [sources] if isinstance(sources, str | os.PathLike) else sources
     paths = read(*given, **{**(reading or {}), "labelled": False}, exclude=[index.path]).paths
     log = _journal(index, journal)

@@ -153,11 +153,11 @@ def classify_files(
     paths = [path for path, file in files.items() if not file.result.reason]
     # Only a file that is read under a label gets a stamp.
     reader = read(*paths, **{**reading, "label": "inbox"})
-    index.prepare_reader(reader)
+    index._engine.prepare_reader(reader)
     kept, sent = tee((file, Version.of(file.path)) for file in reader.files())
     texts = (file.document.text if file.document else "" for file, _ in sent)
     for (file, version), answer in zip(kept, index.classify_many(texts, **options), strict=True):
-        guesses = list(islice(answer.probabilities.items(), _GUESSES)) if answer.label else []
+        guesses = list(islice(answer.probabilities.items(), 0 if answer.is_empty else _GUESSES))
         label = guesses[0][0] if guesses else None
         result = Filed(file.path, None, label, answer.confidence, guesses, file.reason)
         content, sketch = None, 0

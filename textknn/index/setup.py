@@ -7,24 +7,42 @@ from typing import TYPE_CHECKING, Any
 from textknn.analysis import ANALYZER_VERSION
 from textknn.errors import ModelError, UsageError
 from textknn.model.stats import IndexSettings, IndexStats
-from textknn.settings import QueryConfig, QueryOptions, check_choice, check_options, resolve
+from textknn.settings import (
+    QueryConfig,
+    QueryOptions,
+    check_choice,
+    check_options,
+    check_share,
+    resolve,
+    whole_number,
+)
 from textknn.vote.adaptation import Adaptation
+from textknn.vote.calibration import is_due
+from textknn.vote.label_weights import label_weights
 
 if TYPE_CHECKING:
     from textknn.embeddings import Embedder, EmbeddingModel
 
 
-def store_options(stats: IndexStats, options: QueryOptions) -> None:
-    """Replace the stored query options."""
+def store_options(
+    stats: IndexStats, options: QueryOptions, promise: dict[str, Any] | None = None
+) -> None:
+    """Replace the stored query options. A `promise` is what their threshold was chosen for."""
     settings = stats.settings
-    before = settings.query_options
-    settings.query_options = check_options(options)
-    resolve({}, settings.query_options, sys.maxsize)  # This refuses what cannot work at every size.
+    before, after = settings.query_options, check_options(options)
+    # A threshold of 0 is none, so each command's own default applies again.
+    threshold = after.pop("min_confidence", 0)
+    settings.query_options = after | ({"min_confidence": threshold} if threshold else {})
+    config = resolve({}, after, sys.maxsize)  # This refuses what cannot work at every size.
+    if config.label_weights and stats.texts:
+        label_weights(stats, config, stored=before.get("label_weights"))
     # Force a new calibration, unless only a threshold is set: it was chosen for the present one.
-    ignored = {"min_confidence": None}
-    has_threshold = "min_confidence" in settings.query_options
-    if not has_threshold or before | ignored != settings.query_options | ignored:
+    if not threshold or after != {n: v for n, v in before.items() if n != "min_confidence"}:
         settings.changes += stats.texts
+    if promise:
+        settings.promise = promise | {"state": "new" if is_due(stats) else "kept"}
+    elif threshold != before.get("min_confidence"):
+        settings.promise = None
 
 
 def store_adaptation(stats: IndexStats, adaptation: Adaptation, model: dict[str, Any]) -> None:
@@ -73,6 +91,17 @@ def _adopt_model(
             _change_model(settings, embedder.record)
 
 
+def _checked_promise(promise: Any) -> dict[str, Any] | None:
+    """An export's promise. The new index chooses its threshold again, or says that it cannot."""
+    if not isinstance(promise, dict):
+        return None
+    sample = promise.get("sample") and whole_number("sample", promise["sample"])
+    precision = check_share("precision", promise.get("precision"))
+    return (
+        {"precision": precision, "sample": sample, "state": "kept"} if 0 < precision < 1 else None
+    )
+
+
 def adopt_settings(
     settings: IndexSettings, requested: dict[str, Any], num_documents: int, exported: dict[str, Any]
 ) -> bool:
@@ -89,6 +118,7 @@ def adopt_settings(
         requested = kinds | {"analyzer": analyzer} | requested
         options: Any = {name: exported.get(name) for name in QueryConfig._fields}
         settings.query_options = check_options(options)
+        settings.promise = _checked_promise(exported.get("promise"))
         _change_model(settings, exported.get("embedding_model"))
         settings.adaptation = exported.get("adaptation", settings.adaptation)
         Adaptation.of(settings)  # This refuses one that is damaged.

@@ -127,6 +127,8 @@ def relabel(writer: Writer, which: Selection, to: Any, checked: bool, batch_byte
     """
     regression, count = writer.settings.regression, 0
     new = to_stored(to, regression)  # A bad label is refused even if no document is found.
+    if which.label is not None and not regression and len(names_in(new)) == 1:
+        writer.settings.rename_weight(str(which.label), names_in(new)[0])
 
     def relabelled(row: Row) -> Row:
         if which.label is None:

@@ -26,6 +26,7 @@ from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors
 from textknn.model.document import Document
 from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.model.tabular import Cells, Tabular, short_repr
+from textknn.search.fetching import fetch_in_batches
 from textknn.settings import QueryOptions, check_options, whole_number
 from textknn.vote.held_out import LabelledBatch
 from textknn.vote.predict import predict
@@ -37,9 +38,11 @@ _POOR_FIT = 0.05  # A fit is poor if only this share of the typical stored texts
 _WORST = 0.15  # With too few of those to compare with, this share of the pool is grouped.
 _TIGHTNESS = 0.6  # Where `_clusters` cuts the tree, from 0 (loose groups) to 1 (tight ones).
 _MIN_GROUP = 3
+_EXCESS = 5  # A new kind of text is at least this many times as common as it was.
 _KEYWORDS = 6
 _EXAMPLES = 12
 _FALSE_ALARMS = 0.05  # The chance that any label is reported as shifted when none has.
+# That is also about the chance that a group is reported when the pool has no new kind of text.
 
 
 class Group(NamedTuple):
@@ -85,7 +88,7 @@ class Discovery(Tabular):
         poor_share: The share of their distinct texts that fit no label well.
         usual_poor_share: The share of poor fits among the index's typical texts. It is None if
             there are too few of those to compare with, and then no shifts are reported.
-        groups: The largest first.
+        groups: The largest first. Only those that chance does not explain, if that can be told.
         shifts: The largest change first.
     """
 
@@ -124,23 +127,27 @@ class _Fits(NamedTuple):
 
     labels: list[str | None]
     totals: np.ndarray
+    hashes: np.ndarray | None = None  # Only stored texts have them here.
 
 
 def _usual_fits(index: BaseIndex, options: QueryOptions) -> _Fits | None:
     """The fits of typical stored texts, by leave-one-out. None if there are too few."""
-    with index.snapshot() as searcher:
+    with index._engine.snapshot() as searcher:
         config = searcher.stats.config(options)
         texts = LabelledTexts(index, searcher, count=_BASELINE)
-        if len(texts.sample or ()) < MIN_RANDOM_PICKS:
+        if not texts.sample or len(texts.sample) < MIN_RANDOM_PICKS:
             return None
 
         def classify(batch: LabelledBatch) -> tuple[np.ndarray, np.ndarray]:
-            (found,) = predict(searcher, batch.queries, [config], index.budget.batch_entries)
+            (found,) = predict(
+                searcher, batch.queries, [config], index._engine.budget.batch_entries
+            )
             winners, votes = found.tally.winners, found.tally.votes
             return winners, np.where(winners > 0, np.append(votes.values, 0)[votes.offsets[:-1]], 0)
 
         winners, totals = map(np.concatenate, zip(*texts.map(classify, config.k), strict=True))
-        return _Fits([searcher.stats.names[number] for number in winners.tolist()], totals)
+        labels = [searcher.stats.names[number] for number in winners.tolist()]
+        return _Fits(labels, totals, texts.sample.hashes)
 
 
 def _pool_fits(index: BaseIndex, texts: Iterable[str], options: QueryOptions) -> _Fits:
@@ -165,18 +172,21 @@ def _shifts(usual: Sequence[str | None], now: Sequence[str | None]) -> list[Shif
     return sorted(shifts, key=lambda shift: -abs(shift.share - shift.usual_share))
 
 
-def _clusters(similarities: np.ndarray) -> Iterator[np.ndarray]:
-    """Average-link clusters, each with its most central member first.
+def _least_similarity(similarities: np.ndarray) -> float:
+    """How similar the texts of a group must be, on average.
 
     What counts as similar depends on the texts' length and on the model. So the tree is cut
     between the similarity of two arbitrary texts and that of a text and its nearest neighbour.
     """
+    arbitrary, nearest = similarities.mean(), np.median(similarities.max(axis=1))
+    return max(arbitrary + _TIGHTNESS * (nearest - arbitrary), 0.01)
+
+
+def _clusters(similarities: np.ndarray, least: float) -> Iterator[np.ndarray]:
+    """Average-link clusters, each with its most central member first."""
     if len(similarities) < 2:
         yield np.zeros(1, np.int64)
         return
-    np.fill_diagonal(similarities, 0)
-    arbitrary, nearest = similarities.mean(), np.median(similarities.max(axis=1))
-    least = max(arbitrary + _TIGHTNESS * (nearest - arbitrary), 0.01)
     distances = np.maximum(1 - squareform(similarities, checks=False), 0)
     numbers = fcluster(linkage(distances, "average"), 1 - least, "distance")
     for rows in np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[1:-1]):
@@ -220,11 +230,47 @@ def _group_keywords(
     return [*dict.fromkeys(commonest(ways) for ways in seen.values() if ways)][:_KEYWORDS]
 
 
+class _Usual(NamedTuple):
+    """The stored texts that fit poorly when held out. An ordinary pool has its like of each."""
+
+    hashes: np.ndarray
+    chance: float  # The pool's share of all the texts that are compared.
+    has_excess: bool  # Whether the pool has clearly more poor fits than the stored texts have.
+
+    @classmethod
+    def of(cls, usual: _Fits, pool: _Fits, limit: float) -> "_Usual":
+        assert usual.hashes is not None
+        hashes, poor = usual.hashes[usual.totals <= limit], int((pool.totals <= limit).sum())
+        chance = len(pool.totals) / (len(pool.totals) + len(usual.totals))
+        return cls(hashes, chance, _by_chance(poor, len(hashes), chance) < _FALSE_ALARMS / 50)
+
+    def similarities(self, index: BaseIndex, vectors: TextVectors) -> np.ndarray:
+        with index._engine.snapshot() as searcher:
+            parts = fetch_in_batches(searcher, self.hashes, index._engine.budget.held_out_entries)
+            return np.vstack([vectors.similarities_to(p.bags, p.embeddings) for p in parts])
+
+    def is_new(self, size: int, stored: int, tried: int) -> bool:
+        """Whether a group is too large to be chance, given the stored texts that would join it.
+
+        `tried` is the number of texts around which a group could have formed.
+        """
+        if _by_chance(size, stored, self.chance) * tried < _FALSE_ALARMS:
+            return True
+        # A small index can show that the pool has something new, but not which group that is.
+        return self.has_excess and size * (1 - self.chance) > _EXCESS * stored * self.chance
+
+
+def _by_chance(in_pool: int, stored: int, chance: float) -> float:
+    """How likely so many of some texts are to be the pool's, if it is like the stored texts."""
+    return float(bdtr(stored, in_pool + stored, 1 - chance))
+
+
 def _groups(
     index: BaseIndex,
     sample: _Sample,
     poor: np.ndarray,
     labels: list[str | None],
+    usual: _Usual | None,
     top: int,
     options: QueryOptions,
 ) -> list[Group]:
@@ -236,7 +282,18 @@ def _groups(
     # With the IDF of the poor fits alone, a large new topic's own words would count for little.
     others = np.setdiff1d(np.arange(len(copies)), poor)
     vectors = TextVectors(index, sample.texts(poor), options, sample.texts(others))
-    clusters = sorted(_clusters(vectors.similarities()), key=lambda rows: -copies[poor[rows]].sum())
+    similarities = vectors.similarities()
+    np.fill_diagonal(similarities, 0)
+    least = _least_similarity(similarities)
+    clusters = sorted(_clusters(similarities, least), key=lambda rows: -copies[poor[rows]].sum())
+    if usual:
+        to_stored = usual.similarities(index, vectors)
+        joining = (int((to_stored[:, rows].mean(axis=1) >= least).sum()) for rows in clusters)
+        clusters = [
+            rows
+            for rows, stored in zip(clusters, joining, strict=True)
+            if usual.is_new(int(copies[poor[rows]].sum()), stored, len(poor))
+        ]
     groups = []
     for rows in clusters[:top]:
         members = poor[rows]
@@ -270,9 +327,9 @@ def discover(
     top = whole_number("top", top)
     check_options(options)
     candidates = read_pool(index, pool, progress)
-    if index.stats.settings.regression:
+    if index._engine.stats.settings.regression:
         raise UsageError("a regression index has no labels for a text to fit")
-    if not index.stats.texts:
+    if not index._engine.stats.texts:
         raise InputError("the index is empty, so no text fits it: start with `textknn pick`")
     with Shortlist(SAMPLE) as shortlist:
         documents = 0
@@ -287,11 +344,12 @@ def discover(
         usual = _usual_fits(index, options)
         limit = np.quantile(usual.totals, _POOR_FIT) if usual else np.quantile(fits.totals, _WORST)
         poor = np.flatnonzero(fits.totals <= limit)
+        known = _Usual.of(usual, fits, limit) if usual else None
         return Discovery(
             documents=documents,
             examined=len(shortlist),
             poor_share=len(poor) / len(sample.copies),
             usual_poor_share=float(np.mean(usual.totals <= limit)) if usual else None,
-            groups=_groups(index, sample, poor, fits.labels, top, options),
+            groups=_groups(index, sample, poor, fits.labels, known, top, options),
             shifts=_shifts(usual.labels, fits.labels) if usual else [],
         )

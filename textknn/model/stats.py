@@ -10,11 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textknn.analysis import ANALYZER_VERSION, Analysis
-from textknn.model.labels import EMPTY_SET
+from textknn.model.labels import EMPTY_SET, label_key
 from textknn.settings import QueryConfig, QueryOptions, resolve
 
 VALUE_SCALE = 2**96  # Regression targets are scaled by this, and then summed as integers.
 MIN_RANDOM_PICKS = 30  # With fewer, an estimate's interval would be too wide to mean anything.
+_BROKEN_PROMISES = {
+    "stale": "the index has changed since its threshold was chosen, and cannot check it by itself, "
+    "so precision may be under {0:g}: run `textknn tune --precision {0:g}` with test data or more "
+    "random picks",
+    "broken": "the index has changed, and no threshold gives a precision of {0:g} now, so every "
+    "new text is unsure: run `textknn tune --precision {0:g}` to see what would help",
+}
 _SHORT_TEXT_TERMS = 20
 _FEW_EXAMPLES = 20
 
@@ -29,7 +36,9 @@ class IndexSettings:
         embedding_model: The record of the model that made the stored embeddings, or None.
         adaptation: What is known of unlabelled texts, in terms of that model: see `Adaptation`.
         reading: The columns and other reading options that the documents were read with.
-        calibration: The fitted confidence, for each vote.
+        promise: For a tuned threshold, its `precision`, the size of the `sample` that it was chosen
+            on (None for test data), and whether its `state` is `kept`, `stale` or `broken`.
+        calibration: The fitted confidence and the floors of familiarity, for each vote.
         calibrated_on: How many texts it was fitted to.
         changes: How many texts have been added or deleted since.
     """
@@ -43,7 +52,8 @@ class IndexSettings:
     regression: bool = False
     ordinal: bool = False
     query_options: dict[str, Any] = field(default_factory=dict)
-    calibration: dict[str, list[float]] = field(default_factory=dict)
+    promise: dict[str, Any] | None = None
+    calibration: dict[str, Any] = field(default_factory=dict)
     calibrated_on: int = 0
     changes: int = 0
 
@@ -57,11 +67,19 @@ class IndexSettings:
         """The length of each text's embedding, which is 0 without a model."""
         return self.embedding_model["dimensions"] if self.embedding_model else 0
 
+    def rename_weight(self, old: str, new: str) -> None:
+        """Let a label's stored weight follow it to a new name, unless that has a weight already."""
+        if isinstance(weights := self.query_options.get("label_weights"), dict):
+            kept = {name: w for name, w in weights.items() if label_key(name) != label_key(old)}
+            moved = {new: weights[min(gone)]} if (gone := weights.keys() - kept) else {}
+            self.query_options = self.query_options | {"label_weights": moved | kept}
+
     def exported(self) -> dict[str, Any]:
         """What a new index needs, beside the documents, to give the same answers."""
         kinds = {"analyzer": self.analyzer, "regression": self.regression, "ordinal": self.ordinal}
         model = {"embedding_model": self.embedding_model, "adaptation": self.adaptation}
-        return kinds | {name: part for name, part in model.items() if part} | self.query_options
+        optional = model | {"promise": self.promise}
+        return kinds | {name: part for name, part in optional.items() if part} | self.query_options
 
 
 class LabelSize(NamedTuple):
@@ -121,7 +139,9 @@ class IndexStats:
         return f"{reason}, so `textknn rebuild --embeddings` may raise accuracy on English text"
 
     def confidence_hint(self) -> str | None:
-        """One line that says so, if confidence is held down by too few random picks."""
+        """One line that says so, if confidence or the stored threshold cannot be relied on."""
+        if (promise := self.settings.promise) and promise["state"] in _BROKEN_PROMISES:
+            return _BROKEN_PROMISES[promise["state"]].format(promise["precision"])
         fitted, random = self.settings.calibrated_on, self.provenances.get("random", 0)
         has_enough = max(fitted, random) >= MIN_RANDOM_PICKS
         is_starting = self.provenances.get("hard") or self.provenances.get("description")
@@ -129,7 +149,7 @@ class IndexStats:
             return None
         if not self.examples:
             return (
-                "names alone cannot tell how often an answer is right, so confidence is low and "
+                "names alone cannot tell how often an answer is right, so confidence is rough and "
                 "only ranks the answers: label some texts with `textknn pick` or `textknn label`"
             )
         return (

@@ -60,7 +60,8 @@ def _rest(searcher: Searcher, hashes: np.ndarray, targets: Csr, entries: int) ->
     }
     return dataclasses.replace(
         stats,
-        settings=dataclasses.replace(stats.settings),  # Confidence may be fitted to the rest.
+        # Confidence may be fitted to the rest, which must change no stored threshold.
+        settings=dataclasses.replace(stats.settings, promise=None),
         documents=stats.documents - targets.n_rows,
         texts=stats.texts - targets.n_rows,
         entries=stats.entries - entries,

@@ -6,7 +6,7 @@ only for the settings that it was made with, so any other is made when a query f
 
 import functools
 from collections.abc import Sequence
-from itertools import starmap, zip_longest
+from itertools import repeat, starmap, zip_longest
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +16,15 @@ from textknn.kernels.rows import stack_rows
 from textknn.model.stats import IndexSettings, IndexStats
 from textknn.search.sample import Map, Population, independent_sample
 from textknn.search.searcher import Searcher
-from textknn.settings import VOTES, Budget, QueryConfig
+from textknn.settings import DECISION_OPTIONS, VOTES, Budget, QueryConfig
 from textknn.util.threads import ThreadPool
 from textknn.vote.confidence import MIN_PROBABILITY, Calibration, Probabilities, probabilities
+from textknn.vote.familiarity import Nearness, fit_floors, if_familiar
 from textknn.vote.held_out import LabelledBatch, map_held_out
+from textknn.vote.label_weights import bonuses, usual_sharpness
 from textknn.vote.mixing import word_share
-from textknn.vote.predict import max_queries, predict
+from textknn.vote.predict import Predictions, max_queries, predict
+from textknn.vote.promise import renew_threshold
 from textknn.vote.tally import Tally
 
 SAMPLE = 1_000
@@ -31,12 +34,11 @@ _CLEAR_MARGIN = 0.5
 _LONG_TEXT_TERMS = 4_000
 _SAMPLE_ENTRIES = 2**22
 _REFIT_SHARE = 0.1  # The stored fit is renewed when this share of the texts has changed.
-_SHARPNESSES = np.geomspace(0.5, 32, 43)
-# These two priors hold a fit near the defaults. They matter only when the sample is small.
+_SHARPNESSES = np.geomspace(0.5, 64, 50)
+# These two priors hold a fit near the usual one. They matter only when the sample is small.
 _SHARPNESS_SPREAD = 0.75  # The standard deviation of its logarithm.
 _PLATT_PRECISION = 25.0  # The inverse variance of the slope and of the shift.
 _NEWTON_STEPS = 12
-_DEFAULT = Calibration()
 
 
 class _Results(NamedTuple):
@@ -44,6 +46,19 @@ class _Results(NamedTuple):
 
     tally: Tally
     right: np.ndarray  # For each text, the share of its copies that carry the winning label.
+    nearness: Nearness
+
+
+class _Fit(NamedTuple):
+    """All that is fitted for one config."""
+
+    calibration: Calibration
+    floors: list[float]  # See `fit_floors`.
+
+    @classmethod
+    def of(cls, stored: dict[str, list[float]], texts: int) -> "_Fit":
+        calibration = Calibration(*stored["confidence"])._replace(ceiling=(texts + 1) / (texts + 2))
+        return cls(calibration, stored["floors"])
 
 
 def _held_out_results(
@@ -56,27 +71,35 @@ def _held_out_results(
     """The groups' results under each config."""
 
     def vote(batch: LabelledBatch) -> list[_Results]:
-        tallies = (found.tally for found in predict(searcher, batch.queries, configs, max_entries))
-        return [_Results(tally, batch.share_right(tally.winners)) for tally in tallies]
+        return [
+            _Results(found.tally, batch.share_right(found.tally.winners), Nearness.of(found))
+            for found in predict(searcher, batch.queries, configs, max_entries)
+        ]
 
     k = max(config.k for config in configs)
     batches = map_held_out(searcher, groups, vote, k, max_entries, map_work)
     return list(map(stack_rows, zip(*batches, strict=True)))
 
 
-def _fit_platt(confidences: np.ndarray, right: np.ndarray) -> np.ndarray:
+def _fit_platt(confidences: np.ndarray, right: np.ndarray, usual: Calibration) -> np.ndarray:
     """The slope and shift of a logistic regression of being right on the confidence's log odds."""
     inputs = np.stack((np.log(confidences / (1 - confidences)), np.ones(len(confidences))))
-    identity, line = np.array([_DEFAULT.slope, _DEFAULT.shift]), np.zeros(2)
+    prior, line = np.array([usual.slope, usual.shift]), np.zeros(2)
     for _ in range(_NEWTON_STEPS):
         fitted = 1 / (1 + np.exp(-(line @ inputs).clip(-50, 50)))
-        gradient = inputs @ (right - fitted) - _PLATT_PRECISION * (line - identity)
+        gradient = inputs @ (right - fitted) - _PLATT_PRECISION * (line - prior)
         hessian = inputs * (fitted * (1 - fitted)) @ inputs.T + _PLATT_PRECISION * np.eye(2)
         line += np.linalg.solve(hessian, gradient)
-    return line if line[0] > 0 else identity
+    return line if line[0] > 0 else prior
 
 
-def _fit(results: _Results, stats: IndexStats) -> Calibration:
+def _usual(stats: IndexStats, config: QueryConfig) -> Calibration:
+    """The fit that is typical of such an index. It serves until there is evidence of another."""
+    slope = 1.0 if stats.multi_label else max(1 - 0.08 * np.log(max(len(stats.labels) / 2, 1)), 0.5)
+    return Calibration(usual_sharpness(stats, config), slope)
+
+
+def _fit(results: _Results, usual: Calibration, stats: IndexStats) -> Calibration:
     """The sharpness, and then the slope and shift, that make the results likeliest."""
     is_answered = results.tally.winners > 0
     right = results.right[is_answered]
@@ -88,7 +111,7 @@ def _fit(results: _Results, stats: IndexStats) -> Calibration:
         return found[is_answered].clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
 
     def loss(sharpness: float) -> float:
-        sure, prior = confidences(sharpness), np.log(sharpness / _DEFAULT.sharpness)
+        sure, prior = confidences(sharpness), np.log(sharpness / usual.sharpness)
         likelihood = (right * np.log(sure) + (1 - right) * np.log1p(-sure)).sum()
         return (prior / _SHARPNESS_SPREAD) ** 2 / 2 - float(likelihood)
 
@@ -99,10 +122,10 @@ def _fit(results: _Results, stats: IndexStats) -> Calibration:
             high = middle
         else:
             low = middle + 1
-    line = np.array([_DEFAULT.slope, _DEFAULT.shift])
+    line = np.array([1.0, 0.0])
     # With two labels, the sharpness alone already sets the slope of the log odds.
     if len(stats.labels) > 2 and not stats.multi_label:
-        line = _fit_platt(confidences(_SHARPNESSES[low]), right)
+        line = _fit_platt(confidences(_SHARPNESSES[low]), right, usual)
     return Calibration(_SHARPNESSES[low], *line)
 
 
@@ -132,7 +155,7 @@ def _sample_size(stats: IndexStats) -> int:
 
 def _fit_all(
     searcher: Searcher, configs: Sequence[QueryConfig], max_entries: int, map_work: Map = map
-) -> tuple[list[list[float]], int]:
+) -> tuple[list[dict[str, list[float]]], int]:
     """Each config's fitted constants, and how many texts the highest confidence may rest on."""
     stats, count, population = searcher.stats, _sample_size(searcher.stats), Population(searcher)
     unbiased = Population(searcher, with_sources=True) if population.biased else population
@@ -140,22 +163,35 @@ def _fit_all(
         population = unbiased  # Confidence that is somewhat low is better than none.
     sample = independent_sample(searcher, count, max_entries, map_work, population)
     results = _held_out_results(searcher, configs, sample.groups, max_entries, map_work)
-    fits = [_fit(each, stats) for each in results] or [_DEFAULT] * len(configs)
+    usual = [_usual(stats, config) for config in configs]
+    fits = list(map(_fit, results, usual, repeat(stats))) or usual
     if len(sample) < min(sample.copies, _FEW_INDEPENDENT):
         hashes = unbiased.lowest_hashes(count)
         each_alone = Csr(np.arange(len(hashes) + 1), hashes, hashes)
         copied = _held_out_results(searcher, configs, each_alone, max_entries, map_work)
-        of_copies = (_fit(each, stats) for each in copied)
+        of_copies = map(_fit, copied, usual, repeat(stats))
         fits = list(starmap(_with_clear_votes, zip_longest(fits, results, of_copies)))
-    constants = [[round(float(number), 4) for number in fit[:-1]] for fit in fits]
+    constants = [
+        {
+            "confidence": [round(float(number), 4) for number in fit[:-1]],
+            "floors": fit_floors(found.nearness) if found else [],
+        }
+        for fit, found in zip_longest(fits, results)
+    ]
     return constants, min(max(unbiased.size, len(stats.labels)), count)
+
+
+def _as_fitted(config: QueryConfig, stats: IndexStats) -> QueryConfig:
+    """The same for any two configs that give the same votes."""
+    unused = {name: QueryConfig._field_defaults[name] for name in DECISION_OPTIONS}
+    return config._replace(**unused, word_share=word_share(config, stats))
 
 
 def _stored_configs(stats: IndexStats) -> dict[str, QueryConfig]:
     """The configs whose fits the index stores: its settings, under each possible vote."""
     is_cosine = stats.config({}).metric == "cosine"
     names = [name for name, vote in VOTES.items() if is_cosine or not vote.compares_neighbors]
-    return {name: stats.config({"vote": name}) for name in names}
+    return {name: _as_fitted(stats.config({"vote": name}), stats) for name in names}
 
 
 def is_due(stats: IndexStats) -> bool:
@@ -166,45 +202,79 @@ def is_due(stats: IndexStats) -> bool:
 def calibrate(
     searcher: Searcher, settings: IndexSettings, budget: Budget, workers: ThreadPool
 ) -> None:
-    """Renew the stored fits, in `settings`."""
-    configs = _stored_configs(searcher.stats)
-    fits, texts = _fit_all(searcher, [*configs.values()], budget.batch_entries, workers.map)
+    """Renew the stored fits, and a tuned threshold with them, in `settings`."""
+    stats, max_entries = searcher.stats, budget.batch_entries
+    configs, config = _stored_configs(stats), stats.config({})
+    fits, texts = _fit_all(searcher, [*configs.values()], max_entries, workers.map)
     settings.calibration = dict(zip(configs, fits, strict=True))
     settings.calibrated_on, settings.changes = texts, 0
+    fit = _Fit.of(settings.calibration[config.vote], texts)
 
+    def confidences(found: Predictions) -> np.ndarray:
+        plain = _probabilities(found.tally, stats, config, fit).of_winners
+        return if_familiar(found, plain, fit.floors)
 
-def _with_ceiling(fit: list[float], sample: int) -> Calibration:
-    return Calibration(*fit)._replace(ceiling=(sample + 1) / (sample + 2))
+    renew_threshold(searcher, settings, confidences, max_entries, workers.map)
 
 
 @functools.lru_cache(maxsize=64)
-def _cache_slot(version: int, config: QueryConfig) -> list[Calibration]:
+def _cache_slot(version: int, config: QueryConfig) -> list[_Fit]:
     """A list that holds the fit for this index version and config, once it has been made."""
     return []
 
 
-def _as_fitted(config: QueryConfig, stats: IndexStats) -> QueryConfig:
-    """The same for any two configs that give the same votes."""
-    return config._replace(min_confidence=0.0, word_share=word_share(config, stats))
-
-
-def _calibration(searcher: Searcher, config: QueryConfig, max_entries: int) -> Calibration:
-    stats, config = searcher.stats, _as_fitted(config, searcher.stats)
-    stored = _stored_configs(stats).get(config.vote)
-    if stored and config == _as_fitted(stored, stats)._replace(fast=config.fast):
-        fit = stats.settings.calibration.get(config.vote, [])
-        return _with_ceiling(fit, stats.settings.calibrated_on)
-    slot = _cache_slot(stats.version, config)
+def _new_fit(searcher: Searcher, config: QueryConfig, max_entries: int) -> _Fit:
+    config = _as_fitted(config, searcher.stats)
+    slot = _cache_slot(searcher.stats.version, config)
     if not slot:
         (fit,), texts = _fit_all(searcher, [config], max_entries)
-        slot.append(_with_ceiling(fit, texts))
+        slot.append(_Fit.of(fit, texts))
     return slot[0]
+
+
+def _fit_for(searcher: Searcher, config: QueryConfig, max_entries: int) -> _Fit:
+    stats, config = searcher.stats, _as_fitted(config, searcher.stats)
+    if stats.settings.regression:
+        return _Fit(Calibration(), [])
+    fit = stats.settings.calibration.get(config.vote)
+    if fit and config == _stored_configs(stats)[config.vote]._replace(fast=config.fast):
+        # Formats 1 and 2 have no floors, so those are fitted when they are first needed.
+        stored = fit if isinstance(fit, dict) else {"confidence": fit, "floors": []}
+        return _Fit.of(stored, stats.settings.calibrated_on)
+    return _new_fit(searcher, config, max_entries)
+
+
+def _probabilities(
+    tally: Tally, stats: IndexStats, config: QueryConfig, fit: _Fit
+) -> Probabilities:
+    if config.label_weights and stats.multi_label:  # A weight makes no label more probable.
+        support = tally.support
+        is_weighted = ~tally.is_stored[support.entry_rows] & (support.columns != stats.empty_set)
+        plain = support.values - bonuses(support, stats, config) * is_weighted
+        tally = tally._replace(support=support._replace(values=plain))
+    return probabilities(tally, stats, fit.calibration)
 
 
 def calibrated(
     searcher: Searcher, tally: Tally, config: QueryConfig, max_entries: int
 ) -> Probabilities:
     """The probabilities of a tally that was made under `config`. They are 0 under regression."""
-    stats = searcher.stats
-    fit = _DEFAULT if stats.settings.regression else _calibration(searcher, config, max_entries)
-    return probabilities(tally, stats, fit)
+    return _probabilities(tally, searcher.stats, config, _fit_for(searcher, config, max_entries))
+
+
+def is_familiar_only(config: QueryConfig, stats: IndexStats) -> bool:
+    """Whether a text must be like the stored ones, on which alone a threshold was measured."""
+    if config.familiar_only is not None:
+        return config.familiar_only
+    return bool(config.min_confidence and stats.settings.query_options.get("min_confidence"))
+
+
+def familiar_confidences(
+    searcher: Searcher, found: Predictions, config: QueryConfig, max_entries: int
+) -> np.ndarray:
+    """Each text's confidence, or 0 if it is like nothing in the index."""
+    fit = _fit_for(searcher, config, max_entries)
+    plain = _probabilities(found.tally, searcher.stats, config, fit).of_winners
+    if isinstance(searcher.stats.settings.calibration.get(config.vote), list):
+        fit = _new_fit(searcher, config, max_entries)
+    return if_familiar(found, plain, fit.floors)

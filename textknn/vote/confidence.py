@@ -44,9 +44,18 @@ def _logistic(log_odds: float) -> float:
 
 
 @inlined
+def _largest(values: np.ndarray) -> int:
+    """The position of the largest value. It is the first, unless labels have weights."""
+    best = 0
+    for at, value in enumerate(values):
+        best = at if value > values[best] else best
+    return best
+
+
+@inlined
 def _softmax(votes: np.ndarray, sharpness: float, num_labels: int, result: np.ndarray) -> None:
     """Labels that no neighbour carries count with a vote of 0. There are always at least two."""
-    top = max(votes[0] * sharpness, 0)
+    top = max(votes[_largest(votes)] * sharpness, 0)
     total = (max(num_labels, 2) - len(votes)) * math.exp(-top)
     for entry, vote in enumerate(votes):
         result[entry] = math.exp(vote * sharpness - top)
@@ -56,16 +65,17 @@ def _softmax(votes: np.ndarray, sharpness: float, num_labels: int, result: np.nd
 
 
 @inlined
-def _platt_scale(row: np.ndarray, slope: float, shift: float) -> None:
-    """Rescale the winner's probability. The other labels share the rest, and stay below it.
+def _platt_scale(row: np.ndarray, best: int, slope: float, shift: float) -> None:
+    """Rescale the highest probability. The other labels share the rest, and stay below it.
 
     Among many labels, a softmax alone gives too high a value to clear wins, and too low a value to
     close ones.
     """
-    before = min(max(row[0], MIN_PROBABILITY), 1 - MIN_PROBABILITY)
-    row[0] = after = _logistic(slope * math.log(before / (1 - before)) + shift)
-    for entry in range(1, len(row)):
+    before = min(max(row[best], MIN_PROBABILITY), 1 - MIN_PROBABILITY)
+    after = _logistic(slope * math.log(before / (1 - before)) + shift)
+    for entry in range(len(row)):
         row[entry] = min(row[entry] * (1 - after) / (1 - before), after)
+    row[best] = after
 
 
 @kernel
@@ -85,7 +95,7 @@ def _probabilities(
         else:
             _softmax(tally.votes.values[span], fit.sharpness * scale, num_labels, row)
             if fit.slope != 1 or fit.shift:
-                _platt_scale(row, fit.slope, fit.shift)
+                _platt_scale(row, _largest(row), fit.slope, fit.shift)
         for entry, share in enumerate(support):
             row[entry] = share if tally.is_stored[query] else min(row[entry], fit.ceiling)
         result.of_winners[query] = row[0]

@@ -13,7 +13,8 @@ from textknn.search.queries import Embed, tokenize_queries, weight_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryOptions, whole_number
 from textknn.vote.answers import Answer, as_answers
-from textknn.vote.calibration import calibrated
+from textknn.vote.calibration import calibrated, familiar_confidences, is_familiar_only
+from textknn.vote.confidence import MIN_PROBABILITY
 from textknn.vote.explain import describe_hits, explain, mark_found_by_embedding
 from textknn.vote.mixing import interleave, require_embeddings, word_share
 from textknn.vote.predict import mixed_similarities, predict
@@ -49,6 +50,10 @@ class ClassifyRequest:
         listed = self.explained(config.k)
         (predictions,) = predict(searcher, queries, [config], max_entries, listed > 0)
         probabilities = calibrated(searcher, predictions.tally, config, max_entries)
+        if is_familiar_only(config, stats):
+            confidences = familiar_confidences(searcher, predictions, config, max_entries)
+            probabilities = probabilities._replace(of_winners=confidences)
+            config = config._replace(min_confidence=max(config.min_confidence, MIN_PROBABILITY))
         explanations = None
         if listed:
             explanations = explain(searcher, texts, predictions, config, listed, max_entries)

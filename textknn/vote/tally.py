@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textknn.errors import UsageError
 from textknn.kernels.csr import Csr, offsets_of, row_entries
 from textknn.kernels.jit import inlined, kernel
 from textknn.model.stats import IndexStats
@@ -11,6 +12,7 @@ from textknn.search.metric import Metric
 from textknn.search.neighborhoods import Neighborhood
 from textknn.search.searcher import Hits
 from textknn.settings import QueryConfig
+from textknn.vote.label_weights import bonuses
 from textknn.vote.ridge import Mix, NeighborVectors, ridge_weights
 
 LABEL_THRESHOLD = 0.4  # In a multi-label index, a label applies if its support is above this.
@@ -27,6 +29,7 @@ class Voters(NamedTuple):
     weights: np.ndarray
     scale: np.ndarray  # For each query, the factor that makes a unanimous vote come to about 1.
     is_stored: np.ndarray  # Whether the query's own stored text votes alone, with a weight of 1.
+    is_mixed: np.ndarray  # Whether the similarities mix in those of embeddings.
 
 
 class Tally(NamedTuple):
@@ -74,9 +77,8 @@ def weight_neighbors(
     hits, vote = near.hits, config.voting
     similarities = Metric.of(config).similarities(near.weighted.queries.vectors, hits.scores.copy())
     is_stored = (near.own_rows < len(near.texts.hashes)) & (hits.found > 0) & vote.trusts_stored
-    voters = Voters(
-        hits, similarities, np.zeros(near.rows.shape), np.ones(len(is_stored)), is_stored
-    )
+    scale, is_mixed = np.ones(len(is_stored)), np.full(len(is_stored), mix.word_share < 1)
+    voters = Voters(hits, similarities, np.zeros(near.rows.shape), scale, is_stored, is_mixed)
     if vote.compares_neighbors:
         assert compared
         found = np.where(is_stored, 0, hits.found)
@@ -168,6 +170,17 @@ def _estimates(near: Neighborhood, voters: Voters, stats: IndexStats, config: Qu
     return Csr(offsets_of(is_answered), columns, estimates[is_answered])
 
 
+def _with_label_weights(tally: Tally, stats: IndexStats, config: QueryConfig) -> Tally:
+    """Put the weighted winner first. The votes stay, but a weight also helps a label to apply."""
+    rows, votes = tally.votes.entry_rows, tally.votes
+    bonus = bonuses(votes, stats, config) * ~tally.is_stored[rows]
+    order = np.lexsort((-(votes.values * tally.scale[rows] + bonus), rows))
+    ranked = Csr(votes.offsets, votes.columns[order], votes.values[order])
+    support = ranked._replace(values=(tally.support.values + bonus * stats.multi_label)[order])
+    winners = np.where(ranked.lengths > 0, np.append(ranked.columns, 0)[ranked.offsets[:-1]], 0)
+    return tally._replace(votes=ranked, support=support, winners=winners.astype(np.int64))
+
+
 def _with_empty_answers(tally: Tally, empty_set: int) -> Tally:
     """Let the empty set of labels win wherever no label applies, and drop it everywhere else.
 
@@ -199,6 +212,8 @@ def count_votes(
     flags = voters.is_stored, np.zeros(count, np.bool_)
     by_query = np.zeros(count, np.int64), np.zeros(count), voters.scale, *flags
     if stats.settings.regression:
+        if config.label_weights:
+            raise UsageError("regression has no labels to weight: leave out `label_weights=`")
         estimates = _estimates(near, voters, stats, config)
         return Tally(estimates, estimates, *by_query)
     boosts = (max(stats.sizes.max(), 1) / np.maximum(stats.sizes, 1)) ** config.voting.size_damping
@@ -210,4 +225,6 @@ def count_votes(
     votes = votes.trimmed()
     support = votes._replace(values=tally.support.values[: len(votes.values)].copy())
     tally = Tally(votes, support, *by_query)
+    if config.label_weights:
+        tally = _with_label_weights(tally, stats, config)
     return _with_empty_answers(tally, stats.empty_set) if stats.empty_set else tally
