@@ -36,8 +36,8 @@ def results():
 
 
 def test_a_repr_is_short(results):
-    assert {name: len(repr(r)) for name, r in results.items() if len(repr(r)) > 800} == {}
-    assert repr(results["picks"]).endswith("... and 37 more]")
+    assert {name: len(repr(r)) for name, r in results.items() if len(repr(r)) > 700} == {}
+    assert repr(results["picks"]).endswith("... and 38 more]")
     assert repr(textknn.Document("hello", "a")) == "Document(text='hello', label='a')"
 
 

@@ -219,7 +219,7 @@ def test_files_pairs_each_real_path_with_its_document_or_a_reason(tmp_path):
     [
         ("rows.csv", {"table": "t"}, False),
         ("rows.csv", {"lines": True}, False),
-        ("rows.csv", {"id_column": "label"}, True),
+        ("rows.csv", {"label_column": "label"}, True),
         ("folder", {"text_columns": "body"}, False),
         ("folder", {"lines": True}, True),
     ],

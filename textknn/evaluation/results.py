@@ -131,6 +131,16 @@ class Evaluation(Tabular):
             n: as_json(value) for n, value in values if n in always or value not in (None, [], {})
         }
 
+    def _facts(self) -> dict[str, Any]:
+        others = self.baselines | ({"exact search": self.exact_search} if self.exact_search else {})
+        facts = {
+            n: v for n, v in super()._facts().items() if n not in ("baselines", "exact_search")
+        }
+        return facts | {
+            f"{self.primary_metric} of {name}": each[self.primary_metric]
+            for name, each in others.items()
+        }
+
     def _cells(self) -> Cells:
         return cells_of(self.labels, "label", "documents", "precision", "recall", "f1")
 

@@ -5,7 +5,7 @@ import importlib
 import reprlib
 from collections.abc import Iterable, Sequence
 from html import escape
-from itertools import islice
+from itertools import compress, islice
 from operator import attrgetter
 from typing import Any, Literal, TypeAlias, TypeVar
 
@@ -17,7 +17,8 @@ Cells: TypeAlias = tuple[Sequence[str], Iterable[Sequence[Any]]]  # The headings
 
 _ROWS_SHOWN = 30
 _CELL_CHARACTERS = 200
-_ITEMS_IN_REPR = 3
+_UNBROKEN_CHARACTERS = 30  # A longer cell, such as a path, may break anywhere.
+_ITEMS_IN_REPR = 2
 # These keep a notebook from typesetting whatever stands between two dollar signs as a formula.
 _NO_FORMULAS = "tex2jax_ignore mathjax_ignore"
 
@@ -27,10 +28,13 @@ class _Brief(reprlib.Repr):
 
     def __init__(self) -> None:
         super().__init__()
-        self.maxlevel, self.maxstring, self.maxother = 1, 60, 300
+        self.maxlevel, self.maxstring, self.maxlist = 1, 60, 3
 
     def repr_float(self, number: float, level: int) -> str:
         return repr(round(number, 4))
+
+    def repr_instance(self, value: Any, level: int) -> str:
+        return short_repr(value) if hasattr(value, "_fields") else repr(value)
 
     def repr_list(self, items: list[Any], level: int) -> str:
         return f"<{len(items):,}>" if _has_records(items) else super().repr_list(items, level)
@@ -41,13 +45,13 @@ def _has_records(value: Any) -> bool:
 
 
 def _fields(record: Any) -> dict[str, Any]:
-    """The fields of a dataclass or a named tuple that are worth showing, by name."""
+    """The fields of a dataclass or a named tuple that are neither empty nor at their defaults."""
     if dataclasses.is_dataclass(record):
-        names = [field.name for field in dataclasses.fields(record) if field.repr]
+        defaults = {each.name: each.default for each in dataclasses.fields(record) if each.repr}
     else:
-        names = getattr(record, "_fields", [])
-    values = ((name, getattr(record, name)) for name in names)
-    return {name: value for name, value in values if value not in (None, [], {})}
+        defaults = dict.fromkeys(record._fields) | record._field_defaults
+    values = ((name, getattr(record, name)) for name in defaults)
+    return {name: value for name, value in values if value not in (None, [], {}, defaults[name])}
 
 
 def short_repr(record: Any) -> str:
@@ -64,6 +68,8 @@ def cells_of(records: Iterable[Any], *attributes: str) -> Cells:
 def _cell_text(value: Any) -> str:
     if isinstance(value, float):
         return f"{value:,.3f}"
+    if hasattr(value, "_fields"):
+        value = _fields(value)
     if isinstance(value, dict):
         return ", ".join(f"{name}: {_cell_text(part)}" for name, part in value.items())
     if isinstance(value, list | tuple):
@@ -75,8 +81,9 @@ def _html_row(values: Iterable[Any], tag: str = "td") -> str:
     def cell(value: Any) -> str:
         text = printable(_cell_text(value)[: _CELL_CHARACTERS + 1])
         text = text[:_CELL_CHARACTERS] + "…" * (len(text) > _CELL_CHARACTERS)
-        side = "right" if isinstance(value, int | float) and tag == "td" else "start"
-        return f'<{tag} dir="auto" style="text-align: {side}">{escape(text)}</{tag}>'
+        side = "right" if isinstance(value, int | float) else "start"
+        wrapping = "; overflow-wrap: anywhere" * (len(text) > _UNBROKEN_CHARACTERS)
+        return f'<{tag} dir="auto" style="text-align: {side}{wrapping}">{escape(text)}</{tag}>'
 
     return f"<tr>{''.join(map(cell, values))}</tr>"
 
@@ -114,11 +121,13 @@ class Tabular:
         shown, more = list(islice(rows, _ROWS_SHOWN)), sum(1 for _ in rows)
         facts = self._facts()
         parts = [f"<p>{escape(printable(note))}</p>" for note in facts.pop("notes", ())]
-        pairs = ((name.replace("_", " "), value) for name, value in facts.items())
+        pairs = ((name.replace("_", " "), _cell_text(fact)) for name, fact in facts.items())
         parts += ["<table>", *map(_html_row, pairs), "</table>"]
         if shown:
-            header = _html_row((heading.replace("_", " ") for heading in headings), "th")
-            parts += ["<table><thead>", header, "</thead>", *map(_html_row, shown), "</table>"]
+            is_used = [any(map(_cell_text, column)) for column in zip(*shown, strict=True)]
+            header = _html_row((h.replace("_", " ") for h in compress(headings, is_used)), "th")
+            body = (_html_row(compress(row, is_used)) for row in shown)
+            parts += ["<table><thead>", header, "</thead>", *body, "</table>"]
         if more:
             parts.append(f"<p>and {more:,} more rows, which <code>to_frame()</code> gives</p>")
         return f'<div class="{_NO_FORMULAS}">{"".join(parts)}</div>'
