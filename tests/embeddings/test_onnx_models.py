@@ -135,6 +135,16 @@ def test_a_prompt_is_part_of_the_model(folder, token_vectors):
         Embedder(Prompted(path, "passage: "), record).embed([query])
 
 
+def test_a_rebuild_keeps_the_prompt_unless_it_is_given_another(folder, tmp_path):
+    source = write_jsonl(tmp_path / "t.jsonl", TEXTS, LABELS)
+    named = "--embedding-model", folder(), "--db", tmp_path / "i.db"
+    invoke("index", source, "--embedding-prompt", "query: ", *named)
+    for given, expected in ((), "query: "), (("--embedding-prompt", ""), None):
+        assert invoke("rebuild", *given, *named).exit_code == 0
+        with Index(tmp_path / "i.db") as index:
+            assert index.stats.settings.embedding_model.get("prompt") == expected
+
+
 def test_a_model_that_asks_for_lower_case_gets_it_unless_the_index_is_older(folder):
     path = folder()
     tokenizer = json.loads((path / "tokenizer.json").read_text())

@@ -136,9 +136,12 @@ class ModelFolder(NamedTuple):
     def readings(self) -> Iterator["ModelFolder"]:
         """The ways in which an index may have run these files, the one for a new index first."""
         yield self
-        if self.is_onnx and self.lower_case:  # Version 0.2 did not follow this setting.
-            yield self._replace(lower_case=False)
-        if self.is_onnx and pytorch_files(os.listdir(self.folder)):  # ONNX may have come later.
+        if not self.is_onnx:
+            return
+        # Version 0.2 did not lower the case, and knew only the weights named after the graph.
+        weights = [path for path in self.files[2:] if path.name.startswith(self.files[1].name)]
+        yield self._replace(files=(*self.files[:2], *weights), lower_case=False)
+        if pytorch_files(os.listdir(self.folder)):  # The ONNX file may have come later.
             yield self.read(self.folder, may_be_onnx=False)._replace(prompt=self.prompt)
 
     def fingerprint(self) -> str:

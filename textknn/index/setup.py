@@ -1,7 +1,9 @@
 """The settings that a user asks for, and how they meet those that an index has stored."""
 
 import copy
+import os
 import sys
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 from textknn.analysis import ANALYZER_VERSION
@@ -64,6 +66,16 @@ def embedder_for(requested: "EmbeddingModel | None", recorded: Any) -> "Embedder
     return embeddings.embedder_for(requested, recorded)
 
 
+def _keeping_prompt(model: "EmbeddingModel", record: dict[str, Any] | None) -> "EmbeddingModel":
+    """The index's own model keeps its prompt when it is named again without one."""
+    if not (record and record.get("prompt") and isinstance(model, str | os.PathLike)):
+        return model
+    from textknn.embeddings import Prompted
+
+    is_own = PurePath(model).name == PurePath(record["name"]).name
+    return Prompted(model, record["prompt"]) if is_own else model
+
+
 def _change_model(settings: IndexSettings, record: dict[str, Any] | None) -> bool:
     """Record a model, and return whether it gives other vectors, which voids an adaptation."""
     before, after = ((each or {}).get("fingerprint") for each in (settings.embedding_model, record))
@@ -87,7 +99,7 @@ def _adopt_model(
         _change_model(settings, None)
     elif requested:
         must_match = recorded if num_documents or requested is True else None
-        if embedder := embedder_for(requested, must_match):
+        if embedder := embedder_for(_keeping_prompt(requested, recorded), must_match):
             _change_model(settings, embedder.record)
 
 
@@ -153,7 +165,7 @@ def settings_for_rebuild(
         _change_model(new, None)
         new.query_options.pop("word_share", None)
     elif model is not None and not (model is True and old.embedding_model):
-        embedder = embedder_for(model, None)
+        embedder = embedder_for(_keeping_prompt(model, old.embedding_model), None)
         assert embedder is not None
         if not _change_model(new, embedder.record):
             embedder = None
