@@ -1,7 +1,7 @@
 """Labelling one text at a time."""
 
 import pytest
-from tickets import TOPICS, embed, tickets
+from tickets import TOPICS, embed, learn, tickets
 
 from textknn import Document, Index, InputError, UsageError, audit, evaluate, read
 from textknn.labelling import Session, cover, learn_pool_labels, pick
@@ -246,3 +246,28 @@ def test_a_pool_with_some_labels_still_adapts_a_new_index(tmp_path):
     with Index(tmp_path / "new.db", embeddings=embed) as index:
         learn_pool_labels(index, str(path))
         assert (len(index), index.info().adapted_to) == (5, 200)
+
+
+def test_texts_that_are_labelled_elsewhere_leave_the_pool():
+    truth = tickets(0, 20)
+    with Index() as index, Session(index, list(truth)) as session:
+        index.add(list(truth)[:15], list(truth.values())[:15])
+        assert session.progress().remaining == 5
+        assert {item.text for item in play(session, truth, 20)} == set(list(truth)[15:])
+
+
+def test_the_loop_asks_for_the_evidence_that_it_lacks_and_then_ends():
+    """A precision of 0.98 takes over a hundred random labels, long after the last mistake."""
+    truth, stages = tickets(0, 1500), {}
+    with Index() as index:
+        for count in 150, 150:
+            learn(index, pick(index, list(truth), count), truth)
+        with Session(index, list(truth), precision=0.98) as session:
+            while (now := session.progress()).advice.stage != "finished":
+                (item,) = play(session, truth, 1)
+                stages.setdefault(now.advice.stage, []).append((now.advice, item.picked))
+    assert {picked for _, picked in stages["measuring"]} == {"random"}
+    promised = stages["measuring"][0][0]
+    assert f"About {promised.random} more random texts" in promised.in_words()
+    assert len(stages["measuring"]) <= promised.random + 10
+    assert now.curve[0].coverage == 0 and now.curve[-1].coverage >= promised.coverage - 0.1

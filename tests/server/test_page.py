@@ -264,3 +264,13 @@ def test_a_text_can_be_stored_with_no_label(page, link, stored):
     assert labels_of(stored, "prize lunch") == [()]
     page.get_by_role("button", name="Undo").click()
     expect(page.locator("#label")).to_have_text("ham + spam")
+
+
+def test_an_answer_that_label_weights_decide_says_so(page):
+    with Index() as index:
+        index.add(["apple", "pear one two"], ["near", "costly"])
+        index.configure(label_weights={"costly": 1000})
+        with served(index) as server:
+            page.goto(f"{server.url}/#token={TOKEN}")
+            classify(page, "apple pear", "costly")
+            expect(page.locator("#vote")).to_contain_text("label weights then favour costly")

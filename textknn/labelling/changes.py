@@ -12,6 +12,7 @@ from textknn.labelling.pool import stats_of
 from textknn.model.document import Document, Label
 from textknn.model.results import shown_id
 from textknn.model.vectors import encode, hashes_of
+from textknn.search.fetching import fetch_all
 
 
 class Stored(NamedTuple):
@@ -28,6 +29,14 @@ def hash_of(text: str) -> int:
 
 def names_of(label: Label | None) -> list[str]:
     return list(label) if isinstance(label, tuple) else [str(label)]
+
+
+def stored_among(index: BaseIndex, hashes: Sequence[int]) -> list[int]:
+    """Those of these texts that the index holds."""
+    if not stats_of(index):
+        return []
+    with index._engine.snapshot() as searcher:
+        return fetch_all(searcher, np.unique(np.array(hashes, np.uint64))).hashes.tolist()
 
 
 def copies_of(index: BaseIndex, text_hash: int) -> list[Document]:

@@ -10,7 +10,8 @@ Stage = Literal["starting", "learning", "measuring", "finished"]
 
 NEXT_LABELS = 100  # A gain is stated for this many more labels.
 _WORTHWHILE_GAIN = 0.01
-_WORTHWHILE_COVERAGE = 0.1
+_WORTHWHILE_COVERAGE = 0.1  # Random labels are asked for if they would add this much,
+_COVERAGE_FOR_EACH = 0.0005  # and at least this much each.
 
 
 class Point(NamedTuple):
@@ -89,9 +90,14 @@ def likely_gain(labelled: int, lowest_accuracy: float) -> float:
     return (1 - lowest_accuracy) * (1 - math.sqrt(labelled / (labelled + NEXT_LABELS)))
 
 
-def advise(labelled: int, found: Estimate) -> Advice:
-    """Whether to go on. It depends on the index alone, so a restart does not change it."""
+def advise(labelled: int, found: Estimate, has_reserve: bool) -> Advice:
+    """Whether to go on, given whether random picks are left. A restart changes nothing."""
     if found.accuracy_interval is None:
         return Advice("starting", random=max(MIN_RANDOM_PICKS - found.documents, 1))
     gain = likely_gain(labelled, found.accuracy_interval[0])
-    return Advice("learning" if gain >= _WORTHWHILE_GAIN else "finished", gain)
+    is_rising = gain >= _WORTHWHILE_GAIN
+    for more, coverage in found.outlook:
+        least = max(_WORTHWHILE_COVERAGE, more * _COVERAGE_FOR_EACH)
+        if has_reserve and coverage >= found.coverage + least:
+            return Advice("learning" if is_rising else "measuring", gain, more, coverage)
+    return Advice("learning" if is_rising else "finished", gain)

@@ -56,6 +56,10 @@ class PickQueue:
     def remaining(self) -> Iterator[Candidate]:
         return (self.texts[each] for each in self.texts.ranked_keys() if each not in self._done)
 
+    def next_random(self) -> int | None:
+        """The text that the next random pick would be, if any is left."""
+        return next((each for each in self._reserved if each not in self._done), None)
+
     def _next_part(self) -> list[int]:
         """The next texts of the pool, in rotation, that may be picked for being hard."""
         one_turn = islice(self._others, self._other_count)
@@ -94,7 +98,7 @@ class PickQueue:
 
         With `only_random`, hard picks come only once the random reserve is used up.
         """
-        random = next((each for each in self._reserved if each not in self._done), None)
+        random = self.next_random()
         is_due = random is not None and (only_random or random_due(stats_of(self._blind.index), 1))
         if not is_due and (hard := self._best_candidate()) is not None:
             return hard, "hard"

@@ -11,7 +11,7 @@ from typing import NamedTuple, Self, Unpack
 from textknn.errors import UsageError
 from textknn.evaluation.threshold import Estimate, estimate
 from textknn.index.base import BaseIndex
-from textknn.labelling.changes import LabelChange, copies_of, hash_of, names_of
+from textknn.labelling.changes import LabelChange, copies_of, hash_of, names_of, stored_among
 from textknn.labelling.checking import SuspectItem, SuspectList, find_suspects, settle
 from textknn.labelling.discovery import discover
 from textknn.labelling.pool import is_reserved, read_pool, stats_of
@@ -130,6 +130,7 @@ class Session:
         self._estimate = Estimate(0)
         self._advice = Advice("starting")
         self._answered: dict[int, None] = {}  # The hashes of the labelled texts, in order.
+        self._elsewhere = 0  # The documents that this session did not add, when last counted.
         self._changes = 0
 
     def close(self) -> None:
@@ -143,7 +144,7 @@ class Session:
         self.close()
 
     def _is_stored(self, text_hash: int) -> bool:
-        return bool(copies_of(self._index, text_hash))
+        return bool(stored_among(self._index, [text_hash]))
 
     def next(self) -> Item | None:
         """The text to label, which stays the same until it is answered or skipped."""
@@ -324,10 +325,21 @@ class Session:
         self._listed_at[name] = self._changes
         return True
 
+    def _catch_up(self, labelled: int) -> None:
+        """If documents were added elsewhere, take them out of the pool and estimate again."""
+        elsewhere = labelled - len(self._answered)
+        if elsewhere > self._elsewhere:
+            for text_hash in stored_among(self._index, self._queue.texts.ranked_keys()):
+                if text_hash in self._queue:
+                    self._queue.remove(text_hash)
+        self._changes += abs(elsewhere - self._elsewhere)
+        self._elsewhere = elsewhere
+
     def progress(self) -> Progress:
         """The counts, the curve of this session's estimates, and whether it pays to go on."""
         stats = stats_of(self._index)
         labelled = stats.documents - stats.provenances.get("description", 0) if stats else 0
+        self._catch_up(labelled)
         self._curve = [point for point in self._curve if point.labelled <= labelled]
         if stats and self._is_stale("curve", _POINT_EVERY if self._curve else 1):
             self._estimate = found = estimate(self._index, self._precision, **self._options)
@@ -336,7 +348,7 @@ class Session:
                 self._curve = [*(p for p in self._curve if p.labelled < labelled), point]
         counts = labelled, len(self._answered), len(self._queue), len(self._queue.texts)
         random = stats.provenances.get("random", 0) if stats else 0
-        self._advice = advise(labelled, self._estimate)
+        self._advice = advise(labelled, self._estimate, self._queue.next_random() is not None)
         return Progress(
             *counts, self._curve, random, MIN_RANDOM_PICKS, self._precision, self._advice
         )

@@ -50,6 +50,7 @@ function describeUpset(totals, scores) {
   const [leader] = [...totals].find(([name]) => name !== winner) ?? [];
   if (leader === undefined || totals.get(leader) < totals.get(winner) - 1e-6) return "";
   const leaderScore = new Map(scores).get(leader);
+  if (score < leaderScore - 1e-6) return ` The index's label weights then favour ${winner}.`;
   if (score - leaderScore < 1e-6) return ` The tie goes to ${winner}, whose neighbours are at least as near.`;
   const sizes = `${winner} has ${counted(index.labels[winner], "document")} and ${leader} has ${index.labels[leader]}`;
   return (

@@ -19,8 +19,8 @@ function clearAnswer() {
   picker.hide();
 }
 
-function describeConfidence({ label, confidence, is_empty }) {
-  if (!confidence) return "";
+function describeConfidence({ label, confidence, is_empty, top }) {
+  if (!confidence) return label === null && top.length ? "too unlike the stored texts" : "";
   const isUnsure = label === null && !is_empty;
   const threshold = isUnsure ? `, under the threshold of ${percent(index.settings.min_confidence)}` : "";
   return `${percent(confidence)} confidence${threshold}`;
