@@ -28,6 +28,17 @@ def made_up(seed, count, *, words=60, longest=12, labels="abc"):
     return texts, given
 
 
+def topical(seed, count, labels=4):
+    """Texts whose own label's words are commoner, so that some are clear and some are not."""
+    rng, texts, names = random.Random(seed), [], []
+    for _ in range(count):
+        label = rng.randrange(labels)
+        topics = [label if rng.random() < 0.4 else rng.randrange(labels) for _ in range(8)]
+        texts.append(" ".join(f"t{topic}w{int(rng.expovariate(1 / 40))}" for topic in topics))
+        names.append(f"label{label}")
+    return texts, names
+
+
 def write_jsonl(path, texts, labels):
     rows = (json.dumps({"text": t, "label": label}) for t, label in zip(texts, labels, strict=True))
     path.write_text("\n".join(rows) + "\n")

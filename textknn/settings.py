@@ -79,7 +79,7 @@ class QueryOptions(TypedDict, total=False):
         metric: `cosine`, `euclidean` or `manhattan`.
         norm: `l2`, `l1`, `max` or `none`: how a distance scales the vectors first.
         min_confidence: Below this confidence, an answer is unsure and its label is None.
-        fast: On a large index, read only a fixed number of postings for each query.
+        fast: Answer clear texts from the term counts, without a search, for a little accuracy.
         word_share: In an index with embeddings, how much the words count, from 0 to 1. At 1, the
             embeddings are not used.
         label_weights: A weight for each of some labels, by which its probability is multiplied

@@ -7,7 +7,7 @@ import random
 import sys
 
 import pytest
-from helpers import outcome
+from helpers import outcome, topical
 from sharding import LABELS, QUERIES, TEXTS, by_spelling, contents, same, shard_files
 
 import textknn
@@ -101,9 +101,19 @@ def test_rebuild(filled):
     filled[1].check()
 
 
-def test_fast_and_the_stored_threshold(filled):
-    same(filled, lambda index: index.configure(fast=True))
-    same(filled, lambda index: outcome(index, QUERIES))
+def test_fast_settles_and_routes_as_in_one_file(pair, monkeypatch):
+    monkeypatch.setattr("textknn.vote.fast.ROUTED_TEXTS", 0)
+    both, (texts, labels), queries = pair(), topical(1, 1_000, 14), topical(2, 200, 14)[0]
+    same(both, lambda index: index.add(texts, labels))
+    same(both, lambda index: index.configure(fast=True))
+    same(both, lambda index: index.relabel(texts=texts[:30], to="label1"))
+    queries += [f"{text} again" for text in texts[:30]]
+    answers = same(both, lambda index: list(index.classify_many(queries)))
+    assert {answer.settled for answer in answers} == {True, False}
+    assert max(len(answer.scores) for answer in answers if not answer.settled) <= 6
+
+
+def test_the_stored_threshold(filled):
     same(filled, lambda index: index.configure(min_confidence=0.7))
     answers = same(filled, lambda index: list(index.classify_many(QUERIES)))
     assert {answer.label is None for answer in answers if answer.confidence} == {True, False}

@@ -163,7 +163,7 @@ _SEARCH = {
     "fast": _search_option(
         "--fast/--exact",
         default=None,
-        help="On a large index, read a fixed number of postings for each text.  [default: exact]",
+        help="Classify clear texts without a search, for a little accuracy.  [default: exact]",
     ),
 }
 _SEARCH["word_share"] = _search_option(

@@ -16,6 +16,7 @@ from textknn.evaluation.batches import (
     require_index,
     require_texts,
 )
+from textknn.evaluation.fast import FastTrial
 from textknn.evaluation.mistakes import WorstMistakes
 from textknn.evaluation.results import Evaluation
 from textknn.evaluation.scores import RepeatCounter, ScoreKeeper
@@ -35,7 +36,7 @@ from textknn.settings import QueryConfig, QueryOptions, whole_number
 from textknn.vote.calibration import calibrate, calibrated, familiar_confidences, is_familiar_only
 from textknn.vote.held_out import LabelledBatch, batch_size, majority_labels
 from textknn.vote.predict import predict
-from textknn.vote.tally import Voters
+from textknn.vote.tally import Tally, Voters
 
 _BASELINE_FOLDS = 5
 _BYTES_PER_HIDDEN_ENTRY = 48
@@ -68,6 +69,16 @@ def _answer(
     return _Answers(own.labels.keep(is_sure), confidences, routed, own.voters, by_k)
 
 
+def _with_fast(
+    searcher: Searcher, exact: _Answers, tally: Tally, config: QueryConfig, max_entries: int
+) -> _Answers:
+    """The answers of `fast`. A mistake is still shown with the exact search's neighbours."""
+    labels = tally.votes.keep(tally.applies(multi_label=False))
+    confidences = calibrated(searcher, tally, config, max_entries).of_winners
+    sure = labels.keep((confidences >= config.min_confidence)[labels.entry_rows])
+    return exact._replace(labels=sure, confidences=confidences, routed=confidences)
+
+
 class _Evaluator:
     """The running counts of one evaluation."""
 
@@ -90,7 +101,7 @@ class _Evaluator:
         # A batch holds the voters for every k at once.
         self._texts, self._voters = texts, sum({config.k, *ks})
         self._scorer = ScoreKeeper(stats, self._threshold)
-        self._exact_search = ScoreKeeper(stats)
+        self._exact_search, self._fast = ScoreKeeper(stats), FastTrial()
         self._by_k = {k: ScoreKeeper(stats) for k in sorted({*ks, config.k}) if ks}
         self._baselines: dict[str, ScoreKeeper] = defaultdict(lambda: ScoreKeeper(stats))
         self._mistakes = WorstMistakes(texts.labels)
@@ -113,11 +124,15 @@ class _Evaluator:
         models = fit_baselines(trained, self._index._engine.budget) if baselines else {}
         config = trained.stats.config(self._options)
         each_k = [config, *(config._replace(k=k) for k in self._by_k if k != config.k)]
-        exact = [config._replace(fast=False)]
+        # Under a stored threshold, `classify` searches exactly, whatever is scored here.
+        asked = config._replace(min_confidence=self._threshold)
 
         def classify(batch: LabelledBatch) -> tuple[LabelledBatch, list[_Answers]]:
-            searches = [each_k, exact] if config.fast else [each_k]
-            return batch, [_answer(trained, batch, one, max_entries) for one in searches if knn]
+            """The answers that are scored come first, and the exact search's last."""
+            found = [_answer(trained, batch, each_k, max_entries)] if knn else []
+            if knn and (tally := self._fast.tally(trained, batch.queries, asked, max_entries)):
+                found.insert(0, _with_fast(trained, found[0], tally, config, max_entries))
+            return batch, found
 
         for batch, results in map_batches(classify, self._voters):
             if batch.documents:
@@ -133,7 +148,7 @@ class _Evaluator:
             for k, scorer in self._by_k.items():
                 scorer.add(batch.truth, answers.by_k[k])
             if config.fast:
-                self._exact_search.add(batch.truth, results[1].labels)
+                self._exact_search.add(batch.truth, results[-1].labels)
             if self._progress:
                 self._progress(batch.truth.n_rows)
 
@@ -227,6 +242,8 @@ class _Evaluator:
             coverage=scorer.coverage(),
             calibration=scorer.calibration(),
             exact_search=self._exact_search.metrics() if self._config.fast else {},
+            settled=self._fast.settled / scorer.documents if self._config.fast else None,
+            speedup=self._fast.speedup() if self._config.fast else None,
             baselines={name: other.metrics() for name, other in self._baselines.items()},
             by_k=[(k, other.metrics()[primary]) for k, other in self._by_k.items()],
             mistakes=self._mistakes.describe(self._searcher),

@@ -38,6 +38,8 @@ class Evaluation(Tabular):
         min_confidence: The threshold that was given or is stored. `coverage` has an entry for it.
         confusions: The cells of the confusion matrix that are not 0, the largest first.
         exact_search: With `fast`, the scores of the exact search on the same documents.
+        settled: With `fast`, the share of the documents that were answered without a search.
+        speedup: With `fast`, how many times as quickly they were searched and voted on.
         baselines: Each baseline's scores, by name.
         by_k: The primary metric at each of several k.
         notes: What to bear in mind when reading the scores.
@@ -64,6 +66,8 @@ class Evaluation(Tabular):
     coverage: list[Coverage] = field(default_factory=list, repr=False)
     calibration: list[CalibrationBin] = field(default_factory=list, repr=False)
     exact_search: dict[str, Any] = field(default_factory=dict)
+    settled: float | None = None
+    speedup: float | None = None
     baselines: dict[str, dict[str, Any]] = field(default_factory=dict)
     by_k: list[tuple[int, float]] = field(default_factory=list, repr=False)
     mistakes: list[Mistake] = field(default_factory=list, repr=False)
@@ -101,7 +105,7 @@ class Evaluation(Tabular):
         return "top label right" if self.primary_metric == "micro_f1" else "precision"
 
     def summary(self) -> list[str]:
-        """The notes, then what the threshold does and what the bounded search costs."""
+        """The notes, then what the threshold does and what `fast` gains and costs."""
         lines = list(self.notes)
         if self.min_confidence:
             at = next((c for c in self.coverage if c.min_confidence == self.min_confidence), None)
@@ -114,8 +118,9 @@ class Evaluation(Tabular):
             name = self.primary_metric
             fast, exact = getattr(self, name), self.exact_search[name]
             lines.append(
-                f"{TITLES[name]} is {fast:.4f} with the bounded search and {exact:.4f} with the "
-                f"exact one, a change of {fast - exact:+.4f}"
+                f"--fast settles {self.settled:.0%} of the documents, at {self.speedup:.1f} times "
+                f"the speed; {TITLES[name]} is {fast:.4f} with it and {exact:.4f} with exact "
+                f"search, a change of {fast - exact:+.4f}"
             )
         return lines
 

@@ -12,7 +12,6 @@ from textknn.model.stats import IndexStats
 from textknn.model.tabular import Cells, Tabular
 from textknn.util.display import UNSURE, label_text
 from textknn.vote.confidence import Probabilities
-from textknn.vote.predict import Predictions
 from textknn.vote.tally import Tally
 
 
@@ -94,6 +93,11 @@ class Answer(Tabular):
         return bool(self._batch.tally.is_stored[self._row])
 
     @property
+    def settled(self) -> bool:
+        """Whether `fast` gave this answer without a search. Its scores are then probabilities."""
+        return bool(self._batch.tally.is_settled[self._row])
+
+    @property
     def neighbors(self) -> Neighbors | None:
         """With `explain=`: the neighbours, each with its vote and the words that it shares."""
         explanations = self._batch.explanations
@@ -155,12 +159,12 @@ class Answers:
 
 def as_answers(
     stats: IndexStats,
-    predictions: Predictions,
+    tally: Tally,
     probabilities: Probabilities,
     min_confidence: float,
     explanations: Sequence[Neighbors] | None = None,
 ) -> Answers:
-    tally, confidences, names = predictions.tally, probabilities.of_winners, stats.names
+    confidences, names = probabilities.of_winners, stats.names
     applies, regression = (
         tally.applies(True) if stats.multi_label else None,
         stats.settings.regression,

@@ -25,6 +25,7 @@ from textknn.vote.label_weights import bonuses, usual_sharpness
 from textknn.vote.mixing import word_share
 from textknn.vote.predict import Predictions, max_queries, predict
 from textknn.vote.promise import renew_threshold
+from textknn.vote.settling import MIN_SAMPLE, Candidates, Shortcut, can_settle, fit_shortcuts
 from textknn.vote.tally import Tally
 
 SAMPLE = 1_000
@@ -47,6 +48,7 @@ class _Results(NamedTuple):
     tally: Tally
     right: np.ndarray  # For each text, the share of its copies that carry the winning label.
     nearness: Nearness
+    candidates: Candidates
 
 
 class _Fit(NamedTuple):
@@ -54,11 +56,12 @@ class _Fit(NamedTuple):
 
     calibration: Calibration
     floors: list[float]  # See `fit_floors`.
+    shortcut: Shortcut | None = None
 
     @classmethod
     def of(cls, stored: dict[str, list[float]], texts: int) -> "_Fit":
         calibration = Calibration(*stored["confidence"])._replace(ceiling=(texts + 1) / (texts + 2))
-        return cls(calibration, stored["floors"])
+        return cls(calibration, stored["floors"], Shortcut.of(stored.get("shortcut")))
 
 
 def _held_out_results(
@@ -67,13 +70,18 @@ def _held_out_results(
     groups: Csr,
     max_entries: int,
     map_work: Map = map,
+    for_fast: bool = False,
 ) -> list[_Results]:
-    """The groups' results under each config."""
+    """The groups' results under each config. They have candidates only `for_fast`."""
 
     def vote(batch: LabelledBatch) -> list[_Results]:
+        predictions = predict(searcher, batch.queries, configs, max_entries)
+        likely = Candidates.none()
+        if for_fast:
+            likely = Candidates.of(searcher, batch, predictions[0].weighted, max_entries)
         return [
-            _Results(found.tally, batch.share_right(found.tally.winners), Nearness.of(found))
-            for found in predict(searcher, batch.queries, configs, max_entries)
+            _Results(each.tally, batch.share_right(each.tally.winners), Nearness.of(each), likely)
+            for each in predictions
         ]
 
     k = max(config.k for config in configs)
@@ -143,6 +151,13 @@ def _with_clear_votes(fit: Calibration, new: _Results | None, copied: Calibratio
     return fit._replace(clear_margin=least, clear_sharpness=copied.sharpness)
 
 
+def _fit_shortcuts(results: list[_Results], stats: IndexStats) -> list[list[float]]:
+    def fit_confidence(tally: Tally, right: np.ndarray) -> Calibration:
+        return _fit(results[0]._replace(tally=tally, right=right), Calibration(), stats)
+
+    return fit_shortcuts(results[0].candidates, [each.right for each in results], fit_confidence)
+
+
 def _sample_size(stats: IndexStats) -> int:
     """How many texts to fit on.
 
@@ -162,7 +177,8 @@ def _fit_all(
     if population.size < _ENOUGH_RANDOM_PICKS:
         population = unbiased  # Confidence that is somewhat low is better than none.
     sample = independent_sample(searcher, count, max_entries, map_work, population)
-    results = _held_out_results(searcher, configs, sample.groups, max_entries, map_work)
+    for_fast = can_settle(stats, configs[0]) and len(sample) >= MIN_SAMPLE
+    results = _held_out_results(searcher, configs, sample.groups, max_entries, map_work, for_fast)
     usual = [_usual(stats, config) for config in configs]
     fits = list(map(_fit, results, usual, repeat(stats))) or usual
     if len(sample) < min(sample.copies, _FEW_INDEPENDENT):
@@ -178,6 +194,9 @@ def _fit_all(
         }
         for fit, found in zip_longest(fits, results)
     ]
+    if for_fast:
+        for each, shortcut in zip(constants, _fit_shortcuts(results, stats), strict=True):
+            each["shortcut"] = shortcut
     return constants, min(max(unbiased.size, len(stats.labels)), count)
 
 
@@ -252,6 +271,8 @@ def _probabilities(
         is_weighted = ~tally.is_stored[support.entry_rows] & (support.columns != stats.empty_set)
         plain = support.values - bonuses(support, stats, config) * is_weighted
         tally = tally._replace(support=support._replace(values=plain))
+    # A settled query's support is its probability already, as a stored text's is.
+    tally = tally._replace(is_stored=tally.is_stored | tally.is_settled)
     return probabilities(tally, stats, fit.calibration)
 
 
@@ -260,6 +281,11 @@ def calibrated(
 ) -> Probabilities:
     """The probabilities of a tally that was made under `config`. They are 0 under regression."""
     return _probabilities(tally, searcher.stats, config, _fit_for(searcher, config, max_entries))
+
+
+def fitted_shortcut(searcher: Searcher, config: QueryConfig, max_entries: int) -> Shortcut | None:
+    """What `fast` goes by under this config, or None if the index must be searched exactly."""
+    return _fit_for(searcher, config, max_entries).shortcut
 
 
 def is_familiar_only(config: QueryConfig, stats: IndexStats) -> bool:

@@ -16,6 +16,7 @@ from textknn.vote.answers import Answer, as_answers
 from textknn.vote.calibration import calibrated, familiar_confidences, is_familiar_only
 from textknn.vote.confidence import MIN_PROBABILITY
 from textknn.vote.explain import describe_hits, explain, mark_found_by_embedding
+from textknn.vote.fast import fast_tally
 from textknn.vote.mixing import interleave, require_embeddings, word_share
 from textknn.vote.predict import mixed_similarities, predict
 
@@ -48,8 +49,12 @@ class ClassifyRequest:
         config = stats.config(self.options)
         queries = tokenize_queries(texts, stats.settings.analysis, self.embed)
         listed = self.explained(config.k)
+        if not listed and (tally := fast_tally(searcher, queries, config, max_entries)):
+            probabilities = calibrated(searcher, tally, config, max_entries)
+            return as_answers(stats, tally, probabilities, config.min_confidence)
         (predictions,) = predict(searcher, queries, [config], max_entries, listed > 0)
-        probabilities = calibrated(searcher, predictions.tally, config, max_entries)
+        tally = predictions.tally
+        probabilities = calibrated(searcher, tally, config, max_entries)
         if is_familiar_only(config, stats):
             confidences = familiar_confidences(searcher, predictions, config, max_entries)
             probabilities = probabilities._replace(of_winners=confidences)
@@ -57,7 +62,7 @@ class ClassifyRequest:
         explanations = None
         if listed:
             explanations = explain(searcher, texts, predictions, config, listed, max_entries)
-        return as_answers(stats, predictions, probabilities, config.min_confidence, explanations)
+        return as_answers(stats, tally, probabilities, config.min_confidence, explanations)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,47 @@
+"""What `fast` gains: how many texts it settles, and how much quicker it is than exact search."""
+
+import itertools
+import time
+
+from textknn.search.queries import TokenizedQueries
+from textknn.search.searcher import Searcher
+from textknn.settings import QueryConfig
+from textknn.vote.fast import fast_tally
+from textknn.vote.predict import predict
+from textknn.vote.tally import Tally
+
+_TIMED_BATCHES = 4
+
+
+class FastTrial:
+    """Answers batches under `fast`, from any thread, and times the first few both ways."""
+
+    def __init__(self) -> None:
+        self._settled: list[int] = []
+        self._seconds: list[tuple[float, float]] = []
+        self._batches = itertools.count()
+
+    def tally(
+        self, searcher: Searcher, queries: TokenizedQueries, config: QueryConfig, max_entries: int
+    ) -> Tally | None:
+        """As `fast_tally`."""
+        if not (tally := fast_tally(searcher, queries, config, max_entries)):
+            return None
+        self._settled.append(int(tally.is_settled.sum()))
+        # Both have run once by now, so neither is timed while it compiles or fills a cache.
+        if next(self._batches) < _TIMED_BATCHES:
+            start = time.thread_time()
+            predict(searcher, queries, [config], max_entries)
+            middle = time.thread_time()
+            fast_tally(searcher, queries, config, max_entries)
+            self._seconds.append((middle - start, time.thread_time() - middle))
+        return tally
+
+    @property
+    def settled(self) -> int:
+        return sum(self._settled)
+
+    def speedup(self) -> float:
+        """The exact search's processor time over that of `fast`. Neither includes tokenising."""
+        exact, fast = (sum(pair[at] for pair in self._seconds) for at in (0, 1))
+        return round(exact / fast, 1) if exact and fast else 1.0

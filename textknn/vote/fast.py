@@ -1,0 +1,97 @@
+"""`fast=True`: settle the clear queries from the term counts, and search for the rest.
+
+In a large index, the rest are also routed: they search only the texts of their likeliest labels.
+"""
+
+import numpy as np
+
+from textknn.kernels.hashtable import factorize, positions_in
+from textknn.kernels.rows import stack_rows, take_rows
+from textknn.model.stats import IndexStats
+from textknn.search.corrected import is_near_corrected
+from textknn.search.fetching import fetch_all
+from textknn.search.queries import TokenizedQueries
+from textknn.search.searcher import Searcher
+from textknn.segments.segment import sole_labels
+from textknn.settings import QueryConfig
+from textknn.vote.calibration import fitted_shortcut, is_familiar_only
+from textknn.vote.confidence import probabilities
+from textknn.vote.label_weights import label_weights
+from textknn.vote.mixing import require_embeddings
+from textknn.vote.predict import predict
+from textknn.vote.settling import LOG_ODDS_SCALE, Ranking, Shortcut, can_settle, rank_labels
+from textknn.vote.tally import Tally
+
+_ROUNDING = 1e-6
+ROUTED_LABELS = 6
+# A smaller index has too few segments to skip. It is its texts that are counted, and not its
+# segments, so that no answer depends on how it is laid out.
+ROUTED_TEXTS = 250_000
+
+
+def _is_routed(stats: IndexStats, config: QueryConfig) -> bool:
+    """Embeddings and label weights can each favour a label that the term counts would pass over."""
+    is_large = stats.texts >= ROUTED_TEXTS and len(stats.labels) >= 2 * ROUTED_LABELS
+    return is_large and not (stats.settings.embedding_model or config.label_weights)
+
+
+def _stored_labels(searcher: Searcher, queries: TokenizedQueries) -> np.ndarray:
+    """The `sole_labels` of the queries that the index holds, and -1 for the others."""
+    if queries.withheld is not None:
+        return np.full(len(queries.hashes), -1)
+    stored = fetch_all(searcher, factorize(queries.hashes)[0])
+    labels = np.append(sole_labels(stored.targets).astype(np.int64), -1)
+    return labels[positions_in(stored.hashes, queries.hashes)]
+
+
+def _is_clear(
+    ranking: Ranking, shortcut: Shortcut, stats: IndexStats, config: QueryConfig
+) -> np.ndarray:
+    """For each query, whether its best label leads by enough."""
+    best, margins = ranking.labels[:, 0], ranking.margins
+    if config.label_weights:
+        # It must still lead by as much if the heaviest label's weight counts twice, since a weight
+        # that was tuned for a recall was tuned on the search's answers.
+        logs, fit = np.log(label_weights(stats, config)), shortcut.confidence
+        slope = min(fit.sharpness * fit.slope * LOG_ODDS_SCALE, 1)
+        margins = margins - 2 * (logs[stats.sizes > 0].max() - logs[best]) / slope
+    # A label may lead by its size alone, but a text that shares no term with it must not get it.
+    by_terms = ranking.scores[:, 0] - shortcut.mix.size * np.log(stats.sizes[best])
+    return (margins >= shortcut.margin) & (np.abs(by_terms) > _ROUNDING)
+
+
+def fast_tally(
+    searcher: Searcher, queries: TokenizedQueries, config: QueryConfig, max_entries: int
+) -> Tally | None:
+    """The queries' votes under `fast`; or None if it is off, or all must be searched exactly."""
+    # A tuned threshold holds for the search's answers, and needs to know how near the hits are.
+    if not config.fast or is_familiar_only(config, searcher.stats):
+        return None
+    shortcut = fitted_shortcut(searcher, config, max_entries)
+    if not (shortcut and can_settle(searcher.stats, config)):  # Labels change after a fit.
+        return None
+
+    require_embeddings(searcher.stats, [config])
+    stats, stored = searcher.stats, _stored_labels(searcher, queries)
+    ranking, is_disputed = rank_labels(searcher, queries, config, shortcut.mix, max_entries)
+    is_settled = _is_clear(ranking, shortcut, stats, config) & ~is_disputed & (stored < 0)
+    if queries.withheld is None:  # A held-out text's near-copies are held out with it.
+        is_settled &= ~is_near_corrected(searcher, queries)
+    settled, searched = np.flatnonzero(is_settled), np.flatnonzero(~is_settled)
+    parts = []
+    if len(settled):
+        tally = take_rows(ranking, settled).tally()
+        chances = probabilities(tally, stats, shortcut.confidence).of_labels
+        votes, first = tally.votes._replace(values=chances), tally.votes.offsets[:-1]
+        margins, ones = chances[first] - chances[first + 1], np.ones(len(settled))
+        parts.append(Tally(votes, votes, tally.winners, margins, ones, ones < 1, ones == 1))
+    if len(searched):
+        rest = queries.take(searched) if len(settled) else queries
+        if _is_routed(stats, config):
+            # A stored text must find itself, whatever its label.
+            routes = ranking.labels[searched, :ROUTED_LABELS], np.maximum(stored[searched], 0)
+            rest = rest._replace(routes=np.column_stack(routes).astype(np.uint32))
+        parts.append(predict(searcher, rest, [config], max_entries)[0].tally)
+    if len(parts) == 1:
+        return parts[0]
+    return take_rows(stack_rows(parts), np.argsort(np.concatenate((settled, searched))))
