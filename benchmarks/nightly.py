@@ -69,7 +69,8 @@ def filtering(top: Path, nightly: bool, confirm: bool, person: bool) -> list[obj
     paths = sorted(top.glob("train/*/*"))
     random.Random(0).shuffle(paths)
     first = [[p for p in paths if p.parent.name == label][:520] for label in ("ham", "spam")]
-    rest = [path for path in paths if path not in {*first[0], *first[1]}]
+    known = {*first[0], *first[1]}
+    rest = [path for path in paths if path not in known]
     with tempfile.TemporaryDirectory() as folder, textknn.Index() as index:
         for path in first[0] + first[1]:
             put(Path(folder, path.parent.name, path.name), path.read_bytes())
