@@ -204,12 +204,16 @@ def test_answers_stay_answers_when_they_are_classified_again(index):
     assert labelled("once.csv").keys() == {d.text for d in read("new.jsonl", labelled=False)}
 
 
-def test_a_list_of_files_cannot_be_indexed(index, tmp_path):
-    (tmp_path / "a.txt").write_text("w1 w2")
-    invoke("classify", "a.txt", "-o", "out.csv", "--review", "review.csv", "--min-confidence", 1)
-    assert "without their texts" in invoke("index", "out.csv").stderr
-    edit("review.csv", lambda row: {"label": "a"})
-    assert list(labelled("review.csv")) == ["w1 w2"]
+def test_a_list_of_files_gives_those_files_and_never_their_names(index, tmp_path):
+    (tmp_path / "notes").write_text("w1 w2")
+    invoke("classify", "notes", "-o", "out.csv", "--review", "review.csv", "--min-confidence", 1)
+    for path in "out.csv", "review.csv":
+        edit(path, lambda row: {"label": "a"})
+        assert labelled(path) == {"w1 w2": ("a", "hard")}
+    invoke("classify", "notes", "--lines", "-o", "lines.csv")
+    assert "without their texts" in invoke("index", "lines.csv").stderr
+    (tmp_path / "notes").unlink()
+    assert labelled("out.csv") == {}
 
 
 @pytest.mark.parametrize("label", [("a", "c, d"), "=a", "007", "[1]"])

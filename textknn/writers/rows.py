@@ -49,17 +49,23 @@ def write_answers(
     check_output(path, reader=reader)
     with failures_named(path), Spool(path) as spool:
         theirs: Row = {}
+        are_files = True
         for document, record, values in rows:
             cells = {"id": document.id or document.place} if record is None else record
             theirs.update(cells)
+            are_files &= document.row is None
             spool.append((cells, values, record and _to_keep(document, record)))
         earlier = theirs.pop(MARK, None)
         ours = free_names(columns, theirs, "predicted")
         text_columns = reader.report.options_used.get("text_columns") or []
+        if are_files and not text_columns:
+            text_columns = ["id"]
         guessed = _named("label", theirs) if not earlier and label_is_guess(theirs) else None
         likely = [earlier.get("label_column", "")] if earlier else [labels.column, "label"]
         own = next(filter(None, (_named(n, theirs.keys() - {guessed}) for n in likely)), None)
-        stated = _stated_text(text_columns) | ({"answer_separator": ","} if multi_label else {})
+        stated = _stated_text(text_columns, are_files)
+        if multi_label:
+            stated["answer_separator"] = ","
         if own:
             stated |= labels._replace(column=own).stated()
 
@@ -105,17 +111,19 @@ def write_picks(
     with failures_named(path), Spool(path) as spool:
         is_filled: dict[str, bool] = {}
         ours = {labels.column: None}
+        are_files = True
         for document, record, guesses in picks:
             cells = record or {"id": document.id or document.place, text_columns[-1]: document.text}
             for name, value in cells.items():
                 is_filled[name] = is_filled.get(name, False) or bool(cell_text(value))
             ours |= dict.fromkeys(guesses)
+            are_files &= bool(record) and document.row is None
             spool.append((cells, guesses | {PICKED: document.picked}, _to_keep(document, record)))
         ours[PICKED] = None
         is_filled.pop(MARK, None)
         names = _kept_names(is_filled or dict.fromkeys(text_columns, False), ours)
         text_columns = [names.get(name, name) for name in text_columns]
-        stated = _stated_text(text_columns) | labels.stated()
+        stated = _stated_text(text_columns, are_files) | labels.stated()
 
         def marked() -> Iterator[tuple[Row, Mark]]:
             for cells, added, text_and_id in spool:
@@ -136,7 +144,9 @@ def _named(wanted: str, names: Iterable[str]) -> str | None:
     return next((name for name in names if heading_key(name) == heading_key(wanted)), None)
 
 
-def _stated_text(text_columns: list[str]) -> Mark:
+def _stated_text(text_columns: list[str], are_files: bool) -> Mark:
+    if are_files:
+        return {"text_columns": text_columns, "names_files": True}
     return {} if text_columns == ["text"] else {"text_columns": text_columns}
 
 

@@ -2,8 +2,8 @@
 
 A mark is a JSON object. It says which columns hold the text and the label, what a spreadsheet may
 have altered, and what textknn wrote in each cell for labels, which shows what a person has changed
-since. Every row has its own, so rows can be sorted, filtered and deleted. docs/tables.md lists the
-keys, and `writers/marks.py` writes them.
+since. Every row has its own, so rows can be sorted, filtered and deleted. `writers/marks.py` writes
+them.
 """
 
 import json
@@ -23,16 +23,18 @@ MARK = "textknn_row"
 PICKED = "picked"
 
 _KEY_TYPES = {
+    # These four are arguments of `read`.
     "text_columns": list,
     "label_column": str,
     "label_separator": str,
     "id_column": str,
-    "text": str,
+    "names_files": bool,  # The text column holds paths.
+    "text": str,  # An exact copy, like `id`.
     "id": str,
-    "escaped": list,
-    "answers": dict,
+    "escaped": list,  # The columns whose cells got an apostrophe.
+    "answers": dict,  # What textknn left in each cell for a label.
     "answer_separator": str,
-    "stored": str | float | int | list,
+    "stored": str | float | int | list,  # In an audit, the label that the document had.
 }
 # A long mark goes on in numbered columns. Version 0.2 spread the mark over the other three names.
 _MARK_COLUMN = re.compile(rf"({MARK}|textknn_columns|exact_text|exact_id)(?:_(\d+))?")

@@ -33,6 +33,7 @@ class AddedColumns:
         options: The arguments of `read` that its marks state.
         answers: The columns whose cells for labels the marks record.
         is_audit: Whether it is from `audit`.
+        names_files: Whether its text column holds paths, even if those files have gone.
         label_is_guess: Whether `label` holds guesses, with no mark to tell them from changes.
         names: The added columns. None is taken for text or labels unless the caller names it.
     """
@@ -56,6 +57,7 @@ class AddedColumns:
         recorded = dict.fromkeys(key for mark in marks for key in answers_in(mark))
         self.answers = [by_key[key] for key in recorded if key in by_key]
         self.is_audit = "stored" in first
+        self.names_files = "names_files" in first
         self.label_is_guess = not self.options and label_is_guess(sample)
         guesses = [key for key in by_key if _GUESS.fullmatch(key)]
         if "confidence" in by_key:

@@ -87,6 +87,8 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         free = [column for column in free if column.name not in texts]
         is_table = is_text_table(text_profiles, free)
     folder = folder_of_files(texts[0], sample[texts[0]], context) if len(texts) == 1 else None
+    if added.names_files and not (options.text_columns or context.in_folder):
+        folder = folder or "."
     answers = [name for name in added.answers if name in labels or not options.label_column]
     if labels != _find_labels(added.options.get("label_column"), names):
         labels = [name for name in labels if name not in answers]
@@ -116,7 +118,7 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
         folder=folder,
     )
     _describe(columns, context)
-    if not (added.is_audit and options.labelled):
+    if not ((added.is_audit or added.names_files) and options.labelled):
         _remember(columns, context)
     return columns
 

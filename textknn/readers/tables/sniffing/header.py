@@ -18,6 +18,7 @@ Cells = list[str]
 _PREAMBLE_ROWS = 30
 _HEADING_WORDS = 4
 _ROWS_UNDER_A_LONE_HEADING = 5
+_FILE_HEADINGS = ("file", "filename", "path")
 
 
 def filled(row: Cells) -> int:
@@ -118,6 +119,10 @@ def _is_lone_heading(rows: list[Cells], position: int) -> bool:
     return position == 0 and len(rows[0]) == 1 and 2 * prose > len(rest) and bool(rest[0])
 
 
+def _is_word(cell: str) -> bool:
+    return word_count(cell) == 1 and cell.replace("_", "").isalpha()
+
+
 def _looks_like_header(rows: list[Cells], position: int, context: ReadContext) -> bool:
     """Whether a row without familiar names is a header, because it is unlike those below it."""
     headings = [cell.strip() for cell in rows[position]]
@@ -126,10 +131,8 @@ def _looks_like_header(rows: list[Cells], position: int, context: ReadContext) -
         return True  # pandas numbers the columns that have no names.
     if len(headings) == 1:  # A text can be one word too, but seldom the first and no other.
         below = _below(rows, position, 0)
-        is_word = word_count(headings[0]) == 1 and headings[0].replace("_", "").isalpha()
-        return (
-            is_word and len(below) >= _ROWS_UNDER_A_LONE_HEADING and min(map(word_count, below)) > 1
-        )
+        fewest = 1 if heading_key(headings[0]) in _FILE_HEADINGS else _ROWS_UNDER_A_LONE_HEADING
+        return _is_word(headings[0]) and len(below) >= fewest and not any(map(_is_word, below))
     if any(map(is_number, headings)) or _is_data(rows, position, context):
         return False
     brief = max(map(word_count, headings)) <= _HEADING_WORDS
