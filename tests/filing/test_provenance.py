@@ -78,6 +78,7 @@ def test_what_a_person_moves_is_a_correction_or_a_hard_case(index):
     os.rename("archive/Tax/scan.txt", "archive/Car/moved.txt")
     os.rename("inbox/odd.txt", "archive/Tax/odd.txt")
     write("archive/Tax/scan.txt", "my own note under a name that has become free")
+    Path("archive/Tax/alike.txt").write_text(TAX.replace("last", "this"))
     expected = {"Car/moved.txt": "correction", "Tax/odd.txt": "hard", "Car/car.txt": "answer"}
     assert marks() == expected
 
@@ -105,6 +106,17 @@ def test_after_an_undo_a_person_can_file_it(index):
     undo_filing(index)
     os.rename("inbox/scan.txt", "archive/Tax/scan.txt")
     assert marks() == {} and sorted(os.listdir("archive")) == ["Car", "Tax"]
+
+
+def test_the_journal_stands_in_for_a_record_that_was_left_behind(index):
+    file_all(index)
+    os.mkdir("new")
+    for label in "Tax", "Car":
+        os.rename(f"archive/{label}", f"new/{label}")
+    assert marks("new", exclude=[index.path]) == PLACED
+    write("inbox/more.txt", TAX + " again")
+    file_documents(index, "inbox", "new", min_confidence=0)
+    assert marks("new") == PLACED | {"Tax/more.txt": "answer"}
 
 
 def file_as_version_0_2(journal):

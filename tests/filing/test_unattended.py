@@ -118,10 +118,11 @@ def test_a_file_that_is_moved_and_moved_back_keeps_no_wrong_label(filed):
 def test_what_an_earlier_version_learned_of_its_own_filing_is_unlearned(filed):
     index, placed = filed
     os.rename("archive/.textknn-filed", "aside")
+    shutil.rmtree(".textknn.db-filing")
     index.add_documents(read("archive"), sync=True)
     assert len(index) == FILES + len(placed)
     os.rename("aside", "archive/.textknn-filed")
-    index.add_documents(read("archive"), sync=True)
+    assert index.add_documents(read("archive"), sync=True).removed == len(placed)
     assert len(index) == FILES
 
 

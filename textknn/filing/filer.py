@@ -19,12 +19,11 @@ from textknn.readers.placements import (
     Placement,
     default_journal,
     read_placements,
-    unrecorded_placements,
 )
 from textknn.settings import QueryOptions
 from textknn.util.display import UNSURE
 from textknn.writers.files import remove
-from textknn.writers.placements import add_placements, change_placements
+from textknn.writers.placements import add_placements, change_placements, complete_record
 
 AnyPath: TypeAlias = str | os.PathLike[str]
 
@@ -118,6 +117,8 @@ class _Filer:
 
     def file_all(self, files: list[InboxFile], threshold: float) -> list[Filed]:
         copied = self._journal.copied_into(str(self._real_target)) if self._copy else set()
+        if not self._dry_run and self._real_target.is_dir():
+            complete_record(str(self._real_target), [self._journal.folder])
         unsure = []
         results: dict[str, Filed] = {}
         for file in files:
@@ -138,17 +139,10 @@ class _Filer:
                     self._file(file, self._folders.of(result.label))
         if not self._dry_run and self._real_target.is_dir():
             with contextlib.suppress(StorageError):  # The next run tries again.
-                self._complete_record(unsure)
+                target, failed = str(self._real_target), self._withdrawn
+                change_placements(target, lambda placed: None if placed in failed else placed)
+                complete_record(target, [], unsure)
         return list(results.values())
-
-    def _complete_record(self, unsure: list[Placement]) -> None:
-        """Adds the unsure files and those that version 0.2 filed, and drops those that failed."""
-        target = str(self._real_target)
-        earlier = [p for to, p in unrecorded_placements(self._journal.folder) if to == target]
-        if self._withdrawn:
-            change_placements(target, lambda placed: None if placed in self._withdrawn else placed)
-        known = set(read_placements(target))
-        add_placements(target, (p for p in dict.fromkeys(earlier + unsure) if p not in known))
 
     def _file(self, file: InboxFile, folder: Path) -> None:
         result, version = file.result, file.version

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from textknn.errors import StorageError
+from textknn.readers.placements import run_entries
 from textknn.storage import locks
 from textknn.storage.database import fsync_path
 from textknn.writers.files import copy_permissions, remove, rename_new
@@ -121,13 +122,9 @@ class Journal:
         return sorted(self.folder.glob("[0-9]" * 9 + ".jsonl"))
 
     def entries(self, run: Path) -> list[Entry]:
-        """A run's files in the order filed. After a kill, the last may have been recorded twice."""
-        entries = []
+        """A run's files in the order filed."""
         with self._failures_named():
-            for line in dict.fromkeys(run.read_bytes().splitlines()):
-                with contextlib.suppress(ValueError, TypeError):  # A full disk cut the line short.
-                    entries.append(Entry(**json.loads(line)))
-        return entries
+            return [Entry(**fields) for fields in run_entries(run)]
 
     def copied_into(self, target: str) -> set[tuple[str, Version]]:
         """The originals that past runs copied into a folder, as they were then."""

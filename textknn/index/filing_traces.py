@@ -1,9 +1,8 @@
 """Takes forgotten files out of what `file` has written: its journals and the archives' records."""
 
-import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -13,18 +12,14 @@ from textknn.readers.placements import (
     Placement,
     default_journal,
     found_in,
+    journal_entries,
     read_placements,
+    run_entries,
     unrecorded_placements,
 )
 from textknn.storage import locks
 from textknn.writers.files import failures_named, open_output
-from textknn.writers.placements import add_placements, change_placements
-
-
-def _entry(line: bytes) -> dict[str, Any]:
-    with contextlib.suppress(ValueError):
-        return json.loads(line)
-    return {}  # A full disk cut the line short.
+from textknn.writers.placements import change_placements, complete_record
 
 
 class FilingTraces:
@@ -39,20 +34,16 @@ class FilingTraces:
         self._paths = {Path(os.path.realpath(path)) for path in paths}
         self._journals = {default_journal(index)}
         archives = {str(top) for path in self._paths for top in (path, *path.parents)}
-        archives.update(entry["target"] for _, entry in self._entries() if entry)
-        self._placements = {archive: read_placements(archive) for archive in archives}
-        recorded = (placed for some in self._placements.values() for placed in some)
+        archives.update(entry["target"] for _, entry in journal_entries(self._journals))
+        records = {archive: read_placements(archive) for archive in archives}
+        recorded = (placed for some in records.values() for placed in some)
         self._journals.update(Path(placed.journal) for placed in recorded if placed.journal)
-        for journal in self._journals:
-            for archive, placed in unrecorded_placements(journal):
-                self._placements.setdefault(archive, []).append(placed)
+        self._placements = {
+            archive: placements + unrecorded_placements(archive, self._journals)
+            for archive, placements in records.items()
+        }
         self._learned_contents: set[int] = set()
         self._learned_paths: set[str] = set()
-
-    def _entries(self) -> Iterator[tuple[Path, dict[str, Any]]]:
-        for journal in self._journals:
-            for run in journal.glob("*.jsonl"):
-                yield from ((run, _entry(line)) for line in run.read_bytes().splitlines())
 
     @property
     def exist(self) -> bool:
@@ -86,29 +77,25 @@ class FilingTraces:
                     unlearned.update([] if is_learned else [path])
         if not dry_run:
             for archive in filter(os.path.isdir, erased):
-                _remove_names(archive, erased[archive])
+                self._erase_names(archive, erased[archive])
             self._erase_entries({p.key for some in erased.values() for p in some})
         return len(unlearned)
 
+    def _erase_names(self, archive: str, placements: set[Placement]) -> None:
+        complete_record(archive, self._journals)
+        change_placements(archive, lambda p: p._replace(name=None) if p in placements else p)
+
     def _erase_entries(self, keys: set[tuple[object, ...]]) -> None:
         def is_forgotten(entry: dict[str, Any]) -> bool:
-            if not entry:
-                return False
             is_named = self._is_named(entry["source"]) or self._is_named(entry["destination"])
             return is_named or Placement.of_entry(entry).key in keys
 
-        for run in {run for run, entry in self._entries() if is_forgotten(entry)}:
+        for run in {run for run, entry in journal_entries(self._journals) if is_forgotten(entry)}:
             with failures_named(run), open(run.with_name("lock"), "ab") as lock:
                 if not locks.try_lock(lock):
                     raise StorageError(f"a run is filing with {run.parent}: try again after it")
-                lines = run.read_bytes().splitlines(keepends=True)
-                if kept := [line for line in lines if not is_forgotten(_entry(line))]:
+                if kept := [entry for entry in run_entries(run) if not is_forgotten(entry)]:
                     with open_output(run) as file:
-                        file.writelines(kept)
+                        file.writelines(json.dumps(entry).encode() + b"\n" for entry in kept)
                 else:
                     run.unlink()
-
-
-def _remove_names(archive: str, placements: set[Placement]) -> None:
-    add_placements(archive, placements.difference(read_placements(archive)))
-    change_placements(archive, lambda p: p._replace(name=None) if p in placements else p)

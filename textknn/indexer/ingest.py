@@ -245,6 +245,7 @@ class Ingest:
                 self._counts["unchanged" if is_vouched_for else "unconfirmed"] += 1
                 if last and not is_vouched_for and origin.content is not None:
                     withdrawn.append(last)  # It was learned before it was known to be an answer.
+                    self._counts["removed"] += len(own) == 1
                 continue
             if old:
                 new = identity.updated(old, row, origin.source, own)

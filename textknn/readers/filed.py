@@ -18,16 +18,17 @@ from textknn.readers.context import Batches, DocumentBatch, PendingText
 from textknn.readers.placements import (
     Placement,
     found_in,
-    overlap,
+    journal_entries,
     read_placements,
+    share_kept,
     unrecorded_placements,
     word_sketch,
 )
 
 # How many of its words an edited file must have kept. Under another name, more are needed, because
 # it could be any other document of its kind.
-_OVERLAP_UNDER_ITS_NAME = 0.25
-_OVERLAP_UNDER_ANOTHER = 0.6
+_KEPT_UNDER_ITS_NAME = 0.25
+_KEPT_UNDER_ANOTHER = 0.5
 
 _Version = tuple[int | None, float]  # A size and a time of modification.
 
@@ -46,24 +47,25 @@ class _Archive:
     def __init__(self, root: str, placements: list[Placement]) -> None:
         self.root = root
         self._by_content: dict[int | None, list[Placement]] = defaultdict(list)
-        self._by_folder: dict[str, list[Placement]] = defaultdict(list)
         self._by_path: dict[str, Placement] = {}
-        homes = functools.cache(self._homes)
+        self._homes_of = functools.cache(self._homes)
+        self._at_home: list[tuple[str, Placement]] = []
         for placed in placements:
             self._by_content[placed.content].append(placed)
-            for folder in homes(placed.folder, placed.folder_inode) if placed.folder else ():
-                self._by_folder[folder].append(placed)
+            for folder in self._homes_of(placed.folder, placed.folder_inode):
+                self._at_home.append((folder, placed))
                 self._by_path[f"{folder}/{placed.name}"] = placed
-        self._homes_of = lambda placed: homes(placed.folder, placed.folder_inode)
-        self._strays_in = functools.cache(self._find_strays)
         # Without a hash, a file that has left its place is known by its size and time.
         self._by_version: dict[_Version, list[Placement]] = defaultdict(list)
         for placed in self._by_content[None]:
-            if not any(os.path.exists(f"{root}/{f}/{placed.name}") for f in self._homes_of(placed)):
+            homes = self._homes_of(placed.folder, placed.folder_inode)
+            if not any(os.path.exists(f"{root}/{home}/{placed.name}") for home in homes):
                 self._by_version[placed.size, placed.modified].append(placed)
 
-    def _homes(self, folder: str, inode: int | None) -> set[str]:
+    def _homes(self, folder: str | None, inode: int | None) -> set[str]:
         """What a label's folder is called now. There is none if it has been merged into another."""
+        if folder is None:
+            return set()
         homes = {folder} if os.path.isdir(os.path.join(self.root, folder)) else set()
         return homes | ({self._folders[inode]} if inode in self._folders else set())
 
@@ -77,83 +79,92 @@ class _Archive:
         found.pop(0, None)  # Some file systems have no inodes.
         return found
 
-    def _find_strays(self, folder: str) -> list[Placement]:
-        """A folder's placements whose files are not in it as they were, under any name."""
-        home = os.path.join(self.root, folder)
-        strays = [
-            placed
-            for placed in self._by_folder[folder]
-            if self._by_path[f"{folder}/{placed.name}"] is not placed
-            or not os.path.exists(f"{home}/{placed.name}")
+    @functools.cached_property
+    def _changed(self) -> dict[str, list[Placement]]:
+        """By folder, the placements whose files have been edited or deleted, and not just moved."""
+        absent = [
+            (folder, placed)
+            for folder, placed in self._at_home
+            if placed.sketch
+            and _version(f"{self.root}/{folder}/{placed.name}") != (placed.size, placed.modified)
         ]
-        renamed = found_in(strays, Path(home).rglob("*"))
-        return [placed for placed in strays if placed.sketch and placed not in renamed]
+        moved = found_in((placed for _, placed in absent), Path(self.root).rglob("*"))
+        changed = defaultdict(list)
+        for folder, placed in absent:
+            if placed not in moved:
+                changed[folder].append(placed)
+        return changed
+
+    @functools.cached_property
+    def _in_place(self) -> set[Placement]:
+        """The placements that still have a file under their name."""
+        return {p for path, p in self._by_path.items() if os.path.exists(f"{self.root}/{path}")}
 
     def provenance(self, path: str, content: int | None, text: str | None) -> str | None:
         """That of the file at this path in the archive. Without its text, an edit hides it."""
         folders = set(map(str, PurePosixPath(path).parents))
-        version = functools.partial(_version, f"{self.root}/{path}")
         same = self._by_content.get(content, []) if content else []
-        alike = self._by_version.get(version(), []) if self._by_version and not same else []
+        alike = []
+        if self._by_version and not same:
+            alike = self._by_version.get(_version(f"{self.root}/{path}"), [])
         for placed in same or alike:
-            homes = self._homes_of(placed) if placed.folder else None
-            # If its folder is gone, a person has moved all of that at once, and checked nothing.
-            if homes and not folders.isdisjoint(homes):
+            homes = self._homes_of(placed.folder, placed.folder_inode)
+            if not folders.isdisjoint(homes):
                 return "answer"
-            if homes == set() and (same or path.endswith(f"/{placed.name}")):
+            # If its folder is gone, a person has moved all of that at once, and checked nothing.
+            if placed.folder and not homes and (same or path.endswith(f"/{placed.name}")):
                 return "answer"
         if any(placed.folder for placed in same):
             return "correction"
         if same:
             return "hard"
-        named = self._by_path.get(path)
-        if text is not None and self._is_edited(named, folders, version()[1], text):
+        if text is not None and self._is_edited(path, folders, text):
             return "answer"
         return "correction" if any(path.endswith(f"/{p.name}") for p in alike) else None
 
-    def _is_edited(
-        self, named: Placement | None, folders: set[str], modified: float, text: str
-    ) -> bool:
-        """Whether a file is a placed one with changes. `named` was placed under its name."""
-        if named and not named.sketch:
+    def _is_edited(self, path: str, folders: set[str], text: str) -> bool:
+        """Whether a file, which lies in these folders, is a placed one with changes."""
+        named = self._by_path.get(path)
+        version = _version(f"{self.root}/{path}")
+        if named and (not named.sketch or version == (named.size, named.modified)):
             return True
-        strays = (p for f in folders & self._by_folder.keys() for p in self._strays_in(f))
-        candidates = [(p.sketch, _OVERLAP_UNDER_ANOTHER) for p in strays if p.filed_at <= modified]
-        if named:
-            candidates.append((named.sketch, _OVERLAP_UNDER_ITS_NAME))
+        changed = [placed for folder in folders for placed in self._changed.get(folder, ())]
+        candidates = [
+            (placed.sketch, _KEPT_UNDER_ITS_NAME if placed is named else _KEPT_UNDER_ANOTHER)
+            for placed in changed
+            if placed is named or (placed.filed_at <= version[1] and placed not in self._in_place)
+        ]
         sketch = word_sketch(text) if candidates else 0
-        return any(overlap(sketch, earlier) >= least for earlier, least in candidates)
+        return any(share_kept(earlier, sketch) >= least for earlier, least in candidates)
 
 
 class FiledFiles:
     """Gives files their provenance, for one pass over some sources.
 
     Args:
-        indexes: The paths of indexes, beside which an earlier version may have left journals.
+        indexes: The paths of indexes, beside which there may be journals.
     """
 
     def __init__(self, indexes: Iterable[str]) -> None:
-        self._folders_of_indexes = {Path(index).resolve().parent for index in indexes}
+        self._indexes = indexes
         self._archive_at = functools.cache(self._open)
         self._archives_above = functools.lru_cache(maxsize=256)(self._find)
 
     @functools.cached_property
-    def _unrecorded(self) -> dict[str | None, list[Placement]]:
-        """By archive. Under None are those of archives that have since been moved."""
-        found: dict[str | None, list[Placement]] = defaultdict(list)
-        current = functools.cache(lambda archive: archive if os.path.isdir(archive) else None)
-        for folder in self._folders_of_indexes:
-            for journal in folder.glob(".*-filing"):
-                with contextlib.suppress(PermissionError):  # It is another user's.
-                    for archive, placed in unrecorded_placements(journal):
-                        found[current(archive)].append(placed)
-        return found
+    def _journals(self) -> list[Path]:
+        """Those of any index in the same folders, since an index may have been renamed."""
+        folders = {Path(index).resolve().parent for index in self._indexes}
+        journals = (journal for folder in folders for journal in folder.glob(".*-filing"))
+        return [journal for journal in journals if os.access(journal, os.R_OK)]
+
+    @functools.cached_property
+    def _targets(self) -> set[str]:
+        return {entry["target"] for _, entry in journal_entries(self._journals)}
 
     def _open(self, folder: str, is_source: bool) -> _Archive | None:
-        placements = self._unrecorded.get(folder, []) + read_placements(folder)
-        if is_source and (moved := self._unrecorded.get(None)):
-            names = set(os.listdir(folder))
-            placements += [p for p in moved if str(p.folder).partition("/")[0] in names]
+        placements = read_placements(folder)
+        if is_source or folder in self._targets:
+            placements = unrecorded_placements(folder, self._journals) + placements
         return _Archive(folder, placements) if placements else None
 
     def _find(self, source: str, folder: str) -> list[tuple[_Archive, str]]:

@@ -5,6 +5,7 @@ archive goes, and outlives any index or journal. `filed.py` recognises the files
 """
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -102,14 +103,38 @@ def default_journal(index: Path) -> Path:
     return index.with_name(f".{index.name}-filing")
 
 
-def unrecorded_placements(journal: Path) -> Iterator[tuple[str, Placement]]:
-    """What version 0.2 filed, each with its archive. It wrote only the journal for `--undo`."""
-    for run in sorted(journal.glob("*.jsonl")):
-        for line in run.read_bytes().splitlines():
-            with contextlib.suppress(ValueError, TypeError, KeyError):
-                entry = json.loads(line)
-                if "recorded" not in entry:
-                    yield entry["target"], Placement.of_entry(entry)
+def run_entries(run: Path) -> Iterator[dict[str, Any]]:
+    for line in run.read_bytes().splitlines():
+        with contextlib.suppress(ValueError):  # A full disk cut the line short.
+            yield json.loads(line)
+
+
+def journal_entries(journals: Iterable[Path]) -> Iterator[tuple[Path, dict[str, Any]]]:
+    """Each entry of these journals, with its run's file."""
+    runs = (run for journal in journals for run in sorted(journal.glob("[0-9]" * 9 + ".jsonl")))
+    return ((run, entry) for run in runs for entry in run_entries(run))
+
+
+def unrecorded_placements(archive: str, journals: Iterable[Path]) -> list[Placement]:
+    """What only the journals know of an archive.
+
+    Version 0.2 kept no record, and `mv archive/* elsewhere` leaves the hidden file behind.
+    """
+    has_record = os.path.isfile(os.path.join(archive, RECORD))
+    is_folder = functools.cache(os.path.isdir)
+
+    def is_here(placed: Placement, target: str) -> bool:
+        folder = os.path.join(archive, str(placed.folder))
+        if target == archive or not is_folder(folder):
+            return target == archive
+        try:
+            return os.path.getsize(os.path.join(folder, str(placed.name))) == placed.size
+        except OSError:
+            return not is_folder(target)  # The archive was moved, and then the file too.
+
+    entries = (e for _, e in journal_entries(journals) if not (has_record and e.get("recorded")))
+    found = ((Placement.of_entry(entry), entry["target"]) for entry in entries)
+    return [placed for placed, target in found if is_here(placed, target)]
 
 
 def word_sketch(text: str) -> int:
@@ -121,9 +146,8 @@ def word_sketch(text: str) -> int:
     return sum((value % 255 + 1) << 8 * bucket for bucket, value in least.items())
 
 
-def overlap(one: int, other: int) -> float:
-    """From two sketches, about what share of the two texts' words is in both."""
-    used, different = (
-        _SKETCH_BYTES - bits.to_bytes(_SKETCH_BYTES).count(0) for bits in (one | other, one ^ other)
-    )
-    return 1 - different / max(used, 1)
+def share_kept(earlier: int, later: int) -> float:
+    """From two sketches, about what share of the earlier text's words the later one has."""
+    pairs = zip(earlier.to_bytes(_SKETCH_BYTES), later.to_bytes(_SKETCH_BYTES), strict=True)
+    kept = [before == after for before, after in pairs if before]
+    return sum(kept) / len(kept)

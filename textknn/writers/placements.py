@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from textknn.readers.placements import RECORD, Placement, read_placements
+from textknn.readers.placements import RECORD, Placement, read_placements, unrecorded_placements
 from textknn.writers.files import failures_named, open_output
 
 
@@ -20,6 +20,13 @@ def add_placements(archive: str, placements: Iterable[Placement]) -> None:
     ):
         # The line end comes first, so that a line which a full disk cut short spoils no other.
         file.write(b"\n" + b"\n".join(lines))
+
+
+def complete_record(archive: str, journals: Iterable[Path], more: Iterable[Placement] = ()) -> None:
+    """Adds what only the journals know, and `more`, unless the record has them."""
+    known = set(read_placements(archive))
+    wanted = dict.fromkeys([*unrecorded_placements(archive, journals), *more])
+    add_placements(archive, (placed for placed in wanted if placed not in known))
 
 
 def change_placements(archive: str, change: Callable[[Placement], Placement | None]) -> None:
