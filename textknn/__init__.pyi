@@ -36,6 +36,7 @@ from textknn.filing import Filed as Filed
 from textknn.filing import file_documents as file_documents
 from textknn.filing import undo_filing as undo_filing
 from textknn.frames import classify_frame as classify_frame
+from textknn.index.base import AnsweredDocument as AnsweredDocument
 from textknn.index.base import BaseIndex as BaseIndex
 from textknn.index.single import Index as Index
 from textknn.index.splitting import split_label as split_label
@@ -43,6 +44,7 @@ from textknn.labelling import Session as Session
 from textknn.labelling import discover as discover
 from textknn.labelling import keywords as keywords
 from textknn.labelling import pick as pick
+from textknn.labelling.checking import SuspectItem as SuspectItem
 from textknn.labelling.discovery import Discovery as Discovery
 from textknn.labelling.discovery import Group as Group
 from textknn.labelling.discovery import Shift as Shift
@@ -53,6 +55,7 @@ from textknn.labelling.progress import Progress as Progress
 from textknn.labelling.review import classify_table as classify_table
 from textknn.labelling.session import Answered as Answered
 from textknn.labelling.session import Item as Item
+from textknn.labelling.session import PoolGroup as PoolGroup
 from textknn.labelling.terms import Keyword as Keyword
 from textknn.labelling.terms import LabelKeywords as LabelKeywords
 from textknn.model.document import Document as Document

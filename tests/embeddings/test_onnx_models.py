@@ -142,7 +142,7 @@ def test_a_rebuild_keeps_the_prompt_unless_it_is_given_another(folder, tmp_path)
     for given, expected in ((), "query: "), (("--embedding-prompt", ""), None):
         assert invoke("rebuild", *given, *named).exit_code == 0
         with Index(tmp_path / "i.db") as index:
-            assert index.stats.settings.embedding_model.get("prompt") == expected
+            assert index._engine.stats.settings.embedding_model.get("prompt") == expected
 
 
 def test_a_model_that_asks_for_lower_case_gets_it_unless_the_index_is_older(folder):

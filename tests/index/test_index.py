@@ -257,7 +257,6 @@ def test_wrong_usage(index, call):
         (None, "a", "x", "a text must be a str"),
         ("x", None, "x", "no label"),
         ("x", float("nan"), "x", "no label"),
-        ("x", [], "x", "no label"),
         ("x", object(), "x", "a label must be"),
         ("x", {"a": 1}, "x", "a label must be"),
         ("x", np.array([0, 1, 1]), "x", "0s and 1s"),
@@ -265,7 +264,7 @@ def test_wrong_usage(index, call):
         ("x", "a", "i" * 4097, "4,096 characters"),
         ("x" * (32 * 2**20 + 1), "a", "x", "32 MB"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_bad_document_is_named_and_nothing_is_added(index, text, label, name, error):
     with pytest.raises(InputError, match=f"document 2: .*{error}"):

@@ -215,8 +215,8 @@ def test_picks_are_counted_kept_and_exported(index, tmp_path):
     assert index.add(["y", "v"], ["b", "A"]).new_labels == ["b"]
     index.relabel(texts=["x"], to="b")
     index.forget(["z", "v"])
-    assert index.stats.provenances == {"random": 1, "hard": 1}
-    with index.snapshot() as searcher:
+    assert index._engine.stats.provenances == {"random": 1, "hard": 1}
+    with index._engine.snapshot() as searcher:
         assert [f"{h:016x}" for h in searcher.hashes_with("hard")] == [index.neighbors("y")[0].id]
     (tmp_path / "all.jsonl").write_text(invoke("export", "--db", index.path).stdout)
     with Index() as copy:

@@ -85,16 +85,28 @@ def _change_model(settings: IndexSettings, record: dict[str, Any] | None) -> boo
     return before != after
 
 
+def refuse_other_settings(settings: IndexSettings, requested: dict[str, Any]) -> None:
+    """Fail if the requested settings are not those that an index's documents were added with."""
+    for name in sorted(requested.keys() - {"ordinal", "embeddings"}):
+        if requested[name] != getattr(settings, name):
+            remedy = "rebuild it" if name == "analyzer" else "start a new index"
+            raise UsageError(
+                f"the index was built with {name}={getattr(settings, name)}: "
+                f"leave that option out, or {remedy}"
+            )
+    has_model = settings.embedding_model is not None
+    if "embeddings" in requested and (requested["embeddings"] is False) == has_model:
+        raise UsageError(
+            f"the index was built {'with' if has_model else 'without'} embeddings: to change "
+            f"that, rebuild it with `embeddings={not has_model}`"
+        )
+
+
 def _adopt_model(
     settings: IndexSettings, requested: "EmbeddingModel | None", num_documents: int
 ) -> None:
     """An empty index takes the requested model. Any other checks that it is its own."""
     recorded = settings.embedding_model
-    if num_documents and requested is not None and (requested is False) == (recorded is not None):
-        raise UsageError(
-            f"the index was built {'with' if recorded else 'without'} embeddings: to change "
-            f"that, rebuild it with `embeddings={requested is not False}`"
-        )
     if requested is False:
         _change_model(settings, None)
     elif requested:
@@ -134,14 +146,10 @@ def adopt_settings(
         _change_model(settings, exported.get("embedding_model"))
         settings.adaptation = exported.get("adaptation", settings.adaptation)
         Adaptation.of(settings)  # This refuses one that is damaged.
+    if num_documents:
+        refuse_other_settings(settings, requested)
     model = requested.pop("embeddings", None)
     for name, value in requested.items():
-        if value != getattr(settings, name) and num_documents and name != "ordinal":
-            remedy = "rebuild it" if name == "analyzer" else "start a new index"
-            raise UsageError(
-                f"the index was built with {name}={getattr(settings, name)}: "
-                f"leave that option out, or {remedy}"
-            )
         setattr(settings, name, value)
     settings.ordinal &= settings.regression
     _adopt_model(settings, model, num_documents)
