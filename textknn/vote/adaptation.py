@@ -8,7 +8,7 @@ examples, and adapting rewrites nothing.
 
 import base64
 import functools
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -44,7 +44,8 @@ def _blocks(rows: np.ndarray) -> list[np.ndarray]:
     return np.split(rows, range(_ROWS_AT_A_TIME, len(rows), _ROWS_AT_A_TIME))
 
 
-class Adaptation(NamedTuple):
+@dataclass(eq=False)
+class Adaptation:
     """What is kept of a sample of unlabelled texts. It holds none of them."""
 
     texts: int  # the size of the sample
@@ -82,9 +83,14 @@ class Adaptation(NamedTuple):
         except (ValueError, TypeError, LookupError):
             raise ModelError("the index's adaptation is damaged: adapt it again") from None
 
+    @functools.cached_property
+    def _prepared(self) -> tuple[Embeddings, np.ndarray]:
+        """The centres as `cosines` takes them, and at unit length."""
+        return Embeddings.of(self.centers), _unit(self.centers.astype(np.float32))
+
     def moved(self, embeddings: np.ndarray, step: float) -> np.ndarray:
         """The adapted embeddings. No row depends on the others."""
-        prepared, directions = Embeddings.of(self.centers), _unit(self.centers.astype(np.float32))
+        prepared, directions = self._prepared
         count, moved = min(_NEAREST_CLUSTERS, len(self.centers)), []
         for block in _blocks(embeddings):
             rows = _centered(block, self.mean)
