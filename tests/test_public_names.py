@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tomllib
 from collections import Counter
+from typing import Annotated, get_origin
 
 import pytest
 from helpers import ROOT
@@ -39,7 +40,8 @@ def annotations(public):
     for base in public.__mro__:
         if base.__module__.startswith("textknn"):
             fields = inspect.get_annotations(base).items()
-            yield from (kind for name, kind in fields if not name.startswith("_"))
+            kinds = (kind for name, kind in fields if not name.startswith("_"))
+            yield from (k.__origin__ if get_origin(k) is Annotated else k for k in kinds)
             for name, member in vars(base).items():
                 if name[0] != "_" or (name == "__init__" and public.__name__ in MADE_BY_USERS):
                     function = getattr(member, "fget", getattr(member, "__func__", member))

@@ -4,9 +4,10 @@ import math
 import numbers
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypedDict
+from enum import IntEnum
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 from textknn import limits
 from textknn.errors import UsageError
@@ -51,13 +52,6 @@ WEIGHTINGS = ("class", "idf", "none")
 METRICS = ("cosine", "euclidean", "manhattan")
 BALANCED = "balanced"  # The label weights that make up for the labels' sizes.
 NORMS = ("l2", "l1", "max", "none")
-_CHOICES = {
-    "analyzer": ANALYZERS,
-    "vote": tuple(VOTES),
-    "weighting": WEIGHTINGS,
-    "metric": METRICS,
-    "norm": NORMS,
-}
 
 _MB = 2**20
 DEFAULT_MEMORY = "512MB"
@@ -67,41 +61,122 @@ _THREAD_BUFFERS = 16 * _MB
 LARGE_INDEX = 80_000_000  # Postings. From here on, a long exact run gets a hint about `--fast`.
 
 
+class Stage(IntEnum):
+    """The steps from a text to its answer. A job takes the options up to the last one it needs.
+
+    A change to an option of the first two makes the fitted confidence stale.
+    """
+
+    SEARCH = 1
+    VOTE = 2
+    WINNER = 3
+    THRESHOLD = 4
+
+
+class Option(NamedTuple):
+    """What the library, the command line, the service and the estimators know of a query option.
+
+    Attributes:
+        values: `count`, `share`, `switch` or `weights`; or the names to choose from.
+        makes_stale: The options that were chosen for this one. Giving it another value than the
+            stored one drops their stored values.
+        flag: Its name on the command line, unless that is its own name with hyphens.
+    """
+
+    stage: Stage
+    values: str | tuple[str, ...]
+    meaning: str
+    makes_stale: tuple[str, ...] = ()
+    flag: str | None = None
+
+
 class QueryOptions(TypedDict, total=False):
     """How to search and vote.
 
     An option that is left out or None is the stored one, or the default.
-
-    Attributes:
-        k: How many neighbours vote.
-        vote: `ridge`, `weighted` or `majority`.
-        weighting: `class`, `idf` or `none`.
-        metric: `cosine`, `euclidean` or `manhattan`.
-        norm: `l2`, `l1`, `max` or `none`: how a distance scales the vectors first.
-        min_confidence: Below this confidence, an answer is unsure and its label is None.
-        fast: Answer clear texts from the term counts, without a search, for a little accuracy.
-        word_share: In an index with embeddings, how much the words count, from 0 to 1. At 1, the
-            embeddings are not used.
-        label_weights: A weight for each of some labels, by which its probability is multiplied
-            when the winner is chosen. Or `balanced`, for weights inverse to the labels' sizes.
-        familiar_only: Give a text that is like nothing in the index no label, and a confidence of
-            0. By default, that is done under any threshold if the index stores one.
     """
 
-    k: int | None
-    vote: str | None
-    weighting: str | None
-    metric: str | None
-    norm: str | None
-    min_confidence: float | None
-    fast: bool | None
-    word_share: float | None
-    label_weights: Mapping[str, float] | str | None
-    familiar_only: bool | None
+    k: Annotated[
+        int | None,
+        Option(Stage.SEARCH, "count", "How many of the nearest texts to use.", flag="-k"),
+    ]
+    vote: Annotated[
+        str | None,
+        Option(
+            Stage.VOTE,
+            tuple(VOTES),
+            "How the nearest texts decide on a label.",
+            makes_stale=("k", "word_share"),
+        ),
+    ]
+    weighting: Annotated[str | None, Option(Stage.SEARCH, WEIGHTINGS, "Which words count most.")]
+    metric: Annotated[
+        str | None,
+        Option(
+            Stage.SEARCH,
+            METRICS,
+            "How nearness is measured.",
+            makes_stale=("k", "vote", "norm", "fast", "word_share"),
+        ),
+    ]
+    norm: Annotated[
+        str | None, Option(Stage.SEARCH, NORMS, "How a distance allows for a text's length.")
+    ]
+    word_share: Annotated[
+        float | None,
+        Option(
+            Stage.SEARCH,
+            "share",
+            "With embeddings, how much shared words count, from 0 to 1. 1 uses words alone.",
+        ),
+    ]
+    fast: Annotated[
+        bool | None,
+        Option(
+            Stage.SEARCH,
+            "switch",
+            "Classify clear texts without a search: quicker, for a little accuracy.",
+            flag="--fast/--exact",
+        ),
+    ]
+    label_weights: Annotated[
+        Mapping[str, float] | str | None,
+        Option(
+            Stage.WINNER,
+            "weights",
+            "Make some labels count for more, each by its weight. Or `balanced`, to favour small "
+            "labels.",
+            flag="--label-weight",
+        ),
+    ]
+    min_confidence: Annotated[
+        float | None,
+        Option(Stage.THRESHOLD, "share", "Below this confidence, an answer is unsure."),
+    ]
+    familiar_only: Annotated[
+        bool | None,
+        Option(
+            Stage.THRESHOLD,
+            "switch",
+            "Give a text that is like nothing in the index no label, and a confidence of 0. By "
+            "default, that is done under any threshold if the index stores one.",
+        ),
+    ]
 
 
+OPTIONS: dict[str, Option] = {
+    name: hint.__metadata__[0] for name, hint in QueryOptions.__annotations__.items()
+}
+QueryOptions.__doc__ = f"{QueryOptions.__doc__}\n    Attributes:" + "".join(
+    f"\n        {name}: {option.meaning}" for name, option in OPTIONS.items()
+)
 # These options decide what to make of a vote, and do not change it.
-DECISION_OPTIONS = ("min_confidence", "label_weights", "familiar_only")
+DECISION_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.stage > Stage.VOTE)
+
+
+def options_until(stage: Stage) -> dict[str, Option]:
+    """The options of this stage and of those before it."""
+    return {name: option for name, option in OPTIONS.items() if option.stage <= stage}
 
 
 class QueryConfig(NamedTuple):
@@ -141,10 +216,14 @@ def whole_number(name: str, value: Any) -> int:
     raise UsageError(f"`{name}=` must be a whole number from 1 up, not {value!r}")
 
 
-def check_choice(name: str, value: Any) -> str:
-    if value not in _CHOICES[name]:
-        raise UsageError(f"`{name}=` must be one of {', '.join(_CHOICES[name])}, not {value!r}")
+def _check_choice(name: str, value: Any, choices: Sequence[str]) -> str:
+    if value not in choices:
+        raise UsageError(f"`{name}=` must be one of {', '.join(choices)}, not {value!r}")
     return value
+
+
+def check_analyzer(value: Any) -> str:
+    return _check_choice("analyzer", value, ANALYZERS)
 
 
 def check_share(name: str, value: Any) -> float:
@@ -173,37 +252,60 @@ def _check_weights(name: str, value: Any) -> dict[str, float] | str:
 
 
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
-    **dict.fromkeys(QueryConfig._fields, check_choice),
-    "k": whole_number,
-    "min_confidence": check_share,
-    "fast": _check_flag,
-    "word_share": check_share,
-    "label_weights": _check_weights,
-    "familiar_only": _check_flag,
+    "count": whole_number,
+    "share": check_share,
+    "switch": _check_flag,
+    "weights": _check_weights,
 }
 
 
-def check_options(options: QueryOptions) -> dict[str, Any]:
-    """The options that were given, after checking that each is valid."""
-    if unknown := options.keys() - _CHECKS:
-        raise UsageError(f"there is no option {min(unknown)!r}: use {', '.join(_CHECKS)}")
-    return {n: _CHECKS[n](n, value) for n, value in options.items() if value is not None}
+def _checked(name: str, value: Any) -> Any:
+    values = OPTIONS[name].values
+    if isinstance(values, str):
+        return _CHECKS[values](name, value)
+    return _check_choice(name, value, values)
+
+
+def check_options(options: QueryOptions, until: Stage = Stage.THRESHOLD) -> dict[str, Any]:
+    """The options that were given, after checking that each is valid.
+
+    Args:
+        until: The last stage of the caller's job. An option of a later one is refused.
+    """
+    if unknown := options.keys() - OPTIONS:
+        usable = ", ".join(options_until(until))
+        raise UsageError(f"there is no option {min(unknown)!r}: use {usable}")
+    given = {name: _checked(name, value) for name, value in options.items() if value is not None}
+    if unused := [name for name in given if OPTIONS[name].stage > until]:
+        raise UsageError(f"`{unused[0]}=` would have no effect here: leave it out")
+    return given
+
+
+def _defaults(chosen: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults of the options that are names. Two of them follow the metric that is chosen."""
+    metric = chosen.get("metric", "cosine")
+    vote = "ridge" if metric == "cosine" else "weighted"
+    norm = "l1" if metric == "manhattan" else "l2"
+    return {"vote": vote, "weighting": "class", "metric": "cosine", "norm": norm}
+
+
+def without_stale(stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The stored options, less those that were chosen for an option that is now changed."""
+    before = _defaults(stored) | stored
+    changed = (name for name, value in given.items() if value != before.get(name))
+    stale = {other for name in changed for other in OPTIONS[name].makes_stale}
+    if before["metric"] == "cosine":
+        stale.add("norm")  # Cosine has no use for one, but an earlier release would store it.
+    return {name: value for name, value in stored.items() if name not in stale}
 
 
 def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryConfig:
     """Complete the options, first from an index's stored ones and then from the defaults."""
-    given, stored = check_options(options), dict(stored)
-    # A stored option is dropped when the caller changes the option that it was chosen for.
-    metric = given.get("metric", stored.get("metric", "cosine"))
-    if metric != stored.get("metric", "cosine"):
-        stored = {name: stored[name] for name in stored.keys() & {"weighting", *DECISION_OPTIONS}}
-    stored.setdefault("vote", "ridge" if metric == "cosine" else "weighted")
-    vote = given.get("vote", stored["vote"])
-    if vote != stored["vote"]:
-        stored = {name: stored[name] for name in stored.keys() - {"k", "word_share"}}
-    defaults = {"k": VOTES[vote].default_k(texts), "weighting": "class", "metric": metric}
-    defaults["norm"] = "l1" if metric == "manhattan" else "l2"
-    chosen: Any = defaults | stored | given | ({"norm": "l2"} if metric == "cosine" else {})
+    given = check_options(options)
+    chosen: Any = without_stale(stored, given) | given
+    chosen = _defaults(chosen) | chosen
+    vote, metric = chosen["vote"], chosen["metric"]
+    chosen.setdefault("k", VOTES[vote].default_k(texts))
     if isinstance(weights := chosen.get("label_weights"), dict):  # A config must be hashable.
         chosen["label_weights"] = tuple(sorted(weights.items())) or None
     config = QueryConfig(**chosen)._replace(k=min(chosen["k"], max(texts, 1)))
@@ -220,6 +322,8 @@ def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryC
             )
     elif config.word_share not in (None, 1):
         raise UsageError(f"the {vote} vote uses words alone: leave out `word_share=`")
+    if metric == "cosine" and config.norm != "l2":
+        raise UsageError("`norm=` is for a distance: leave it out, or choose one with `metric=`")
     if config.fast and metric != "cosine":
         raise UsageError(f"`fast=True` needs cosine: with {metric}, leave it out")
     return config

@@ -1,8 +1,9 @@
 """scikit-learn estimators that take raw texts, or a data frame whose columns are all text."""
 
+import functools
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from typing import Any, ClassVar, Self, cast
 
 import numpy as np
@@ -17,7 +18,7 @@ from textknn.indexer import copying
 from textknn.limits import LABEL_CHARACTERS
 from textknn.model.labels import label_key, sqlite_safe
 from textknn.model.results import Neighbor
-from textknn.settings import QueryOptions, check_options, whole_number
+from textknn.settings import QueryOptions, Stage, check_options, options_until, whole_number
 from textknn.util.iterables import require_iterable
 from textknn.vote.label_weights import label_weights
 
@@ -34,7 +35,7 @@ __all__ = ["TextKNNClassifier", "TextKNNRegressor"]
 _DEFAULT_NEIGHBORS = 5  # This is scikit-learn's default.
 _READABLE_CHARACTERS = 200
 _NO_ROW = -1
-_QUERY_PARAMETERS = ("k", "vote", "weighting", "metric", "norm", "word_share", "fast")
+_QUERY_PARAMETERS = options_until(Stage.VOTE)
 _CHECKED_ROWS = 1000  # A column's type is judged by its first value in this many rows.
 
 
@@ -101,18 +102,19 @@ def _distance(neighbor: Neighbor) -> float:
 
 
 # scikit-learn reads the parameters from the signature of `__init__`, which `dataclass` writes.
-@dataclass(eq=False, repr=False)
-class _TextKNN(BaseEstimator):
+_with_parameters: Any = functools.partial(dataclass, eq=False, repr=False, kw_only=True)
+_QueryParameters: Any = make_dataclass(
+    "_QueryParameters",
+    [(name, Any, field(default=None, kw_only=name != "k")) for name in _QUERY_PARAMETERS],
+    eq=False,
+    repr=False,
+)
+
+
+@_with_parameters
+class _TextKNN(_QueryParameters, BaseEstimator):
     """What the classifier and the regressor share. A document's id is its training row."""
 
-    k: int | None = None
-    _: KW_ONLY
-    vote: str | None = None
-    weighting: str | None = None
-    metric: str | None = None
-    norm: str | None = None
-    word_share: float | None = None
-    fast: bool | None = None
     analyzer: str = "words"
     embeddings: EmbeddingModel | None = None
     memory: int | str | None = None
@@ -237,7 +239,7 @@ class _TextKNN(BaseEstimator):
             copying.from_bytes(state["index_"], self.index_.path)
 
 
-@dataclass(eq=False, repr=False, kw_only=True)
+@_with_parameters
 class TextKNNClassifier(ClassifierMixin, _TextKNN):
     """A k-nearest-neighbour classifier of raw texts, on a temporary index of its own.
 

@@ -25,7 +25,9 @@ def test_it_answers_as_the_library_does(client, index):
 
 
 def test_concurrent_requests_get_their_own_answers(client, index):
-    questions = [{"text": text, **more} for text in TEXTS for more in ({}, {"k": 1}, {"vote": "?"})]
+    weights = {"label_weights": {next(iter(index.info().labels)): 9}}
+    variants = {}, {"k": 1}, {"vote": "?"}, weights
+    questions = [{"text": text, **more} for text in TEXTS for more in variants]
     with ThreadPoolExecutor(16) as pool:
         replies = list(pool.map(lambda body: client.post("/classify", json=body), questions * 3))
     for question, reply in zip(questions * 3, replies, strict=True):

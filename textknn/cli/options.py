@@ -146,34 +146,6 @@ with_console = option_group(
 )
 
 
-_search_option = functools.partial(shared_option, SEARCH)
-
-
-def _choice(name: str, values: Sequence[str], meaning: str) -> Command:
-    return _search_option(name, type=click.Choice(values), help=meaning)
-
-
-_SEARCH = {
-    "k": _search_option(
-        "-k", type=click.IntRange(1), metavar="N", help="How many of the nearest texts to use."
-    ),
-    "weighting": _choice("--weighting", settings.WEIGHTINGS, "Which words count for more."),
-    "metric": _choice("--metric", settings.METRICS, "How nearness is measured."),
-    "norm": _choice("--norm", settings.NORMS, "How a distance allows for a text's length."),
-    "fast": _search_option(
-        "--fast/--exact",
-        default=None,
-        help="Classify clear texts without a search, for a little accuracy.  [default: exact]",
-    ),
-}
-_SEARCH["word_share"] = _search_option(
-    "--word-share",
-    type=click.FloatRange(0, 1),
-    metavar="F",
-    help="How much shared words count beside meaning, from 0 to 1. 1 uses words alone.",
-)
-
-
 def _label_weights(
     context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
 ) -> dict[str, float] | str | None:
@@ -194,21 +166,27 @@ def label_and_number(given: str) -> tuple[str, float]:
     raise click.BadParameter(f"write a label and a number, as in spam=0.9, not {given!r}")
 
 
-with_search = option_group("query_options", dict, **_SEARCH)
-with_query_options = option_group(
-    "query_options",
-    dict,
-    vote=_choice("--vote", [*settings.VOTES], "How the nearest texts decide on a label."),
-    label_weights=_search_option(
-        "--label-weight",
-        "label_weights",
-        metavar="LABEL=W",
-        multiple=True,
-        callback=_label_weights,
-        help="Make a label count W times as much; repeat it for others. Or give `balanced`.",
-    ),
-    **_SEARCH,
-)
+def _query_option(name: str, option: settings.Option) -> Command:
+    """The command line's form of one of the library's `QueryOptions`."""
+    forms: dict[Any, dict[str, Any]] = {
+        "count": {"type": click.IntRange(1), "metavar": "N"},
+        "share": {"type": click.FloatRange(0, 1), "metavar": "F"},
+        "switch": {"default": None},
+        "weights": {"metavar": "LABEL=W", "multiple": True, "callback": _label_weights},
+    }
+    form = forms.get(option.values) or {"type": click.Choice(option.values)}
+    flag = option.flag or "--" + name.replace("_", "-")
+    return shared_option(SEARCH, flag, name, help=option.meaning, **form)
+
+
+def _with_options_until(stage: settings.Stage) -> Callable[[Command], Command]:
+    options = settings.options_until(stage).items()
+    return option_group("query_options", dict, **{n: _query_option(n, each) for n, each in options})
+
+
+with_search = _with_options_until(settings.Stage.SEARCH)
+# A command that has a threshold adds `min_confidence_option`, and says what it does with it.
+with_query_options = _with_options_until(settings.Stage.WINNER)
 
 with_sources = click.argument("sources", metavar="[SOURCE]...", nargs=-1)
 with_required_sources = click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)

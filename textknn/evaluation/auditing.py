@@ -20,7 +20,7 @@ from textknn.model.vectors import VectorBatch
 from textknn.search.copies import near_copies
 from textknn.search.fetching import hashes_with_any
 from textknn.search.searcher import Searcher
-from textknn.settings import QueryConfig, QueryOptions, whole_number
+from textknn.settings import QueryConfig, QueryOptions, Stage, check_options, whole_number
 from textknn.vote.explain import SNIPPET_CHARACTERS
 from textknn.vote.held_out import batch_size, held_out_batches
 from textknn.vote.predict import predict
@@ -220,6 +220,7 @@ def audit(
         **options: See `QueryOptions`.
     """
     require_index(index)
+    check_options(options, Stage.WINNER)
     top = whole_number("top", top)
     with index._engine.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         require_texts(searcher.stats, 2, "an audit")

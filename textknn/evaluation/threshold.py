@@ -1,7 +1,6 @@
 """`tune_threshold`: the lowest `min_confidence` whose answers reach a given precision."""
 
 import math
-import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Unpack
@@ -28,13 +27,12 @@ from textknn.model.stats import MIN_RANDOM_PICKS, IndexStats
 from textknn.model.tabular import Cells, Tabular
 from textknn.search.searcher import Searcher
 from textknn.settings import (
-    DECISION_OPTIONS,
     QueryConfig,
     QueryOptions,
     check_options,
     check_share,
-    resolve,
     whole_number,
+    without_stale,
 )
 from textknn.vote.calibration import familiar_confidences
 from textknn.vote.held_out import LabelledBatch
@@ -210,10 +208,8 @@ def _why_none(answers: _ScoredTexts, target: float) -> str:
 
 def with_stored(stats: IndexStats, options: QueryOptions) -> Any:
     """The options to store: those given, and the stored ones that they do not displace."""
-    stored = stats.settings.query_options
-    in_use = resolve(options, stored, sys.maxsize)  # A new vote, for one, drops the stored k.
-    kept = {n: v for n, v in stored.items() if n in DECISION_OPTIONS or getattr(in_use, n) == v}
-    return kept | check_options(options)
+    given = check_options(options)
+    return without_stale(stats.settings.query_options, given) | given
 
 
 def tune_threshold(

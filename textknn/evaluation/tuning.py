@@ -16,7 +16,6 @@ from textknn.model.stats import IndexStats
 from textknn.model.tabular import Cells, Tabular, cells_of
 from textknn.search.searcher import Searcher
 from textknn.settings import (
-    DECISION_OPTIONS,
     VOTES,
     WEIGHTINGS,
     QueryConfig,
@@ -25,6 +24,7 @@ from textknn.settings import (
     check_options,
     resolve,
     whole_number,
+    without_stale,
 )
 from textknn.vote.held_out import map_held_out
 from textknn.vote.mixing import word_share
@@ -99,9 +99,8 @@ class Tuning(Tabular):
 
 def _fixed_options(given: dict[str, Any], stored: dict[str, Any]) -> dict[str, Any]:
     """The options that were given, and the stored ones that `tune` does not choose."""
-    same_metric = given.get("metric") in (None, stored.get("metric", "cosine"))
-    kept = stored.keys() - _TUNED if same_metric else stored.keys() & DECISION_OPTIONS
-    return {name: stored[name] for name in kept} | given
+    kept = without_stale(stored, given)
+    return {name: value for name, value in kept.items() if name not in _TUNED} | given
 
 
 def _references(stats: IndexStats, fixed: dict[str, Any]) -> list[QueryConfig]:

@@ -13,6 +13,7 @@ from textknn.filing.inbox import BEING_WRITTEN, Filed, InboxFile, classify_files
 from textknn.filing.journal import Entry, Journal, Version, same_bytes
 from textknn.filing.names import LabelFolders, numbered_paths
 from textknn.index.base import BaseIndex
+from textknn.model.tabular import ResultList
 from textknn.readers import read
 from textknn.readers.containers.folders import Excluded
 from textknn.readers.placements import (
@@ -28,6 +29,7 @@ from textknn.writers.placements import add_placements, change_placements, comple
 AnyPath: TypeAlias = str | os.PathLike[str]
 
 DEFAULT_MIN_CONFIDENCE = 0.8
+_COLUMNS = "source", "destination", "label", "confidence", "reason", "failed"
 
 
 def file_documents(
@@ -42,7 +44,7 @@ def file_documents(
     reading: Mapping[str, Any] | None = None,
     progress: Callable[[int], object] | None = None,
     **options: Unpack[QueryOptions],
-) -> list[Filed]:
+) -> ResultList[Filed]:
     """Moves each file into its label's folder in `to`, and says what became of every file.
 
     Nothing is overwritten. A file stays where it is if its label is unsure, if it is not exactly
@@ -83,7 +85,7 @@ def file_documents(
         listed = list(list_inbox(paths, excluded, recursive))
         options = options | {"min_confidence": 0}
         files = classify_files(index, listed, reading or {}, options, progress)
-        return filer.file_all(files, threshold)
+        return ResultList(filer.file_all(files, threshold), *_COLUMNS)
 
 
 def _journal(index: BaseIndex, folder: AnyPath | None) -> Journal:
@@ -220,7 +222,7 @@ def undo_filing(
     *,
     dry_run: bool = False,
     journal: AnyPath | None = None,
-) -> list[Filed]:
+) -> ResultList[Filed]:
     """Takes back the last run of `file_documents` with this index. Each call goes one run further.
 
     Moved files return, and copies are removed. A file that has been changed or moved since is left,
@@ -245,7 +247,7 @@ def undo_filing(
                     _tidy(entries, results)
                 if not (dry_run or any(result.failed for result in results)):
                     run.unlink()
-                return results
+                return ResultList(results, *_COLUMNS)
     raise UsageError(
         "there is no run to undo: give the `path=` or `journal=` that it was made with"
     )

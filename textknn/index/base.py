@@ -25,6 +25,8 @@ from textknn.model.stats import IndexStats
 from textknn.model.tabular import ResultList
 from textknn.settings import (
     QueryOptions,
+    Stage,
+    check_options,
     whole_number,
 )
 from textknn.storage.origins import PIPE
@@ -38,6 +40,11 @@ if TYPE_CHECKING:
 _TEXT_AS_HITS = 12  # Locating an explained text's words takes the memory of this many neighbours.
 _TERMS_AS_HIT = 32
 _DEFAULT_NEIGHBORS = 10
+
+
+def _neighbors_request(k: int | None, full_text: bool, options: Any) -> NeighborsRequest:
+    given: Any = check_options(options | {"k": k}, Stage.SEARCH)
+    return NeighborsRequest({"k": _DEFAULT_NEIGHBORS} | given, full_text)
 
 
 class AnsweredDocument(NamedTuple):
@@ -147,18 +154,16 @@ class BaseIndex:
             full_text: Give each neighbour its whole `text`, for example to put it in a prompt.
             **options: `weighting`, `metric`, `norm` and `word_share`, as in `QueryOptions`.
         """
-        chosen: Any = options | {"k": _DEFAULT_NEIGHBORS if k is None else k}
-        (neighbors,) = self._engine.ask(NeighborsRequest(chosen, full_text), [text])
+        (neighbors,) = self._engine.ask(_neighbors_request(k, full_text, options), [text])
         return neighbors
 
     def neighbors_many(
         self, texts: Iterable[str], k: int | None = None, *, full_text: bool = False, **options: Any
     ) -> Iterator[Neighbors]:
         """`neighbors` of each text, lazily and in order."""
-        k, stats = _DEFAULT_NEIGHBORS if k is None else whole_number("k", k), self._engine.stats
-        chosen: Any = options | {"k": k}
-        request = self._engine.with_model(NeighborsRequest(chosen, full_text), stats.settings)
-        voters = stats.config(chosen | {"k": None}).k
+        asked, stats = _neighbors_request(k, full_text, options), self._engine.stats
+        request = self._engine.with_model(asked, stats.settings)
+        k, voters = asked.options["k"] or 0, stats.config(asked.options | {"k": None}).k
         # A whole text takes about as much memory as one more neighbour for every few of its terms.
         size = 1 + full_text * stats.entries // (_TERMS_AS_HIT * max(stats.texts, 1))
         most = self._engine.budget.described_hits // (min(k, max(stats.texts, 1)) * size)

@@ -20,7 +20,7 @@ from textknn.search.searcher import Searcher
 from textknn.settings import (
     MEMORY_FLOOR,
     Budget,
-    check_choice,
+    check_analyzer,
 )
 from textknn.util.threads import ThreadPool
 from textknn.vote.requests import ClassifyRequest, NeighborsRequest, Request
@@ -63,7 +63,7 @@ class Engine(abc.ABC):
         self.given_memory = memory
         self.workers = ThreadPool(self.budget.threads)
         self.requested = given_values(
-            analyzer=analyzer and check_choice("analyzer", analyzer),
+            analyzer=analyzer and check_analyzer(analyzer),
             keep_text=keep_text,
             regression=ordinal or regression,
             ordinal=ordinal,

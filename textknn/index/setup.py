@@ -12,7 +12,7 @@ from textknn.model.stats import IndexSettings, IndexStats
 from textknn.settings import (
     QueryConfig,
     QueryOptions,
-    check_choice,
+    check_analyzer,
     check_options,
     check_share,
     resolve,
@@ -35,7 +35,7 @@ def store_options(
     # A threshold of 0 is none, so each command's own default applies again.
     threshold = after.pop("min_confidence", 0)
     settings.query_options = after | ({"min_confidence": threshold} if threshold else {})
-    config = resolve({}, after, sys.maxsize)  # This refuses what cannot work at every size.
+    config = resolve(options, {}, sys.maxsize)  # This refuses what cannot work at every size.
     if config.label_weights and stats.texts:
         label_weights(stats, config, stored=before.get("label_weights"))
     # Force a new calibration, unless only a threshold is set: it was chosen for the present one.
@@ -137,7 +137,7 @@ def adopt_settings(
     if not num_documents:
         settings.analyzer_version = ANALYZER_VERSION
     if not num_documents and exported:
-        analyzer = check_choice("analyzer", exported.get("analyzer", settings.analyzer))
+        analyzer = check_analyzer(exported.get("analyzer", settings.analyzer))
         kinds = {name: bool(exported.get(name)) for name in ("regression", "ordinal")}
         requested = kinds | {"analyzer": analyzer} | requested
         options: Any = {name: exported.get(name) for name in QueryConfig._fields}
@@ -166,7 +166,7 @@ def settings_for_rebuild(
             "index the sources into a new file"
         )
     new = copy.deepcopy(old)
-    new.analyzer = check_choice("analyzer", requested.get("analyzer", old.analyzer))
+    new.analyzer = check_analyzer(requested.get("analyzer", old.analyzer))
     new.analyzer_version = ANALYZER_VERSION
     model, embedder = requested.get("embeddings"), None
     if model is False:

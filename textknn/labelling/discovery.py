@@ -27,7 +27,7 @@ from textknn.model.document import Document
 from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.model.tabular import Cells, Tabular, short_repr
 from textknn.search.fetching import fetch_in_batches
-from textknn.settings import QueryOptions, check_options, whole_number
+from textknn.settings import QueryOptions, Stage, check_options, whole_number
 from textknn.vote.held_out import LabelledBatch
 from textknn.vote.predict import predict
 
@@ -325,7 +325,7 @@ def discover(
         **options: See `QueryOptions`.
     """
     top = whole_number("top", top)
-    check_options(options)
+    check_options(options, Stage.WINNER)
     candidates = read_pool(index, pool, progress)
     if index._engine.stats.settings.regression:
         raise UsageError("a regression index has no labels for a text to fit")

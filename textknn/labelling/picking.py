@@ -22,7 +22,7 @@ from textknn.labelling.pool import (
 from textknn.model.document import Document, Label
 from textknn.model.source import Source
 from textknn.model.tabular import ResultList, short_repr
-from textknn.settings import QueryOptions, check_options, whole_number
+from textknn.settings import QueryOptions, Stage, check_options, whole_number
 from textknn.writers.files import check_output
 from textknn.writers.rows import LabelFormat, write_picks
 from textknn.writers.tables import output_format
@@ -178,7 +178,7 @@ def pick(
         2
     """
     count = whole_number("count", count)
-    check_options(options)
+    check_options(options, Stage.WINNER)
     if random is not None and random != 0 and whole_number("random", random) > count:
         raise UsageError(f"`random={random}` is more than the {count} picks in all")
     source = Source.of(pool, "pool")

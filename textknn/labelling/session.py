@@ -21,7 +21,7 @@ from textknn.labelling.review import classify_table
 from textknn.model.document import Document
 from textknn.model.source import Source
 from textknn.model.stats import MIN_RANDOM_PICKS
-from textknn.settings import QueryOptions, check_options
+from textknn.settings import QueryOptions, Stage, check_options
 from textknn.storage.origins import PIPE
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
@@ -109,7 +109,7 @@ class Session:
         progress: Callable[[int], object] | None = None,
         **options: Unpack[QueryOptions],
     ) -> None:
-        check_options(options)
+        check_options(options, Stage.WINNER)
         candidates = read_pool(index, pool, progress, adapt=adapt)
         stats = stats_of(index)
         self._is_regression = bool(stats and stats.settings.regression)

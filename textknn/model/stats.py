@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textknn.analysis import ANALYZER_VERSION, Analysis
+from textknn.errors import UsageError
 from textknn.model.labels import EMPTY_SET, label_key
 from textknn.settings import QueryConfig, QueryOptions, resolve
 
@@ -113,6 +114,8 @@ class IndexStats:
     provenances: dict[str, int] = field(default_factory=dict)
 
     def config(self, query_options: QueryOptions) -> QueryConfig:
+        if self.settings.regression and query_options.get("min_confidence"):
+            raise UsageError("regression has no confidence: leave out `min_confidence=`")
         return resolve(query_options, self.settings.query_options, self.texts)
 
     @property

@@ -17,20 +17,20 @@ class QueryBatcher:
         self._index = index
         self._threads = asyncio.Semaphore(index._engine.budget.threads)
         # For each set of options, the batch that has no thread yet: its texts and its task.
-        self._open: dict[frozenset[Any], tuple[list[str], asyncio.Task[list[Answer]]]] = {}
+        self._open: dict[str, tuple[list[str], asyncio.Task[list[Answer]]]] = {}
 
     async def classify(self, text: str, options: dict[str, Any]) -> Answer:
-        key = frozenset(options.items())
+        key = repr(sorted(options.items()))  # Label weights cannot be hashed.
         if key not in self._open:
-            self._open[key] = [], asyncio.create_task(self._run(key))
+            self._open[key] = [], asyncio.create_task(self._run(key, options))
         texts, task = self._open[key]
         position = len(texts)
         texts.append(text)
         return (await asyncio.shield(task))[position]
 
-    async def _run(self, key: frozenset[Any]) -> list[Answer]:
+    async def _run(self, key: str, options: dict[str, Any]) -> list[Answer]:
         async with self._threads:
             texts, _ = self._open.pop(key)
             return await asyncio.to_thread(
-                lambda: list(self._index.classify_many(texts, **dict(key)))
+                lambda: list(self._index.classify_many(texts, **options))
             )

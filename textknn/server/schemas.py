@@ -1,10 +1,9 @@
 """The bodies of requests and replies. Requests are checked against these; both are published."""
 
 import sys
-from collections.abc import Iterable
 from typing import Annotated, Any, Generic, Literal, NotRequired, Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
 from textknn import mail, settings
@@ -14,14 +13,10 @@ _USUAL_K = 64
 
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
+_KINDS: Any = {"count": Count, "share": Share, "switch": bool, "weights": dict[str, float] | str}
 Name = str | int
 Label = Name | float | list[Name]
 Result = TypeVar("Result")
-
-
-def _one_of(values: Iterable[str]) -> Any:
-    """Lists the values in the OpenAPI description. The index does the checking."""
-    return Field(None, json_schema_extra={"enum": [*values, None]})
 
 
 class Body(BaseModel):
@@ -45,22 +40,28 @@ class Body(BaseModel):
         return self
 
 
-class _SearchOptions(Body):
-    k: Count | None = None
-    weighting: str | None = _one_of(settings.WEIGHTINGS)
-    metric: str | None = _one_of(settings.METRICS)
-    norm: str | None = _one_of(settings.NORMS)
-    fast: bool | None = Field(None, description="Classify clear texts without a search.")
-    word_share: Share | None = Field(None, description="How much words count beside embeddings.")
-
+class _Options(Body):
     def options(self) -> dict[str, Any]:
         """The library's arguments among the fields. Those left out take the stored values."""
         return {n: getattr(self, n) for n in self.model_fields_set - {"text", "texts", "top"}}
 
 
-class _VoteOptions(_SearchOptions):
-    vote: str | None = _one_of(settings.VOTES)
-    min_confidence: Share | None = Field(None, description="Below this, the answer is unsure.")
+def _field(option: settings.Option) -> tuple[Any, Any]:
+    """The type and the default of one of the library's `QueryOptions`."""
+    if isinstance(option.values, str):
+        return _KINDS[option.values] | None, Field(None, description=option.meaning)
+    # The names are only listed here. The index does the checking.
+    listed: Any = {"enum": [*option.values, None]}
+    return str | None, Field(None, description=option.meaning, json_schema_extra=listed)
+
+
+def _options_until(stage: settings.Stage) -> Any:
+    fields: Any = {name: _field(option) for name, option in settings.options_until(stage).items()}
+    return create_model(f"{stage.name.title()}Options", __base__=_Options, **fields)
+
+
+_SearchOptions: Any = _options_until(settings.Stage.SEARCH)
+_VoteOptions: Any = _options_until(settings.Stage.THRESHOLD)
 
 
 class Search(_SearchOptions):
