@@ -344,7 +344,7 @@ def test_a_reader_frees_its_cache_of_segments_that_are_gone(tmp_path):
     with Index(tmp_path / "index.db") as reader, Index(reader.path) as writer:
         writer.add(texts, labels)
         reader.classify("w0 w1")
-        with reader.snapshot() as searcher:
+        with reader._engine.snapshot() as searcher:
             cache, old = searcher.chunks.cache, searcher.manifest.segments[0].postings.payload
         assert cache.get(old) is not None
         writer.forget(texts[:50])

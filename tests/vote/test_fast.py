@@ -50,7 +50,7 @@ def assert_ranked(searcher, queries, expected, max_entries):
 def test_label_scores_follow_their_definition(labels, max_entries):
     (texts, names), queries = topical(1, 200, labels), [*topical(2, 30, labels)[0], "", "unknown"]
     sizes = Counter(names)
-    with build(texts, names, random.Random(labels)) as index, index.snapshot() as searcher:
+    with build(texts, names, random.Random(labels)) as index, index._engine.snapshot() as searcher:
         tokenized = tokenize_queries(queries, searcher.stats.settings.analysis)
         expected = [slow_scores(texts, names, query, sizes) for query in queries]
         assert_ranked(searcher, tokenized, expected, max_entries)
@@ -184,7 +184,7 @@ def test_routed_votes_are_those_of_the_likeliest_labels_texts_in_any_layout(monk
     oracle, label_of = Oracle(texts, labels), dict(zip(texts, labels, strict=True))
     with Index() as index:
         index.add(texts, labels)
-        with index.snapshot() as searcher:
+        with index._engine.snapshot() as searcher:
             stats, config = searcher.stats, searcher.stats.config(options)
             mix = fitted_shortcut(searcher, config, 10**6).mix
             tokenized = tokenize_queries(queries, stats.settings.analysis)

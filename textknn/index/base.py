@@ -59,12 +59,6 @@ class BaseIndex:
 
     _engine: Engine
 
-    def __getattr__(self, name: str) -> Any:
-        moved = "snapshot stats embedder prepare_reader remember_columns budget workers memory"
-        if name in moved.split():
-            return getattr(self._engine, name)
-        raise AttributeError(name)
-
     @property
     def path(self) -> Path:
         """The index's file or its folder of shards, with links followed."""
