@@ -30,8 +30,8 @@ _UNMATCHED = "NOT EXISTS (SELECT 1 FROM matched WHERE matched.pending = pending.
 _UNCLAIMED = "NOT EXISTS (SELECT 1 FROM matched WHERE matched.document = origins.document)"
 _UNSEEN = """NOT EXISTS (SELECT 1 FROM matched
     WHERE (matched.document, matched.source) = (origins.document, origins.source))"""
-_IS_MISSING = "origins.source IN (SELECT value FROM json_each(:missing))"
-_HAS_PATH = "pending.source IN (SELECT value FROM json_each(:present))"
+_IS_MISSING = "+origins.source IN (SELECT value FROM json_each(:missing))"
+_HAS_PATH = "+pending.source IN (SELECT value FROM json_each(:present))"
 
 
 class _Rule(NamedTuple):
@@ -87,13 +87,12 @@ _ELSEWHERE = [
 # A whole file, and a document that was read from the same path. A lone file has no path inside its
 # source, so there is nothing to tell it from any other lone file that has gone.
 _AT_ITS_PATH = f"""
-    SELECT pending.number, pending.source, document FROM pending CROSS JOIN origins USING (path)
-    WHERE pending.content IS NOT NULL AND pending.row IS NULL AND pending.id IS NULL
-    AND {_UNMATCHED}
-    AND origins.source IN (
-        SELECT pending.source
-        UNION ALL SELECT value FROM json_each(iif(pending.path = '', '[]', :missing))
-    )
+    WITH files AS (SELECT * FROM pending WHERE {_IS_FILE} AND row IS NULL AND {_UNMATCHED})
+    SELECT number, source, document FROM files CROSS JOIN origins USING (source, path)
+    UNION ALL SELECT number, files.source, document FROM files CROSS JOIN origins USING (path)
+    WHERE origins.source IN (SELECT value FROM json_each(:missing) AS missing WHERE EXISTS (
+        SELECT 1 FROM origins AS own WHERE own.source = missing.value AND own.path > ''
+    ))
 """
 _IS_NEW_TO_SOURCE = """NOT EXISTS (SELECT 1 FROM origins AS own
     WHERE (own.document, own.source) = (matched.document, matched.source))"""
@@ -176,7 +175,7 @@ class Matcher:
                 SELECT document, source, pending, old.text_hash, new.text_hash FROM pairs
                 CROSS JOIN documents AS old ON old.number = document
                 CROSS JOIN (SELECT number, text_hash FROM pending) new ON new.number = pending
-                WHERE document < :first AND NOT EXISTS (SELECT 1 FROM matched
+                WHERE +document < :first AND NOT EXISTS (SELECT 1 FROM matched
                     WHERE (matched.document, matched.source) = (pairs.document, pairs.source))
                 ORDER BY pending"""
             for some in self._batches(query):
