@@ -59,6 +59,8 @@ def test_a_norm_that_was_stored_beside_cosine_does_no_harm():
         (lambda index, **o: textknn.pick(index, ["w1 w9"], 1, **o), {"min_confidence": 0.5}),
         (lambda index, **o: textknn.discover(index, ["w1 w9"], **o), {"min_confidence": 0.5}),
         (textknn.audit, {"familiar_only": True}),
+        (lambda index, **o: textknn.evaluate(Index(index.path, **o)), {"analyzer": "chars"}),
+        (lambda index, **o: textknn.read(index.path, label="a", **o), {"label_depth": 2}),
         (textknn.Session, {"min_confidence": 0.5}),
         (lambda index, **o: Index(index.path, **o).classify("w1"), {"analyzer": "chars"}),
         (lambda index, **o: Index(index.path, **o).neighbors("w1"), {"embeddings": True}),

@@ -49,7 +49,10 @@ class IndexOptions:
             if self.db.endswith(("/", os.sep)):
                 raise click.UsageError(f"{self.db} is not a folder of shards: give --db a file")
             index = Index(self.db, **options)
-        return click.get_current_context().with_resource(index)
+        click.get_current_context().with_resource(index)
+        if self.embedding_model and "embeddings" not in requested:
+            index._engine.require_requested()
+        return index
 
     def open_for_labelling(self, embeddings: bool) -> "BaseIndex":
         """The index. `embeddings` gives a new one a model, and demands one of an existing index."""

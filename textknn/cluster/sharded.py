@@ -119,7 +119,7 @@ class ShardedEngine(Engine):
     def _ask_workers(
         self, request: Request[Result], texts: Iterable[str], max_texts: int
     ) -> Iterator[Result]:
-        self._require_requested(self.stats)
+        self.require_requested()
         threads = self._pool.threads() or {"": 1}
         memory = self._worker_memory
         # Dask does not count a batch that waits for its searches as work, so it might give all

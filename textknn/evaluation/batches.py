@@ -192,6 +192,7 @@ def as_documents(
 def require_index(index: object) -> None:
     if not isinstance(index, BaseIndex):
         raise UsageError(f"give an index, such as textknn.Index(path), not {index!r:.40}")
+    index._engine.require_requested()
 
 
 def require_texts(stats: IndexStats, least: int, purpose: str) -> None:

@@ -162,14 +162,15 @@ class Engine(abc.ABC):
             writer.settings.reading = before | reader.report.options_used
             writer.changed |= writer.settings.reading != before
 
-    def _require_requested(self, stats: IndexStats) -> None:
-        """A query cannot honour other settings than the index's, and must not ignore them."""
-        if stats.documents:
-            setup.refuse_other_settings(stats.settings, self.requested)
+    def require_requested(self, stats: IndexStats | None = None) -> None:
+        """Refuse to read under other settings than the index's, which could only be ignored."""
+        settings, size = (stats.settings, stats.documents) if stats else self.settings_and_size()
+        if size:
+            setup.refuse_other_settings(settings, self.requested)
 
     def ask(self, request: Request[Result], texts: list[str]) -> Iterable[Result]:
         with self.snapshot() as searcher:
-            self._require_requested(searcher.stats)
+            self.require_requested(searcher.stats)
             request = self.with_model(request, searcher.stats.settings)
             return request.answer(searcher, texts, self.budget.batch_entries)
 

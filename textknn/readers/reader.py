@@ -104,8 +104,9 @@ def read(
                 f"unknown encoding {encoding!r}: use a name such as utf-8 or cp1252"
             ) from None
     if label is not None:
-        if label_column is not None:
-            raise UsageError("`label=` and `label_column=` exclude each other: give one of them")
+        own = {"column": label_column, "separator": label_separator, "depth": label_depth}
+        if given := [f"`label_{name}=`" for name, value in own.items() if value is not None]:
+            raise UsageError(f"`label=` and {given[0]} exclude each other: give one of them")
         label = label if isinstance(label, tuple) else display_path(str(label)).strip()
         if not label:
             raise UsageError("the label is empty: give `label=` a name")
