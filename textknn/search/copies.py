@@ -12,13 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.kernels.csr import Csr, offsets_of, row_entries, spans
+from textknn.kernels.hashtable import factorize
 from textknn.kernels.jit import inlined, kernel
 from textknn.kernels.tf import sublinear_tf
 from textknn.model.vectors import VectorBatch
 from textknn.search.fetching import hashes_with_any
 from textknn.search.neighborhoods import Neighborhood, neighborhoods
 from textknn.search.queries import as_queries, weight_queries
-from textknn.search.searcher import Searcher
+from textknn.search.searcher import QueryVectors, Searcher
 from textknn.search.weights import look_up_weights
 from textknn.settings import QueryConfig
 
@@ -28,11 +29,12 @@ _FEW_WORDS, _QUOTED_SHARE = 12, 0.4
 # The shared terms must carry this share of the shorter text's weight. A common signature or
 # disclaimer says nothing about the label, so it weighs little, and makes no two texts copies.
 _WEIGHT_SHARE = 0.5
-_RARITY = 1.5  # The shared terms must be so rare that only 1 in N to this power texts has them all.
 _TERMS_PER_WORD = {"words": 1, "pairs": 2, "chars": 4}
 
-# A text is compared with this many hits at first, and with more while its copies may go on.
-_KS = (8, 64, 512)
+# A text is compared with a few hits at first, and with more if so many of those are its copies.
+_ENOUGH_COPIES = {6: 3, 64: 16, 512: 511}
+_FIRST_K, _LAST_K = min(_ENOUGH_COPIES), max(_ENOUGH_COPIES)
+_SEARCHED_WORDS = 32  # A long text's rarest words find its copies, and their lists are short.
 _SHORT_TEXT_WORDS = 32  # So short a text may rank far below the best hits, in a long reply.
 _SEARCH = QueryConfig(0, "majority", "class", "cosine", "l2")
 _ENTRIES_PER_HIT = 8
@@ -43,7 +45,7 @@ class _Evidence(NamedTuple):
 
     weights: np.ndarray  # Each term's weight in a query.
     rarities: np.ndarray  # `ln(N / df)`, for the terms of the texts whose copies are wanted.
-    least_rarity: float
+    least_rarity: float  # Shared terms must be so rare that no other text has them all by chance.
     few_terms: int
     is_example: np.ndarray  # For each text, whether it is not a label's description.
     is_whole: bool  # False if the hits were too large to fetch, and have only the text's terms.
@@ -135,14 +137,14 @@ def _copies_among(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each hit's cosine with its query, and whether it is a near-copy of it."""
     stats, (terms, bags) = searcher.stats, near.texts.bags
-    own_terms = np.unique(bags.take(near.own_rows).columns)
+    own_terms = np.flatnonzero(np.bincount(bags.take(near.own_rows).columns))
     rarities = np.zeros(len(terms))
     rarities[own_terms] = look_up_weights(searcher, terms[own_terms], "idf")[0] - 1
     per_word = _TERMS_PER_WORD[stats.settings.analyzer]
     evidence = _Evidence(
         look_up_weights(searcher, terms, "class")[0],
         rarities,
-        _RARITY * per_word * math.log(stats.texts + 1),
+        per_word * math.log(stats.texts + 1),
         _FEW_WORDS * per_word,
         ~np.isin(near.texts.hashes, descriptions),
         not near.omitted,
@@ -152,6 +154,24 @@ def _copies_among(
     _compare(bags, *hits, evidence, np.zeros(len(terms)), cosines, is_copy)
     is_copy &= ~np.isin(near.hits.hashes, descriptions)
     return cosines, is_copy & (near.hits.hashes != near.weighted.hashes[:, None])
+
+
+def _by_rarest_terms(searcher: Searcher, queries: QueryVectors) -> QueryVectors:
+    """Each query with only its rarest terms, of those that some other text has too."""
+    vectors, stats = queries.vectors, searcher.stats
+    most = _SEARCHED_WORDS * _TERMS_PER_WORD[stats.settings.analyzer]
+    if vectors.lengths.max() <= most:
+        return queries
+    idf = look_up_weights(searcher, queries.terms, "idf")[0]
+    idf[idf > 1 + math.log((1 + stats.texts) / 2.5)] = 0  # These have a `df` of 1.
+    ranks = np.empty(len(idf), np.int64)
+    ranks[np.lexsort((queries.terms, -idf))] = np.arange(len(idf))
+    order = np.argsort(vectors.entry_rows * len(idf) + ranks[vectors.columns])
+    is_kept = np.zeros(len(order), np.bool_)
+    is_kept[order] = np.arange(len(order)) - vectors.offsets[vectors.entry_rows] < most
+    kept = vectors.keep(is_kept)
+    terms, columns = factorize(queries.terms[kept.columns])
+    return queries._replace(terms=terms, vectors=kept._replace(columns=columns))
 
 
 def _among_nearest(searcher: Searcher, texts: VectorBatch, k: int, max_entries: int) -> Csr:
@@ -164,7 +184,7 @@ def _among_nearest(searcher: Searcher, texts: VectorBatch, k: int, max_entries: 
         rows = np.arange(start, end)
         queries = as_queries(texts.hashes[rows], texts.bags.take(rows))
         weighted = weight_queries(searcher, queries, config)
-        hits = searcher.search(weighted.queries, config)
+        hits = searcher.search(_by_rarest_terms(searcher, weighted.queries), config)
         for near in neighborhoods(searcher, weighted, hits, max_entries):
             found, is_copy = _copies_among(searcher, near, descriptions)
             lengths.append(is_copy.sum(axis=1))
@@ -192,16 +212,16 @@ def near_copies(
     short = _SHORT_TEXT_WORDS * _TERMS_PER_WORD[searcher.stats.settings.analyzer]
     rows, is_complete = np.arange(len(texts.hashes)), np.zeros(len(texts.hashes), np.bool_)
     parts = [(rows, texts.hashes, np.ones(len(rows)))]
-    for k in _KS:
+    for k, enough in _ENOUGH_COPIES.items():
         if not len(rows):
             break
         some = texts.take(rows)
         found = _among_nearest(searcher, some, k, max_entries)
-        goes_on = found.lengths >= (k // 4 if k < _KS[-1] else k - 1)
-        goes_on |= (some.bags.counts.lengths <= short) & (k == _KS[0])
+        goes_on = found.lengths >= enough
+        goes_on |= (some.bags.counts.lengths <= short) & (k == _FIRST_K)
         wanted = is_wanted(some.hashes, found) if is_wanted else np.ones(len(rows), np.bool_)
         is_complete[rows] = wanted & ~goes_on
-        goes_on &= wanted & (k < _KS[-1])
+        goes_on &= wanted & (k < _LAST_K)
         done = found.keep(~goes_on[found.entry_rows])
         parts.append((rows[done.entry_rows], done.columns, done.values))
         rows = rows[goes_on]

@@ -6,6 +6,7 @@ label's description a text that anyone will ask about.
 """
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -155,8 +156,8 @@ def independent_sample(
     parts = [Csr(np.zeros(1, np.int64), np.empty(0, np.uint64), np.empty(0))]
     start = kept = copies = alone = 0
     while kept < count and start < len(candidates):
-        # At the rate so far, this many more will fill the sample.
-        end = start + -(-(count - kept) * (start + 1) // (kept + 1))
+        # At the rate so far, this many more will fill the sample, with a few to spare.
+        end = start + math.ceil((count - kept) * (1.05 * start + 1) / (kept + 1))
         some, start = candidates[start:end], end
         for examined in map_work(work, np.array_split(some, -(-len(some) // _TEXTS_AT_A_TIME))):
             for groups, is_first, has_example in examined:
