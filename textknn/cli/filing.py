@@ -105,9 +105,12 @@ def file(
         refuse_unused("with --undo", "--copy", "-r", "--min-confidence", READING, SEARCH)
         results = textknn.undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
     elif sources and to:
+        index = index_options.open()
+        if hint := index._engine.stats.confidence_hint():
+            console.note(hint)
         with console.progress("classifying") as advance:
             results = textknn.file_documents(
-                index_options.open(),
+                index,
                 sources,
                 to,
                 copy=copy,

@@ -143,7 +143,7 @@ def _discovery_notes(found: "Discovery") -> list[str]:
         if not found.shifts:
             notes.append("no label has grown or shrunk beyond noise")
     if not found.groups:
-        notes.append("they form no group")
+        notes.append("found no new kind of text: they form no group larger than chance gives")
     return notes
 
 

@@ -26,7 +26,7 @@ from textknn.cli.options import (
 )
 from textknn.cli.reading import with_reading
 from textknn.cli.start import start_labelling, with_describe, with_embeddings, with_pool_adapting
-from textknn.errors import TextKNNError
+from textknn.errors import MissingIndexError, TextKNNError
 from textknn.server import defaults
 
 _TRY_AGAIN_LATER = 75  # EX_TEMPFAIL
@@ -206,6 +206,8 @@ def serve(
     with Server(index, **listening, **options) as server:
         if create:
             index.add([], [])  # Adding nothing creates the index.
+        with contextlib.suppress(MissingIndexError):  # It may be created while it is served.
+            console.note(*filter(None, [index._engine.stats.confidence_hint()]))
         addresses = " and ".join(filter(None, [server.link, options["socket"]]))
         if server.new_token and not server.link:
             addresses += f" with the token {server.new_token}"

@@ -381,7 +381,9 @@ def rebuild(
     console.note(*adaptation_lines(info, opened._engine.stats))
     if was_adapted and not info.adapted_to:
         console.note("the adaptation is dropped: --adapt makes a new one")
-    if info.settings.get("min_confidence"):
+    if hint := opened._engine.stats.confidence_hint():
+        console.note(hint)
+    elif info.settings.get("min_confidence") and not opened._engine.stats.settings.promise:
         console.note("the stored threshold is from before: choose it again with `tune --precision`")
     console.results([dataclasses.asdict(info)])
 

@@ -34,7 +34,7 @@ _TERMS_PER_WORD = {"words": 1, "pairs": 2, "chars": 4}
 # A text is compared with a few hits at first, and with more if so many of those are its copies.
 _ENOUGH_COPIES = {6: 3, 64: 16, 512: 511}
 _FIRST_K, _LAST_K = min(_ENOUGH_COPIES), max(_ENOUGH_COPIES)
-_SEARCHED_WORDS = 32  # A long text's rarest words find its copies, and their lists are short.
+_SEARCHED_WORDS = 12  # A long text's rarest words find its copies, and their lists are short.
 _SHORT_TEXT_WORDS = 32  # So short a text may rank far below the best hits, in a long reply.
 _SEARCH = QueryConfig(0, "majority", "class", "cosine", "l2")
 _ENTRIES_PER_HIT = 8

@@ -9,6 +9,7 @@ import functools
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,8 +32,16 @@ UNSCORED = (*BIASED, "description", "answer")
 _MANY_BIASED = 0.1
 _SCRAMBLE = 0x9E3779B97F4A7C15
 _TEXTS_AT_A_TIME = 512
+_FEW_TEXTS = 256
+_SPARE = 1.1
 _MOST_EXAMINED = 10  # For each text that is wanted, at most this many are examined.
 _MAX_GROUP_ENTRIES = 2**20  # A group with more would not fit in memory while it is held out.
+
+
+def even_spans(count: int, size: int) -> Iterator[tuple[int, int]]:
+    """Ranges of at most `size` items. Unless they are few, two threads can share them."""
+    parts = max(math.ceil(count / size), 1 + (count >= _FEW_TEXTS))
+    return pairwise(np.unique(np.arange(parts + 1) * count // parts).tolist())
 
 
 def draw_order(text_hash: Any) -> Any:
@@ -157,9 +166,11 @@ def independent_sample(
     start = kept = copies = alone = 0
     while kept < count and start < len(candidates):
         # At the rate so far, this many more will fill the sample, with a few to spare.
-        end = start + math.ceil((count - kept) * (1.05 * start + 1) / (kept + 1))
+        end = start + math.ceil((count - kept) * _SPARE * (start + 1) / (kept + 1))
         some, start = candidates[start:end], end
-        for examined in map_work(work, np.array_split(some, -(-len(some) // _TEXTS_AT_A_TIME))):
+        for examined in map_work(
+            work, (some[first:last] for first, last in even_spans(len(some), _TEXTS_AT_A_TIME))
+        ):
             for groups, is_first, has_example in examined:
                 rows = np.flatnonzero(is_first & has_example)[: count - kept]
                 parts.append(groups.take(rows))

@@ -32,7 +32,7 @@ SAMPLE = 1_000
 _ENOUGH_RANDOM_PICKS = 100
 _FEW_INDEPENDENT = 200
 _CLEAR_MARGIN = 0.5
-_LONG_TEXT_TERMS = 4_000
+_SHORT_TEXT_TERMS, _LONG_TEXT_TERMS = 40, 4_000
 _SAMPLE_ENTRIES = 2**22
 _REFIT_SHARE = 0.1  # The stored fit is renewed when this share of the texts has changed.
 _SHARPNESSES = np.geomspace(0.5, 64, 50)
@@ -111,7 +111,10 @@ def _fit(results: _Results, usual: Calibration, stats: IndexStats) -> Calibratio
     """The sharpness, and then the slope and shift, that make the results likeliest."""
     is_answered = results.tally.winners > 0
     right = results.right[is_answered]
-    smoothing = 1 / (len(right) + 2)  # A sample with no mistake does not prove that there are none.
+    # A sample with no mistake does not prove that there are none. One that was cut short only to
+    # save time counts as a whole one here, or long texts would never be sure.
+    whole = len(right) * min(stats.texts, SAMPLE) / max(min(stats.texts, _sample_size(stats)), 1)
+    smoothing = 1 / (whole + 2)
     right = right.clip(smoothing, 1 - smoothing)
 
     def confidences(sharpness: float) -> np.ndarray:
@@ -164,8 +167,10 @@ def _sample_size(stats: IndexStats) -> int:
     There are fewer than usual if the texts are so long that each query is slow, or have so many
     labels that the tallies would not fit in memory.
     """
-    length = max(stats.entries / max(stats.texts, 1) / _LONG_TEXT_TERMS, 1)
-    return max(int(min(SAMPLE / length**2, max_queries(stats, 64, _SAMPLE_ENTRIES))), 1)
+    terms = max(stats.entries / max(stats.texts, 1), 1)
+    share = np.clip((_SHORT_TEXT_TERMS / terms) ** 0.5, 0.5, 1)
+    share = min(share, (_LONG_TEXT_TERMS / terms) ** 2)
+    return max(int(min(SAMPLE * share, max_queries(stats, 64, _SAMPLE_ENTRIES))), 1)
 
 
 def _fit_all(

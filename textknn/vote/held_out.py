@@ -14,7 +14,7 @@ from textknn.model.stats import IndexStats
 from textknn.model.vectors import VectorBatch
 from textknn.search.fetching import fetch_all, fetch_within
 from textknn.search.queries import TokenizedQueries, held_out
-from textknn.search.sample import Map
+from textknn.search.sample import Map, even_spans
 from textknn.search.searcher import Searcher
 from textknn.vote.predict import max_queries
 
@@ -101,7 +101,7 @@ def map_held_out(
         k: The most neighbours that `work` holds for each text. It sets the size of a batch.
     """
     size = batch_size(searcher.stats, k, max_entries)
-    parts = (groups.slice_rows(*span) for span in spans(np.ones(groups.n_rows, np.int64), size))
+    parts = (groups.slice_rows(*span) for span in even_spans(groups.n_rows, size))
     return chain.from_iterable(
         map_work(functools.partial(_work_on, searcher, work, max_entries), parts)
     )
