@@ -2,6 +2,7 @@
 
 import pickle
 
+import numpy as np
 import pytest
 from helpers import made_up
 from selectolax.lexbor import LexborHTMLParser
@@ -39,6 +40,8 @@ def test_a_repr_is_short(results):
     assert {name: len(repr(r)) for name, r in results.items() if len(repr(r)) > 700} == {}
     assert repr(results["picks"]).endswith("... and 38 more]")
     assert repr(textknn.Document("hello", "a")) == "Document(text='hello', label='a')"
+    for label in [], np.int64(3), np.array([1, 2]):
+        assert repr(textknn.Document("hello", label)) == f"Document(text='hello', label={label!r})"
 
 
 def test_text_stays_text_in_a_notebook(results):
@@ -76,3 +79,15 @@ def test_a_list_of_results_is_still_a_list(results):
     picks = results["picks"]
     assert picks == list(picks) and isinstance(picks, list)
     assert pickle.loads(pickle.dumps(picks)).to_frame().equals(picks.to_frame())
+
+
+def test_filed_files_are_a_table_too(tmp_path):
+    (tmp_path / "inbox").mkdir()
+    (tmp_path / "inbox/a.txt").write_text("red apple")
+    with textknn.Index() as index:
+        index.add(["apple", "car"], ["fruit", "vehicle"])
+        filed = textknn.file_documents(index, tmp_path / "inbox", tmp_path / "to", dry_run=True)
+        assert [*filed.to_frame()["label"]] == ["fruit"]
+        assert [*index.least_sure([textknn.Document("a car")], 1).to_frame()["label"]] == [
+            "vehicle"
+        ]

@@ -11,6 +11,7 @@ SINGLE_VALUED = [
     for name, command in main.commands.items()
     for option in command.params
     if isinstance(option, click.Option) and not option.multiple
+    if option.secondary_opts or not option.is_flag
 ]
 
 
@@ -42,6 +43,8 @@ def test_a_filter_that_refuses_an_option_still_passes_the_message_on():
         ("index --describe labels.txt", "--confirm"),
         ("index --describe labels.txt", "--format csv"),
         ("index --adapt pool.csv", "--label-column team"),
+        ("classify new.csv", "--label-depth 2"),
+        ("discover new.csv", "--label-separator ,"),
         ("rebuild", "--no-attachments"),
         ("evaluate --folds 3", "--label-column team"),
         ("tune", "--id-column id"),

@@ -61,7 +61,9 @@ class Subcommand(click.Command):
         """Refuse a second value for an option that takes one. Click would keep only the last."""
         _, _, given = self.make_parser(ctx).parse_args(list(args))
         for option, times in Counter(given).items():
-            if times > 1 and isinstance(option, click.Option) and not option.multiple:
+            # A flag that has no opposite means the same however often it is given.
+            is_plain_flag = getattr(option, "is_flag", False) and not option.secondary_opts
+            if times > 1 and not (option.multiple or is_plain_flag):
                 raise click.UsageError(f"{_flags(option)} can be given only once", ctx)
         return super().parse_args(ctx, args)
 

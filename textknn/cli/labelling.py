@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import textknn
-from textknn.cli.command import command
+from textknn.cli.command import command, refuse_unused
 from textknn.cli.console import Console, one_line, plural
 from textknn.cli.options import (
     IndexOptions,
@@ -76,6 +76,7 @@ def pick(
       textknn pick tickets.csv -n 100 -o round1.csv
       textknn pick tickets.csv -o round1.xlsx --describe labels.txt --embeddings
     """
+    refuse_unused("where no labels are read", "--label-depth")
     # These two describe the column that is to be filled in, which the pool need not have.
     label_format = {name: reading.pop(name) for name in ("label_column", "label_separator")}
     pool = index_options.read(sources, labelled=False, **reading)
@@ -171,6 +172,7 @@ def discover(
     Example:
       textknn discover this-week.csv
     """
+    refuse_unused("where no labels are read", "--label-depth", "--label-separator")
     pool = index_options.read(sources, labelled=False, **reading)
     with console.progress("discovering") as advance:
         found = textknn.discover(index_options.open(), pool, top, progress=advance, **query_options)

@@ -59,6 +59,7 @@ def _queries(
     if texts:
         refuse_unused("with --text", READING)
         return [Document(text, id=str(number)) for number, text in enumerate(texts, 1)]
+    refuse_unused("where no labels are read", "--label-depth", "--label-separator")
     if not sources and sys.stdin and sys.stdin.isatty():
         click.echo("reading the text from the terminal; end it with Ctrl-D", err=True)
     return index_options.read(sources or ["-"], labelled=False, **reading)

@@ -13,7 +13,7 @@ with_encoding = _option(
     "--encoding", metavar="NAME", help="How the letters are stored, such as cp1252."
 )
 with_ocr = _option(
-    "--ocr/--no-ocr", default=None, help="Read scans with tesseract. The index remembers this."
+    "--ocr/--no-ocr", default=None, help="Read scans with tesseract.  [default: as the index did]"
 )
 with_reading = option_group(
     "reading",
@@ -51,7 +51,7 @@ with_reading = option_group(
     attachments=_option(
         "--attachments/--no-attachments",
         default=None,
-        help="Also read the documents attached to mail. The index remembers this.",
+        help="Also read the documents attached to mail.  [default: as the index did]",
     ),
     ocr=with_ocr,
     label_depth=_option(

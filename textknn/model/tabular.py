@@ -44,6 +44,13 @@ def _has_records(value: Any) -> bool:
     return isinstance(value, list) and any(not isinstance(item, str) for item in value[:1])
 
 
+def _is_unset(value: Any, default: Any) -> bool:
+    if default is dataclasses.MISSING and isinstance(value, list | dict):
+        return not value
+    # A user's label may be an array, which cannot be compared with just anything.
+    return value is None or (type(value) is type(default) and value == default)
+
+
 def _fields(record: Any) -> dict[str, Any]:
     """The fields of a dataclass or a named tuple that are neither empty nor at their defaults."""
     if dataclasses.is_dataclass(record):
@@ -51,7 +58,7 @@ def _fields(record: Any) -> dict[str, Any]:
     else:
         defaults = dict.fromkeys(record._fields) | record._field_defaults
     values = ((name, getattr(record, name)) for name in defaults)
-    return {name: value for name, value in values if value not in (None, [], {}, defaults[name])}
+    return {name: value for name, value in values if not _is_unset(value, defaults[name])}
 
 
 def short_repr(record: Any) -> str:
