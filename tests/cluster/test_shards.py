@@ -102,7 +102,7 @@ def test_rebuild(filled):
 
 
 def test_fast_settles_and_routes_as_in_one_file(pair, monkeypatch):
-    monkeypatch.setattr("textknn.vote.fast.ROUTED_TEXTS", 0)
+    monkeypatch.setattr("textknn.vote.settling.ROUTED_TEXTS", 0)
     both, (texts, labels), queries = pair(), topical(1, 1_000, 14), topical(2, 200, 14)[0]
     same(both, lambda index: index.add(texts, labels))
     same(both, lambda index: index.configure(fast=True))

@@ -16,8 +16,7 @@ from textknn.search.fetching import fetch_all
 from textknn.search.label_scores import FeatureWeights
 from textknn.search.queries import held_out, tokenize_queries
 from textknn.vote.calibration import fitted_shortcut
-from textknn.vote.fast import ROUTED_LABELS
-from textknn.vote.settling import LISTED, rank_labels
+from textknn.vote.settling import LISTED, ROUTED_LABELS, rank_labels
 
 MIX = FeatureWeights(bayes=1.5, centroid=4.0, share=-0.5, size=0.3)
 
@@ -176,7 +175,7 @@ def test_what_cannot_be_settled_is_searched_exactly(kind):
 
 
 def test_routed_votes_are_those_of_the_likeliest_labels_texts_in_any_layout(monkeypatch, shrink):
-    monkeypatch.setattr("textknn.vote.fast.ROUTED_TEXTS", 0)
+    monkeypatch.setattr("textknn.vote.settling.ROUTED_TEXTS", 0)
     monkeypatch.setattr("textknn.vote.settling._ALLOWED_LOSS", -1)  # So every query is routed.
     shrink(4_000)
     (texts, labels), queries = topical(1, 1_500, 20), topical(2, 150, 20)[0]

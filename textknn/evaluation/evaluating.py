@@ -33,7 +33,13 @@ from textknn.search.hiding import Hidden, without
 from textknn.search.queries import as_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryConfig, QueryOptions, whole_number
-from textknn.vote.calibration import calibrate, calibrated, familiar_confidences, is_familiar_only
+from textknn.vote.calibration import (
+    calibrate,
+    calibrated,
+    familiar_confidences,
+    fast_probabilities,
+    is_familiar_only,
+)
 from textknn.vote.held_out import LabelledBatch, batch_size, majority_labels
 from textknn.vote.predict import predict
 from textknn.vote.tally import Tally, Voters
@@ -74,7 +80,7 @@ def _with_fast(
 ) -> _Answers:
     """The answers of `fast`. A mistake is still shown with the exact search's neighbours."""
     labels = tally.votes.keep(tally.applies(multi_label=False))
-    confidences = calibrated(searcher, tally, config, max_entries).of_winners
+    confidences = fast_probabilities(searcher, tally, config, max_entries).of_winners
     sure = labels.keep((confidences >= config.min_confidence)[labels.entry_rows])
     return exact._replace(labels=sure, confidences=confidences, routed=confidences)
 

@@ -11,7 +11,7 @@ from textknn.index.single import Index
 from textknn.kernels import cpu, jit, processes
 from textknn.settings import METRICS, VOTES
 
-_TEXTS = 1_200  # This is enough for `fast` to settle some of them.
+_TEXTS = 9_000  # Some kernels serve only an index that has several batches and chunks.
 
 
 def _embed(texts: list[str]) -> list[list[int]]:
@@ -21,16 +21,17 @@ def _embed(texts: list[str]) -> list[list[int]]:
 def _use_the_kernels() -> None:
     """Run each kind of job on made-up texts, since numba compiles a kernel when it is called."""
     rng, labels = random.Random(0), [number % 3 for number in range(_TEXTS)]
-    words = [f"w{number}" for number in range(2_000)]
+    words = [f"w{number}" for number in range(20_000)]
     texts = [f"label{label} café {' '.join(rng.sample(words, 9))}" for label in labels]
-    queries = [f"{text} again" for text in texts[:20]] + ["café"]
+    queries = [f"{text} again" for text in texts[:20]] + ["café", "p\u0430ypal"]
     kinds: list[dict[str, Any]] = [{}, {"regression": True}, {"embeddings": _embed}]
     for settings in kinds:
         with Index(threads=1, **settings) as index:
             index.add(texts, labels)
             index.forget(texts[:2])
+            index.relabel(texts=texts[2:3], to=0)
             list(index.classify_many(queries, explain=True))
-            list(index.classify_many(queries, fast=True))
+            list(index.classify_many(queries + texts[:500], fast=True))
             for vote in VOTES:
                 index.classify("café", vote=vote)
             for metric in METRICS:

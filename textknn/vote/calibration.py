@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.kernels.csr import Csr
+from textknn.kernels.hashtable import positions_in
 from textknn.kernels.rows import stack_rows
 from textknn.model.stats import IndexSettings, IndexStats
 from textknn.search.sample import Map, Population, independent_sample
@@ -25,7 +26,15 @@ from textknn.vote.label_weights import bonuses, usual_sharpness
 from textknn.vote.mixing import word_share
 from textknn.vote.predict import Predictions, max_queries, predict
 from textknn.vote.promise import renew_threshold
-from textknn.vote.settling import MIN_SAMPLE, Candidates, Shortcut, can_settle, fit_shortcuts
+from textknn.vote.settling import (
+    MIN_SAMPLE,
+    ROUTED_LABELS,
+    Candidates,
+    Shortcut,
+    can_route,
+    can_settle,
+    fit_shortcuts,
+)
 from textknn.vote.tally import Tally
 
 SAMPLE = 1_000
@@ -57,11 +66,16 @@ class _Fit(NamedTuple):
     calibration: Calibration
     floors: list[float]  # See `fit_floors`.
     shortcut: Shortcut | None = None
+    routed: Calibration | None = None  # A routed vote is clearer, as fewer labels have a say.
 
     @classmethod
     def of(cls, stored: dict[str, list[float]], texts: int) -> "_Fit":
-        calibration = Calibration(*stored["confidence"])._replace(ceiling=(texts + 1) / (texts + 2))
-        return cls(calibration, stored["floors"], Shortcut.of(stored.get("shortcut")))
+        def calibration(name: str) -> Calibration:
+            return Calibration(*stored[name])._replace(ceiling=(texts + 1) / (texts + 2))
+
+        routed = calibration("routed") if "routed" in stored else None
+        shortcut = Shortcut.of(stored.get("shortcut"))
+        return cls(calibration("confidence"), stored["floors"], shortcut, routed)
 
 
 def _held_out_results(
@@ -71,11 +85,21 @@ def _held_out_results(
     max_entries: int,
     map_work: Map = map,
     for_fast: bool = False,
+    routes: np.ndarray | None = None,
 ) -> list[_Results]:
-    """The groups' results under each config. They have candidates only `for_fast`."""
+    """The groups' results under each config.
+
+    Args:
+        for_fast: Also find each text's `Candidates`.
+        routes: A route for each group.
+    """
 
     def vote(batch: LabelledBatch) -> list[_Results]:
-        predictions = predict(searcher, batch.queries, configs, max_entries)
+        queries = batch.queries
+        if routes is not None:
+            own = groups.columns[groups.offsets[:-1]]
+            queries = queries._replace(routes=routes[positions_in(own, queries.hashes)])
+        predictions = predict(searcher, queries, configs, max_entries)
         likely = Candidates.none()
         if for_fast:
             likely = Candidates.of(searcher, batch, predictions[0].weighted, max_entries)
@@ -202,6 +226,13 @@ def _fit_all(
     if for_fast:
         for each, shortcut in zip(constants, _fit_shortcuts(results, stats), strict=True):
             each["shortcut"] = shortcut
+    if for_fast and can_route(stats) and (first := Shortcut.of(constants[0]["shortcut"])):
+        ranking, _ = results[0].candidates.ranked(first.mix)
+        rows = ranking.least_clear(first.margin)
+        groups, routes = sample.groups.take(rows), ranking.labels[rows, :ROUTED_LABELS]
+        routed = _held_out_results(searcher, configs, groups, max_entries, map_work, routes=routes)
+        for each, fit in zip(constants, map(_fit, routed, fits, repeat(stats)), strict=True):
+            each["routed"] = [round(float(number), 4) for number in fit[:-1]]
     return constants, min(max(unbiased.size, len(stats.labels)), count)
 
 
@@ -276,8 +307,6 @@ def _probabilities(
         is_weighted = ~tally.is_stored[support.entry_rows] & (support.columns != stats.empty_set)
         plain = support.values - bonuses(support, stats, config) * is_weighted
         tally = tally._replace(support=support._replace(values=plain))
-    # A settled query's support is its probability already, as a stored text's is.
-    tally = tally._replace(is_stored=tally.is_stored | tally.is_settled)
     return probabilities(tally, stats, fit.calibration)
 
 
@@ -291,6 +320,22 @@ def calibrated(
 def fitted_shortcut(searcher: Searcher, config: QueryConfig, max_entries: int) -> Shortcut | None:
     """What `fast` goes by under this config, or None if the index must be searched exactly."""
     return _fit_for(searcher, config, max_entries).shortcut
+
+
+def is_routed(searcher: Searcher, config: QueryConfig, max_entries: int) -> bool:
+    """Whether `fast` routes. A label weight may favour a label that a route would pass over."""
+    return bool(_fit_for(searcher, config, max_entries).routed) and not config.label_weights
+
+
+def fast_probabilities(
+    searcher: Searcher, tally: Tally, config: QueryConfig, max_entries: int
+) -> Probabilities:
+    """`calibrated`, for a tally that `fast` made."""
+    fit = _fit_for(searcher, config, max_entries)
+    # A settled query's support is its probability already, as a stored text's is.
+    tally = tally._replace(is_stored=tally.is_stored | tally.is_settled)
+    routed = fit.routed if is_routed(searcher, config, max_entries) else None
+    return probabilities(tally, searcher.stats, routed or fit.calibration)
 
 
 def is_familiar_only(config: QueryConfig, stats: IndexStats) -> bool:

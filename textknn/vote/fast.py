@@ -14,25 +14,22 @@ from textknn.search.queries import TokenizedQueries
 from textknn.search.searcher import Searcher
 from textknn.segments.segment import sole_labels
 from textknn.settings import QueryConfig
-from textknn.vote.calibration import fitted_shortcut, is_familiar_only
+from textknn.vote.calibration import fitted_shortcut, is_familiar_only, is_routed
 from textknn.vote.confidence import probabilities
 from textknn.vote.label_weights import label_weights
 from textknn.vote.mixing import require_embeddings
 from textknn.vote.predict import predict
-from textknn.vote.settling import LOG_ODDS_SCALE, Ranking, Shortcut, can_settle, rank_labels
+from textknn.vote.settling import (
+    LOG_ODDS_SCALE,
+    ROUTED_LABELS,
+    Ranking,
+    Shortcut,
+    can_settle,
+    rank_labels,
+)
 from textknn.vote.tally import Tally
 
 _ROUNDING = 1e-6
-ROUTED_LABELS = 6
-# A smaller index has too few segments to skip. It is its texts that are counted, and not its
-# segments, so that no answer depends on how it is laid out.
-ROUTED_TEXTS = 250_000
-
-
-def _is_routed(stats: IndexStats, config: QueryConfig) -> bool:
-    """Embeddings and label weights can each favour a label that the term counts would pass over."""
-    is_large = stats.texts >= ROUTED_TEXTS and len(stats.labels) >= 2 * ROUTED_LABELS
-    return is_large and not (stats.settings.embedding_model or config.label_weights)
 
 
 def _stored_labels(searcher: Searcher, queries: TokenizedQueries) -> np.ndarray:
@@ -87,7 +84,7 @@ def fast_tally(
         parts.append(Tally(votes, votes, tally.winners, margins, ones, ones < 1, ones == 1))
     if len(searched):
         rest = queries.take(searched) if len(settled) else queries
-        if _is_routed(stats, config):
+        if is_routed(searcher, config, max_entries):
             # A stored text must find itself, whatever its label.
             routes = ranking.labels[searched, :ROUTED_LABELS], np.maximum(stored[searched], 0)
             rest = rest._replace(routes=np.column_stack(routes).astype(np.uint32))

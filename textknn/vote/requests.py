@@ -13,7 +13,12 @@ from textknn.search.queries import Embed, tokenize_queries, weight_queries
 from textknn.search.searcher import Searcher
 from textknn.settings import QueryOptions, whole_number
 from textknn.vote.answers import Answer, as_answers
-from textknn.vote.calibration import calibrated, familiar_confidences, is_familiar_only
+from textknn.vote.calibration import (
+    calibrated,
+    familiar_confidences,
+    fast_probabilities,
+    is_familiar_only,
+)
 from textknn.vote.confidence import MIN_PROBABILITY
 from textknn.vote.explain import describe_hits, explain, mark_found_by_embedding
 from textknn.vote.fast import fast_tally
@@ -50,7 +55,7 @@ class ClassifyRequest:
         queries = tokenize_queries(texts, stats.settings.analysis, self.embed)
         listed = self.explained(config.k)
         if not listed and (tally := fast_tally(searcher, queries, config, max_entries)):
-            probabilities = calibrated(searcher, tally, config, max_entries)
+            probabilities = fast_probabilities(searcher, tally, config, max_entries)
             return as_answers(stats, tally, probabilities, config.min_confidence)
         (predictions,) = predict(searcher, queries, [config], max_entries, listed > 0)
         tally = predictions.tally

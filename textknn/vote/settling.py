@@ -25,6 +25,10 @@ _ALLOWED_LOSS = 0.0125
 _STANDARD_ERRORS = 1.5
 MIN_SAMPLE = 200  # A smaller sample could hardly show so small a loss.
 LISTED = 8  # A settled answer has the probabilities of this many labels.
+ROUTED_LABELS = 6
+# A smaller index has too few segments to skip. It is its texts that are counted, and not its
+# segments, so that no answer depends on how it is laid out.
+ROUTED_TEXTS = 250_000
 LOG_ODDS_SCALE = 1 / Calibration().sharpness  # With it, the default fit leaves log odds alone.
 _NEVER = 1e9  # No label leads by this margin.
 _CANDIDATES = 16  # The weights are fitted to choose among this many labels for each text.
@@ -40,6 +44,12 @@ def can_settle(stats: IndexStats, config: QueryConfig) -> bool:
     return has_one_label and config.metric == "cosine"
 
 
+def can_route(stats: IndexStats) -> bool:
+    """Embeddings find neighbours that share no term, about whose labels the counts say nothing."""
+    is_large = stats.texts >= ROUTED_TEXTS and len(stats.labels) >= 2 * ROUTED_LABELS
+    return is_large and not stats.settings.embedding_model
+
+
 class Ranking(NamedTuple):
     """Each query's best labels by the term counts, best first. The arrays have a row for each."""
 
@@ -49,6 +59,11 @@ class Ranking(NamedTuple):
     @property
     def margins(self) -> np.ndarray:
         return self.scores[:, 0] - self.scores[:, 1]
+
+    def least_clear(self, margin: float) -> np.ndarray:
+        """The rows that a margin leaves unsettled, or the closest ones if those are few."""
+        count = max(int(np.count_nonzero(self.margins < margin)), MIN_SAMPLE)
+        return np.sort(np.argsort(self.margins.round(4), kind="stable")[:count])
 
     def tally(self) -> Tally:
         """The scores as votes. The labels that are left out count like the last one."""
