@@ -320,7 +320,8 @@ def relabel(
 def compact(wait: float, index_options: IndexOptions, console: Console) -> None:
     """Give space back, and clear forgotten documents from the file's bytes.
 
-    While it works, it needs up to twice the index's size in free space.
+    It also sorts a large index by label, which makes --fast quicker. While it works, it needs up to
+    twice the index's size in free space, or three times if it sorts.
 
     \b
     Example:
