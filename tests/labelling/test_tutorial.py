@@ -53,4 +53,4 @@ def test_from_no_labels_to_routing(tmp_path, monkeypatch, capsys):
     assert sum(row["label"] == new[row["text"]] for row in routed) >= 0.95 * len(routed)
     assert set(re.findall(r"\w+", shown["discover"].splitlines()[0])) & {*TOPICS["parking"].split()}
     exec(*blocks("python"), {})
-    assert "Keyword(word=" in capsys.readouterr().out
+    assert "words=[" in capsys.readouterr().out
