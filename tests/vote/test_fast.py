@@ -3,6 +3,7 @@
 import math
 import random
 from collections import Counter
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -96,6 +97,20 @@ def test_a_correction_and_a_new_label_count_at_once(index):
     assert index.classify("quagga okapi", fast=True).label == "animals"
 
 
+def test_a_new_label_is_found_among_labels_of_one_size_before_the_next_fit():
+    pairs = list(zip(*topical(1, 4_000, labels=5), strict=True))
+    new = [text.replace("t4w", "new") for text, label in pairs if label == "label4"]
+    with Index() as index:
+        old = [[pair for pair in pairs if pair[1] == f"label{n}"][: 600 + n] for n in range(4)]
+        index.add(*zip(*chain(*old), strict=True))
+        index.add(new[:60], ["label4"] * 60)
+        fast, exact = (
+            sum(answer.label == "label4" for answer in index.classify_many(new[60:], fast=fast))
+            for fast in (True, False)
+        )
+    assert fast > 0.9 * exact > 300
+
+
 @pytest.mark.parametrize("how", ["relabelled", "filed elsewhere"])
 def test_a_near_copy_of_a_corrected_text_is_searched_for(index, how):
     letter = " ".join(f"t0w{number}" for number in range(12))
@@ -187,9 +202,8 @@ def test_routed_votes_are_those_of_the_likeliest_labels_texts_in_any_layout(monk
             stats, config = searcher.stats, searcher.stats.config(options)
             mix = fitted_shortcut(searcher, config, 10**6).mix
             tokenized = tokenize_queries(queries, stats.settings.analysis)
-            routes = rank_labels(searcher, tokenized, config, mix, 10**6)[0].labels[
-                :, :ROUTED_LABELS
-            ]
+            ranking, rivals = rank_labels(searcher, tokenized, config, mix, 10**6)
+            routes = np.column_stack((ranking.labels[:, :ROUTED_LABELS], rivals))
         answers = list(index.classify_many(queries, **options))
         for query, answer, route in zip(queries, answers, routes, strict=True):
             ranked = (label_of[text] for text, _, _ in oracle.neighbors(query, len(texts)))

@@ -32,6 +32,10 @@ class FeatureWeights(NamedTuple):
     centroid: float = 0.0  # The query's product with the label's typical text.
     share: float = 0.0  # The label's share of the texts that hold each of the query's terms.
     size: float = 0.0  # The logarithm of the label's number of texts.
+    least_size: float = 1.0  # In that feature, a smaller label counts as being of this size.
+
+    def of_sizes(self, sizes: np.ndarray) -> np.ndarray:
+        return self.size * np.log(np.maximum(sizes, self.least_size))
 
 
 class _Labels(NamedTuple):
@@ -150,7 +154,7 @@ def label_scores(
         scores = aligned_zeros(len(mixes) * some.n_rows * width, np.float64)
         scores = scores.reshape(len(mixes), some.n_rows, width)
         for mix, each in zip(mixes, scores, strict=True):
-            each[:] = mix.size * np.log(sizes)
+            each[:] = mix.of_sizes(sizes)
         for first in range(0, len(used), terms_at_once):
             part = used[first : first + terms_at_once]
             counts = searcher.term_counts(terms[part])

@@ -53,7 +53,7 @@ def _is_clear(
         slope = min(fit.sharpness * fit.slope * LOG_ODDS_SCALE, 1)
         margins = margins - 2 * (logs[stats.sizes > 0].max() - logs[best]) / slope
     # A label may lead by its size alone, but a text that shares no term with it must not get it.
-    by_terms = ranking.scores[:, 0] - shortcut.mix.size * np.log(stats.sizes[best])
+    by_terms = ranking.scores[:, 0] - shortcut.mix.of_sizes(stats.sizes[best])
     return (margins >= shortcut.margin) & (np.abs(by_terms) > _ROUNDING)
 
 
@@ -70,8 +70,8 @@ def fast_tally(
 
     require_embeddings(searcher.stats, [config])
     stats, stored = searcher.stats, _stored_labels(searcher, queries)
-    ranking, is_disputed = rank_labels(searcher, queries, config, shortcut.mix, max_entries)
-    is_settled = _is_clear(ranking, shortcut, stats, config) & ~is_disputed & (stored < 0)
+    ranking, rivals = rank_labels(searcher, queries, config, shortcut.mix, max_entries)
+    is_settled = _is_clear(ranking, shortcut, stats, config) & (rivals == 0) & (stored < 0)
     if queries.withheld is None:  # A held-out text's near-copies are held out with it.
         is_settled &= ~is_near_corrected(searcher, queries)
     settled, searched = np.flatnonzero(is_settled), np.flatnonzero(~is_settled)
@@ -80,14 +80,15 @@ def fast_tally(
         tally = take_rows(ranking, settled).tally()
         chances = probabilities(tally, stats, shortcut.confidence).of_labels
         votes, first = tally.votes._replace(values=chances), tally.votes.offsets[:-1]
-        margins, ones = chances[first] - chances[first + 1], np.ones(len(settled))
-        parts.append(Tally(votes, votes, tally.winners, margins, ones, ones < 1, ones == 1))
+        margins, scale = chances[first] - chances[first + 1], np.ones(len(settled))
+        flags = tally.is_stored, np.ones(len(settled), np.bool_)
+        parts.append(Tally(votes, votes, tally.winners, margins, scale, *flags))
     if len(searched):
         rest = queries.take(searched) if len(settled) else queries
         if is_routed(searcher, config, max_entries):
-            # A stored text must find itself, whatever its label.
-            routes = ranking.labels[searched, :ROUTED_LABELS], np.maximum(stored[searched], 0)
-            rest = rest._replace(routes=np.column_stack(routes).astype(np.uint32))
+            # A stored text must find itself, whatever its label. A rival label gets a hearing too.
+            routes = ranking.labels[:, :ROUTED_LABELS], np.where(stored < 0, rivals, stored)
+            rest = rest._replace(routes=np.column_stack(routes)[searched].astype(np.uint32))
         parts.append(predict(searcher, rest, [config], max_entries)[0].tally)
     if len(parts) == 1:
         return parts[0]

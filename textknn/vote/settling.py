@@ -35,7 +35,7 @@ _CANDIDATES = 16  # The weights are fitted to choose among this many labels for 
 _FEWEST_RARE, _MOST_RARE = 2, 0.75
 _NEWTON_STEPS = 20
 _CONVERGED = 0.01  # A step that would lower the loss by about half of this is not worth taking.
-_FEATURES = [FeatureWeights(*row) for row in np.eye(len(FeatureWeights._fields)).tolist()]
+_FEATURES = [FeatureWeights(*row) for row in np.eye(4).tolist()]
 
 
 def can_settle(stats: IndexStats, config: QueryConfig) -> bool:
@@ -90,8 +90,8 @@ class Shortcut(NamedTuple):
         return cls(FeatureWeights(*numbers[:at]), numbers[at], Calibration(*numbers[at + 1 :]))
 
 
-def _is_disputed(vectors: Csr, rare_labels: np.ndarray, best: np.ndarray) -> np.ndarray:
-    """For each query, whether most of its rare terms have one label that is not its best.
+def _by_rare_terms(vectors: Csr, rare_labels: np.ndarray) -> np.ndarray:
+    """For each query, the label that most of its rare terms have, or else 0.
 
     It is then likely a near-copy of a text with that label, such as one that a person has
     corrected. That text would win the vote, but it moves the term counts too little.
@@ -102,9 +102,9 @@ def _is_disputed(vectors: Csr, rare_labels: np.ndarray, best: np.ndarray) -> np.
     pairs, counts = np.unique(rows << 32 | labels[entries], return_counts=True)
     row, label = pairs >> 32, pairs & 0xFFFFFFFF
     is_most = (counts >= _FEWEST_RARE) & (counts > _MOST_RARE * np.bincount(rows)[row])
-    is_disputed = np.zeros(len(best), np.bool_)
-    is_disputed[row[is_most & (label != best[row])]] = True
-    return is_disputed
+    found = np.zeros(vectors.n_rows, np.uint32)
+    found[row[is_most]] = label[is_most]
+    return found
 
 
 def rank_labels(
@@ -114,15 +114,27 @@ def rank_labels(
     mix: FeatureWeights,
     max_entries: int,
 ) -> tuple[Ranking, np.ndarray]:
-    """The queries' rankings under fitted weights, and whether each one's rare terms dispute it."""
-    weighted, withheld = weight_queries(searcher, queries, config), queries.withheld
-    rare = np.zeros(len(queries.bags.terms), np.uint32)
-    # A held-out text has no near-copy left, and its rare terms would give its own label away.
-    parts = label_scores(
-        searcher, weighted, withheld, [mix], max_entries, None if withheld else rare
+    """The queries' rankings under fitted weights, and for each a label that disputes it, or 0."""
+    stats, withheld = searcher.stats, queries.withheld
+    weighted, rare = (
+        weight_queries(searcher, queries, config),
+        np.zeros(len(queries.bags.terms), np.uint32),
     )
-    ranking = stack_rows([Ranking(*best_labels(s[0], searcher.stats, LISTED)) for s in parts])
-    return ranking, _is_disputed(weighted.queries.vectors, rare, ranking.labels[:, 0])
+    # The fit says nothing of a label that is new, or far smaller than the sample's. Such a label
+    # disputes the queries that it wins, be it by the fitted weights or by naive Bayes alone.
+    is_unfitted = (stats.sizes > 0) & (2 * stats.sizes < mix.least_size)
+    mixes = [mix, _FEATURES[0]] if is_unfitted.any() else [mix]
+    # A held-out text has no near-copy left, and its rare terms would give its own label away.
+    wanted = None if withheld else rare
+    rankings, winners = [], []
+    for scores in label_scores(searcher, weighted, withheld, mixes, max_entries, wanted):
+        rankings.append(Ranking(*best_labels(scores[0], stats, LISTED)))
+        best = rankings[-1].labels[:, 0]
+        by_bayes = best_labels(scores[1], stats, 1)[0][:, 0] if len(scores) > 1 else best
+        winners.append(np.where(is_unfitted[by_bayes], by_bayes, best * is_unfitted[best]))
+    ranking, by_rare = stack_rows(rankings), _by_rare_terms(weighted.queries.vectors, rare)
+    is_other = (by_rare > 0) & (by_rare != ranking.labels[:, 0])
+    return ranking, np.where(is_other, by_rare, np.concatenate(winners))
 
 
 class Candidates(NamedTuple):
@@ -154,6 +166,7 @@ class Candidates(NamedTuple):
         features = features - features.mean(axis=1, keepdims=True)
         # In these units, a unit normal prior holds back only what the sample cannot judge.
         units = np.sqrt((features**2).sum(axis=(0, 1)) / max(is_right.size, 1)) + 1e-3
+        units[-1] += 1  # Labels of nearly one size say nothing of how much size matters.
         features, weights = features / units, np.zeros(len(units))
         flat = features.reshape(-1, len(units))
 
@@ -176,11 +189,13 @@ class Candidates(NamedTuple):
             while (tried := chances_and_loss(weights + step))[1] > loss:  # It went too far.
                 step /= 2
             weights, (chances, loss) = weights + step, tried
-        return FeatureWeights(*(round(weight, 4) for weight in (weights / units).tolist()))
+        # The fit says nothing of labels that are smaller than any that it has seen.
+        least_size = np.exp(min(self.features[self.is_right][:, -1], default=0))
+        return FeatureWeights(*np.append(weights / units, least_size).round(4).tolist())
 
     def ranked(self, mix: FeatureWeights) -> tuple[Ranking, np.ndarray]:
         """The texts' rankings, and whether each one's best label is right."""
-        scores = self.features @ np.array(mix)
+        scores = self.features @ np.array(mix[: len(_FEATURES)])
         order = np.argsort(-scores.round(6), axis=1, kind="stable")[:, :LISTED]
         labels, scores, is_right = (
             np.take_along_axis(each, order, 1) for each in (self.labels, scores, self.is_right)
