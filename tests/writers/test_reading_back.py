@@ -259,3 +259,38 @@ def test_the_least_sure_rows_are_hard_picks(index):
     edit("next.csv", lambda row: {"label": row["predicted_label"]})
     assert labelled("next.csv") == {d.text: (a.label, d.picked) for d, a in least}
     assert {document.picked for document, _ in least} == {"hard"}
+
+
+def test_a_correction_that_is_changed_back_is_gone(index):
+    answer("out.csv", [{"text": "one"}, {"text": "two"}], ["a", "b"])
+    edit("out.csv", lambda row: {"label": "mine"})
+    index.add_documents(read("out.csv"))
+    # A later run of `classify` repeats the correction as its answer, which takes nothing back.
+    answer("out.csv", [{"text": "one"}, {"text": "two"}], ["a", "mine"])
+    changes = index.add_documents(read("out.csv"))
+    assert (changes.unchanged, changes.unconfirmed, changes.gone, changes.removed) == (1, 1, 1, 0)
+    index.add_documents(read("out.csv"), sync=True)
+    kept = {d.text: d.label for d in index.documents() if d.text in ("one", "two")}
+    assert kept == {"two": "mine"}
+
+
+def test_answers_under_another_heading_are_not_learned():
+    answer("out.csv", [{"text": "one"}, {"text": "two"}], ["a", "b"])
+    edit("out.csv", lambda row: None, lambda name: "category" if name == "label" else name)
+    with pytest.raises(InputError, match="'label', was renamed or deleted"):
+        labelled("out.csv")
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_classified_export_reads_back(index, format):
+    index.describe({"fees": "charges and rates"})
+    index.add(["@desk w1", "w2 w3"], ["c, d", ["a", "c, d"]], ids=["007", "x"])
+    index.add_documents([textknn.Document("w4 w5", "b", provenance="correction")])
+    with open("all.jsonl", "w") as file:
+        file.write(invoke("export").stdout)
+    invoke("classify", "all.jsonl", "-o", f"out.{format}")
+    exported, classified = (
+        [(d.text, d.label, d.id, d.provenance) for d in read(path)]
+        for path in ("all.jsonl", f"out.{format}")
+    )
+    assert classified == exported

@@ -242,6 +242,10 @@ class Ingest:
             if row.provenance == "answer" and is_vouched_for and origin.content is not None:
                 row = new = row._replace(provenance=None)  # It follows its file like any other.
             elif row.provenance == "answer":
+                is_other = old and not identity.agree(old.stored_label, row.stored_label)
+                if is_vouched_for and is_other and identity.is_news(row, last):
+                    self._matcher.unmatch(row.number)  # The person's label has left its cell.
+                    is_vouched_for = False
                 self._counts["unchanged" if is_vouched_for else "unconfirmed"] += 1
                 if last and not is_vouched_for and origin.content is not None:
                     withdrawn.append(last)  # It was learned before it was known to be an answer.

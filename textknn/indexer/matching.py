@@ -297,6 +297,10 @@ class Matcher:
                 Match(Row(*r[:width]), Origin(r[0], *r[width:-2]), r[-2], bool(r[-1])) for r in rows
             ]
 
+    def unmatch(self, pending: int) -> None:
+        """Part a row from its document, which is then gone from that source."""
+        self._sql.run("DELETE FROM matched WHERE pending = ?", [pending])
+
     def note_news(self, text_ids: Sequence[int]) -> None:
         """Note the texts for which a source has a new label, for `other_copies`."""
         self._sql.insert("news", [(text_id,) for text_id in text_ids], on_conflict="IGNORE")

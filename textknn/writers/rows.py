@@ -68,6 +68,8 @@ def write_answers(
             stated["answer_separator"] = ","
         if own:
             stated |= labels._replace(column=own).stated()
+        if is_export := bool(reader.report.index_settings):
+            stated |= {"id_column": "id", "label_separator": "none"}
 
         def marked() -> Iterator[tuple[Row, Mark]]:
             for cells, values, text_and_id in spool:
@@ -79,6 +81,8 @@ def write_answers(
                 if own and not cell_text(cells.get(own)).strip():
                     answers.setdefault(own, None)
                 mark = stated | {"answers": answers | {ours[0]: values[0]}}
+                if is_export and cells.get("provenance"):
+                    mark["provenance"] = cells["provenance"]
                 if text_and_id:
                     mark |= exact_copies(cells, text_and_id, text_columns, format)
                 yield cells | dict(zip(ours, values, strict=True)), mark

@@ -73,6 +73,8 @@ def open_table(content: Content, context: ReadContext) -> Table | None:
     if exported and not (options.text_columns or options.label_column):
         id_, separator = options.id_column or "id", options.label_separator
         columns = ColumnChoice(["text"], ["label"], id_, separator, picked=PICKED, is_export=True)
+        if not options.labelled:
+            context.report.options_used["text_columns"] = columns.texts
         return Table(columns, blocks)
     names = list(dict.fromkeys(chain.from_iterable(records[:SAMPLE_ROWS])))
     return Table.of(names[:SAMPLE_ROWS], blocks, context)

@@ -34,6 +34,7 @@ _KEY_TYPES = {
     "escaped": list,  # The columns whose cells got an apostrophe.
     "answers": dict,  # What textknn left in each cell for a label.
     "answer_separator": str,
+    "provenance": str,  # For a row of an export, where its own label came from.
     "stored": str | float | int | list,  # In an audit, the label that the document had.
 }
 # A long mark goes on in numbered columns. Version 0.2 spread the mark over the other three names.
@@ -128,7 +129,7 @@ def given_label(
             continue
         if key not in answers:
             stored = _as_label(mark.get("stored"))
-            own = stored if _is_unchanged(cell, label, stored) else label, None
+            own = stored if _is_unchanged(cell, label, stored) else label, mark.get("provenance")
         elif _is_unchanged(cell, label, answers[key]):
             kept = answers[key], "answer"
         elif answers[key] is None and newest is None:

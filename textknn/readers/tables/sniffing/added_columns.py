@@ -32,6 +32,7 @@ class AddedColumns:
         picked: The column that says how `pick` chose each row, if there is one.
         options: The arguments of `read` that its marks state.
         answers: The columns whose cells for labels the marks record.
+        lost_answers: Any such columns that have been renamed or deleted since.
         is_audit: Whether it is from `audit`.
         names_files: Whether its text column holds paths, even if those files have gone.
         label_is_guess: Whether `label` holds guesses, with no mark to tell them from changes.
@@ -56,6 +57,7 @@ class AddedColumns:
             self.options["text_columns"] = list(map(str, self.options["text_columns"]))
         recorded = dict.fromkeys(key for mark in marks for key in answers_in(mark))
         self.answers = [by_key[key] for key in recorded if key in by_key]
+        self.lost_answers = [key for key in recorded if key not in by_key]
         self.is_audit = "stored" in first
         self.names_files = "names_files" in first
         self.label_is_guess = not self.options and label_is_guess(sample)

@@ -92,6 +92,10 @@ def choose_columns(sample: Sample, context: ReadContext) -> ColumnChoice:
     answers = [name for name in added.answers if name in labels or not options.label_column]
     if labels != _find_labels(added.options.get("label_column"), names):
         labels = [name for name in labels if name not in answers]
+    if added.lost_answers and context.needs_labels and not (labels or answers):
+        problem = f"its column of answers, {added.lost_answers[-1]!r}, was renamed or deleted"
+        cure = "`label_column=` (a column of your own), or give the answers that name again"
+        raise _question(problem, cure, names, context)
     if not (labels or answers):
         labels = _settle_labels(free, added.label_is_guess, answered, names, context)
     # Unless it is asked for, an `id` column only names answers: tables often reuse their numbers.
