@@ -24,7 +24,7 @@ from pathlib import Path
 from textknn.cluster.manifest import INDEX_FILE, ShardManifest
 from textknn.errors import MissingIndexError, StorageError, UsageError, damaged
 from textknn.storage import locks
-from textknn.storage.database import fsync_path
+from textknn.util.disk import fsync, fsync_path
 
 MANIFEST = "manifest.json"
 _LOCK = "textknn.lock"
@@ -45,7 +45,7 @@ def _write_durably(path: Path, data: bytes) -> None:
     with open(path, "xb", opener=locks.open_private) as file:
         file.write(data)
         file.flush()
-        os.fsync(file.fileno())
+        fsync(file.fileno())
 
 
 class ShardFolder:

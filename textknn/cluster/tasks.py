@@ -27,7 +27,7 @@ from textknn.segments.manifest import stored_checksum
 from textknn.segments.segment import BATCH_DOCS
 from textknn.segments.snapshot import Snapshot
 from textknn.storage.cache import Cache
-from textknn.storage.database import fsync_path
+from textknn.util.disk import fsync_path
 from textknn.util.threads import ThreadPool
 
 if TYPE_CHECKING:

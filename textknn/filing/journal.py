@@ -20,7 +20,7 @@ from typing import NamedTuple
 from textknn.errors import StorageError
 from textknn.readers.placements import run_entries
 from textknn.storage import locks
-from textknn.storage.database import fsync_path
+from textknn.util.disk import fsync, fsync_path
 from textknn.writers.files import copy_permissions, remove, rename_new
 
 _MTIME_TOLERANCE = 2  # FAT rounds a file's time to two seconds.
@@ -217,7 +217,7 @@ def _copy(source: str, draft: str, destination: str) -> None:
             with contextlib.suppress(OSError):  # Some file systems have no modes or owners.
                 shutil.copystat(source, draft)
                 copy_permissions(os.stat(source), draft)
-            os.fsync(file.fileno())
+            fsync(file.fileno())
         if Version.of(source) != before:
             raise OSError(errno.EBUSY, "it changed while it was being copied")
         rename_new(draft, destination)

@@ -13,6 +13,7 @@ from textknn.storage import locks
 from textknn.storage.connection import Connection
 from textknn.storage.schema import format_version
 from textknn.storage.transactions import scratch_transaction, wal_transaction
+from textknn.util.disk import fsync_path
 
 _databases: "weakref.WeakSet[Database]" = weakref.WeakSet()
 
@@ -30,17 +31,6 @@ if sys.platform != "win32":
 def _remove_side_files(path: Path) -> None:
     for suffix in ("-wal", "-shm", "-journal"):
         Path(f"{path}{suffix}").unlink(missing_ok=True)
-
-
-def fsync_path(path: Path) -> None:
-    """Flush a file to disk, or a folder's entries on the systems that can do that."""
-    is_folder = path.is_dir()
-    with contextlib.suppress(OSError) if is_folder else contextlib.nullcontext():
-        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_RDWR)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
 
 
 class Database:

@@ -58,6 +58,7 @@ def _transaction(connection: Connection, journal_mode: str, synchronous: str) ->
         f"page_size={PAGE_BYTES}",
         f"main.journal_mode={journal_mode}",
         f"synchronous={synchronous}",
+        "fullfsync=ON",  # This makes macOS flush the drive too, and does nothing elsewhere.
         "secure_delete=FAST",
         "wal_autocheckpoint=0",
     ):

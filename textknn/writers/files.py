@@ -15,6 +15,7 @@ from typing import IO
 from textknn.errors import StorageError, UsageError
 from textknn.model.source import Source
 from textknn.readers.containers.folders import Excluded
+from textknn.util.disk import fsync
 
 
 def check_output(
@@ -69,7 +70,7 @@ def open_output(path: str | os.PathLike[str], *, overwrite: bool = True) -> Iter
             with open(descriptor, "wb") as copy:
                 shutil.copyfileobj(draft, copy)
                 copy.flush()
-                os.fsync(descriptor)
+                fsync(descriptor)
             if os.path.exists(target):
                 copy_permissions(os.stat(target), name)
             (os.replace if overwrite else rename_new)(name, target)
