@@ -153,7 +153,7 @@ class LabelledTexts:
 def _notes(scored: int, too_few: bool, biased: int, copies: int = 0, alone: int = 0) -> list[str]:
     """Which texts a figure leaves out, or why there is no figure."""
     reasons = {
-        "not drawn at random": biased,
+        "not drawn at random, or labelled by the index itself": biased,
         "near-copies of others": copies,
         "with no other example of their label": alone,
     }
@@ -163,8 +163,8 @@ def _notes(scored: int, too_few: bool, biased: int, copies: int = 0, alone: int 
     if biased and alone <= scored:
         return [
             "there are too few random picks for an honest figure yet: "
-            f"{scored} of the {MIN_RANDOM_PICKS} needed; other texts were chosen by how the index "
-            "answered them, so label more picks, or give test data"
+            f"{scored} of the {MIN_RANDOM_PICKS} needed; the others were chosen or labelled by "
+            "the index itself, so label more picks, or give test data"
         ]
     why = f"that leaves out {left_out}" if left_out else "descriptions are never scored"
     return [
