@@ -8,6 +8,7 @@ texts by leave-one-out, so the index's usual mistakes do not look like a change.
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple, Unpack
 
 import numpy as np
@@ -16,13 +17,14 @@ from scipy.spatial.distance import squareform
 from scipy.special import bdtr
 from xxhash import xxh3_64_intdigest
 
+from textknn.analysis.bags import Bags
 from textknn.errors import InputError, UsageError
 from textknn.evaluation.batches import LabelledTexts
 from textknn.index.base import BaseIndex
 from textknn.index.selection import Shortlist
 from textknn.labelling.pool import draw_order, name_of, read_pool
 from textknn.labelling.terms import commonest, marking_scores, spellings, terms_wanted
-from textknn.labelling.vectors import COMPARED_CHARACTERS, TextVectors
+from textknn.labelling.vectors import COMPARED_CHARACTERS, ROWS_AT_A_TIME, TextVectors
 from textknn.model.document import Document
 from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.model.tabular import Cells, Tabular, short_repr
@@ -33,12 +35,14 @@ from textknn.vote.predict import predict
 
 SAMPLE = 20_000  # The most documents of a pool that are examined.
 _GROUPED = 3_000  # The most distinct texts that are clustered. That takes about 110 MB.
-_BASELINE = 3_000  # The most stored texts that the pool is compared with.
+_BASELINE = 6_000  # The most stored texts that the pool is compared with.
 _POOR_FIT = 0.05  # A fit is poor if only this share of the typical stored texts fit as badly.
 _WORST = 0.15  # With too few of those to compare with, this share of the pool is grouped.
 _TIGHTNESS = 0.6  # Where `_clusters` cuts the tree, from 0 (loose groups) to 1 (tight ones).
 _MIN_GROUP = 3
-_EXCESS = 5  # A new kind of text is at least this many times as common as it was.
+_TESTED = 30  # The largest groups are tested against chance,
+_COMPARED = 3_000  # by this many of the pool's texts,
+_AROUND = (10, 30)  # among so many of those and of the stored ones that are nearest.
 _KEYWORDS = 6
 _EXAMPLES = 12
 _FALSE_ALARMS = 0.05  # The chance that any label is reported as shifted when none has.
@@ -230,39 +234,63 @@ def _group_keywords(
     return [*dict.fromkeys(commonest(ways) for ways in seen.values() if ways)][:_KEYWORDS]
 
 
-class _Usual(NamedTuple):
-    """The stored texts that fit poorly when held out. An ordinary pool has its like of each."""
-
-    hashes: np.ndarray
-    chance: float  # The pool's share of all the texts that are compared.
-    has_excess: bool  # Whether the pool has clearly more poor fits than the stored texts have.
-
-    @classmethod
-    def of(cls, usual: _Fits, pool: _Fits, limit: float) -> "_Usual":
-        assert usual.hashes is not None
-        hashes, poor = usual.hashes[usual.totals <= limit], int((pool.totals <= limit).sum())
-        chance = len(pool.totals) / (len(pool.totals) + len(usual.totals))
-        return cls(hashes, chance, _by_chance(poor, len(hashes), chance) < _FALSE_ALARMS / 50)
-
-    def similarities(self, index: BaseIndex, vectors: TextVectors) -> np.ndarray:
-        with index._engine.snapshot() as searcher:
-            parts = fetch_in_batches(searcher, self.hashes, index._engine.budget.held_out_entries)
-            return np.vstack([vectors.similarities_to(p.bags, p.embeddings) for p in parts])
-
-    def is_new(self, size: int, stored: int, tried: int) -> bool:
-        """Whether a group is too large to be chance, given the stored texts that would join it.
-
-        `tried` is the number of texts around which a group could have formed.
-        """
-        if _by_chance(size, stored, self.chance) * tried < _FALSE_ALARMS:
-            return True
-        # A small index can show that the pool has something new, but not which group that is.
-        return self.has_excess and size * (1 - self.chance) > _EXCESS * stored * self.chance
+def _by_chance(in_pool: Any, stored: Any, chance: float) -> Any:
+    """How likely so many of some texts are to be the pool's, if each is with this chance."""
+    return bdtr(stored, in_pool + stored, 1 - chance)
 
 
-def _by_chance(in_pool: int, stored: int, chance: float) -> float:
-    """How likely so many of some texts are to be the pool's, if it is like the stored texts."""
-    return float(bdtr(stored, in_pool + stored, 1 - chance))
+def _nearness(
+    vectors: TextVectors, clusters: list[np.ndarray], parts: Iterable[tuple[Bags, np.ndarray]]
+) -> np.ndarray:
+    """The mean similarity of some bags and embeddings, by row, to each cluster, by column."""
+    found = (vectors.similarities_to(*part) for part in parts)
+    return np.vstack([np.stack([some[:, c].mean(axis=1) for c in clusters], 1) for some in found])
+
+
+def _is_new(
+    index: BaseIndex,
+    sample: _Sample,
+    vectors: TextVectors,
+    clusters: list[np.ndarray],
+    least: float,
+    poor: np.ndarray,
+    usual: _Fits,
+    options: QueryOptions,
+) -> np.ndarray:
+    """For each cluster of the `poor` texts, whether it is more than chance.
+
+    In an ordinary pool, a few poor fits happen to be alike too. But the texts around them are then
+    the pool's no more often than the stored ones, whereas a new kind fills its whole region.
+    """
+    assert usual.hashes is not None
+    count = min(len(sample.copies), _COMPARED)
+    spans = np.array_split(np.arange(count), -(-count // ROWS_AT_A_TIME))
+    others = (TextVectors(index, sample.texts(rows), options) for rows in spans)
+    in_pool = _nearness(vectors, clusters, ((each.bags, each.embeddings) for each in others))
+    with index._engine.snapshot() as searcher:
+        parts = (
+            (part.bags, part.embeddings)
+            for hashes in np.array_split(usual.hashes, -(-len(usual.hashes) // ROWS_AT_A_TIME))
+            for part in fetch_in_batches(searcher, hashes, index._engine.budget.held_out_entries)
+        )
+        stored = _nearness(vectors, clusters, parts)
+    is_new, is_poor = [], usual.totals <= np.quantile(usual.totals, _POOR_FIT)
+    for column, rows in enumerate(clusters):
+        members, own, theirs = poor[rows], in_pool[:, column], stored[:, column]
+        # A cluster's own texts were chosen for being alike, so they must not vouch for it.
+        around = np.delete(own, members[members < count])
+        nearness = np.concatenate((theirs, around))
+        nearest = np.argsort(-nearness, kind="stable")[: min(max(_AROUND), (nearness > 0).sum())]
+        from_pool = [(nearest[:size] >= len(theirs)).sum() for size in _AROUND]
+        from_index = np.minimum(_AROUND, len(nearest)) - from_pool
+        chances = _by_chance(np.array(from_pool), from_index, len(around) / len(nearness))
+        is_filled = chances.min() * len(_AROUND) * len(clusters) < _FALSE_ALARMS
+        # A cluster that holds its whole kind has nothing around it, so its size must tell.
+        size = sum(len(sample.copies[member]) for member in members)
+        alike = int(((theirs >= least) & is_poor).sum())
+        chance = len(sample.copies) / (len(sample.copies) + len(theirs))
+        is_new.append(is_filled or _by_chance(size, alike, chance) * len(poor) < _FALSE_ALARMS)
+    return np.array(is_new)
 
 
 def _groups(
@@ -270,7 +298,7 @@ def _groups(
     sample: _Sample,
     poor: np.ndarray,
     labels: list[str | None],
-    usual: _Usual | None,
+    usual: _Fits | None,
     top: int,
     options: QueryOptions,
 ) -> list[Group]:
@@ -286,23 +314,18 @@ def _groups(
     np.fill_diagonal(similarities, 0)
     least = _least_similarity(similarities)
     clusters = sorted(_clusters(similarities, least), key=lambda rows: -copies[poor[rows]].sum())
-    if usual:
-        to_stored = usual.similarities(index, vectors)
-        joining = (int((to_stored[:, rows].mean(axis=1) >= least).sum()) for rows in clusters)
-        clusters = [
-            rows
-            for rows, stored in zip(clusters, joining, strict=True)
-            if usual.is_new(int(copies[poor[rows]].sum()), stored, len(poor))
-        ]
+    clusters = [rows for rows in clusters if copies[poor[rows]].sum() >= _MIN_GROUP]
+    if usual and (clusters := clusters[: max(top, _TESTED)]):
+        is_new = _is_new(index, sample, vectors, clusters, least, poor, usual, options)
+        clusters = list(compress(clusters, is_new))
     groups = []
     for rows in clusters[:top]:
         members = poor[rows]
         ids = [name_of(document) for member in members for document in sample.documents(member)]
-        if len(ids) >= _MIN_GROUP:
-            words = _group_keywords(vectors, rows, sample.texts(members), len(copies))
-            examples = list(map(sample.example, members[:_EXAMPLES]))
-            nearest, _ = Counter(labels[member] for member in members).most_common(1)[0]
-            groups.append(Group(len(ids), words, ids, examples, nearest))
+        words = _group_keywords(vectors, rows, sample.texts(members), len(copies))
+        examples = list(map(sample.example, members[:_EXAMPLES]))
+        nearest, _ = Counter(labels[member] for member in members).most_common(1)[0]
+        groups.append(Group(len(ids), words, ids, examples, nearest))
     return groups
 
 
@@ -344,12 +367,11 @@ def discover(
         usual = _usual_fits(index, options)
         limit = np.quantile(usual.totals, _POOR_FIT) if usual else np.quantile(fits.totals, _WORST)
         poor = np.flatnonzero(fits.totals <= limit)
-        known = _Usual.of(usual, fits, limit) if usual else None
         return Discovery(
             documents=documents,
             examined=len(shortlist),
             poor_share=len(poor) / len(sample.copies),
             usual_poor_share=float(np.mean(usual.totals <= limit)) if usual else None,
-            groups=_groups(index, sample, poor, fits.labels, known, top, options),
+            groups=_groups(index, sample, poor, fits.labels, usual, top, options),
             shifts=_shifts(usual.labels, fits.labels) if usual else [],
         )

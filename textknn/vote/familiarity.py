@@ -24,7 +24,8 @@ class Nearness(NamedTuple):
     """How near some queries are to the index."""
 
     # Column 0 is the voters' similarity, summed by their weights. Column 1 is the evidence for the
-    # nearest, which is small for a short text however well its few words match.
+    # nearest, which is small for a short text however well its few words match. With embeddings,
+    # it is that neighbour's similarity alone.
     measures: np.ndarray
     is_mixed: np.ndarray  # Whether embeddings had a say, which puts similarity on another scale.
 
@@ -33,8 +34,8 @@ class Nearness(NamedTuple):
         voters, counts = found.voters, found.weighted.counts
         similarity = (voters.weights * voters.similarities).sum(axis=1) * voters.scale
         entries = sublinear_tfs(counts.values) * found.weighted.weights.values
-        evidence = voters.similarities[:, 0] * np.sqrt(counts.row_sums(entries**2))
-        measures = np.stack((similarity, evidence * ~voters.is_mixed), axis=1)
+        length = np.where(voters.is_mixed, 1, np.sqrt(counts.row_sums(entries**2)))
+        measures = np.stack((similarity, voters.similarities.max(axis=1) * length), axis=1)
         return cls(measures, voters.is_mixed)
 
 
