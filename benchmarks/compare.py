@@ -99,7 +99,8 @@ def compare(corpus: corpora.Corpus, given: argparse.Namespace) -> dict[str, Resu
         results[name] = result
         some = f" (first {result.tested:,})" * (result.tested < len(corpus.test[0]))
         figures = f"{result.rate:,.0f}", f"{result.megabytes:,.0f}", f"{result.disk / MB:,.0f}"
-        row(name, f"{result.index_seconds:.2f}", *figures, f"{100 * result.accuracy:.1f}{some}")
+        indexing = "" if given.keep else f"{result.index_seconds:.2f}"
+        row(name, indexing, *figures, f"{100 * result.accuracy:.1f}{some}")
     if unfinished:  # It may be slow only at indexing, and still be the fastest at classifying.
         print("\nA k-NN system did not finish, so this corpus gets no ratio: raise --limit.")
     return {} if unfinished else results
