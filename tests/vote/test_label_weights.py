@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import invoke, made_up
 
-from textknn import Index, UsageError, tune_recall, tune_threshold
+from textknn import Index, UsageError, audit, tune_recall, tune_threshold
 from textknn.sklearn import TextKNNClassifier
 from textknn.vote.label_weights import usual_sharpness
 
@@ -63,6 +63,12 @@ def test_a_stored_weight_outlasts_a_threshold_a_rename_and_its_label(index):
     assert index._engine.stats.settings.query_options["label_weights"] == {"rare": weight}
     index.forget(label="rare")
     assert index.classify(TRAIN[0][0] + " w1", min_confidence=0).label
+
+
+def test_a_stored_weight_makes_no_label_suspect(index):
+    before = audit(index).disputed
+    index.configure(label_weights={"c": 50})
+    assert audit(index).disputed == before
 
 
 def test_too_few_texts_give_no_weight(index):

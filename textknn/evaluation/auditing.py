@@ -222,6 +222,8 @@ def audit(
     require_index(index)
     check_options(options, Stage.WINNER)
     top = whole_number("top", top)
+    # A stored weight says what a mistake costs, and not which label is right.
+    options["label_weights"] = options.get("label_weights") or {}
     with index._engine.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         require_texts(searcher.stats, 2, "an audit")
         auditor = _Auditor(searcher, index, searcher.stats.config(options), top)

@@ -147,7 +147,9 @@ def _usual_fits(index: BaseIndex, options: QueryOptions) -> _Fits | None:
                 searcher, batch.queries, [config], index._engine.budget.batch_entries
             )
             winners, votes = found.tally.winners, found.tally.votes
-            return winners, np.where(winners > 0, np.append(votes.values, 0)[votes.offsets[:-1]], 0)
+            totals = np.where(winners > 0, -np.inf, 0)  # A weighted winner may not have the most.
+            np.maximum.at(totals, votes.entry_rows, votes.values)
+            return winners, totals
 
         winners, totals = map(np.concatenate, zip(*texts.map(classify, config.k), strict=True))
         labels = [searcher.stats.names[number] for number in winners.tolist()]
