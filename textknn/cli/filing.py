@@ -42,7 +42,9 @@ def _summarise(results: list["Filed"], action: str, console: Console) -> None:
     console.note(f"{plural(len(results) - len(left), 'file')} {action}{rest}")
     if any(result.reason == "a folder" for result in left):
         console.note("folders are left whole; --recursive files what is in them")
-    if confidences := [result.confidence for result in unsure if result.label]:
+    if strange := sum(bool(result.label) and not result.confidence for result in unsure):
+        console.note(f"{plural(strange, 'file')} resembled nothing in the index")
+    if any(confidences := [result.confidence for result in unsure if result.label]):
         likely = sum(confidence >= 0.5 for confidence in confidences)
         halfway = f"0.5 files {likely:,} more, and " if 0 < likely < len(confidences) else ""
         console.note(
