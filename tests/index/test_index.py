@@ -33,9 +33,9 @@ def test_the_samples_classify():
 @pytest.mark.parametrize("metric", ["cosine", "euclidean", "manhattan"])
 @pytest.mark.parametrize("text", ["", "  ...", "never seen", "\ud800"])
 def test_an_empty_or_unknown_text_is_unsure(index, text, metric):
-    answer = index.classify(text, metric=metric, norm="none")
+    answer = index.classify(text, metric=metric, norm=None if metric == "cosine" else "none")
     assert (answer.label, answer.confidence, answer.scores, answer.labels) == (None, 0, {}, [])
-    assert index.neighbors(text, metric=metric, norm="max") == []
+    assert index.neighbors(text, metric=metric, norm=None if metric == "cosine" else "max") == []
 
 
 def test_one_known_word_among_many_is_not_a_confident_match(index):

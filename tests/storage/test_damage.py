@@ -11,7 +11,6 @@ import pytest
 from helpers import made_up, outcome
 
 from textknn import DamagedIndexError, Index, StorageError, TextKNNError
-from textknn.segments.manifest import read_manifest
 from textknn.storage.connection import Connection, checksum
 from textknn.storage.schema import FORMAT_VERSION, PAGE_BYTES
 
@@ -89,7 +88,7 @@ def edit(path, statement, *parameters):
 
 def test_forged_chunks_with_good_checksums_cannot_crash_a_kernel(original, copy, trials):
     with Index(original) as index, index._engine.snapshot() as snapshot:
-        columns = [c for c in read_manifest(snapshot.connection).all_arrays if c.size]
+        columns = [c for c in snapshot.manifest.all_arrays if c.size]
     caught = Counter()
     for seed in range(trials(60, 600)):
         rng = random.Random(seed)
@@ -123,7 +122,8 @@ def test_forged_chunks_with_good_checksums_cannot_crash_a_kernel(original, copy,
         "UPDATE manifest SET state = replace(state, 'words', 'pairs')",
         "DELETE FROM documents WHERE number > 100",
         "DELETE FROM chunks WHERE number % 3 = 0",
-        "DELETE FROM documents WHERE rowid NOT IN (SELECT min(rowid) FROM documents GROUP BY text)",
+        "DELETE FROM documents WHERE rowid NOT IN "
+        "(SELECT min(rowid) FROM documents GROUP BY text_id)",
         "DELETE FROM texts",
         "DROP TABLE chunks",
     ],

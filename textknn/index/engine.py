@@ -71,6 +71,7 @@ class Engine(abc.ABC):
         )
         # The record of the embedding model that was last used, and that model's embedder.
         self._model: tuple[Any, Embedder | None] = None, None
+        self._has_read = False
         setup.embedder_for(embeddings, None)  # This refuses an argument of the wrong type.
 
     @property
@@ -163,10 +164,16 @@ class Engine(abc.ABC):
             writer.changed |= writer.settings.reading != before
 
     def require_requested(self, stats: IndexStats | None = None) -> None:
-        """Refuse to read under other settings than the index's, which could only be ignored."""
+        """Refuse to read under other settings than the index's, which could only be ignored.
+
+        This is checked once, so that a running reader follows an index that another has rebuilt.
+        """
+        if self._has_read:
+            return
         settings, size = (stats.settings, stats.documents) if stats else self.settings_and_size()
         if size:
             setup.refuse_other_settings(settings, self.requested)
+            self._has_read = True
 
     def ask(self, request: Request[Result], texts: list[str]) -> Iterable[Result]:
         with self.snapshot() as searcher:
