@@ -48,7 +48,12 @@ def test_the_readme_commands(clone):
 
 @pytest.mark.parametrize(
     ("name", "printed"),
-    [("README.md", "spam\n"), ("docs/library.md", "prize"), ("docs/sources.md", "topics.jsonl:1")],
+    [
+        ("README.md", "spam\n"),
+        ("docs/method.md", "3 4.0 2.449"),
+        ("docs/library.md", "prize"),
+        ("docs/sources.md", "topics.jsonl:1"),
+    ],
 )
 def test_the_python_examples(clone, capsys, name, printed):
     exec("\n".join(blocks(ROOT / name, "python")), {})
