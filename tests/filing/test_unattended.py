@@ -104,6 +104,24 @@ def test_confirmed_files_stay_learned_and_are_no_longer_counted(filed):
     assert old.name not in index.info().labels
 
 
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+@pytest.mark.parametrize("where", [("archive",), (".", "archive")])
+def test_a_packed_archive_teaches_what_its_folder_does(filed, kind, where):
+    _, (moved, edited, renamed, *_) = filed
+    moved.rename(Path("archive", "a" if moved.parent.name != "a" else "b", "x"))
+    edited.write_text(edited.read_text() + " seen")
+    renamed.rename(renamed.with_name("new name.txt"))
+    in_folder = {document.text: document.provenance for document in read("archive")}
+    for path in Path("archive").rglob("*"):
+        os.utime(path)  # A zip file cannot hold a date before 1980.
+    packed = shutil.make_archive("packed", kind, *where)
+    in_packed = {document.text: document.provenance for document in read(packed)}
+    assert in_packed == in_folder and set(in_packed.values()) == {None, "answer", "correction"}
+    with Index() as index:
+        index.add_documents(read(packed))
+        assert len(index) == FILES + 1
+
+
 def test_a_file_that_is_moved_and_moved_back_keeps_no_wrong_label(filed):
     index, (path, *_) = filed
     text, other = path.read_text(), Path("archive", "a" if path.parent.name != "a" else "b", "x")

@@ -9,7 +9,7 @@ import contextlib
 import functools
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 
 from textknn.model.document import Document, Stamp
@@ -19,11 +19,13 @@ from textknn.readers.placements import (
     Placement,
     found_in,
     journal_entries,
+    placements_in,
     read_placements,
     share_kept,
     unrecorded_placements,
     word_sketch,
 )
+from textknn.readers.report import ReadReport
 
 # How many of its words an edited file must have kept. Under another name, more are needed, because
 # it could be any other document of its kind.
@@ -44,8 +46,10 @@ def _version(path: str) -> _Version:
 class _Archive:
     """The placements in one folder of label folders."""
 
-    def __init__(self, root: str, placements: list[Placement]) -> None:
-        self.root = root
+    def __init__(
+        self, root: str, placements: Iterable[Placement], has_folder: Callable[[str], bool]
+    ) -> None:
+        self.root, self._has_folder = root, has_folder
         self._by_content: dict[int | None, list[Placement]] = defaultdict(list)
         self._by_path: dict[str, Placement] = {}
         self._homes_of = functools.cache(self._homes)
@@ -66,7 +70,7 @@ class _Archive:
         """What a label's folder is called now. There is none if it has been merged into another."""
         if folder is None:
             return set()
-        homes = {folder} if os.path.isdir(os.path.join(self.root, folder)) else set()
+        homes = {folder} if self._has_folder(folder) else set()
         return homes | ({self._folders[inode]} if inode in self._folders else set())
 
     @functools.cached_property
@@ -143,10 +147,11 @@ class FiledFiles:
 
     Args:
         indexes: The paths of indexes, beside which there may be journals.
+        report: That of the pass, which collects the records in zip and tar files.
     """
 
-    def __init__(self, indexes: Iterable[str]) -> None:
-        self._indexes = indexes
+    def __init__(self, indexes: Iterable[str], report: ReadReport) -> None:
+        self._indexes, self._packed = indexes, report.packed
         self._archive_at = functools.cache(self._open)
         self._archives_above = functools.lru_cache(maxsize=256)(self._find)
 
@@ -162,10 +167,15 @@ class FiledFiles:
         return {entry["target"] for _, entry in journal_entries(self._journals)}
 
     def _open(self, folder: str, is_source: bool) -> _Archive | None:
+        if folder in self._packed:
+            record, has_folder = self._packed[folder]
+            return _Archive(folder, placements_in(record), has_folder)
         placements = read_placements(folder)
         if is_source or folder in self._targets:
             placements = unrecorded_placements(folder, self._journals) + placements
-        return _Archive(folder, placements) if placements else None
+        if not placements:
+            return None
+        return _Archive(folder, placements, lambda name: os.path.isdir(os.path.join(folder, name)))
 
     def _find(self, source: str, folder: str) -> list[tuple[_Archive, str]]:
         """Each archive that a folder lies in, and the folder's path in it."""

@@ -68,20 +68,22 @@ class Placement(NamedTuple):
         return json.dumps({k: v for k, v in self._asdict().items() if v is not None}).encode()
 
 
+def placements_in(record: bytes) -> Iterator[Placement]:
+    for line in record.splitlines():
+        with contextlib.suppress(ValueError, TypeError):  # A full disk cut the line short.
+            yield Placement(**json.loads(line))
+
+
 def read_placements(archive: str) -> list[Placement]:
     """Those in a folder's record, oldest first. Raises `InputError` if that cannot be opened."""
     path = Path(archive, RECORD)
-    placements = []
     try:
-        for line in path.read_bytes().splitlines() if os.path.isfile(path) else ():
-            with contextlib.suppress(ValueError, TypeError):  # A full disk cut the line short.
-                placements.append(Placement(**json.loads(line)))
+        return list(placements_in(path.read_bytes())) if os.path.isfile(path) else []
     except OSError as error:
         raise InputError(
             f"cannot read {display_path(str(path))}, which tells the files that textknn filed "
             f"from a person's: {error.strerror}"
         ) from None
-    return placements
 
 
 def found_in(placements: Iterable[Placement], files: Iterable[Path]) -> set[Placement]:

@@ -353,7 +353,7 @@ class Reader(Source):
         sources = chain.from_iterable(starmap(self._read_source, self._start_pass(options)))
 
         def extracted(batches: Batches) -> Batches:
-            filed = FiledFiles(self.excluded)
+            filed = FiledFiles(self.excluded, self.report)
             batches = filed.without_answers(batches, holds) if holds else batches
             return map(filed.marked, with_texts(batches, options, self._pipes.is_waiting))
 

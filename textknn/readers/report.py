@@ -1,6 +1,7 @@
 """What one pass over the sources decided and left out."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from itertools import chain
 
 from textknn.model.source import SourceReport
@@ -31,11 +32,14 @@ class ReadReport(SourceReport):
 
     Attributes:
         formats: The name and the kind of each format that was read.
+        packed: For each folder in a zip or tar file that `file` has filled, its record of
+            placements, and a test of whether it has a certain subfolder.
     """
 
     def __init__(self, sources: list[str] | None = None) -> None:
         super().__init__(sources)
         self.formats: set[str] = set()
+        self.packed: dict[str, tuple[bytes, Callable[[str], bool]]] = {}
         self._notes: dict[str, _Places] = defaultdict(_Places)
         self._skips: dict[str, _Places] = defaultdict(_Places)
         self._left_out: dict[str, _Places] = defaultdict(_Places)

@@ -19,6 +19,7 @@ from textknn.readers.layout import (
     require_labels,
     visible,
 )
+from textknn.readers.placements import RECORD
 from textknn.util.display import display_path, printable
 
 ReadFile = Callable[[Content, ReadContext, Format | None], Batches]
@@ -106,7 +107,11 @@ class _Tree:
         self._folders: dict[tuple[str, ...], Folder] = {}
         self.files = 0
         top_files: dict[tuple[str, ...], list[str]] = {}
-        for path, is_folder, _ in members:
+        for path, is_folder, opener in members:
+            if path[-1:] == (RECORD,) and opener and context.source:
+                root = os.path.normpath(os.path.join(context.source, context.path, *path[:-1]))
+                with failures_named(context.file), opener() as record:
+                    context.report.packed[root] = record.read(), partial(self._has, path[:-1])
             for depth in range(len(path) - (not is_folder)):
                 self._subfolders.setdefault(path[:depth], set()).add(path[depth])
             if path and not is_folder and not any(map(is_hidden, path)):
@@ -121,6 +126,10 @@ class _Tree:
 
     def _inside(self, path: tuple[str, ...]) -> set[str]:
         return self._subfolders.get(path, set())
+
+    def _has(self, top: tuple[str, ...], folder: str) -> bool:
+        *parents, name = *top, *folder.split("/")
+        return name in self._inside(tuple(parents))
 
     def _unwrapped(self, context: ReadContext) -> tuple[str, ...]:
         """An archive usually holds the folder that was packed, and the labels are inside that."""
