@@ -252,6 +252,15 @@ def test_a_review_without_an_output_still_prints_the_answers(index):
     assert list(read("r.xlsx", labelled=False))
 
 
+@pytest.mark.parametrize("path", ["r.csv", "r.xlsx", "r.jsonl"])
+@pytest.mark.parametrize("drawn", [0, 5])
+def test_only_a_review_with_rows_asks_to_be_filled_in(index, path, drawn):
+    write_jsonl("new.jsonl", ({"text": text} for text in made_up(4, 100)[0]))
+    result = invoke("classify", "new.jsonl", "--review", path, "--random", drawn)
+    assert result.exit_code == 0
+    assert ("fill in its empty column" if drawn else "no row to label") in result.stderr
+
+
 def test_the_least_sure_rows_are_hard_picks(index):
     write_jsonl("new.jsonl", ({"text": text} for text in made_up(5, 50)[0]))
     least = index.least_sure(read("new.jsonl", labelled=False), 5)

@@ -14,6 +14,7 @@ _FLAGS = {
     "path": "--db",
     "client": "--scheduler",
     "ids": "--id",
+    "label_weights": "--label-weight",
     "text_columns": "--text-column",
     "keep_text=False": "--no-text",
     "replace=False": "--append",

@@ -301,7 +301,11 @@ def classify(
     if output and not least_sure:
         console.note(f"wrote {output}")
     if to_label := review or (least_sure and output):
-        console.note(f"wrote {to_label}: fill in its empty column, and give it to `textknn index`")
+        from textknn.readers.reader import read
+
+        advice = "fill in its empty column, and give it to `textknn index`"
+        has_rows = any(read(to_label, labelled=False))
+        console.note(f"wrote {to_label}: {advice if has_rows else 'there is no row to label'}")
     if review and not (threshold or stats.settings.regression):
         console.note("with no threshold, few rows are unsure: set one with `tune --precision`")
     _note_reading(queries, console)
