@@ -3,7 +3,7 @@ import sqlite3
 import pytest
 from hypothesis import HealthCheck, settings
 
-from textknn.settings import Budget
+from textknn.budget import Budget
 from textknn.storage.connection import Connection
 
 settings.register_profile(

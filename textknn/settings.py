@@ -1,17 +1,14 @@
-"""The options that a user can give, their defaults and checks, and the memory budget."""
+"""The options that a user can give, with their defaults and checks."""
 
 import math
 import numbers
 import operator
-import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import IntEnum
 from typing import Annotated, Any, NamedTuple, TypedDict
 
 from textknn import limits
 from textknn.errors import UsageError
-from textknn.util.cores import usable_cores
 
 
 class Vote(NamedTuple):
@@ -53,11 +50,6 @@ METRICS = ("cosine", "euclidean", "manhattan")
 BALANCED = "balanced"  # The label weights that make up for the labels' sizes.
 NORMS = ("l2", "l1", "max", "none")
 
-_MB = 2**20
-DEFAULT_MEMORY = "512MB"
-MEMORY_FLOOR = 256 * _MB
-_INTERPRETER = 185 * _MB  # Python, numpy, numba, the kernels, and what is too small to budget
-_THREAD_BUFFERS = 16 * _MB
 LARGE_INDEX = 80_000_000  # Postings. From here on, a long exact run gets a hint about `--fast`.
 
 
@@ -327,81 +319,3 @@ def resolve(options: QueryOptions, stored: dict[str, Any], texts: int) -> QueryC
     if config.fast and metric != "cosine":
         raise UsageError(f"`fast=True` needs cosine: with {metric}, leave it out")
     return config
-
-
-def parse_size(size: int | str) -> int:
-    """A number of bytes, given as a number or as text such as `512MB` or `1.5G`."""
-    if not isinstance(size, str):
-        return whole_number("memory", size)
-    match = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?\s*", size.lower())
-    if not match:
-        raise UsageError(f"cannot read {size!r} as an amount of memory: write it like 512MB or 2GB")
-    return int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
-
-
-@dataclass(frozen=True)
-class Budget:
-    """The memory and threads that a process may use, and the sizes that follow from them."""
-
-    memory: int
-    threads: int
-
-    @classmethod
-    def of(cls, memory: int | str | None = None, threads: int | None = None) -> "Budget":
-        size = parse_size(DEFAULT_MEMORY if memory is None else memory)
-        if size < MEMORY_FLOOR:
-            raise UsageError(f"`memory=` must be at least {MEMORY_FLOOR // _MB}MB, not {memory}")
-        if threads is None:
-            # Each thread holds a batch. With more threads, the batches would be too small.
-            threads = min(usable_cores(), (size - _INTERPRETER) // (48 * _MB))
-        return cls(size, whole_number("threads", threads))
-
-    @property
-    def spare(self) -> int:
-        """The bytes left for data.
-
-        A small budget makes more segments, so it sets a little more aside to keep track of them.
-        """
-        return self.memory - _INTERPRETER - max(512 * _MB - self.memory, 0) // 10
-
-    @property
-    def read_cache(self) -> int:
-        return self.spare * 2 // 5
-
-    @property
-    def write_cache(self) -> int:
-        return self.spare // 8
-
-    @property
-    def segment_postings(self) -> int:
-        return min(self.spare // 64, 2**24)
-
-    @property
-    def _thread_share(self) -> int:
-        """The bytes that one thread's batches are sized from.
-
-        Each thread also has buffers of a fixed size. The sizes below leave room for the buffers of
-        two threads, so those of any further threads are subtracted here.
-        """
-        buffers = _THREAD_BUFFERS * max(self.threads - 2, 0)
-        return max(self.spare - buffers, self.spare // 4) // self.threads
-
-    @property
-    def batch_bytes(self) -> int:
-        """The bytes of text that one thread takes at a time."""
-        return min(self._thread_share // 64, 4 * _MB)
-
-    @property
-    def batch_entries(self) -> int:
-        """The entries of vectors or term counts that one thread holds at a time."""
-        return min(self._thread_share // 48, 2**25)
-
-    @property
-    def described_hits(self) -> int:
-        """The neighbours that one thread turns into objects at a time."""
-        return min(self.batch_entries // 200 + 1, 2**14)
-
-    @property
-    def held_out_entries(self) -> int:
-        """The entries of stored texts that one thread uses as held-out queries at a time."""
-        return max(self.batch_entries // 16, 1)

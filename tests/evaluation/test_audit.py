@@ -33,7 +33,7 @@ def cosine(first, second):
 def copies_of(index, text, texts):
     with index._engine.snapshot() as searcher:
         own = fetch_all(searcher, hashes_of(encode([text])), with_bags=True)
-        hashes = near_copies(searcher, own, 10**6)[0].columns
+        hashes = near_copies(searcher, own)[0].columns
     return {texts[row] for row in np.flatnonzero(np.isin(hashes_of(encode(texts)), hashes))}
 
 

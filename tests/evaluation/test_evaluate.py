@@ -122,7 +122,7 @@ def test_leave_one_out_hides_a_text_with_its_copies(kind, vote, shrink):
     with built(kind, texts, labels, keep_text=False) as index:
         result = evaluate(index, k=5, vote=vote)
         with index._engine.snapshot() as searcher:
-            groups = texts_in(independent_sample(searcher, 100, 10**6).groups, texts)
+            groups = texts_in(independent_sample(searcher, 100).groups, texts)
     assert 30 < len(groups) < len(set(texts))
     truth, guesses = [], []
     for group in groups:
@@ -159,7 +159,7 @@ def test_folds_score_as_a_fresh_index_for_each(kind, shrink):
         index.forget(["gone"])
         result = evaluate(index, folds=3)
         with index._engine.snapshot() as searcher:
-            folds = stratified_splits(searcher, independent_sample(searcher, 999, 10**6), 3, None)
+            folds = stratified_splits(searcher, independent_sample(searcher, 999), 3, None)
     truth, guesses, sure = [], [], []
     for groups in (texts_in(fold, texts) for fold in folds):
         train = [row for row in rows if not any(row[0] in group for group in groups)]
@@ -225,7 +225,7 @@ def test_the_linear_baseline_keeps_the_commonest_terms(shrink):
     shrink(200)
     texts = [f"often u{n}" + " sometimes" * (n % 3 == 0) for n in range(90)]
     with built("one label", texts, list("ab" * 45)) as index, index._engine.snapshot() as searcher:
-        kept = commonest_terms(searcher, 2, index._engine.budget).tolist()
+        kept = commonest_terms(searcher, 2).tolist()
         assert sorted(len(index_rows(searcher, term)) for term in kept) == [30, 90]
 
 
@@ -291,7 +291,7 @@ def test_a_sample_is_scored_against_the_whole_index():
     with built("one label", texts, labels) as index:
         result = evaluate(index, sample=25, k=5)
         with index._engine.snapshot() as searcher:
-            groups = texts_in(independent_sample(searcher, 25, 10**6).groups, texts)
+            groups = texts_in(independent_sample(searcher, 25).groups, texts)
     right = [
         Oracle(texts, labels, group).label(group[0], 5, "ridge") == labels[texts.index(group[0])]
         for group in groups

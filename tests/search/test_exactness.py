@@ -220,9 +220,9 @@ def test_held_out_texts_leave_the_search_and_the_term_counts(vote):
             )
             rows = positions_in(stored.hashes, hashes)
             tokenized = held_out(stored, Csr(np.array([0, 1, 4, 6, 7]), rows, rows), False)
-            (found,) = predict(searcher, tokenized, [config], 10**6)
+            (found,) = predict(searcher, tokenized, [config])
             answers = as_answers(
-                searcher.stats, found.tally, calibrated(searcher, found.tally, config, 10**6), 0
+                searcher.stats, found.tally, calibrated(searcher, found.tally, config), 0
             )
     for group, answer in zip(groups, answers, strict=True):
         expected = Oracle(texts, labels, hidden=group).votes(group[0], 9, vote)

@@ -43,8 +43,8 @@ def test_hidden_texts_are_as_if_they_had_never_been_added(
             options, embed=whole._engine.embedder and whole._engine.embedder.embed
         )
         with whole._engine.snapshot() as searcher:
-            view = without(searcher, Hidden.of(searcher, hashes_of(encode(gone)), 400))
-            found = list(request.answer(view, queries, 10**6))
+            view = without(searcher, Hidden.of(searcher, hashes_of(encode(gone))))
+            found = list(request.answer(view, queries))
         expected = list(small.classify_many(queries, **options))
     for answer, wanted in zip(found, expected, strict=True):
         assert (answer.label, answer.stored) == (wanted.label, wanted.stored)

@@ -12,7 +12,7 @@ def sampled(documents, count=1000, **options):
     with textknn.Index(**options) as index:
         index.add_documents(documents)
         with index._engine.snapshot() as searcher:
-            sample = independent_sample(searcher, count, index._engine.budget.batch_entries)
+            sample = independent_sample(searcher, count)
             groups = [sample.groups.row(row)[0] for row in range(len(sample))]
             shown = [searcher.representatives(group, None) for group in groups]
             texts = [

@@ -5,7 +5,7 @@ import pytest
 from helpers import made_up
 
 from textknn import Index, UsageError
-from textknn.settings import Budget
+from textknn.budget import Budget
 from textknn.storage.connection import checksum
 
 
@@ -48,7 +48,7 @@ def test_shares_under_manhattan_do_not_depend_on_fitting_in_memory(index, monkey
         return [neighbor.words for neighbor in answer.neighbors]
 
     expected = explained()
-    monkeypatch.setattr("textknn.search.neighborhoods._MIN_QUERY_COST", 1)
+    monkeypatch.setattr("textknn.budget._MIN_QUERY_COST", 1)
     monkeypatch.setattr(Budget, "batch_entries", 100)
     assert explained() == expected
 

@@ -11,6 +11,7 @@ from helpers import build, outcome, topical
 from oracle import Oracle, bag
 
 from textknn import Index, evaluate
+from textknn.budget import Budget
 from textknn.kernels.csr import Csr
 from textknn.model.vectors import encode, hashes_of
 from textknn.search.fetching import fetch_all
@@ -37,9 +38,9 @@ def slow_scores(texts, labels, query, sizes):
     return scores
 
 
-def assert_ranked(searcher, queries, expected, max_entries):
+def assert_ranked(searcher, queries, expected):
     config = searcher.stats.config({"weighting": "none"})
-    ranking, _ = rank_labels(searcher, queries, config, MIX, max_entries)
+    ranking, _ = rank_labels(searcher, queries, config, MIX)
     for numbers, found, scores in zip(*ranking, expected, strict=True):
         best = sorted(scores, key=lambda label: (-round(scores[label], 6), label))[:LISTED]
         assert [searcher.stats.names[number] for number in numbers] == best
@@ -47,13 +48,14 @@ def assert_ranked(searcher, queries, expected, max_entries):
 
 
 @pytest.mark.parametrize(("labels", "max_entries"), [(2, 10**6), (5, 200), (40, 1_000)])
-def test_label_scores_follow_their_definition(labels, max_entries):
+def test_label_scores_follow_their_definition(labels, max_entries, monkeypatch):
     (texts, names), queries = topical(1, 200, labels), [*topical(2, 30, labels)[0], "", "unknown"]
     sizes = Counter(names)
     with build(texts, names, random.Random(labels)) as index, index._engine.snapshot() as searcher:
+        monkeypatch.setattr(Budget, "batch_entries", max_entries)
         tokenized = tokenize_queries(queries, searcher.stats.settings.analysis)
         expected = [slow_scores(texts, names, query, sizes) for query in queries]
-        assert_ranked(searcher, tokenized, expected, max_entries)
+        assert_ranked(searcher, tokenized, expected)
 
         hashes = hashes_of(encode(texts)).tolist()
         stored = fetch_all(searcher, np.array(hashes[:20], np.uint64), with_bags=True)
@@ -65,7 +67,7 @@ def test_label_scores_follow_their_definition(labels, max_entries):
         ]
         rows = np.arange(20, dtype=np.uint32)
         alone = held_out(stored, Csr(np.arange(21), rows, rows), regression=False)
-        assert_ranked(searcher, alone, expected, max_entries)
+        assert_ranked(searcher, alone, expected)
 
 
 @pytest.fixture
@@ -200,9 +202,9 @@ def test_routed_votes_are_those_of_the_likeliest_labels_texts_in_any_layout(monk
         index.add(texts, labels)
         with index._engine.snapshot() as searcher:
             stats, config = searcher.stats, searcher.stats.config(options)
-            mix = fitted_shortcut(searcher, config, 10**6).mix
+            mix = fitted_shortcut(searcher, config).mix
             tokenized = tokenize_queries(queries, stats.settings.analysis)
-            ranking, rivals = rank_labels(searcher, tokenized, config, mix, 10**6)
+            ranking, rivals = rank_labels(searcher, tokenized, config, mix)
             routes = np.column_stack((ranking.labels[:, :ROUTED_LABELS], rivals))
         answers = list(index.classify_many(queries, **options))
         for query, answer, route in zip(queries, answers, routes, strict=True):

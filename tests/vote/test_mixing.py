@@ -77,7 +77,7 @@ def test_a_held_out_text_does_not_find_itself_by_its_embedding():
             config = searcher.stats.config({"word_share": 0.4, "k": 9})
             rows = np.arange(12, dtype=np.uint32)
             queries = held_out(batch, Csr(np.arange(13), rows, rows), False)
-            (found,) = predict(searcher, queries, [config], 10**6)
+            (found,) = predict(searcher, queries, [config])
             stored, names = searcher.describe(batch.hashes, None), searcher.stats.names
     for row, text in enumerate(stored[text_hash][0].text for text_hash in batch.hashes.tolist()):
         votes = {

@@ -4,8 +4,8 @@ import pytest
 from helpers import made_up
 
 from textknn import Index
+from textknn.budget import Budget
 from textknn.search.fetching import fetch_within
-from textknn.settings import Budget
 from textknn.vote import oversized, predict
 
 
@@ -17,7 +17,7 @@ def test_votes_and_explanations_do_not_depend_on_fitting_in_memory(monkeypatch):
         expected = list(index.classify_many(queries, explain=True))
         passes, fetch = [], oversized.fetch_filtered
         monkeypatch.setattr(oversized, "fetch_filtered", lambda *a: passes.append(a) or fetch(*a))
-        monkeypatch.setattr("textknn.search.neighborhoods._MIN_QUERY_COST", 1)
+        monkeypatch.setattr("textknn.budget._MIN_QUERY_COST", 1)
         monkeypatch.setattr(Budget, "batch_entries", 1000)
         found = list(index.classify_many(queries, explain=True))
         assert len(passes) > 2 * len(queries)
@@ -45,7 +45,7 @@ def test_one_oversized_query_does_not_make_the_rest_go_one_by_one(monkeypatch):
         monkeypatch.setattr(
             predict, "count_votes", lambda *a: sizes.append(len(a[0].rows)) or count(*a)
         )
-        monkeypatch.setattr("textknn.search.neighborhoods._MIN_QUERY_COST", 1)
+        monkeypatch.setattr("textknn.budget._MIN_QUERY_COST", 1)
         monkeypatch.setattr(Budget, "batch_entries", 3000)
         list(index.classify_many(["huge", *["a"] * 31]))
     assert sizes[0] == 1 and sum(sizes) == 32 and len(sizes) < 8

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from textknn import settings
+from textknn.budget import DEFAULT_MEMORY
 from textknn.cli.command import INDEX, OUTPUT, SEARCH, shared_option
 from textknn.cli.console import Console
 from textknn.readers import Reader, read
@@ -118,7 +119,7 @@ with_index = option_group(
     memory=_index_option(
         "--memory",
         metavar="SIZE",
-        help=f"How much memory to use at most.  [default: {settings.DEFAULT_MEMORY}]",
+        help=f"How much memory to use at most.  [default: {DEFAULT_MEMORY}]",
     ),
     threads=_index_option(
         "--threads",

@@ -4,13 +4,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
+from textknn.budget import MEMORY_FLOOR
 from textknn.cluster import worker
 from textknn.cluster.sharded import ShardedIndex
 from textknn.errors import UsageError
 from textknn.frames import answer_columns, answer_frame, frame_texts
 from textknn.index.base import BaseIndex
 from textknn.index.single import Index
-from textknn.settings import MEMORY_FLOOR, QueryOptions
+from textknn.settings import QueryOptions
 from textknn.writers.answers import AnswerColumns
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ Result = TypeVar("Result")
 
 
 def search_shards(manifest: ShardManifest, memory: int, search: ShardSearch, which: slice) -> Hits:
-    with worker.shard_cache(memory).reading(manifest) as searcher:
+    with worker.reading(manifest, memory) as searcher:
         return search.run(searcher.shards[which])
 
 
@@ -49,9 +49,9 @@ def answer_batch(
         with worker_client() as client:  # The worker runs other tasks while this one waits.
             return search_on_workers(Pool(client), manifest, memory, search)
 
-    with worker.shard_cache(memory).reading(manifest) as searcher:
+    with worker.reading(manifest, memory) as searcher:
         if not locally:
             searcher.run_search = fan_out
-        results = request.answer(searcher, texts, worker.reading_budget(memory).batch_entries)
+        results = request.answer(searcher, texts)
     # Dask would pickle a list item by item, which is slow and repeats what the items share.
     return pickle.dumps(results, pickle.HIGHEST_PROTOCOL)

@@ -74,7 +74,7 @@ class ShardedSearcher:
     def __init__(
         self, shards: list[FileSearcher], catalogues: list[Snapshot], totals: Totals
     ) -> None:
-        self.catalogues = catalogues
+        self.catalogues, self.budget = catalogues, shards[0].budget
         self.shards, self.stats, self._label_numbers = shards, totals.stats, totals.label_numbers
         self.run_search: Callable[[ShardSearch], Hits] = lambda search: search.run(shards)
         for shard, numbers in zip(shards, totals.label_numbers, strict=False):

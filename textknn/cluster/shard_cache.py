@@ -5,6 +5,7 @@ import copy
 from collections.abc import Iterator
 
 from textknn import legacy
+from textknn.budget import Budget
 from textknn.cluster.manifest import CATALOGUE, ShardManifest
 from textknn.cluster.searcher import ShardedSearcher, Totals
 from textknn.errors import DamagedIndexError, StorageError, damaged
@@ -49,7 +50,7 @@ class ShardCache:
         self._latest: tuple[ShardManifest, Totals] | None = None
 
     @contextlib.contextmanager
-    def reading(self, manifest: ShardManifest) -> Iterator[ShardedSearcher]:
+    def reading(self, manifest: ShardManifest, budget: Budget) -> Iterator[ShardedSearcher]:
         with contextlib.ExitStack() as stack:
             opened = {n: stack.enter_context(open_part(manifest, n)) for n in manifest.parts}
             latest = self._latest
@@ -62,5 +63,5 @@ class ShardCache:
             files = [
                 Snapshot(sql, self.cache, state, opened.get(CATALOGUE)) for sql, state in pairs
             ]
-            shards = list(map(FileSearcher, files[: len(manifest.shards)]))
+            shards = [FileSearcher(file, budget) for file in files[: len(manifest.shards)]]
             yield ShardedSearcher(shards, files[len(shards) :] or files, latest[1])

@@ -10,6 +10,7 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from textknn.budget import Budget
 from textknn.cluster import query, tasks
 from textknn.cluster.folder import ShardFolder
 from textknn.cluster.manifest import CATALOGUE, MAX_SHARDS, ShardManifest
@@ -27,7 +28,7 @@ from textknn.model.stats import IndexStats
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Hits
 from textknn.segments.check import check_documents, check_storage
-from textknn.settings import Budget, whole_number
+from textknn.settings import whole_number
 from textknn.util.iterables import require_iterable
 from textknn.util.links import Followed
 from textknn.util.threads import ThreadPool
@@ -83,7 +84,7 @@ class ShardedEngine(Engine):
 
     @contextlib.contextmanager
     def _reading(self, manifest: ShardManifest) -> Iterator[ShardedSearcher]:
-        with self._shard_cache.reading(manifest) as searcher:
+        with self._shard_cache.reading(manifest, self.budget) as searcher:
             shards = searcher.shards
 
             def run_search(search: ShardSearch) -> Hits:
@@ -162,10 +163,11 @@ class ShardedEngine(Engine):
         settings = manifest.settings
         settings.changes += sum(new.texts_changed for new in written.values())
         # Fitting confidence uses a cluster that is running, but is not worth starting one for.
-        reading = self._reading if self._pool.is_worth_using(False) else self._shard_cache.reading
+        here = partial(self._shard_cache.reading, budget=self.budget)
+        reading = self._reading if self._pool.is_worth_using(False) else here
         with reading(manifest) as searcher:
             if is_due(searcher.stats):
-                calibrate(searcher, settings, self.budget, self.workers)
+                calibrate(searcher, settings, self.workers)
         self._folder.commit(manifest, plan.run)
 
     @contextlib.contextmanager
@@ -174,7 +176,7 @@ class ShardedEngine(Engine):
         with self._plan(create) as plan:
             catalogue = tasks.Rewrite(plan, CATALOGUE)
             with (
-                self._shard_cache.reading(plan.manifest) as searcher,
+                self._shard_cache.reading(plan.manifest, self.budget) as searcher,
                 catalogue.transaction() as writer,
             ):
                 texts = writer.texts = ShardTexts(writer, searcher, plan.run)
@@ -221,7 +223,7 @@ class ShardedEngine(Engine):
         with self._folder.reading() as manifest:
             shards = range(len(manifest.shards))
             self._pool.for_shards(shards, tasks.check_shard, manifest, self._worker_memory)
-            with ShardCache(self.budget.read_cache).reading(manifest) as searcher:
+            with ShardCache(self.budget.read_cache).reading(manifest, self.budget) as searcher:
                 for catalogue in searcher.catalogues if manifest.catalogue else ():
                     check_storage(catalogue)
                     check_documents(catalogue, searcher.text_ids)

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from textknn.budget import Budget
+from textknn.cluster.manifest import ShardManifest
+from textknn.cluster.searcher import ShardedSearcher
 from textknn.cluster.shard_cache import ShardCache
-from textknn.settings import Budget
 
 _DASK_BYTES = 112 * 2**20  # Each process holds Dask's modules and the messages in transit.
 _shard_cache = ShardCache(0)
@@ -31,10 +33,13 @@ def reading_budget(memory: int) -> Budget:
     return without_dask(Budget(memory, worker.state.nthreads if worker else 1))
 
 
-def shard_cache(memory: int) -> ShardCache:
-    """The cache that all tasks of this process share."""
-    _shard_cache.cache.resize(reading_budget(memory).read_cache)
-    return _shard_cache
+def reading(
+    manifest: ShardManifest, memory: int
+) -> contextlib.AbstractContextManager[ShardedSearcher]:
+    """The shards, under this worker's budget and through the cache that all its tasks share."""
+    budget = reading_budget(memory)
+    _shard_cache.cache.resize(budget.read_cache)
+    return _shard_cache.reading(manifest, budget)
 
 
 def writing_budget(memory: int) -> Budget:

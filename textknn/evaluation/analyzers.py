@@ -69,7 +69,7 @@ def _temporary_index(
         with contextlib.closing(file):
             copy_texts(file, stats, texts)
             with file.reading() as snapshot:
-                yield FileSearcher(snapshot)
+                yield FileSearcher(snapshot, index._engine.budget)
 
 
 def _reanalysed(
@@ -94,15 +94,13 @@ def compare_analyzers(
     queries = groups.columns[groups.offsets[:-1]]
     indexed = np.union1d(searcher.lowest_hashes(count), queries)
     groups = groups.keep(np.isin(groups.columns, indexed))
-    losses, max_entries = {}, index._engine.budget.batch_entries
+    losses = {}
     for analyzer in ANALYZERS:
         settings = replace(stats.settings, analyzer=analyzer, analyzer_version=ANALYZER_VERSION)
         texts = _reanalysed(searcher, indexed, settings)
         with _temporary_index(index, replace(stats, settings=settings), texts) as trained:
-            work = functools.partial(text_losses, trained, [config], max_entries)
-            parts = map_held_out(
-                trained, groups, work, config.k, max_entries, index._engine.workers.map
-            )
+            work = functools.partial(text_losses, trained, [config])
+            parts = map_held_out(trained, groups, work, config.k, index._engine.workers.map)
             losses[analyzer] = np.concatenate([found[config] for found in parts])
     scores = []
     for analyzer, own in losses.items():

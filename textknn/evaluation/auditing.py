@@ -111,21 +111,16 @@ class _Findings(NamedTuple):
 
 
 class _Auditor:
-    def __init__(self, searcher: Searcher, index: BaseIndex, config: QueryConfig, top: int) -> None:
-        self._searcher, self._budget, self._config, self._top = (
-            searcher,
-            index._engine.budget,
-            config,
-            top,
-        )
+    def __init__(self, searcher: Searcher, config: QueryConfig, top: int) -> None:
+        self._searcher, self._config, self._top = searcher, config, top
         self._labels = LabelEncoder(searcher.stats)
 
     def batches(self) -> Iterator[VectorBatch]:
         """All stored texts but the labels' descriptions."""
-        searcher, max_entries = self._searcher, self._budget.batch_entries
-        size = batch_size(searcher.stats, self._config.k, max_entries)
+        searcher = self._searcher
+        size = batch_size(searcher, self._config.k)
         descriptions = hashes_with_any(searcher, ["description"])
-        for texts in searcher.scan(max_entries // 8):
+        for texts in searcher.scan(searcher.budget.scanned_entries):
             rows = np.flatnonzero(~np.isin(texts.hashes, descriptions))
             yield from (texts.take(rows[at : at + size]) for at in range(0, len(rows), size))
 
@@ -140,12 +135,12 @@ class _Auditor:
         return truth, np.repeat(rows, list(map(len, copies)))
 
     def examine(self, texts: VectorBatch) -> _Findings:
-        searcher, labels, max_entries = self._searcher, self._labels, self._budget.batch_entries
+        searcher, labels = self._searcher, self._labels
         regression, (truth, text_rows) = labels.regression, self._truth(texts)
-        near, _ = near_copies(searcher, texts, max_entries)
+        near, _ = near_copies(searcher, texts)
         suggestions, votes = [], []
-        for batch in held_out_batches(searcher, near, max_entries):
-            (found,) = predict(searcher, batch.queries, [self._config], max_entries)
+        for batch in held_out_batches(searcher, near):
+            (found,) = predict(searcher, batch.queries, [self._config])
             tally = found.tally
             scaled = tally.votes.values * tally.scale[tally.votes.entry_rows]
             suggestions.append(found.labels)
@@ -226,7 +221,7 @@ def audit(
     options["label_weights"] = options.get("label_weights") or {}
     with index._engine.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         require_texts(searcher.stats, 2, "an audit")
-        auditor = _Auditor(searcher, index, searcher.stats.config(options), top)
+        auditor = _Auditor(searcher, searcher.stats.config(options), top)
         documents = disputed = 0
         suspects: list[Suspect] = []
         for found in index._engine.workers.map(auditor.examine, auditor.batches()):

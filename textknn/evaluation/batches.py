@@ -85,15 +85,12 @@ class LabelledTexts:
     ) -> None:
         """Without test data, it takes `count` stored texts, or as many as fit in the budget."""
         self._index, self._searcher, self._test = index, searcher, test
-        self._max_entries = index._engine.budget.batch_entries
         self.labels = LabelEncoder(searcher.stats)
         self.already_indexed = self._read = self._left_out = 0
         self.sample: Sample | None = None
         if test is None:
-            count = count or max(self._max_entries // 8, DEFAULT_SAMPLE)
-            self.sample = independent_sample(
-                searcher, count, self._max_entries, index._engine.workers.map
-            )
+            count = count or max(searcher.budget.sampled_texts, DEFAULT_SAMPLE)
+            self.sample = independent_sample(searcher, count, index._engine.workers.map)
 
     def _is_typical(self, document: Document) -> bool:
         is_typical = getattr(document, "provenance", None) not in UNSCORED
@@ -103,6 +100,7 @@ class LabelledTexts:
     def _test_batches(self, test: Iterable[Document], size: int) -> Iterator[LabelledBatch]:
         """The user's documents, which are checked as `Index.add` checks them."""
         embed = embedder.embed if (embedder := self._index._engine.embedder) else None
+        self._searcher.budget = self._index._engine.budget  # The model may have taken a share.
         settings, typical = self._searcher.stats.settings, filter(self._is_typical, test)
         for batch in DocumentBatcher(
             typical, settings.regression, self._index._engine.budget.batch_bytes
@@ -124,11 +122,11 @@ class LabelledTexts:
         """The results of `work` for batches that are small enough for `k` neighbours each."""
         searcher, map_work = self._searcher, self._index._engine.workers.map
         if self.sample is None:
-            size = batch_size(searcher.stats, k, self._max_entries)
+            size = batch_size(searcher, k)
             return map_work(work, self._test_batches(self._test or (), size))
         if self.has_too_few:
             return iter(())
-        return map_held_out(searcher, self.sample.groups, work, k, self._max_entries, map_work)
+        return map_held_out(searcher, self.sample.groups, work, k, map_work)
 
     @property
     def has_too_few(self) -> bool:

@@ -23,13 +23,13 @@ def measure_for(stats: IndexStats) -> str:
 
 
 def text_losses(
-    searcher: Searcher, configs: list[QueryConfig], max_entries: int, batch: LabelledBatch
+    searcher: Searcher, configs: list[QueryConfig], batch: LabelledBatch
 ) -> dict[QueryConfig, np.ndarray]:
     """Each text's loss under each config."""
     stats, losses = searcher.stats, {}
     for weighting in {config.weighting for config in configs}:  # Each needs its own search.
         alike = [config for config in configs if config.weighting == weighting]
-        predictions = predict(searcher, batch.queries, alike, max_entries)
+        predictions = predict(searcher, batch.queries, alike)
         for config, found in zip(alike, predictions, strict=True):
             if stats.settings.regression:
                 losses[config] = errors_by_row(batch.truth, found.labels, stats.mean) ** 2

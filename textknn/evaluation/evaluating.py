@@ -60,27 +60,23 @@ class _Answers(NamedTuple):
     by_k: dict[int, Csr]  # With no threshold, since confidence is fitted to one k.
 
 
-def _answer(
-    searcher: Searcher, batch: LabelledBatch, configs: list[QueryConfig], max_entries: int
-) -> _Answers:
+def _answer(searcher: Searcher, batch: LabelledBatch, configs: list[QueryConfig]) -> _Answers:
     """The answers under the first config. The others differ from it only in k."""
-    predictions = predict(searcher, batch.queries, configs, max_entries)
+    predictions = predict(searcher, batch.queries, configs)
     by_k = {config.k: found.labels for config, found in zip(configs, predictions, strict=True)}
     own, config = predictions[0], configs[0]
-    confidences = calibrated(searcher, own.tally, config, max_entries).of_winners
+    confidences = calibrated(searcher, own.tally, config).of_winners
     routed = confidences
     if is_familiar_only(config._replace(min_confidence=1), searcher.stats):
-        routed = familiar_confidences(searcher, own, config, max_entries)
+        routed = familiar_confidences(searcher, own, config)
     is_sure = (routed >= config.min_confidence)[own.labels.entry_rows]
     return _Answers(own.labels.keep(is_sure), confidences, routed, own.voters, by_k)
 
 
-def _with_fast(
-    searcher: Searcher, exact: _Answers, tally: Tally, config: QueryConfig, max_entries: int
-) -> _Answers:
+def _with_fast(searcher: Searcher, exact: _Answers, tally: Tally, config: QueryConfig) -> _Answers:
     """The answers of `fast`. A mistake is still shown with the exact search's neighbours."""
     labels = tally.votes.keep(tally.applies(multi_label=False))
-    confidences = fast_probabilities(searcher, tally, config, max_entries).of_winners
+    confidences = fast_probabilities(searcher, tally, config).of_winners
     sure = labels.keep((confidences >= config.min_confidence)[labels.entry_rows])
     return exact._replace(labels=sure, confidences=confidences, routed=confidences)
 
@@ -126,8 +122,7 @@ class _Evaluator:
         self, trained: Searcher, map_batches: _MapBatches, baselines: bool, knn: bool = True
     ) -> None:
         """Score the answers of the index `trained`, of baselines fitted to it, or of both."""
-        max_entries = self._index._engine.budget.batch_entries
-        models = fit_baselines(trained, self._index._engine.budget) if baselines else {}
+        models = fit_baselines(trained) if baselines else {}
         config = trained.stats.config(self._options)
         each_k = [config, *(config._replace(k=k) for k in self._by_k if k != config.k)]
         # Under a stored threshold, `classify` searches exactly, whatever is scored here.
@@ -135,9 +130,9 @@ class _Evaluator:
 
         def classify(batch: LabelledBatch) -> tuple[LabelledBatch, list[_Answers]]:
             """The answers that are scored come first, and the exact search's last."""
-            found = [_answer(trained, batch, each_k, max_entries)] if knn else []
-            if knn and (tally := self._fast.tally(trained, batch.queries, asked, max_entries)):
-                found.insert(0, _with_fast(trained, found[0], tally, config, max_entries))
+            found = [_answer(trained, batch, each_k)] if knn else []
+            if knn and (tally := self._fast.tally(trained, batch.queries, asked)):
+                found.insert(0, _with_fast(trained, found[0], tally, config))
             return batch, found
 
         for batch, results in map_batches(classify, self._voters):
@@ -172,13 +167,13 @@ class _Evaluator:
         self, hashes: np.ndarray, work: Callable[[LabelledBatch], Any], k: int
     ) -> Iterator[Any]:
         """`work` for some stored texts, as if they were new."""
-        stats, max_entries = self._searcher.stats, self._index._engine.budget.batch_entries
-        size = batch_size(stats, k, max_entries)
+        stats, budget = self._searcher.stats, self._searcher.budget
+        size = batch_size(self._searcher, k)
 
         def batches() -> Iterator[LabelledBatch]:
             for start in range(0, len(hashes), size):
                 some = hashes[start : start + size]
-                for texts in fetch_in_batches(self._searcher, some, max_entries // 16):
+                for texts in fetch_in_batches(self._searcher, some, budget.held_out_entries):
                     queries = as_queries(texts.hashes, texts.bags, texts.embeddings)
                     yield LabelledBatch(queries, majority_labels(texts.targets, stats))
 
@@ -187,23 +182,23 @@ class _Evaluator:
     def score_splits(
         self, folds: int | None, holdout: float | None, baselines: bool, knn: bool = True
     ) -> None:
-        searcher, budget, sample = self._searcher, self._index._engine.budget, self._texts.sample
+        searcher, sample = self._searcher, self._texts.sample
         if self._texts.has_too_few or not sample:
             return
         # The hidden texts' term counts are held in memory, which limits the size of a fold.
         length = searcher.stats.entries / searcher.stats.texts + 1
-        most = max(int(budget.spare / _BYTES_PER_HIDDEN_ENTRY / length), 1)
+        most = max(int(searcher.budget.spare / _BYTES_PER_HIDDEN_ENTRY / length), 1)
         for whole in stratified_splits(searcher, sample, folds, holdout):
             groups = whole.slice_rows(*next(spans(whole.lengths, most), (0, 0)))
             if groups.n_rows < whole.n_rows:
                 self._notes.append(f"only {most:,} texts are held out at a time: raise `memory=`")
-            trained = without(searcher, Hidden.of(searcher, groups.columns, budget.batch_entries))
+            trained = without(searcher, Hidden.of(searcher, groups.columns))
             tested = with_example_left(searcher, trained, groups.columns[groups.offsets[:-1]])
             if holdout and groups.n_rows and not len(tested):
                 raise UsageError("the hold-out leaves no text to learn from: make it smaller")
             if len(tested):
                 if knn and not searcher.stats.settings.regression:
-                    calibrate(trained, trained.stats.settings, budget, self._index._engine.workers)
+                    calibrate(trained, trained.stats.settings, self._index._engine.workers)
                 self._score(trained, functools.partial(self._map_fold, tested), baselines, knn)
             del trained  # Its counts would otherwise stay in memory beside the next fold's.
 

@@ -22,18 +22,18 @@ class FastTrial:
         self._batches = itertools.count()
 
     def tally(
-        self, searcher: Searcher, queries: TokenizedQueries, config: QueryConfig, max_entries: int
+        self, searcher: Searcher, queries: TokenizedQueries, config: QueryConfig
     ) -> Tally | None:
         """As `fast_tally`."""
-        if not (tally := fast_tally(searcher, queries, config, max_entries)):
+        if not (tally := fast_tally(searcher, queries, config)):
             return None
         self._settled.append(int(tally.is_settled.sum()))
         # Both have run once by now, so neither is timed while it compiles or fills a cache.
         if next(self._batches) < _TIMED_BATCHES:
             start = time.thread_time()
-            predict(searcher, queries, [config], max_entries)
+            predict(searcher, queries, [config])
             middle = time.thread_time()
-            fast_tally(searcher, queries, config, max_entries)
+            fast_tally(searcher, queries, config)
             self._seconds.append((middle - start, time.thread_time() - middle))
         return tally
 

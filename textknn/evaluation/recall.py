@@ -118,7 +118,7 @@ def tune_recall(
         raise UsageError("`recall=` must be between 0 and 1, such as 0.9")
     documents = as_documents(index, test, labels)
     with index._engine.snapshot() as searcher:
-        stats, max_entries = searcher.stats, index._engine.budget.batch_entries
+        stats = searcher.stats
         if stats.settings.regression:
             raise UsageError("regression has no labels, so there is no recall to reach")
         number = label_number(stats, str(label))
@@ -126,7 +126,7 @@ def tune_recall(
         config = stats.config(options | {"label_weights": weights})
 
         def measure(batch: LabelledBatch) -> np.ndarray:
-            (found,) = predict(searcher, batch.queries, [config], max_entries)
+            (found,) = predict(searcher, batch.queries, [config])
             has_label = batch.truth.row_sums(batch.truth.columns == number)
             both = np.stack((_bonuses_needed(found.tally, number, stats, config), has_label))
             # A test document that the index has learned says nothing about new ones.

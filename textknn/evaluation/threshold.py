@@ -162,12 +162,12 @@ def _classify(
     """The answers for at most `limit` distinct texts, which are those with the lowest hashes."""
 
     def classify(batch: LabelledBatch) -> _ScoredTexts:
-        max_entries, hashes = index._engine.budget.batch_entries, batch.queries.hashes
-        (found,) = predict(searcher, batch.queries, [config], max_entries)
+        hashes = batch.queries.hashes
+        (found,) = predict(searcher, batch.queries, [config])
         answers = _ScoredTexts(
             hashes,
             np.ones(len(hashes)),
-            familiar_confidences(searcher, found, config, max_entries),
+            familiar_confidences(searcher, found, config),
             found.tally.winners,
             batch.share_right(found.tally.winners),
             f1_by_row(batch.truth, found.labels) == 1,

@@ -143,12 +143,12 @@ def _compare(
 ) -> dict[QueryConfig, PairedTest]:
     """Test each config against the first reference, dropping hopeless challengers in rounds."""
     tests = {config: PairedTest() for config in references + challengers}
-    start, k, max_entries = 0, max(config.k for config in tests), index._engine.budget.batch_entries
+    start, k = 0, max(config.k for config in tests)
     while start < groups.n_rows:
         end = min(max(2 * start, _FIRST_ROUND), groups.n_rows)
-        work = functools.partial(text_losses, searcher, references + challengers, max_entries)
+        work = functools.partial(text_losses, searcher, references + challengers)
         some = groups.slice_rows(start, end)
-        for losses in map_held_out(searcher, some, work, k, max_entries, index._engine.workers.map):
+        for losses in map_held_out(searcher, some, work, k, index._engine.workers.map):
             for config, own in losses.items():
                 tests[config].add(own, losses[references[0]])
             if progress:

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
+from textknn.budget import MEMORY_FLOOR, Budget
 from textknn.errors import MissingIndexError, UsageError
 from textknn.index import setup
 from textknn.index.adapting import fit_adaptation
@@ -17,11 +18,7 @@ from textknn.model.source import Source
 from textknn.model.stats import IndexSettings, IndexStats
 from textknn.search.batching import in_batches
 from textknn.search.searcher import Searcher
-from textknn.settings import (
-    MEMORY_FLOOR,
-    Budget,
-    check_analyzer,
-)
+from textknn.settings import check_analyzer
 from textknn.util.threads import ThreadPool
 from textknn.vote.requests import ClassifyRequest, NeighborsRequest, Request
 
@@ -179,7 +176,8 @@ class Engine(abc.ABC):
         with self.snapshot() as searcher:
             self.require_requested(searcher.stats)
             request = self.with_model(request, searcher.stats.settings)
-            return request.answer(searcher, texts, self.budget.batch_entries)
+            searcher.budget = self.budget  # The model may have taken a share.
+            return request.answer(searcher, texts)
 
     def ask_many(
         self, request: Request[Result], texts: Iterable[str], max_texts: int

@@ -67,7 +67,7 @@ class FileEngine(Engine):
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[FileSearcher]:
         with self._file.reading() as snapshot:
-            yield FileSearcher(snapshot)
+            yield FileSearcher(snapshot, self.budget)
 
     def set_aside(self, embedder: "Embedder") -> None:
         super().set_aside(embedder)
@@ -84,7 +84,7 @@ class FileEngine(Engine):
                 return
             writer.flush()
             if writer.changed and is_due(writer.snapshot.stats):
-                calibrate(FileSearcher(writer.snapshot), writer.settings, self.budget, self.workers)
+                calibrate(FileSearcher(writer.snapshot, self.budget), writer.settings, self.workers)
             writer.commit()
 
     def _rebuild_by(self, plan: RebuildPlan, progress: Callable[[int], object] | None) -> None:

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator
 
 from textknn import legacy
+from textknn.budget import Budget
 from textknn.indexer.writer import Writer
 from textknn.segments.manifest import Manifest, stored_checksum, write_manifest
 from textknn.segments.snapshot import Snapshot, State
-from textknn.settings import Budget
 from textknn.storage import schema
 from textknn.storage.cache import Cache
 from textknn.storage.chunks import evict_others

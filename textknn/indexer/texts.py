@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from textknn.analysis.tokenizer import tokenize
+from textknn.budget import Budget
 from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import factorize, positions_in
 from textknn.model.labels import StoredLabel
@@ -20,7 +21,6 @@ from textknn.segments.manifest import Manifest
 from textknn.segments.segment import NumberedBatch
 from textknn.segments.snapshot import Snapshot
 from textknn.segments.targets import as_targets, target_at, target_of
-from textknn.settings import Budget
 from textknn.storage import docstore
 from textknn.util.threads import ThreadPool
 

@@ -7,12 +7,12 @@ from operator import attrgetter
 
 import numpy as np
 
+from textknn.budget import Budget
 from textknn.indexer.texts import ChangedTexts, FileTexts, TextStore
 from textknn.model.labels import StoredLabel, is_label_set, names_in
 from textknn.model.stats import IndexSettings
 from textknn.segments.manifest import write_manifest
 from textknn.segments.snapshot import Snapshot, State
-from textknn.settings import Budget
 from textknn.storage import documents, origins
 from textknn.storage.documents import ROWS_PER_BATCH, Row
 from textknn.util.threads import ThreadPool

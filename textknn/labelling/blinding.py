@@ -33,7 +33,7 @@ class BlindIndex:
             latest, version = self._latest, searcher.stats.version
             if latest is None or latest[0] != version:
                 hashes = searcher.hashes_with("random")[:_MAX_HIDDEN]
-                hidden = Hidden.of(searcher, hashes, self.index._engine.budget.batch_entries)
+                hidden = Hidden.of(searcher, hashes)
                 latest = self._latest = version, hidden
             yield without(searcher, latest[1])
 

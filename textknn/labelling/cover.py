@@ -59,7 +59,7 @@ def shortlist_candidates(
         with blind.snapshot() as searcher:
             analysis = searcher.stats.settings.analysis
             queries = tokenize_queries(texts, analysis, embedder.embed if embedder else None)
-            (found,) = predict(searcher, queries, [config], budget.batch_entries)
+            (found,) = predict(searcher, queries, [config])
         return list(map(_Margin, found.tally.margins.tolist()))
 
     def keep(candidates: Iterable[Candidate], config: QueryConfig, kept: Shortlist) -> None:
@@ -100,17 +100,16 @@ class FacilityLocation:
         self._covered[rows], self._weights[rows] = 0, 1
         if not self._blind.stats:
             return
-        max_entries = self._blind.index._engine.budget.batch_entries
         nearby = []
         with self._blind.snapshot() as searcher:
-            config = searcher.stats.config(self._options)
+            config, most = searcher.stats.config(self._options), searcher.budget.held_out_entries
             for some in _in_parts(rows):
-                (found,) = predict(searcher, self._vectors.queries(some), [config], max_entries)
+                (found,) = predict(searcher, self._vectors.queries(some), [config])
                 self._weights[some] = np.exp(-found.tally.margins / _MARGIN_SCALE)
                 first = found.voters.hits.top(_NEARBY)
                 nearby.append(first.hashes[first.is_filled])
             for hashes in _in_parts(np.unique(np.concatenate(nearby))):
-                for labelled in fetch_in_batches(searcher, hashes, max_entries // 16):
+                for labelled in fetch_in_batches(searcher, hashes, most):
                     similarities = self._vectors.similarities_to(labelled.bags, labelled.embeddings)
                     np.maximum(self._covered, similarities.max(axis=0), out=self._covered)
 

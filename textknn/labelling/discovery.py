@@ -143,9 +143,7 @@ def _usual_fits(index: BaseIndex, options: QueryOptions) -> _Fits | None:
             return None
 
         def classify(batch: LabelledBatch) -> tuple[np.ndarray, np.ndarray]:
-            (found,) = predict(
-                searcher, batch.queries, [config], index._engine.budget.batch_entries
-            )
+            (found,) = predict(searcher, batch.queries, [config])
             winners, votes = found.tally.winners, found.tally.votes
             totals = np.where(winners > 0, -np.inf, 0)  # A weighted winner may not have the most.
             np.maximum.at(totals, votes.entry_rows, votes.values)
@@ -273,7 +271,7 @@ def _is_new(
         parts = (
             (part.bags, part.embeddings)
             for hashes in np.array_split(usual.hashes, -(-len(usual.hashes) // ROWS_AT_A_TIME))
-            for part in fetch_in_batches(searcher, hashes, index._engine.budget.held_out_entries)
+            for part in fetch_in_batches(searcher, hashes, searcher.budget.held_out_entries)
         )
         stored = _nearness(vectors, clusters, parts)
     is_new, is_poor = [], usual.totals <= np.quantile(usual.totals, _POOR_FIT)

@@ -132,14 +132,12 @@ class _Sightings(NamedTuple):
         return take_rows(rows, (term_ranks < count) & (text_ranks < _SPELLINGS))
 
 
-def _sightings(
-    searcher: Searcher, batch: VectorBatch, rates: np.ndarray, max_entries: int
-) -> Iterator[_Sightings]:
+def _sightings(searcher: Searcher, batch: VectorBatch, rates: np.ndarray) -> Iterator[_Sightings]:
     """The terms of a sample of the batch. `rates` is the share of each label's texts to take."""
     rows, labels = batch.targets.entry_rows, batch.targets.columns
     is_drawn = draw_order(batch.hashes[rows]) < rates[labels]
     rows, labels = rows[is_drawn], labels[is_drawn]
-    for start, end in spans(batch.bags.counts.lengths[rows], max_entries):
+    for start, end in spans(batch.bags.counts.lengths[rows], searcher.budget.sighted_entries):
         terms, counts = batch.bags.take(rows[start:end])
         held = searcher.term_counts(terms)
         keys = held.entry_rows.astype(np.uint64) << np.uint64(32) | held.columns
@@ -217,15 +215,14 @@ def keywords(
     with index._engine.snapshot() as searcher:
         stats = searcher.stats
         _check_index(stats)
-        max_entries = index._engine.budget.batch_entries // 8
         numbers = _label_numbers(stats, labels)
         rates = np.zeros(len(stats.sizes))
         rates[numbers] = _TEXTS_PER_LABEL / stats.sizes[numbers]
         wanted = terms_wanted(top, stats.settings.analysis)
         kinds = np.uint32, np.uint64, np.uint64, np.int64, np.int64
         found = [_Sightings(*(np.empty(0, kind) for kind in kinds))]
-        for batch in searcher.scan(max_entries):
-            for sightings in _sightings(searcher, batch, rates, max_entries // 4):
+        for batch in searcher.scan(searcher.budget.scanned_entries):
+            for sightings in _sightings(searcher, batch, rates):
                 found.append(sightings.best(stats, wanted))
                 # Merging only when the new rows outnumber the old keeps the work linear.
                 if sum(len(part.labels) for part in found[1:]) > len(found[0].labels):

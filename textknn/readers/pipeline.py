@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
+from textknn.budget import Budget
 from textknn.readers.context import (
     Batches,
     DocumentBatch,
@@ -16,7 +17,6 @@ from textknn.readers.context import (
     never_waiting,
 )
 from textknn.readers.documents.mail import UNREAD_ATTACHMENT, TextExtractor
-from textknn.settings import Budget
 
 # Reading runs this far ahead, so that one slow file does not leave the other threads idle.
 _FILES_AHEAD_PER_THREAD = 16

@@ -174,18 +174,19 @@ def _by_rarest_terms(searcher: Searcher, queries: QueryVectors) -> QueryVectors:
     return queries._replace(terms=terms, vectors=kept._replace(columns=columns))
 
 
-def _among_nearest(searcher: Searcher, texts: VectorBatch, k: int, max_entries: int) -> Csr:
+def _among_nearest(searcher: Searcher, texts: VectorBatch, k: int) -> Csr:
     """For each text, the hashes of its near-copies among its k hits, with their cosines."""
     lengths, hashes, cosines = [], [], []
     # A text that names its label does not quote it: any new text may do the same.
     descriptions = hashes_with_any(searcher, ["description"])
     config = _SEARCH._replace(k=k)
-    for start, end in spans(np.full(len(texts.hashes), k * _ENTRIES_PER_HIT), max_entries):
+    sizes = np.full(len(texts.hashes), k * _ENTRIES_PER_HIT)
+    for start, end in spans(sizes, searcher.budget.batch_entries):
         rows = np.arange(start, end)
         queries = as_queries(texts.hashes[rows], texts.bags.take(rows))
         weighted = weight_queries(searcher, queries, config)
         hits = searcher.search(_by_rarest_terms(searcher, weighted.queries), config)
-        for near in neighborhoods(searcher, weighted, hits, max_entries):
+        for near in neighborhoods(searcher, weighted, hits, searcher.budget.voting_bags):
             found, is_copy = _copies_among(searcher, near, descriptions)
             lengths.append(is_copy.sum(axis=1))
             hashes.append(near.hits.hashes[is_copy])
@@ -196,7 +197,6 @@ def _among_nearest(searcher: Searcher, texts: VectorBatch, k: int, max_entries: 
 def near_copies(
     searcher: Searcher,
     texts: VectorBatch,
-    max_entries: int,
     is_wanted: Callable[[np.ndarray, Csr], np.ndarray] | None = None,
 ) -> tuple[Csr, np.ndarray]:
     """The near-copies of some stored texts.
@@ -216,7 +216,7 @@ def near_copies(
         if not len(rows):
             break
         some = texts.take(rows)
-        found = _among_nearest(searcher, some, k, max_entries)
+        found = _among_nearest(searcher, some, k)
         goes_on = found.lengths >= enough
         goes_on |= (some.bags.counts.lengths <= short) & (k == _FIRST_K)
         wanted = is_wanted(some.hashes, found) if is_wanted else np.ones(len(rows), np.bool_)

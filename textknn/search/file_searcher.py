@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from textknn.budget import Budget
 from textknn.kernels.csr import Csr
 from textknn.search.algorithms.accumulate import ScaledQueries, SegmentArrays, score_segment
 from textknn.search.algorithms.buffers import Buffers, Scales
@@ -57,9 +58,10 @@ class FileSearcher(Snapshot):
         label_numbers: In a shard, the whole index's number for each of the file's own labels.
     """
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, budget: Budget) -> None:
         state = State(snapshot.manifest, snapshot.label_dictionary, snapshot.stats)
         super().__init__(snapshot.connection, snapshot.chunks.cache, state, snapshot.catalogue)
+        self.budget = budget
         self.label_numbers: np.ndarray | None = None
 
     def _as_routed(self, labels: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ each query of a batch its own few hidden texts, see `queries.held_out`.
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,12 +28,12 @@ class Hidden(NamedTuple):
     stats: IndexStats  # The index's stats without the texts.
 
     @classmethod
-    def of(cls, searcher: Searcher, hashes: np.ndarray, max_entries: int) -> "Hidden":
+    def of(cls, searcher: Searcher, hashes: np.ndarray) -> "Hidden":
         """The memory that this takes grows with the texts' distinct pairs of a term and a label."""
         hashes, regression = np.unique(hashes), searcher.stats.settings.regression
         terms, counts = np.empty(0, np.uint64), Csr.empty(0, np.int64)
         targets, entries = [Csr.empty(0, np.float64)], 0
-        for texts in searcher.fetch(hashes, True, max_entries=max_entries // 4 + 1):
+        for texts in searcher.fetch(hashes, True, max_entries=searcher.budget.fetched_entries):
             more = count_terms(texts.bags, texts.targets, regression)
             terms, rows = factorize(np.concatenate((terms, texts.bags.terms)))
             counts = add_up([counts, more], [rows], len(terms))
@@ -80,9 +80,9 @@ class _HidingSearcher:
 
     def __init__(self, searcher: Searcher, hidden: Hidden) -> None:
         self._searcher, self._hidden, self.stats = searcher, hidden, hidden.stats
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._searcher, name)
+        self.budget, self.describe = searcher.budget, searcher.describe
+        self.representatives, self.documents = searcher.representatives, searcher.documents
+        self.postings, self.nearest_values = searcher.postings, searcher.nearest_values
 
     def _visible(self, hashes: np.ndarray) -> np.ndarray:
         return hashes[~_is_in(self._hidden.hashes, hashes)]
@@ -121,4 +121,4 @@ class _HidingSearcher:
 
 def without(searcher: Searcher, hidden: Hidden) -> Searcher:
     """The searcher's index without some of its texts. It gives a smaller index's very votes."""
-    return cast(Searcher, _HidingSearcher(searcher, hidden))
+    return _HidingSearcher(searcher, hidden)

@@ -126,7 +126,6 @@ def label_scores(
     weighted: WeightedQueries,
     withheld: Csr | None,
     mixes: Sequence[FeatureWeights],
-    max_entries: int,
     rare_labels: np.ndarray | None = None,
 ) -> Iterator[np.ndarray]:
     """The scores of consecutive queries, as many at a time as fit in memory.
@@ -144,8 +143,8 @@ def label_scores(
     labels = _Labels(1 / sizes, np.zeros(width, np.int64), plain, by_weight)
     numbered = vectors._replace(values=np.arange(len(vectors.values), dtype=np.uint32))
     own = vectors.values, weighted.weights.values, withheld or Csr.empty(0, np.int64)
-    queries_at_once = max(max_entries // 4 // (width * len(mixes)), 1)
-    terms_at_once = max(max_entries // 8 // width, 128)
+    queries_at_once = max(searcher.budget.label_score_cells // (width * len(mixes)), 1)
+    terms_at_once = max(searcher.budget.label_count_cells // width, 128)
     for start in range(0, vectors.n_rows, queries_at_once):
         some = numbered.slice_rows(start, min(start + queries_at_once, vectors.n_rows))
         entries = _Entries(transpose(some, len(terms)), *own)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from textknn.analysis.bags import Bags
+from textknn.budget import BagLimits
 from textknn.errors import DamagedIndexError
 from textknn.kernels.csr import Csr
 from textknn.kernels.hashtable import factorize, positions_in
@@ -18,12 +19,6 @@ from textknn.search.queries import WeightedQueries
 from textknn.search.searcher import Hits, Searcher
 
 _HIT_LENGTH = 1.5  # Hits are longer than the average text, because long texts share more terms.
-# The hits' bags are the largest thing in memory during a vote. Their `memory_cost` may be this many
-# times a thread's usual limit.
-_BATCH_COST_FACTOR = 2.75
-# One query's hits have a lower limit, because each of their terms may take a row of the Gram panel.
-_QUERY_COST_FACTOR = 0.5
-_MIN_QUERY_COST = 2**19
 
 
 class Neighborhood(NamedTuple):
@@ -77,13 +72,9 @@ def fetch_filtered(
     return concat_batches(parts), omitted
 
 
-def _query_limit(max_entries: int) -> int:
-    return max(int(max_entries * _QUERY_COST_FACTOR), _MIN_QUERY_COST)
-
-
-def _oversized(near: Neighborhood, max_entries: int) -> list[int]:
+def _oversized(near: Neighborhood, limits: BagLimits) -> list[int]:
     """The queries whose hits have too many distinct terms, though all the texts fit in memory."""
-    (terms, counts), most = near.texts.bags, _query_limit(max_entries) // memory_cost(0, 1)
+    (terms, counts), most = near.texts.bags, limits.query // memory_cost(0, 1)
     if len(near.rows) == 1 or len(terms) <= most:
         return []
 
@@ -101,7 +92,7 @@ def _fetch_hits(
     searcher: Searcher,
     weighted: WeightedQueries,
     hits: Hits,
-    max_entries: int | None,
+    limits: BagLimits | None,
     embeddings: bool,
 ) -> Neighborhood | None:
     """The result is None if there are several queries, and their hits do not fit in memory."""
@@ -109,11 +100,11 @@ def _fetch_hits(
     own_hashes = weighted.hashes[: 0 if weighted.is_held_out else count]
     hashes, positions = factorize(np.concatenate((hits.hashes.ravel(), own_hashes)))
     texts: VectorBatch | None
-    if max_entries is None:
+    if limits is None:
         texts = fetch_all(searcher, hashes, embeddings=embeddings)
     elif count > 1:
-        texts = fetch_within(searcher, hashes, embeddings, int(max_entries * _BATCH_COST_FACTOR))
-    elif not (texts := fetch_within(searcher, hashes, embeddings, _query_limit(max_entries))):
+        texts = fetch_within(searcher, hashes, embeddings, limits.batch)
+    elif not (texts := fetch_within(searcher, hashes, embeddings, limits.query)):
         own_terms = weighted.queries.terms[weighted.counts.columns]
         is_own = functools.partial(np.isin, test_elements=own_terms)
         texts, omitted = fetch_filtered(searcher, hashes, is_own, embeddings)
@@ -132,15 +123,15 @@ def neighborhoods(
     searcher: Searcher,
     weighted: WeightedQueries,
     hits: Hits,
-    max_entries: int | None,
+    limits: BagLimits | None,
     embeddings: bool = False,
 ) -> Iterator[Neighborhood]:
     """The hits' texts, for as many queries at a time as fit in memory.
 
-    With None for `max_entries`, only their labels are fetched, for all the queries at once.
+    With None for `limits`, only their labels are fetched, for all the queries at once.
     """
     stats, count = searcher.stats, len(hits.found)
-    limit = math.inf if max_entries is None else max_entries * _BATCH_COST_FACTOR
+    limit = math.inf if limits is None else limits.batch
     start, step = 0, count
     if stats.entries > limit:
         expected = hits.hashes.size * _HIT_LENGTH * stats.entries / max(stats.texts, 1)
@@ -150,10 +141,10 @@ def neighborhoods(
         end = min(start + step, count, *(max(q, start + 1) for q in alone if q >= start))
         span = slice(start, end)
         some = weighted.take(span), take_rows(hits, span)
-        if not (near := _fetch_hits(searcher, *some, max_entries, embeddings)):
+        if not (near := _fetch_hits(searcher, *some, limits, embeddings)):
             step = math.ceil((end - start) / 2)
             continue
-        if oversized := _oversized(near, max_entries or 0):
+        if limits and (oversized := _oversized(near, limits)):
             alone.update(start + query for query in oversized)
             near = near.first(oversized[0])
         elif end - start == step and 2 * near.texts.cost < limit and not near.omitted:

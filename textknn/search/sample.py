@@ -135,33 +135,27 @@ def _has_example_left(searcher: Searcher, texts: VectorBatch, groups: Csr) -> np
     return (own.row_sums(searcher.stats.sizes[own.columns] > held_out) > 0) | (own.lengths == 0)
 
 
-def _examine(
-    searcher: Searcher, population: Population, max_entries: int, hashes: np.ndarray
-) -> list[_Examined]:
+def _examine(searcher: Searcher, population: Population, hashes: np.ndarray) -> list[_Examined]:
     def comes_first(own: np.ndarray, copies: Csr) -> np.ndarray:
         """Of each group, the typical text that is drawn first stands for the others."""
         is_earlier = draw_order(copies.columns) < draw_order(own)[copies.entry_rows]
         return copies.row_sums(is_earlier & population.has(copies.columns)) == 0
 
     examined = []
-    for texts in fetch_in_batches(searcher, hashes, max(max_entries // 16, 1)):
-        groups, is_first = near_copies(searcher, texts, max_entries, comes_first)
+    for texts in fetch_in_batches(searcher, hashes, searcher.budget.held_out_entries):
+        groups, is_first = near_copies(searcher, texts, comes_first)
         is_first &= (groups.lengths - 1) * texts.bags.counts.lengths <= _MAX_GROUP_ENTRIES
         examined.append(_Examined(groups, is_first, _has_example_left(searcher, texts, groups)))
     return examined
 
 
 def independent_sample(
-    searcher: Searcher,
-    count: int,
-    max_entries: int,
-    map_work: Map = map,
-    population: Population | None = None,
+    searcher: Searcher, count: int, map_work: Map = map, population: Population | None = None
 ) -> Sample:
     """At most `count` texts to score. They are chosen by hash, so history does not matter."""
     population = population or Population(searcher)
     candidates = population.lowest_hashes(count * _MOST_EXAMINED)
-    work = functools.partial(_examine, searcher, population, max_entries)
+    work = functools.partial(_examine, searcher, population)
     parts = [Csr(np.zeros(1, np.int64), np.empty(0, np.uint64), np.empty(0))]
     start = kept = copies = alone = 0
     while kept < count and start < len(candidates):

@@ -5,6 +5,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from textknn.budget import Budget
 from textknn.kernels.csr import Csr
 from textknn.kernels.rows import take_rows
 from textknn.model.document import Document
@@ -56,6 +57,7 @@ class Searcher(Protocol):
     """One snapshot of an index. It names texts by their hashes, which no sharding changes."""
 
     stats: IndexStats
+    budget: Budget  # All work on the snapshot takes its sizes from this.
 
     def term_counts(self, terms: np.ndarray) -> Csr:
         """For each term, how many texts hold it (column 0), and how many of each label do."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from textknn.budget import Budget
 from textknn.kernels.csr import Csr, transpose
 from textknn.model.labels import names_in
 from textknn.model.vectors import count_postings, hashes_of
@@ -13,7 +14,6 @@ from textknn.segments.builder import build_segment
 from textknn.segments.segment import NumberedBatch, SegmentReader
 from textknn.segments.snapshot import Snapshot
 from textknn.segments.targets import target_at, target_of
-from textknn.settings import Budget
 from textknn.storage import docstore, documents, sstable
 from textknn.storage.chunks import CHUNK_BYTES
 
@@ -93,7 +93,7 @@ def check(snapshot: Snapshot, budget: Budget) -> None:
     """Raise `DamagedIndexError` for the first fault."""
     check_storage(snapshot)
     check_documents(snapshot, snapshot.text_ids)
-    stats, most = snapshot.stats, budget.batch_entries // 8
+    stats, most = snapshot.stats, budget.scanned_entries
     balance, sizes = 0, np.zeros(len(stats.sizes))
     for reader in snapshot.segments:
         _check_postings(snapshot, reader, most)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
+from textknn.budget import Budget
 from textknn.kernels.csr import Csr, transpose
 from textknn.model.stats import VALUE_SCALE
 from textknn.model.vectors import memory_cost
@@ -14,7 +15,6 @@ from textknn.segments.merge_policy import choose_merge
 from textknn.segments.segment import MAX_SEGMENT_DOCS, NumberedBatch, Segment, SegmentReader
 from textknn.segments.sorting import LabelBuckets
 from textknn.segments.term_counts import deltas_of, merge_range, read_ranges
-from textknn.settings import Budget
 from textknn.storage import sstable
 from textknn.storage.chunks import ChunkStore
 from textknn.storage.label_dictionary import LabelDictionary
@@ -129,7 +129,7 @@ class InvertedIndex:
 
     def _merge_deltas(self, source: ChunkStore, deltas: Sequence[SSTable]) -> None:
         """Replace some deltas, stored or spilled, by one stored delta that is their sum."""
-        most, workers = self._budget.batch_entries // 2, self._workers
+        most, workers = self._budget.counted_entries, self._workers
         small = sum(delta.size for delta in deltas) < most
         ranges = read_ranges(source, deltas, most)
         parts = workers.map(merge_range, ranges, ahead=workers.threads, is_small=lambda _: small)

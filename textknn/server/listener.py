@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Self
 
 import uvicorn
 
+from textknn.budget import parse_size
 from textknn.errors import UsageError
 from textknn.index.base import BaseIndex
 from textknn.server import defaults, limits
@@ -23,7 +24,6 @@ from textknn.server.operations import Service
 from textknn.server.protocol import TimedProtocol
 from textknn.server.sockets import notify_systemd, tcp_socket, unix_socket
 from textknn.server.trial import TrialService
-from textknn.settings import parse_size
 
 if TYPE_CHECKING:
     from textknn.labelling import Session

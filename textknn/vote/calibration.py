@@ -17,7 +17,7 @@ from textknn.kernels.rows import stack_rows
 from textknn.model.stats import IndexSettings, IndexStats
 from textknn.search.sample import Map, Population, independent_sample
 from textknn.search.searcher import Searcher
-from textknn.settings import DECISION_OPTIONS, VOTES, Budget, QueryConfig
+from textknn.settings import DECISION_OPTIONS, VOTES, QueryConfig
 from textknn.util.threads import ThreadPool
 from textknn.vote.confidence import MIN_PROBABILITY, Calibration, Probabilities, probabilities
 from textknn.vote.familiarity import Nearness, fit_floors, if_familiar
@@ -82,7 +82,6 @@ def _held_out_results(
     searcher: Searcher,
     configs: Sequence[QueryConfig],
     groups: Csr,
-    max_entries: int,
     map_work: Map = map,
     for_fast: bool = False,
     routes: np.ndarray | None = None,
@@ -99,17 +98,17 @@ def _held_out_results(
         if routes is not None:
             own = groups.columns[groups.offsets[:-1]]
             queries = queries._replace(routes=routes[positions_in(own, queries.hashes)])
-        predictions = predict(searcher, queries, configs, max_entries)
+        predictions = predict(searcher, queries, configs)
         likely = Candidates.none()
         if for_fast:
-            likely = Candidates.of(searcher, batch, predictions[0].weighted, max_entries)
+            likely = Candidates.of(searcher, batch, predictions[0].weighted)
         return [
             _Results(each.tally, batch.share_right(each.tally.winners), Nearness.of(each), likely)
             for each in predictions
         ]
 
     k = max(config.k for config in configs)
-    batches = map_held_out(searcher, groups, vote, k, max_entries, map_work)
+    batches = map_held_out(searcher, groups, vote, k, map_work)
     return list(map(stack_rows, zip(*batches, strict=True)))
 
 
@@ -198,22 +197,22 @@ def _sample_size(stats: IndexStats) -> int:
 
 
 def _fit_all(
-    searcher: Searcher, configs: Sequence[QueryConfig], max_entries: int, map_work: Map = map
+    searcher: Searcher, configs: Sequence[QueryConfig], map_work: Map = map
 ) -> tuple[list[dict[str, list[float]]], int]:
     """Each config's fitted constants, and how many texts the highest confidence may rest on."""
     stats, count, population = searcher.stats, _sample_size(searcher.stats), Population(searcher)
     unbiased = Population(searcher, with_sources=True) if population.biased else population
     if population.size < _ENOUGH_RANDOM_PICKS:
         population = unbiased  # Confidence that is somewhat low is better than none.
-    sample = independent_sample(searcher, count, max_entries, map_work, population)
+    sample = independent_sample(searcher, count, map_work, population)
     for_fast = can_settle(stats, configs[0]) and len(sample) >= MIN_SAMPLE
-    results = _held_out_results(searcher, configs, sample.groups, max_entries, map_work, for_fast)
+    results = _held_out_results(searcher, configs, sample.groups, map_work, for_fast)
     usual = [_usual(stats, config) for config in configs]
     fits = list(map(_fit, results, usual, repeat(stats))) or usual
     if len(sample) < min(sample.copies, _FEW_INDEPENDENT):
         hashes = unbiased.lowest_hashes(count)
         each_alone = Csr(np.arange(len(hashes) + 1), hashes, hashes)
-        copied = _held_out_results(searcher, configs, each_alone, max_entries, map_work)
+        copied = _held_out_results(searcher, configs, each_alone, map_work)
         of_copies = map(_fit, copied, usual, repeat(stats))
         fits = list(starmap(_with_clear_votes, zip_longest(fits, results, of_copies)))
     constants = [
@@ -230,7 +229,7 @@ def _fit_all(
         ranking, _ = results[0].candidates.ranked(first.mix)
         rows = ranking.least_clear(first.margin)
         groups, routes = sample.groups.take(rows), ranking.labels[rows, :ROUTED_LABELS]
-        routed = _held_out_results(searcher, configs, groups, max_entries, map_work, routes=routes)
+        routed = _held_out_results(searcher, configs, groups, map_work, routes=routes)
         for each, fit in zip(constants, map(_fit, routed, fits, repeat(stats)), strict=True):
             each["routed"] = [round(float(number), 4) for number in fit[:-1]]
     return constants, min(max(unbiased.size, len(stats.labels)), count)
@@ -254,13 +253,11 @@ def is_due(stats: IndexStats) -> bool:
     return not stats.settings.regression and stats.settings.changes > _REFIT_SHARE * stats.texts
 
 
-def calibrate(
-    searcher: Searcher, settings: IndexSettings, budget: Budget, workers: ThreadPool
-) -> None:
+def calibrate(searcher: Searcher, settings: IndexSettings, workers: ThreadPool) -> None:
     """Renew the stored fits, and a tuned threshold with them, in `settings`."""
-    stats, max_entries = searcher.stats, budget.batch_entries
+    stats = searcher.stats
     configs, config = _stored_configs(stats), stats.config({})
-    fits, texts = _fit_all(searcher, [*configs.values()], max_entries, workers.map)
+    fits, texts = _fit_all(searcher, [*configs.values()], workers.map)
     settings.calibration = dict(zip(configs, fits, strict=True))
     settings.calibrated_on, settings.changes = texts, 0
     fit = _Fit.of(settings.calibration[config.vote], texts)
@@ -269,7 +266,7 @@ def calibrate(
         plain = _probabilities(found.tally, stats, config, fit).of_winners
         return if_familiar(found, plain, fit.floors)
 
-    renew_threshold(searcher, settings, confidences, max_entries, workers.map)
+    renew_threshold(searcher, settings, confidences, workers.map)
 
 
 @functools.lru_cache(maxsize=64)
@@ -278,16 +275,16 @@ def _cache_slot(version: int, config: QueryConfig) -> list[_Fit]:
     return []
 
 
-def _new_fit(searcher: Searcher, config: QueryConfig, max_entries: int) -> _Fit:
+def _new_fit(searcher: Searcher, config: QueryConfig) -> _Fit:
     config = _as_fitted(config, searcher.stats)
     slot = _cache_slot(searcher.stats.version, config)
     if not slot:
-        (fit,), texts = _fit_all(searcher, [config], max_entries)
+        (fit,), texts = _fit_all(searcher, [config])
         slot.append(_Fit.of(fit, texts))
     return slot[0]
 
 
-def _fit_for(searcher: Searcher, config: QueryConfig, max_entries: int) -> _Fit:
+def _fit_for(searcher: Searcher, config: QueryConfig) -> _Fit:
     stats, config = searcher.stats, _as_fitted(config, searcher.stats)
     if stats.settings.regression:
         return _Fit(Calibration(), [])
@@ -296,7 +293,7 @@ def _fit_for(searcher: Searcher, config: QueryConfig, max_entries: int) -> _Fit:
         # Formats 1 and 2 have no floors, so those are fitted when they are first needed.
         stored = fit if isinstance(fit, dict) else {"confidence": fit, "floors": []}
         return _Fit.of(stored, stats.settings.calibrated_on)
-    return _new_fit(searcher, config, max_entries)
+    return _new_fit(searcher, config)
 
 
 def _probabilities(
@@ -310,31 +307,27 @@ def _probabilities(
     return probabilities(tally, stats, fit.calibration)
 
 
-def calibrated(
-    searcher: Searcher, tally: Tally, config: QueryConfig, max_entries: int
-) -> Probabilities:
+def calibrated(searcher: Searcher, tally: Tally, config: QueryConfig) -> Probabilities:
     """The probabilities of a tally that was made under `config`. They are 0 under regression."""
-    return _probabilities(tally, searcher.stats, config, _fit_for(searcher, config, max_entries))
+    return _probabilities(tally, searcher.stats, config, _fit_for(searcher, config))
 
 
-def fitted_shortcut(searcher: Searcher, config: QueryConfig, max_entries: int) -> Shortcut | None:
+def fitted_shortcut(searcher: Searcher, config: QueryConfig) -> Shortcut | None:
     """What `fast` goes by under this config, or None if the index must be searched exactly."""
-    return _fit_for(searcher, config, max_entries).shortcut
+    return _fit_for(searcher, config).shortcut
 
 
-def is_routed(searcher: Searcher, config: QueryConfig, max_entries: int) -> bool:
+def is_routed(searcher: Searcher, config: QueryConfig) -> bool:
     """Whether `fast` routes. A label weight may favour a label that a route would pass over."""
-    return bool(_fit_for(searcher, config, max_entries).routed) and not config.label_weights
+    return bool(_fit_for(searcher, config).routed) and not config.label_weights
 
 
-def fast_probabilities(
-    searcher: Searcher, tally: Tally, config: QueryConfig, max_entries: int
-) -> Probabilities:
+def fast_probabilities(searcher: Searcher, tally: Tally, config: QueryConfig) -> Probabilities:
     """`calibrated`, for a tally that `fast` made."""
-    fit = _fit_for(searcher, config, max_entries)
+    fit = _fit_for(searcher, config)
     # A settled query's support is its probability already, as a stored text's is.
     tally = tally._replace(is_stored=tally.is_stored | tally.is_settled)
-    routed = fit.routed if is_routed(searcher, config, max_entries) else None
+    routed = fit.routed if is_routed(searcher, config) else None
     return probabilities(tally, searcher.stats, routed or fit.calibration)
 
 
@@ -345,12 +338,10 @@ def is_familiar_only(config: QueryConfig, stats: IndexStats) -> bool:
     return bool(config.min_confidence and stats.settings.query_options.get("min_confidence"))
 
 
-def familiar_confidences(
-    searcher: Searcher, found: Predictions, config: QueryConfig, max_entries: int
-) -> np.ndarray:
+def familiar_confidences(searcher: Searcher, found: Predictions, config: QueryConfig) -> np.ndarray:
     """Each text's confidence, or 0 if it is like nothing in the index."""
-    fit = _fit_for(searcher, config, max_entries)
+    fit = _fit_for(searcher, config)
     plain = _probabilities(found.tally, searcher.stats, config, fit).of_winners
     if isinstance(searcher.stats.settings.calibration.get(config.vote), list):
-        fit = _new_fit(searcher, config, max_entries)
+        fit = _new_fit(searcher, config)
     return if_familiar(found, plain, fit.floors)

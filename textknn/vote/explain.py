@@ -184,7 +184,6 @@ def explain(
     predictions: Predictions,
     config: QueryConfig,
     most: int,
-    max_entries: int,
 ) -> list[Neighbors]:
     """Each query's `most` neighbours with the largest votes, and the words that they share."""
     weighted, voters, word_hits = predictions.weighted, predictions.voters, predictions.word_hits
@@ -203,7 +202,7 @@ def explain(
     metric = Metric.of(config)
     row = 0
     # The hits' bags get half their usual memory, because their vectors take as much again.
-    for near in neighborhoods(searcher, weighted, hits, max_entries // 2 + 1):
+    for near in neighborhoods(searcher, weighted, hits, searcher.budget.explaining_bags):
         ranked = _ranked_terms(near, _stored_vectors(searcher, near, metric), metric.manhattan)
         for start, end in pairwise(offsets_of(near.hits.found).tolist()):
             shared = _SharedWords(texts[row], bounds.row(row), ranked.slice_rows(start, end))

@@ -57,20 +57,18 @@ def _is_clear(
     return (margins >= shortcut.margin) & (np.abs(by_terms) > _ROUNDING)
 
 
-def fast_tally(
-    searcher: Searcher, queries: TokenizedQueries, config: QueryConfig, max_entries: int
-) -> Tally | None:
+def fast_tally(searcher: Searcher, queries: TokenizedQueries, config: QueryConfig) -> Tally | None:
     """The queries' votes under `fast`; or None if it is off, or all must be searched exactly."""
     # A tuned threshold holds for the search's answers, and needs to know how near the hits are.
     if not config.fast or is_familiar_only(config, searcher.stats):
         return None
-    shortcut = fitted_shortcut(searcher, config, max_entries)
+    shortcut = fitted_shortcut(searcher, config)
     if not (shortcut and can_settle(searcher.stats, config)):  # Labels change after a fit.
         return None
 
     require_embeddings(searcher.stats, [config])
     stats, stored = searcher.stats, _stored_labels(searcher, queries)
-    ranking, rivals = rank_labels(searcher, queries, config, shortcut.mix, max_entries)
+    ranking, rivals = rank_labels(searcher, queries, config, shortcut.mix)
     is_settled = _is_clear(ranking, shortcut, stats, config) & (rivals == 0) & (stored < 0)
     if queries.withheld is None:  # A held-out text's near-copies are held out with it.
         is_settled &= ~is_near_corrected(searcher, queries)
@@ -85,11 +83,11 @@ def fast_tally(
         parts.append(Tally(votes, votes, tally.winners, margins, scale, *flags))
     if len(searched):
         rest = queries.take(searched) if len(settled) else queries
-        if is_routed(searcher, config, max_entries):
+        if is_routed(searcher, config):
             # A stored text must find itself, whatever its label. A rival label gets a hearing too.
             routes = ranking.labels[:, :ROUTED_LABELS], np.where(stored < 0, rivals, stored)
             rest = rest._replace(routes=np.column_stack(routes)[searched].astype(np.uint32))
-        parts.append(predict(searcher, rest, [config], max_entries)[0].tally)
+        parts.append(predict(searcher, rest, [config])[0].tally)
     if len(parts) == 1:
         return parts[0]
     return take_rows(stack_rows(parts), np.argsort(np.concatenate((settled, searched))))

@@ -46,10 +46,11 @@ def majority_labels(targets: Csr, stats: IndexStats) -> Csr:
     return targets.keep(kept)
 
 
-def batch_size(stats: IndexStats, k: int, max_entries: int) -> int:
+def batch_size(searcher: Searcher, k: int) -> int:
     """How many labelled texts to classify at a time, with `k` neighbours each."""
+    stats, entries = searcher.stats, searcher.budget.batch_entries
     # Each batch reads a count for every label, so batches grow with the number of labels.
-    return min(max(_BATCH_TEXTS, len(stats.labels) // 16), max_queries(stats, k, max_entries))
+    return min(max(_BATCH_TEXTS, len(stats.labels) // 16), max_queries(stats, k, entries))
 
 
 def _with_members(
@@ -66,24 +67,24 @@ def _with_members(
             yield from _with_members(searcher, groups.take(half), max_cost)
 
 
-def held_out_batches(searcher: Searcher, groups: Csr, max_entries: int) -> Iterator[LabelledBatch]:
+def held_out_batches(searcher: Searcher, groups: Csr) -> Iterator[LabelledBatch]:
     """The first text of each group, in order, as a query from which its whole group is hidden."""
     stats = searcher.stats
-    for some, members in _with_members(searcher, groups, max_entries // 4):
+    for some, members in _with_members(searcher, groups, searcher.budget.fetched_entries):
         rows = some._replace(columns=positions_in(members.hashes, some.columns))
         # Holding a text out takes a count for each pair of one of its terms and labels.
         entries = members.bags.counts.lengths * members.targets.lengths + 1
         sizes = rows.row_sums(entries[rows.columns]).astype(np.int64)
-        for start, end in spans(sizes, max(max_entries // 16, 1)):
+        for start, end in spans(sizes, searcher.budget.held_out_entries):
             part = rows.slice_rows(start, end)
             truth = majority_labels(members.targets.take(part.columns[part.offsets[:-1]]), stats)
             yield LabelledBatch(held_out(members, part, stats.settings.regression), truth)
 
 
 def _work_on(
-    searcher: Searcher, work: Callable[[LabelledBatch], Result], max_entries: int, groups: Csr
+    searcher: Searcher, work: Callable[[LabelledBatch], Result], groups: Csr
 ) -> list[Result]:
-    return list(map(work, held_out_batches(searcher, groups, max_entries)))
+    return list(map(work, held_out_batches(searcher, groups)))
 
 
 def map_held_out(
@@ -91,7 +92,6 @@ def map_held_out(
     groups: Csr,
     work: Callable[[LabelledBatch], Result],
     k: int,
-    max_entries: int,
     map_work: Map = map,
 ) -> Iterator[Result]:
     """The results of `work` for each batch of held-out texts, lazily and in order.
@@ -100,8 +100,6 @@ def map_held_out(
         groups: Those of a `Sample`.
         k: The most neighbours that `work` holds for each text. It sets the size of a batch.
     """
-    size = batch_size(searcher.stats, k, max_entries)
+    size = batch_size(searcher, k)
     parts = (groups.slice_rows(*span) for span in even_spans(groups.n_rows, size))
-    return chain.from_iterable(
-        map_work(functools.partial(_work_on, searcher, work, max_entries), parts)
-    )
+    return chain.from_iterable(map_work(functools.partial(_work_on, searcher, work), parts))

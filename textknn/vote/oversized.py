@@ -9,15 +9,13 @@ from textknn.storage.sstable import range_numbers
 from textknn.vote.ridge import weight_in_place
 
 
-def omitted_products(
-    searcher: Searcher, near: Neighborhood, weighting: str, max_entries: int
-) -> np.ndarray:
+def omitted_products(searcher: Searcher, near: Neighborhood, weighting: str) -> np.ndarray:
     """The weighted dot products of `near.texts`, over the terms that their bags leave out.
 
     The terms are divided into equal ranges of their hashes, and one range is read at a time.
     """
     size = len(near.texts.hashes) if near.omitted else 0
-    products, parts = np.zeros((size, size)), -(-4 * near.omitted // max_entries)
+    products, parts = np.zeros((size, size)), -(-near.omitted // searcher.budget.fetched_entries)
     for part in range(parts):
 
         def is_wanted(terms: np.ndarray, part: int = part) -> np.ndarray:

@@ -53,13 +53,11 @@ class _Outcome(NamedTuple):
     voters: Voters
 
 
-def _vectors_of(
-    searcher: Searcher, near: Neighborhood, weighting: str, max_entries: int
-) -> NeighborVectors:
+def _vectors_of(searcher: Searcher, near: Neighborhood, weighting: str) -> NeighborVectors:
     """The neighbours' weighted vectors. They overwrite the counts in the neighbourhood's bags."""
     terms, counts = near.texts.bags
     weights = np.append(look_up_weights(searcher, terms, weighting)[0], 1)
-    omitted = omitted_products(searcher, near, weighting, max_entries)
+    omitted = omitted_products(searcher, near, weighting)
     return NeighborVectors(weight_in_place(counts, weights), weights, omitted)
 
 
@@ -68,7 +66,6 @@ def _vote(
     weighted: WeightedQueries,
     hits: Hits,
     configs: Sequence[QueryConfig],
-    max_entries: int,
     embeddings: np.ndarray | None = None,
 ) -> list[_Outcome]:
     """Let the hits vote under each config, by words alone or with the queries' `embeddings`.
@@ -78,9 +75,9 @@ def _vote(
     stats, mix, done = searcher.stats, WORDS_ONLY, 0
     needs_bags = any(config.voting.compares_neighbors for config in configs)
     parts: list[list[_Outcome]] = [[] for _ in configs]
-    limit, weighting = max_entries if needs_bags else None, configs[0].weighting
+    limit, weighting = searcher.budget.voting_bags if needs_bags else None, configs[0].weighting
     for fetched in neighborhoods(searcher, weighted, hits, limit, embeddings is not None):
-        compared = _vectors_of(searcher, fetched, weighting, max_entries) if needs_bags else None
+        compared = _vectors_of(searcher, fetched, weighting) if needs_bags else None
         if embeddings is not None:
             own, done = embeddings[done : done + len(fetched.rows)], done + len(fetched.rows)
             mix = Mix(1.0, as_compared(fetched.texts.embeddings, stats), as_compared(own, stats))
@@ -100,7 +97,6 @@ def _revote_with_embeddings(
     weighted: WeightedQueries,
     hits: Hits,
     outcomes: dict[QueryConfig, _Outcome],
-    max_entries: int,
 ) -> None:
     """Replace the outcomes of the queries that words alone do not settle."""
     unsettled = {
@@ -118,7 +114,7 @@ def _revote_with_embeddings(
         embeddings, weighted.queries.excluded, hits.hashes.shape[1]
     )
     hits = interleave(take_rows(hits, rows), nearest)
-    mixed = _vote(searcher, weighted, hits, [*unsettled], max_entries, embeddings)
+    mixed = _vote(searcher, weighted, hits, [*unsettled], embeddings)
     for (config, is_replaced), second in zip(unsettled.items(), mixed, strict=True):
         order = np.arange(len(is_replaced))
         order[is_replaced] = len(order) + np.flatnonzero(is_replaced[rows])
@@ -130,7 +126,6 @@ def mixed_similarities(
     weighted: WeightedQueries,
     hits: Hits,
     config: QueryConfig,
-    max_entries: int,
     embeddings: np.ndarray,
 ) -> np.ndarray:
     """The similarity that the vote with embeddings gives each of any number of hits."""
@@ -139,7 +134,7 @@ def mixed_similarities(
     for start in range(0, hits.hashes.shape[1], config.k):
         rest = hits.scores[:, start:], hits.hashes[:, start:], (hits.found - start).clip(0)
         some = Hits(*rest, hits.candidates).top(config.k)
-        (outcome,) = _vote(searcher, weighted, some, [config], max_entries, embeddings)
+        (outcome,) = _vote(searcher, weighted, some, [config], embeddings)
         parts.append(outcome.voters.similarities)
     return np.hstack(parts)
 
@@ -154,14 +149,12 @@ def predict(
     searcher: Searcher,
     queries: TokenizedQueries,
     configs: Sequence[QueryConfig],
-    max_entries: int,
     count_candidates: bool = False,
 ) -> list[Predictions]:
     """Search once, and give the predictions under each config.
 
     Args:
         configs: They may differ in `k`, `vote` and `word_share`, and in nothing else.
-        max_entries: A thread's `Budget.batch_entries`, which limits the bags held at a time.
         count_candidates: Also count the texts that share a term with each query, which is slower.
     """
     stats, widest = searcher.stats, configs[0]._replace(k=max(config.k for config in configs))
@@ -172,10 +165,10 @@ def predict(
     hits = searcher.search(weighted.queries, widest, count_candidates)
     # The words' own vote does not depend on their share, so it is counted once for all shares.
     by_words = list(dict.fromkeys(config._replace(word_share=None) for config in configs))
-    first = dict(zip(by_words, _vote(searcher, weighted, hits, by_words, max_entries), strict=True))
+    first = dict(zip(by_words, _vote(searcher, weighted, hits, by_words), strict=True))
     outcomes = {config: first[config._replace(word_share=None)] for config in configs}
     if stats.settings.embedding_model:
-        _revote_with_embeddings(searcher, queries, weighted, hits, outcomes, max_entries)
+        _revote_with_embeddings(searcher, queries, weighted, hits, outcomes)
     predictions = []
     for tally, voters in map(outcomes.__getitem__, configs):
         if stats.settings.ordinal:

@@ -16,7 +16,6 @@ def renew_threshold(
     searcher: Searcher,
     settings: IndexSettings,
     confidences: Callable[[Predictions], np.ndarray],
-    max_entries: int,
     map_work: Map,
 ) -> None:
     """Choose the stored threshold again, for a new fit of confidence, or mark it as stale.
@@ -30,18 +29,16 @@ def renew_threshold(
         settings.promise = promise | {"state": "kept"}
         return
     # Test data is not stored, so a threshold that was chosen on it cannot be chosen again.
-    sample = promise["sample"] and independent_sample(
-        searcher, promise["sample"], max_entries, map_work
-    )
+    sample = promise["sample"] and independent_sample(searcher, promise["sample"], map_work)
     if not sample or sample.is_too_small:
         settings.promise = promise | {"state": "stale"}
         return
 
     def answer(batch: LabelledBatch) -> np.ndarray:
-        (found,) = predict(searcher, batch.queries, [config], max_entries)
+        (found,) = predict(searcher, batch.queries, [config])
         return np.stack((confidences(found), batch.share_right(found.tally.winners)))
 
-    batches = map_held_out(searcher, sample.groups, answer, config.k, max_entries, map_work)
+    batches = map_held_out(searcher, sample.groups, answer, config.k, map_work)
     sure, right = np.hstack(list(batches))
     threshold = lowest_threshold(sure, right, promise["precision"])
     settings.query_options = settings.query_options | {"min_confidence": threshold or 1.0}

@@ -31,7 +31,7 @@ Result = TypeVar("Result", covariant=True)
 class Request(Protocol[Result]):
     """Something to work out for each text of a batch."""
 
-    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> Iterable[Result]:
+    def answer(self, searcher: Searcher, texts: list[str]) -> Iterable[Result]:
         """A result for each text, in order."""
 
 
@@ -49,24 +49,24 @@ class ClassifyRequest:
             return k * bool(self.explain)
         return min(whole_number("explain", self.explain), k)
 
-    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> Iterable[Answer]:
+    def answer(self, searcher: Searcher, texts: list[str]) -> Iterable[Answer]:
         stats = searcher.stats
         config = stats.config(self.options)
         queries = tokenize_queries(texts, stats.settings.analysis, self.embed)
         listed = self.explained(config.k)
-        if not listed and (tally := fast_tally(searcher, queries, config, max_entries)):
-            probabilities = fast_probabilities(searcher, tally, config, max_entries)
+        if not listed and (tally := fast_tally(searcher, queries, config)):
+            probabilities = fast_probabilities(searcher, tally, config)
             return as_answers(stats, tally, probabilities, config.min_confidence)
-        (predictions,) = predict(searcher, queries, [config], max_entries, listed > 0)
+        (predictions,) = predict(searcher, queries, [config], listed > 0)
         tally = predictions.tally
-        probabilities = calibrated(searcher, tally, config, max_entries)
+        probabilities = calibrated(searcher, tally, config)
         if is_familiar_only(config, stats):
-            confidences = familiar_confidences(searcher, predictions, config, max_entries)
+            confidences = familiar_confidences(searcher, predictions, config)
             probabilities = probabilities._replace(of_winners=confidences)
             config = config._replace(min_confidence=max(config.min_confidence, MIN_PROBABILITY))
         explanations = None
         if listed:
-            explanations = explain(searcher, texts, predictions, config, listed, max_entries)
+            explanations = explain(searcher, texts, predictions, config, listed)
         return as_answers(stats, tally, probabilities, config.min_confidence, explanations)
 
 
@@ -78,7 +78,7 @@ class NeighborsRequest:
     full_text: bool = False
     embed: Embed | None = None
 
-    def answer(self, searcher: Searcher, texts: list[str], max_entries: int) -> list[Neighbors]:
+    def answer(self, searcher: Searcher, texts: list[str]) -> list[Neighbors]:
         stats = searcher.stats
         wanted = whole_number("k", self.options.get("k"))
         vote = stats.config(self.options | {"k": None})
@@ -101,7 +101,7 @@ class NeighborsRequest:
         embeddings[rows] = self.embed([texts[row] for row in rows])
         nearest = searcher.search_embeddings(embeddings, queries.excluded, k)
         both = interleave(hits, nearest, 2 * k)
-        similarities = mixed_similarities(searcher, weighted, both, vote, max_entries, embeddings)
+        similarities = mixed_similarities(searcher, weighted, both, vote, embeddings)
         order = np.lexsort((both.hashes, -similarities, ~both.is_filled))
         both = both._replace(hashes=np.take_along_axis(both.hashes, order, axis=1)).top(wanted)
         similarities = np.take_along_axis(similarities, order[:, :wanted], axis=1)

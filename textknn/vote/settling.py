@@ -108,11 +108,7 @@ def _by_rare_terms(vectors: Csr, rare_labels: np.ndarray) -> np.ndarray:
 
 
 def rank_labels(
-    searcher: Searcher,
-    queries: TokenizedQueries,
-    config: QueryConfig,
-    mix: FeatureWeights,
-    max_entries: int,
+    searcher: Searcher, queries: TokenizedQueries, config: QueryConfig, mix: FeatureWeights
 ) -> tuple[Ranking, np.ndarray]:
     """The queries' rankings under fitted weights, and for each a label that disputes it, or 0."""
     stats, withheld = searcher.stats, queries.withheld
@@ -127,7 +123,7 @@ def rank_labels(
     # A held-out text has no near-copy left, and its rare terms would give its own label away.
     wanted = None if withheld else rare
     rankings, winners = [], []
-    for scores in label_scores(searcher, weighted, withheld, mixes, max_entries, wanted):
+    for scores in label_scores(searcher, weighted, withheld, mixes, wanted):
         rankings.append(Ranking(*best_labels(scores[0], stats, LISTED)))
         best = rankings[-1].labels[:, 0]
         by_bayes = best_labels(scores[1], stats, 1)[0][:, 0] if len(scores) > 1 else best
@@ -150,10 +146,10 @@ class Candidates(NamedTuple):
 
     @classmethod
     def of(
-        cls, searcher: Searcher, batch: LabelledBatch, weighted: WeightedQueries, max_entries: int
+        cls, searcher: Searcher, batch: LabelledBatch, weighted: WeightedQueries
     ) -> "Candidates":
         parts, withheld = [], batch.queries.withheld
-        for scores in label_scores(searcher, weighted, withheld, _FEATURES, max_entries):
+        for scores in label_scores(searcher, weighted, withheld, _FEATURES):
             labels, _ = best_labels(scores[0], searcher.stats, _CANDIDATES)
             parts.append((labels, np.take_along_axis(scores, labels[None], 2).transpose(1, 2, 0)))
         labels, features = map(np.concatenate, zip(*parts, strict=True))

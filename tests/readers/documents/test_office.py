@@ -17,11 +17,11 @@ from programs import program
 from reading import pairs, texts, write
 
 from textknn import Index, limits
+from textknn.budget import Budget
 from textknn.errors import InputError, UsageError
 from textknn.readers import read
 from textknn.readers.documents import extraction
 from textknn.readers.documents.mail import message_text
-from textknn.settings import Budget
 
 TEXT = "Invoice 42 for the café *not bold* [no link] & more\nSecond line_with_marks # 1"
 

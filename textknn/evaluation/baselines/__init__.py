@@ -10,7 +10,6 @@ from textknn.kernels.hashtable import positions_in
 from textknn.search.fetching import fetch_all
 from textknn.search.queries import TokenizedQueries
 from textknn.search.searcher import Searcher
-from textknn.settings import Budget
 from textknn.vote.held_out import majority_labels
 
 Baseline = Callable[[TokenizedQueries], Csr]  # From queries to their predicted labels.
@@ -20,7 +19,7 @@ Baseline = Callable[[TokenizedQueries], Csr]  # From queries to their predicted 
 LINEAR_LABELS = 500
 
 
-def fit_baselines(searcher: Searcher, budget: Budget) -> dict[str, Baseline]:
+def fit_baselines(searcher: Searcher) -> dict[str, Baseline]:
     """The baselines by name, each trained on the searcher's texts."""
     from textknn.evaluation.baselines.linear import LinearModel
 
@@ -45,5 +44,5 @@ def fit_baselines(searcher: Searcher, budget: Budget) -> dict[str, Baseline]:
         rows = np.where(positions < known, positions, known + np.arange(len(hashes)))
         return stack([majority_labels(stored.targets, stats), random]).take(rows)
 
-    linear = LinearModel(searcher, by_size[:LINEAR_LABELS], budget).predict
+    linear = LinearModel(searcher, by_size[:LINEAR_LABELS]).predict
     return {"mean" if regression else "most frequent": constant, "rote": rote, "linear": linear}

@@ -17,7 +17,6 @@ from textknn.model.vectors import TEXT_COUNT
 from textknn.search.metric import Metric
 from textknn.search.queries import TokenizedQueries
 from textknn.search.searcher import Searcher
-from textknn.settings import Budget
 
 _PENALTY = 1.0  # On the squared weights. Without it, a model with many terms overfits.
 _LABEL_THRESHOLD = 0.5
@@ -26,9 +25,9 @@ _MAX_PASSES = 200
 _BYTES_PER_WEIGHT = 8 * 10  # The solver holds about ten arrays of the weights' size.
 
 
-def commonest_terms(searcher: Searcher, count: int, budget: Budget) -> np.ndarray:
+def commonest_terms(searcher: Searcher, count: int) -> np.ndarray:
     terms, frequencies = np.empty(0, np.uint64), np.empty(0)
-    for texts in searcher.scan(budget.held_out_entries):
+    for texts in searcher.scan(searcher.budget.held_out_entries):
         new = texts.bags.terms[positions_in(terms, texts.bags.terms) == len(terms)]
         counts = searcher.term_counts(new)
         terms = np.append(terms, new)
@@ -53,17 +52,17 @@ class LinearModel:
     The feature matrix X is written to a temporary file, and read again in each pass of the solver.
     """
 
-    def __init__(self, searcher: Searcher, labels: list[int], budget: Budget) -> None:
+    def __init__(self, searcher: Searcher, labels: list[int]) -> None:
         self._stats = searcher.stats
         self._labels = np.sort(labels or [0])  # Under regression, the one output is column 0.
         self._outputs = len(self._labels)
-        self._rows = max(budget.batch_entries // self._outputs, 1)
+        self._rows = max(searcher.budget.batch_entries // self._outputs, 1)
         # An index with more labels than the model learns needs more of the memory for itself.
-        room = budget.spare // (3 if len(labels) == len(self._stats.labels) else 8)
+        room = searcher.budget.spare // (3 if len(labels) == len(self._stats.labels) else 8)
         max_terms = room // (_BYTES_PER_WEIGHT * max(self._outputs, 4))
-        self.terms = commonest_terms(searcher, max_terms, budget)
+        self.terms = commonest_terms(searcher, max_terms)
         with tempfile.TemporaryFile() as spool:
-            self._weights = self._solve(spool, *self._spool(searcher, spool, budget))
+            self._weights = self._solve(spool, *self._spool(searcher, spool))
 
     def _features(self, bags: Bags) -> sparse.csr_array:
         counts, width = bags.counts, len(self.terms)
@@ -72,13 +71,11 @@ class LinearModel:
         known = vectors._replace(columns=positions).keep(positions < width).to_scipy(width)
         return sparse.hstack([known, sparse.csr_array(np.ones((counts.n_rows, 1)))], "csr")
 
-    def _spool(
-        self, searcher: Searcher, spool: IO[bytes], budget: Budget
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _spool(self, searcher: Searcher, spool: IO[bytes]) -> tuple[np.ndarray, np.ndarray]:
         """Write out X. Returns X'Y, and the diagonal of X'X."""
         moments = np.zeros((len(self.terms) + 1, self._outputs))
         diagonal = np.zeros(len(moments))
-        for texts in searcher.scan(budget.batch_entries // 4):
+        for texts in searcher.scan(searcher.budget.fetched_entries):
             targets = texts.targets.keep(np.isin(texts.targets.columns, self._labels))
             outputs = np.searchsorted(self._labels, targets.columns)
             centred = Csr(targets.offsets, outputs, targets.values - self._stats.mean)

@@ -17,10 +17,10 @@ from contextlib import contextmanager, suppress
 import psutil
 
 from textknn import limits
+from textknn.budget import Budget
 from textknn.readers.context import UnreadableError
 from textknn.readers.documents.parsers.replies import Reply
 from textknn.readers.documents.parsers.worker import kill_with_children
-from textknn.settings import Budget
 
 OUT_OF_MEMORY = "needs more memory to read than `memory=` leaves"
 

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from textknn import limits
+from textknn.budget import Budget
 from textknn.model.document import normalize_text
 from textknn.readers.content import unix_line_ends
 from textknn.readers.context import Extracted, UnreadableError
 from textknn.readers.formats import BY_NAME, recognise
-from textknn.settings import Budget
 from textknn.util.unicode import without_surrogates
 
 if TYPE_CHECKING:

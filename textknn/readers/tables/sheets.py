@@ -14,12 +14,12 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import IO, Any, NamedTuple
 
+from textknn.budget import Budget
 from textknn.errors import LimitError, MissingExtraError
 from textknn.readers.content import BLOCK_BYTES, Content
 from textknn.readers.context import ReadContext, UnreadableError, UnsupportedError
 from textknn.readers.decoding import text_chunks
 from textknn.readers.tables import markup_sheets
-from textknn.settings import Budget
 
 _ZIP, _COMPOUND_FILE = b"PK", b"\xd0\xcf\x11\xe0"
 _BINARY = (_ZIP, _COMPOUND_FILE, b"\x09")  # The last starts a file of Excel 2 to 4.
