@@ -68,3 +68,23 @@ def test_an_empty_cell_is_not_labelled_and_an_empty_answer_is_not_unsure(tmp_pat
     (tmp_path / "all.jsonl").write_text(invoke("export", *db).stdout)
     exported = {d.text: d.label for d in textknn.read(tmp_path / "all.jsonl")}
     assert [exported[text] == () for text in texts] == [not tags for tags in tag_sets]
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_an_audit_disputes_only_the_wrong_empty_sets(copies):
+    texts, tag_sets = corpus(0, 300)
+    wrong = {"rain0 rain1 rain2 w1": [], "w1 w2 w3 w4 w5 w6": ["sun"]}
+    with Index() as index:
+        for copy in range(copies):
+            index.add(texts, tag_sets, [f"{copy} {number}" for number in range(len(texts))])
+        index.add(list(wrong), list(wrong.values()))
+        found = textknn.audit(index, top=1000)
+    disputes = {suspect.snippet: (suspect.label, suspect.suggested) for suspect in found.suspects}
+    assert [disputes[text] for text in wrong] == [((), "rain"), ("sun", ())]
+    assert found.disputed < 0.2 * found.documents
+
+
+def test_discover_counts_empty_answers_in_the_new_texts_too():
+    with Index() as index:
+        index.add(*corpus(0, 400))
+        assert textknn.discover(index, corpus(1, 200)[0]).shifts == []

@@ -13,7 +13,7 @@ from textknn.index.base import BaseIndex
 from textknn.indexer.batcher import DocumentBatcher
 from textknn.kernels.csr import Csr, offsets_of
 from textknn.model.document import Document, Label, zip_documents
-from textknn.model.labels import names_in
+from textknn.model.labels import EMPTY_SET, names_in
 from textknn.model.stats import MIN_RANDOM_PICKS, IndexStats
 from textknn.search.fetching import fetch_all
 from textknn.search.queries import tokenize_queries
@@ -48,13 +48,14 @@ class LabelEncoder:
             self.names.append(name)
         return number
 
+    def _numbers(self, label: Label | None) -> list[int]:
+        names = label if isinstance(label, tuple) else [str(label)]
+        return list(map(self._number, names or [EMPTY_SET]))
+
     def encode(self, labels: Sequence[Label | None]) -> Csr:
         if self.regression:
             return as_values(np.array(labels, np.float64))
-        numbers = {
-            label: list(map(self._number, label if isinstance(label, tuple) else [str(label)]))
-            for label in dict.fromkeys(labels)
-        }
+        numbers = {label: self._numbers(label) for label in dict.fromkeys(labels)}
         rows = list(map(numbers.__getitem__, labels))
         columns = np.fromiter(chain.from_iterable(rows), np.uint32)
         lengths = np.fromiter(map(len, rows), np.int64)
@@ -65,6 +66,7 @@ class LabelEncoder:
         if self.regression:
             return float(values[0])
         names = sorted(self.names[number] for number in numbers.tolist())
+        names = [name for name in names if name != EMPTY_SET]
         return names[0] if len(names) == 1 else tuple(names)
 
 

@@ -26,6 +26,7 @@ from textknn.labelling.pool import draw_order, name_of, read_pool
 from textknn.labelling.terms import commonest, marking_scores, spellings, terms_wanted
 from textknn.labelling.vectors import COMPARED_CHARACTERS, ROWS_AT_A_TIME, TextVectors
 from textknn.model.document import Document
+from textknn.model.labels import EMPTY_SET
 from textknn.model.stats import MIN_RANDOM_PICKS
 from textknn.model.tabular import Cells, Tabular, short_repr
 from textknn.search.fetching import fetch_in_batches
@@ -157,7 +158,7 @@ def _usual_fits(index: BaseIndex, options: QueryOptions) -> _Fits | None:
 def _pool_fits(index: BaseIndex, texts: Iterable[str], options: QueryOptions) -> _Fits:
     labels, totals = [], []
     for answer in index.classify_many(texts, **options | {"min_confidence": 0}):
-        labels.append(answer.label)
+        labels.append(EMPTY_SET if answer.is_empty else answer.label)
         totals.append(max(answer.scores.values(), default=0.0))
     return _Fits(labels, np.array(totals))
 
