@@ -15,11 +15,11 @@ import tarfile
 from pathlib import PurePosixPath, PureWindowsPath
 
 import pytest
-from helpers import ROOT, outcome
+from helpers import ROOT, invoke, made_up, outcome
 
 import textknn
 from textknn import Changes, Index, StorageError
-from textknn.storage.connection import file_uri
+from textknn.storage.connection import checksum, file_uri
 from textknn.storage.schema import FORMAT_VERSION
 
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -232,6 +232,28 @@ def test_what_a_pipe_gave_to_format_1_is_never_gone(sources):
     changes = sources.add_documents([textknn.Document("more", "ham", source="-")], sync=True)
     assert changes == Changes(added=1)
     assert sources.classify("piped").label == "ham"
+
+
+def test_a_threshold_from_format_2_is_called_unchecked_until_it_is_removed(tmp_path):
+    unpack(2, tmp_path)
+    db = "--db", tmp_path / "plain.db"
+    with contextlib.closing(sqlite3.connect(db[1])) as old, old:
+        state = json.loads(old.execute("SELECT state FROM manifest").fetchone()[0])
+        state["settings"]["query_options"]["min_confidence"] = 0.7
+        text = json.dumps(state)
+        old.execute("UPDATE manifest SET state = ?, checksum = ?", [text, checksum(text.encode())])
+
+    def is_warned():
+        result = invoke("classify", "--text", "zebra", *db)
+        assert result.exit_code == 0
+        return "from an earlier version" in result.stderr
+
+    assert is_warned()
+    with Index(db[1]) as index:
+        index.add(*made_up(0, 300))
+    assert is_warned()
+    invoke("tune", "--min-confidence", 0, *db)
+    assert not is_warned()
 
 
 def test_rebuilding_brings_format_1_up_to_date(tmp_path):

@@ -117,7 +117,7 @@ def _adopt_model(
 
 def _checked_promise(promise: Any) -> dict[str, Any] | None:
     """An export's promise. The new index chooses its threshold again, or says that it cannot."""
-    if not isinstance(promise, dict):
+    if not isinstance(promise, dict) or promise.get("state") == "old":
         return None
     sample = promise.get("sample") and whole_number("sample", promise["sample"])
     precision = check_share("precision", promise.get("precision"))

@@ -22,6 +22,8 @@ _BROKEN_PROMISES = {
     "random picks",
     "broken": "the index has changed, and no threshold gives a precision of {0:g} now, so every "
     "new text is unsure: run `textknn tune --precision {0:g}` to see what would help",
+    "old": "the threshold is from an earlier version of textknn, and is not checked as the index "
+    "changes: run `textknn tune --min-confidence 0`, and then `textknn tune --precision P`",
 }
 _SHORT_TEXT_TERMS = 20
 _FEW_EXAMPLES = 20
@@ -39,6 +41,7 @@ class IndexSettings:
         reading: The columns and other reading options that the documents were read with.
         promise: For a tuned threshold, its `precision`, the size of the `sample` that it was chosen
             on (None for test data), and whether its `state` is `kept`, `stale` or `broken`.
+            For a threshold from formats 1 and 2 it is `old`, and nothing more is known.
         calibration: The fitted confidence and the floors of familiarity, for each vote.
         calibrated_on: How many texts it was fitted to.
         changes: How many texts have been added or deleted since.
@@ -57,6 +60,11 @@ class IndexSettings:
     calibration: dict[str, Any] = field(default_factory=dict)
     calibrated_on: int = 0
     changes: int = 0
+
+    def __post_init__(self) -> None:
+        has_old_fit = any(isinstance(fit, list) for fit in self.calibration.values())
+        if has_old_fit and self.query_options.get("min_confidence") and not self.promise:
+            self.promise = {"precision": None, "sample": None, "state": "old"}
 
     @property
     def analysis(self) -> Analysis:

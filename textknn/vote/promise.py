@@ -23,7 +23,7 @@ def renew_threshold(
     If no threshold reaches the precision any more, it becomes 1, which no new text reaches.
     """
     promise, config = settings.promise, searcher.stats.config({})
-    if not promise:
+    if not promise or promise["state"] == "old":
         return
     if promise["state"] == "new":  # It was chosen for this very fit.
         settings.promise = promise | {"state": "kept"}
