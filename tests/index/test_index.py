@@ -204,8 +204,9 @@ def test_numbers_are_classes_unless_told_otherwise():
         for index in classes, numbers, rounded:
             index.add(texts, np.array(stars))
         assert classes.classify("great").label == "5"
-        assert 4 < numbers.classify("good great").value < 5
-        assert rounded.classify("good great").value in (4, 5)
+        value = numbers.classify("good great").value
+        assert 4 < value < 5
+        assert rounded.classify("good great").value == round(value)
         with pytest.raises(InputError, match="document 1: regression needs a number"):
             numbers.add(["x"], ["nan"])
 

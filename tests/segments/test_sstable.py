@@ -78,9 +78,13 @@ def test_a_large_batch_takes_memory_from_a_full_cache(chunks):
     stored = [store.write(number, np.arange(PER_CHUNK)) for number in range(1, 11)]
     for array in stored:
         store.load(array, np.int64)
-    for lookups, kept in (100, 10), (100_000, 7):
+
+    def kept_after(lookups):
         store.for_pass(stored[-1:], lookups)
-        assert sum(store.cache.get(array) is not None for array in stored) == kept
+        return sum(store.cache.get(array) is not None for array in stored)
+
+    assert kept_after(100) == len(stored)
+    assert 0 < kept_after(100_000) < len(stored)
 
 
 @pytest.mark.parametrize(

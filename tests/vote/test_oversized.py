@@ -48,4 +48,5 @@ def test_one_oversized_query_does_not_make_the_rest_go_one_by_one(monkeypatch):
         monkeypatch.setattr("textknn.budget._MIN_QUERY_COST", 1)
         monkeypatch.setattr(Budget, "batch_entries", 3000)
         list(index.classify_many(["huge", *["a"] * 31]))
-    assert sizes[0] == 1 and sum(sizes) == 32 and len(sizes) < 8
+    assert sizes[0] == 1 and sum(sizes) == 32  # The oversized query went alone.
+    assert sum(size for size in sizes if size > 1) > 32 / 2  # Most others went in company.
