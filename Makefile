@@ -11,7 +11,7 @@ demo: $(VENV)/base
 	$(BIN)/textknn index corpora/spam --db demo.db
 	$(BIN)/textknn classify corpora/unlabelled/spam/prize.txt --db demo.db --explain
 
-# make test ARGS="tests/search -k ties"
+# make test ARGS="tests/engine/search -k ties"
 test: $(VENV)/with-test kernels
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 

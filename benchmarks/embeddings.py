@@ -19,7 +19,7 @@ from sklearn.preprocessing import normalize
 
 import corpora
 import textknn
-from textknn.model.vectors import encode, hashes_of
+from textknn.engine.records.vectors import encode, hashes_of
 
 _TIMED_TEXTS = 1_000
 _COLUMNS = "Words", "Both", "Logistic", "Five: words", "Five: both", "Five: logistic"
@@ -32,12 +32,12 @@ def first_of_each(texts: Sequence[str], labels: Sequence[Any], count: int) -> co
 
 
 def embedded(index: textknn.Index, texts: Sequence[str]) -> np.ndarray:
-    return index._engine.embedder.embed(texts, index._engine.workers)
+    return index._runtime.embedder.embed(texts, index._runtime.workers)
 
 
 def logistic(index: textknn.Index, train: corpora.Part, test: np.ndarray) -> np.ndarray:
     """It is fitted to the embeddings that the index has stored."""
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         batches = list(searcher.scan(10**6))
     stored = {h: e for b in batches for h, e in zip(b.hashes.tolist(), b.embeddings, strict=True)}
     pairs = zip(hashes_of(encode(train[0])).tolist(), train[1], strict=True)

@@ -11,7 +11,7 @@ from measure import command, header, row, seconds, write_rows
 
 import corpora
 import textknn
-from textknn.settings import NORMS
+from textknn.common.settings import NORMS
 
 _EXPLAINED = 1_000
 _GRID_FOLDS = 5

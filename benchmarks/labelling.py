@@ -25,7 +25,7 @@ from measure import TEXTKNN, command, header, row, seconds, write_rows
 
 import corpora
 from textknn import Index, evaluate
-from textknn.embeddings import embedder_for
+from textknn.engine.embeddings import embedder_for
 from textknn.labelling import Session, discover, pick
 
 POOL, ROUND, TEST_TEXTS = 5_000, 100, 3_100

@@ -19,7 +19,7 @@ import numpy as np
 from measure import MB, Cost, apart, command, header, peak_megabytes, row, seconds, write_rows
 
 from textknn import Index, limits, read
-from textknn.budget import Budget
+from textknn.common.budget import Budget
 
 BUDGET = Budget.of().memory // MB
 DIMENSIONS = 384

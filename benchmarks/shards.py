@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from measure import MB, apart, header, peak_megabytes, row, seconds
 
 import textknn
-from textknn.budget import DEFAULT_MEMORY, parse_size
+from textknn.common.budget import DEFAULT_MEMORY, parse_size
 
 
 class Measured(NamedTuple):

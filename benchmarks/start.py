@@ -24,7 +24,7 @@ from measure import command, header, row, seconds
 
 import corpora
 import textknn
-from textknn.embeddings import Embedder
+from textknn.engine.embeddings import Embedder
 
 _POOL = 5_000
 _ROUND = 25

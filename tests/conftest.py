@@ -3,8 +3,8 @@ import sqlite3
 import pytest
 from hypothesis import HealthCheck, settings
 
-from textknn.budget import Budget
-from textknn.storage.connection import Connection
+from textknn.common.budget import Budget
+from textknn.engine.storage.connection import Connection
 
 settings.register_profile(
     "seeded",
@@ -39,10 +39,10 @@ def shrink(monkeypatch):
         monkeypatch.setattr(Budget, "batch_bytes", postings // 4)
         monkeypatch.setattr(Budget, "batch_entries", postings * 2)
         monkeypatch.setattr(Budget, "read_cache", postings * 20)
-        monkeypatch.setattr("textknn.segments.term_counts._BYTES_PER_LOOKUP", postings)
-        monkeypatch.setattr("textknn.segments.term_counts._FEW_TERMS", 4)
-        monkeypatch.setattr("textknn.segments.inverted.SMALL_ENTRIES", postings // 4)
-        monkeypatch.setattr("textknn.indexer.texts.SMALL_ENTRIES", postings // 8)
+        monkeypatch.setattr("textknn.engine.segments.term_counts._BYTES_PER_LOOKUP", postings)
+        monkeypatch.setattr("textknn.engine.segments.term_counts._FEW_TERMS", 4)
+        monkeypatch.setattr("textknn.engine.segments.inverted.SMALL_ENTRIES", postings // 4)
+        monkeypatch.setattr("textknn.engine.indexing.texts.SMALL_ENTRIES", postings // 8)
 
     return apply
 

@@ -62,6 +62,9 @@ def test_the_python_examples(clone, capsys, name, printed):
 
 def test_the_architecture_page_names_every_part():
     page = (ROOT / "docs/architecture.md").read_text()
-    named = set(re.findall(r"^\| \[`([\w.]+)", page, re.MULTILINE))
-    parts = {path.relative_to(ROOT).parts[1] for path in (ROOT / "textknn").rglob("*.py")}
-    assert named == parts - {"__init__.py"}
+    for package in "textknn", "textknn/engine":
+        named = set(re.findall(rf"\]\(\.\./{package}/([\w.]+)\)", page.partition("## Packages")[2]))
+        parts = {
+            path.relative_to(ROOT / package).parts[0] for path in (ROOT / package).rglob("*.py")
+        }
+        assert named == parts - {"__init__.py"}

@@ -6,8 +6,8 @@ from helpers import made_up
 import textknn
 from textknn import Index, UsageError
 from textknn.cli import main
+from textknn.common.settings import OPTIONS, QueryConfig, resolve
 from textknn.server import schemas
-from textknn.settings import OPTIONS, QueryConfig, resolve
 from textknn.sklearn import TextKNNClassifier, TextKNNRegressor
 
 TEXTS, LABELS = made_up(1, 60)

@@ -1,15 +1,28 @@
 """The public names. Type checkers read this file, and so does `__init__.py`."""
 
 from textknn import metrics as metrics
-from textknn.errors import DamagedIndexError as DamagedIndexError
-from textknn.errors import InputError as InputError
-from textknn.errors import LimitError as LimitError
-from textknn.errors import MissingExtraError as MissingExtraError
-from textknn.errors import MissingIndexError as MissingIndexError
-from textknn.errors import ModelError as ModelError
-from textknn.errors import StorageError as StorageError
-from textknn.errors import TextKNNError as TextKNNError
-from textknn.errors import UsageError as UsageError
+from textknn.common.errors import DamagedIndexError as DamagedIndexError
+from textknn.common.errors import InputError as InputError
+from textknn.common.errors import LimitError as LimitError
+from textknn.common.errors import MissingExtraError as MissingExtraError
+from textknn.common.errors import MissingIndexError as MissingIndexError
+from textknn.common.errors import ModelError as ModelError
+from textknn.common.errors import StorageError as StorageError
+from textknn.common.errors import TextKNNError as TextKNNError
+from textknn.common.errors import UsageError as UsageError
+from textknn.common.settings import QueryConfig as QueryConfig
+from textknn.common.settings import QueryOptions as QueryOptions
+from textknn.common.settings import Vote as Vote
+from textknn.engine.records.document import Document as Document
+from textknn.engine.records.document import Stamp as Stamp
+from textknn.engine.records.results import Changes as Changes
+from textknn.engine.records.results import Info as Info
+from textknn.engine.records.results import Neighbor as Neighbor
+from textknn.engine.records.results import Neighbors as Neighbors
+from textknn.engine.records.results import Posting as Posting
+from textknn.engine.records.source import Source as Source
+from textknn.engine.records.tabular import ResultList as ResultList
+from textknn.engine.vote.answers import Answer as Answer
 from textknn.evaluation.analyzers import AnalyzerScore as AnalyzerScore
 from textknn.evaluation.auditing import Audit as Audit
 from textknn.evaluation.auditing import Duplicate as Duplicate
@@ -35,9 +48,9 @@ from textknn.evaluation.tuning import tune as tune
 from textknn.filing import Filed as Filed
 from textknn.filing import file_documents as file_documents
 from textknn.filing import undo_filing as undo_filing
-from textknn.frames import classify_frame as classify_frame
 from textknn.index.base import AnsweredDocument as AnsweredDocument
 from textknn.index.base import BaseIndex as BaseIndex
+from textknn.index.frames import classify_frame as classify_frame
 from textknn.index.single import Index as Index
 from textknn.index.splitting import split_label as split_label
 from textknn.labelling import Session as Session
@@ -58,22 +71,9 @@ from textknn.labelling.session import Item as Item
 from textknn.labelling.session import PoolGroup as PoolGroup
 from textknn.labelling.terms import Keyword as Keyword
 from textknn.labelling.terms import LabelKeywords as LabelKeywords
-from textknn.model.document import Document as Document
-from textknn.model.document import Stamp as Stamp
-from textknn.model.results import Changes as Changes
-from textknn.model.results import Info as Info
-from textknn.model.results import Neighbor as Neighbor
-from textknn.model.results import Neighbors as Neighbors
-from textknn.model.results import Posting as Posting
-from textknn.model.source import Source as Source
-from textknn.model.tabular import ResultList as ResultList
 from textknn.readers import read as read
 from textknn.readers.descriptions import read_descriptions as read_descriptions
 from textknn.readers.reader import Reader as Reader
 from textknn.readers.reader import SourceFile as SourceFile
-from textknn.settings import QueryConfig as QueryConfig
-from textknn.settings import QueryOptions as QueryOptions
-from textknn.settings import Vote as Vote
-from textknn.vote.answers import Answer as Answer
 
 __version__: str

@@ -8,10 +8,10 @@ import re
 from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple, Unpack
 
-from textknn.errors import UsageError
-from textknn.model.labels import label_key
-from textknn.settings import QueryOptions
-from textknn.util.display import UNSURE
+from textknn.common.display import UNSURE
+from textknn.common.errors import UsageError
+from textknn.common.settings import QueryOptions
+from textknn.engine.records.labels import label_key
 
 if TYPE_CHECKING:
     from textknn.index.base import BaseIndex
@@ -59,7 +59,7 @@ class Verdict(NamedTuple):
 
 def _why_too_young(index: "BaseIndex", min_messages: int) -> str | None:
     """The reason names no label, since a recipe with a loose pattern would match that name."""
-    stats = index._engine.stats
+    stats = index._runtime.stats
     if stats.settings.regression:
         raise UsageError("this index estimates numbers: filter mail with one that holds labels")
     sizes = [label.texts for label in stats.labels.values()]
@@ -74,7 +74,7 @@ def text_of(index: "BaseIndex", message: bytes) -> str:
     """A message's text, read in the way that the index's own messages were."""
     from textknn.readers.documents.mail import message_text
 
-    reading = index._engine.stats.settings.reading
+    reading = index._runtime.stats.settings.reading
     return message_text(message, bool(reading.get("attachments")), bool(reading.get("ocr")))
 
 
@@ -95,7 +95,7 @@ def judge(
         **options: As for `classify`, except that `min_confidence` is by default `MIN_CONFIDENCE`,
             or the stored one if that is higher.
     """
-    min_confidence = index._engine.stats.config(options).min_confidence
+    min_confidence = index._runtime.stats.config(options).min_confidence
     if options.get("min_confidence") is None:
         min_confidence = options["min_confidence"] = max(min_confidence, MIN_CONFIDENCE)
     if reason := _why_too_young(index, min_messages):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
 
 __all__ = ["cosine", "euclidean", "l0", "l1", "l2", "linf", "manhattan"]
 

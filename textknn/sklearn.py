@@ -10,17 +10,17 @@ import numpy as np
 from scipy.sparse import csr_matrix
 from xxhash import xxh3_64_hexdigest
 
-from textknn.embeddings import EmbeddingModel
-from textknn.errors import MissingExtraError, UsageError
-from textknn.frames import as_frame, column_cells, frame_library, frame_texts
+from textknn.common.errors import MissingExtraError, UsageError
+from textknn.common.iterables import require_iterable
+from textknn.common.limits import LABEL_CHARACTERS
+from textknn.common.settings import QueryOptions, Stage, check_options, options_until, whole_number
+from textknn.engine.embeddings import EmbeddingModel
+from textknn.engine.indexing import copying
+from textknn.engine.records.labels import label_key, sqlite_safe
+from textknn.engine.records.results import Neighbor
+from textknn.engine.vote.label_weights import label_weights
+from textknn.index.frames import as_frame, column_cells, frame_library, frame_texts
 from textknn.index.single import Index
-from textknn.indexer import copying
-from textknn.limits import LABEL_CHARACTERS
-from textknn.model.labels import label_key, sqlite_safe
-from textknn.model.results import Neighbor
-from textknn.settings import QueryOptions, Stage, check_options, options_until, whole_number
-from textknn.util.iterables import require_iterable
-from textknn.vote.label_weights import label_weights
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -162,7 +162,7 @@ class _TextKNN(_QueryParameters, BaseEstimator):
     def _fitted(self, calibrated: bool = False) -> Index:
         """The index, with the current parameters stored. `calibrated` also refits confidence."""
         check_is_fitted(self)
-        settings = self.index_._engine.stats.settings
+        settings = self.index_._runtime.stats.settings
         options = self._query_options()
         if settings.query_options != check_options(options) or (calibrated and settings.changes):
             self.index_.configure(**options)
@@ -332,7 +332,7 @@ class TextKNNClassifier(ClassifierMixin, _TextKNN):
         """Probabilities of the shape (texts, classes). With no evidence, the classes' shares."""
         index, options = self._fitted(calibrated=True), {"label_weights": self._label_weights()}
         answers = index.classify_many(self._texts(X), label_weights=options["label_weights"])
-        columns, prior, stats = self._columns(), self._prior(), index._engine.stats
+        columns, prior, stats = self._columns(), self._prior(), index._runtime.stats
         by_label = label_weights(stats, stats.config(cast(QueryOptions, options)))
         weights = np.ones(len(prior))
         weights[[columns[label.name] for label in stats.labels.values()]] = by_label[
@@ -376,6 +376,6 @@ class TextKNNRegressor(RegressorMixin, _TextKNN):
     def predict(self, X: Iterable[str]) -> np.ndarray:
         """Each text's number. With no evidence, the mean of the distinct training texts'."""
         index = self._fitted()
-        mean = index._engine.stats.mean
+        mean = index._runtime.stats.mean
         values = (answer.value for answer in index.classify_many(self._texts(X)))
         return np.fromiter((mean if value is None else value for value in values), np.float64)

@@ -204,7 +204,7 @@ def test_the_commands_in_the_manual(tmp_path, capsys):
             assert (name, result.exit_code) == ("textknn", 0), result.stderr
     with textknn.Index("textknn.db") as index:
         assert (index.info().analyzer, len(index)) == ("chars", 150)
-        assert "min_confidence" in index._engine.stats.settings.query_options
+        assert "min_confidence" in index._runtime.stats.settings.query_options
     assert capsys.readouterr().out.startswith("0.9")
 
 
@@ -214,7 +214,7 @@ def test_corrections_ignore_and_keep_the_remembered_columns(name, tmp_path):
     (tmp_path / "train.csv").write_text("from,score\n" + "".join(rows))
     invoke("index", "train.csv", "--text-column", "from", "--label-column", "score")
     with textknn.Index("textknn.db") as index:
-        before = index.info().labels, index._engine.stats.settings.reading
+        before = index.info().labels, index._runtime.stats.settings.reading
         assert "aword u0" in invoke("audit", "--output", name).stdout
         assert invoke("index", name, "--id-column", "id").exit_code == 0
-        assert (index.info().labels, index._engine.stats.settings.reading) == before
+        assert (index.info().labels, index._runtime.stats.settings.reading) == before

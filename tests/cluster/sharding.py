@@ -7,7 +7,7 @@ QUERIES = [*made_up(1, 80, words=45)[0], *TEXTS[:5], "", "unheard"]
 
 
 def contents(index):
-    return sorted(map(repr, index.documents())), index.info().labels, index._engine.stats.texts
+    return sorted(map(repr, index.documents())), index.info().labels, index._runtime.stats.texts
 
 
 def same(both, act):

@@ -84,7 +84,7 @@ def test_compact_waits_for_readers_and_leaves_no_trace(pair):
     def traces():
         return [path for path in index.path.rglob("*") if b"top-secret" in path.read_bytes()]
 
-    with index._engine.snapshot() as earlier:
+    with index._runtime.snapshot() as earlier:
         index.forget(ids=["top-secret"])
         with pytest.raises(StorageError, match="still being read"):
             index.compact(wait=0)
@@ -110,16 +110,16 @@ def test_where_locks_do_not_hold_an_overtaken_run_fails(pair, monkeypatch):
     _, index = pair()
     index.add(["w1"], ["first"])
     monkeypatch.setattr("portalocker.lock", lambda *_: None)
-    commit = index._engine._folder.commit
+    commit = index._runtime._folder.commit
 
     def overtaken(*state):
-        monkeypatch.setattr(index._engine._folder, "commit", commit)
+        monkeypatch.setattr(index._runtime._folder, "commit", commit)
         other = threading.Thread(target=index.add, args=(["w2"], ["quick"]))
         other.start()
         other.join()
         commit(*state)
 
-    monkeypatch.setattr(index._engine._folder, "commit", overtaken)
+    monkeypatch.setattr(index._runtime._folder, "commit", overtaken)
     with pytest.raises(StorageError, match="overtook"):
         index.add(["w3"], ["slow"])
     assert index.info().labels == {"first": 1, "quick": 1}

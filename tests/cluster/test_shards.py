@@ -97,12 +97,12 @@ def test_rebuild(filled):
         assert (filled[1].classify("1111").label is None) == (settings["embeddings"] is False)
     assert filled[1].info().analyzer == "pairs"
     assert contents(filled[1]) == before
-    assert sum(done) == 4 * filled[1]._engine.stats.texts
+    assert sum(done) == 4 * filled[1]._runtime.stats.texts
     filled[1].check()
 
 
 def test_fast_settles_and_routes_as_in_one_file(pair, monkeypatch):
-    monkeypatch.setattr("textknn.vote.settling.ROUTED_TEXTS", 0)
+    monkeypatch.setattr("textknn.engine.vote.settling.ROUTED_TEXTS", 0)
     both, (texts, labels), queries = pair(), topical(1, 1_000, 14), topical(2, 200, 14)[0]
     same(both, lambda index: index.add(texts, labels))
     same(both, lambda index: index.configure(fast=True))
@@ -125,8 +125,8 @@ def test_picks_are_known_in_every_shard(pair):
     documents = [Document(TEXTS[n], LABELS[n], provenance=kinds[n % 3]) for n in range(300)]
 
     def picks(index):
-        with index._engine.snapshot() as searcher:
-            return index._engine.stats.provenances, searcher.hashes_with("random").tolist()
+        with index._runtime.snapshot() as searcher:
+            return index._runtime.stats.provenances, searcher.hashes_with("random").tolist()
 
     same(both, lambda index: index.add_documents(documents))
     counts, hashes = same(both, picks)

@@ -10,13 +10,13 @@ from oracle import Oracle, bag
 
 import textknn
 from textknn import Index, StorageError, UsageError, audit
+from textknn.engine.kernels.csr import Csr, offsets_of
+from textknn.engine.records.document import normalize_text
+from textknn.engine.records.vectors import encode, hashes_of
+from textknn.engine.search.copies import near_copies
+from textknn.engine.search.fetching import fetch_all
 from textknn.evaluation.corrections import write_corrections
 from textknn.evaluation.groups import DuplicateGroups
-from textknn.kernels.csr import Csr, offsets_of
-from textknn.model.document import normalize_text
-from textknn.model.vectors import encode, hashes_of
-from textknn.search.copies import near_copies
-from textknn.search.fetching import fetch_all
 from textknn.writers.cells import cell
 
 PLAIN = ['apple, "pear" plum', "apple\n\npear\nplum fig", "ápple pear plum 梨", "'apple pear"]
@@ -31,7 +31,7 @@ def cosine(first, second):
 
 
 def copies_of(index, text, texts):
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         own = fetch_all(searcher, hashes_of(encode([text])), with_bags=True)
         hashes = near_copies(searcher, own)[0].columns
     return {texts[row] for row in np.flatnonzero(np.isin(hashes_of(encode(texts)), hashes))}

@@ -13,10 +13,10 @@ from sklearn.preprocessing import MultiLabelBinarizer, normalize
 
 import textknn
 from textknn import Document, Index, InputError, UsageError, evaluate
+from textknn.engine.records.vectors import encode, hashes_of
+from textknn.engine.vote.sample import independent_sample
 from textknn.evaluation.baselines.linear import commonest_terms
 from textknn.evaluation.splits import stratified_splits
-from textknn.model.vectors import encode, hashes_of
-from textknn.search.sample import independent_sample
 
 KINDS = ["one label", "several labels", "regression", "ordinal"]
 
@@ -72,7 +72,7 @@ def test_scores_on_test_data_are_those_of_classify(kind, shrink):
     with built(kind, *train) as index:
         result = evaluate(index, iter(texts), iter(truth))
         guesses = [
-            said(kind, answer, index._engine.stats.mean) for answer in index.classify_many(texts)
+            said(kind, answer, index._runtime.stats.mean) for answer in index.classify_many(texts)
         ]
     assert_scores(result, expected(kind, truth, guesses))
     assert (result.documents, result.unsure) == (150, 1)
@@ -121,7 +121,7 @@ def test_leave_one_out_hides_a_text_with_its_copies(kind, vote, shrink):
     texts[:3] = texts[3:6]
     with built(kind, texts, labels, keep_text=False) as index:
         result = evaluate(index, k=5, vote=vote)
-        with index._engine.snapshot() as searcher:
+        with index._runtime.snapshot() as searcher:
             groups = texts_in(independent_sample(searcher, 100).groups, texts)
     assert 30 < len(groups) < len(set(texts))
     truth, guesses = [], []
@@ -158,7 +158,7 @@ def test_folds_score_as_a_fresh_index_for_each(kind, shrink):
         index.add(texts, labels)
         index.forget(["gone"])
         result = evaluate(index, folds=3)
-        with index._engine.snapshot() as searcher:
+        with index._runtime.snapshot() as searcher:
             folds = stratified_splits(searcher, independent_sample(searcher, 999), 3, None)
     truth, guesses, sure = [], [], []
     for groups in (texts_in(fold, texts) for fold in folds):
@@ -224,7 +224,7 @@ def test_the_linear_baseline_is_least_squares(kind, shrink, monkeypatch):
 def test_the_linear_baseline_keeps_the_commonest_terms(shrink):
     shrink(200)
     texts = [f"often u{n}" + " sometimes" * (n % 3 == 0) for n in range(90)]
-    with built("one label", texts, list("ab" * 45)) as index, index._engine.snapshot() as searcher:
+    with built("one label", texts, list("ab" * 45)) as index, index._runtime.snapshot() as searcher:
         kept = commonest_terms(searcher, 2).tolist()
         assert sorted(len(index_rows(searcher, term)) for term in kept) == [30, 90]
 
@@ -290,7 +290,7 @@ def test_a_sample_is_scored_against_the_whole_index():
     texts = [f"{text} u{n}" for n, text in enumerate(texts)]
     with built("one label", texts, labels) as index:
         result = evaluate(index, sample=25, k=5)
-        with index._engine.snapshot() as searcher:
+        with index._runtime.snapshot() as searcher:
             groups = texts_in(independent_sample(searcher, 25).groups, texts)
     right = [
         Oracle(texts, labels, group).label(group[0], 5, "ridge") == labels[texts.index(group[0])]
@@ -378,7 +378,7 @@ def test_too_few_random_picks_give_no_figure():
             evaluate(index, holdout=0.5),
         ]
         tuned = [textknn.tune(index), textknn.tune_threshold(index, 0.5)]
-        assert index._engine.stats.settings.query_options == {"k": 3}
+        assert index._runtime.stats.settings.query_options == {"k": 3}
     assert all(r.record()["accuracy"] is r.record()["accuracy_interval"] is None for r in scored)
     assert all("29 of the 30" in result.notes[0] for result in scored + tuned)
     assert not any(result.stored for result in tuned)

@@ -4,9 +4,9 @@ from helpers import made_up
 from scipy.stats import binomtest
 
 from textknn import Document, Index, UsageError, evaluate, tune
+from textknn.engine.vote.threshold import fewest_answers, lowest_threshold
 from textknn.evaluation.statistics import wilson_interval
 from textknn.evaluation.threshold import estimate, tune_threshold
-from textknn.vote.threshold import fewest_answers, lowest_threshold
 
 
 def corpus(seed, count):
@@ -62,7 +62,7 @@ def test_the_stored_threshold_gives_what_was_reported(index, shrink):
     index.add(*corpus(3, 50))  # Too few to refit confidence, so the stored fit lags.
     texts, labels = corpus(2, 800)
     result = tune_threshold(index, 0.95, texts, labels)
-    assert index._engine.stats.settings.query_options == {
+    assert index._runtime.stats.settings.query_options == {
         "k": 20,
         "weighting": "idf",
         "min_confidence": result.min_confidence,
@@ -110,7 +110,7 @@ def test_a_failure_or_a_dry_run_stores_nothing(index, options):
     result = tune_threshold(index, **options)
     assert not result.stored
     assert (result.min_confidence is None) == ("no threshold" in "".join(result.notes))
-    assert index._engine.stats.settings.query_options == {"min_confidence": 0.25}
+    assert index._runtime.stats.settings.query_options == {"min_confidence": 0.25}
 
 
 def test_learned_repeated_and_hard_test_documents_are_no_evidence(index):
@@ -127,7 +127,7 @@ def test_learned_repeated_and_hard_test_documents_are_no_evidence(index):
 def test_a_given_vote_is_stored_without_the_k_of_another(index):
     index.configure(k=200)
     threshold = tune_threshold(index, 0.85, vote="weighted").min_confidence
-    assert index._engine.stats.settings.query_options == {
+    assert index._runtime.stats.settings.query_options == {
         "vote": "weighted",
         "min_confidence": threshold,
     }
@@ -136,18 +136,18 @@ def test_a_given_vote_is_stored_without_the_k_of_another(index):
 def test_a_stored_k_above_the_size_of_the_index_stays(index):
     index.configure(k=1000, vote="weighted")
     assert tune_threshold(index, 0.7, sample=100).stored
-    assert index._engine.stats.settings.query_options["k"] == 1000
+    assert index._runtime.stats.settings.query_options["k"] == 1000
 
 
 def test_tuning_does_not_void_a_stored_threshold(index):
     stored = {"k": 3, "vote": "majority", "min_confidence": 0.7}
     index.configure(**stored)
     refused = tune(index, sample=100, weighting="idf")
-    assert (refused.stored, index._engine.stats.settings.query_options) == (False, stored)
+    assert (refused.stored, index._runtime.stats.settings.query_options) == (False, stored)
     assert "`precision=P` `k=" in refused.notes[-1]
     assert tune(index, sample=100, weighting="idf", min_confidence=0).stored
-    assert index._engine.stats.config({})[2:6:3] == ("idf", 0)
-    assert "min_confidence" not in index._engine.stats.settings.query_options
+    assert index._runtime.stats.config({})[2:6:3] == ("idf", 0)
+    assert "min_confidence" not in index._runtime.stats.settings.query_options
 
 
 def test_conflicting_copies_in_test_data_count_by_their_shares(index):

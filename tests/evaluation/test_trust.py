@@ -86,15 +86,15 @@ def test_a_threshold_follows_the_index(shards, tmp_path):
         first = tune_threshold(index, 0.9).min_confidence
         texts, labels = corpus(3, 900)
         index.add(texts, ["a" if n % 8 == 0 else label for n, label in enumerate(labels)])
-        renewed = index._engine.stats.config({}).min_confidence
+        renewed = index._runtime.stats.config({}).min_confidence
         assert first != renewed == tune_threshold(index, 0.9, dry_run=True).min_confidence
-        assert index._engine.stats.confidence_hint() is None
+        assert index._runtime.stats.confidence_hint() is None
 
         index.add(corpus(4, 3000)[0], random.Random(0).choices("abcd", k=3000))
-        assert "no threshold gives a precision of 0.9" in index._engine.stats.confidence_hint()
+        assert "no threshold gives a precision of 0.9" in index._runtime.stats.confidence_hint()
         assert precision_and_coverage(index)[1] == 0
         index.configure(min_confidence=0.5)
-        assert index._engine.stats.confidence_hint() is None
+        assert index._runtime.stats.confidence_hint() is None
 
 
 @pytest.mark.parametrize(("test_data", "provenance"), [(FRESH, None), ((), "hard")])
@@ -102,11 +102,11 @@ def test_a_threshold_that_cannot_be_checked_is_said_to_be_stale(test_data, prove
     with Index() as index:
         index.add(*corpus(1, 900))
         threshold = tune_threshold(index, 0.9, *test_data, k=20).min_confidence
-        assert index._engine.stats.confidence_hint() is None
+        assert index._runtime.stats.confidence_hint() is None
         rows = zip(*corpus(3, 200), strict=True)
         index.add_documents(Document(*row, provenance=provenance) for row in rows)
-        assert index._engine.stats.config({}).min_confidence == threshold
-        assert "cannot check it" in index._engine.stats.confidence_hint()
+        assert index._runtime.stats.config({}).min_confidence == threshold
+        assert "cannot check it" in index._runtime.stats.confidence_hint()
 
 
 def test_the_outlook_is_about_what_more_labels_give():

@@ -5,7 +5,7 @@ import pytest
 from helpers import made_up
 
 from textknn import Index, evaluate, tune
-from textknn.settings import VOTES
+from textknn.common.settings import VOTES
 
 
 def twins(count=150):

@@ -16,7 +16,7 @@ import pytest
 from helpers import CORPORA, ROOT, invoke, json_lines
 
 from textknn import Index
-from textknn.errors import StorageError, UsageError
+from textknn.common.errors import StorageError, UsageError
 from textknn.filing import file_documents, undo_filing
 from textknn.filing.names import folder_name
 from textknn.readers.placements import RECORD

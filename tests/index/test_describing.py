@@ -26,7 +26,7 @@ def described(index):
 def test_names_and_descriptions_vote_and_keep_their_spelling(index):
     answers = index.classify_many(["I lost my card", "your rates are high", "what fees?"])
     assert [answer.label for answer in answers] == ["Card_lost", "fees", "fees"]
-    assert index.info().descriptions == 3 and index._engine.stats.examples == 0
+    assert index.info().descriptions == 3 and index._runtime.stats.examples == 0
     assert index.describe(LABELS).unchanged == 3
 
 

@@ -159,17 +159,17 @@ def test_shares_of_a_manhattan_overlap_follow_the_norm(norm):
 
 def test_storing_a_threshold_keeps_the_fit_that_it_was_chosen_for(index):
     index.add(*made_up(5, 20))
-    changes = index._engine.stats.settings.changes
+    changes = index._runtime.stats.settings.changes
     index.configure(min_confidence=0.9)
-    assert index._engine.stats.settings.changes == changes > 0
+    assert index._runtime.stats.settings.changes == changes > 0
     index.configure(min_confidence=0.9, k=5)
-    assert index._engine.stats.settings.changes == 0
+    assert index._runtime.stats.settings.changes == 0
 
 
 def test_a_second_label_does_not_inherit_the_fit_for_one(index):
     """One document makes the index multi-label, long before its confidence is fitted anew."""
     index.add(["both"], [["a", "b"]])
-    temperature, *bend = index._engine.stats.settings.calibration["majority"]["confidence"][:3]
+    temperature, *bend = index._runtime.stats.settings.calibration["majority"]["confidence"][:3]
     assert bend != [1, 0]
     answer, k = index.classify("w0 w1 w2 w7", vote="majority"), 15
     logistic = {
@@ -275,7 +275,7 @@ def test_a_bad_document_is_named_and_nothing_is_added(index, text, label, name, 
 
 
 def test_too_many_labels(monkeypatch):
-    monkeypatch.setattr("textknn.limits.LABELS", 5)
+    monkeypatch.setattr("textknn.common.limits.LABELS", 5)
     with Index() as index, pytest.raises(LimitError, match="regression=True"):
         index.add(["x"] * 6, range(6))
 
@@ -309,8 +309,8 @@ def test_stored_choices_apply_until_others_are_given(index):
     assert index.classify("w1 w2 w0") == index.classify(
         "w1 w2 w0", k=3, vote="majority", weighting="idf"
     )
-    assert index._engine.stats.config({"vote": "ridge"})[:3] == (64, "ridge", "idf")
-    assert index._engine.stats.config({"metric": "manhattan"})[:5] == (
+    assert index._runtime.stats.config({"vote": "ridge"})[:3] == (64, "ridge", "idf")
+    assert index._runtime.stats.config({"metric": "manhattan"})[:5] == (
         30,
         "weighted",
         "idf",
@@ -345,7 +345,7 @@ def test_a_reader_frees_its_cache_of_segments_that_are_gone(tmp_path):
     with Index(tmp_path / "index.db") as reader, Index(reader.path) as writer:
         writer.add(texts, labels)
         reader.classify("w0 w1")
-        with reader._engine.snapshot() as searcher:
+        with reader._runtime.snapshot() as searcher:
             cache, old = searcher.chunks.cache, searcher.manifest.segments[0].postings.payload
         assert cache.get(old) is not None
         writer.forget(texts[:50])

@@ -9,8 +9,8 @@ from helpers import invoke, json_lines, made_up, outcome
 
 import textknn
 from textknn import Changes, Document, Index, UsageError
-from textknn.budget import Budget
-from textknn.errors import ModelError
+from textknn.common.budget import Budget
+from textknn.common.errors import ModelError
 
 TEXTS, LABELS = made_up(0, 90)
 QUERIES = [*made_up(1, 20)[0], "unknown"]

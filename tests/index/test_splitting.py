@@ -33,7 +33,7 @@ def test_the_old_documents_stop_outvoting_the_parts_for_good(tmp_path, kind):
         assert sum(planned.values()) == MERGED.count("account")
         assert index.add_documents(read(source)).unchanged == len(OLD)
         assert accuracy(index) > 0.9 and "account" not in index.info().labels
-        assert index._engine.stats.provenances["confirmation"] == MERGED.count("account")
+        assert index._runtime.stats.provenances["confirmation"] == MERGED.count("account")
         index.check()
 
 

@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from tickets import TOPICS, embed, learn, tickets
 
 from textknn import Document, Index, UsageError
-from textknn.index.selection import Candidate, Shortlist
+from textknn.engine.search.queries import tokenize_queries
+from textknn.engine.vote.predict import predict
+from textknn.index.shortlist import Candidate, Shortlist
 from textknn.labelling import pick
 from textknn.labelling.blinding import BlindIndex
 from textknn.labelling.cover import FacilityLocation
 from textknn.labelling.vectors import TextVectors
-from textknn.search.queries import tokenize_queries
-from textknn.vote.predict import predict
 
 
 @pytest.fixture(autouse=True)
@@ -124,7 +124,7 @@ def test_the_random_picks_of_many_rounds_are_one_sample_whatever_else_was_labell
             by_rounds += texts_of(picks, "random")
             learn(index, picks, truth)
         assert by_rounds == at_once
-        assert index._engine.stats.provenances == {"random": 20, "hard": 80}
+        assert index._runtime.stats.provenances == {"random": 20, "hard": 80}
 
 
 def test_random_rows_that_were_left_empty_do_not_fill_the_next_round():
@@ -164,7 +164,7 @@ def test_the_blind_index_answers_like_one_without_the_random_picks(model):
         with BlindIndex(index).snapshot() as searcher:
             stats, asked = searcher.stats, [text for text, _ in rows[150:]] + ["rare"]
             queries = tokenize_queries(
-                asked, stats.settings.analysis, model and index._engine.embedder.embed
+                asked, stats.settings.analysis, model and index._runtime.embedder.embed
             )
             return predict(searcher, queries, [stats.config({})], 2**20)[0].tally.margins
 
@@ -241,7 +241,7 @@ def test_the_file_has_the_users_rows_and_is_read_back_under_the_remembered_colum
     assert invoke("index", "next.csv").exit_code == 0
     with Index("textknn.db") as index:
         assert index.info().labels["checked"] == len(index) - len(TOPICS) == 10
-        assert index._engine.stats.provenances == {"hard": 8, "random": 2}
+        assert index._runtime.stats.provenances == {"hard": 8, "random": 2}
     for command in ["info"], ["classify", "--text", "refund"]:
         assert "random picks" in invoke(*command).stderr
     left = json_lines(invoke("pick", "pool.csv", "--json"))

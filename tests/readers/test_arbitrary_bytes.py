@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from office_files import WRITERS
 
-from textknn.errors import TextKNNError
+from textknn.common.errors import TextKNNError
 from textknn.readers import FORMATS, read
 from textknn.readers.documents.html import parse_html
 from textknn.readers.documents.mail import message_text

@@ -12,7 +12,7 @@ import pytest
 from reading import pairs, texts, write
 
 from textknn import Index
-from textknn.errors import InputError, UsageError
+from textknn.common.errors import InputError, UsageError
 from textknn.readers import read
 
 

@@ -205,7 +205,7 @@ def test_a_pool_leaves_the_columns_of_an_index_as_they_were(tmp_path):
     where = "--db", tmp_path / "old.db"
     invoke("index", tmp_path / "known.csv", "--text-column", "ask", *where)
     with serving("label", tmp_path / "pool.csv", *where, "--port", 0), Index(where[1]) as index:
-        assert index._engine.stats.settings.reading["text_columns"] == ["ask"]
+        assert index._runtime.stats.settings.reading["text_columns"] == ["ask"]
 
 
 def test_a_missing_source_leaves_no_index(tmp_path):

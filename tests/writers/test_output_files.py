@@ -6,7 +6,7 @@ import os
 import openpyxl
 import pytest
 
-from textknn.errors import LimitError, UsageError
+from textknn.common.errors import LimitError, UsageError
 from textknn.readers import read
 from textknn.writers.files import check_output, open_output
 from textknn.writers.jsonl import json_line

@@ -7,7 +7,7 @@ import re
 import openpyxl
 import pytest
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
 from textknn.readers import read
 from textknn.writers.rows import LabelFormat, write_picks
 

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 
 import textknn
 from textknn import Index, InputError, UsageError, read
+from textknn.engine.records.document import normalize_text
 from textknn.evaluation.corrections import write_corrections
-from textknn.model.document import normalize_text
 from textknn.writers.rows import LabelFormat, write_answers
 
 FORMATS = ["csv", "tsv", "xlsx", "jsonl"]

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from textknn.errors import StorageError, UsageError
+from textknn.common.display import printable
+from textknn.common.errors import StorageError, UsageError
 from textknn.readers import read
-from textknn.util.display import printable
 from textknn.writers.cells import cell
 from textknn.writers.rows import write_answers
 

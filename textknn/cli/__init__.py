@@ -11,7 +11,7 @@ import click
 from textknn import __version__
 from textknn.cli import evaluate, filing, inspect, labelling, query, services, write
 from textknn.cli.console import print_error
-from textknn.errors import TextKNNError, UsageError
+from textknn.common.errors import TextKNNError, UsageError
 
 _SECTIONS = {
     "Build and change an index": write.COMMANDS,

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
 
 # The sections of a command's help, in order. A command's own options come first.
 OWN = "Options"

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from textknn.cli.flags import with_flags
-from textknn.util.display import printable
+from textknn.common.display import printable
 from textknn.writers.jsonl import json_line
 
 _ALIGNED_ROWS = 200  # The widths of a table's columns are taken from this many first rows.

@@ -21,7 +21,7 @@ from textknn.cli.options import (
     with_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.util.display import UNSURE, label_text
+from textknn.common.display import UNSURE, label_text
 
 if TYPE_CHECKING:
     from textknn.evaluation.analyzers import AnalyzerScore
@@ -234,8 +234,8 @@ def _show_recall(result: "Recall", console: Console) -> None:
 
 
 def _show_threshold(result: "Threshold", console: Console) -> None:
+    from textknn.engine.vote.threshold import RISK
     from textknn.evaluation.statistics import interval_text
-    from textknn.vote.threshold import RISK
 
     if console.as_json:
         return
@@ -401,7 +401,7 @@ def audit(
         write_corrections(index, found, output)
     (_show_groups if duplicates else _show_suspects)(found, console)
     examined = plural(found.documents, "document")
-    settings = index._engine.stats.settings
+    settings = index._runtime.stats.settings
     if settings.regression and not settings.ordinal:  # Hardly any estimate is exact.
         console.note(f"examined {examined}")
     else:

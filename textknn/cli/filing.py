@@ -17,8 +17,8 @@ from textknn.cli.options import (
     with_sources,
 )
 from textknn.cli.reading import with_encoding, with_ocr
-from textknn.errors import TextKNNError
-from textknn.util.display import UNSURE, display_path
+from textknn.common.display import UNSURE, display_path
+from textknn.common.errors import TextKNNError
 
 if TYPE_CHECKING:
     from textknn.filing import Filed
@@ -108,7 +108,7 @@ def file(
         results = textknn.undo_filing(index_options.open(), to, dry_run=dry_run, journal=journal)
     elif sources and to:
         index = index_options.open()
-        if hint := index._engine.stats.confidence_hint():
+        if hint := index._runtime.stats.confidence_hint():
             console.note(hint)
         with console.progress("classifying") as advance:
             results = textknn.file_documents(

@@ -7,7 +7,7 @@ import click
 from textknn.cli.command import command
 from textknn.cli.console import Console, counting, megabytes
 from textknn.cli.options import IndexOptions, with_console, with_index
-from textknn.util.display import label_text
+from textknn.common.display import label_text
 
 
 @command()
@@ -22,7 +22,7 @@ def info(index_options: IndexOptions, console: Console) -> None:
     """
     index = index_options.open()
     contents = index.info()
-    if hint := index._engine.stats.confidence_hint():
+    if hint := index._runtime.stats.confidence_hint():
         console.note(hint)
     task = "multi-label" if contents.multi_label else "one label"
     rows = [

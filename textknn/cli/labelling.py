@@ -18,7 +18,7 @@ from textknn.cli.options import (
 )
 from textknn.cli.reading import with_reading
 from textknn.cli.start import start_labelling, with_describe, with_embeddings, with_pool_adapting
-from textknn.util.display import label_text
+from textknn.common.display import label_text
 
 if TYPE_CHECKING:
     from textknn.labelling.discovery import Discovery
@@ -202,7 +202,7 @@ def keywords(
       textknn keywords spam --top 30
     """
     index = index_options.open()
-    with console.progress("scanning", index._engine.stats.texts) as advance:
+    with console.progress("scanning", index._runtime.stats.texts) as advance:
         found = textknn.keywords(index, labels or None, top, progress=advance)
     rows = (
         (each.label, ", ".join(f"{k.word} {k.share:.0%}" for k in each.keywords)) for each in found

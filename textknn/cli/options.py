@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from textknn import settings
-from textknn.budget import DEFAULT_MEMORY
 from textknn.cli.command import INDEX, OUTPUT, SEARCH, shared_option
 from textknn.cli.console import Console
+from textknn.common import settings
+from textknn.common.budget import DEFAULT_MEMORY
 from textknn.readers import Reader, read
 
 if TYPE_CHECKING:
@@ -52,13 +52,13 @@ class IndexOptions:
             index = Index(self.db, **options)
         click.get_current_context().with_resource(index)
         if self.embedding_model and "embeddings" not in requested:
-            index._engine.require_requested()
+            index._runtime.require_requested()
         return index
 
     def open_for_labelling(self, embeddings: bool) -> "BaseIndex":
         """The index. `embeddings` gives a new one a model, and demands one of an existing index."""
         index = self.open(**{"embeddings": True} if embeddings and not self.embedding_model else {})
-        if embeddings and not index._engine.embedder:
+        if embeddings and not index._runtime.embedder:
             raise click.UsageError(
                 "the index has no embeddings: run `textknn rebuild --embeddings`"
             )

@@ -25,16 +25,16 @@ from textknn.cli.options import (
     with_sources,
 )
 from textknn.cli.reading import with_reading
-from textknn.model.document import Document, Label, place_of
-from textknn.settings import LARGE_INDEX
-from textknn.util.display import UNSURE, display_path, label_text, printable
+from textknn.common.display import UNSURE, display_path, label_text, printable
+from textknn.common.settings import LARGE_INDEX
+from textknn.engine.records.document import Document, Label, place_of
 from textknn.writers.answers import REVIEW_RANDOM, AnswerColumns
 
 if TYPE_CHECKING:
+    from textknn.engine.records.results import Neighbor, Neighbors
+    from textknn.engine.vote.answers import Answer
     from textknn.index.base import BaseIndex
-    from textknn.model.results import Neighbor, Neighbors
     from textknn.readers import Reader
-    from textknn.vote.answers import Answer
 
 _Queries: TypeAlias = "list[Document] | Reader"  # From --text, or from sources.
 _Answered = Iterator[tuple[Document, "Answer"]]
@@ -92,7 +92,7 @@ def _bursts(
 @contextlib.contextmanager
 def _hint_at_fast(index: "BaseIndex", options: Any, console: Console) -> Iterator[None]:
     """Mention --fast once an exact search of a large index has gone on for a while."""
-    stats = index._engine.stats
+    stats = index._runtime.stats
     if stats.entries < LARGE_INDEX or options["fast"] is not None or stats.config(options).fast:
         yield
         return
@@ -247,8 +247,8 @@ def classify(
     drawn = REVIEW_RANDOM if random is None else random
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
-    index._engine.prepare_reader(queries)
-    stats = index._engine.stats
+    index._runtime.prepare_reader(queries)
+    stats = index._runtime.stats
     if not stats.documents:
         console.note(f"{index_options.db} is empty, so every answer is unsure")
     elif hint := stats.confidence_hint():
@@ -350,8 +350,8 @@ def neighbors(
     """
     queries = _queries(sources, texts, index_options, reading)
     index = index_options.open()
-    index._engine.prepare_reader(queries)
-    metric = index._engine.stats.config({"metric": query_options["metric"]}).metric
+    index._runtime.prepare_reader(queries)
+    metric = index._runtime.stats.config({"metric": query_options["metric"]}).metric
     query_options["full_text"] = full_text
     with console.progress("searching", beside_results=True) as advance:
         for burst in _bursts(queries, reading, functools.partial(index.neighbors, **query_options)):

@@ -26,7 +26,7 @@ from textknn.cli.options import (
 )
 from textknn.cli.reading import with_reading
 from textknn.cli.start import start_labelling, with_describe, with_embeddings, with_pool_adapting
-from textknn.errors import MissingIndexError, TextKNNError
+from textknn.common.errors import MissingIndexError, TextKNNError
 from textknn.server import defaults
 
 _TRY_AGAIN_LATER = 75  # EX_TEMPFAIL
@@ -207,7 +207,7 @@ def serve(
         if create:
             index.add([], [])  # Adding nothing creates the index.
         with contextlib.suppress(MissingIndexError):  # It may be created while it is served.
-            console.note(*filter(None, [index._engine.stats.confidence_hint()]))
+            console.note(*filter(None, [index._runtime.stats.confidence_hint()]))
         addresses = " and ".join(filter(None, [server.link, options["socket"]]))
         if server.new_token and not server.link:
             addresses += f" with the token {server.new_token}"
@@ -275,7 +275,7 @@ def label(
             index.add([], [])  # Adding nothing creates the index.
             # A guess about the pool must not change how an index's own sources are read.
             if reading["text_columns"] or not len(index):
-                index._engine.remember_columns(reader)
+                index._runtime.remember_columns(reader)
             given = _as_given([*reading, *query_options, "db", "embedding_model"])
             words = ["textknn", "classify", *sources, *given, "-o", session.table_name or ""]
             ending = [f"to label the whole table: {shlex.join(words)}"] * bool(session.table_name)

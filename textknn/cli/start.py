@@ -10,9 +10,9 @@ from textknn.cli.console import Console, plural
 from textknn.cli.options import option_group
 
 if TYPE_CHECKING:
+    from textknn.engine.records.results import Changes, Info
+    from textknn.engine.records.stats import IndexStats
     from textknn.index.base import BaseIndex
-    from textknn.model.results import Changes, Info
-    from textknn.model.stats import IndexStats
 
 with_describe = click.option(
     "--describe",
@@ -60,13 +60,13 @@ def model_choice(model: dict[str, Any], named: str | None) -> Any:
         return named or is_implied or model["embeddings"]
     if named is None:
         raise click.UsageError("--embedding-prompt needs --embedding-model")
-    from textknn.embeddings import Prompted
+    from textknn.engine.embeddings import Prompted
 
     return Prompted(named, model["prompt"])
 
 
 def adaptation_lines(info: "Info", stats: "IndexStats") -> Iterator[str]:
-    from textknn.vote.adaptation import FADED_AT
+    from textknn.engine.vote.adaptation import FADED_AT
 
     if info.adapted_to:
         yield f"the embeddings are adapted to {plural(info.adapted_to, 'text')}"
@@ -94,5 +94,5 @@ def start_labelling(index: "BaseIndex", describe: str | None, console: Console) 
     """Apply the --describe of `pick` and `label`, if it is given."""
     if describe is not None:
         describe_labels(index, textknn.read_descriptions(describe), console)
-        if not index._engine.stats.examples and (hint := index._engine.stats.embeddings_hint()):
+        if not index._runtime.stats.examples and (hint := index._runtime.stats.embeddings_hint()):
             console.note(hint)

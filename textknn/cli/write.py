@@ -27,12 +27,12 @@ from textknn.cli.start import (
     with_describe,
     with_model,
 )
-from textknn.errors import InputError
-from textknn.settings import ANALYZERS
+from textknn.common.errors import InputError
+from textknn.common.settings import ANALYZERS
 
 if TYPE_CHECKING:
-    from textknn.model.results import Changes, Info
-    from textknn.model.stats import IndexStats
+    from textknn.engine.records.results import Changes, Info
+    from textknn.engine.records.stats import IndexStats
 
 _LABEL_OPTIONS = "--label-column", "--label-separator", "--label-depth", "--id-column"
 _LABELS_SHOWN = 25
@@ -129,8 +129,8 @@ def index(
       textknn index - --label spam < message.eml
       textknn index huge.jsonl --db shards/ --shards 8
     """
+    from textknn.engine.records.results import Changes
     from textknn.index.adapting import sampled
-    from textknn.model.results import Changes
 
     if not (sources or describe or model["adapt"]):
         raise click.UsageError("give a SOURCE, or the labels with --describe")
@@ -149,7 +149,7 @@ def index(
             opened.describe(labels, dry_run=True)
         if model["adapt"]:
             pool = index_options.read(model["adapt"], **unlabelled(reading))
-            opened._engine.prepare_reader(pool)
+            opened._runtime.prepare_reader(pool)
             sample = stack.enter_context(sampled(pool))
             console.note(*pool.summary())
         if reader is not None:
@@ -171,7 +171,7 @@ def index(
         if model["adapt"] and not dry_run:
             with console.progress("adapting") as advance:
                 opened.adapt(sample, progress=advance)
-            console.note(*adaptation_lines(opened.info(), opened._engine.stats))
+            console.note(*adaptation_lines(opened.info(), opened._runtime.stats))
     record = dataclasses.asdict(changes)
     if dry_run:
         console.note("this was a dry run: nothing has changed")
@@ -179,7 +179,7 @@ def index(
         info = opened.info()
         record |= {"documents": info.documents, "labels": info.labels}
         console.note(f"{index_options.db} holds {plural(info.documents, 'document')}")
-        console.note(*_label_lines(info), *_hints(changes, info, opened._engine.stats))
+        console.note(*_label_lines(info), *_hints(changes, info, opened._runtime.stats))
     console.results([record])
 
 
@@ -372,19 +372,19 @@ def rebuild(
     adapt: Any = False if no_adapt else None
     if model["adapt"]:
         adapt = index_options.read(model["adapt"], **unlabelled(reading))
-    was_adapted = opened._engine.stats.settings.adaptation
+    was_adapted = opened._runtime.stats.settings.adaptation
     with console.progress("rebuilding") as advance:
         opened.rebuild(analyzer=analyzer, adapt=adapt, progress=advance)
     info = opened.info()
     used = f"embeddings by {info.embedding_model}" if info.embedding_model else "no embeddings"
     console.note(*adapt.summary() if model["adapt"] else ())
     console.note(f"rebuilt {plural(info.texts, 'text')}, with {info.analyzer} and {used}")
-    console.note(*adaptation_lines(info, opened._engine.stats))
+    console.note(*adaptation_lines(info, opened._runtime.stats))
     if was_adapted and not info.adapted_to:
         console.note("the adaptation is dropped: --adapt makes a new one")
-    if hint := opened._engine.stats.confidence_hint():
+    if hint := opened._runtime.stats.confidence_hint():
         console.note(hint)
-    elif info.settings.get("min_confidence") and not opened._engine.stats.settings.promise:
+    elif info.settings.get("min_confidence") and not opened._runtime.stats.settings.promise:
         console.note("the stored threshold is from before: choose it again with `tune --precision`")
     console.results([dataclasses.asdict(info)])
 

@@ -4,18 +4,18 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from textknn.budget import MEMORY_FLOOR
 from textknn.cluster import worker
 from textknn.cluster.sharded import ShardedIndex
-from textknn.errors import UsageError
-from textknn.frames import answer_columns, answer_frame, frame_texts
+from textknn.common.budget import MEMORY_FLOOR
+from textknn.common.errors import UsageError
+from textknn.common.settings import QueryOptions
 from textknn.index.base import BaseIndex
+from textknn.index.frames import answer_columns, answer_frame, frame_texts
 from textknn.index.single import Index
-from textknn.settings import QueryOptions
 from textknn.writers.answers import AnswerColumns
 
 if TYPE_CHECKING:
-    from textknn.embeddings import Embedder
+    from textknn.engine.embeddings import Embedder
 
 
 def _open_here(path: Path, memory: int, embedder: "Embedder | None") -> BaseIndex:
@@ -57,9 +57,9 @@ def classify_column(
     if not hasattr(column, "map_partitions") or getattr(column, "ndim", None) != 1:
         raise UsageError('`column=` must be one column of a Dask DataFrame, such as frame["text"]')
     index.classify("", **options)  # Wrong options fail now, and not when the frame is computed.
-    stats = index._engine.stats
+    stats = index._runtime.stats
     layout = answer_columns(stats, top, options)
-    opener = partial(_open_here, index.path, index._engine.memory, index._engine.embedder)
+    opener = partial(_open_here, index.path, index._runtime.memory, index._runtime.embedder)
     task = partial(_classify_partition, opener, layout, options)
     # The version goes into the tasks' keys, so Dask never reuses answers from before a change.
     return column.map_partitions(task, stats.version, meta=answer_frame(column._meta, [], layout))

@@ -22,9 +22,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from textknn.cluster.manifest import INDEX_FILE, ShardManifest
-from textknn.errors import MissingIndexError, StorageError, UsageError, damaged
-from textknn.storage import locks
-from textknn.util.disk import fsync, fsync_path
+from textknn.common.disk import fsync, fsync_path
+from textknn.common.errors import MissingIndexError, StorageError, UsageError, damaged
+from textknn.engine.storage import locks
 
 MANIFEST = "manifest.json"
 _LOCK = "textknn.lock"

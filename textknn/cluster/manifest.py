@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 import orjson
 
-from textknn import legacy
-from textknn.errors import damaged
-from textknn.model.stats import IndexSettings
-from textknn.storage.connection import checksum
-from textknn.storage.schema import FORMAT_VERSION, refuse_later_format
+from textknn.common.errors import damaged
+from textknn.engine import legacy
+from textknn.engine.records.stats import IndexSettings
+from textknn.engine.storage.connection import checksum
+from textknn.engine.storage.schema import FORMAT_VERSION, refuse_later_format
 
 CATALOGUE = -1  # Where a file of the folder is named by a shard's number, this names the catalogue.
 MAX_SHARDS = 512  # A process that votes has every shard file open.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
-from textknn.errors import MissingExtraError, StorageError, TextKNNError, UsageError
+from textknn.common.errors import MissingExtraError, StorageError, TextKNNError, UsageError
 
 if TYPE_CHECKING:
     from distributed import Client, Future

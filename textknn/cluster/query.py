@@ -13,9 +13,9 @@ from textknn.cluster import worker
 from textknn.cluster.manifest import ShardManifest
 from textknn.cluster.pool import Pool
 from textknn.cluster.searcher import ShardSearch
-from textknn.search.algorithms.topk import merged
-from textknn.search.searcher import Hits
-from textknn.vote.requests import Request
+from textknn.engine.search.algorithms.topk import merged
+from textknn.engine.search.searcher import Hits
+from textknn.engine.vote.requests import Request
 
 Result = TypeVar("Result")
 

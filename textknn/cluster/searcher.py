@@ -8,16 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from textknn.cluster.manifest import group_by_shard, shard_of
-from textknn.kernels.csr import Csr, add_up
-from textknn.model.document import Document
-from textknn.model.stats import IndexSettings, IndexStats
-from textknn.model.vectors import VectorBatch
-from textknn.search.algorithms.topk import merged
-from textknn.search.file_searcher import FileSearcher
-from textknn.search.searcher import Hits, QueryVectors
-from textknn.segments.snapshot import Snapshot, State
-from textknn.settings import QueryConfig
-from textknn.storage.label_dictionary import LabelDictionary
+from textknn.common.settings import QueryConfig
+from textknn.engine.kernels.csr import Csr, add_up
+from textknn.engine.records.document import Document
+from textknn.engine.records.stats import IndexSettings, IndexStats
+from textknn.engine.records.vectors import VectorBatch
+from textknn.engine.search.algorithms.topk import merged
+from textknn.engine.search.file_searcher import FileSearcher
+from textknn.engine.search.searcher import Hits, QueryVectors
+from textknn.engine.segments.snapshot import Snapshot, State
+from textknn.engine.storage.label_dictionary import LabelDictionary
 
 _SUMMED_AT_ONCE = 4  # This many shards' term counts are held before they are added up.
 

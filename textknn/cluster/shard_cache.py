@@ -4,17 +4,17 @@ import contextlib
 import copy
 from collections.abc import Iterator
 
-from textknn import legacy
-from textknn.budget import Budget
 from textknn.cluster.manifest import CATALOGUE, ShardManifest
 from textknn.cluster.searcher import ShardedSearcher, Totals
-from textknn.errors import DamagedIndexError, StorageError, damaged
-from textknn.search.file_searcher import FileSearcher
-from textknn.segments.manifest import stored_checksum
-from textknn.segments.snapshot import Snapshot
-from textknn.storage.cache import Cache
-from textknn.storage.chunks import evict_others
-from textknn.storage.connection import Connection
+from textknn.common.budget import Budget
+from textknn.common.errors import DamagedIndexError, StorageError, damaged
+from textknn.engine import legacy
+from textknn.engine.search.file_searcher import FileSearcher
+from textknn.engine.segments.manifest import stored_checksum
+from textknn.engine.segments.snapshot import Snapshot
+from textknn.engine.storage.cache import Cache
+from textknn.engine.storage.chunks import evict_others
+from textknn.engine.storage.connection import Connection
 
 _PAGE_CACHE_KB = 16_384  # SQLite's page cache, for all shards together.
 

@@ -10,7 +10,6 @@ from itertools import chain, cycle, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from textknn.budget import Budget
 from textknn.cluster import query, tasks
 from textknn.cluster.folder import ShardFolder
 from textknn.cluster.manifest import CATALOGUE, MAX_SHARDS, ShardManifest
@@ -20,23 +19,24 @@ from textknn.cluster.shard_cache import ShardCache
 from textknn.cluster.tasks import WritePlan, Written
 from textknn.cluster.texts import ShardTexts
 from textknn.cluster.worker import without_dask
-from textknn.errors import UsageError
+from textknn.common.budget import Budget
+from textknn.common.errors import UsageError
+from textknn.common.iterables import require_iterable
+from textknn.common.links import Followed
+from textknn.common.settings import whole_number
+from textknn.common.threads import ThreadPool
+from textknn.engine.indexing.writer import Writer
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.search.batching import in_batches
+from textknn.engine.search.searcher import Hits
+from textknn.engine.segments.check import check_documents, check_storage
+from textknn.engine.vote.calibration import calibrate, is_due
+from textknn.engine.vote.requests import Request
 from textknn.index.base import BaseIndex
-from textknn.index.engine import Engine, RebuildPlan
-from textknn.indexer.writer import Writer
-from textknn.model.stats import IndexStats
-from textknn.search.batching import in_batches
-from textknn.search.searcher import Hits
-from textknn.segments.check import check_documents, check_storage
-from textknn.settings import whole_number
-from textknn.util.iterables import require_iterable
-from textknn.util.links import Followed
-from textknn.util.threads import ThreadPool
-from textknn.vote.calibration import calibrate, is_due
-from textknn.vote.requests import Request
+from textknn.index.runtime import RebuildPlan, Runtime
 
 if TYPE_CHECKING:
-    from textknn.embeddings import Embedder
+    from textknn.engine.embeddings import Embedder
 
 Result = TypeVar("Result")
 
@@ -44,7 +44,7 @@ _MANY_QUERIES = 64  # Fewer are not worth starting a local cluster for.
 _BATCHES_PER_THREAD = 2  # One is being answered while the next is being sent.
 
 
-class ShardedEngine(Engine):
+class ShardedRuntime(Runtime):
     """Runs an index in a folder of shards."""
 
     def __init__(
@@ -256,10 +256,10 @@ class ShardedIndex(BaseIndex):
         threads: int | None = None,
         **settings: Any,
     ) -> None:
-        self._engine = ShardedEngine(
+        self._runtime = ShardedRuntime(
             path, shards, client, memory=memory, threads=threads, **settings
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same folder, with the same scheduler if one was given."""
-        return partial(ShardedIndex, **self._engine.arguments()), (self.path,)
+        return partial(ShardedIndex, **self._runtime.arguments()), (self.path,)

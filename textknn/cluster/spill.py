@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 
 from textknn.cluster.folder import random_name
-from textknn.errors import StorageError
-from textknn.storage.connection import checksum
-from textknn.storage.locks import open_private
+from textknn.common.errors import StorageError
+from textknn.engine.storage.connection import checksum
+from textknn.engine.storage.locks import open_private
 
 
 def write_spill(run: Path, blocks: Iterable[tuple[int, Any]]) -> tuple[Path, set[int]]:

@@ -11,27 +11,27 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from textknn import legacy
 from textknn.cluster import worker
 from textknn.cluster.folder import random_name
 from textknn.cluster.manifest import CATALOGUE, Part, ShardManifest, shard_of
 from textknn.cluster.shard_cache import open_part
 from textknn.cluster.spill import read_spill
-from textknn.errors import damaged
-from textknn.indexer.index_file import IndexFile
-from textknn.indexer.rebuild import rebuild
-from textknn.indexer.texts import ChangedTexts, NewTexts
-from textknn.indexer.writer import Writer
-from textknn.segments.check import check
-from textknn.segments.manifest import stored_checksum
-from textknn.segments.segment import BATCH_DOCS
-from textknn.segments.snapshot import Snapshot
-from textknn.storage.cache import Cache
-from textknn.util.disk import fsync_path
-from textknn.util.threads import ThreadPool
+from textknn.common.disk import fsync_path
+from textknn.common.errors import damaged
+from textknn.common.threads import ThreadPool
+from textknn.engine import legacy
+from textknn.engine.indexing.index_file import IndexFile
+from textknn.engine.indexing.rebuild import rebuild
+from textknn.engine.indexing.texts import ChangedTexts, NewTexts
+from textknn.engine.indexing.writer import Writer
+from textknn.engine.segments.check import check
+from textknn.engine.segments.manifest import stored_checksum
+from textknn.engine.segments.segment import BATCH_DOCS
+from textknn.engine.segments.snapshot import Snapshot
+from textknn.engine.storage.cache import Cache
 
 if TYPE_CHECKING:
-    from textknn.embeddings import Embedder
+    from textknn.engine.embeddings import Embedder
 
 
 class WritePlan(NamedTuple):

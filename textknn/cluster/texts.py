@@ -9,12 +9,12 @@ import numpy as np
 from textknn.cluster.manifest import group_by_shard, shard_of
 from textknn.cluster.searcher import ShardedSearcher
 from textknn.cluster.spill import write_spill
-from textknn.indexer.texts import ChangedTexts, NewTexts, TextStore
-from textknn.indexer.writer import Writer
-from textknn.storage.connection import IN_LIST, as_list
+from textknn.engine.indexing.texts import ChangedTexts, NewTexts, TextStore
+from textknn.engine.indexing.writer import Writer
+from textknn.engine.storage.connection import IN_LIST, as_list
 
 if TYPE_CHECKING:
-    from textknn.embeddings import Embedder
+    from textknn.engine.embeddings import Embedder
 
 _NEWEST_IN_MEMORY = 2**18  # The ids of a run's earlier texts wait in a temporary table.
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from textknn.budget import Budget
 from textknn.cluster.manifest import ShardManifest
 from textknn.cluster.searcher import ShardedSearcher
 from textknn.cluster.shard_cache import ShardCache
+from textknn.common.budget import Budget
 
 _DASK_BYTES = 112 * 2**20  # Each process holds Dask's modules and the messages in transit.
 _shard_cache = ShardCache(0)

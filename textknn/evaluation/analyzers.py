@@ -10,21 +10,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.analysis import ANALYZER_VERSION
-from textknn.analysis.tokenizer import tokenize
+from textknn.common.settings import ANALYZERS, QueryConfig
+from textknn.engine.analysis import ANALYZER_VERSION
+from textknn.engine.analysis.tokenizer import tokenize
+from textknn.engine.indexing.copying import copy_texts
+from textknn.engine.indexing.index_file import IndexFile
+from textknn.engine.kernels.csr import Csr
+from textknn.engine.records.stats import IndexSettings, IndexStats
+from textknn.engine.records.vectors import VectorBatch, encode
+from textknn.engine.search.fetching import fetch_all
+from textknn.engine.search.file_searcher import FileSearcher
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.held_out import map_held_out
 from textknn.evaluation.comparison import PairedTest, measure_for, text_losses
 from textknn.evaluation.statistics import Interval
 from textknn.index.base import BaseIndex
-from textknn.indexer.copying import copy_texts
-from textknn.indexer.index_file import IndexFile
-from textknn.kernels.csr import Csr
-from textknn.model.stats import IndexSettings, IndexStats
-from textknn.model.vectors import VectorBatch, encode
-from textknn.search.fetching import fetch_all
-from textknn.search.file_searcher import FileSearcher
-from textknn.search.searcher import Searcher
-from textknn.settings import ANALYZERS, QueryConfig
-from textknn.vote.held_out import map_held_out
 
 # These limits keep the comparison to a few seconds at any size.
 _MAX_POSTINGS = 150_000
@@ -61,15 +61,15 @@ def _temporary_index(
 ) -> Iterator[Searcher]:
     """An index of some of another's texts, with the settings and label numbers of `stats`."""
     # Two indexes are open at once, so this one gets half of the spare memory, less its labels'.
-    spare = index._engine.budget.spare
+    spare = index._runtime.budget.spare
     taken = spare // 2 + min(len(stats.labels) * _BYTES_PER_LABEL, spare // 4)
-    budget = replace(index._engine.budget, memory=index._engine.budget.memory - taken)
+    budget = replace(index._runtime.budget, memory=index._runtime.budget.memory - taken)
     with tempfile.TemporaryDirectory(prefix="textknn-") as folder:
-        file = IndexFile(Path(folder, "index.db"), budget, index._engine.workers)
+        file = IndexFile(Path(folder, "index.db"), budget, index._runtime.workers)
         with contextlib.closing(file):
             copy_texts(file, stats, texts)
             with file.reading() as snapshot:
-                yield FileSearcher(snapshot, index._engine.budget)
+                yield FileSearcher(snapshot, index._runtime.budget)
 
 
 def _reanalysed(
@@ -100,7 +100,7 @@ def compare_analyzers(
         texts = _reanalysed(searcher, indexed, settings)
         with _temporary_index(index, replace(stats, settings=settings), texts) as trained:
             work = functools.partial(text_losses, trained, [config])
-            parts = map_held_out(trained, groups, work, config.k, index._engine.workers.map)
+            parts = map_held_out(trained, groups, work, config.k, index._runtime.workers.map)
             losses[analyzer] = np.concatenate([found[config] for found in parts])
     scores = []
     for analyzer, own in losses.items():

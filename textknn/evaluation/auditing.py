@@ -8,22 +8,22 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
+from textknn.common.settings import QueryConfig, QueryOptions, Stage, check_options, whole_number
+from textknn.engine.kernels.csr import Csr, stack
+from textknn.engine.records.document import Document, Label
+from textknn.engine.records.results import shown_id
+from textknn.engine.records.tabular import Cells, Tabular, cells_of
+from textknn.engine.records.vectors import VectorBatch
+from textknn.engine.search.copies import near_copies
+from textknn.engine.search.fetching import hashes_with_any
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.explain import SNIPPET_CHARACTERS
+from textknn.engine.vote.held_out import batch_size, held_out_batches
+from textknn.engine.vote.predict import predict
 from textknn.evaluation.batches import LabelEncoder, require_index, require_texts
 from textknn.evaluation.groups import DuplicateGroups
 from textknn.evaluation.label_rows import errors_by_row, f1_by_row, is_among
 from textknn.index.base import BaseIndex
-from textknn.kernels.csr import Csr, stack
-from textknn.model.document import Document, Label
-from textknn.model.results import shown_id
-from textknn.model.tabular import Cells, Tabular, cells_of
-from textknn.model.vectors import VectorBatch
-from textknn.search.copies import near_copies
-from textknn.search.fetching import hashes_with_any
-from textknn.search.searcher import Searcher
-from textknn.settings import QueryConfig, QueryOptions, Stage, check_options, whole_number
-from textknn.vote.explain import SNIPPET_CHARACTERS
-from textknn.vote.held_out import batch_size, held_out_batches
-from textknn.vote.predict import predict
 
 DUPLICATE_COSINE = 0.9  # This is strict, since listing one text too many wastes the reader's time.
 _LISTED_COPIES = 10_000
@@ -219,18 +219,18 @@ def audit(
     top = whole_number("top", top)
     # A stored weight says what a mistake costs, and not which label is right.
     options["label_weights"] = options.get("label_weights") or {}
-    with index._engine.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
+    with index._runtime.snapshot() as searcher, contextlib.closing(DuplicateGroups()) as groups:
         require_texts(searcher.stats, 2, "an audit")
         auditor = _Auditor(searcher, searcher.stats.config(options), top)
         documents = disputed = 0
         suspects: list[Suspect] = []
-        for found in index._engine.workers.map(auditor.examine, auditor.batches()):
+        for found in index._runtime.workers.map(auditor.examine, auditor.batches()):
             documents, disputed = documents + int(found.copies.sum()), disputed + found.disputed
             suspects = sorted(suspects + found.worst, key=lambda s: (-s.score, s.text_hash))[:top]
             groups.add(found.hashes, found.copies, found.duplicates)
             if progress:
                 progress(int(found.copies.sum()))
-        largest = groups.largest(top, index._engine.budget.spare // _BYTES_PER_LISTED_TEXT)
+        largest = groups.largest(top, index._runtime.budget.spare // _BYTES_PER_LISTED_TEXT)
         return Audit(
             documents,
             disputed,

@@ -7,22 +7,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from textknn.errors import InputError, UsageError
+from textknn.common.errors import InputError, UsageError
+from textknn.common.iterables import require_iterable
+from textknn.engine.indexing.batcher import DocumentBatcher
+from textknn.engine.kernels.csr import Csr, offsets_of
+from textknn.engine.records.document import Document, Label, zip_documents
+from textknn.engine.records.labels import EMPTY_SET, names_in
+from textknn.engine.records.stats import MIN_RANDOM_PICKS, IndexStats
+from textknn.engine.search.fetching import fetch_all
+from textknn.engine.search.queries import tokenize_queries
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.storage.label_dictionary import LabelDictionary
+from textknn.engine.vote.explain import SNIPPET_CHARACTERS
+from textknn.engine.vote.held_out import LabelledBatch, batch_size, map_held_out
+from textknn.engine.vote.sample import UNSCORED, Sample, independent_sample
 from textknn.evaluation.label_rows import as_values
 from textknn.index.base import BaseIndex
-from textknn.indexer.batcher import DocumentBatcher
-from textknn.kernels.csr import Csr, offsets_of
-from textknn.model.document import Document, Label, zip_documents
-from textknn.model.labels import EMPTY_SET, names_in
-from textknn.model.stats import MIN_RANDOM_PICKS, IndexStats
-from textknn.search.fetching import fetch_all
-from textknn.search.queries import tokenize_queries
-from textknn.search.sample import UNSCORED, Sample, independent_sample
-from textknn.search.searcher import Searcher
-from textknn.storage.label_dictionary import LabelDictionary
-from textknn.util.iterables import require_iterable
-from textknn.vote.explain import SNIPPET_CHARACTERS
-from textknn.vote.held_out import LabelledBatch, batch_size, map_held_out
 
 DEFAULT_SAMPLE = 20_000  # The most texts that tuning classifies, unless told otherwise.
 
@@ -92,7 +92,7 @@ class LabelledTexts:
         self.sample: Sample | None = None
         if test is None:
             count = count or max(searcher.budget.sampled_texts, DEFAULT_SAMPLE)
-            self.sample = independent_sample(searcher, count, index._engine.workers.map)
+            self.sample = independent_sample(searcher, count, index._runtime.workers.map)
 
     def _is_typical(self, document: Document) -> bool:
         is_typical = getattr(document, "provenance", None) not in UNSCORED
@@ -101,11 +101,11 @@ class LabelledTexts:
 
     def _test_batches(self, test: Iterable[Document], size: int) -> Iterator[LabelledBatch]:
         """The user's documents, which are checked as `Index.add` checks them."""
-        embed = embedder.embed if (embedder := self._index._engine.embedder) else None
-        self._searcher.budget = self._index._engine.budget  # The model may have taken a share.
+        embed = embedder.embed if (embedder := self._index._runtime.embedder) else None
+        self._searcher.budget = self._index._runtime.budget  # The model may have taken a share.
         settings, typical = self._searcher.stats.settings, filter(self._is_typical, test)
         for batch in DocumentBatcher(
-            typical, settings.regression, self._index._engine.budget.batch_bytes
+            typical, settings.regression, self._index._runtime.budget.batch_bytes
         ):
             for start in range(0, len(batch["text"]), size):
                 span = slice(start, start + size)
@@ -122,7 +122,7 @@ class LabelledTexts:
 
     def map(self, work: Callable[[LabelledBatch], Result], k: int) -> Iterator[Result]:
         """The results of `work` for batches that are small enough for `k` neighbours each."""
-        searcher, map_work = self._searcher, self._index._engine.workers.map
+        searcher, map_work = self._searcher, self._index._runtime.workers.map
         if self.sample is None:
             size = batch_size(searcher, k)
             return map_work(work, self._test_batches(self._test or (), size))
@@ -185,14 +185,14 @@ def as_documents(
         if labels is not None:
             raise UsageError("labels came without their texts: give both")
         return None
-    index._engine.prepare_reader(require_iterable("test", test))
+    index._runtime.prepare_reader(require_iterable("test", test))
     return test if labels is None else zip_documents(test, labels, None)
 
 
 def require_index(index: object) -> None:
     if not isinstance(index, BaseIndex):
         raise UsageError(f"give an index, such as textknn.Index(path), not {index!r:.40}")
-    index._engine.require_requested()
+    index._runtime.require_requested()
 
 
 def require_texts(stats: IndexStats, least: int, purpose: str) -> None:

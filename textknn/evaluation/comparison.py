@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from textknn.common.settings import QueryConfig
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.held_out import LabelledBatch
+from textknn.engine.vote.predict import predict
 from textknn.evaluation.label_rows import errors_by_row, f1_by_row
 from textknn.evaluation.statistics import Interval, wilson_interval
-from textknn.model.stats import IndexStats
-from textknn.search.searcher import Searcher
-from textknn.settings import QueryConfig
-from textknn.vote.held_out import LabelledBatch
-from textknn.vote.predict import predict
 
 SIGNIFICANT = 1.645  # In standard errors. This is a one-sided test at 5%.
 _ALLOWANCE = 1.0  # In standard errors: how far a candidate may lag behind significance.

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from textknn.errors import StorageError
+from textknn.common.errors import StorageError
+from textknn.engine.search.searcher import Searcher
 from textknn.evaluation.auditing import Audit
 from textknn.index.base import BaseIndex
-from textknn.search.searcher import Searcher
 from textknn.writers.files import check_output
 from textknn.writers.marks import exact_copies, write_marked
 from textknn.writers.tables import output_format
@@ -24,7 +24,7 @@ def check_writable(index: BaseIndex, path: str | os.PathLike[str]) -> None:
     """Refuse a file that exists, or that `index` could not read back."""
     check_output(path, index=index.path, overwrite=False)
     output_format(path)
-    if not index._engine.stats.settings.keep_text:
+    if not index._runtime.stats.settings.keep_text:
         raise StorageError(
             "this index was built with `keep_text=False`, so there are no texts to write: "
             "relabel its documents by their ids"
@@ -55,7 +55,7 @@ def write_corrections(index: BaseIndex, found: Audit, path: str | os.PathLike[st
     """Write the suspects and then the near-duplicates to a new file."""
     check_writable(index, path)
     format = output_format(path)
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         stats = searcher.stats
         stated = {"label_column": "label", "label_separator": "," if stats.multi_label else "none"}
         if stats.settings.reading.get("id_column"):

@@ -7,7 +7,24 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from textknn.errors import InputError, UsageError
+from textknn.common.errors import InputError, UsageError
+from textknn.common.settings import QueryConfig, QueryOptions, whole_number
+from textknn.engine.kernels.csr import Csr, spans
+from textknn.engine.records.document import Document
+from textknn.engine.search.fetching import fetch_in_batches
+from textknn.engine.search.hiding import Hidden, without
+from textknn.engine.search.queries import as_queries
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.calibration import (
+    calibrate,
+    calibrated,
+    familiar_confidences,
+    fast_probabilities,
+    is_familiar_only,
+)
+from textknn.engine.vote.held_out import LabelledBatch, batch_size, majority_labels
+from textknn.engine.vote.predict import predict
+from textknn.engine.vote.tally import Tally, Voters
 from textknn.evaluation.baselines import LINEAR_LABELS, fit_baselines
 from textknn.evaluation.batches import (
     DEFAULT_SAMPLE,
@@ -26,23 +43,6 @@ from textknn.evaluation.splits import (
 )
 from textknn.evaluation.tuning import ks_to_try
 from textknn.index.base import BaseIndex
-from textknn.kernels.csr import Csr, spans
-from textknn.model.document import Document
-from textknn.search.fetching import fetch_in_batches
-from textknn.search.hiding import Hidden, without
-from textknn.search.queries import as_queries
-from textknn.search.searcher import Searcher
-from textknn.settings import QueryConfig, QueryOptions, whole_number
-from textknn.vote.calibration import (
-    calibrate,
-    calibrated,
-    familiar_confidences,
-    fast_probabilities,
-    is_familiar_only,
-)
-from textknn.vote.held_out import LabelledBatch, batch_size, majority_labels
-from textknn.vote.predict import predict
-from textknn.vote.tally import Tally, Voters
 
 _BASELINE_FOLDS = 5
 _BYTES_PER_HIDDEN_ENTRY = 48
@@ -177,7 +177,7 @@ class _Evaluator:
                     queries = as_queries(texts.hashes, texts.bags, texts.embeddings)
                     yield LabelledBatch(queries, majority_labels(texts.targets, stats))
 
-        return self._index._engine.workers.map(work, batches())
+        return self._index._runtime.workers.map(work, batches())
 
     def score_splits(
         self, folds: int | None, holdout: float | None, baselines: bool, knn: bool = True
@@ -198,7 +198,7 @@ class _Evaluator:
                 raise UsageError("the hold-out leaves no text to learn from: make it smaller")
             if len(tested):
                 if knn and not searcher.stats.settings.regression:
-                    calibrate(trained, trained.stats.settings, self._index._engine.workers)
+                    calibrate(trained, trained.stats.settings, self._index._runtime.workers)
                 self._score(trained, functools.partial(self._map_fold, tested), baselines, knn)
             del trained  # Its counts would otherwise stay in memory beside the next fold's.
 
@@ -296,7 +296,7 @@ def evaluate(
     scheme = "leave-one-out" if test is None else "test data"
     if folds or holdout:
         scheme = f"{folds} folds" if folds else f"a hold-out of {holdout:g}"
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         require_texts(searcher.stats, 1 if test is not None else folds or 2, f"scoring on {scheme}")
         texts = LabelledTexts(index, searcher, documents, sample)
         evaluator = _Evaluator(index, searcher, texts, options, by_k, progress)

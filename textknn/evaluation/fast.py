@@ -3,12 +3,12 @@
 import itertools
 import time
 
-from textknn.search.queries import TokenizedQueries
-from textknn.search.searcher import Searcher
-from textknn.settings import QueryConfig
-from textknn.vote.fast import fast_tally
-from textknn.vote.predict import predict
-from textknn.vote.tally import Tally
+from textknn.common.settings import QueryConfig
+from textknn.engine.search.queries import TokenizedQueries
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.fast import fast_tally
+from textknn.engine.vote.predict import predict
+from textknn.engine.vote.tally import Tally
 
 _TIMED_BATCHES = 4
 

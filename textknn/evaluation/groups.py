@@ -6,9 +6,9 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from textknn.errors import StorageError
-from textknn.kernels.csr import Csr
-from textknn.storage.connection import IN_LIST, as_list
+from textknn.common.errors import StorageError
+from textknn.engine.kernels.csr import Csr
+from textknn.engine.storage.connection import IN_LIST, as_list
 
 _SCHEMA = """
 CREATE TABLE texts (hash INTEGER PRIMARY KEY, root INTEGER NOT NULL, documents INTEGER NOT NULL);

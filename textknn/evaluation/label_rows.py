@@ -6,7 +6,7 @@ An empty row of predictions is an unsure answer.
 
 import numpy as np
 
-from textknn.kernels.csr import Csr
+from textknn.engine.kernels.csr import Csr
 
 
 def as_values(values: np.ndarray) -> Csr:

@@ -4,15 +4,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from textknn.engine.kernels.csr import Csr
+from textknn.engine.records.document import Document, Label
+from textknn.engine.records.results import shown_id
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.explain import SNIPPET_CHARACTERS
+from textknn.engine.vote.held_out import LabelledBatch
+from textknn.engine.vote.tally import Voters
 from textknn.evaluation.batches import LabelEncoder
 from textknn.evaluation.label_rows import errors_by_row, f1_by_row
-from textknn.kernels.csr import Csr
-from textknn.model.document import Document, Label
-from textknn.model.results import shown_id
-from textknn.search.searcher import Searcher
-from textknn.vote.explain import SNIPPET_CHARACTERS
-from textknn.vote.held_out import LabelledBatch
-from textknn.vote.tally import Voters
 
 _MISTAKES = 20
 _NEIGHBORS = 5

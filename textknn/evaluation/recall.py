@@ -7,7 +7,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.common.settings import QueryConfig, QueryOptions, check_share, whole_number
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.records.tabular import Cells, Tabular
+from textknn.engine.vote.held_out import LabelledBatch
+from textknn.engine.vote.label_weights import bonuses, label_number, label_weights, usual_sharpness
+from textknn.engine.vote.predict import predict
+from textknn.engine.vote.tally import LABEL_THRESHOLD, Tally
+from textknn.engine.vote.threshold import RISK
 from textknn.evaluation.batches import (
     DEFAULT_SAMPLE,
     LabelledTexts,
@@ -19,14 +27,6 @@ from textknn.evaluation.results import as_json
 from textknn.evaluation.statistics import Interval, wilson_interval
 from textknn.evaluation.threshold import with_stored
 from textknn.index.base import BaseIndex
-from textknn.model.stats import IndexStats
-from textknn.model.tabular import Cells, Tabular
-from textknn.settings import QueryConfig, QueryOptions, check_share, whole_number
-from textknn.vote.held_out import LabelledBatch
-from textknn.vote.label_weights import bonuses, label_number, label_weights, usual_sharpness
-from textknn.vote.predict import predict
-from textknn.vote.tally import LABEL_THRESHOLD, Tally
-from textknn.vote.threshold import RISK
 
 _ROUNDING = 1.001  # A weight is raised by this factor, so that rounding it loses no text.
 
@@ -117,7 +117,7 @@ def tune_recall(
     if check_share("recall", recall) in (0, 1):
         raise UsageError("`recall=` must be between 0 and 1, such as 0.9")
     documents = as_documents(index, test, labels)
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         stats = searcher.stats
         if stats.settings.regression:
             raise UsageError("regression has no labels, so there is no recall to reach")

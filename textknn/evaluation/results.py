@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any
 
+from textknn.common.settings import QueryConfig
+from textknn.engine.records.tabular import Cells, Tabular, cells_of
 from textknn.evaluation.mistakes import Mistake
 from textknn.evaluation.scores import TITLES, CalibrationBin, Confusion, Coverage, LabelScore
 from textknn.evaluation.statistics import Interval, interval_text
-from textknn.model.tabular import Cells, Tabular, cells_of
-from textknn.settings import QueryConfig
 
 _CONFUSIONS = 10
 

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from textknn.engine.kernels.csr import Csr
+from textknn.engine.records.stats import IndexStats
 from textknn.evaluation.label_rows import (
     errors_by_row,
     f1_by_row,
@@ -13,8 +15,6 @@ from textknn.evaluation.label_rows import (
     is_among,
 )
 from textknn.evaluation.statistics import Interval, wilson_interval
-from textknn.kernels.csr import Csr
-from textknn.model.stats import IndexStats
 
 TITLES = {
     "accuracy": "accuracy",

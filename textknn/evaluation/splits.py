@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from textknn.kernels.csr import Csr
-from textknn.model.stats import IndexStats
-from textknn.model.vectors import VectorBatch
-from textknn.search.fetching import fetch_all
-from textknn.search.sample import Sample
-from textknn.search.searcher import Searcher
+from textknn.engine.kernels.csr import Csr
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.records.vectors import VectorBatch
+from textknn.engine.search.fetching import fetch_all
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.sample import Sample
 
 _TEXTS_AT_A_TIME = 2**14
 

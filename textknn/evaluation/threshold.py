@@ -7,7 +7,24 @@ from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.common.settings import (
+    QueryConfig,
+    QueryOptions,
+    check_options,
+    check_share,
+    whole_number,
+    without_stale,
+)
+from textknn.engine.kernels.rows import stack_rows, take_rows
+from textknn.engine.records.document import Document
+from textknn.engine.records.stats import MIN_RANDOM_PICKS, IndexStats
+from textknn.engine.records.tabular import Cells, Tabular
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.calibration import familiar_confidences
+from textknn.engine.vote.held_out import LabelledBatch
+from textknn.engine.vote.predict import predict
+from textknn.engine.vote.threshold import RISK, fewest_answers, lowest_threshold
 from textknn.evaluation.batches import (
     DEFAULT_SAMPLE,
     LabelledTexts,
@@ -21,23 +38,6 @@ from textknn.evaluation.results import as_json
 from textknn.evaluation.statistics import Interval, wilson_interval
 from textknn.index.base import BaseIndex
 from textknn.index.setup import store_options
-from textknn.kernels.rows import stack_rows, take_rows
-from textknn.model.document import Document
-from textknn.model.stats import MIN_RANDOM_PICKS, IndexStats
-from textknn.model.tabular import Cells, Tabular
-from textknn.search.searcher import Searcher
-from textknn.settings import (
-    QueryConfig,
-    QueryOptions,
-    check_options,
-    check_share,
-    whole_number,
-    without_stale,
-)
-from textknn.vote.calibration import familiar_confidences
-from textknn.vote.held_out import LabelledBatch
-from textknn.vote.predict import predict
-from textknn.vote.threshold import RISK, fewest_answers, lowest_threshold
 
 _ESTIMATE_SAMPLE = 1_000
 _MORE_EVIDENCE = (1.5, 2, 4, 8, 16)  # An outlook is tried for these multiples of the texts.
@@ -248,7 +248,7 @@ def tune_threshold(
     if "familiar_only" in given:
         raise UsageError("a threshold holds only for familiar texts: leave out `familiar_only=`")
     documents = as_documents(index, test, labels)
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         stats = searcher.stats
         if stats.settings.regression:
             raise UsageError("regression has no confidence, so there is no threshold to find")
@@ -284,7 +284,7 @@ def tune_threshold(
     if not dry_run:
         promise = {"precision": precision, "sample": sample if documents is None else None}
         changed = with_stored(stats, options) | {"min_confidence": threshold}
-        index._engine.change_settings(lambda now: store_options(now, changed, promise))
+        index._runtime.change_settings(lambda now: store_options(now, changed, promise))
         result.stored = True
     return result
 
@@ -296,7 +296,7 @@ def estimate(
 
     It classifies at most 1,000 typical texts by leave-one-out, and stores nothing.
     """
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         if searcher.stats.settings.regression:
             return Estimate(0)
         config = searcher.stats.config(options)

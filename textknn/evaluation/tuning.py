@@ -5,17 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Unpack, cast
 
-from textknn.evaluation.analyzers import AnalyzerScore, better_analyzer, compare_analyzers
-from textknn.evaluation.batches import DEFAULT_SAMPLE, LabelledTexts, require_index, require_texts
-from textknn.evaluation.comparison import SIGNIFICANT, PairedTest, measure_for, text_losses
-from textknn.evaluation.results import as_json
-from textknn.evaluation.statistics import Interval
-from textknn.index.base import BaseIndex
-from textknn.kernels.csr import Csr
-from textknn.model.stats import IndexStats
-from textknn.model.tabular import Cells, Tabular, cells_of
-from textknn.search.searcher import Searcher
-from textknn.settings import (
+from textknn.common.settings import (
     VOTES,
     WEIGHTINGS,
     QueryConfig,
@@ -26,8 +16,18 @@ from textknn.settings import (
     whole_number,
     without_stale,
 )
-from textknn.vote.held_out import map_held_out
-from textknn.vote.mixing import word_share
+from textknn.engine.kernels.csr import Csr
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.records.tabular import Cells, Tabular, cells_of
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.held_out import map_held_out
+from textknn.engine.vote.mixing import word_share
+from textknn.evaluation.analyzers import AnalyzerScore, better_analyzer, compare_analyzers
+from textknn.evaluation.batches import DEFAULT_SAMPLE, LabelledTexts, require_index, require_texts
+from textknn.evaluation.comparison import SIGNIFICANT, PairedTest, measure_for, text_losses
+from textknn.evaluation.results import as_json
+from textknn.evaluation.statistics import Interval
+from textknn.index.base import BaseIndex
 
 _TUNED = {"k", "vote", "weighting", "word_share"}
 _WORD_SHARES = (0.1, 0.2, 0.4, 0.6, 0.8, 0.9, 1.0)
@@ -148,7 +148,7 @@ def _compare(
         end = min(max(2 * start, _FIRST_ROUND), groups.n_rows)
         work = functools.partial(text_losses, searcher, references + challengers)
         some = groups.slice_rows(start, end)
-        for losses in map_held_out(searcher, some, work, k, index._engine.workers.map):
+        for losses in map_held_out(searcher, some, work, k, index._runtime.workers.map):
             for config, own in losses.items():
                 tests[config].add(own, losses[references[0]])
             if progress:
@@ -216,7 +216,7 @@ def tune(
     """
     require_index(index)
     sample, given = whole_number("sample", sample), check_options(options)
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         stats = searcher.stats
         require_texts(stats, 2, "tuning")
         before = stats.config({})

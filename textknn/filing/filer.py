@@ -8,12 +8,14 @@ from itertools import filterfalse
 from pathlib import Path
 from typing import Any, TypeAlias, Unpack
 
-from textknn.errors import StorageError, UsageError
+from textknn.common.display import UNSURE
+from textknn.common.errors import StorageError, UsageError
+from textknn.common.settings import QueryOptions
+from textknn.engine.records.tabular import ResultList
 from textknn.filing.inbox import BEING_WRITTEN, Filed, InboxFile, classify_files, list_inbox
 from textknn.filing.journal import Entry, Journal, Version, same_bytes
 from textknn.filing.names import LabelFolders, numbered_paths
 from textknn.index.base import BaseIndex
-from textknn.model.tabular import ResultList
 from textknn.readers import read
 from textknn.readers.containers.folders import Excluded
 from textknn.readers.placements import (
@@ -21,8 +23,6 @@ from textknn.readers.placements import (
     default_journal,
     read_placements,
 )
-from textknn.settings import QueryOptions
-from textknn.util.display import UNSURE
 from textknn.writers.files import remove
 from textknn.writers.placements import add_placements, change_placements, complete_record
 
@@ -63,7 +63,7 @@ def file_documents(
         **options: See `QueryOptions`. Without a `min_confidence` here or in the index, it is
             `DEFAULT_MIN_CONFIDENCE`, since a misfiled document is hard to find again.
     """
-    stats = index._engine.stats
+    stats = index._runtime.stats
     target = Path(to)
     if stats.settings.regression:
         raise UsageError("a regression index gives numbers, not folders: file with one of labels")

@@ -11,15 +11,15 @@ from itertools import islice, tee
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from textknn.errors import InputError
+from textknn.common.display import display_path
+from textknn.common.errors import InputError
+from textknn.common.settings import QueryOptions
 from textknn.filing.journal import Version
 from textknn.index.base import BaseIndex
 from textknn.readers import read
 from textknn.readers.containers.folders import Excluded
 from textknn.readers.layout import is_hidden
 from textknn.readers.placements import word_sketch
-from textknn.settings import QueryOptions
-from textknn.util.display import display_path
 
 BEING_WRITTEN = "still being written"
 A_FOLDER = "a folder"
@@ -153,7 +153,7 @@ def classify_files(
     paths = [path for path, file in files.items() if not file.result.reason]
     # Only a file that is read under a label gets a stamp.
     reader = read(*paths, **{**reading, "label": "inbox"})
-    index._engine.prepare_reader(reader)
+    index._runtime.prepare_reader(reader)
     kept, sent = tee((file, Version.of(file.path)) for file in reader.files())
     texts = (file.document.text if file.document else "" for file, _ in sent)
     for (file, version), answer in zip(kept, index.classify_many(texts, **options), strict=True):

@@ -17,10 +17,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from textknn.errors import StorageError
+from textknn.common.disk import fsync, fsync_path
+from textknn.common.errors import StorageError
+from textknn.engine.storage import locks
 from textknn.readers.placements import run_entries
-from textknn.storage import locks
-from textknn.util.disk import fsync, fsync_path
 from textknn.writers.files import copy_permissions, remove, rename_new
 
 _MTIME_TOLERANCE = 2  # FAT rounds a file's time to two seconds.

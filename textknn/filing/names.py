@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
-from textknn.model.labels import label_key
+from textknn.common.display import display_path
+from textknn.engine.records.labels import label_key
 from textknn.readers.layout import is_hidden
-from textknn.util.display import display_path
 
 _NAME_BYTES = 255
 # What some system forbids in a name, and a dot or space at the end, which Windows would drop.

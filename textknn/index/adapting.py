@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from textknn.errors import InputError, UsageError
-from textknn.index.selection import Shortlist, new_candidates
-from textknn.model.document import Document
-from textknn.util.iterables import batched, require_iterable
-from textknn.util.threads import ThreadPool
-from textknn.vote.adaptation import SAMPLE_TEXTS, Adaptation
+from textknn.common.errors import InputError, UsageError
+from textknn.common.iterables import batched, require_iterable
+from textknn.common.threads import ThreadPool
+from textknn.engine.records.document import Document
+from textknn.engine.vote.adaptation import SAMPLE_TEXTS, Adaptation
+from textknn.index.shortlist import Shortlist, new_candidates
 
 if TYPE_CHECKING:
-    from textknn.embeddings import Embedder
+    from textknn.engine.embeddings import Embedder
 
 FEWEST_TEXTS = 100
 _SAMPLE_BYTES = 2**23  # A model of very many dimensions gets a smaller sample.

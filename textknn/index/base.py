@@ -8,34 +8,34 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self, Unpack
 
-from textknn.errors import StorageError, UsageError
-from textknn.index import inspection, setup
-from textknn.index.adapting import fit_adaptation
-from textknn.index.describing import Descriptions, plan_descriptions, stored_descriptions
-from textknn.index.engine import Engine, given_values
-from textknn.index.filing_traces import FilingTraces
-from textknn.index.forgetting import Paths, check_selection, selection_at
-from textknn.index.selection import Shortlist, new_candidates, smallest_margins
-from textknn.indexer import edits
-from textknn.indexer.batcher import DocumentBatcher
-from textknn.indexer.ingest import Ingest
-from textknn.model.document import Document, zip_documents
-from textknn.model.results import Changes, Info, Neighbors, Posting
-from textknn.model.stats import IndexStats
-from textknn.model.tabular import ResultList
-from textknn.settings import (
+from textknn.common.errors import StorageError, UsageError
+from textknn.common.settings import (
     QueryOptions,
     Stage,
     check_options,
     whole_number,
 )
-from textknn.storage.origins import PIPE
-from textknn.vote.answers import Answer
-from textknn.vote.predict import max_queries
-from textknn.vote.requests import ClassifyRequest, NeighborsRequest
+from textknn.engine.indexing import edits
+from textknn.engine.indexing.batcher import DocumentBatcher
+from textknn.engine.indexing.ingest import Ingest
+from textknn.engine.records.document import Document, zip_documents
+from textknn.engine.records.results import Changes, Info, Neighbors, Posting
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.records.tabular import ResultList
+from textknn.engine.storage.origins import PIPE
+from textknn.engine.vote.answers import Answer
+from textknn.engine.vote.predict import max_queries
+from textknn.engine.vote.requests import ClassifyRequest, NeighborsRequest
+from textknn.index import inspection, setup
+from textknn.index.adapting import fit_adaptation
+from textknn.index.describing import Descriptions, plan_descriptions, stored_descriptions
+from textknn.index.filing_traces import FilingTraces
+from textknn.index.forgetting import Paths, check_selection, selection_at
+from textknn.index.runtime import Runtime, given_values
+from textknn.index.shortlist import Shortlist, new_candidates, smallest_margins
 
 if TYPE_CHECKING:
-    from textknn.embeddings import EmbeddingModel
+    from textknn.engine.embeddings import EmbeddingModel
 
 _TEXT_AS_HITS = 12  # Locating an explained text's words takes the memory of this many neighbours.
 _TERMS_AS_HIT = 32
@@ -57,19 +57,19 @@ class AnsweredDocument(NamedTuple):
 class BaseIndex:
     """Classifies with an index and changes it. It is an `Index` or a `ShardedIndex`."""
 
-    _engine: Engine
+    _runtime: Runtime
 
     @property
     def path(self) -> Path:
         """The index's file or its folder of shards, with links followed."""
-        return self._engine.path
+        return self._runtime.path
 
     def close(self) -> None:
         """Let go of files, threads and caches, and of a cluster that this object started.
 
         A temporary index is deleted.
         """
-        self._engine.close()
+        self._runtime.close()
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.path)!r})"
@@ -84,7 +84,7 @@ class BaseIndex:
         self, text: str, *, explain: bool | int = False, **options: Unpack[QueryOptions]
     ) -> Answer:
         """Label one text. The options are those of `classify_many`."""
-        (answer,) = self._engine.ask(ClassifyRequest(options=options, explain=explain), [text])
+        (answer,) = self._runtime.ask(ClassifyRequest(options=options, explain=explain), [text])
         return answer
 
     def classify_many(
@@ -98,22 +98,24 @@ class BaseIndex:
                 lists only that many, those with the largest votes, which is quicker.
             **options: `min_confidence`, `k`, `vote` and the rest of `QueryOptions`.
         """
-        stats = self._engine.stats
+        stats = self._runtime.stats
         request = ClassifyRequest(options=options, explain=explain)
-        self._engine.embedder_of(stats.settings)  # The model's memory decides the size of a batch.
+        self._runtime.embedder_of(stats.settings)  # The model's memory decides the size of a batch.
         k = stats.config(options).k
-        most = max_queries(stats, k, self._engine.budget.batch_entries)
+        most = max_queries(stats, k, self._runtime.budget.batch_entries)
         if explain:
             most = min(
-                most, self._engine.budget.described_hits // (request.explained(k) + _TEXT_AS_HITS)
+                most, self._runtime.budget.described_hits // (request.explained(k) + _TEXT_AS_HITS)
             )
-        return self._engine.ask_many(self._engine.with_model(request, stats.settings), texts, most)
+        return self._runtime.ask_many(
+            self._runtime.with_model(request, stats.settings), texts, most
+        )
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any
     ) -> Iterator[tuple[Document, Answer]]:
         """Each document, such as those of `textknn.read`, with its answer from `classify_many`."""
-        kept, sent = tee(self._engine.prepare_reader(documents))
+        kept, sent = tee(self._runtime.prepare_reader(documents))
         return zip(kept, self.classify_many(map(attrgetter("text"), sent), **options), strict=True)
 
     def least_sure(
@@ -125,13 +127,13 @@ class BaseIndex:
         as hard picks, so that labelling them does not bias the estimates.
         """
         count = whole_number("count", count)
-        if self._engine.stats.settings.regression:
+        if self._runtime.stats.settings.regression:
             raise UsageError("regression has no margin between labels to be least sure of")
-        rows = ((document, None) for document in self._engine.prepare_reader(documents))
+        rows = ((document, None) for document in self._runtime.prepare_reader(documents))
         unexplained: dict[str, Any] = options | {"explain": False}
         classify_many = functools.partial(self.classify_many, **unexplained)
         with Shortlist(count) as closest:
-            smallest_margins(new_candidates(rows, self._engine.snapshot), classify_many, closest)
+            smallest_margins(new_candidates(rows, self._runtime.snapshot), classify_many, closest)
             picks = (each.document._replace(provenance="hard") for each in closest)
             answered = starmap(AnsweredDocument, self.classify_documents(picks, **options))
             columns = "document.id", "document.text", "answer.label", "answer.margin"
@@ -148,40 +150,40 @@ class BaseIndex:
             full_text: Give each neighbour its whole `text`, for example to put it in a prompt.
             **options: `weighting`, `metric`, `norm` and `word_share`, as in `QueryOptions`.
         """
-        (neighbors,) = self._engine.ask(_neighbors_request(k, full_text, options), [text])
+        (neighbors,) = self._runtime.ask(_neighbors_request(k, full_text, options), [text])
         return neighbors
 
     def neighbors_many(
         self, texts: Iterable[str], k: int | None = None, *, full_text: bool = False, **options: Any
     ) -> Iterator[Neighbors]:
         """`neighbors` of each text, lazily and in order."""
-        asked, stats = _neighbors_request(k, full_text, options), self._engine.stats
-        request = self._engine.with_model(asked, stats.settings)
+        asked, stats = _neighbors_request(k, full_text, options), self._runtime.stats
+        request = self._runtime.with_model(asked, stats.settings)
         k, voters = asked.options["k"] or 0, stats.config(asked.options | {"k": None}).k
         # A whole text takes about as much memory as one more neighbour for every few of its terms.
         size = 1 + full_text * stats.entries // (_TERMS_AS_HIT * max(stats.texts, 1))
-        most = self._engine.budget.described_hits // (min(k, max(stats.texts, 1)) * size)
-        most = min(most, max_queries(stats, 2 * max(k, voters), self._engine.budget.batch_entries))
-        return self._engine.ask_many(request, texts, most)
+        most = self._runtime.budget.described_hits // (min(k, max(stats.texts, 1)) * size)
+        most = min(most, max_queries(stats, 2 * max(k, voters), self._runtime.budget.batch_entries))
+        return self._runtime.ask_many(request, texts, most)
 
     def info(self) -> Info:
         """What the index holds, and its settings."""
-        return inspection.info(self._engine.stats, self._engine.bytes_on_disk())
+        return inspection.info(self._runtime.stats, self._runtime.bytes_on_disk())
 
     def __len__(self) -> int:
-        return self._engine.stats.documents
+        return self._runtime.stats.documents
 
     def __bool__(self) -> bool:
         return True  # Otherwise `__len__` would make an empty index false.
 
     def postings(self, word: str) -> Iterator[Posting]:
         """The posting list of one term: every stored text that holds it."""
-        with self._engine.snapshot() as searcher:
-            yield from inspection.postings(searcher, word, self._engine.budget.described_hits)
+        with self._runtime.snapshot() as searcher:
+            yield from inspection.postings(searcher, word, self._runtime.budget.described_hits)
 
     def documents(self) -> Iterator[Document]:
         """Every document, with its label as it stands now."""
-        with self._engine.snapshot() as searcher:
+        with self._runtime.snapshot() as searcher:
             if not searcher.stats.settings.keep_text:
                 raise StorageError(
                     "this index was built with `keep_text=False`, so it has no texts to give back: "
@@ -191,7 +193,7 @@ class BaseIndex:
 
     def descriptions(self) -> list[Document]:
         """The documents that `describe` has stored."""
-        with self._engine.snapshot() as searcher:
+        with self._runtime.snapshot() as searcher:
             return stored_descriptions(searcher)
 
     def export(self, label: Any = None) -> Iterator[dict[str, Any]]:
@@ -199,7 +201,7 @@ class BaseIndex:
 
         The first also has the index's settings, with any adaptation.
         """
-        stats, documents = self._engine.stats, self.documents()
+        stats, documents = self._runtime.stats, self.documents()
         settings = {"textknn": stats.settings.exported()}
         if label is not None:
             documents = inspection.with_label(documents, label, stats)
@@ -252,27 +254,30 @@ class BaseIndex:
         """
         if sync and not replace:
             raise UsageError("`sync=True` cannot be combined with `replace=False`: choose one")
-        source = self._engine.prepare_reader(documents)
+        source = self._runtime.prepare_reader(documents)
         if sync and PIPE in (source.report.sources or ()):
             raise UsageError(
                 "a pipe is new every time, so nothing can have left it: leave out `sync=True`, "
                 "or save it to a file and index that"
             )
-        with self._engine.change(create=True, dry_run=dry_run) as writer:
+        with self._runtime.change(create=True, dry_run=dry_run) as writer:
             settings, before = writer.settings, copy.copy(writer.settings)
             ingest = Ingest(writer, replace, sync)
             stream = source.for_index(ingest.is_unchanged, None if confirm else ingest.holds)
             first = list(islice(stream, 1))  # The first row of an export brings its settings.
             exported = source.report.index_settings
             setup.adopt_settings(
-                settings, self._engine.requested, writer.manifest.documents, exported
+                settings, self._runtime.requested, writer.manifest.documents, exported
             )
-            embedder = self._engine.embedder_of(
+            embedder = self._runtime.embedder_of(
                 settings
             )  # The model's memory comes out of the budget.
-            writer.own_texts.limit(self._engine.budget)
+            writer.own_texts.limit(self._runtime.budget)
             batcher = DocumentBatcher(
-                chain(first, stream), settings.regression, self._engine.budget.batch_bytes, progress
+                chain(first, stream),
+                settings.regression,
+                self._runtime.budget.batch_bytes,
+                progress,
             )
             changes = ingest.run(batcher, source, None if dry_run else embedder, confirm)
             settings.reading = settings.reading | source.report.options_used
@@ -289,8 +294,8 @@ class BaseIndex:
             labels: Names, or a mapping from names to descriptions, or `read_descriptions(path)`.
             dry_run: Count what would change, and change nothing.
         """
-        settings, size = self._engine.settings_and_size()
-        if self._engine.requested.get("regression", settings.regression):
+        settings, size = self._runtime.settings_and_size()
+        if self._runtime.requested.get("regression", settings.regression):
             raise UsageError("regression has no labels to describe: leave out `describe=`")
         stored, names = (self.descriptions(), self.info().labels) if size else ([], {})
         documents, obsolete = plan_descriptions(labels, stored, names)
@@ -309,17 +314,17 @@ class BaseIndex:
             pool: Texts or documents, such as `read(..., labelled=False)`, read once.
             progress: Called with the size of each batch of the sample as it is embedded.
         """
-        self._engine.prepare_reader(pool)
-        embedder = self._engine.embedder
-        adaptation = fit_adaptation(pool, embedder, self._engine.workers, progress)
-        if not self._engine.settings_and_size()[1]:
+        self._runtime.prepare_reader(pool)
+        embedder = self._runtime.embedder
+        adaptation = fit_adaptation(pool, embedder, self._runtime.workers, progress)
+        if not self._runtime.settings_and_size()[1]:
             self.add([], [])  # This creates the index, and records its model.
 
         def store(stats: IndexStats) -> None:
             assert embedder
             setup.store_adaptation(stats, adaptation, embedder.record)
 
-        self._engine.change_settings(store)
+        self._runtime.change_settings(store)
         return adaptation.texts
 
     def forget(
@@ -346,12 +351,12 @@ class BaseIndex:
         if paths is None and any((reading or {}).values()):
             raise UsageError("`reading=` says how to read `paths=`: leave it out")
         if paths is not None:
-            which = selection_at(paths, reading or {}, self._engine.prepare_reader)
-        with self._engine.change(dry_run=dry_run) as writer:
+            which = selection_at(paths, reading or {}, self._runtime.prepare_reader)
+        with self._runtime.change(dry_run=dry_run) as writer:
             traces = FilingTraces(self.path, which.paths)
             note = traces.note_learned if traces.exist else None
             return edits.forget(
-                writer, which, self._engine.budget.batch_bytes, note
+                writer, which, self._runtime.budget.batch_bytes, note
             ) + traces.erase(dry_run)
 
     def relabel(
@@ -370,8 +375,8 @@ class BaseIndex:
         already, marks it as `checked`. To take one back, give `checked=False`.
         """
         which = check_selection(texts=texts, ids=ids, label=label)
-        with self._engine.change(dry_run=dry_run) as writer:
-            return edits.relabel(writer, which, to, checked, self._engine.budget.batch_bytes)
+        with self._runtime.change(dry_run=dry_run) as writer:
+            return edits.relabel(writer, which, to, checked, self._runtime.budget.batch_bytes)
 
     def rebuild(
         self,
@@ -390,11 +395,11 @@ class BaseIndex:
                 stays, unless the model changes.
             progress: Called with the size of each batch of texts that is done.
         """
-        self._engine.rebuild(adapt, progress, analyzer=analyzer, embeddings=embeddings)
+        self._runtime.rebuild(adapt, progress, analyzer=analyzer, embeddings=embeddings)
 
     def configure(self, **options: Unpack[QueryOptions]) -> None:
         """Store these query options, in place of any before. They apply unless others are given."""
-        self._engine.change_settings(lambda stats: setup.store_options(stats, options))
+        self._runtime.change_settings(lambda stats: setup.store_options(stats, options))
 
     def compact(self, wait: float = 60.0) -> None:
         """Give space back, and clear everything that was forgotten from the file's bytes.
@@ -402,7 +407,7 @@ class BaseIndex:
         Raises:
             StorageError: A reader held an older state for more than `wait` seconds.
         """
-        self._engine.compact(wait)
+        self._runtime.compact(wait)
 
     def check(self) -> None:
         """Verify the whole index.
@@ -410,4 +415,4 @@ class BaseIndex:
         Raises:
             DamagedIndexError: With the first fault found.
         """
-        self._engine.check()
+        self._runtime.check()

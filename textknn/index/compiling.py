@@ -6,10 +6,10 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from textknn.errors import StorageError
+from textknn.common.errors import StorageError
+from textknn.common.settings import METRICS, VOTES
+from textknn.engine.kernels import cpu, jit, processes
 from textknn.index.single import Index
-from textknn.kernels import cpu, jit, processes
-from textknn.settings import METRICS, VOTES
 
 _TEXTS = 9_000  # Some kernels serve only an index that has several batches and chunks.
 

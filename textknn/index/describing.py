@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from itertools import count
 from typing import Any
 
-from textknn.errors import UsageError
-from textknn.model.document import Document
-from textknn.model.labels import as_text, canonical_label, label_key, names_in, to_stored
-from textknn.search.searcher import Searcher
-from textknn.util.iterables import require_iterable
+from textknn.common.errors import UsageError
+from textknn.common.iterables import require_iterable
+from textknn.engine.records.document import Document
+from textknn.engine.records.labels import as_text, canonical_label, label_key, names_in, to_stored
+from textknn.engine.search.searcher import Searcher
 
 # Names, pairs of a name and its description, or a mapping from the one to the other.
 Descriptions = Mapping[Any, str | None] | Iterable[Any]

@@ -7,7 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from textknn.errors import StorageError
+from textknn.common.errors import StorageError
+from textknn.engine.storage import locks
 from textknn.readers.placements import (
     Placement,
     default_journal,
@@ -17,7 +18,6 @@ from textknn.readers.placements import (
     run_entries,
     unrecorded_placements,
 )
-from textknn.storage import locks
 from textknn.writers.files import failures_named, open_output
 from textknn.writers.placements import change_placements, complete_record
 

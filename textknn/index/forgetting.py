@@ -4,12 +4,12 @@ import os
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from textknn.errors import UsageError
-from textknn.indexer.edits import Selection
+from textknn.common.errors import UsageError
+from textknn.common.iterables import require_iterable
+from textknn.engine.indexing.edits import Selection
+from textknn.engine.storage.origins import PIPE
 from textknn.readers import Reader, read
 from textknn.readers.reader import as_paths
-from textknn.storage.origins import PIPE
-from textknn.util.iterables import require_iterable
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -3,14 +3,14 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from textknn.analysis.tokenizer import locate
-from textknn.errors import InputError, UsageError
-from textknn.model.document import Document
-from textknn.model.labels import label_key, names_in, to_stored
-from textknn.model.results import Info, Posting, shown_id
-from textknn.model.stats import IndexStats
-from textknn.search.searcher import Searcher
-from textknn.vote.adaptation import Adaptation
+from textknn.common.errors import InputError, UsageError
+from textknn.engine.analysis.tokenizer import locate
+from textknn.engine.records.document import Document
+from textknn.engine.records.labels import label_key, names_in, to_stored
+from textknn.engine.records.results import Info, Posting, shown_id
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.adaptation import Adaptation
 
 
 def info(stats: IndexStats, bytes_on_disk: int) -> Info:

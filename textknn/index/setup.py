@@ -6,10 +6,8 @@ import sys
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from textknn.analysis import ANALYZER_VERSION
-from textknn.errors import ModelError, UsageError
-from textknn.model.stats import IndexSettings, IndexStats
-from textknn.settings import (
+from textknn.common.errors import ModelError, UsageError
+from textknn.common.settings import (
     QueryConfig,
     QueryOptions,
     check_analyzer,
@@ -18,12 +16,14 @@ from textknn.settings import (
     resolve,
     whole_number,
 )
-from textknn.vote.adaptation import Adaptation
-from textknn.vote.calibration import is_due
-from textknn.vote.label_weights import label_weights
+from textknn.engine.analysis import ANALYZER_VERSION
+from textknn.engine.records.stats import IndexSettings, IndexStats
+from textknn.engine.vote.adaptation import Adaptation
+from textknn.engine.vote.calibration import is_due
+from textknn.engine.vote.label_weights import label_weights
 
 if TYPE_CHECKING:
-    from textknn.embeddings import Embedder, EmbeddingModel
+    from textknn.engine.embeddings import Embedder, EmbeddingModel
 
 
 def store_options(
@@ -61,7 +61,7 @@ def embedder_for(requested: "EmbeddingModel | None", recorded: Any) -> "Embedder
     """The model's embedder. For words alone it is None, and `embeddings` is not imported."""
     if requested in (None, False) and recorded is None:
         return None
-    from textknn import embeddings
+    from textknn.engine import embeddings
 
     return embeddings.embedder_for(requested, recorded)
 
@@ -70,7 +70,7 @@ def _keeping_prompt(model: "EmbeddingModel", record: dict[str, Any] | None) -> "
     """The index's own model keeps its prompt when it is named again without one."""
     if not (record and record.get("prompt") and isinstance(model, str | os.PathLike)):
         return model
-    from textknn.embeddings import Prompted
+    from textknn.engine.embeddings import Prompted
 
     is_own = PurePath(model).name == PurePath(record["name"]).name
     return Prompted(model, record["prompt"]) if is_own else model

@@ -11,19 +11,19 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from textknn.errors import StorageError
+from textknn.common.errors import StorageError
+from textknn.engine.indexing.copying import from_bytes, to_bytes
+from textknn.engine.indexing.index_file import IndexFile
+from textknn.engine.indexing.rebuild import rebuild
+from textknn.engine.indexing.writer import Writer
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.search.file_searcher import FileSearcher
+from textknn.engine.vote.calibration import calibrate, is_due
 from textknn.index.base import BaseIndex
-from textknn.index.engine import Engine, RebuildPlan
-from textknn.indexer.copying import from_bytes, to_bytes
-from textknn.indexer.index_file import IndexFile
-from textknn.indexer.rebuild import rebuild
-from textknn.indexer.writer import Writer
-from textknn.model.stats import IndexStats
-from textknn.search.file_searcher import FileSearcher
-from textknn.vote.calibration import calibrate, is_due
+from textknn.index.runtime import RebuildPlan, Runtime
 
 if TYPE_CHECKING:
-    from textknn.embeddings import Embedder, EmbeddingModel
+    from textknn.engine.embeddings import Embedder, EmbeddingModel
 
 _SHARD_FILE = re.compile(r"\d{6,}-(\d{3}-[0-9a-f]{16}\.db|[0-9a-f]{16}\.catalogue)")
 
@@ -33,7 +33,7 @@ def _remove_folder(folder: str, owner: int) -> None:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-class FileEngine(Engine):
+class FileRuntime(Runtime):
     """Runs an index in one file. Without a path, the file is temporary."""
 
     def __init__(self, path: str | os.PathLike[str] | None, *arguments: Any) -> None:
@@ -102,7 +102,7 @@ class FileEngine(Engine):
         self._file.compact(wait)
 
     def check(self) -> None:
-        from textknn.segments.check import check
+        from textknn.engine.segments.check import check
 
         self._file.close()  # The check must read the file, and not the cache.
         with self._file.reading() as snapshot:
@@ -136,7 +136,7 @@ class Index(BaseIndex):
         'spam'
     """
 
-    _engine: FileEngine
+    _runtime: FileRuntime
 
     def __init__(
         self,
@@ -151,14 +151,16 @@ class Index(BaseIndex):
         threads: int | None = None,
     ) -> None:
         settings = analyzer, keep_text, regression, ordinal, embeddings
-        self._engine = FileEngine(path, memory, threads, *settings)
+        self._runtime = FileRuntime(path, memory, threads, *settings)
         if path is None:
             self.add([], [])
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Another process opens the same file. A temporary index's pickle holds all of it."""
-        reopen = functools.partial(Index, **self._engine.arguments())
-        return (reopen, (), to_bytes(self.path)) if self._engine.cleanup else (reopen, (self.path,))
+        reopen = functools.partial(Index, **self._runtime.arguments())
+        return (
+            (reopen, (), to_bytes(self.path)) if self._runtime.cleanup else (reopen, (self.path,))
+        )
 
     def __setstate__(self, data: bytes) -> None:
-        self._engine.restore(data)
+        self._runtime.restore(data)

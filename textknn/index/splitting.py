@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.common.iterables import batched, require_iterable
+from textknn.engine.indexing import edits
+from textknn.engine.records.document import Document
+from textknn.engine.records.labels import label_key
+from textknn.engine.records.vectors import encode, hashes_of
 from textknn.index.base import BaseIndex
 from textknn.index.inspection import label_keys, with_label
 from textknn.index.single import Index
-from textknn.indexer import edits
-from textknn.model.document import Document
-from textknn.model.labels import label_key
-from textknn.model.vectors import encode, hashes_of
-from textknn.util.iterables import batched, require_iterable
 
 _BATCH_TEXTS = 4_096
 _BATCH_CHARACTERS = 2**21
@@ -28,7 +28,7 @@ def _parts_of_texts(
     index: BaseIndex, label: Any, parts: list[str], progress: Callable[[int], object] | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The sorted, signed hashes of the label's texts, and each one's part, or -1 if it has none."""
-    stats, embedder = index._engine.stats, index._engine.embedder
+    stats, embedder = index._runtime.stats, index._runtime.embedder
     numbers = {label_key(part): str(number) for number, part in enumerate(parts)}
     examples = (
         Document(document.text, numbers[key])
@@ -39,8 +39,8 @@ def _parts_of_texts(
     hashes, chosen = [], []
     model = embedder.embed if embedder else None
     resources: Any = {
-        "memory": index._engine.budget.memory,
-        "threads": index._engine.budget.threads,
+        "memory": index._runtime.budget.memory,
+        "threads": index._runtime.budget.threads,
     }
     with Index(analyzer=stats.settings.analyzer, embeddings=model, **resources) as second:
         second.add_documents(examples, replace=False)
@@ -74,7 +74,7 @@ def split_label(
     Returns:
         How many documents went to each part, and how many kept `label`, if any did.
     """
-    stats = index._engine.stats
+    stats = index._runtime.stats
     spelled = {label_key(each.name): each.name for each in stats.labels.values()}
     keys = sorted(label_keys(list(require_iterable("into", into))))
     if stats.settings.regression or len(keys) < 2 or label_keys(label) & {*keys}:
@@ -92,7 +92,7 @@ def split_label(
         # A text that another process has added in the meantime has no part.
         return parts[chosen[at]] if hashes[at] == text_hash and chosen[at] >= 0 else None
 
-    with index._engine.change(dry_run=dry_run) as writer:
+    with index._runtime.change(dry_run=dry_run) as writer:
         counts: Counter[str | None] = edits.split(writer, label, part_of)
     kept = {str(label): counts[None]} if counts[None] else {}
     return {part: counts[part] for part in parts} | kept

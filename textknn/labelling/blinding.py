@@ -8,11 +8,11 @@ that no new text meets, and the estimate would be about ten points too low.
 import contextlib
 from collections.abc import Iterator
 
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.search.hiding import Hidden, without
+from textknn.engine.search.searcher import Searcher
 from textknn.index.base import BaseIndex
 from textknn.labelling.pool import stats_of
-from textknn.model.stats import IndexStats
-from textknn.search.hiding import Hidden, without
-from textknn.search.searcher import Searcher
 
 _MAX_HIDDEN = 2_000  # An index with more random picks is so dense that one text leaves no gap.
 
@@ -26,7 +26,7 @@ class BlindIndex:
 
     @contextlib.contextmanager
     def snapshot(self) -> Iterator[Searcher]:
-        with self.index._engine.snapshot() as searcher:
+        with self.index._runtime.snapshot() as searcher:
             if not searcher.stats.provenances.get("random"):
                 yield searcher
                 return

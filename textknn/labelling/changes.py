@@ -6,13 +6,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.engine.records.document import Document, Label
+from textknn.engine.records.results import shown_id
+from textknn.engine.records.vectors import encode, hashes_of
+from textknn.engine.search.fetching import fetch_all
 from textknn.index.base import BaseIndex
 from textknn.labelling.pool import stats_of
-from textknn.model.document import Document, Label
-from textknn.model.results import shown_id
-from textknn.model.vectors import encode, hashes_of
-from textknn.search.fetching import fetch_all
 
 
 class Stored(NamedTuple):
@@ -35,7 +35,7 @@ def stored_among(index: BaseIndex, hashes: Sequence[int]) -> list[int]:
     """Those of these texts that the index holds."""
     if not stats_of(index):
         return []
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         return fetch_all(searcher, np.unique(np.array(hashes, np.uint64))).hashes.tolist()
 
 
@@ -43,7 +43,7 @@ def copies_of(index: BaseIndex, text_hash: int) -> list[Document]:
     """The stored documents that have this text. A label's description is not one of them."""
     if not stats_of(index):
         return []
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         found = searcher.describe(np.array([text_hash], np.uint64), None).get(text_hash, [])
     return [copy for copy in found if copy.provenance != "description"]
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.common.settings import QueryOptions
 from textknn.evaluation.auditing import Suspect, audit
 from textknn.index.base import BaseIndex
 from textknn.labelling.changes import (
@@ -15,7 +16,6 @@ from textknn.labelling.changes import (
     names_of,
     stored_as,
 )
-from textknn.settings import QueryOptions
 
 _SPARE = 4  # An audit reads the whole index, so it is asked for more suspects than are wanted.
 
@@ -61,7 +61,7 @@ def find_suspects(index: BaseIndex, count: int, options: QueryOptions) -> Suspec
     Random picks are left out, because mending only those that the index gets wrong would make it
     look more accurate than it is.
     """
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         random = set(searcher.hashes_with("random").tolist())
     top = _SPARE * count + len(random)
     while True:

@@ -13,16 +13,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from textknn.index.selection import Candidate, Shortlist, smallest_margins
+from textknn.common.settings import QueryConfig, QueryOptions
+from textknn.engine.search.batching import in_batches
+from textknn.engine.search.fetching import fetch_in_batches
+from textknn.engine.search.queries import tokenize_queries
+from textknn.engine.vote.mixing import word_share
+from textknn.engine.vote.predict import max_queries, predict
+from textknn.index.shortlist import Candidate, Shortlist, smallest_margins
 from textknn.labelling.blinding import BlindIndex
 from textknn.labelling.pool import draw_order
 from textknn.labelling.vectors import ROWS_AT_A_TIME, TextVectors
-from textknn.search.batching import in_batches
-from textknn.search.fetching import fetch_in_batches
-from textknn.search.queries import tokenize_queries
-from textknn.settings import QueryConfig, QueryOptions
-from textknn.vote.mixing import word_share
-from textknn.vote.predict import max_queries, predict
 
 CANDIDATES = 2_000  # How many texts are compared at once. Their similarities take 16 MB.
 _FEW_TEXTS = 5  # for each label, on average
@@ -47,9 +47,9 @@ def shortlist_candidates(
     little while the labels have few texts, so they then keep twice as many for the whole vote.
     """
     embedder = (
-        blind.index._engine.embedder
+        blind.index._runtime.embedder
     )  # This comes first, since the model's memory is in the budget.
-    stats, budget = blind.stats, blind.index._engine.budget
+    stats, budget = blind.stats, blind.index._runtime.budget
     if not stats or len(stats.labels) < 2:
         for candidate in pool:
             shortlist.offer(draw_order(candidate.text_hash), candidate)
@@ -64,7 +64,7 @@ def shortlist_candidates(
 
     def keep(candidates: Iterable[Candidate], config: QueryConfig, kept: Shortlist) -> None:
         size = max_queries(stats, 2 * config.k, budget.batch_entries)
-        limits = size, budget.batch_bytes, blind.index._engine.workers
+        limits = size, budget.batch_bytes, blind.index._runtime.workers
         work = functools.partial(classify, config)
         smallest_margins(candidates, lambda texts: in_batches(work, texts, *limits), kept)
 

@@ -17,22 +17,22 @@ from scipy.spatial.distance import squareform
 from scipy.special import bdtr
 from xxhash import xxh3_64_intdigest
 
-from textknn.analysis.bags import Bags
-from textknn.errors import InputError, UsageError
+from textknn.common.errors import InputError, UsageError
+from textknn.common.settings import QueryOptions, Stage, check_options, whole_number
+from textknn.engine.analysis.bags import Bags
+from textknn.engine.records.document import Document
+from textknn.engine.records.labels import EMPTY_SET
+from textknn.engine.records.stats import MIN_RANDOM_PICKS
+from textknn.engine.records.tabular import Cells, Tabular, short_repr
+from textknn.engine.search.fetching import fetch_in_batches
+from textknn.engine.vote.held_out import LabelledBatch
+from textknn.engine.vote.predict import predict
 from textknn.evaluation.batches import LabelledTexts
 from textknn.index.base import BaseIndex
-from textknn.index.selection import Shortlist
+from textknn.index.shortlist import Shortlist
 from textknn.labelling.pool import draw_order, name_of, read_pool
 from textknn.labelling.terms import commonest, marking_scores, spellings, terms_wanted
 from textknn.labelling.vectors import COMPARED_CHARACTERS, ROWS_AT_A_TIME, TextVectors
-from textknn.model.document import Document
-from textknn.model.labels import EMPTY_SET
-from textknn.model.stats import MIN_RANDOM_PICKS
-from textknn.model.tabular import Cells, Tabular, short_repr
-from textknn.search.fetching import fetch_in_batches
-from textknn.settings import QueryOptions, Stage, check_options, whole_number
-from textknn.vote.held_out import LabelledBatch
-from textknn.vote.predict import predict
 
 SAMPLE = 20_000  # The most documents of a pool that are examined.
 _GROUPED = 3_000  # The most distinct texts that are clustered. That takes about 110 MB.
@@ -137,7 +137,7 @@ class _Fits(NamedTuple):
 
 def _usual_fits(index: BaseIndex, options: QueryOptions) -> _Fits | None:
     """The fits of typical stored texts, by leave-one-out. None if there are too few."""
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         config = searcher.stats.config(options)
         texts = LabelledTexts(index, searcher, count=_BASELINE)
         if not texts.sample or len(texts.sample) < MIN_RANDOM_PICKS:
@@ -268,7 +268,7 @@ def _is_new(
     spans = np.array_split(np.arange(count), -(-count // ROWS_AT_A_TIME))
     others = (TextVectors(index, sample.texts(rows), options) for rows in spans)
     in_pool = _nearness(vectors, clusters, ((each.bags, each.embeddings) for each in others))
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         parts = (
             (part.bags, part.embeddings)
             for hashes in np.array_split(usual.hashes, -(-len(usual.hashes) // ROWS_AT_A_TIME))
@@ -351,9 +351,9 @@ def discover(
     top = whole_number("top", top)
     check_options(options, Stage.WINNER)
     candidates = read_pool(index, pool, progress)
-    if index._engine.stats.settings.regression:
+    if index._runtime.stats.settings.regression:
         raise UsageError("a regression index has no labels for a text to fit")
-    if not index._engine.stats.texts:
+    if not index._runtime.stats.texts:
         raise InputError("the index is empty, so no text fits it: start with `textknn pick`")
     with Shortlist(SAMPLE) as shortlist:
         documents = 0

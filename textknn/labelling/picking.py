@@ -6,9 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, tee, zip_longest
 from typing import Any, NamedTuple, TypeVar, Unpack
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.common.settings import QueryOptions, Stage, check_options, whole_number
+from textknn.engine.records.document import Document, Label
+from textknn.engine.records.source import Source
+from textknn.engine.records.tabular import ResultList, short_repr
 from textknn.index.base import BaseIndex
-from textknn.index.selection import Candidate, Shortlist
+from textknn.index.shortlist import Candidate, Shortlist
 from textknn.labelling.blinding import BlindIndex
 from textknn.labelling.cover import CANDIDATES, FacilityLocation, shortlist_candidates
 from textknn.labelling.pool import (
@@ -19,10 +23,6 @@ from textknn.labelling.pool import (
     reserve_order,
     stats_of,
 )
-from textknn.model.document import Document, Label
-from textknn.model.source import Source
-from textknn.model.tabular import ResultList, short_repr
-from textknn.settings import QueryOptions, Stage, check_options, whole_number
 from textknn.writers.files import check_output
 from textknn.writers.rows import LabelFormat, write_picks
 from textknn.writers.tables import output_format

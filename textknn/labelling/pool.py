@@ -11,16 +11,16 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from itertools import repeat
 
-from textknn.errors import MissingIndexError
+from textknn.common.errors import MissingIndexError
+from textknn.engine.records.document import Document
+from textknn.engine.records.source import Source
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.vote.adaptation import SAMPLE_TEXTS
+from textknn.engine.vote.sample import draw_order
 from textknn.evaluation.batches import require_index
 from textknn.index.adapting import FEWEST_TEXTS, as_document
 from textknn.index.base import BaseIndex
-from textknn.index.selection import Candidate, Shortlist, new_candidates
-from textknn.model.document import Document
-from textknn.model.source import Source
-from textknn.model.stats import IndexStats
-from textknn.search.sample import draw_order
-from textknn.vote.adaptation import SAMPLE_TEXTS
+from textknn.index.shortlist import Candidate, Shortlist, new_candidates
 
 RANDOM_ONE_IN = 5
 
@@ -33,7 +33,7 @@ def is_reserved(text_hash: int) -> bool:
 def stats_of(index: BaseIndex) -> IndexStats | None:
     """The index's stats, or None if it has no documents or no file yet."""
     try:
-        stats = index._engine.stats
+        stats = index._runtime.stats
     except MissingIndexError:
         return None
     return stats if stats.texts else None
@@ -53,7 +53,7 @@ def reserve_order(index: BaseIndex) -> Callable[[int], float]:
     """
     start = 0.0
     if stats_of(index):
-        with index._engine.snapshot() as searcher:
+        with index._runtime.snapshot() as searcher:
             start = max(map(draw_order, searcher.hashes_with("random").tolist()), default=0.0)
     return lambda text_hash: (draw_order(text_hash) - start) % 1
 
@@ -72,7 +72,7 @@ def _adapting(index: BaseIndex, candidates: Iterable[Candidate]) -> Iterator[Can
 def _is_new(index: BaseIndex) -> bool:
     """Whether the index has no example and no adaptation yet."""
     try:
-        return not (index._engine.stats.examples or index._engine.stats.settings.adaptation)
+        return not (index._runtime.stats.examples or index._runtime.stats.settings.adaptation)
     except MissingIndexError:
         return True
 
@@ -92,12 +92,12 @@ def read_pool(
         adapt: If the index is new and has embeddings, adapt it to the pool when that ends.
     """
     require_index(index)
-    source = index._engine.prepare_reader(Source.of(pool, "pool"))
+    source = index._runtime.prepare_reader(Source.of(pool, "pool"))
     given = source.with_records() if records else zip(source, repeat(None))
     rows = ((as_document(each, number), row) for number, (each, row) in enumerate(given, 1))
-    snapshot = index._engine.snapshot if stats_of(index) else None
+    snapshot = index._runtime.snapshot if stats_of(index) else None
     candidates = new_candidates(rows, snapshot, progress)
-    is_due = adapt and _is_new(index) and index._engine.embedder
+    is_due = adapt and _is_new(index) and index._runtime.embedder
     return _adapting(index, candidates) if is_due else candidates
 
 

@@ -3,8 +3,8 @@
 import math
 from typing import Literal, NamedTuple
 
+from textknn.engine.records.stats import MIN_RANDOM_PICKS
 from textknn.evaluation.threshold import Estimate
-from textknn.model.stats import MIN_RANDOM_PICKS
 
 Stage = Literal["starting", "learning", "measuring", "finished"]
 

@@ -6,12 +6,12 @@ from itertools import cycle, islice
 
 import numpy as np
 
+from textknn.common.settings import QueryOptions
 from textknn.index.base import BaseIndex
-from textknn.index.selection import Candidate, Shortlist
+from textknn.index.shortlist import Candidate, Shortlist
 from textknn.labelling.blinding import BlindIndex
 from textknn.labelling.cover import CANDIDATES, FacilityLocation, shortlist_candidates
 from textknn.labelling.pool import draw_order, is_reserved, random_due, reserve_order, stats_of
-from textknn.settings import QueryOptions
 
 POOL_TEXTS = 100_000  # Of a larger pool, a uniform sample of this size is kept.
 _CLASSIFIED = 10_000  # How many texts of the pool each new set of candidates is chosen from.

@@ -6,16 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import tee
 from typing import Any, NamedTuple, TypeAlias, Unpack
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.common.settings import QueryOptions, whole_number
+from textknn.engine.records.document import Document
+from textknn.engine.records.source import Source
+from textknn.engine.records.vectors import encode, hashes_of
+from textknn.engine.vote.answers import Answer
 from textknn.index.base import BaseIndex
-from textknn.index.selection import Candidate, Shortlist, smallest_margins
+from textknn.index.shortlist import Candidate, Shortlist, smallest_margins
 from textknn.labelling.picking import label_format, mixed, write_chosen
 from textknn.labelling.pool import is_reserved, read_pool, reserve_order
-from textknn.model.document import Document
-from textknn.model.source import Source
-from textknn.model.vectors import encode, hashes_of
-from textknn.settings import QueryOptions, whole_number
-from textknn.vote.answers import Answer
 from textknn.writers.answers import REVIEW_RANDOM, AnswerColumns
 from textknn.writers.files import check_output
 from textknn.writers.rows import write_answers
@@ -67,7 +67,7 @@ def classify_table(
         for _ in rows:
             pass
         return
-    stats = index._engine.stats
+    stats = index._runtime.stats
     has_threshold = bool(stats.config(options).min_confidence)
     columns = AnswerColumns(stats.settings.regression, stats.multi_label, top, has_threshold)
     values = ((document, record, columns.values(answer)) for document, record, answer in rows)
@@ -85,7 +85,7 @@ def answered_rows(
     """Each row with its answer. After the last, any review is written; see `classify_table`."""
     if not Source.of(source, "source").paths:
         raise UsageError("a table is made of a source's rows: give them as `read(...)`")
-    index._engine.prepare_reader(source)
+    index._runtime.prepare_reader(source)
 
     def rows() -> Iterator[AnsweredRow]:
         kept, sent = tee(source.with_records())
@@ -118,7 +118,7 @@ def _reviewed(
     earlier reviews of a growing table have left, so their hard rows can be drawn again.
     """
     turn_of = reserve_order(index)
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         reviewed = {
             h for kind in ("hard", "correction") for h in searcher.hashes_with(kind).tolist()
         }
@@ -151,7 +151,7 @@ def write_least_sure(
     **options: Unpack[QueryOptions],
 ) -> int:
     """Writes the rows of `Index.least_sure` as hard picks, for a person to label. Counts them."""
-    if index._engine.stats.settings.regression:
+    if index._runtime.stats.settings.regression:
         raise UsageError("regression has no margin between labels to be least sure of")
     candidates = read_pool(index, source, progress, records=True)
     output_format(output)

@@ -8,7 +8,12 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Self, Unpack
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.common.settings import QueryOptions, Stage, check_options
+from textknn.engine.records.document import Document
+from textknn.engine.records.source import Source
+from textknn.engine.records.stats import MIN_RANDOM_PICKS
+from textknn.engine.storage.origins import PIPE
 from textknn.evaluation.threshold import Estimate, estimate
 from textknn.index.base import BaseIndex
 from textknn.labelling.changes import LabelChange, copies_of, hash_of, names_of, stored_among
@@ -18,11 +23,6 @@ from textknn.labelling.pool import is_reserved, read_pool, stats_of
 from textknn.labelling.progress import Advice, Point, Progress, advise
 from textknn.labelling.queue import PickQueue
 from textknn.labelling.review import classify_table
-from textknn.model.document import Document
-from textknn.model.source import Source
-from textknn.model.stats import MIN_RANDOM_PICKS
-from textknn.settings import QueryOptions, Stage, check_options
-from textknn.storage.origins import PIPE
 
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx", ".jsonl")
 _SUGGESTIONS = 9  # One for each number key.

@@ -5,10 +5,10 @@ from collections import deque
 from itertools import chain, islice
 from typing import Any
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.engine.records.labels import label_key
 from textknn.index.base import BaseIndex
 from textknn.labelling.pool import read_pool, stats_of
-from textknn.model.labels import label_key
 from textknn.readers import Reader, read
 from textknn.readers.tables.marks import MARK
 from textknn.readers.tables.sniffing.added_columns import label_is_guess
@@ -33,7 +33,7 @@ def _label_column(index: BaseIndex, pool: Reader, given: str | None) -> str | No
     That is the given column, the one that the index was built from, or one called `label`. Another
     name, such as `category`, counts only if the column is partly filled, and not in another scheme.
     """
-    index._engine.prepare_reader(pool)
+    index._runtime.prepare_reader(pool)
     records = (record for _, record in pool.with_records() if record)
     first = list(islice(records, SAMPLE_ROWS))
     names = list(dict.fromkeys(chain(*first)))
@@ -78,7 +78,7 @@ def learn_pool_labels(
     notes: list[str] = []
     for path in files if given != "" else ():
         if column := _label_column(index, read(path, labelled=False, **reading), given):
-            if adapt and not notes and index._engine.embedder:
+            if adapt and not notes and index._runtime.embedder:
                 pool = read(*files, labelled=False, **reading)
                 deque(read_pool(index, pool, None, adapt=True), maxlen=0)
             changes = index.add_documents(read(path, label_column=column, **reading))

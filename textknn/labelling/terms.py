@@ -8,23 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import rel_entr
 
-from textknn.analysis import Analysis
-from textknn.analysis.tokenizer import first_occurrences
-from textknn.errors import InputError, UsageError
+from textknn.common.errors import InputError, UsageError
+from textknn.common.iterables import require_iterable
+from textknn.common.settings import whole_number
+from textknn.common.unicode import without_surrogates
+from textknn.engine.analysis import Analysis
+from textknn.engine.analysis.tokenizer import first_occurrences
+from textknn.engine.kernels.csr import spans
+from textknn.engine.kernels.hashtable import factorize, positions_in
+from textknn.engine.kernels.rows import stack_rows, take_rows
+from textknn.engine.records.labels import as_text, label_key
+from textknn.engine.records.stats import IndexStats
+from textknn.engine.records.tabular import ResultList
+from textknn.engine.records.vectors import TEXT_COUNT, VectorBatch
+from textknn.engine.search.searcher import Searcher
 from textknn.evaluation.batches import require_index
 from textknn.index.base import BaseIndex
-from textknn.kernels.csr import spans
-from textknn.kernels.hashtable import factorize, positions_in
-from textknn.kernels.rows import stack_rows, take_rows
 from textknn.labelling.pool import draw_order
-from textknn.model.labels import as_text, label_key
-from textknn.model.stats import IndexStats
-from textknn.model.tabular import ResultList
-from textknn.model.vectors import TEXT_COUNT, VectorBatch
-from textknn.search.searcher import Searcher
-from textknn.settings import whole_number
-from textknn.util.iterables import require_iterable
-from textknn.util.unicode import without_surrogates
 
 # Terms are taken from about this many texts of each label, and then scored on all of its texts.
 # A term that is in 2% of them is missed once in 400 times.
@@ -212,7 +212,7 @@ def keywords(
     """
     require_index(index)
     top = whole_number("top", top)
-    with index._engine.snapshot() as searcher:
+    with index._runtime.snapshot() as searcher:
         stats = searcher.stats
         _check_index(stats)
         numbers = _label_numbers(stats, labels)

@@ -5,18 +5,18 @@ from collections.abc import Iterable
 import numpy as np
 import scipy.sparse
 
-from textknn.analysis import ANALYZER_VERSION, Analysis
-from textknn.analysis.bags import Bags, join_bags
-from textknn.analysis.tokenizer import tokenize
+from textknn.common.iterables import batched
+from textknn.common.settings import QueryOptions
+from textknn.engine.analysis import ANALYZER_VERSION, Analysis
+from textknn.engine.analysis.bags import Bags, join_bags
+from textknn.engine.analysis.tokenizer import tokenize
+from textknn.engine.kernels.hashtable import positions_in
+from textknn.engine.kernels.tf import sublinear_tfs
+from textknn.engine.records.vectors import encode, hashes_of, no_embeddings
+from textknn.engine.search.queries import TokenizedQueries, as_queries
+from textknn.engine.vote.mixing import word_share
 from textknn.index.base import BaseIndex
-from textknn.kernels.hashtable import positions_in
-from textknn.kernels.tf import sublinear_tfs
 from textknn.labelling.pool import stats_of
-from textknn.model.vectors import encode, hashes_of, no_embeddings
-from textknn.search.queries import TokenizedQueries, as_queries
-from textknn.settings import QueryOptions
-from textknn.util.iterables import batched
-from textknn.vote.mixing import word_share
 
 # Texts are compared by their beginnings, so that the memory does not depend on their length.
 COMPARED_CHARACTERS = 2_000
@@ -57,7 +57,7 @@ class TextVectors:
     ) -> None:
         stats = stats_of(index)
         by_words = stats and word_share(stats.config(options), stats) == 1
-        embedder = None if by_words else index._engine.embedder
+        embedder = None if by_words else index._runtime.embedder
         analysis = stats.settings.analysis if stats else Analysis("words", ANALYZER_VERSION)
         self.analysis = analysis
         hashes, bags, embeddings = [], [], []
@@ -65,7 +65,7 @@ class TextVectors:
             hashes.append(hashes_of(encode(batch)))
             bags.append(_beginnings(batch, analysis))
             embeddings.append(
-                embedder.embed(batch, index._engine.workers)
+                embedder.embed(batch, index._runtime.workers)
                 if embedder
                 else no_embeddings(len(batch))
             )

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from typing import IO, Any, AnyStr, TypeVar
 
-from textknn import limits
-from textknn.errors import InputError, LimitError, TextKNNError
+from textknn.common import limits
+from textknn.common.errors import InputError, LimitError, TextKNNError
 
 HEAD_BYTES = 64 * 2**10
 # Small enough for a block and the rows made of it to stay in the processor's cache.

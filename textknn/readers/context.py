@@ -7,12 +7,12 @@ from functools import partial
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from textknn.errors import InputError, MissingExtraError
-from textknn.model.document import Document, Label, Stamp, place_of
-from textknn.model.source import IsUnchanged
+from textknn.common.display import display_path
+from textknn.common.errors import InputError, MissingExtraError
+from textknn.engine.records.document import Document, Label, Stamp, place_of
+from textknn.engine.records.source import IsUnchanged
 from textknn.readers.report import ReadReport
 from textknn.readers.stamps import hash_of, version_of
-from textknn.util.display import display_path
 
 STANDARD_INPUT = "-"
 _NEEDS_OCR = "`ocr=True` would read"

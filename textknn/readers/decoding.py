@@ -5,10 +5,10 @@ import io
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from textknn.errors import InputError
+from textknn.common.errors import InputError
+from textknn.common.unicode import without_surrogates
 from textknn.readers.content import Content, whole_lines
 from textknn.readers.context import ReadContext, UnsupportedError
-from textknn.util.unicode import without_surrogates
 
 # How much of a table chardet sees. If it saw more, it would explain one broken byte in a long UTF-8
 # table by a code page that garbles the rest. This way, that byte is an error with a line number.

@@ -4,9 +4,9 @@ import os
 import re
 from itertools import islice
 
-from textknn import limits
-from textknn.errors import InputError, LimitError
-from textknn.model.labels import as_text
+from textknn.common import limits
+from textknn.common.errors import InputError, LimitError
+from textknn.engine.records.labels import as_text
 from textknn.readers.formats import by_extension
 from textknn.readers.reader import read
 

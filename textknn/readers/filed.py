@@ -12,8 +12,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path, PurePosixPath
 
-from textknn.model.document import Document, Stamp
-from textknn.model.source import Holds
+from textknn.engine.records.document import Document, Stamp
+from textknn.engine.records.source import Holds
 from textknn.readers.context import Batches, DocumentBatch, PendingText
 from textknn.readers.placements import (
     Placement,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from unicodedata import normalize
 from urllib.parse import unquote
 
-from textknn.errors import InputError
+from textknn.common.display import display_path
+from textknn.common.errors import InputError
 from textknn.readers.context import NO_LABELS, Batches, ReadContext, UnlabelledError
 from textknn.readers.formats import BY_NAME, Format
-from textknn.util.display import display_path
 
 _SYSTEM_NAMES = frozenset(["__MACOSX", "Thumbs.db", "desktop.ini", "lost+found"])
 _SYSTEM_NAMES |= {"$RECYCLE.BIN", "$Recycle.Bin", "RECYCLER", "System Volume Information"}

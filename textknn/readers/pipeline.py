@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-from textknn.budget import Budget
+from textknn.common.budget import Budget
 from textknn.readers.context import (
     Batches,
     DocumentBatch,

@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from typing import Any
 
-from textknn.errors import InputError
+from textknn.common.errors import InputError
 from textknn.readers.content import BLOCK_BYTES, HEAD_BYTES, Content, failures_named
 from textknn.readers.context import STANDARD_INPUT, Batches, DocumentBatch, ReadContext, ReadOptions
 from textknn.readers.dispatch import read_file

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_intdigest
 
-from textknn.errors import InputError
+from textknn.common.display import display_path
+from textknn.common.errors import InputError
 from textknn.readers.stamps import hash_of
-from textknn.util.display import display_path
 
 RECORD = ".textknn-filed"
 

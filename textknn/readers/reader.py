@@ -8,9 +8,11 @@ from itertools import chain, islice, repeat, starmap
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeAlias
 
-from textknn.errors import InputError, UsageError
-from textknn.model.document import Document, Label
-from textknn.model.source import Holds, IsUnchanged, Source
+from textknn.common.display import display_path, printable
+from textknn.common.errors import InputError, UsageError
+from textknn.common.settings import whole_number
+from textknn.engine.records.document import Document, Label
+from textknn.engine.records.source import Holds, IsUnchanged, Source
 from textknn.readers.containers.folders import (
     Excluded,
     read_folder,
@@ -33,8 +35,6 @@ from textknn.readers.layout import require_labels
 from textknn.readers.pipeline import with_texts
 from textknn.readers.pipes import Pipes
 from textknn.readers.report import ReadReport
-from textknn.settings import whole_number
-from textknn.util.display import display_path, printable
 
 Path: TypeAlias = str | os.PathLike[str]
 

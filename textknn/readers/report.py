@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable
 from itertools import chain
 
-from textknn.model.source import SourceReport
-from textknn.util.display import display_path
+from textknn.common.display import display_path
+from textknn.engine.records.source import SourceReport
 
 _PLACES_SHOWN = 3
 _NOTES_SHOWN = 20

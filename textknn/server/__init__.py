@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
-from textknn.errors import MissingExtraError
+from textknn.common.errors import MissingExtraError
 
 if TYPE_CHECKING:
     from textknn.server.listener import Server

@@ -19,7 +19,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from textknn.errors import InputError, LimitError, TextKNNError, UsageError
+from textknn.common.errors import InputError, LimitError, TextKNNError, UsageError
 from textknn.server import openapi
 from textknn.server.access import Access, Level, log
 from textknn.server.limits import SMALL_BYTES, Gate, check_json_size, spool

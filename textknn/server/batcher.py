@@ -3,8 +3,8 @@
 import asyncio
 from typing import Any
 
+from textknn.engine.vote.answers import Answer
 from textknn.index.base import BaseIndex
-from textknn.vote.answers import Answer
 
 
 class QueryBatcher:
@@ -15,7 +15,7 @@ class QueryBatcher:
 
     def __init__(self, index: BaseIndex) -> None:
         self._index = index
-        self._threads = asyncio.Semaphore(index._engine.budget.threads)
+        self._threads = asyncio.Semaphore(index._runtime.budget.threads)
         # For each set of options, the batch that has no thread yet: its texts and its task.
         self._open: dict[str, tuple[list[str], asyncio.Task[list[Answer]]]] = {}
 

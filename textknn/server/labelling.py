@@ -14,7 +14,7 @@ from typing import IO, TYPE_CHECKING, Any, Literal
 from pydantic import Field
 from starlette.requests import Request
 
-from textknn.errors import TextKNNError, UsageError
+from textknn.common.errors import TextKNNError, UsageError
 from textknn.index.base import BaseIndex
 from textknn.server.access import Level
 from textknn.server.limits import spool
@@ -142,7 +142,7 @@ class LabellingService:
 
     async def _views(self, request: Request, _: None) -> dict[str, Any]:
         """The views that apply, the one to open first, and the name of any table to download."""
-        settings = await asyncio.to_thread(lambda: self._index._engine.stats.settings)
+        settings = await asyncio.to_thread(lambda: self._index._runtime.stats.settings)
         labels = [] if settings.regression else ["labels"]
         suspects = ["suspect"] if settings.keep_text and labels else []
         if self._pool_session:

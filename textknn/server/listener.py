@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Self
 
 import uvicorn
 
-from textknn.budget import parse_size
-from textknn.errors import UsageError
+from textknn.common.budget import parse_size
+from textknn.common.errors import UsageError
 from textknn.index.base import BaseIndex
 from textknn.server import defaults, limits
 from textknn.server.access import Access, is_loopback

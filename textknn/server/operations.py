@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from starlette.requests import Request
 
 from textknn import mail
-from textknn.errors import LimitError
+from textknn.common.errors import LimitError
+from textknn.engine.records.document import Document
+from textknn.engine.records.results import Changes, Info
+from textknn.engine.vote.passages import show_passages
 from textknn.index.base import BaseIndex
-from textknn.model.document import Document
-from textknn.model.results import Changes, Info
 from textknn.server import monitoring, schemas
 from textknn.server.access import Level, client_name, log
 from textknn.server.batcher import QueryBatcher
 from textknn.server.limits import run_on_thread
-from textknn.vote.passages import show_passages
 
 JSON = "application/json"
 _MAX_REPLY_ROWS = 100_000  # A reply is built in memory.
@@ -120,7 +120,7 @@ class Service:
 
     def _check_reply_size(self, search: schemas.Search, rows_per_text: int) -> None:
         if (
-            len(search.all_texts) * min(rows_per_text, self._index._engine.stats.texts)
+            len(search.all_texts) * min(rows_per_text, self._index._runtime.stats.texts)
             > _MAX_REPLY_ROWS
         ):
             raise LimitError(
@@ -129,7 +129,7 @@ class Service:
             )
 
     def _classify(self, query: schemas.Query) -> list[dict[str, Any]]:
-        stats = self._index._engine.stats
+        stats = self._index._runtime.stats
         if query.explain:
             config = stats.config({"k": query.k, "vote": query.vote, "metric": query.metric})
             self._check_reply_size(query, config.k)
@@ -137,7 +137,7 @@ class Service:
         records = []
         for answer in self._index.classify_many(query.all_texts, **query.options()):
             if answer.neighbors:
-                with self._index._engine.snapshot() as searcher:
+                with self._index._runtime.snapshot() as searcher:
                     show_passages(searcher, answer.neighbors)
             records.append(answer.record(query.top))
         return records

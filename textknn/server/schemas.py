@@ -6,7 +6,8 @@ from typing import Annotated, Any, Generic, Literal, NotRequired, Self, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, create_model, model_validator
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
-from textknn import mail, settings
+from textknn import mail
+from textknn.common import settings
 
 MAX_TEXTS = 10_000
 _USUAL_K = 64

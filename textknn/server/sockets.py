@@ -8,7 +8,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from textknn.errors import TextKNNError, UsageError
+from textknn.common.errors import TextKNNError, UsageError
 
 
 def tcp_socket(host: str, port: int) -> socket.socket:

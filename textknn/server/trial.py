@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
 
-from textknn.errors import UsageError
+from textknn.common.errors import UsageError
+from textknn.engine.vote.passages import show_passages
 from textknn.index.base import BaseIndex
 from textknn.server.access import Level
 from textknn.server.labelling import page_operation
 from textknn.server.limits import run_on_thread
 from textknn.server.operations import Operation, check_index_exists, log_write
 from textknn.server.schemas import Body, Label
-from textknn.vote.passages import show_passages
 
 if TYPE_CHECKING:
     from textknn.labelling.changes import LabelChange
@@ -65,7 +65,7 @@ class TrialService:
         from textknn.labelling.changes import can_restore, hash_of, stored_as
 
         answer = self._index.classify(text, explain=True)
-        with self._index._engine.snapshot() as searcher:
+        with self._index._runtime.snapshot() as searcher:
             show_passages(searcher, answer.neighbors or [])
         stored = stored_as(self._index, [hash_of(text)])
         return answer.record(_SUGGESTIONS) | {

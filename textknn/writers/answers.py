@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from itertools import chain
 from typing import Any
 
-from textknn.errors import UsageError
-from textknn.settings import whole_number
+from textknn.common.errors import UsageError
+from textknn.common.settings import whole_number
 
 REVIEW_RANDOM = 30  # How many rows a review draws at random. An accuracy figure needs this many.
 

@@ -2,7 +2,7 @@
 
 import re
 
-from textknn.model.document import normalize_text
+from textknn.engine.records.document import normalize_text
 from textknn.writers.jsonl import json_line
 
 LONGEST_CELL = 32_767  # Excel's limit, in UTF-16 code units.

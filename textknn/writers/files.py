@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from textknn.errors import StorageError, UsageError
-from textknn.model.source import Source
+from textknn.common.disk import fsync
+from textknn.common.errors import StorageError, UsageError
+from textknn.engine.records.source import Source
 from textknn.readers.containers.folders import Excluded
-from textknn.util.disk import fsync
 
 
 def check_output(

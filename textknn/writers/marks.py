@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
-from textknn.model.document import normalize_text
+from textknn.engine.records.document import normalize_text
 from textknn.readers.tables.marks import MARK, Mark
 from textknn.writers.cells import LONGEST_CELL, as_json, cell_text, fits, is_formula, survives
 from textknn.writers.files import open_output

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from textknn.model.document import Document
-from textknn.model.source import Source
+from textknn.engine.records.document import Document
+from textknn.engine.records.source import Source
 from textknn.readers.tables.marks import MARK, PICKED, Mark, heading_key
 from textknn.readers.tables.sniffing.added_columns import label_is_guess
 from textknn.writers.cells import cell_text

@@ -11,8 +11,8 @@ from importlib.util import find_spec
 from itertools import chain
 from typing import IO, Any
 
-from textknn import limits
-from textknn.errors import LimitError, MissingExtraError, UsageError
+from textknn.common import limits
+from textknn.common.errors import LimitError, MissingExtraError, UsageError
 from textknn.writers.cells import LONGEST_CELL, cell, cell_text, fits
 from textknn.writers.jsonl import json_line
 

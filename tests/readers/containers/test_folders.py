@@ -11,8 +11,8 @@ import pytest
 from office_files import zipped
 from reading import write
 
-from textknn import limits
-from textknn.errors import InputError, LimitError
+from textknn.common import limits
+from textknn.common.errors import InputError, LimitError
 from textknn.readers import read
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))

@@ -13,7 +13,7 @@ from reading import pairs, write
 
 from textknn import Index
 from textknn.cli import main
-from textknn.errors import InputError
+from textknn.common.errors import InputError
 from textknn.readers import read
 
 TEXTS = {

@@ -4,7 +4,7 @@ from email.message import EmailMessage
 
 import pytest
 
-from textknn.errors import InputError
+from textknn.common.errors import InputError
 from textknn.readers import read
 from textknn.readers.documents.mail import message_text
 

@@ -17,8 +17,8 @@ from programs import program
 from reading import pairs, texts, write
 
 from textknn import Index, limits
-from textknn.budget import Budget
-from textknn.errors import InputError, UsageError
+from textknn.common.budget import Budget
+from textknn.common.errors import InputError, UsageError
 from textknn.readers import read
 from textknn.readers.documents import extraction
 from textknn.readers.documents.mail import message_text
@@ -273,7 +273,7 @@ def test_the_index_remembers_attachments(tmp_path):
     with Index() as index:
         index.add_documents(read(tmp_path / "archive", attachments=True))
         reader = read(tmp_path / "new.eml", labelled=False)
-        index._engine.prepare_reader(reader)
+        index._runtime.prepare_reader(reader)
         assert [index.classify(document.text).label for document in reader] == ["fine"]
 
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from textknn.errors import InputError, MissingExtraError
+from textknn.common.errors import InputError, MissingExtraError
 from textknn.readers import read
 
 

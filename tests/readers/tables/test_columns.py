@@ -7,7 +7,7 @@ from helpers import invoke, json_lines
 from reading import pairs, reader_fixture
 
 from textknn import Index
-from textknn.errors import InputError
+from textknn.common.errors import InputError
 from textknn.readers import read
 
 reader = reader_fixture("rows.csv")

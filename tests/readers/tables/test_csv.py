@@ -5,8 +5,8 @@ import random
 import pytest
 from reading import pairs, reader_fixture
 
-from textknn import limits
-from textknn.errors import InputError, LimitError
+from textknn.common import limits
+from textknn.common.errors import InputError, LimitError
 
 ROWS = [
     ("The café was closed, again", "bad service"),

@@ -4,7 +4,7 @@ import json
 import pytest
 from reading import pairs, reader_fixture
 
-from textknn.errors import InputError
+from textknn.common.errors import InputError
 from textknn.readers import read
 
 RECORDS = [{"text": "Café\u2028au lait", "label": "a b"}, {"text": "two words", "label": "null"}]

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 from reading import pairs, reader_fixture
 
-from textknn.errors import InputError
+from textknn.common.errors import InputError
 from textknn.readers import read
 
 NAMES = ["billing", "log in", "o'clock"]

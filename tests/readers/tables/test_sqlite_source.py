@@ -12,7 +12,7 @@ from helpers import ROOT, invoke
 from reading import pairs
 
 from textknn import Index, limits
-from textknn.errors import InputError, LimitError
+from textknn.common.errors import InputError, LimitError
 from textknn.readers import read
 
 ROWS = [(f"ticket number {n}", "ab"[n % 2]) for n in range(2_500)]

@@ -11,7 +11,7 @@ import pytest
 import xlwt
 from reading import pairs, write
 
-from textknn.errors import InputError, LimitError
+from textknn.common.errors import InputError, LimitError
 from textknn.readers import read
 
 DAY = datetime.date(2024, 3, 1)

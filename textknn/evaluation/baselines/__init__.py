@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from textknn.engine.kernels.csr import Csr, stack
+from textknn.engine.kernels.hashtable import positions_in
+from textknn.engine.search.fetching import fetch_all
+from textknn.engine.search.queries import TokenizedQueries
+from textknn.engine.search.searcher import Searcher
+from textknn.engine.vote.held_out import majority_labels
 from textknn.evaluation.label_rows import as_labels, as_values
-from textknn.kernels.csr import Csr, stack
-from textknn.kernels.hashtable import positions_in
-from textknn.search.fetching import fetch_all
-from textknn.search.queries import TokenizedQueries
-from textknn.search.searcher import Searcher
-from textknn.vote.held_out import majority_labels
 
 Baseline = Callable[[TokenizedQueries], Csr]  # From queries to their predicted labels.
 

@@ -9,14 +9,14 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg
 
-from textknn.analysis.bags import Bags
+from textknn.engine.analysis.bags import Bags
+from textknn.engine.kernels.csr import Csr, offsets_of
+from textknn.engine.kernels.hashtable import positions_in
+from textknn.engine.records.vectors import TEXT_COUNT
+from textknn.engine.search.metric import Metric
+from textknn.engine.search.queries import TokenizedQueries
+from textknn.engine.search.searcher import Searcher
 from textknn.evaluation.label_rows import as_values
-from textknn.kernels.csr import Csr, offsets_of
-from textknn.kernels.hashtable import positions_in
-from textknn.model.vectors import TEXT_COUNT
-from textknn.search.metric import Metric
-from textknn.search.queries import TokenizedQueries
-from textknn.search.searcher import Searcher
 
 _PENALTY = 1.0  # On the squared weights. Without it, a model with many terms overfits.
 _LABEL_THRESHOLD = 0.5

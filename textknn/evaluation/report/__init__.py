@@ -6,10 +6,10 @@ from typing import Any
 
 import jinja2
 
+from textknn.common.display import label_text, printable
 from textknn.evaluation.report.charts import Axis, ConfusionMatrix
 from textknn.evaluation.scores import TITLES
 from textknn.evaluation.statistics import interval_text
-from textknn.util.display import label_text, printable
 
 
 def _without_controls(value: Any) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
+from textknn.common.display import display_path, printable
 from textknn.readers.content import Content, failures_named
 from textknn.readers.context import Batches, ReadContext, UnreadableError
 from textknn.readers.formats import BY_NAME, Format
@@ -20,7 +21,6 @@ from textknn.readers.layout import (
     visible,
 )
 from textknn.readers.placements import RECORD
-from textknn.util.display import display_path, printable
 
 ReadFile = Callable[[Content, ReadContext, Format | None], Batches]
 

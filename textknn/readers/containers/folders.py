@@ -7,8 +7,9 @@ from operator import attrgetter
 
 from xxhash import xxh3_64_intdigest
 
-from textknn.errors import InputError
-from textknn.model.document import Document, Stamp, normalize_text
+from textknn.common.display import display_path
+from textknn.common.errors import InputError
+from textknn.engine.records.document import Document, Stamp, normalize_text
 from textknn.readers.content import HEAD_BYTES, Content
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import is_plain_ascii
@@ -16,7 +17,6 @@ from textknn.readers.dispatch import is_open_database, read_file, read_open_data
 from textknn.readers.formats import recognise
 from textknn.readers.layout import Folder, is_hidden
 from textknn.readers.placements import RECORD
-from textknn.util.display import display_path
 
 THE_INDEX = "the index itself"
 

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from itertools import repeat
 from typing import Any
 
-from textknn.model.document import Document
+from textknn.common.display import display_path, printable
+from textknn.engine.records.document import Document
 from textknn.readers.containers.folders import THE_INDEX, Excluded
 from textknn.readers.content import Content
 from textknn.readers.context import Batches, DocumentBatch, FileTable, ReadContext, ReadOptions
 from textknn.readers.dispatch import is_open_database, read_file
 from textknn.readers.layout import named_path
-from textknn.util.display import display_path, printable
 
 _NOT_ONE_DOCUMENT = "a table, mailbox or archive, not one document"
 

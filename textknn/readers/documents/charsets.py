@@ -4,8 +4,8 @@ import codecs
 
 import webencodings
 
+from textknn.common.unicode import without_surrogates
 from textknn.readers.decoding import detect, is_plain_ascii
-from textknn.util.unicode import without_surrogates
 
 # The codecs that together cover what a browser accepts under a name, where one does not.
 _CODECS = {

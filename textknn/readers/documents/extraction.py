@@ -16,8 +16,8 @@ from contextlib import contextmanager, suppress
 
 import psutil
 
-from textknn import limits
-from textknn.budget import Budget
+from textknn.common import limits
+from textknn.common.budget import Budget
 from textknn.readers.context import UnreadableError
 from textknn.readers.documents.parsers.replies import Reply
 from textknn.readers.documents.parsers.worker import kill_with_children

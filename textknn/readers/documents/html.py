@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from textknn import limits
+from textknn.common import limits
 from textknn.readers.documents import css
 from textknn.readers.documents.selectors import RuleMatcher
 

@@ -8,13 +8,13 @@ import threading
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from textknn import limits
-from textknn.budget import Budget
-from textknn.model.document import normalize_text
+from textknn.common import limits
+from textknn.common.budget import Budget
+from textknn.common.unicode import without_surrogates
+from textknn.engine.records.document import normalize_text
 from textknn.readers.content import unix_line_ends
 from textknn.readers.context import Extracted, UnreadableError
 from textknn.readers.formats import BY_NAME, recognise
-from textknn.util.unicode import without_surrogates
 
 if TYPE_CHECKING:
     from textknn.readers.documents.extraction import ExtractorPool

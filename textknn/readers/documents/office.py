@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from operator import methodcaller
 
-from textknn import limits
+from textknn.common import limits
 from textknn.readers.content import Content
 from textknn.readers.context import (
     Batches,

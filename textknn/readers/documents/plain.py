@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import tee
 
-from textknn.model.document import Label, normalize_text
+from textknn.engine.records.document import Label, normalize_text
 from textknn.readers.content import Content, numbered
 from textknn.readers.context import Batches, DocumentBatch, ReadContext
 from textknn.readers.decoding import decode, text_blocks, text_chunks

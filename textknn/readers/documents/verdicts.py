@@ -9,8 +9,8 @@ import re
 from email.errors import HeaderParseError
 from email.header import decode_header, make_header
 
-from textknn.model.labels import label_key
-from textknn.util.display import UNSURE
+from textknn.common.display import UNSURE
+from textknn.engine.records.labels import label_key
 
 _VERDICT = re.compile(rb"^X-TextKNN:((?:[^;\n]|\n[ \t])*); confidence=(.*)", re.I | re.M)
 _MAILDIR_FOLDER = re.compile(r"(?:^|/)\.[^/]+/(?:cur|new)/[^/]+\Z")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain, starmap
 
-from textknn.errors import InputError
+from textknn.common.errors import InputError
 from textknn.readers.content import Content
 from textknn.readers.context import Batches, ReadContext, UnsupportedError
 from textknn.readers.decoding import text_blocks

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from itertools import chain, tee
 
-from textknn import limits
-from textknn.errors import LimitError
+from textknn.common import limits
+from textknn.common.errors import LimitError
 from textknn.readers.content import Content
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.decoding import text_blocks

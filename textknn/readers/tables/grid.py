@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, dropwhile
 from operator import itemgetter
 
-from textknn.errors import InputError
-from textknn.model.document import normalize_text
+from textknn.common.errors import InputError
+from textknn.engine.records.document import normalize_text
 from textknn.readers.content import check_document_size
 from textknn.readers.context import DocumentBatch, ReadContext
 from textknn.readers.tables.rows import NumberedRows, RowBlock, Table, take_sample

@@ -11,7 +11,8 @@ from typing import Any
 
 import orjson
 
-from textknn.errors import InputError
+from textknn.common.errors import InputError
+from textknn.common.unicode import without_surrogates
 from textknn.readers.content import BLOCK_BYTES, Content, byte_blocks, check_document_size, numbered
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.decoding import text_chunks
@@ -20,7 +21,6 @@ from textknn.readers.tables.marks import PICKED
 from textknn.readers.tables.rows import NumberedRows, RowBlock, Table, take_sample
 from textknn.readers.tables.sniffing.columns import ColumnChoice
 from textknn.readers.tables.sniffing.profile import SAMPLE_ROWS, is_column_name
-from textknn.util.unicode import without_surrogates
 
 SETTINGS_KEY = "textknn"
 # An object left open at the end of the first line is indented JSON, not JSON Lines.

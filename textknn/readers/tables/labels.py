@@ -6,7 +6,7 @@ import re
 import warnings
 from typing import Any
 
-from textknn.model.document import Label
+from textknn.engine.records.document import Label
 
 FLAGS = {"0": False, "0.0": False, "false": False, "1": True, "1.0": True, "true": True}
 NESTED = "holds nested data: flatten it, or choose another column"

@@ -12,10 +12,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from textknn.model.document import Label
-from textknn.model.labels import label_key
+from textknn.common.unicode import without_surrogates
+from textknn.engine.records.document import Label
+from textknn.engine.records.labels import label_key
 from textknn.readers.tables.labels import CellError, as_typed, parsed
-from textknn.util.unicode import without_surrogates
 
 Mark = dict[str, Any]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from textknn.errors import MissingExtraError
+from textknn.common.errors import MissingExtraError
 from textknn.readers.content import BLOCK_BYTES, Content, failures_named, numbered
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.tables.rows import RowBlock, Table

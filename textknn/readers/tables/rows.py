@@ -6,8 +6,8 @@ from functools import partial
 from itertools import chain, compress, repeat
 from typing import Any, NamedTuple, TypeVar
 
-from textknn.errors import InputError
-from textknn.model.document import PICKS, Label, normalize_text
+from textknn.common.errors import InputError
+from textknn.engine.records.document import PICKS, Label, normalize_text
 from textknn.readers.context import Batches, DocumentBatch, FileTable, ReadContext
 from textknn.readers.decoding import decode
 from textknn.readers.tables.labels import CellError, as_typed, is_set, labels_in, labels_of

@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import IO, Any, NamedTuple
 
-from textknn.budget import Budget
-from textknn.errors import LimitError, MissingExtraError
+from textknn.common.budget import Budget
+from textknn.common.errors import LimitError, MissingExtraError
 from textknn.readers.content import BLOCK_BYTES, Content
 from textknn.readers.context import ReadContext, UnreadableError, UnsupportedError
 from textknn.readers.decoding import text_chunks

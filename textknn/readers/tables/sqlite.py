@@ -10,8 +10,8 @@ from operator import length_hint
 from pathlib import Path
 from typing import Any
 
-from textknn import limits
-from textknn.errors import InputError, LimitError
+from textknn.common import limits
+from textknn.common.errors import InputError, LimitError
 from textknn.readers.content import BLOCK_BYTES, Content, numbered
 from textknn.readers.context import Batches, ReadContext, UnsupportedError
 from textknn.readers.tables.grid import block_of

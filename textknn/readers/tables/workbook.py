@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from textknn.errors import InputError
-from textknn.model.document import normalize_text
+from textknn.common.errors import InputError
+from textknn.engine.records.document import normalize_text
 from textknn.readers.content import Content, failures_named, numbered
 from textknn.readers.context import Batches, ReadContext
 from textknn.readers.report import ReadReport

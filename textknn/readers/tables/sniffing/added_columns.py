@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
-from textknn.model.document import PICKS
+from textknn.engine.records.document import PICKS
 from textknn.readers.tables.labels import CellError
 from textknn.readers.tables.marks import PICKED, MarkColumns, answers_in, heading_key
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from textknn.errors import InputError
+from textknn.common.errors import InputError
 from textknn.readers.context import ReadContext
 from textknn.readers.tables.labels import UNNAMED, is_vector, parsed
 from textknn.readers.tables.marks import MarkColumns, heading_key

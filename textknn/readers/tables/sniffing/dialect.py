@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from textknn import limits
+from textknn.common import limits
 from textknn.readers.context import ReadContext, UnlabelledError
 from textknn.readers.tables.sniffing.header import Cells, filled, marked_header, named_header
 from textknn.readers.tables.sniffing.profile import ColumnProfile, word_count

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from textknn import limits
-from textknn.errors import InputError
+from textknn.common import limits
+from textknn.common.errors import InputError
 from textknn.readers.context import ReadContext
 from textknn.readers.tables.marks import MARK, heading_key
 from textknn.readers.tables.sniffing.profile import (

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import chain, islice, repeat
 from typing import NamedTuple
 
-from textknn import limits
-from textknn.errors import LimitError
+from textknn.common import limits
+from textknn.common.errors import LimitError
 from textknn.readers.context import ReadContext
 from textknn.readers.tables.sniffing.columns import ColumnChoice, choose_columns
 from textknn.readers.tables.sniffing.header import (

@@ -1,0 +1,63 @@
+"""Telling a text that is like nothing in the index from one that is merely hard.
+
+Confidence compares the labels with each other, and is measured on texts like the stored ones. It
+says nothing of a text from elsewhere, for which some label wins all the same. So a text counts as
+familiar only if it is about as near to the index as the index's own texts are when held out.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from textknn.engine.kernels.tf import sublinear_tfs
+from textknn.engine.vote.predict import Predictions
+
+# A sure answer must be nearly as near as the furthest typical texts. One that is less sure must be
+# nearer, since most texts from elsewhere get such answers.
+_SURE = 0.8
+_FURTHEST, _ALLOWANCE = 0.01, 0.8
+_FAR = 0.12
+_FEWEST_TEXTS = 20
+
+
+class Nearness(NamedTuple):
+    """How near some queries are to the index."""
+
+    # Column 0 is the voters' similarity, summed by their weights. Column 1 is the evidence for the
+    # nearest, which is small for a short text however well its few words match. With embeddings,
+    # it is that neighbour's similarity alone.
+    measures: np.ndarray
+    is_mixed: np.ndarray  # Whether embeddings had a say, which puts similarity on another scale.
+
+    @classmethod
+    def of(cls, found: Predictions) -> "Nearness":
+        voters, counts = found.voters, found.weighted.counts
+        similarity = (voters.weights * voters.similarities).sum(axis=1) * voters.scale
+        entries = sublinear_tfs(counts.values) * found.weighted.weights.values
+        length = np.where(voters.is_mixed, 1, np.sqrt(counts.row_sums(entries**2)))
+        measures = np.stack((similarity, voters.similarities.max(axis=1) * length), axis=1)
+        return cls(measures, voters.is_mixed)
+
+
+def fit_floors(held_out: Nearness) -> list[float]:
+    """The least nearness of a familiar text: by kind of vote, by sureness and by measure."""
+    floors = np.zeros((2, 2, 2))
+    for is_mixed in False, True:
+        measures = held_out.measures[
+            (held_out.is_mixed == is_mixed) & held_out.measures.any(axis=1)
+        ]
+        if len(measures) >= _FEWEST_TEXTS:
+            far, furthest = np.quantile(measures, [_FAR, _FURTHEST], axis=0)
+            # Where nearly all texts are equally near, being a little further means nothing.
+            far = np.minimum(far, _ALLOWANCE * np.median(measures, axis=0))
+            floors[int(is_mixed)] = far, _ALLOWANCE * furthest
+    return floors.ravel().round(4).tolist()
+
+
+def if_familiar(found: Predictions, confidences: np.ndarray, floors: list[float]) -> np.ndarray:
+    """The confidences, with 0 for each text that is not familiar."""
+    if not any(floors):
+        return confidences
+    measures, is_mixed = Nearness.of(found)
+    least = np.reshape(floors, (2, 2, 2))[is_mixed * 1, (confidences >= _SURE) * 1]
+    return confidences * ((measures >= least).all(axis=1) | found.tally.is_stored)
