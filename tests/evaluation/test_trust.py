@@ -24,13 +24,26 @@ def precision_and_coverage(index, texts=FRESH[0], labels=FRESH[1]):
     return np.mean(right or [1]), len(right) / len(texts)
 
 
+def altered(text):
+    words = text.split()
+    misspelt = [word + "x" * (number % 4 == 1) for number, word in enumerate(words)]
+    return {"text": text, "cut": " ".join(words[len(words) // 4 :]), "misspelt": " ".join(misspelt)}
+
+
 @pytest.mark.parametrize(
-    "copy", ["Re: {text}", "is there any news on this thanks > {text}", "{first} ticket {n}"]
+    "copy",
+    [
+        "Re: {text}",
+        "is there any news on this thanks > {text}",
+        "is there any news on this thanks > {cut}",
+        "{misspelt}",
+        "{first} ticket {n}",
+    ],
 )
 def test_copies_do_not_flatter_the_index(copy):
     texts, labels = corpus(1, 900)
     rows = list(enumerate(texts))
-    copies = [copy.format(text=text, first=texts[n % 3], n=n) for n, text in rows]
+    copies = [copy.format(**altered(text), first=texts[n % 3], n=n) for n, text in rows]
     their_labels = [labels[n % 3 if "first" in copy else n] for n, _ in rows]
     with Index() as index:
         index.add(texts + copies, labels + their_labels)

@@ -11,7 +11,7 @@ from textknn.common.settings import VOTES
 def twins(count=150):
     """Only a text's twin knows its label, so more neighbours can only outvote it."""
     rng = random.Random(0)
-    rows = [(f"common u{n} v{n}", rng.choice("abc")) for n in range(count)]
+    rows = [(f"common u{n}", rng.choice("abc")) for n in range(count)]
     return zip(*((f"{text} {end}", label) for text, label in rows for end in "xy"), strict=True)
 
 

@@ -16,7 +16,8 @@ import pytest
 from programs import program
 from reading import pairs, texts, write
 
-from textknn import Index, limits
+from textknn import Index
+from textknn.common import limits
 from textknn.common.budget import Budget
 from textknn.common.errors import InputError, UsageError
 from textknn.readers import read

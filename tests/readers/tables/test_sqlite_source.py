@@ -11,7 +11,8 @@ import pytest
 from helpers import ROOT, invoke
 from reading import pairs
 
-from textknn import Index, limits
+from textknn import Index
+from textknn.common import limits
 from textknn.common.errors import InputError, LimitError
 from textknn.readers import read
 

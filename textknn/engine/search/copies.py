@@ -29,6 +29,9 @@ _FEW_WORDS, _QUOTED_SHARE = 12, 0.4
 # The shared terms must carry this share of the shorter text's weight. A common signature or
 # disclaimer says nothing about the label, so it weighs little, and makes no two texts copies.
 _WEIGHT_SHARE = 0.5
+# A copy that is cut or misspelt is told by how it stands out. What it shares must be this many
+# times as rare as a whole quotation need be.
+_ALTERED_RARITY = 1.5
 _TERMS_PER_WORD = {"words": 1, "pairs": 2, "chars": 4}
 
 # A text is compared with a few hits at first, and with more if so many of those are its copies.
@@ -96,6 +99,16 @@ def _is_quoted(text: _Overlap, shared: _Overlap, evidence: _Evidence) -> bool:
     return shared.terms >= text.terms - spare and shared.weight >= _WEIGHT_SHARE * text.weight
 
 
+@inlined
+def _stands_out(share: float, rarity: float, next_rarity: float, evidence: _Evidence) -> bool:
+    """Whether a hit has so much more of a text than the next has that it is an altered copy.
+
+    Texts that say the same thing independently come in crowds, with no such gap after the first.
+    """
+    is_rare = rarity >= _ALTERED_RARITY * evidence.least_rarity
+    return is_rare and share >= _WEIGHT_SHARE and share * rarity >= next_rarity
+
+
 @kernel
 def _compare(
     bags: Csr,
@@ -110,18 +123,28 @@ def _compare(
     for query, own_row in enumerate(own_rows):
         own, hits = _whole(bags, own_row, evidence), rows[query, : found[query]]
         source, source_terms = own_row, own.terms  # The shortest text that this one quotes.
+        # Of the hits that are no plain copies, the one that shares the rarest terms, and the next.
+        best, best_share, best_rarity, next_rarity = 0, 0.0, 0.0, 0.0
         _mark(bags, own_row, marks, True)
         for rank, row in enumerate(hits):
             other, shared = _whole(bags, row, evidence), _overlap(bags, row, marks, evidence)
             cosine = evidence.is_whole * shared.product / math.sqrt(own.product * other.product)
-            is_telling = shared.weight >= _WEIGHT_SHARE * min(own.weight, other.weight)
+            share = shared.weight / min(own.weight, other.weight)
             is_rare = shared.rarity >= evidence.least_rarity
             quotes = evidence.is_whole and is_rare and _is_quoted(other, shared, evidence)
             is_quoted = is_rare and _is_quoted(own, shared, evidence)
             cosines[query, rank] = cosine
-            is_copy[query, rank] = (cosine >= _COSINE and is_telling) or quotes or is_quoted
+            is_copy[query, rank] = (
+                (cosine >= _COSINE and share >= _WEIGHT_SHARE) or quotes or is_quoted
+            )
             if quotes and other.terms < source_terms and evidence.is_example[row]:
                 source, source_terms = row, other.terms
+            if evidence.is_whole and evidence.is_example[row] and not is_copy[query, rank]:
+                next_rarity = max(next_rarity, min(best_rarity, shared.rarity))
+                if shared.rarity > best_rarity:
+                    best, best_share, best_rarity = rank, share, shared.rarity
+        if _stands_out(best_share, best_rarity, next_rarity, evidence):
+            is_copy[query, best] = True
         _mark(bags, own_row, marks, False)
         if source != own_row:  # Two replies to one text need share nothing else.
             quoted = _whole(bags, source, evidence)
