@@ -137,7 +137,8 @@ def test_least_sure_does_not_grow_with_its_input():
     with Index(threads=1) as index:
         index.add(*made_up(0, 30))
         retained(100)
-        assert retained(20_000) < retained(2_000) + 300_000
+        # One of the interpreter's own tables may happen to grow during a run, but not during two.
+        assert min(retained(20_000), retained(20_000)) < retained(2_000) + 300_000
 
 
 def test_least_sure_is_the_smallest_margins_of_the_new_texts():

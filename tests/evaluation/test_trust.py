@@ -92,6 +92,18 @@ def test_no_tuned_threshold_routes_texts_from_elsewhere():
         assert all(answer.label for answer in index.classify_many(foreign, min_confidence=0))
 
 
+def test_a_few_strays_do_not_make_their_language_familiar():
+    strays, foreign = made_up(3, 12, longest=9)[0], made_up(4, 200, longest=9)[0]
+    strays, foreign = ([text.replace("w", "y") for text in each] for each in (strays, foreign))
+    with Index() as index:
+        index.add(*corpus(1, 3000))
+        index.add(strays, ["a"] * 12)
+        tune_threshold(index, 0.5)
+        new = [text for text in foreign if text not in strays]
+        assert precision_and_coverage(index, new, [None] * len(new))[1] < 0.1
+        assert precision_and_coverage(index)[1] > 0.8
+
+
 @pytest.mark.parametrize("shards", [None, 2])
 def test_a_threshold_follows_the_index(shards, tmp_path):
     with ShardedIndex(tmp_path / "s", shards=shards, client=False) if shards else Index() as index:

@@ -166,7 +166,7 @@ def test_the_blind_index_answers_like_one_without_the_random_picks(model):
             queries = tokenize_queries(
                 asked, stats.settings.analysis, model and index._runtime.embedder.embed
             )
-            return predict(searcher, queries, [stats.config({})], 2**20)[0].tally.margins
+            return predict(searcher, queries, [stats.config({})])[0].tally.margins
 
     with Index(embeddings=model) as whole, Index(embeddings=model) as part:
         whole.add_documents(drawn + hard)

@@ -42,11 +42,22 @@ def _segment(fields: list[Any]) -> dict[str, Any]:
     )
 
 
+def _with_current_fits(settings: dict[str, Any]) -> dict[str, Any]:
+    """Before format 3, a fit was a list for confidence alone, and a threshold had no record."""
+    fits = settings.get("calibration", {})
+    if not any(isinstance(fit, list) for fit in fits.values()):
+        return settings
+    fits = {vote: {"confidence": fit, "floors": None} for vote, fit in fits.items()}
+    has_threshold = settings["query_options"].get("min_confidence")
+    promise = {"precision": None, "sample": None, "state": "old"} if has_threshold else None
+    return settings | {"calibration": fits, "promise": promise}
+
+
 def _with_current_names(stored: dict[str, Any]) -> dict[str, Any]:
     fields = _renamed(stored)
     if "profile" in stored:  # Format 1's terms follow the analyser's first rules.
         fields["settings"] = _renamed(fields["settings"]) | {"analyzer_version": 1}
-    return fields
+    return fields | {"settings": _with_current_fits(fields["settings"])}
 
 
 def _manifest_fields(stored: dict[str, Any]) -> dict[str, Any]:

@@ -61,11 +61,6 @@ class IndexSettings:
     calibrated_on: int = 0
     changes: int = 0
 
-    def __post_init__(self) -> None:
-        has_old_fit = any(isinstance(fit, list) for fit in self.calibration.values())
-        if has_old_fit and self.query_options.get("min_confidence") and not self.promise:
-            self.promise = {"precision": None, "sample": None, "state": "old"}
-
     @property
     def analysis(self) -> Analysis:
         """The analyser's name and version, which is what `tokenize` and `locate` take."""

@@ -121,28 +121,33 @@ def held_out(stored: VectorBatch, groups: Csr, regression: bool) -> TokenizedQue
 
 
 class WeightedQueries(NamedTuple):
-    """Queries with weighted terms. `counts`, `weights` and the vectors have the same entries."""
+    """Queries with weighted terms. All of its matrices have the same entries."""
 
     hashes: np.ndarray
     counts: Csr
     weights: Csr
     queries: QueryVectors
     is_held_out: bool
+    frequencies: Csr | None = None  # For held-out texts, each term's df without them.
 
     def take(self, rows: np.ndarray | slice) -> "WeightedQueries":
         hashes, counts, weights = (take_rows(field, rows) for field in self[:3])
-        return WeightedQueries(hashes, counts, weights, self.queries.take(rows), self.is_held_out)
+        df = self.frequencies and take_rows(self.frequencies, rows)
+        queries = self.queries.take(rows)
+        return WeightedQueries(hashes, counts, weights, queries, self.is_held_out, df)
 
 
 def weight_queries(
     searcher: Searcher, tokenized: TokenizedQueries, config: QueryConfig
 ) -> WeightedQueries:
     (terms, counts), withheld = tokenized.bags, tokenized.withheld
+    frequencies = None
     if withheld is None:
         weights, known = look_up_weights(searcher, terms, config.weighting)
         weights, known = weights.take(counts.columns), known.take(counts.columns)
     else:
-        weights, known = held_out_weights(searcher, tokenized.bags, withheld, config.weighting)
+        weights, df = held_out_weights(searcher, tokenized.bags, withheld, config.weighting)
+        known, frequencies = df > 0, counts._replace(values=df)
     metric = Metric.of(config)
     vectors = metric.vectors(counts, weights)
     if not metric.unit_sized or withheld is not None:
@@ -152,4 +157,6 @@ def weight_queries(
         vectors.values[~shares_a_term[counts.entry_rows]] = 0
     queries = QueryVectors(terms, vectors, tokenized.excluded, routes=tokenized.routes)
     by_entry = counts._replace(values=weights)
-    return WeightedQueries(tokenized.hashes, counts, by_entry, queries, withheld is not None)
+    return WeightedQueries(
+        tokenized.hashes, counts, by_entry, queries, withheld is not None, frequencies
+    )

@@ -133,14 +133,13 @@ def _value_concentrations(counts: TermCounts, df: np.ndarray, stats: IndexStats)
 def term_weights(
     counts: TermCounts, stats: IndexStats, weighting: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each term's weight, and whether any text holds it."""
+    """Each term's weight, and its df."""
     df = _frequencies(counts)
-    known = df > 0
     if weighting == "none":
-        return np.ones(len(df)), known
+        return np.ones(len(df)), df
     idf = 1 + np.log((1 + stats.texts) / (1 + df))
     if weighting == "idf":
-        return idf, known
+        return idf, df
     concentration = np.ones(len(df))
     if stats.settings.regression and stats.deviation:
         concentration = _value_concentrations(counts, df, stats)
@@ -152,7 +151,7 @@ def term_weights(
         _divergences(counts, df, order, stats.prior, amounts, concentration)
         concentration /= stats.entropy
     concentration = np.minimum(np.maximum(concentration, _MIN_CONCENTRATION), 1)
-    return np.where(known, np.sqrt(idf * concentration), 1), known
+    return np.where(df > 0, np.sqrt(idf * concentration), 1), df
 
 
 def _terms_at_a_time(stats: IndexStats) -> int:
@@ -165,28 +164,34 @@ def held_out_weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """`term_weights` for each entry of the bags, whose row of `withheld` is first taken out."""
     columns, step = bags.counts.columns, _terms_at_a_time(searcher.stats)
-    weights, known = np.empty(len(columns)), np.empty(len(columns), np.bool_)
+    weights, df = np.empty(len(columns)), np.empty(len(columns), np.int64)
     for start in range(0, len(bags.terms), step):
         entries = np.flatnonzero((start <= columns) & (columns < start + step))
         stored = searcher.term_counts(bags.terms[start : start + step])
         own = withheld if len(entries) == len(columns) else withheld.take(entries)
         counts = TermCounts(stored, columns[entries] - start, own)
-        weights[entries], known[entries] = term_weights(counts, searcher.stats, weighting)
-    return weights, known
+        weights[entries], df[entries] = term_weights(counts, searcher.stats, weighting)
+    return weights, df
 
 
 def look_up_weights(
     searcher: Searcher, terms: np.ndarray, weighting: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`term_weights` from the index's own counts."""
+    """Each term's weight from the index's own counts, and whether any text holds it."""
     stats = searcher.stats
 
     def negative_if_unknown(missing: np.ndarray) -> np.ndarray:
         counts = TermCounts.whole(searcher.term_counts(missing))
-        weights, known = term_weights(counts, stats, weighting)
-        return np.where(known, weights, -weights)
+        weights, df = term_weights(counts, stats, weighting)
+        return np.where(df > 0, weights, -weights)
 
     version = stats.version + WEIGHTINGS.index(weighting)
     found = cached_by_term(terms, version, negative_if_unknown, _terms_at_a_time(stats))
     known = found > 0
     return np.abs(found, out=found), known
+
+
+def look_up_frequencies(searcher: Searcher, terms: np.ndarray) -> np.ndarray:
+    """Each term's df. It is worked back from the idf, since that is cached."""
+    idf, _ = look_up_weights(searcher, terms, "idf")
+    return np.rint((1 + searcher.stats.texts) * np.exp(1 - idf) - 1)

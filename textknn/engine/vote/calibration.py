@@ -69,7 +69,7 @@ class _Fit(NamedTuple):
     """All that is fitted for one config."""
 
     calibration: Calibration
-    floors: list[float]  # See `fit_floors`.
+    floors: list[float] | None  # See `fit_floors`. They are None if they were never fitted.
     shortcut: Shortcut | None = None
     routed: Calibration | None = None  # A routed vote is clearer, as fewer labels have a say.
 
@@ -108,7 +108,12 @@ def _held_out_results(
         if for_fast:
             likely = Candidates.of(searcher, batch, predictions[0].weighted)
         return [
-            _Results(each.tally, batch.share_right(each.tally.winners), Nearness.of(each), likely)
+            _Results(
+                each.tally,
+                batch.share_right(each.tally.winners),
+                Nearness.of(searcher, each),
+                likely,
+            )
             for each in predictions
         ]
 
@@ -269,7 +274,7 @@ def calibrate(searcher: Searcher, settings: IndexSettings, workers: ThreadPool) 
 
     def confidences(found: Predictions) -> np.ndarray:
         plain = _probabilities(found.tally, stats, config, fit).of_winners
-        return if_familiar(found, plain, fit.floors)
+        return if_familiar(searcher, found, plain, fit.floors or [])
 
     renew_threshold(searcher, settings, confidences, workers.map)
 
@@ -295,9 +300,7 @@ def _fit_for(searcher: Searcher, config: QueryConfig) -> _Fit:
         return _Fit(Calibration(), [])
     fit = stats.settings.calibration.get(config.vote)
     if fit and config == _stored_configs(stats)[config.vote]._replace(fast=config.fast):
-        # Formats 1 and 2 have no floors, so those are fitted when they are first needed.
-        stored = fit if isinstance(fit, dict) else {"confidence": fit, "floors": []}
-        return _Fit.of(stored, stats.settings.calibrated_on)
+        return _Fit.of(fit, stats.settings.calibrated_on)
     return _new_fit(searcher, config)
 
 
@@ -347,6 +350,5 @@ def familiar_confidences(searcher: Searcher, found: Predictions, config: QueryCo
     """Each text's confidence, or 0 if it is like nothing in the index."""
     fit = _fit_for(searcher, config)
     plain = _probabilities(found.tally, searcher.stats, config, fit).of_winners
-    if isinstance(searcher.stats.settings.calibration.get(config.vote), list):
-        fit = _new_fit(searcher, config)
-    return if_familiar(found, plain, fit.floors)
+    floors = _new_fit(searcher, config).floors if fit.floors is None else fit.floors
+    return if_familiar(searcher, found, plain, floors or [])
