@@ -105,9 +105,9 @@ class ShardedRuntime(Runtime):
             return sum(part.size for part in manifest.parts.values())
 
     def ask_many(
-        self, request: Request[Result], texts: Iterable[str], max_texts: int
+        self, request: Request[Result], texts: Iterable[str], max_texts: int, quick: int = 0
     ) -> Iterator[Result]:
-        ask_here = super().ask_many
+        ask_here = partial(super().ask_many, quick=quick)
 
         def results(stream: Iterator[str]) -> Iterator[Result]:
             first = list(islice(stream, _MANY_QUERIES))

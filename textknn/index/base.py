@@ -22,6 +22,7 @@ from textknn.engine.records.document import Document, zip_documents
 from textknn.engine.records.results import Changes, Info, Neighbors, Posting
 from textknn.engine.records.stats import IndexStats
 from textknn.engine.records.tabular import ResultList
+from textknn.engine.search.batching import quick_size
 from textknn.engine.storage.origins import PIPE
 from textknn.engine.vote.answers import Answer
 from textknn.engine.vote.predict import max_queries
@@ -101,15 +102,13 @@ class BaseIndex:
         stats = self._runtime.stats
         request = ClassifyRequest(options=options, explain=explain)
         self._runtime.embedder_of(stats.settings)  # The model's memory decides the size of a batch.
-        k = stats.config(options).k
-        most = max_queries(stats, k, self._runtime.budget.batch_entries)
+        config, budget = stats.config(options), self._runtime.budget
+        most = max_queries(stats, config.k, budget.batch_entries)
         if explain:
-            most = min(
-                most, self._runtime.budget.described_hits // (request.explained(k) + _TEXT_AS_HITS)
-            )
-        return self._runtime.ask_many(
-            self._runtime.with_model(request, stats.settings), texts, most
-        )
+            most = min(most, budget.described_hits // (request.explained(config.k) + _TEXT_AS_HITS))
+        quick = 0 if explain else quick_size(stats, config.fast)
+        asked = self._runtime.with_model(request, stats.settings)
+        return self._runtime.ask_many(asked, texts, most, quick)
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any

@@ -180,10 +180,11 @@ class Runtime(abc.ABC):
             return request.answer(searcher, texts)
 
     def ask_many(
-        self, request: Request[Result], texts: Iterable[str], max_texts: int
+        self, request: Request[Result], texts: Iterable[str], max_texts: int, quick: int = 0
     ) -> Iterator[Result]:
+        """The results for the texts, lazily and in order. See `in_batches`."""
         work = functools.partial(self.ask, request)
-        return in_batches(work, texts, max_texts, self.budget.batch_bytes, self.workers)
+        return in_batches(work, texts, max_texts, self.budget.batch_bytes, self.workers, quick)
 
     @abc.abstractmethod
     def change(self, create: bool = False, dry_run: bool = False) -> AbstractContextManager[Writer]:

@@ -18,3 +18,15 @@ def test_every_thread_gets_the_same_share_of_the_texts():
         list(in_batches(lambda b: sizes.append(len(b)) or b, ["x"] * 690, 100, 10**6, workers))
     shares = [sum(sorted(sizes)[thread::3]) for thread in range(3)]
     assert sum(shares) == 690 and max(shares) < 1.05 * min(shares)
+
+
+def test_a_quick_job_is_not_divided():
+    sizes = []
+    with contextlib.closing(ThreadPool(2)) as workers:
+        for quick in 10**6, 1:
+            list(
+                in_batches(
+                    lambda b: sizes.append(len(b)) or b, ["x"] * 60, 100, 10**6, workers, quick
+                )
+            )
+    assert sizes[0] == sum(sizes[1:]) == 60 and len(sizes) == 3

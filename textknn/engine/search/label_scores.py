@@ -8,9 +8,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numba import int64
 
+from textknn.common import limits
 from textknn.engine.kernels import simd
-from textknn.engine.kernels.arrays import aligned_zeros, fill
+from textknn.engine.kernels.arrays import aligned_zeros
 from textknn.engine.kernels.csr import Csr, row_entries, transpose
 from textknn.engine.kernels.jit import inlined, kernel
 from textknn.engine.kernels.simd import DOUBLES
@@ -23,6 +25,8 @@ from textknn.engine.search.weights import text_count
 _LIFT = 5.0
 _RARE = 2  # A term is rare if at most this many texts hold it.
 _GRID = 2.0**24  # Scores are rounded, so that they do not depend on the order of summation.
+_RANK_BITS = limits.LABELS.bit_length()
+_RANKS, _HIGHEST_KEY = 1 << _RANK_BITS, 2**63 - 1
 
 
 class FeatureWeights(NamedTuple):
@@ -166,24 +170,29 @@ def label_scores(
 
 
 @kernel
-def _best(scores: np.ndarray, by_name: np.ndarray, labels: np.ndarray, best: np.ndarray) -> None:
-    last = labels.shape[1] - 1
+def _best(scores: np.ndarray, ranks: np.ndarray, keys: np.ndarray, best: np.ndarray) -> None:
+    """Each query's highest keys. A key holds a rounded score, and below it the label's rank.
+
+    A pass for each of them has no branch to mispredict, so it is quicker than one that sorts.
+    """
     for query in range(len(scores)):
-        top, chosen = best[query], labels[query]
-        fill(top, 0, last + 1, -np.inf)
-        for label in by_name:
-            score, hole = np.rint(scores[query, label] * _GRID) / _GRID, last
-            if score > top[last]:
-                while hole and score > top[hole - 1]:
-                    top[hole], chosen[hole], hole = top[hole - 1], chosen[hole - 1], hole - 1
-                top[hole], chosen[hole] = score, label
+        own, above = scores[query], _HIGHEST_KEY
+        for label in range(len(keys)):
+            key = int64(np.rint(own[label] * _GRID)) * _RANKS + ranks[label]
+            keys[label] = key if ranks[label] else -_HIGHEST_KEY
+        for place in range(best.shape[1]):
+            highest = -_HIGHEST_KEY
+            for label in range(len(keys)):
+                highest = max(highest, keys[label] if keys[label] < above else -_HIGHEST_KEY)
+            best[query, place] = above = highest
 
 
 def best_labels(scores: np.ndarray, stats: IndexStats, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each query's best labels and their scores, best first. A tie goes to the earlier name."""
-    numbers = np.flatnonzero(stats.sizes)
-    by_name = numbers[np.argsort(stats.name_ranks[numbers])]
-    shape = len(scores), min(count, len(by_name))
-    labels, best = np.zeros(shape, np.uint32), np.empty(shape)
-    _best(scores, by_name, labels, best)
-    return labels, best
+    numbers = np.flatnonzero(stats.sizes).astype(np.uint32)
+    by_rank = numbers[np.argsort(stats.name_ranks[numbers])[::-1]]
+    ranks = np.zeros(scores.shape[1], np.int64)  # A number that no label has keeps a rank of 0.
+    ranks[by_rank] = np.arange(len(by_rank)) + 1
+    best = np.empty((len(scores), min(count, len(by_rank))), np.int64)
+    _best(scores, ranks, np.empty_like(ranks), best)
+    return by_rank[(best & _RANKS - 1) - 1], (best >> _RANK_BITS) / _GRID

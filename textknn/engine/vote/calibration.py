@@ -251,11 +251,15 @@ def _as_fitted(config: QueryConfig, stats: IndexStats) -> QueryConfig:
     return config._replace(**unused, word_share=word_share(config, stats))
 
 
+def _stored_config(stats: IndexStats, vote: str) -> QueryConfig:
+    return _as_fitted(stats.config({"vote": vote}), stats)
+
+
 def _stored_configs(stats: IndexStats) -> dict[str, QueryConfig]:
     """The configs whose fits the index stores: its settings, under each possible vote."""
     is_cosine = stats.config({}).metric == "cosine"
     names = [name for name, vote in VOTES.items() if is_cosine or not vote.compares_neighbors]
-    return {name: _as_fitted(stats.config({"vote": name}), stats) for name in names}
+    return {name: _stored_config(stats, name) for name in names}
 
 
 def is_due(stats: IndexStats) -> bool:
@@ -299,7 +303,7 @@ def _fit_for(searcher: Searcher, config: QueryConfig) -> _Fit:
     if stats.settings.regression:
         return _Fit(Calibration(), [])
     fit = stats.settings.calibration.get(config.vote)
-    if fit and config == _stored_configs(stats)[config.vote]._replace(fast=config.fast):
+    if fit and config == _stored_config(stats, config.vote)._replace(fast=config.fast):
         return _Fit.of(fit, stats.settings.calibrated_on)
     return _new_fit(searcher, config)
 
