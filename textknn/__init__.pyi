@@ -13,6 +13,7 @@ from textknn.common.errors import UsageError as UsageError
 from textknn.common.settings import QueryConfig as QueryConfig
 from textknn.common.settings import QueryOptions as QueryOptions
 from textknn.common.settings import Vote as Vote
+from textknn.engine.embeddings import Prompted as Prompted
 from textknn.engine.records.document import Document as Document
 from textknn.engine.records.document import Stamp as Stamp
 from textknn.engine.records.results import Changes as Changes

@@ -1,7 +1,7 @@
 """The index's term counts, stored as count deltas that add up.
 
 Each transaction writes one delta, with negative amounts for the texts that it deleted. A delta is
-an SSTable from a term to varint pairs of a column (see `model.vectors`) and a zigzag amount.
+an SSTable from a term to varint pairs of a column (see `records.vectors`) and a zigzag amount.
 """
 
 from collections.abc import Iterator, Sequence
