@@ -27,7 +27,7 @@ from textknn.common.settings import whole_number
 from textknn.common.threads import ThreadPool
 from textknn.engine.indexing.writer import Writer
 from textknn.engine.records.stats import IndexStats
-from textknn.engine.search.batching import in_batches
+from textknn.engine.search.batching import USUAL_PACE, Pace, in_batches
 from textknn.engine.search.searcher import Hits
 from textknn.engine.segments.check import check_documents, check_storage
 from textknn.engine.vote.calibration import calibrate, is_due
@@ -105,9 +105,13 @@ class ShardedRuntime(Runtime):
             return sum(part.size for part in manifest.parts.values())
 
     def ask_many(
-        self, request: Request[Result], texts: Iterable[str], max_texts: int, quick: int = 0
+        self,
+        request: Request[Result],
+        texts: Iterable[str],
+        max_texts: int,
+        pace: Pace = USUAL_PACE,
     ) -> Iterator[Result]:
-        ask_here = partial(super().ask_many, quick=quick)
+        ask_here = partial(super().ask_many, pace=pace)
 
         def results(stream: Iterator[str]) -> Iterator[Result]:
             first = list(islice(stream, _MANY_QUERIES))

@@ -22,7 +22,7 @@ from textknn.engine.records.document import Document, zip_documents
 from textknn.engine.records.results import Changes, Info, Neighbors, Posting
 from textknn.engine.records.stats import IndexStats
 from textknn.engine.records.tabular import ResultList
-from textknn.engine.search.batching import quick_size
+from textknn.engine.search.batching import USUAL_PACE, Pace
 from textknn.engine.storage.origins import PIPE
 from textknn.engine.vote.answers import Answer
 from textknn.engine.vote.predict import max_queries
@@ -106,9 +106,9 @@ class BaseIndex:
         most = max_queries(stats, config.k, budget.batch_entries)
         if explain:
             most = min(most, budget.described_hits // (request.explained(config.k) + _TEXT_AS_HITS))
-        quick = 0 if explain else quick_size(stats, config.fast)
+        pace = USUAL_PACE if explain else Pace.of_classifying(stats, config.fast)
         asked = self._runtime.with_model(request, stats.settings)
-        return self._runtime.ask_many(asked, texts, most, quick)
+        return self._runtime.ask_many(asked, texts, most, pace)
 
     def classify_documents(
         self, documents: Iterable[Document], **options: Any

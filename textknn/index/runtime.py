@@ -16,7 +16,7 @@ from textknn.engine.indexing.writer import Writer
 from textknn.engine.records.document import Document
 from textknn.engine.records.source import Source
 from textknn.engine.records.stats import IndexSettings, IndexStats
-from textknn.engine.search.batching import in_batches
+from textknn.engine.search.batching import USUAL_PACE, Pace, in_batches
 from textknn.engine.search.searcher import Searcher
 from textknn.engine.vote.requests import ClassifyRequest, NeighborsRequest, Request
 from textknn.index import setup
@@ -180,11 +180,15 @@ class Runtime(abc.ABC):
             return request.answer(searcher, texts)
 
     def ask_many(
-        self, request: Request[Result], texts: Iterable[str], max_texts: int, quick: int = 0
+        self,
+        request: Request[Result],
+        texts: Iterable[str],
+        max_texts: int,
+        pace: Pace = USUAL_PACE,
     ) -> Iterator[Result]:
         """The results for the texts, lazily and in order. See `in_batches`."""
         work = functools.partial(self.ask, request)
-        return in_batches(work, texts, max_texts, self.budget.batch_bytes, self.workers, quick)
+        return in_batches(work, texts, max_texts, self.budget.batch_bytes, self.workers, pace)
 
     @abc.abstractmethod
     def change(self, create: bool = False, dry_run: bool = False) -> AbstractContextManager[Writer]:

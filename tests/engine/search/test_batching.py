@@ -1,7 +1,7 @@
 import contextlib
 
 from textknn.common.threads import ThreadPool
-from textknn.engine.search.batching import in_batches
+from textknn.engine.search.batching import Pace, in_batches
 
 
 def test_balancing_the_last_batches_keeps_their_order_and_their_limit():
@@ -23,10 +23,10 @@ def test_every_thread_gets_the_same_share_of_the_texts():
 def test_a_quick_job_is_not_divided():
     sizes = []
     with contextlib.closing(ThreadPool(2)) as workers:
-        for quick in 10**6, 1:
+        for pace in Pace(quick=10**6), Pace(quick=1):
             list(
                 in_batches(
-                    lambda b: sizes.append(len(b)) or b, ["x"] * 60, 100, 10**6, workers, quick
+                    lambda b: sizes.append(len(b)) or b, ["x"] * 60, 100, 10**6, workers, pace
                 )
             )
     assert sizes[0] == sum(sizes[1:]) == 60 and len(sizes) == 3

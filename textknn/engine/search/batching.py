@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from operator import length_hint
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -19,15 +19,31 @@ _TEXT_COST = 200  # The fixed cost of a text, however short, counted in characte
 _FEW_TEXTS = 8  # Fewer than this are not worth handing to a thread.
 _QUICK_SIZE, _FAST_GAIN = 64_000, 6
 _SMALL_INDEX = 30_000  # Each further this many stored texts add the cost of a query once more.
+_LARGE_INDEX = 250_000
 
 
-def quick_size(stats: IndexStats, is_fast: bool) -> int:
-    """The size of the texts that one thread classifies by words in a few milliseconds.
+class Pace(NamedTuple):
+    """How the cost of a job changes the usual batches.
 
-    Two threads would take longer over those, since each waits for the GIL after every short kernel.
+    Attributes:
+        quick: A batch that is smaller than this takes a few milliseconds. It is not divided, since
+            threads would wait for the GIL after every short kernel, and so take longer than one.
+        times: Batches are this many times as large.
     """
-    size = _QUICK_SIZE * (_FAST_GAIN if is_fast else 1) / (1 + stats.texts / _SMALL_INDEX)
-    return 0 if stats.settings.embedding_model else int(size)
+
+    quick: int = 0
+    times: int = 1
+
+    @classmethod
+    def of_classifying(cls, stats: IndexStats, is_fast: bool) -> "Pace":
+        if stats.settings.embedding_model:
+            return cls()
+        quick = _QUICK_SIZE * (_FAST_GAIN if is_fast else 1) / (1 + stats.texts / _SMALL_INDEX)
+        # Each batch reads most of a large index, and `fast` searches for only a part of its texts.
+        return cls(int(quick), 2 if is_fast and stats.texts >= _LARGE_INDEX else 1)
+
+
+USUAL_PACE = Pace()
 
 
 def _balanced(
@@ -60,15 +76,11 @@ def in_batches(
     max_texts: int,
     max_characters: int,
     workers: ThreadPool,
-    quick: int = 0,
+    pace: Pace = USUAL_PACE,
 ) -> Iterator[Result]:
-    """The results of `work` for all the texts, lazily and in order.
-
-    Args:
-        quick: A batch that is smaller than this is not divided among the threads.
-    """
-    size = max(1, min(_BATCH_TEXTS, max_texts))
-    batches = batched(require_iterable("texts", texts), size, max_characters)
-    balanced = _balanced(batches, workers.threads, size, quick)
+    """The results of `work` for all the texts, lazily and in order."""
+    size = max(1, min(_BATCH_TEXTS * pace.times, max_texts))
+    batches = batched(require_iterable("texts", texts), size, max_characters * pace.times)
+    balanced = _balanced(batches, workers.threads, size, pace.quick)
     done = workers.map(work, balanced, is_small=lambda batch: len(batch) < _FEW_TEXTS)
     return chain.from_iterable(done)
