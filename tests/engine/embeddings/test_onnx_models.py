@@ -73,11 +73,14 @@ def token_vectors(default):
     from tokenizers import Tokenizer
 
     source = hub.cached(hub.DEFAULT_MODEL, hub.DEFAULT_REVISION)
-    tokenizer = Tokenizer.from_file(str(source / "tokenizer.json")).compile()
+    settings = json.loads((source / "tokenizer.json").read_bytes())
+    tokenizer = Tokenizer.from_str(json.dumps(settings | {"padding": None, "truncation": None}))
+    if hasattr(tokenizer, "compile"):  # From tokenizers 1.0 on, only a compiled one encodes.
+        tokenizer = tokenizer.compile()
     session = onnxruntime.InferenceSession(source / "onnx/model_quantized.onnx")
 
     def run(text, length):
-        *ids, last = tokenizer.encode(text, padding=None, truncation=None).ids
+        *ids, last = tokenizer.encode(text).ids
         ids = np.array([[*ids[: length - 1], last]])
         feed = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         return session.run(None, feed)[0][0]
