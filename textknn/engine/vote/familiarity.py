@@ -61,9 +61,9 @@ def fit_floors(held_out: Nearness) -> list[float]:
     for is_mixed in False, True:
         measures = held_out.measures[(held_out.is_mixed == is_mixed) & has_neighbors]
         if len(measures) >= _FEWEST_TEXTS:
-            far, furthest = np.quantile(measures, [_FAR, _FURTHEST], axis=0)
+            quantiles = np.quantile(measures, [_FAR, _FURTHEST], axis=0)
             # Where nearly all texts are equally near, being a little further means nothing.
-            far = np.minimum(far, _ALLOWANCE * np.median(measures, axis=0))
+            far, furthest = np.minimum(quantiles, _ALLOWANCE * np.median(measures, axis=0))
             floors[int(is_mixed)] = far, _ALLOWANCE * furthest
     return floors.ravel().round(4).tolist()
 
