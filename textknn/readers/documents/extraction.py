@@ -11,6 +11,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -53,6 +54,24 @@ class _Worker:
         self._status = psutil.Process(self.process.pid)
         self.has_children = sys.platform == "win32"  # There, a launcher starts the real Python.
         self.failure: str | None = None
+        self.start_clock(0)
+
+    def start_clock(self, seconds: float) -> None:
+        """Allows the next file this much processor time, so a busy machine only makes it wait."""
+        self.started = time.monotonic()
+        self._seconds = seconds
+        self._first_used = self._latest_used = 0.0
+        self._idle_checks = 0
+
+    def check_clock(self) -> None:
+        used = self._processor_seconds()
+        self._first_used = self._first_used or used
+        self._idle_checks = self._idle_checks + 1 if used == self._latest_used else 0
+        self._latest_used = used
+        if used - self._first_used > self._seconds:
+            self.kill(f"takes over {self._seconds:g} seconds to read")
+        elif self._idle_checks * _CHECK_SECONDS > _STALLED_SECONDS:
+            self.kill("stalled the program that reads it")
 
     def ask(self, request: tuple[object, ...]) -> Reply:
         assert self.process.stdin and self.process.stdout
@@ -72,7 +91,7 @@ class _Worker:
             return sum(process.memory_info().rss for process in self._family())
         return 0
 
-    def processor_seconds(self) -> float:
+    def _processor_seconds(self) -> float:
         """The time that it has computed for, with its children, whether running or ended."""
         with suppress(psutil.Error):
             return sum(sum(process.cpu_times()[:4]) for process in self._family())
@@ -104,7 +123,7 @@ class ExtractorPool:
         self._one_waiter = threading.Lock()
         self._idle: list[_Worker] = []
         self._busy: list[_Worker] = []
-        self._is_reserved = self._is_closed = False
+        self._is_reserved = self._is_closed = self._is_watched = False
 
     def extract(self, file: str | bytes, format_name: str, ocr: bool) -> Reply:
         """The worker's reply for a path or a file's bytes. Raises `UnreadableError`."""
@@ -112,7 +131,7 @@ class ExtractorPool:
         # A file that runs out of memory beside others gets a second try with all of it.
         for alone in (False, True):
             try:
-                with self._worker(alone) as worker, self._watching(worker, seconds):
+                with self._worker(alone, seconds) as worker:
                     worker.has_children |= ocr  # tesseract
                     reply = worker.ask((file, format_name, ocr, seconds, limits.DOCUMENT_BYTES))
             except OSError as error:
@@ -132,7 +151,7 @@ class ExtractorPool:
         return max(memory * 9 // 10 - used, _WORKER_BYTES)
 
     @contextmanager
-    def _worker(self, alone: bool) -> Iterator[_Worker]:
+    def _worker(self, alone: bool, seconds: float) -> Iterator[_Worker]:
         # One caller waits at a time, so that one who needs to run alone is not overtaken.
         with self._one_waiter, self._changed:
             room = 1 if alone else min(self._budget.threads, self._allowance() // _WORKER_BYTES)
@@ -145,49 +164,44 @@ class ExtractorPool:
             ):
                 self._idle.pop().close()
             worker = self._idle.pop() if self._idle else _Worker()
+            worker.start_clock(seconds)
             self._busy.append(worker)
             self._is_reserved = alone
+            if not self._is_watched:
+                threading.Thread(target=self._watch, daemon=True).start()
+                self._is_watched = True
         is_reusable = False
         try:
             yield worker
             # A worker seldom gives back the memory that a large file took.
-            is_reusable = not worker.failure and worker.memory() < 2 * _WORKER_BYTES
+            is_reusable = worker.memory() < 2 * _WORKER_BYTES
         finally:
             with self._changed:
                 self._busy.remove(worker)
                 self._is_reserved = False
-                if is_reusable and not self._is_closed:
+                if is_reusable and not worker.failure and not self._is_closed:
                     self._idle.append(worker)
                 else:
                     worker.close()
                 self._changed.notify_all()
 
-    @contextmanager
-    def _watching(self, worker: _Worker, seconds: float) -> Iterator[None]:
-        """The limit is on processor time, so that a busy machine only makes a file wait."""
-        finished = threading.Event()
+    def _watch(self) -> None:
+        """Kills the workers that pass a limit, for as long as any is busy.
 
-        def watch() -> None:
-            start: float | None = None
-            latest, idle_checks = 0.0, 0
-            while not (finished.wait(_CHECK_SECONDS) or worker.failure):
-                used = worker.processor_seconds()
-                start = start or used
-                latest, idle_checks = used, idle_checks + 1 if used == latest else 0
-                if used - start > seconds:
-                    worker.kill(f"takes over {seconds:g} seconds to read")
-                elif idle_checks * _CHECK_SECONDS > _STALLED_SECONDS:
-                    worker.kill("stalled the program that reads it")
-                elif self._is_over_its_share(worker):
-                    worker.kill(OUT_OF_MEMORY)
-
-        watcher = threading.Thread(target=watch, daemon=True)
-        watcher.start()
-        try:
-            yield
-        finally:
-            finished.set()
-            watcher.join()
+        Most files are read in about a millisecond, so they get no thread and no check of their own.
+        """
+        while True:
+            time.sleep(_CHECK_SECONDS)
+            with self._changed:
+                if not self._busy:
+                    self._is_watched = False
+                    return
+                for worker in self._busy:
+                    if worker.failure or time.monotonic() - worker.started < _CHECK_SECONDS / 2:
+                        continue
+                    worker.check_clock()
+                    if not worker.failure and self._is_over_its_share(worker):
+                        worker.kill(OUT_OF_MEMORY)
 
     def _is_over_its_share(self, worker: _Worker) -> bool:
         """A worker may use more than an equal share as long as the others leave it free."""
