@@ -47,6 +47,12 @@ def shrink(monkeypatch):
     return apply
 
 
+@pytest.fixture
+def small_calibration(monkeypatch):
+    """For tests of other things, in which fitting confidence would take most of each change."""
+    monkeypatch.setattr("textknn.engine.vote.calibration.SAMPLE", 50)
+
+
 def pytest_addoption(parser):
     parser.addoption("--thorough", action="store_true", help="the full counts of kills and faults")
 

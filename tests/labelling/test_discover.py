@@ -76,6 +76,7 @@ def test_a_large_pool_is_sampled_uniformly(monkeypatch):
     assert 30 < found.groups[0].size < 70
 
 
+@pytest.mark.usefixtures("small_calibration")
 def test_keywords_equal_a_plain_g_test_for_every_history(shrink):
     truth = dict(zip(*made_up(2, 300, words=40), strict=True))
     holders = {label: [set(t.split()) for t in truth if truth[t] == label] for label in "abc"}

@@ -150,6 +150,7 @@ def expected_rows(texts):
     return dict(zip(hashes_of(encode(texts)).tolist(), rows, strict=True))
 
 
+@pytest.mark.usefixtures("small_calibration")
 def test_embeddings_survive_changes_without_the_model_and_go_when_forgotten(tmp_path, shrink):
     shrink(2000)
     texts, labels = made_up(0, 240, words=500)

@@ -26,6 +26,8 @@ from textknn.engine.vote.answers import as_answers
 from textknn.engine.vote.calibration import calibrated
 from textknn.engine.vote.predict import predict
 
+pytestmark = pytest.mark.usefixtures("small_calibration")
+
 
 def assert_same_neighbors(index, oracle, queries, k, **search):
     for query, found in zip(queries, index.neighbors_many(queries, k, **search), strict=True):

@@ -8,6 +8,8 @@ from textknn.engine.records.vectors import encode, hashes_of
 from textknn.engine.search.hiding import Hidden, without
 from textknn.engine.vote.requests import ClassifyRequest
 
+pytestmark = pytest.mark.usefixtures("small_calibration")
+
 
 def embed(texts):
     return np.array([np.random.default_rng(list(t.encode())).normal(size=8) for t in texts])

@@ -11,6 +11,8 @@ from textknn import Index
 from textknn.engine.records.vectors import encode, hashes_of
 from textknn.engine.search.queries import tokenize_queries, weight_queries
 
+pytestmark = pytest.mark.usefixtures("small_calibration")
+
 LABELS = "abcdefghijklmnop"
 
 

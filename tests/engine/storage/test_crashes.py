@@ -15,6 +15,8 @@ from helpers import COMMAND, made_up, outcome, process, write_jsonl
 
 from textknn import Index, MissingIndexError, StorageError
 
+pytestmark = pytest.mark.usefixtures("small_calibration")
+
 QUERIES = made_up(9, 5, words=3000)[0]
 MORE = made_up(2, 6000, words=3000, longest=40)
 CHANGES = {
@@ -34,12 +36,6 @@ def state(path):
 def change(name, path):
     with Index(path) as index:
         CHANGES[name](index)
-
-
-@pytest.fixture(autouse=True)
-def small_calibration(monkeypatch):
-    """Fitting confidence would take most of each change, and it writes nothing."""
-    monkeypatch.setattr("textknn.engine.vote.calibration.SAMPLE", 50)
 
 
 @pytest.fixture(scope="module")

@@ -193,9 +193,8 @@ def test_what_cannot_be_settled_is_searched_exactly(kind):
 
 def test_routed_votes_are_those_of_the_likeliest_labels_texts_in_any_layout(monkeypatch, shrink):
     monkeypatch.setattr("textknn.engine.vote.settling.ROUTED_TEXTS", 0)
-    monkeypatch.setattr(
-        "textknn.engine.vote.settling._ALLOWED_LOSS", -1
-    )  # So every query is routed.
+    monkeypatch.setattr("textknn.engine.vote.settling._ALLOWED_LOSS", -1)  # Nothing is settled.
+    monkeypatch.setattr("textknn.engine.vote.calibration.SAMPLE", 300)  # Enough for `fast`.
     shrink(4_000)
     (texts, labels), queries = topical(1, 1_500, 20), topical(2, 150, 20)[0]
     options = {"vote": "majority", "k": 9, "fast": True}

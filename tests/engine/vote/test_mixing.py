@@ -15,6 +15,8 @@ from textknn.engine.search.fetching import fetch_in_batches
 from textknn.engine.search.queries import held_out
 from textknn.engine.vote.predict import predict
 
+pytestmark = pytest.mark.usefixtures("small_calibration")
+
 SHAPE = {"words": 200, "longest": 5}
 
 
