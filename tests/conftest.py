@@ -49,7 +49,7 @@ def shrink(monkeypatch):
 
 @pytest.fixture
 def small_calibration(monkeypatch):
-    """For tests of other things, in which fitting confidence would take most of each change."""
+    """Fit confidence on only 50 texts, which speeds up tests that are not about its quality."""
     monkeypatch.setattr("textknn.engine.vote.calibration.SAMPLE", 50)
 
 
